@@ -1,0 +1,88 @@
+"""Keys: reading them from records, and spreading them over partitions."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+import uuid
+import zlib
+from collections.abc import Callable, Hashable
+from numbers import Number
+from operator import itemgetter
+from typing import Any
+
+from snet.errors import Error, Refusal, brief, missing_label
+from snet.net import Key, Step
+from snet.patterns import Record, name_of
+
+PARTITIONS = 5040  # Divides evenly among most core counts.
+
+
+def key_function(key: Key | None) -> Callable[[Record], Hashable]:
+    if key is None:
+        return lambda record: None
+    if isinstance(key, str):
+        return itemgetter(key)
+    if callable(key):
+        return key
+    return itemgetter(*key) if len(key) > 1 else lambda record: (record[key[0]],)
+
+
+def key_labels(key: Key | None) -> tuple[str, ...]:
+    """The labels that a key reads, as far as can be known."""
+    return (key,) if isinstance(key, str) else () if key is None or callable(key) else tuple(key)
+
+
+def key_name(key: Key | None) -> str:
+    return name_of(key) if callable(key) else ", ".join(key_labels(key))
+
+
+def key_failure(step: Step, key: Key | None, record: Any) -> Error | None:
+    """The error to show if it is the key of `record` that made `step` fail."""
+    if record is None:
+        return None
+    for label in key_labels(key):
+        if label not in record:
+            return missing_label(step.title, step.name, label, record)
+    try:
+        value = key_function(key)(record)
+    except Exception:
+        return None
+    try:
+        hash(value)
+    except TypeError:
+        return Step.failure(step, record, Refusal(f"cannot use {brief(value)} as a key: it is not hashable."))
+    return None
+
+
+def partition(key: Any) -> int:
+    """The same in every process, and the same for keys that a dict takes as one, such as 1 and 1.0."""
+    return zlib.crc32(_stable_hash(key).to_bytes(8, "little", signed=True)) % PARTITIONS
+
+
+def _stable_hash(key: Any) -> int:
+    # Python salts the hashes of text, bytes and dates in each process; those of numbers it does not.
+    if isinstance(key, str):
+        return zlib.crc32(key.encode("utf-8", "surrogatepass"))
+    if isinstance(key, tuple):
+        return hash(tuple(map(_stable_hash, key)))
+    if isinstance(key, int | float | Number | uuid.UUID | datetime.timedelta):
+        return hash(key) if key == key else 0
+    if isinstance(key, bytes):
+        return zlib.crc32(key)
+    if isinstance(key, datetime.datetime):
+        return hash(key - datetime.datetime(2000, 1, 1, tzinfo=key.tzinfo and datetime.UTC))
+    if isinstance(key, datetime.date):
+        return key.toordinal()
+    if isinstance(key, frozenset):
+        return hash(frozenset(map(_stable_hash, key)))
+    if isinstance(key, enum.Enum):
+        return _stable_hash(key.name)
+    if dataclasses.is_dataclass(key):
+        return _stable_hash(
+            tuple(getattr(key, field.name) for field in dataclasses.fields(key) if field.compare)
+        )
+    if type(key).__module__ == "numpy":
+        return _stable_hash(key.item())
+    return 0  # Nothing is known of its equality, so all such keys share a partition.

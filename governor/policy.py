@@ -1,0 +1,81 @@
+"""What a policy sees, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hwmodel import Chip, Setting
+
+
+class GovernorError(Exception):
+    """A governor is unknown, cannot act, or failed."""
+
+
+@dataclass(slots=True)
+class Observation:
+    """The last period of the whole instance. Rates are input records per second."""
+
+    at: float
+    seconds: float
+    # What was last asked for. The chip reaches it as soon as its voltages allow.
+    setting: Setting
+    # What the sources offer, whether or not there was room for it.
+    offered: float
+    # Input records whose every descendant is done, so that boxes may drop or multiply records.
+    finished: float
+    # Weighted by time.
+    waiting_cores: float
+    # Input records that are due but not finished.
+    backlog: int
+    # The longest time that a finished batch took from its first firing to its last.
+    longest_service: float = 0.0
+    # A source without a pace has more to give than there is room for.
+    source_waiting: bool = False
+    # A sink or reader is not keeping up, which no speed can mend.
+    sink_waiting: bool = False
+    # The share of the period for which each core worked.
+    busy: Sequence[float] = ()
+
+    @property
+    def chip(self) -> Chip:
+        return self.setting.chip
+
+    @property
+    def mhz(self) -> float:
+        """The highest frequency of any tile."""
+        return max(self.setting.mhz)
+
+    @property
+    def overload(self) -> float:
+        """The share of the offered rate that is not being finished."""
+        if self.source_waiting:
+            return 1.0
+        return (self.offered - self.finished) / self.offered if self.offered else 0.0
+
+
+@dataclass(slots=True)
+class Decision:
+    """`mhz` is for all tiles or for each, and is rounded up to a frequency that the tile has; None holds.
+
+    `reason` is a short phrase from a small set, since reports count decisions by it. `signals` are the
+    policy's own figures, kept in the report's timeline.
+    """
+
+    mhz: float | Sequence[float] | None
+    reason: str
+    top_voltage: bool = False
+    signals: Mapping[str, float] = field(default_factory=dict)
+
+
+class Policy:
+    """Subclass this and write `decide`. It is called every `period` seconds while a job runs."""
+
+    period = 0.1
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def decide(self, observation: Observation) -> Decision:
+        raise NotImplementedError

@@ -1,0 +1,128 @@
+"""A chip: cores in tiles that share a frequency, tiles in islands that share a voltage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+
+class ChipError(Exception):
+    """A profile is wrong, or a chip was asked for something that it cannot do."""
+
+
+@dataclass(frozen=True)
+class Point:
+    """A frequency and the lowest voltage that carries it."""
+
+    mhz: float
+    volts: float
+
+
+@dataclass(frozen=True)
+class CoreKind:
+    """One core draws `dynamic_watts`·GHz·V² + `leakage_watts`·V³, and only `idle_share` of the first
+    term while it waits. `capacity` is its work per cycle, relative to other kinds."""
+
+    name: str
+    points: tuple[Point, ...]  # Slowest first.
+    dynamic_watts: float
+    leakage_watts: float
+    idle_share: float
+    capacity: float
+
+    def at_least(self, mhz: float) -> Point:
+        """The slowest point that is as fast as `mhz`, or else the fastest. 267 means 266.67."""
+        for point in self.points:
+            if point.mhz >= mhz - 0.5:
+                return point
+        return self.points[-1]
+
+    def fastest_at(self, volts: float) -> float:
+        return max((point.mhz for point in self.points if point.volts <= volts), default=0.0)
+
+
+@dataclass(frozen=True)
+class Tile:
+    island: int
+    kind: CoreKind
+    cores: range
+
+
+@dataclass(frozen=True)
+class Island:
+    kind: CoreKind
+    tiles: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Chip:
+    """`emulated` chips are played by throttling; the other kind is the host, which is left alone."""
+
+    name: str
+    tiles: tuple[Tile, ...]
+    islands: tuple[Island, ...]
+    constant_watts: float
+    voltage_change_seconds: float
+    emulated: bool = True
+
+    @cached_property
+    def cores(self) -> int:
+        return sum(len(tile.cores) for tile in self.tiles)
+
+    @cached_property
+    def tile_of(self) -> tuple[int, ...]:
+        """The tile of each core."""
+        return tuple(index for index, tile in enumerate(self.tiles) for _ in tile.cores)
+
+    @cached_property
+    def frequencies(self) -> tuple[float, ...]:
+        """Every frequency that some tile offers, slowest first."""
+        return tuple(sorted({point.mhz for island in self.islands for point in island.kind.points}))
+
+    @cached_property
+    def top(self) -> Setting:
+        return self.setting(self.frequencies[-1])
+
+    @cached_property
+    def top_speed(self) -> float:
+        return max(island.kind.capacity * island.kind.points[-1].mhz for island in self.islands)
+
+    def setting(self, mhz: float | Sequence[float], *, top_voltage: bool = False) -> Setting:
+        """Run at least this fast, given for all tiles or for each, on the lowest voltages that allow it."""
+        wanted = [mhz] * len(self.tiles) if isinstance(mhz, int | float) else mhz
+        if len(wanted) != len(self.tiles):
+            raise ChipError(
+                f"{self.name} has {len(self.tiles)} tiles, but {len(wanted)} frequencies were given"
+            )
+        points = [tile.kind.at_least(mhz) for tile, mhz in zip(self.tiles, wanted, strict=True)]
+        volts = tuple(
+            island.kind.points[-1].volts if top_voltage else max(points[tile].volts for tile in island.tiles)
+            for island in self.islands
+        )
+        return Setting(self, tuple(point.mhz for point in points), volts)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A frequency for each tile and a voltage for each island. An unsafe one cannot be made."""
+
+    chip: Chip
+    mhz: tuple[float, ...]
+    volts: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        for island, volts in zip(self.chip.islands, self.volts, strict=True):
+            fastest = max(self.mhz[tile] for tile in island.tiles)
+            if fastest > island.kind.fastest_at(volts):
+                raise ChipError(f"{fastest:g} MHz is unsafe at {volts:g} V on {self.chip.name}")
+
+    @cached_property
+    def speeds(self) -> tuple[float, ...]:
+        """Each core's speed, where 1 is the chip's fastest core at its top frequency."""
+        tiles, top = self.chip.tiles, self.chip.top_speed
+        return tuple(tiles[tile].kind.capacity * self.mhz[tile] / top for tile in self.chip.tile_of)
+
+    @cached_property
+    def mean_mhz(self) -> float:
+        return sum(self.mhz[tile] for tile in self.chip.tile_of) / self.chip.cores

@@ -1,0 +1,22 @@
+"""Integrates modelled power into energy, island by island."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hwmodel.chip import Chip, Setting
+from hwmodel.power import draw
+
+
+class Meter:
+    def __init__(self, chip: Chip) -> None:
+        self.joules = [0.0] * len(chip.islands)
+        self._island_of = [chip.tiles[tile].island for tile in chip.tile_of]
+
+    def add(self, seconds: float, setting: Setting, busy: Sequence[float]) -> None:
+        """Account for `seconds` spent at `setting`, during which each core worked for its `busy` seconds."""
+        watts = draw(setting)
+        self.joules = [joules + idle * seconds for joules, idle in zip(self.joules, watts.idle, strict=True)]
+        if any(watts.working):
+            for island, working, worked in zip(self._island_of, watts.working, busy, strict=True):
+                self.joules[island] += working * worked

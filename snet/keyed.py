@@ -1,48 +1,47 @@
 """The one mechanism for state: an operator's keys are spread over lanes, and each lane lives on one core.
 
-Whatever a lane emits carries a rank, made from the position of the record that caused it. Sorting the
-outputs of all lanes by rank gives the order of a run on one core, however the input was cut into batches.
+A batch is scattered into parts, each lane consumes its part, and the outputs are gathered. Whatever a lane
+emits carries a rank, made from the position of the record that caused it. Sorting the outputs of all lanes
+by rank gives the order of a run on one core, however the input was cut into batches.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import Any
 
 from snet.codegen import Path
 from snet.errors import Error
-from snet.keys import key_failure, key_function
+from snet.keys import key_failure, key_function, lanes_of
 from snet.machine import Context
 from snet.net import Key, Step
 from snet.patterns import Record
 
-if TYPE_CHECKING:
-    from snet.watermark import Timing
-
-# A position alone, or a tuple that starts with one.
 Rank = Any
 
 
 @dataclass(slots=True)
 class Part:
-    """One lane's share of a batch, in columns. `positions` count within the batch."""
+    """One lane's share of a batch, in columns. `positions` count within the batch, and are below `size`."""
 
-    positions: list[int]
-    paths: list[Path]
-    keys: list[Hashable]
-    records: list[Record]
-    # For a timed operator: the positions, event times and sources of the whole batch, for its watermark.
-    timeline: tuple[list[int], list[float], list[int] | None] | None = None
+    size: int
+    positions: list[int] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+    keys: list[Hashable] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
 
 
 @dataclass(slots=True)
 class Moment:
     """When a batch reaches an operator. Times are seconds since the epoch."""
 
+    # Counts up with each batch, and is the same for all its parts.
     turn: int
+    # When the batch entered the job, or was sent to say that time has passed.
     arrived: float
-    # How long the source has been silent, in a batch sent only to say that time has passed.
+    # How long the source has been silent, in a batch sent because a lane's alarm went off.
     silence: float | None = None
     ends: bool = False
 
@@ -65,8 +64,11 @@ class Lane:
     # When to call again if no record comes, in seconds since the epoch.
     alarm: float | None = None
 
-    def consume(self, part: Part, moment: Moment, emitted: Emitted) -> Iterator[None]:
-        """Take in `part`. It may yield when the context's deadline has passed, to be resumed later."""
+    def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
+        """Take in a part. It may yield when the context's deadline has passed, to be resumed later.
+
+        If it was the batch's only part, what has been emitted by then is sent on and `emitted` is cleared.
+        """
         raise NotImplementedError
 
 
@@ -75,15 +77,40 @@ class Operator(Step):
 
     has_state = True
     key: Key | None = None
-    timing: Timing | None = None
-    # Whether it has anything to emit when the input ends.
-    flushes = False
-
-    def keys(self, records: list[Record], context: Context) -> list[Hashable]:
-        return self.each(key_function(self.key), records)
 
     def lane(self, context: Context) -> Lane:
         raise NotImplementedError
+
+    def scatter(self, batch: Part, lanes: int, context: Context, *, to_all: bool) -> dict[int, Any]:
+        """The part for each lane that needs one, or with `to_all` for every lane.
+
+        `batch` has no keys yet. This runs on any core, and its parts are pickled on the way to their lanes.
+        """
+        batch.keys = self.each(key_function(self.key), batch.records)
+        homes = self.homes(batch, lanes)
+        if lanes == 1:
+            return {0: batch} if batch.records or to_all else {}
+        members: dict[int, list[int]] = {lane: [] for lane in (range(lanes) if to_all else set(homes))}
+        for index, lane in enumerate(homes):
+            members[lane].append(index)
+        columns = (batch.positions, batch.paths, batch.keys, batch.records)
+        return {
+            lane: Part(batch.size, *([column[index] for index in indices] for column in columns))
+            for lane, indices in members.items()
+        }
+
+    def homes(self, batch: Part, lanes: int) -> list[int]:
+        """The lane of each record."""
+        keys = list(zip(batch.paths, batch.keys, strict=True)) if any(batch.paths) else batch.keys
+        try:
+            return lanes_of(keys, lanes)
+        except TypeError:
+            self.each(lambda record: hash(key_function(self.key)(record)), batch.records)
+            raise
+
+    def rank(self, position: int) -> Rank:
+        """The rank of a record that goes past this operator, on another branch."""
+        return position
 
     def each(self, function: Any, records: Iterable[Record]) -> list[Any]:
         """`function` of every record, with a failure put down to the right one."""
@@ -97,3 +124,14 @@ class Operator(Step):
 
     def failure(self, record: Any, error: BaseException) -> Error:
         return key_failure(self, self.key, record) or super().failure(record, error)
+
+
+def gather(shares: Sequence[Emitted]) -> tuple[list[Path], list[Record]]:
+    """The paths and records of all `shares`, each of which is in order, merged by rank."""
+    if len(shares) == 1:
+        return shares[0].paths, shares[0].records
+    ranks = list(chain.from_iterable(share.ranks for share in shares))
+    paths = list(chain.from_iterable(share.paths for share in shares))
+    records = list(chain.from_iterable(share.records for share in shares))
+    order = sorted(range(len(ranks)), key=ranks.__getitem__)
+    return [paths[index] for index in order], [records[index] for index in order]

@@ -7,7 +7,7 @@ import datetime
 import enum
 import uuid
 import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from numbers import Number
 from operator import itemgetter
 from typing import Any
@@ -54,6 +54,12 @@ def key_failure(step: Step, key: Key | None, record: Any) -> Error | None:
     except TypeError:
         return Step.failure(step, record, Refusal(f"cannot use {brief(value)} as a key: it is not hashable."))
     return None
+
+
+def lanes_of(keys: Sequence[Hashable], lanes: int) -> list[int]:
+    """The lane that each key belongs to. Raises TypeError for one that is not hashable."""
+    homes = {key: partition(key) % lanes if lanes > 1 else 0 for key in set(keys)}
+    return list(map(homes.__getitem__, keys))
 
 
 def partition(key: Any) -> int:

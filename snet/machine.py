@@ -27,7 +27,7 @@ PAUSE: Record = {}
 MAX_CIRCULATING = 5_000_000
 
 _MAX_DRAWN = 16_384
-_PLAIN_ITERATORS = (type(iter([])), type(iter(())))
+_PLAIN_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())))
 
 
 @dataclass

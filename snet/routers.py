@@ -35,9 +35,10 @@ class BestMatch(Router):
         code.switch("way")
 
     def _unmatched(self, record: Record) -> Error:
+        accepted = " or ".join(map(show, self._accepted)) or "nothing"
         return MissingLabel(
             f"a record with {show(record)} matches no branch of the parallel around "
-            f"{self._parallel._first_step()}, which takes {' or '.join(map(show, self._accepted)) or 'nothing'}."
+            f"{self._parallel._first_step()}, which takes {accepted}."
             f"\nrecord: {brief(record)}",
             self.name,
             record,

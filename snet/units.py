@@ -17,9 +17,8 @@ def seconds(value: Duration, what: str, *, zero: bool = False) -> float:
     """Seconds from a number, a timedelta, or text such as "200ms"."""
     amount = value.total_seconds() if isinstance(value, timedelta) else _amount(value, _SECONDS)
     if not (0 < amount < math.inf or (zero and amount == 0)):
-        raise ValueError(
-            f"{what} must be a positive duration such as 0.2, '200ms', '5s', '10min', '2h' or '1d', not {value!r}"
-        )
+        examples = "0.2, '200ms', '5s', '10min', '2h' or '1d'"
+        raise ValueError(f"{what} must be a positive duration such as {examples}, not {value!r}")
     return amount
 
 

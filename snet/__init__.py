@@ -1,13 +1,37 @@
 """What a stream program means: boxes, combinators, state, and the S-Net language."""
 
+from typing import TYPE_CHECKING
+
 from snet.box import box
 from snet.cell import sync
 from snet.errors import BoxError, Error, MissingLabel, ProgramError, StateLimit
 from snet.net import Net
 from snet.patterns import Record
+from snet.state.aggregates import Aggregate, aggregate, collect, count, max, mean, min, sum
+from snet.state.fold import fold
+from snet.state.join import join
+from snet.state.shapes import counted, session, sliding, tumbling
+from snet.state.stateful import stateful
+from snet.state.times import ARRIVAL
+from snet.state.window import window
 from snet.steps import branch, flat_map, map, tee, where
 
+if TYPE_CHECKING:
+    from snet.lang.load import load
+else:
+
+    def __getattr__(name):
+        # The parser takes longer to import than all the rest.
+        if name == "load":
+            from snet.lang.load import load
+
+            return load
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __all__ = [
+    "ARRIVAL",
+    "Aggregate",
     "BoxError",
     "Error",
     "MissingLabel",
@@ -15,11 +39,27 @@ __all__ = [
     "ProgramError",
     "Record",
     "StateLimit",
+    "aggregate",
     "box",
     "branch",
+    "collect",
+    "count",
+    "counted",
     "flat_map",
+    "fold",
+    "join",
+    "load",
     "map",
+    "max",
+    "mean",
+    "min",
+    "session",
+    "sliding",
+    "stateful",
+    "sum",
     "sync",
     "tee",
+    "tumbling",
     "where",
+    "window",
 ]

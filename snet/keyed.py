@@ -7,19 +7,23 @@ by rank gives the order of a run on one core, however the input was cut into bat
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, TypeVar
 
 from snet.codegen import Path
-from snet.errors import Error
-from snet.keys import key_failure, key_function, lanes_of
+from snet.errors import Error, Refusal, missing_label
+from snet.keys import key_failure, key_function, key_labels, lanes_of
 from snet.machine import Context
 from snet.net import Key, Step
 from snet.patterns import Record
 
+T = TypeVar("T")
+
 Rank = Any
+# One record of a part: its slot, path, key and values, and the record itself if it was sent.
+Row = tuple[Hashable, Path, Hashable, tuple[Any, ...], Any]
 
 
 @dataclass(slots=True)
@@ -31,6 +35,31 @@ class Part:
     paths: list[Path] = field(default_factory=list)
     keys: list[Hashable] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
+    # What the operator has read from the records. If that is all its lanes need, `records` is empty.
+    values: list[list[Any]] = field(default_factory=list)
+
+    def take(self, indices: list[int]) -> Part:
+        if len(indices) == len(self.positions):
+            return self
+
+        def pick(column: list[T]) -> list[T]:
+            return [column[index] for index in indices] if column else []
+
+        values = list(map(pick, self.values))
+        return Part(
+            self.size, pick(self.positions), pick(self.paths), pick(self.keys), pick(self.records), values
+        )
+
+    def slots(self) -> Sequence[Hashable]:
+        """What each record's state is filed under: its key, and inside a split also its replica."""
+        return list(zip(self.paths, self.keys, strict=True)) if any(self.paths) else self.keys
+
+    def rows(self) -> Iterator[Row]:
+        count = len(self.positions)
+        values = zip(*self.values, strict=True) if self.values else repeat((), count)
+        return zip(
+            self.slots(), self.paths, self.keys, values, self.records or repeat(None, count), strict=True
+        )
 
 
 @dataclass(slots=True)
@@ -44,6 +73,9 @@ class Moment:
     # How long the source has been silent, in a batch sent because a lane's alarm went off.
     silence: float | None = None
     ends: bool = False
+    # The merged sources whose last record was in an earlier batch. A batch must be cut right after that
+    # record, or what is late would depend on the cuts.
+    ended: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -86,43 +118,50 @@ class Operator(Step):
 
         `batch` has no keys yet. This runs on any core, and its parts are pickled on the way to their lanes.
         """
+        members = self.members(batch, lanes, to_all=to_all)
+        self.read(batch)
+        return {lane: batch.take(indices) for lane, indices in members.items()}
+
+    def members(self, batch: Part, lanes: int, *, to_all: bool) -> dict[int, list[int]]:
+        """Give `batch` its keys, and say which of its records each lane takes."""
         batch.keys = self.each(key_function(self.key), batch.records)
-        homes = self.homes(batch, lanes)
-        if lanes == 1:
-            return {0: batch} if batch.records or to_all else {}
+        try:
+            homes = lanes_of(batch.slots(), lanes)
+        except (TypeError, Refusal):
+            self.each(lambda slot: lanes_of([slot], lanes), batch.records, batch.slots())
+            raise
         members: dict[int, list[int]] = {lane: [] for lane in (range(lanes) if to_all else set(homes))}
         for index, lane in enumerate(homes):
             members[lane].append(index)
-        columns = (batch.positions, batch.paths, batch.keys, batch.records)
-        return {
-            lane: Part(batch.size, *([column[index] for index in indices] for column in columns))
-            for lane, indices in members.items()
-        }
+        return members
 
-    def homes(self, batch: Part, lanes: int) -> list[int]:
-        """The lane of each record."""
-        keys = list(zip(batch.paths, batch.keys, strict=True)) if any(batch.paths) else batch.keys
-        try:
-            return lanes_of(keys, lanes)
-        except TypeError:
-            self.each(lambda record: hash(key_function(self.key)(record)), batch.records)
-            raise
+    def read(self, batch: Part) -> None:
+        """Fill `batch.values`, and clear `batch.records` if the lanes can do without them."""
 
     def rank(self, position: int) -> Rank:
         """The rank of a record that goes past this operator, on another branch."""
         return position
 
-    def each(self, function: Any, records: Iterable[Record]) -> list[Any]:
-        """`function` of every record, with a failure put down to the right one."""
-        results: list[Any] = []
-        records = records if isinstance(records, list) else list(records)
+    def each(
+        self, function: Callable[[Any], T], records: list[Record], values: Iterable[Any] | None = None
+    ) -> list[T]:
+        """`function` of every record, or of its value, with a failure put down to the right record."""
+        results: list[T] = []
         try:
-            results.extend(map(function, records))
+            for value in records if values is None else values:
+                results.append(function(value))
         except (Exception, SystemExit) as error:
             raise self.failure(records[len(results)], error)  # noqa: B904 - failure() sets the cause
         return results
 
+    def needs(self, record: Record) -> Iterable[str]:
+        """The labels that `record` must have, as far as can be known."""
+        return key_labels(self.key)
+
     def failure(self, record: Any, error: BaseException) -> Error:
+        for label in () if record is None else self.needs(record):
+            if label not in record:
+                return missing_label(self.title, self.name, label, record)
         return key_failure(self, self.key, record) or super().failure(record, error)
 
 

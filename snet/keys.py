@@ -38,6 +38,23 @@ def key_name(key: Key | None) -> str:
     return name_of(key) if callable(key) else ", ".join(key_labels(key))
 
 
+def keyed_name(name: str, key: Key | None) -> str:
+    return name if key is None else f"{name} by {key_name(key)}"
+
+
+def key_outputs(key: Key | None) -> tuple[str, ...]:
+    """The labels under which a result shows its key."""
+    return ("key",) if callable(key) else key_labels(key)
+
+
+def key_fields(key: Key | None, value: Any) -> Record:
+    if key is None:
+        return {}
+    if isinstance(key, str):
+        return {key: value}
+    return dict(zip(key_outputs(key), (value,) if callable(key) else value, strict=True))
+
+
 def key_failure(step: Step, key: Key | None, record: Any) -> Error | None:
     """The error to show if it is the key of `record` that made `step` fail."""
     if record is None:
@@ -58,7 +75,7 @@ def key_failure(step: Step, key: Key | None, record: Any) -> Error | None:
 
 def lanes_of(keys: Sequence[Hashable], lanes: int) -> list[int]:
     """The lane that each key belongs to. Raises TypeError for one that is not hashable."""
-    homes = {key: partition(key) % lanes if lanes > 1 else 0 for key in set(keys)}
+    homes = {key: partition(key) % lanes for key in set(keys)}
     return list(map(homes.__getitem__, keys))
 
 
@@ -74,7 +91,10 @@ def _stable_hash(key: Any) -> int:
     if isinstance(key, tuple):
         return hash(tuple(map(_stable_hash, key)))
     if isinstance(key, int | float | Number | uuid.UUID | datetime.timedelta):
-        return hash(key) if key == key else 0
+        if key != key:
+            # A dict tells NaNs apart by identity, which does not survive the way to another core.
+            raise Refusal("cannot use NaN as a key: it does not equal itself. Use None for a missing key.")
+        return hash(key)
     if isinstance(key, bytes):
         return zlib.crc32(key)
     if isinstance(key, datetime.datetime):

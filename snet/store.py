@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import islice
+from types import ModuleType
 from typing import Any
 
-_SAMPLES = (32, 8, 4, 4, 4, 2)
+_KEYS_SAMPLED = 32
+_SAMPLES = 6
+# The members of a record or an object differ too much for a sample.
+_FEW = 12
+_MAX_DEPTH = 9
 
 
 class Store:
@@ -26,22 +31,31 @@ class Store:
 
     def size(self) -> int:
         """Bytes, estimated from a sample."""
-        return max(_size(self.entries, 0), _size(self.entries.get(self.latest), 1))
+        return max(_size(self.entries, 0, set()), _size(self.entries.get(self.latest), 1, set()))
 
 
-def _size(value: Any, depth: int) -> int:
+def _size(value: Any, depth: int, seen: set[int]) -> int:
+    if id(value) in seen:
+        return 0
+    seen.add(id(value))
     # An array that views another's memory does not count it as its own.
     own = max(sys.getsizeof(value), nbytes if type(nbytes := getattr(value, "nbytes", 0)) is int else 0)
-    if depth == len(_SAMPLES):
+    members = _members(value) if depth < _MAX_DEPTH else ()
+    if not members:
         return own
-    if not isinstance(value, dict | list | tuple | set | frozenset | deque):
-        attributes = getattr(value, "__dict__", None)
-        return own + (_size(attributes, depth) if type(attributes) is dict else 0)
-    if not value:
-        return own
-    stride = -(-len(value) // _SAMPLES[depth])
-    sample = list(islice(value.values() if isinstance(value, dict) else value, 0, None, stride))
-    total = sum(_size(member, depth + 1) for member in sample)
-    if isinstance(value, dict) and depth == 0:  # Deeper keys are mostly labels, which records share.
-        total += sum(_size(key, 1) for key in islice(value, 0, None, stride))
-    return own + total * len(value) // len(sample)
+    stride = 1 if len(members) <= _FEW else -(-len(members) // (_SAMPLES if depth else _KEYS_SAMPLED))
+    sample = list(islice(members, 0, None, stride))
+    total = sum(_size(member, depth + 1, seen) for member in sample)
+    if isinstance(value, dict) and (depth == 0 or stride > 1):  # Other keys are labels, which records share.
+        total += sum(_size(key, depth + 1, seen) for key in islice(value, 0, None, stride))
+    return own + total * len(members) // len(sample)
+
+
+def _members(value: Any) -> Collection[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return value
+    if type(attributes := getattr(value, "__dict__", None)) is dict and not isinstance(value, ModuleType):
+        return [attributes]
+    return [getattr(value, slot, None) for slot in getattr(type(value), "__slots__", ())]

@@ -1,0 +1,1 @@
+"""Keyed state: stateful steps, folds, windows and joins."""

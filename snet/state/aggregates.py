@@ -1,0 +1,201 @@
+"""Aggregates: what a fold or window keeps of its records."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from snet.box import require_function
+from snet.errors import ProgramError, Refusal, blame, brief
+from snet.keyed import Operator, Part
+from snet.keys import key_function, key_labels
+from snet.net import Key, checked_key
+from snet.patterns import Record
+
+# One running total for each aggregate.
+Totals = list[Any]
+Add = Callable[[Totals, tuple[Any, ...]], None]
+
+_PLAIN = frozenset({int, float, bool, type(None)})
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+def _copy(record: Record) -> Any:
+    return record.copy()
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    # The value to take from each record. None if the aggregate needs none.
+    of: Key | None
+    start: Callable[[], Any]
+    # A function from total and value to the new total, or a statement to compile into the operator's loop.
+    add: Callable[[Any, Any], Any] | str
+    merge: Callable[[Any, Any], Any] | None
+    finish: Callable[[Any], Any] = _unchanged
+    numeric: bool = False
+
+
+def count(of: Key | None = None) -> Aggregate:
+    """The number of records, or with `of` the number in which that is not None."""
+    if of is None:
+        return Aggregate(None, int, "{total} += 1", operator.add)
+    return Aggregate(checked_key(of), int, "if {value} is not None: {total} += 1", operator.add)
+
+
+def sum(of: Key) -> Aggregate:
+    """The sum of a label, or of a function of the record. None is skipped, and text is refused."""
+    # Not `+=`, which would hold an array of totals to the type of its first term.
+    add = "if {value} is not None: {total} = {total} + {value}"
+    return Aggregate(checked_key(of), int, add, operator.add, numeric=True)
+
+
+def mean(of: Key) -> Aggregate:
+    """The mean of the values that are not None, or None if there are none."""
+    return Aggregate(
+        checked_key(of),
+        lambda: [0, 0],
+        "if {value} is not None: pair = {total}; pair[0] = pair[0] + {value}; pair[1] += 1",
+        lambda a, b: [a[0] + b[0], a[1] + b[1]],
+        lambda pair: pair[0] / pair[1] if pair[1] else None,
+        numeric=True,
+    )
+
+
+def min(of: Key) -> Aggregate:
+    """The least of the values that are not None, NaN if any is NaN, or None if there are none."""
+    return _extreme(of, "<", operator.lt)
+
+
+def max(of: Key) -> Aggregate:
+    """The greatest of the values that are not None, NaN if any is NaN, or None if there are none."""
+    return _extreme(of, ">", operator.gt)
+
+
+def collect(of: Key | None = None) -> Aggregate:
+    """A list of the values, or of the whole records, in the order in which they came."""
+    return Aggregate(_copy if of is None else checked_key(of), list, "{total}.append({value})", _joined)
+
+
+def aggregate(
+    add: Callable[[Any, Any], Any],
+    initial: Any,
+    *,
+    of: Key | None = None,
+    merge: Callable[[Any, Any], Any] | None = None,
+    finish: Callable[[Any], Any] = _unchanged,
+) -> Aggregate:
+    """An aggregate of your own: `add(total, value)` returns the new total, and may change the old one.
+
+    `initial` is the first total, or a function that makes it. The value is the whole record unless `of`
+    names a label. Session windows need `merge(older, newer)`. `finish(total)` gives the result.
+    """
+    for function in (add, finish, *([merge] if merge else [])):
+        require_function(function, "snet.aggregate")
+    return Aggregate(_unchanged if of is None else checked_key(of), maker_of(initial), add, merge, finish)
+
+
+def maker_of(initial: Any) -> Callable[[], Any]:
+    """A function that makes a first state which no other key shares."""
+    if callable(initial):
+        return initial  # type: ignore[no-any-return]
+    return partial(_unchanged if type(initial) in _PLAIN else copy.deepcopy, initial)
+
+
+def require_options(user: str, **options: Any) -> None:
+    """Refuse an aggregate whose name Python has matched to an option."""
+    for name, given in options.items():
+        if isinstance(given, Aggregate):
+            raise ProgramError(f"{name!r} is an option of {user}; give the aggregate another name")
+
+
+def _extreme(of: Key, sign: str, beats: Callable[[Any, Any], Any]) -> Aggregate:
+    def merge(a: Any, b: Any) -> Any:
+        return b if b is not None and (a is None or beats(b, a) or b != b) else a
+
+    wins = "{total} is None or {value} " + sign + " {total} or {value} != {value}"
+    add = "if {value} is not None and (" + wins + "): {total} = {value}"
+    return Aggregate(checked_key(of), type(None), add, merge, numeric=True)
+
+
+def _joined(older: list[Any], newer: list[Any]) -> list[Any]:
+    older += newer
+    return older
+
+
+class Aggregates:
+    """The named aggregates of one operator. `taken` are the labels that its results already have."""
+
+    def __init__(self, named: Mapping[str, Aggregate], user: str, taken: Iterable[str]) -> None:
+        self.named = dict(named)
+        for name, given in named.items():
+            if not isinstance(given, Aggregate):
+                raise ProgramError(
+                    f"{user} has no option {name!r}, and {brief(given)} is not an aggregate "
+                    "such as snet.count() or snet.sum('label')"
+                )
+        labels = [*taken, *named]
+        for label in labels:
+            if labels.count(label) > 1:
+                raise ProgramError(f"the results of {user} would have the label {label!r} twice; rename one")
+        # Aggregates of the same value share a column.
+        self._columns = list(dict.fromkeys((a.of, a.numeric) for a in named.values() if a.of is not None))
+        self._starts = [a.start for a in named.values()]
+        self.labels = tuple(label for of, _ in self._columns for label in key_labels(of))
+
+    def read(self, step: Operator, batch: Part, *, keep_records: bool = False) -> None:
+        """Fill in the batch's values. Records stay only if adding could fail, for the error to show."""
+        keep_records |= any(callable(a.add) for a in self.named.values())
+        for of, numeric in self._columns:
+            values = step.each(key_function(of), batch.records)
+            if numeric and not _PLAIN.issuperset(map(type, values)):
+                values = step.each(partial(self._number, of), batch.records, values)
+                keep_records |= not _PLAIN.issuperset(map(type, values))
+            batch.values.append(values)
+        if not keep_records:
+            batch.records = []
+
+    def _number(self, of: Key, value: Any) -> Any:
+        if isinstance(value, str | bytes | bytearray):
+            name = next(name for name, a in self.named.items() if a.numeric and a.of == of)
+            raise Refusal(
+                f"needs a number for {name!r}, but got the text {brief(value)}. Convert it upstream."
+            )
+        # NumPy's small integers would wrap round in a sum.
+        return value.item() if type(value).__module__ == "numpy" and value.shape == () else value
+
+    def start(self) -> Totals:
+        return [start() for start in self._starts]
+
+    def compile(self) -> Add:
+        """One function that adds a record's values to all the totals. No label enters its source."""
+        names: dict[str, Any] = {}
+        unpacked = "".join(f"value{n}, " for n in range(len(self._columns)))
+        lines = ["def add(totals, values):", f"({unpacked}) = values"]
+        for n, a in enumerate(self.named.values()):
+            names[f"add{n}"] = a.add
+            statement = a.add if isinstance(a.add, str) else "{total} = {add}({total}, {value})"
+            column = None if a.of is None else self._columns.index((a.of, a.numeric))
+            lines.append(statement.format(total=f"totals[{n}]", value=f"value{column}", add=f"add{n}"))
+        exec(compile("\n    ".join(lines), "<snet aggregates>", "exec"), names)
+        add: Add = names["add"]
+        return add
+
+    def merge(self, older: Totals, newer: Totals) -> Totals:
+        return [a.merge and a.merge(x, y) for a, x, y in zip(self.named.values(), older, newer, strict=True)]
+
+    def finish(self, step: Operator, result: Record, totals: Totals) -> Record:
+        """Add the finished totals to `result`, which holds their key."""
+        try:
+            for (name, a), total in zip(self.named.items(), totals, strict=True):
+                result[name] = a.finish(total)
+        except (Exception, SystemExit) as error:
+            raise blame(step.title, step.name, result, error)  # noqa: B904 - blame() sets the cause
+        return result

@@ -1,0 +1,180 @@
+"""Joins: pairs of records from two merged sources that have the same key and are close in time."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from heapq import heappush
+from typing import Any, Literal
+
+from snet.codegen import Path
+from snet.errors import Error, ProgramError, Refusal, blame, brief
+from snet.keyed import Lane, Row
+from snet.keys import key_fields, key_function, key_labels, key_outputs, keyed_name
+from snet.machine import Context
+from snet.net import Key, Net, checked_key
+from snet.patterns import Record
+from snet.state.timed import Closed, Late, Outputs, Queue, Timed, TimedLane, Timing
+from snet.state.times import ARRIVAL, Time, span
+from snet.units import Duration
+
+How = Literal["inner", "left", "right", "outer"]
+
+# Whether a record of the left side, and one of the right, is emitted alone if it finds no partner.
+_ALONE = {"inner": (False, False), "left": (True, False), "right": (False, True), "outer": (True, True)}
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    key: Key
+    time: Key | None
+    # How long after one of its records a partner may be dated, in microseconds.
+    reach: int
+    alone: bool
+
+
+class Join(Timed):
+    kind = "join"
+
+    def __init__(self, left: Side, right: Side, name: str, timing: Timing) -> None:
+        self.left, self.right = left, right
+        self.name = name
+        self.key = _by_source({side.name: side.key for side in (left, right)})
+        # The span includes its bounds, so a record ends just after its reach.
+        super().__init__(timing, max(left.reach, right.reach) + 1)
+
+    def needs(self, record: Record) -> Iterable[str]:
+        yield "source"
+        side = self.left if record["source"] == self.left.name else self.right
+        yield from (*key_labels(side.key), *key_labels(side.time))
+
+    def failure(self, record: Any, error: BaseException) -> Error:
+        names = (self.left.name, self.right.name)
+        if record is not None and record.get("source", names[0]) not in names:
+            refusal = Refusal(
+                f"takes records whose source is {names[0]!r} or {names[1]!r}, not {brief(record['source'])}. "
+                "Name them so in lpel.merge, and route any others past the join with snet.branch."
+            )
+            return blame(self.title, self.name, record, refusal)
+        return super().failure(record, error)
+
+    def lane(self, context: Context) -> Lane:
+        return _JoinLane(self, context)
+
+
+def _by_source(keys: Mapping[str, Any]) -> Callable[[Record], Any]:
+    functions = {name: key_function(key) for name, key in keys.items()}
+    return lambda record: functions[record["source"]](record)
+
+
+@dataclass(slots=True)
+class _Waiting:
+    place: tuple[bool, Hashable]
+    path: Path
+    key: Any
+    record: Record
+    matched: bool
+
+
+class _JoinLane(TimedLane[_Waiting]):
+    """Records wait in queues by time, filed under (whether they are of the left side, slot)."""
+
+    def __init__(self, join: Join, context: Context) -> None:
+        super().__init__(join, context)
+        self._left, self._right = join.left, join.right
+        self._queues: dict[tuple[bool, Hashable], Queue[_Waiting]] = self.store.entries
+        self._closed = Closed(join, context)
+
+    def settle(self, mark: float) -> None:
+        self._closed.settle(mark)
+
+    def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
+        slot, path, key, _, record = row
+        left = record["source"] == self._left.name
+        side, other = (self._left, self._right) if left else (self._right, self._left)
+        place, opposite, last = (left, slot), (not left, slot), time + side.reach
+        if time < mark and (last < mark or self._closed.covers(opposite, time)):
+            return None
+        outputs = []
+        if partners := self._queues.get(opposite):
+            first = bisect_left(partners.times, time - other.reach, partners.head)
+            for partner in partners.items[first : bisect_right(partners.times, last, first)]:
+                partner.matched = True
+                pair = (record, partner.record) if left else (partner.record, record)
+                outputs.append((path, self._result(key if left else partner.key, *pair)))
+        waiting = _Waiting(place, path, key, record, bool(outputs))
+        queue = self._queues.get(place)
+        if queue is None:
+            self._queues[place] = Queue([time], [waiting])
+        else:
+            queue.insert(bisect_right(queue.times, time, queue.head), time, waiting)
+        self.store.latest = place
+        heappush(self.due, (last + 1, number, waiting))
+        return outputs
+
+    def close(self, end: int, opened: int, waiting: _Waiting) -> Outputs:
+        if self._queues[waiting.place].drop_first():
+            del self._queues[waiting.place]
+        self._closed.add(waiting.place, end)
+        left = waiting.place[0]
+        if waiting.matched or not (self._left if left else self._right).alone:
+            return ()
+        pair = (waiting.record, None) if left else (None, waiting.record)
+        return [(waiting.path, self._result(waiting.key, *pair))]
+
+    def _result(self, key: Any, left: Record | None, right: Record | None) -> Record:
+        result = key_fields(self._left.key, key)
+        # Copies, because a record may be in many pairs, and a later step may change one.
+        result[self._left.name] = left and left.copy()
+        result[self._right.name] = right and right.copy()
+        return result
+
+
+def join(
+    left: str = "left",
+    right: str = "right",
+    *,
+    key: Key | Mapping[str, Key],
+    time: Time | Mapping[str, Key],
+    within: Duration | tuple[Duration, Duration],
+    how: How = "inner",
+    time_unit: str = "s",
+    lateness: Duration = 0,
+    late: Late = "count",
+    idle: Duration | None = "1s",
+    max_jump: Duration | None = None,
+    name: str | None = None,
+) -> Net:
+    """Pair the records of two merged sources that have the same key and are dated `within` of each other.
+
+    A result has the key, and each record under the name of its source. `within=(before, after)` takes right
+    records from `before` the left one's time to `after` it. Unless `how` is "inner", a record of that side
+    which found no partner is emitted when its time is up, with None for the other. `key` and `time` may be
+    dicts by source name. The other options are those of `snet.window`.
+    """
+    if how not in _ALONE:
+        raise ProgramError(f"how must be one of {', '.join(map(repr, _ALONE))}, not {how!r}")
+    bounds = within if isinstance(within, tuple | list) else (within, within)
+    if len(bounds) != 2:
+        raise ProgramError(f"within is a duration or a pair (before, after), not {within!r}")
+    names = (left, right)
+    keys = _for_each(names, key, "key")
+    times = [None, None] if time is ARRIVAL else _for_each(names, time, "time")
+    reaches = [span(bound, "within", zero=True) for bound in reversed(bounds)]
+    first, second = (Side(*side) for side in zip(names, keys, times, reaches, _ALONE[how], strict=True))
+    labels = [*key_outputs(first.key), left, right]
+    if not all(isinstance(label, str) for label in labels) or len(set(labels)) < len(labels):
+        raise ProgramError(f"a join's key and its two sources need different names, not {brief(labels)}")
+    if not any(map(callable, keys)) and len({len(key_labels(k)) * isinstance(k, tuple) for k in keys}) > 1:
+        raise ProgramError(f"the keys {keys[0]!r} and {keys[1]!r} of a join can never be equal")
+    reader = ARRIVAL if time is ARRIVAL else _by_source(dict(zip(names, times, strict=True)))
+    timing = Timing(reader, time_unit, lateness, late, idle, max_jump, names)
+    return Join(first, second, name or keyed_name(f"{left} and {right}", first.key), timing)
+
+
+def _for_each(names: tuple[str, str], given: Any, what: str) -> list[Any]:
+    if given is None or (isinstance(given, Mapping) and given.keys() != set(names)):
+        raise ProgramError(f"a join needs a {what} for each of {names[0]!r} and {names[1]!r}, not {given!r}")
+    return [checked_key(given[name] if isinstance(given, Mapping) else given) for name in names]

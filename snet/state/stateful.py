@@ -1,0 +1,162 @@
+"""A user's function with a state for each key."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from heapq import heappush
+from typing import Any
+
+from snet.box import each_record, require_function
+from snet.codegen import Code, Path
+from snet.errors import Error, ProgramError, Refusal, brief
+from snet.keyed import Lane, Row
+from snet.keys import key_failure, key_function, keyed_name
+from snet.machine import Context
+from snet.net import Key, Net, Step, checked_key
+from snet.patterns import Record, name_of
+from snet.state.aggregates import maker_of
+from snet.state.timed import Outputs, Timed, TimedLane, Timing
+from snet.state.times import Time, span
+from snet.store import Store
+from snet.units import Duration
+
+Update = Callable[[Any, Record], tuple[Any, Any]]
+
+_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+class Stateful(Step):
+    """State that never expires needs no clock, so this is a plain step and can stand inside a loop."""
+
+    kind = "stateful"
+    has_state = True
+
+    def __init__(self, function: Update, key: Key | None, initial: Any, name: str) -> None:
+        self.function = function
+        self.key = key
+        self.name = name
+        self._initial = maker_of(initial)
+
+    def update(self, state: Any, record: Record) -> tuple[Any, list[Record]]:
+        """The next state and the outputs. None stands for a key that has no state."""
+        result = self.function(self._initial() if state is None else state, record)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise Refusal(f"must return a pair (state, output), not {brief(result)}.")
+        state, output = result
+        if type(output) is dict:
+            return state, [_detached(output, record)]
+        return state, [_detached(each, record) for each in each_record(output)]
+
+    def write(self, code: Code) -> None:
+        apply = code.once(lambda: self._build(code.machine.store(code.node)))
+        code.attempt(f"result = {code.bind(apply)}(path, r)")
+        code.follow("result")
+
+    def _build(self, store: Store) -> Callable[[Path, Record], Record | list[Record] | None]:
+        states, key_of, update = store.entries, key_function(self.key), self.update
+
+        def apply(path: Path, record: Record) -> Record | list[Record] | None:
+            slot = store.latest = (path, key_of(record)) if path else key_of(record)
+            state, outputs = update(states.get(slot), record)
+            if state is None:
+                states.pop(slot, None)
+            else:
+                states[slot] = state
+            return outputs[0] if len(outputs) == 1 else outputs or None
+
+        return apply
+
+    def failure(self, record: Any, error: BaseException) -> Error:
+        return key_failure(self, self.key, record) or super().failure(record, error)
+
+
+def _detached(output: Record, record: Record) -> Record:
+    """A copy that shares nothing with the state, which may change again before the output has left."""
+    if _IMMUTABLE.issuperset(map(type, output.values())):
+        return output.copy()
+    # What only passes through may be a large array. If the record itself is returned, that cannot be told.
+    passing = {} if output is record else record
+    return {
+        label: value if type(value) in _IMMUTABLE or value is passing.get(label) else copy.deepcopy(value)
+        for label, value in output.items()
+    }
+
+
+class Expiring(Timed):
+    kind = "stateful"
+
+    def __init__(self, step: Stateful, ttl: int, timing: Timing) -> None:
+        self.step = step
+        self.key = step.key
+        self.name = step.name
+        super().__init__(timing, ttl)
+
+    def lane(self, context: Context) -> Lane:
+        return _ExpiringLane(self, context)
+
+
+@dataclass(slots=True)
+class _Kept:
+    state: Any
+    end: int
+
+
+class _ExpiringLane(TimedLane[Hashable]):
+    def __init__(self, expiring: Expiring, context: Context) -> None:
+        super().__init__(expiring, context)
+        self._update = expiring.step.update
+        self._ttl = expiring.size
+        self._kept: dict[Hashable, _Kept] = self.store.entries
+
+    def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
+        slot, path, _, _, record = row
+        # No record is late here: one from behind the watermark keeps its state alive from now.
+        end = (time if time > mark else int(mark)) + self._ttl
+        kept = self._kept.get(slot)
+        if kept is None:
+            kept = self._kept[slot] = _Kept(None, end)
+            heappush(self.due, (end, number, slot))
+        kept.state, outputs = self._update(kept.state if time < kept.end else None, record)
+        kept.end = max(kept.end, end)
+        self.store.latest = slot
+        return [(path, output) for output in outputs]
+
+    def close(self, end: int, opened: int, slot: Hashable) -> Outputs:
+        if self._kept[slot].end > end:
+            heappush(self.due, (self._kept[slot].end, opened, slot))
+        else:
+            del self._kept[slot]
+        return ()
+
+
+def stateful(
+    function: Update,
+    key: Key | None = None,
+    initial: Any = None,
+    *,
+    ttl: Duration | None = None,
+    time: Time | None = None,
+    time_unit: str = "s",
+    lateness: Duration = 0,
+    idle: Duration | None = "1s",
+    max_jump: Duration | None = None,
+    sources: Sequence[str] | None = None,
+    name: str | None = None,
+) -> Net:
+    """Call `function(state, record)` with the state of the record's key; it returns `(state, output)`.
+
+    The output replaces the record: it is a record, None, or several records. A key starts from a copy of
+    `initial`, or from `initial()` if that is a function, and a state of None forgets the key. With `ttl`, a
+    key is also forgotten that long after its last record, by `time`, with the options of `snet.window`.
+    """
+    require_function(function, "snet.stateful")
+    key = None if key is None else checked_key(key)
+    step = Stateful(function, key, initial, name or keyed_name(name_of(function), key))
+    if ttl is not None:
+        timing = Timing(time, time_unit, lateness, "count", idle, max_jump, sources)
+        return Expiring(step, span(ttl, "ttl"), timing)
+    if time is not None:
+        raise ProgramError(f"{step.title} has a time= but no ttl= to measure by it")
+    return step

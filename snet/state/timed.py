@@ -1,0 +1,227 @@
+"""What windows, joins and state with a time to live share: things open at records and end at a watermark."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from heapq import heappop
+from typing import Any, Generic, Literal, TypeVar
+
+from snet.codegen import Path
+from snet.errors import ProgramError, Refusal
+from snet.keyed import Emitted, Lane, Moment, Operator, Part, Rank, Row
+from snet.keys import key_function, key_labels
+from snet.machine import Context
+from snet.patterns import Record
+from snet.state.times import ARRIVAL, SECOND, Scale, Time, span
+from snet.state.watermark import ArrivalWatermark, EventWatermark, Timeline
+from snet.units import Duration
+
+T = TypeVar("T")
+
+Late = Literal["count", "emit", "raise"]
+Outputs = Sequence[tuple[Path, Record]]
+
+# A jump in time of this many window sizes is not trusted until the next record confirms it.
+_JUMP_SIZES = 100
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How an operator tells the time, in the words of its user."""
+
+    time: Time | None
+    time_unit: str
+    lateness: Duration
+    late: Late
+    idle: Duration | None
+    max_jump: Duration | None
+    sources: Sequence[str] | None
+
+
+class Timed(Operator):
+    """An operator with a watermark. `size` is how long the things that it opens last, in microseconds."""
+
+    def __init__(self, timing: Timing, size: int) -> None:
+        if not (timing.time is ARRIVAL or isinstance(timing.time, str) or callable(timing.time)):
+            raise ProgramError(
+                f"{self.title} needs time=: the label of each record's time, a function of the record, "
+                f"or snet.ARRIVAL, not {timing.time!r}"
+            )
+        if timing.late not in ("count", "emit", "raise"):
+            raise ProgramError(f"late must be 'count', 'emit' or 'raise', not {timing.late!r}")
+        self.time = None if timing.time is ARRIVAL else timing.time
+        self.scale = Scale(timing.time_unit if self.time else "s")
+        self.late = timing.late
+        self.size = size
+        self._sources = [timing.sources] if isinstance(timing.sources, str) else timing.sources
+        self._lateness = _span_or_never(timing.lateness, "lateness")
+        self._idle = None if timing.idle is None else span(timing.idle, "idle", zero=True) / SECOND
+        jump = timing.max_jump
+        self._max_jump = _JUMP_SIZES * size if jump is None else _span_or_never(jump, "max_jump")
+
+    def horizon(self, time: int) -> int:
+        """The watermark at which all that a record of this time can have opened has ended."""
+        return time + self.size
+
+    def watermark(self, context: Context) -> EventWatermark | ArrivalWatermark:
+        if self.time is None:
+            return ArrivalWatermark()
+        idle = self._idle if context.live else None
+        return EventWatermark(self.sources(context), self._lateness, self._max_jump, idle, self.horizon)
+
+    def sources(self, context: Context) -> Sequence[str]:
+        return context.sources if self._sources is None else self._sources
+
+    def needs(self, record: Record) -> Iterable[str]:
+        return (*super().needs(record), *key_labels(self.time))
+
+    def rank(self, position: int) -> Rank:
+        # After whatever the record at this position has closed.
+        return (position, 1)
+
+    def scatter(self, batch: Part, lanes: int, context: Context, *, to_all: bool) -> dict[int, Any]:
+        if not batch.records and not to_all:
+            return {}
+        members = self.members(batch, lanes, to_all=True)
+        timeline = self._timeline(batch, self.sources(context))
+        self.read(batch)
+        return {lane: (timeline, indices, batch.take(indices)) for lane, indices in members.items()}
+
+    def _timeline(self, batch: Part, sources: Sequence[str]) -> Timeline:
+        records = batch.records
+        timeline = Timeline(range(batch.size) if len(records) == batch.size else batch.positions, [])
+        if self.time is None or not records:
+            return timeline
+        values = self.each(key_function(self.time), records)
+        timeline.times = self.scale.read_plain(values) or self.each(self.scale.read, records, values)
+        timeline.sample = values[0]
+        if len(sources) > 1:
+            numbers = {name: number for number, name in enumerate(sources)}
+            timeline.sources = self.each(lambda record: numbers.get(record.get("source", "")), records)
+        return timeline
+
+
+def _span_or_never(value: Duration, what: str) -> float:
+    return math.inf if value == math.inf else span(value, what, zero=True)
+
+
+class TimedLane(Lane, Generic[T]):
+    """A subclass pushes each thing that it opens onto `due`, and hears of it again when its end has come."""
+
+    def __init__(self, operator: Timed, context: Context) -> None:
+        self.context = context
+        self.store = context.store(operator.title)
+        # A heap of (end, number of the record that opened the thing, the thing).
+        self.due: list[tuple[int, int, T]] = []
+        # The first time that the operator read. Times in its results take the same form.
+        self.sample: Any = None
+        self._operator = operator
+        self._watermark = operator.watermark(context)
+        self._seen = 0
+
+    def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
+        """Take the operator's record `number`, and return what it gives at once, or None if it is late."""
+        raise NotImplementedError
+
+    def close(self, end: int, opened: int, thing: T) -> Outputs:
+        raise NotImplementedError
+
+    def settle(self, mark: float) -> None:
+        """Hear where the watermark stands as a batch starts. It is lower if a wrong date had moved it."""
+
+    def consume(
+        self, part: tuple[Timeline, list[int], Part], moment: Moment, emitted: Emitted
+    ) -> Iterator[None]:
+        timeline, indices, own = part
+        context, clock, accept, due = self.context, self.context.clock, self.accept, self.due
+        positions, seen, before = timeline.positions, self._seen, self._watermark.mark
+        times, marks = self._watermark.advance(timeline, moment)
+        self.settle(min(before, marks[0]) if marks else before)
+        self._seen += len(times)
+        if self.sample is None:
+            self.sample = timeline.sample
+
+        def close_until(mark: float) -> Iterator[None]:
+            while due and due[0][0] <= mark:
+                end, opened, thing = heappop(due)
+                for path, result in self.close(end, opened, thing):
+                    # It belongs after the record that ended it, which may have gone to another lane.
+                    cause = bisect_left(marks, end)
+                    position = positions[cause] if cause < len(marks) else own.size
+                    emitted.add((position, 0, end, opened), path, result)
+                if clock() > context.deadline:
+                    yield
+
+        for index, row in zip(indices, own.rows(), strict=True):
+            mark = marks[index]
+            if due and due[0][0] <= mark:
+                yield from close_until(mark)
+            try:
+                outputs = accept(seen + index, times[index], mark, row)
+                if outputs is None:
+                    outputs = self._late(row)
+            except (Exception, SystemExit) as error:
+                raise self._operator.failure(row[-1], error)  # noqa: B904 - failure() sets the cause
+            for path, result in outputs:
+                emitted.add((positions[index], 1), path, result)
+            if clock() > context.deadline:
+                yield
+        yield from close_until(math.inf if moment.ends else self._watermark.mark)
+        if moment.ends:
+            self.settle(math.inf)
+        self.alarm = self._watermark.alarm(due[0][0], moment.arrived) if due else None
+
+    def _late(self, row: Row) -> Outputs:
+        _, path, _, _, record = row
+        if self._operator.late == "raise":
+            raise Refusal("got a late record. Allow more lateness=, or take such records with late='emit'.")
+        self.context.late += 1
+        return [(path, record | {"late": True})] if self._operator.late == "emit" else ()
+
+
+@dataclass(slots=True)
+class Queue(Generic[T]):
+    """Items in the order of their times, to search by bisection. Those before `head` have left."""
+
+    times: list[int] = field(default_factory=list)
+    items: list[T] = field(default_factory=list)
+    head: int = 0
+
+    def insert(self, index: int, time: int, item: T) -> None:
+        self.times.insert(index, time)
+        self.items.insert(index, item)
+
+    def drop_first(self) -> bool:
+        """Returns whether that was the last. Leaving costs constant time, however long the queue."""
+        self.head += 1
+        if 4 * self.head > len(self.times):
+            del self.times[: self.head], self.items[: self.head]
+            self.head = 0
+        return not self.times
+
+
+class Closed:
+    """When each slot last had something close, for as long as a record might still have belonged to it."""
+
+    def __init__(self, operator: Timed, context: Context) -> None:
+        self._ends: OrderedDict[Hashable, int] = OrderedDict()
+        self._linger = operator.size
+        context.store(operator.title).entries = self._ends
+
+    def add(self, slot: Hashable, end: int) -> None:
+        self._ends[slot] = end
+        self._ends.move_to_end(slot)
+
+    def covers(self, slot: Hashable, time: int) -> bool:
+        return time < self._ends.get(slot, time)
+
+    def settle(self, mark: float) -> None:
+        ends = self._ends
+        while ends and next(iter(ends.values())) + self._linger <= mark:
+            ends.popitem(last=False)
+        while ends and next(reversed(ends.values())) > mark:
+            ends.popitem()

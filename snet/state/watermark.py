@@ -1,0 +1,190 @@
+"""Watermarks: the time up to which an operator's input counts as complete.
+
+Every lane of an operator hears the time of every record, so all hold the same watermark without talking to
+each other. It depends on the order of the records alone, unless a live source falls silent.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from snet.keyed import Moment
+from snet.state.times import SECOND
+
+# Seconds. What falls due within one tick is closed by one alarm.
+_TICK = 0.02
+
+
+@dataclass(slots=True)
+class Timeline:
+    """All the records of a batch, whichever lanes they go to. Times of arrival are left out."""
+
+    positions: Sequence[int]
+    times: list[int]
+    # The first time, as its record had it.
+    sample: Any = None
+    # The number of each record's source, or None if it has none. Empty if sources are not told apart.
+    sources: Sequence[int | None] = ()
+
+
+class ArrivalWatermark:
+    """The time of arrival itself, held still if the wall clock is set back."""
+
+    def __init__(self) -> None:
+        self.mark: float = -math.inf
+
+    def advance(self, timeline: Timeline, moment: Moment) -> tuple[list[int], Sequence[float]]:
+        now = self.mark = int(max(self.mark, round(moment.arrived * SECOND)))
+        times = [now] * len(timeline.positions)
+        return times, times
+
+    def alarm(self, end: int, now: float) -> float | None:
+        return max(end / SECOND, now + _TICK)
+
+
+@dataclass(slots=True)
+class _Source:
+    name: str
+    # The latest time that is trusted.
+    high: float = -math.inf
+    # The time of the last record, if that was a jump. The next record confirms or refutes it.
+    doubt: int | None = None
+    # The doubt that a silence has acted on, for want of a next record.
+    guess: int | None = None
+    # When the last record arrived, in seconds.
+    heard: float | None = None
+    ended: bool = False
+
+    def follow(self, times: Sequence[int | None], max_jump: float) -> list[float]:
+        """The trusted time after each record. None stands for a record of another source."""
+        high, doubt = self.high, self.doubt
+        highs = []
+        for time in times:
+            if time is not None:
+                if doubt is not None:
+                    if time - high > max_jump and doubt - time <= max_jump:
+                        high = doubt
+                    doubt = None
+                if time > high:
+                    if time - high > max_jump:
+                        doubt = time
+                    else:
+                        high = time
+            highs.append(high)
+        self.high, self.doubt = high, doubt
+        return highs
+
+
+class EventWatermark:
+    """The least of the sources' latest times, less the allowed lateness.
+
+    `horizon(time)` is the watermark that closes all that a record of that time can have opened. `idle` is
+    in seconds, and None if silence means nothing.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[str],
+        lateness: float,
+        max_jump: float,
+        idle: float | None,
+        horizon: Callable[[int], int],
+    ) -> None:
+        self.mark: float = -math.inf
+        self._sources = [_Source(name) for name in sources or [""]]
+        self._lateness = lateness
+        self._max_jump = max_jump
+        self._idle = idle
+        self._horizon = horizon
+        self._first: int | None = None
+        self._last = Moment(-1, math.inf)
+
+    def advance(self, timeline: Timeline, moment: Moment) -> tuple[list[int], Sequence[float]]:
+        """Each record's time, and the watermark once it has come. `mark` is then that after the batch."""
+        if self._first is None and timeline.times:
+            self._first = timeline.times[0]
+            for source in self._sources:
+                source.heard = moment.arrived
+        trusted = max(source.high for source in self._sources)
+        highs = []
+        for number, source in enumerate(self._sources):
+            source.ended = source.name in moment.ended
+            followed = self._follow(source, number, timeline, moment, trusted)
+            if not source.ended:
+                highs.append(followed)
+        floor, lateness = self.mark, self._lateness
+        bar = floor + lateness
+        least = highs[0] if len(highs) == 1 else map(min, *highs) if highs else [bar] * len(timeline.times)
+        marks = [high - lateness if high > bar else floor for high in least]
+        self.mark = marks[-1] if marks else floor
+        if self._idle is not None and self._first is not None:
+            self._run_on(moment, self._idle, self._first)
+        self._last = moment
+        return timeline.times, marks
+
+    def _follow(
+        self, source: _Source, number: int, timeline: Timeline, moment: Moment, trusted: float
+    ) -> list[float]:
+        times: Sequence[int | None] = timeline.times
+        if timeline.sources:
+            # A record that has lost its source's name might be from any.
+            own = (number, None)
+            times = [time if n in own else None for time, n in zip(times, timeline.sources, strict=True)]
+        highs = source.follow(times, self._max_jump)
+        if any(time is not None for time in times):
+            if source.guess is not None and source.high < source.guess:
+                self.mark = min(self.mark, self._closing(trusted))
+            source.heard, source.guess = moment.arrived, None
+        return highs
+
+    def _run_on(self, moment: Moment, idle: float, first: int) -> None:
+        """Let the time of each idle source run at the wall's rate, but only to close what is open."""
+        reached, held_back = math.inf, 0.0
+        if moment.silence is not None and moment.turn == self._last.turn + 1:
+            # No batch has gone elsewhere, so the part of the wait that was not silence was back-pressure.
+            held_back = max(0, moment.arrived - self._last.arrived - moment.silence)
+        for source in self._sources:
+            assert source.heard is not None
+            source.heard += held_back
+            quiet = moment.arrived - source.heard - idle
+            if source.ended:
+                continue
+            if quiet < 0:
+                reached = min(reached, source.high)
+                continue
+            if self._would_guess(source):
+                source.guess = source.doubt
+            reached = min(reached, self._base(source, first) + round(quiet * SECOND))
+        newest = max(source.high if source.guess is None else source.guess for source in self._sources)
+        self.mark = max(self.mark, min(reached - self._lateness, self._closing(newest)))
+
+    def alarm(self, end: int, now: float) -> float | None:
+        """When silence will have brought the watermark to `end`, or as near as it can."""
+        if self._idle is None or self._first is None or self._lateness == math.inf:
+            return None
+        bases = [self._base(source, self._first) for source in self._sources]
+        goal = min(end, self._closing(max(bases)))
+        if goal <= self.mark:
+            return None
+        due = now + _TICK
+        for source, base in zip(self._sources, bases, strict=True):
+            ahead = goal + self._lateness - base
+            if source.heard is not None and not source.ended and (ahead > 0 or base != source.high):
+                due = max(due, source.heard + self._idle + max(ahead, 0) / SECOND)
+        return due
+
+    def _would_guess(self, source: _Source) -> bool:
+        # Not before the trusted windows have had their time: one wrong date must not close them early.
+        return source.doubt is not None and self.mark >= self._closing(source.high)
+
+    def _base(self, source: _Source, first: int) -> float:
+        """The time from which a silent source runs on. One that has never spoken starts with the others."""
+        if source.doubt is not None and self._would_guess(source):
+            return source.doubt
+        return first if source.high == -math.inf else source.high
+
+    def _closing(self, time: float) -> float:
+        return time if time == -math.inf else self._horizon(int(time))

@@ -1,0 +1,233 @@
+"""Windows: aggregates over a stretch of each key's records."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from heapq import heappush
+from typing import Any
+
+from snet.codegen import Path
+from snet.errors import ProgramError, Refusal
+from snet.keyed import Lane, Part, Row
+from snet.keys import key_fields, key_outputs, keyed_name
+from snet.machine import Context
+from snet.net import Key, Net, checked_key
+from snet.patterns import Record
+from snet.state.aggregates import Aggregate, Aggregates, Totals, collect, require_options
+from snet.state.fold import CountWindow
+from snet.state.shapes import Counted, Fixed, Session, Shape, tumbling
+from snet.state.timed import Closed, Late, Outputs, Queue, Timed, TimedLane, Timing
+from snet.state.times import Time
+from snet.units import Duration
+
+
+class Window(Timed):
+    kind = "window"
+
+    def __init__(
+        self, size: int, key: Key | None, aggregates: Mapping[str, Aggregate], name: str, timing: Timing
+    ) -> None:
+        self.key = key
+        self.name = name
+        super().__init__(timing, size)
+        taken = [*key_outputs(key), "start", "end", *(["late"] if self.late == "emit" else [])]
+        self.aggregates = Aggregates(aggregates, "snet.window", taken)
+
+    def needs(self, record: Record) -> Iterable[str]:
+        return (*super().needs(record), *self.aggregates.labels)
+
+    def read(self, batch: Part) -> None:
+        self.aggregates.read(self, batch, keep_records=self.late != "count")
+
+
+class FixedWindow(Window):
+    def __init__(self, shape: Fixed, *window: Any) -> None:
+        super().__init__(shape.size, *window)
+        self.every = shape.every
+        try:
+            self.origin = self.scale.read(shape.origin)
+        except Refusal as refusal:
+            raise ProgramError(f"the origin of {self.title}: {refusal}") from None
+
+    def horizon(self, time: int) -> int:
+        return time - (time - self.origin) % self.every + self.size
+
+    def lane(self, context: Context) -> Lane:
+        return _FixedLane(self, context)
+
+
+class SessionWindow(Window):
+    def __init__(self, shape: Session, *window: Any) -> None:
+        super().__init__(shape.gap, *window)
+        for name, aggregate in self.aggregates.named.items():
+            if aggregate.merge is None:
+                raise ProgramError(
+                    f"{self.title} needs merge= in the aggregate {name!r}: "
+                    "a record that comes out of order can join two sessions into one"
+                )
+
+    def lane(self, context: Context) -> Lane:
+        return _SessionLane(self, context)
+
+
+@dataclass(slots=True)
+class _Open:
+    slot: Hashable
+    path: Path
+    key: Any
+    start: int
+    end: int
+    opened: int
+    totals: Totals
+    # A session that has become part of another.
+    merged: bool = False
+
+
+class _WindowLane(TimedLane[_Open]):
+    def __init__(self, window: Window, context: Context) -> None:
+        super().__init__(window, context)
+        self._window = window
+        self._size = window.size
+        self._add = window.aggregates.compile()
+        self._entries = self.store.entries
+        self._bounds: tuple[int, int, Record] = (0, 0, {})
+
+    def _open(self, row: Row, start: int, number: int) -> _Open:
+        slot, path, key, _, _ = row
+        window = _Open(slot, path, key, start, start + self._size, number, self._window.aggregates.start())
+        heappush(self.due, (window.end, number, window))
+        return window
+
+    def _result(self, closed: _Open) -> Outputs:
+        window = self._window
+        # Fixed windows close for many keys at once, with the same bounds.
+        start, end, bounds = self._bounds
+        if start != closed.start or end != closed.end:
+            start, end, write = closed.start, closed.end, window.scale.write
+            bounds = {"start": write(start, self.sample), "end": write(end, self.sample)}
+            self._bounds = start, end, bounds
+        result = key_fields(window.key, closed.key) | bounds
+        return [(closed.path, window.aggregates.finish(window, result, closed.totals))]
+
+
+class _FixedLane(_WindowLane):
+    """Windows are filed under (slot, end)."""
+
+    def __init__(self, window: FixedWindow, context: Context) -> None:
+        super().__init__(window, context)
+        self._every = window.every
+        self._origin = window.origin
+
+    def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
+        every = self._every
+        end = time - (time - self._origin) % every + self._size
+        while end > time:
+            if end <= mark:
+                return None
+            place = self.store.latest = (row[0], end)
+            window = self._entries.get(place)
+            if window is None:
+                window = self._entries[place] = self._open(row, end - self._size, number)
+            self._add(window.totals, row[3])
+            end -= every
+        return ()
+
+    def close(self, end: int, opened: int, window: _Open) -> Outputs:
+        del self._entries[window.slot, end]
+        return self._result(window)
+
+
+class _SessionLane(_WindowLane):
+    """Each slot has a queue of open sessions, by their starts. A session ends a gap after its last record."""
+
+    def __init__(self, window: SessionWindow, context: Context) -> None:
+        super().__init__(window, context)
+        self._closed = Closed(window, context)
+
+    def settle(self, mark: float) -> None:
+        self._closed.settle(mark)
+
+    def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
+        slot, end = row[0], time + self._size
+        queue: Queue[_Open] = self._entries.get(slot) or Queue()
+        after = bisect_right(queue.times, time, queue.head)
+        if after > queue.head and time < (session := queue.items[after - 1]).end:
+            if end > session.end:
+                session.end = end
+        elif end <= mark or self._closed.covers(slot, time):
+            return None
+        else:
+            session = self._open(row, time, number)
+            queue.insert(after, time, session)
+            self._entries[slot] = queue
+            after += 1
+        if after < len(queue.times) and queue.times[after] < end:
+            session = self._merge(queue, after)
+        self.store.latest = slot
+        self._add(session.totals, row[3])
+        return ()
+
+    def _merge(self, queue: Queue[_Open], second: int) -> _Open:
+        left, right = queue.items[second - 1 : second + 1]
+        older, newer = (left, right) if left.opened < right.opened else (right, left)
+        older.start, older.end = left.start, right.end
+        older.totals = self._window.aggregates.merge(older.totals, newer.totals)
+        newer.merged, newer.totals = True, []
+        queue.items[second - 1] = older
+        del queue.items[second], queue.times[second]
+        return older
+
+    def close(self, end: int, opened: int, session: _Open) -> Outputs:
+        if session.merged:
+            return ()
+        if session.end > end:
+            # It has grown. Moving it in the heap only now saves doing so for each record.
+            heappush(self.due, (session.end, opened, session))
+            return ()
+        if self._entries[session.slot].drop_first():
+            del self._entries[session.slot]
+        self._closed.add(session.slot, end)
+        return self._result(session)
+
+
+def window(
+    shape: Shape | Duration,
+    /,
+    key: Key | None = None,
+    *,
+    time: Time | None = None,
+    time_unit: str = "s",
+    lateness: Duration = 0,
+    late: Late = "count",
+    idle: Duration | None = "1s",
+    max_jump: Duration | None = None,
+    sources: Sequence[str] | None = None,
+    name: str | None = None,
+    **aggregates: Aggregate,
+) -> Net:
+    """Emit a record for each key and window: the key, `start`, `end` and the aggregates.
+
+    `shape` is `snet.tumbling`, `sliding`, `session` or `counted`; a duration alone means tumbling. Without
+    aggregates, the window's records are listed under `records`.
+
+    `time` is a label, a function of the record, or `snet.ARRIVAL`. A window closes when the times have
+    passed its end by `lateness`. A record that belongs to a closed window is counted as late; with
+    `late="emit"` it is also passed on, marked `"late": True`. Once a live source has been silent for `idle`,
+    its time runs on at the wall's rate. A time more than `max_jump` ahead (100 window sizes) is not trusted
+    until the next record confirms it. `sources` names the merged sources to wait for, if not all.
+    """
+    timing = Timing(time, time_unit, lateness, late, idle, max_jump, sources)
+    require_options("snet.window", key=key, name=name, **vars(timing))
+    shape = shape if isinstance(shape, Fixed | Session | Counted) else tumbling(shape)
+    key = None if key is None else checked_key(key)
+    name = name or keyed_name(shape.name, key)
+    aggregates = aggregates or {"records": collect()}
+    if isinstance(shape, Fixed):
+        return FixedWindow(shape, key, aggregates, name, timing)
+    if isinstance(shape, Session):
+        return SessionWindow(shape, key, aggregates, name, timing)
+    if time is not None or lateness:
+        raise ProgramError(f"window {name!r} counts records as they come, so it takes no time= or lateness=")
+    return CountWindow(shape, key, aggregates, name)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any
 
 from snet.codegen import Code, Path
 from snet.errors import ProgramError, Refusal
 from snet.net import Flow, Net, Step
-from snet.patterns import ByShape, Pattern, PatternLike, Record, Variant, any_of, as_pattern
+from snet.patterns import ByShape, Pattern, PatternLike, Predicate, Record, Variant, any_of, as_pattern
 from snet.store import Store
 
 Apply = Callable[[Path, Record], Record | None]
+
+SPENT: tuple[()] = ()
+# A deque takes 600 bytes however short it is, and a split may have a million of them.
+_SHORT_QUEUE = 32
 
 
 class Cell(Step):
@@ -26,6 +31,11 @@ class Cell(Step):
         if len(self.patterns) < 2:
             raise ProgramError("a synchrocell needs at least two patterns")
         self.name = f"[| {', '.join(map(str, self.patterns))} |]"
+        # What a join takes from each later slot. A Python predicate names no labels, so it gives them all.
+        self._taken = [
+            (slot, None if isinstance(pattern, Predicate) else sorted(pattern.labels))
+            for slot, pattern in enumerate(self.patterns)
+        ][1:]
 
     def variants(self) -> tuple[Variant, ...]:
         return tuple(pattern.labels for pattern in self.patterns)
@@ -36,13 +46,19 @@ class Cell(Step):
             yield labels.union(*self.variants()), frozenset()
 
     def write(self, code: Code) -> None:
-        apply = code.once(lambda: self._build(code.machine.store(code.node, self._held)))
+        apply = code.once(lambda: self._build(code))
         code.attempt(f"result = {code.bind(apply)}(path, r)")
         code.add(f"if result is None: {code.DROP}", "r = result")
         code.owned = False
 
-    def _build(self, store: Store) -> Apply:
-        cells, candidates, count = store.entries, self._candidates(), len(self.patterns)
+    def _build(self, code: Code) -> Apply:
+        return self._filler(self._store(code).entries)
+
+    def _store(self, code: Code) -> Store:
+        return code.machine.store(code.node, _count_held)
+
+    def _filler(self, cells: dict[Path, Any]) -> Apply:
+        candidates, count = self._candidates(), len(self.patterns)
 
         def apply(path: Path, record: Record) -> Record | None:
             slots = cells.get(path)
@@ -70,19 +86,34 @@ class Cell(Step):
 
     def _join(self, records: list[Record]) -> Record:
         joined = records[0].copy()
-        for slot in range(1, len(records)):
+        for slot, labels in self._taken:
             record = records[slot]
-            # A Python predicate names no labels, so its record is taken whole.
-            pattern = self.patterns[slot]
-            for label in sorted(pattern.labels) if type(pattern) is Pattern else record:
+            for label in record if labels is None else labels:
                 joined[label] = record[label]
         return joined
 
-    def _held(self, slots: Any) -> int:
-        return len({id(record) for record in slots if record is not None})
 
+class CellInStar(Cell):
+    """A cell in the replicas of a star. They mostly fire in order, so one number tells which are spent."""
 
-SPENT: tuple[()] = ()
+    def _build(self, code: Code) -> Apply:
+        cells, first_unspent = self._store(code).entries, code.machine.store(code.node).entries
+        fill = self._filler(cells)
+
+        def apply(path: Path, record: Record) -> Record | None:
+            star = path[:-1]
+            depth = first_unspent.get(star, 0)
+            if path[-1] < depth:
+                return record
+            result = fill(path, record)
+            if path[-1] == depth:
+                while cells.get(path) is SPENT:
+                    del cells[path]
+                    depth = first_unspent[star] = depth + 1
+                    path = (*star, depth)
+            return result
+
+        return apply
 
 
 class CellChain(Cell):
@@ -97,7 +128,8 @@ class CellChain(Cell):
         self.exits = exits
         self.name += f" * {', '.join(map(str, exits))}"
 
-    def _build(self, store: Store) -> Apply:
+    def _build(self, code: Code) -> Apply:
+        store = code.machine.store(code.node, lambda queues: _count_held(chain.from_iterable(queues)))
         chains, candidates, leaves = store.entries, self._candidates(), any_of(self.exits)
 
         def apply(path: Path, record: Record) -> Record | None:
@@ -107,23 +139,31 @@ class CellChain(Cell):
                     raise Refusal("would pass this record on for ever: it fits no slot and no exit.")
                 queues = chains.get(path)
                 if queues is None:
-                    queues = chains[path] = [deque() for _ in self.patterns]
+                    if len(slots) == len(self.patterns):
+                        raise Refusal("would pass this record on for ever: it fits every slot but no exit.")
+                    queues = chains[path] = [[] for _ in self.patterns]
                 if len(slots) > 1:
                     shortest = min(len(queues[slot]) for slot in slots)
                     slots = [slot for slot in slots if len(queues[slot]) == shortest]
                 for slot in slots:
                     queues[slot].append(record)
+                    if len(queues[slot]) == _SHORT_QUEUE and type(queues[slot]) is list:
+                        queues[slot] = deque(queues[slot])
                 if not all(queues):
+                    store.latest = path
                     return None
-                record = self._join([queue.popleft() for queue in queues])
+                record = self._join([queue[0] for queue in queues])
+                for queue in queues:
+                    del queue[0]
                 if not any(queues):
                     del chains[path]
             return record
 
         return apply
 
-    def _held(self, slots: Any) -> int:
-        return len({id(record) for queue in slots for record in queue})
+
+def _count_held(slots: Iterable[Record | None]) -> int:
+    return len({id(record) for record in slots if record is not None})
 
 
 def sync(*patterns: PatternLike) -> Net:

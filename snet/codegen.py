@@ -93,7 +93,9 @@ class Code:
     def switch(self, index: str) -> None:
         """End this run of nodes by going to the target that the variable `index` picks."""
         for number, target in enumerate(self.targets):
-            self.add(f"{'elif' if number else 'if'} {index} == {number}:", *_indented(self._jump(target)))
+            # Python nests each elif in the one before, and cannot compile thousands of them.
+            keyword = "elif" if number % _MAX_NODES else "if"
+            self.add(f"{keyword} {index} == {number}:", *_indented(self._jump(target)))
         self._ended = True
 
     def compile(self) -> Advance:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from snet.cell import Cell, CellChain
+from snet.bypass import Bypass
+from snet.cell import Cell, CellChain, CellInStar
 from snet.errors import ProgramError
 from snet.keyed import Operator
 from snet.loop import AfterLoop, Loop
@@ -45,6 +46,8 @@ class Graph:
         self.starts: list[int] = []
         self._enclosed = enclosed
         self._types = types or Types()
+        # Whether the paths of the nodes now being wired end in the depth of a star.
+        self._in_star = False
         self.entry = self._wire(net, EXIT)
         self.starts.reverse()
         self.sources = Counter(target for node in self.nodes for target in node.targets)
@@ -67,6 +70,8 @@ class Graph:
                     f"{net.title} cannot stand inside a star or feedback: it emits when time passes or the "
                     "input ends, and a loop has no such moment. Put it before or after the loop."
                 )
+            case Cell() if self._in_star:
+                return self._add(CellInStar(net.patterns), then)
             case Step():
                 return self._add(net, then)
             case Named():
@@ -98,7 +103,7 @@ class Graph:
     def _wire_split(self, split: Split, then: int) -> int:
         if split.has_state:
             then = self._add(LeaveReplica(), then)
-        return self._add(EnterSplit(split.key, split.has_state), self._wire_replica(split.body, then))
+        return self._add(EnterSplit(split.key, split.has_state), self._wire_replica(split, then))
 
     def _wire_star(self, star: Star, then: int) -> int:
         body = star.body
@@ -109,13 +114,18 @@ class Graph:
         leave = self._add(LeaveReplica(), then) if star.has_state else then
         test = self._add(Choice.of_exits(star.exits))
         again = self._add(NextReplica(), test) if star.has_state else test
-        self.nodes[test].targets = (leave, self._wire_replica(body, again))
+        replica = self._wire_replica(star, again)
+        if star.has_state:
+            replica = self._add(Bypass(body, self._types), replica)
+        self.nodes[test].targets = (leave, replica)
         return self._add(EnterStar(), test) if star.has_state else test
 
-    def _wire_replica(self, body: Net, then: int) -> int:
-        outer, self.starts = self.starts, []
-        entry = self._wire(body, then)
-        starts, self.starts = self.starts[::-1], outer
+    def _wire_replica(self, net: Star | Split, then: int) -> int:
+        outer = self.starts, self._in_star
+        self.starts, self._in_star = [], isinstance(net, Star)
+        entry = self._wire(net.body, then)
+        starts = self.starts[::-1]
+        self.starts, self._in_star = outer
         return self._add(Instantiate(), entry, *starts) if starts else entry
 
 

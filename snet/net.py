@@ -99,6 +99,10 @@ class Step(Net):
         """What a record with these labels may turn into, or None if only running it can tell."""
         return None
 
+    def leaves_alone(self, labels: Variant) -> bool:
+        """Whether every record with these labels is sure to come out as it went in, with no other effect."""
+        return False
+
     def build(self) -> Callable[[Record], Any]:
         """A function from a record to a new record, None, or a list or iterator of new records."""
         raise NotImplementedError
@@ -119,6 +123,9 @@ class Identity(Step):
 
     def flows(self, labels: Variant) -> Iterable[Flow]:
         return [(labels, frozenset())]
+
+    def leaves_alone(self, labels: Variant) -> bool:
+        return True
 
     def write(self, code: Code) -> None:
         pass

@@ -45,16 +45,17 @@ class ByShape(dict[Shape, T]):
 class Pattern:
     """Labels that a record must have, and optionally a guard that it must then satisfy."""
 
-    def __init__(self, labels: Iterable[str], guard: Test | None = None) -> None:
+    def __init__(self, labels: Iterable[str], guard: Test | None = None, guard_text: str = "...") -> None:
         self.labels = frozenset(labels)
         self.guard = guard
+        self._guard_text = guard_text
 
     def admits(self, labels: Collection[str]) -> bool:
         """Whether a record with these labels can match, if the guard agrees."""
         return fits(labels, self.labels)
 
     def __str__(self) -> str:
-        return show(self.labels) + (" if ..." if self.guard else "")
+        return show(self.labels) + (f" if {self._guard_text}" if self.guard else "")
 
 
 class Predicate(Pattern):

@@ -9,6 +9,7 @@ from snet.net import Branch, Feedback, Flow, Named, Net, Parallel, Serial, Split
 from snet.patterns import Pattern, Variant, binding_tags, fits, show
 
 MAX_VARIANTS = 4096
+MAX_TRIALS = 2_000_000
 
 _NONE: Variant = frozenset()
 # None stands for outputs that only running the program can tell.
@@ -21,12 +22,17 @@ class Types:
     `on_unroutable(net, labels)` hears of every label set that reaches a part which cannot take it.
     """
 
-    def __init__(self, on_unroutable: Callable[[Net, Variant], None] = lambda net, labels: None) -> None:
-        self._on_unroutable = on_unroutable
+    def __init__(self, on_unroutable: Callable[[Net, Variant], object] | None = None) -> None:
+        self._on_unroutable = on_unroutable or _ignore
+        # The label sets tried in search of variants are guesses, and not worth a warning.
+        self._quiet = Types() if on_unroutable else None
+        self._trials = 0
         self._variants: dict[Net, tuple[Variant, ...]] = {}
         self._flows: dict[tuple[Net, Variant], Flows] = {}
 
     def variants(self, net: Net) -> tuple[Variant, ...]:
+        if self._quiet:
+            return self._quiet.variants(net)
         if net not in self._variants:
             self._variants[net] = tuple(dict.fromkeys(self._find_variants(net)))
         return self._variants[net]
@@ -60,25 +66,23 @@ class Types:
                 needed = {key} if isinstance(key, str) else set(key) if isinstance(key, tuple) else set()
                 return [variant | needed for variant in self.variants(net.body)]
             case Tee():
-                return _unions([self.variants(part) for part in net.parts], net)
+                return self._unions([self.variants(part) for part in net.parts], net)
             case _:
                 return [variant for part in net.parts for variant in self.variants(part)]
 
     def _serial_variants(self, net: Serial) -> Iterable[Variant]:
-        quiet = Types()  # Label sets tried here are guesses, and not worth a warning.
-        quiet._variants = self._variants
-        outputs = {variant: quiet.flows(net.parts[0], variant) for variant in self.variants(net.parts[0])}
+        outputs = {variant: self.flows(net.parts[0], variant) for variant in self.variants(net.parts[0])}
         for done, part in enumerate(net.parts[1:], start=2):
             widened: dict[Variant, Flows] = {}
             for variant, flows in outputs.items():
                 picks = [self._lacking(flow, part) for flow in flows if flow]
-                for wider in _unions([[variant], *picks], net):
+                for wider in self._unions([[variant], *picks], net):
                     if wider == variant:
-                        widened[wider] = quiet._through(part, flows)
+                        widened[wider] = self._through(part, flows)
                     elif wider not in widened:
-                        widened[wider] = quiet._along(net.parts[:done], wider)
+                        widened[wider] = self._along(net.parts[:done], wider)
             outputs = widened
-            _require_few(outputs, net)
+            self._require_few(outputs, net)
         return outputs
 
     def _lacking(self, flow: Flow, following: Net) -> list[Variant]:
@@ -115,7 +119,11 @@ class Types:
                 return self._around(
                     net, net.body, self.flows(net.body, labels), net.again, matching_leave=False
                 )
-            case Branch() | Tee() | Split() | Named():
+            case Split(key=key):
+                if isinstance(key, str) and key not in labels:
+                    self._on_unroutable(net, labels)
+                return self.flows(net.body, labels)
+            case Branch() | Tee() | Named():
                 return {flow for part in net.parts for flow in self.flows(part, labels)}
         return {None}
 
@@ -131,8 +139,9 @@ class Types:
             if flow is None:
                 result.add(None)
             else:
-                result.update(after and (after[0], after[1] | flow[1]) for after in self.flows(net, flow[0]))
-        _require_few(result, net)
+                outputs = self.flows(net, flow[0])
+                result.update(after and (after[0], after[1] | flow[1]) for after in outputs)
+                self._require_few(result, net, trials=len(outputs) + 1)
         return result
 
     def _around(
@@ -142,7 +151,7 @@ class Types:
         leaving: Flows = set()
         while flows := flows - seen:
             seen |= flows
-            _require_few(seen, loop)
+            self._require_few(seen, loop)
             staying: Flows = set()
             for flow in flows:
                 if flow is None:
@@ -155,6 +164,23 @@ class Types:
                     (staying if matching_leave else leaving).add(flow)
             flows = self._through(body, staying)
         return leaving
+
+    def _unions(self, choices: Iterable[Collection[Variant]], net: Net) -> set[Variant]:
+        """The union of every combination of one pick from each of `choices`."""
+        unions = {_NONE}
+        for picks in choices:
+            self._require_few(unions, net, trials=len(unions) * len(picks))
+            unions = {union | pick for union in unions for pick in picks}
+        self._require_few(unions, net)
+        return unions
+
+    def _require_few(self, found: Collection[object], net: Net, trials: int = 0) -> None:
+        self._trials += trials
+        if len(found) > MAX_VARIANTS or self._trials > MAX_TRIALS:
+            raise ProgramError(
+                f"routing around {net._first_step()} involves over {MAX_VARIANTS:,} record types or "
+                f"{MAX_TRIALS:,} steps. Give its net a signature."
+            )
 
 
 def require_choosable(parallel: Parallel) -> None:
@@ -172,18 +198,5 @@ def require_choosable(parallel: Parallel) -> None:
         taken.update(variants)
 
 
-def _unions(choices: Iterable[Collection[Variant]], net: Net) -> set[Variant]:
-    """The union of every combination of one pick from each of `choices`."""
-    unions = {_NONE}
-    for picks in choices:
-        unions = {union | pick for union in unions for pick in picks}
-        _require_few(unions, net)
-    return unions
-
-
-def _require_few(found: Collection[object], net: Net) -> None:
-    if len(found) > MAX_VARIANTS:
-        raise ProgramError(
-            f"routing into the {net.name} around {net._first_step()} involves over {MAX_VARIANTS:,} "
-            "record types. Give its net a signature."
-        )
+def _ignore(net: Net, labels: Variant) -> None:
+    pass

@@ -1,0 +1,66 @@
+"""Looks for what may go wrong in a valid program, without running it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from snet.errors import ProgramError
+from snet.lang.linker import Library, MissingNet
+from snet.lang.program import Program
+from snet.net import Named, Net, Parallel, Serial, Split
+from snet.patterns import Variant, show
+from snet.routing import Types
+
+
+def check(path: Path) -> list[str]:
+    """Warnings about the program's entry net, or without one about all its top-level nets.
+
+    Raises `ProgramError` if the program is not valid.
+    """
+    library = Library()
+    program = library.read(path)
+    warnings: list[str] = []
+    for net in [program.nets[path.stem]] if path.stem in program.nets else program.nets.values():
+        for part, (source, offset, problem) in library.problems(net).items():
+            if isinstance(part, MissingNet):
+                warnings.append(source.point(offset, f"warning: {problem}"))
+        for part, problem in _routing_problems(net):
+            warnings.append(_point(program, part, net, problem))
+    return list(dict.fromkeys(warnings))
+
+
+def _point(program: Program, part: Net, whole: Net, problem: str) -> str:
+    # A part that comes from another file has no place in this one.
+    return program.source.point(program.offsets.get(part, program.offsets[whole]), f"warning: {problem}")
+
+
+def _routing_problems(net: Net) -> Iterator[tuple[Net, str]]:
+    stranded: dict[Net, set[str]] = {}
+    types = Types(lambda part, labels: stranded.setdefault(part, set()).add(show(labels)))
+    try:
+        for labels in _likely_inputs(net, types):
+            types.flows(net, labels)
+    except ProgramError as error:
+        yield net, str(error)
+    for part, shown in stranded.items():
+        first, *others = sorted(shown, key=lambda labels: (len(labels), labels))
+        more = f" (and {len(others)} more)" if others else ""
+        yield part, f"the record type {first}{more} {_fate(part)}"
+
+
+def _likely_inputs(net: Net, types: Types) -> list[Variant]:
+    """The net's variants, and those of its first part that no widening gets through the rest."""
+    variants = list(types.variants(net))
+    if isinstance(net, Serial) or (isinstance(net, Named) and net.inputs is None):
+        inner = _likely_inputs(net.parts[0], types)
+        variants += [labels for labels in inner if not any(labels <= variant for variant in variants)]
+    return variants
+
+
+def _fate(part: Net) -> str:
+    if isinstance(part, Parallel):
+        return "can reach this parallel, but matches no branch"
+    if isinstance(part, Split):
+        return f"can reach this split, but lacks {part.key}"
+    return f"can reach {part.name!r}, but does not match its input"

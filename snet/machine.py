@@ -46,6 +46,10 @@ class Context:
     stores: list[Store] = field(default_factory=list)
     _closers: list[tuple[Step, Callable[[], Any]]] = field(default_factory=list)
 
+    @property
+    def keeps_something(self) -> bool:
+        return bool(self.stores or self._closers)
+
     def store(self, title: str, held: Callable[[Any], int] | None = None) -> Store:
         self.stores.append(Store(title, held))
         return self.stores[-1]

@@ -66,6 +66,21 @@ class Chip:
     voltage_change_seconds: float
     emulated: bool = True
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Chip) and self._description == other._description)
+
+    def __hash__(self) -> int:
+        return hash(self._description)
+
+    @cached_property
+    def _description(self) -> str:
+        # Text keeps its hash, and settings are looked up by theirs many times a second.
+        kinds = [(island.kind, island.tiles) for island in self.islands]
+        cores = [tile.cores for tile in self.tiles]
+        return repr(
+            (self.name, kinds, cores, self.constant_watts, self.voltage_change_seconds, self.emulated)
+        )
+
     @cached_property
     def cores(self) -> int:
         return sum(len(tile.cores) for tile in self.tiles)

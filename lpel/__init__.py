@@ -1,0 +1,59 @@
+"""Runs stream programs on as little energy as their latency allows."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lpel.errors import (
+        Cancelled,
+        Error,
+        InputError,
+        InstanceError,
+        OptionError,
+        OutputError,
+        PicklingError,
+    )
+    from lpel.io.merge import merge
+    from lpel.io.reading import read
+    from lpel.io.sink import Sink
+    from lpel.io.source import Source
+    from lpel.io.writing import write
+    from lpel.job import Job
+    from lpel.oneshot import run, stream
+    from lpel.report import Report
+    from lpel.session import Session, launch
+    from lpel.trace import Trace, read_trace
+
+# Each name is imported when it is first used, so that `lpel --help` and the cores start quickly.
+_NAMES = {
+    "errors": "Cancelled Error InputError InstanceError OptionError OutputError PicklingError",
+    "io.merge": "merge",
+    "io.reading": "read",
+    "io.sink": "Sink",
+    "io.source": "Source",
+    "io.writing": "write",
+    "job": "Job",
+    "oneshot": "run stream",
+    "report": "Report",
+    "session": "Session launch",
+    "trace": "Trace read_trace",
+}
+
+__all__ = [
+    "Cancelled", "Error", "InputError", "InstanceError", "Job", "OptionError", "OutputError", "PicklingError",
+    "Report", "Session", "Sink", "Source", "Trace", "launch", "merge", "read", "read_trace", "run", "stream",
+    "write",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _NAMES.items():
+        if name in names.split():
+            return getattr(import_module(f"lpel.{module}"), name)
+    raise AttributeError(f"module 'lpel' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

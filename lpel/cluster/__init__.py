@@ -1,0 +1,1 @@
+"""An instance on Ray actors. Nothing outside this package imports Ray."""

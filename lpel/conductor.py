@@ -1,0 +1,124 @@
+"""The hub of an instance: the scheduler, the chip's regulator, and the beat of the governor.
+
+Like the scheduler it is pure, so the Ray actor, the inline runner and the simulator all drive this class.
+"""
+
+from __future__ import annotations
+
+from math import inf
+from operator import sub
+
+from hwmodel import Chip
+from hwmodel.regulator import Regulator
+from lpel.control.observer import Observer, busy_seconds
+from lpel.scheduler import Scheduler
+from lpel.wire import messages as m
+from lpel.wire.sealed import Sealed
+
+
+class Conductor:
+    """`period` is the governor's. With no job running nothing is observed or metered, and no time is asked for."""
+
+    def __init__(self, chip: Chip, period: float, slowdown: float) -> None:
+        self.chip = chip
+        self.scheduler = Scheduler(chip.cores, slowdown=slowdown)
+        self.scheduler.prefer(chip.top.speeds)
+        self._period = period
+        self._slowdown = slowdown
+        self._regulator = Regulator(chip.top)
+        self._setting = chip.top
+        self._observer: Observer | None = None
+        self._next_observation = inf
+        self._is_first_observation = True
+        self._undecided = 0
+        self._metered_at = 0.0
+        self._metered_work = [0.0] * chip.cores
+
+    @property
+    def next_wake(self) -> float:
+        """When to send a `Wake`, or infinity."""
+        change, alarm = self._regulator.next_change, self.scheduler.next_alarm
+        return min(self._next_observation, inf if change is None else change, inf if alarm is None else alarm)
+
+    def speed(self, core: int) -> float:
+        """Seconds of the host's CPU time that this core works off per second."""
+        return self._setting.speeds[core] / self._slowdown
+
+    def step(self, event: m.Message, at: float) -> list[m.Message]:
+        if type(event) is m.Decided:
+            return self._decided(event, at)
+        out = self.scheduler.step(event, at)
+        for instruction in out:
+            if isinstance(instruction, m.ToMeter):
+                out = self._around_accounts(out, at)
+                break
+        match event:
+            case m.Wake():
+                out += self._wake(at)
+            case m.GovernorFailed():
+                self._undecided -= 1
+            case m.CoreJoined(core=core):
+                out.insert(0, m.Speed(core, at, self.speed(core)))
+        return out
+
+    def _around_accounts(self, instructions: list[m.Message], at: float) -> list[m.Message]:
+        """Bring the meter up to date before a job starts or reports, and idle when the last has ended."""
+        out = self._meter(at) + instructions
+        is_running = any(flow.started is not None for flow in self.scheduler.flows.values())
+        if is_running and self._observer is None:
+            self._observer, self._is_first_observation = Observer(self.scheduler, at), True
+            self._next_observation = at + self._period
+        elif not is_running and self._observer:
+            self._observer, self._next_observation = None, inf
+            # The next job starts at top speed: too fast costs little, and too slow costs its latency.
+            self._regulator.request(self.chip.top, at)
+            out += self._follow_regulator(at)
+        return out
+
+    def _wake(self, at: float) -> list[m.Message]:
+        out: list[m.Message] = []
+        if self._regulator.next_change is not None:
+            self._regulator.advance(at)
+            out += self._follow_regulator(at)
+        if self._observer and at >= self._next_observation:
+            self._next_observation = at + self._period
+            # A slow policy is asked less often, rather than about the past.
+            if not self._undecided:
+                self._undecided += 1
+                observation = self._observer.observe(self._regulator.target, at)
+                out += [*self._meter(at), m.Observed(Sealed(observation), self._is_first_observation)]
+                self._is_first_observation = False
+        return out
+
+    def _decided(self, decided: m.Decided, at: float) -> list[m.Message]:
+        self._undecided -= 1
+        if self._observer is None:
+            return []
+        out: list[m.Message] = [m.Governed(decided)]
+        if decided.setting is not None:
+            self._regulator.request(decided.setting.open(), at)
+            out += self._follow_regulator(at)
+        return out
+
+    def _follow_regulator(self, at: float) -> list[m.Message]:
+        before, after = self._setting, self._regulator.setting
+        if after is before or (after.mhz, after.volts) == (before.mhz, before.volts):
+            return []
+        out = self._meter(at)
+        self._setting = after
+        if after.mhz != before.mhz:
+            self.scheduler.prefer(after.speeds)
+            speeds = enumerate(zip(before.speeds, after.speeds, strict=True))
+            out += [m.Speed(core, at, new / self._slowdown) for core, (old, new) in speeds if new != old]
+        return out
+
+    def _meter(self, at: float) -> list[m.Message]:
+        if at == self._metered_at:
+            return []
+        # A real CPU that a box puts to sleep draws no more than an idle one.
+        work = busy_seconds(self.scheduler, at) if self.chip.emulated else self.scheduler.cpu.copy()
+        spent = m.Spent(
+            at - self._metered_at, Sealed(self._setting), list(map(sub, work, self._metered_work))
+        )
+        self._metered_at, self._metered_work = at, work
+        return [spent] if self._observer else []

@@ -1,0 +1,1 @@
+"""Observing the chip, deciding its speed and metering its energy."""

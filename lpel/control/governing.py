@@ -1,0 +1,41 @@
+"""The governor's side of the protocol: runs a policy, which may be a user's, and checks its answers."""
+
+from __future__ import annotations
+
+import copy
+import traceback
+
+from governor import Decision, GovernorError, Observation, Policy
+from lpel.wire.messages import Decided, GovernorFailed, Message, Observed
+from lpel.wire.sealed import Sealed
+
+
+class Governing:
+    def __init__(self, policy: Policy) -> None:
+        self._fresh = self._policy = policy
+
+    def handle(self, message: Message) -> Message:
+        assert isinstance(message, Observed)
+        try:
+            if message.is_first:
+                self._policy = copy.deepcopy(self._fresh)
+            return self._decide(message.observation)
+        except GovernorError as error:
+            return GovernorFailed(Sealed(error))
+        except Exception as error:
+            trace = "".join(traceback.format_exception(error, limit=-3)).rstrip()
+            text = f"the governor {self._policy.name!r} raised {type(error).__name__}: {error}\n{trace}"
+            return GovernorFailed(Sealed(GovernorError(text)))
+
+    def _decide(self, sealed: Sealed) -> Decided:
+        observation: Observation = sealed.open()
+        decision = self._policy.decide(observation)
+        if not isinstance(decision, Decision) or not isinstance(decision.reason, str) or not decision.reason:
+            raise GovernorError(
+                f"the governor {self._policy.name!r} returned {decision!r}, not a Decision(mhz, reason)"
+            )
+        setting = None
+        if decision.mhz is not None:
+            setting = Sealed(observation.chip.setting(decision.mhz, top_voltage=decision.top_voltage))
+        signals = {str(name): float(value) for name, value in decision.signals.items()}
+        return Decided(sealed, self._policy.name, setting, decision.reason, signals)

@@ -1,0 +1,37 @@
+"""What can go wrong around a program. What can go wrong inside one is in `snet.errors`."""
+
+from governor import GovernorError
+from hwmodel import ChipError
+from snet import Error as ProgramFault
+
+
+class Error(Exception):
+    """The base of every error that this package raises."""
+
+
+class OptionError(Error, ValueError):
+    """An option has a value that makes no sense."""
+
+
+class InputError(Error):
+    """An input is missing or malformed."""
+
+
+class OutputError(Error):
+    """An output cannot be written."""
+
+
+class PicklingError(Error):
+    """A program or a record cannot travel between processes."""
+
+
+class InstanceError(Error):
+    """The instance could not start, is closed, or lost a process."""
+
+
+class Cancelled(Error):
+    """The job was cancelled before its input ended."""
+
+
+# Errors whose message says all that a user needs, without a traceback of ours.
+EXPLAINED = (Error, ProgramFault, ChipError, GovernorError)

@@ -1,0 +1,55 @@
+"""Sinks: anything that takes records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lpel.errors import OutputError
+from lpel.program import Encoder
+from lpel.wire.parcels import unpack
+from snet import Record
+from snet.errors import brief
+
+
+class Sink:
+    """Subclass this and write `write`, or pass a function of one record. It runs in the client."""
+
+    # If set, this runs on the cores and `take` gets its bytes.
+    encoder: Encoder | None = None
+
+    def open(self) -> None:
+        """Called before the job starts."""
+
+    def write(self, records: list[Record]) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Called when the job has finished and every record has been written."""
+
+    def abort(self) -> None:
+        """Called instead of `close` if the job fails or is cancelled."""
+
+    def take(self, parcel: bytes) -> None:
+        self.write(unpack(parcel))
+
+
+class _Function(Sink):
+    def __init__(self, function: Callable[[Record], object]) -> None:
+        self._function = function
+
+    def write(self, records: list[Record]) -> None:
+        for record in records:
+            self._function(record)
+
+
+SinkLike = Sink | Callable[[Record], object]
+
+
+def as_sink(given: SinkLike) -> Sink:
+    if isinstance(given, Sink):
+        return given
+    if callable(given):
+        return _Function(given)
+    is_path = isinstance(given, str) or hasattr(given, "__fspath__")
+    advice = f" To write a file, pass lpel.write({str(given)!r})." if is_path else ""
+    raise OutputError(f"a sink is an lpel.Sink or a function of one record, not {brief(given)}.{advice}")

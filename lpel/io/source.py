@@ -1,0 +1,74 @@
+"""Sources: anything that gives records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+from lpel.errors import InputError
+from lpel.wire.parcels import pack
+from snet import Record
+from snet.errors import brief
+
+Parcel = bytes
+
+
+class Source:
+    """Subclass this and write `__iter__`, or pass any iterable of dicts."""
+
+    # Whether silence means that time is passing. A replay, which is not live, never depends on the clock.
+    live = True
+    # The names of the sources that were merged into this one.
+    names: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[Record]:
+        raise NotImplementedError
+
+    def open(self) -> Reader:
+        return Reader(iter(self))
+
+
+class Reader:
+    """One pass over a source. The feeder draws items in a tight loop, and has them packed in batches."""
+
+    def __init__(self, items: Iterator[Any]) -> None:
+        self._items = items
+
+    def draw(self, tickets: list[None], into: list[Any]) -> None:
+        """Append one item for each ticket, or fewer at the end. Clearing `tickets` cuts it short."""
+        # Copies, because a generator may change and yield the same dict again.
+        for _, record in zip(tickets, self._items, strict=False):
+            into.append(record.copy() if type(record) is dict else _as_record(record))
+
+    def pack(self, items: list[Any], entry: int) -> Parcel:
+        """Pack items that are to enter the graph at the node `entry`."""
+        return pack([(entry, (), items)], items, "the source")
+
+    def close(self) -> None:
+        if close := getattr(self._items, "close", None):
+            close()
+
+
+class _Iterable(Source):
+    def __init__(self, records: Iterable[Record]) -> None:
+        self._records = records
+        self.live = not isinstance(records, Sized)
+
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self._records)
+
+
+def as_source(given: Iterable[Record]) -> Source:
+    if isinstance(given, Source):
+        return given
+    if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
+        return _Iterable(given)
+    is_path = isinstance(given, str) or hasattr(given, "__fspath__")
+    advice = f" To read a file, pass lpel.read({str(given)!r})." if is_path else ""
+    raise InputError(f"a source is an iterable of dicts, not {brief(given)}.{advice}")
+
+
+def _as_record(given: Any) -> Record:
+    if not isinstance(given, Mapping):
+        raise InputError(f"the source gave the {type(given).__name__} {brief(given)}, but a record is a dict")
+    return dict(given)

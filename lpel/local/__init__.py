@@ -1,0 +1,1 @@
+"""A whole instance in one process, on the real clock or a virtual one."""

@@ -1,0 +1,62 @@
+"""An instance on one thread of the caller's process, for debuggers and unit tests."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import time
+from math import inf
+
+from governor import Policy
+from hwmodel import Chip
+from hwmodel.throttle import host_slowdown
+from lpel.link import Lost, Receive
+from lpel.local.instance import LocalInstance
+from lpel.stopwatch import TimedWorker
+from lpel.wire.messages import Message, Stop
+
+# A box cannot be interrupted in this process, so one that never returns is left behind.
+_STOPPING_SECONDS = 1.0
+
+
+class InlineLink:
+    is_remote = False
+
+    def __init__(self, chip: Chip, policy: Policy) -> None:
+        self._chip = chip
+        self._policy = policy
+        self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+
+    def start(self, receive: Receive, lost: Lost) -> None:
+        self._thread = threading.Thread(target=self._serve, args=(receive, lost), name="lpel", daemon=True)
+        self._thread.start()
+
+    def send(self, message: Message) -> None:
+        self._inbox.put(message)
+
+    def close(self) -> None:
+        self._inbox.put(Stop())
+        if self._thread and self._thread is not threading.current_thread():
+            self._thread.join(_STOPPING_SECONDS)
+
+    def _serve(self, receive: Receive, lost: Lost) -> None:
+        chip = self._chip
+        try:
+            cores = [TimedWorker() for _ in range(chip.cores)]
+            instance = LocalInstance(
+                chip, self._policy, host_slowdown(chip, 1), cores, time.monotonic, receive
+            )
+            while True:
+                instance.advance()
+                wait = max(instance.next_time - time.monotonic(), 0)
+                with contextlib.suppress(queue.Empty):
+                    message = self._inbox.get(timeout=None if wait == inf else wait)
+                    # Take what has queued up before the next firings, which may be long.
+                    for message in [message, *(self._inbox.get() for _ in range(self._inbox.qsize()))]:  # noqa: B020
+                        if isinstance(message, Stop):
+                            return
+                        instance.send(message)
+        except BaseException as error:
+            lost(error)

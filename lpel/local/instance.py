@@ -1,0 +1,110 @@
+"""Conductor, governor, meter and cores in one object, moved on by whoever owns the clock."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from heapq import heapify, heappop, heappush
+from typing import Any, Protocol
+
+from governor import Policy
+from hwmodel import Chip
+from hwmodel.throttle import Throttle
+from lpel.conductor import Conductor
+from lpel.control.governing import Governing
+from lpel.control.metering import Metering
+from lpel.wire import messages as m
+
+
+class Core(Protocol):
+    """Like a `Worker`, but its results say what they cost."""
+
+    def load(self, load: m.Load) -> m.Message: ...
+    def fire(self, fire: m.Fire) -> tuple[m.Result, m.Failed | None]: ...
+    def drop(self, drop: m.Drop) -> m.Message: ...
+
+
+class LocalInstance:
+    """A firing runs at once, and its result is kept back for as long as the chip would have taken.
+
+    Call `send` for each message of a client, and `advance` whenever the clock reaches `next_time`.
+    """
+
+    def __init__(
+        self,
+        chip: Chip,
+        policy: Policy,
+        slowdown: float,
+        cores: Sequence[Core],
+        clock: Callable[[], float],
+        to_client: Callable[[m.ToClient], None],
+    ) -> None:
+        self.conductor = Conductor(chip, policy.period, slowdown)
+        self._governing = Governing(policy)
+        self._metering = Metering(chip, policy.name, slowdown)
+        self._cores = cores
+        self._clock = clock
+        self._to_client = to_client
+        self._throttles = [Throttle(self.conductor.speed(core)) for core in range(chip.cores)]
+        self._events: deque[m.Message] = deque()
+        # When each running firing ends, its core, when it began, and its result.
+        self._held: list[tuple[float, int, float, m.Result]] = []
+
+    @property
+    def next_time(self) -> float:
+        wake = self.conductor.next_wake
+        return min(wake, self._held[0][0]) if self._held else wake
+
+    def send(self, message: m.Message) -> None:
+        self._events.append(message)
+        self._settle()
+
+    def advance(self) -> None:
+        now = self._clock()
+        while self._held and self._held[0][0] <= now:
+            ends, core, began, result = heappop(self._held)
+            self._throttles[core].release(now)
+            result.intended = ends - began if self.conductor.chip.emulated else 0.0
+            self._events.append(result)
+        if self.conductor.next_wake <= now:
+            self._events.append(m.Wake())
+        self._settle()
+
+    def _settle(self) -> None:
+        while self._events:
+            for instruction in self.conductor.step(self._events.popleft(), self._clock()):
+                self._carry_out(instruction)
+
+    def _carry_out(self, instruction: Any) -> None:
+        if type(instruction) is m.Fire:
+            self._fire(instruction)
+        elif isinstance(instruction, m.ToClient):
+            self._to_client(instruction)
+        elif isinstance(instruction, m.ToMeter):
+            if reported := self._metering.handle(instruction):
+                self._carry_out(reported)
+        elif isinstance(instruction, m.Speed):
+            self._change_speed(instruction)
+        elif isinstance(instruction, m.Load):
+            self._events.append(self._cores[instruction.core].load(instruction))
+        elif isinstance(instruction, m.Drop):
+            self._events.append(self._cores[instruction.core].drop(instruction))
+        else:
+            self._events.append(self._governing.handle(instruction))
+
+    def _fire(self, fire: m.Fire) -> None:
+        began, throttle = self._clock(), self._throttles[fire.core]
+        result, failed = self._cores[fire.core].fire(fire)
+        if failed:
+            self._events.append(failed)
+        throttle.hold(began, result.cpu, result.slept)
+        heappush(self._held, (throttle.wake, fire.core, began, result))
+
+    def _change_speed(self, speed: m.Speed) -> None:
+        throttle = self._throttles[speed.core]
+        throttle.change(speed.at, speed.speed)
+        for index, (_, core, began, result) in enumerate(self._held):
+            if core == speed.core:
+                self._held[index] = (throttle.wake, core, began, result)
+                heapify(self._held)
+                break

@@ -1,0 +1,55 @@
+"""One job on an instance of its own."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any, Unpack
+
+from lpel.io.sink import Sink, SinkLike
+from lpel.job import Job
+from lpel.options import LaunchOptions, Options
+from lpel.report import Report
+from lpel.session import launch
+from lpel.submission import Submission
+from snet import Net, Record
+
+
+def stream(net: Net, source: Iterable[Record], **options: Unpack[Options]) -> Generator[Record, None, None]:
+    """The results of `net`, in order. Takes the options of both `launch` and `submit`.
+
+    The instance starts with the first result that is asked for, and stops when the loop is left.
+    """
+    with running(net, source, None, options) as job:
+        yield from job
+
+
+def run(
+    net: Net, source: Iterable[Record], sink: SinkLike | None = None, **options: Unpack[Options]
+) -> Report:
+    """Run `net` to the end. Without a sink its results are discarded. Takes the options of `stream`."""
+    with running(net, source, _Discard() if sink is None else sink, options) as job:
+        return job.wait()
+
+
+@contextlib.contextmanager
+def running(net: Net, source: Iterable[Record], sink: SinkLike | None, options: Options) -> Iterator[Job]:
+    job_options: Any = dict(options)
+    launch_options = {
+        name: job_options.pop(name) for name in LaunchOptions.__annotations__ if name in options
+    }
+    submission = Submission(net, source, sink, job_options, travels=not options.get("inline"))
+    with launch(**launch_options) as session:
+        yield session.start(submission)
+
+
+class _Discard(Sink):
+    def __init__(self) -> None:
+        self.encoder = _nothing
+
+    def take(self, parcel: bytes) -> None:
+        pass
+
+
+def _nothing(records: list[Record]) -> bytes:
+    return b""

@@ -1,0 +1,111 @@
+"""Packs what a firing leaves for the stage at which it goes on."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import chain, groupby, islice
+from typing import Any, NamedTuple
+
+from lpel.program import Program
+from lpel.wire.messages import Piece
+from lpel.wire.parcels import pack
+from snet import Record
+from snet.codegen import Path, Place
+from snet.graph import EXIT
+from snet.keyed import Emitted, Operator, Part
+from snet.machine import Context, Run
+from snet.plan import Plan
+
+_MAX_CHUNK_RECORDS = 4096
+
+
+class Elsewhere(NamedTuple):
+    """Stands for the path of a record that goes past an operator."""
+
+    node: int
+    path: Path
+
+
+class Onward:
+    def __init__(self, plan: Plan, program: Program, context: Context) -> None:
+        self._plan = plan
+        self._program = program
+        self._context = context
+        self._sink = len(plan.stages)
+        self._keyed = [index for index, stage in enumerate(plan.stages) if stage.operator] + [self._sink]
+        self._titles = [f"the stage {plan.name(index)!r}" for index in range(self._sink)]
+
+    def piece(self, stage: int, records: list[Record], places: list[Place], *, signals: bool) -> Piece:
+        """The records go on together, to the first stage that any needs. A signal needs every keyed stage."""
+        same_place = not places or places.count(places[0]) == len(places)
+        nodes = {place[0] for place in (places[:1] if same_place else places)}
+        following = min((self._plan.stage_of[node] for node in nodes), default=self._sink)
+        if signals:
+            following = min(following, self._keyed[bisect_right(self._keyed, stage)])
+        where = self._titles[stage]
+        if following == self._sink:
+            encode = self._program.encoder or (lambda records: pack(records, records, where))
+            return Piece(following, len(records), [encode(records)] if records else [])
+        places = places or [(EXIT, ())] * len(records)
+        if operator := self._plan.stages[following].operator:
+            return self._scatter(following, operator, records, places, nodes, signals, where)
+        runs = [(*places[0], records)] if same_place else runs_of(places, records)
+        return Piece(following, len(records), [pack(runs, records, where)])
+
+    def chunks(self, stage: int, runs: list[Run], ways: int) -> Iterator[Piece]:
+        """Unfinished `runs`, in order, cut so that so many cores can share them."""
+        total = sum(len(records) for _, _, records in runs)
+        ways = min(total, max(ways, -(-total // _MAX_CHUNK_RECORDS)))
+        remaining = iter(runs)
+        records: Iterator[Record] = iter(())
+        node, path = runs[0][:2] if runs else (EXIT, ())
+        for way in range(ways):
+            count = wanted = total * (way + 1) // ways - total * way // ways
+            chunk: list[Run] = []
+            while wanted:
+                if taken := list(islice(records, wanted)):
+                    chunk.append((node, path, taken))
+                    wanted -= len(taken)
+                else:
+                    node, path, following = next(remaining)
+                    records = iter(following)
+            packed = pack(chunk, chain.from_iterable(run[2] for run in chunk), self._titles[stage])
+            yield Piece(stage, count, [packed])
+
+    def _scatter(
+        self,
+        stage: int,
+        operator: Operator,
+        records: list[Record],
+        places: list[Place],
+        nodes: set[int],
+        signals: bool,
+        where: str,
+    ) -> Piece:
+        [node] = self._plan.stages[stage].nodes
+        batch, past = Part(len(records)), Emitted()
+        if nodes == {node}:
+            batch.positions, batch.records = list(range(len(records))), records
+            batch.paths = [path for _, path in places]
+        else:
+            for position, (place, record) in enumerate(zip(places, records, strict=True)):
+                if place[0] == node:
+                    batch.positions.append(position)
+                    batch.paths.append(place[1])
+                    batch.records.append(record)
+                else:
+                    past.add(operator.rank(position), Elsewhere(*place), record)
+        parts = operator.scatter(batch, self._program.lanes, self._context, to_all=signals)
+        bypass = [pack(past, records, where)] if past.records else []
+        if not parts:
+            return Piece(stage + 1, len(past.records), bypass)
+        return Piece(
+            stage, len(records), bypass, {n: pack(part, records, where) for n, part in parts.items()}
+        )
+
+
+def runs_of(places: list[Any], records: list[Record]) -> list[Run]:
+    """Neighbouring records that go to the same place, together."""
+    remaining = iter(records)
+    return [(node, path, [next(remaining) for _ in same]) for (node, path), same in groupby(places)]

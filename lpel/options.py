@@ -1,0 +1,87 @@
+"""The options of an instance and of a job, checked before anything starts."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass
+from typing import TypedDict
+
+from governor.choice import GovernorLike
+from hwmodel import Chip
+from lpel.errors import OptionError
+from lpel.pace import Pace
+from lpel.trace import Trace, read_trace
+from snet import units
+from snet.units import Duration
+
+ChipLike = str | os.PathLike[str] | Chip
+
+
+class LaunchOptions(TypedDict, total=False):
+    chip: ChipLike
+    governor: GovernorLike
+    cores: int | None
+    inline: bool
+
+
+class JobOptions(TypedDict, total=False):
+    name: str | None
+    latency: Duration | None
+    rate: float | None
+    trace: str | os.PathLike[str] | Trace | None
+    speedup: float | None
+    ordered: bool
+    fuse: bool
+    state_limit: int | str
+    record: str | os.PathLike[str] | None
+
+
+class Options(LaunchOptions, JobOptions, total=False):
+    pass
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    name: str | None
+    latency: float | None
+    pace: Pace | None
+    ordered: bool
+    fuse: bool
+    state_limit: int
+    record: str | None
+
+
+def job_settings(options: JobOptions) -> JobSettings:
+    if unknown := options.keys() - JobOptions.__annotations__.keys():
+        known = ", ".join(Options.__annotations__)
+        raise TypeError(f"unknown option {min(unknown)!r}. The options of launch and submit are {known}.")
+    latency, record = options.get("latency"), options.get("record")
+    try:
+        return JobSettings(
+            name=options.get("name"),
+            latency=None if latency is None else units.seconds(latency, "latency"),
+            pace=_pace(options.get("rate"), options.get("trace"), options.get("speedup")),
+            ordered=options.get("ordered", True),
+            fuse=options.get("fuse", True),
+            state_limit=units.size(options.get("state_limit", "2GB"), "state_limit"),
+            record=None if record is None else os.fspath(record),
+        )
+    except ValueError as error:
+        raise OptionError(str(error)) from None
+
+
+def _pace(
+    rate: float | None, trace: str | os.PathLike[str] | Trace | None, speedup: float | None
+) -> Pace | None:
+    if trace is not None:
+        if rate is not None:
+            raise ValueError("a job is paced by a rate or by a trace, not by both")
+        return read_trace(trace).faster(1 if speedup is None else speedup).pace()
+    if speedup is not None:
+        raise ValueError("speedup plays a trace faster, so it needs a trace")
+    if rate is None:
+        return None
+    if not (isinstance(rate, int | float) and 0 < rate < math.inf):
+        raise ValueError(f"rate must be a positive number of records a second, not {rate!r}")
+    return Pace.of_rate(rate)

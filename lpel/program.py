@@ -1,0 +1,70 @@
+"""A job as its cores get it."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from lpel.errors import PicklingError
+from lpel.wire.messages import StageShape
+from lpel.wire.parcels import why_unpicklable
+from lpel.wire.sealed import Sealed
+from snet import Net, Record
+from snet.net import Step
+from snet.plan import Plan
+
+Encoder = Callable[[list[Record]], bytes]
+
+
+@dataclass
+class Program:
+    # Sealed apart, because a core must know where the user's modules are before it can open this.
+    net: Sealed
+    lanes: int
+    fuse: bool = True
+    # Turns output into the sink's bytes, so that the client has only to write them.
+    encoder: Encoder | None = None
+    sources: tuple[str, ...] = ()
+    live: bool = False
+    # Seconds since the epoch, less the conductor's clock.
+    epoch: float = 0.0
+    directory: str = field(default_factory=os.getcwd)
+    module_paths: list[str] = field(default_factory=lambda: [os.path.abspath(path) for path in sys.path])
+
+
+def stage_shapes(plan: Plan) -> list[StageShape]:
+    return [
+        StageShape(plan.name(index), stage.operator is not None, tuple(sorted(plan.successors(index))))
+        for index, stage in enumerate(plan.stages)
+    ]
+
+
+def pickled_net(net: Net) -> Sealed:
+    try:
+        return Sealed(data=Sealed(net).pickled())
+    except Exception as error:
+        step = next((step for step in _steps(net) if why_unpicklable(step)), None)
+        raise PicklingError(
+            f"{step.title if step else 'the program'} cannot be sent to the cores, because {_capture(step)} "
+            f"cannot be pickled ({error}). Make such things in the __init__ of a class box, which runs on "
+            "each core."
+        ) from None
+
+
+def _steps(net: Net) -> Iterator[Step]:
+    if isinstance(net, Step):
+        yield net
+    for part in net.parts:
+        yield from _steps(part)
+
+
+def _capture(step: Step | None) -> str:
+    for function in filter(inspect.isfunction, vars(step).values() if step else ()):
+        captured = inspect.getclosurevars(function)
+        for name, value in {**captured.globals, **captured.nonlocals}.items():
+            if why_unpicklable(value):
+                return f"{name!r}, which it uses,"
+    return "something that it uses"

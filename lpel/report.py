@@ -1,0 +1,109 @@
+"""What a job did, and what it cost."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+Status = Literal["running", "finished", "failed", "cancelled"]
+
+# Below this share of the intended speed, an emulated run no longer shows what the chip would do.
+_FAITHFUL_SPEED = 0.95
+
+
+class StageReport(Struct):
+    name: str
+    firings: int
+    cpu_seconds: float
+    waiting: int
+
+
+class Report(Struct, kw_only=True):
+    """Every field is described in docs/reports.md."""
+
+    format: Literal[1] = 1
+    name: str
+    status: Status
+    chip: str = ""
+    cores: int = 0
+    governor: str = ""
+
+    records_in: int
+    records_out: int
+    records_finished: int
+    records_in_flight: int
+    records_cancelled: int
+    records_late: int
+    records_held: dict[str, int]
+
+    seconds: float
+    cpu_seconds: float
+    latency_p50: float
+    latency_p99: float
+    latency_max: float
+    latency_target: float | None
+
+    energy: Literal["measured", "modelled"] = "modelled"
+    joules: float = 0.0
+    mean_watts: float = 0.0
+    island_joules: list[float] = []
+    mean_mhz: float | None = None
+    decisions: dict[str, int] = {}
+    slowdown: float = 1.0
+    delivered_speed: float | None
+
+    stages: list[StageReport]
+    warnings: list[str] = []
+    timeline: list[dict[str, float]] = []
+
+    def to_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = msgspec.to_builtins(self)
+        return fields
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Report:
+        return msgspec.json.decode(text, type=cls)
+
+    def find_warnings(self) -> list[str]:
+        warnings = [
+            f"{node} still held {count:,} {'record' if count == 1 else 'records'} when the input ended"
+            for node, count in self.records_held.items()
+        ]
+        if self.records_late:
+            warnings.append(f"{self.records_late:,} of the records came too late for their window or join")
+        if self.latency_target and self.latency_p99 > self.latency_target:
+            warnings.append(f"p99 missed the target of {show_seconds(self.latency_target)}")
+        if self.delivered_speed is not None and self.delivered_speed < _FAITHFUL_SPEED:
+            warnings.append(
+                f"the host could not keep up: cores ran at {self.delivered_speed:.0%} of the emulated speed"
+            )
+        return warnings
+
+    def __str__(self) -> str:
+        rate = self.records_finished / self.seconds if self.seconds else 0
+        ending = "" if self.status == "finished" else f" ({self.status})"
+        speed = f" under {self.governor} at a mean {self.mean_mhz:,.0f} MHz" if self.mean_mhz else ""
+        lines = [
+            f"{self.records_in:,} records in, {self.records_out:,} out, in {show_seconds(self.seconds)}"
+            f" ({rate:,.0f}/s){ending}",
+            f"latency p50 {show_seconds(self.latency_p50)}, p99 {show_seconds(self.latency_p99)}",
+            f"{show_amount(self.joules)} J {self.energy}, {show_amount(self.mean_watts)} W on {self.chip}{speed}",
+        ]
+        return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
+
+    def __repr__(self) -> str:
+        return f"<Report of {self.name!r}: {'; '.join(str(self).splitlines())}>"
+
+
+def show_amount(amount: float) -> str:
+    """At least three significant digits, and never an exponent."""
+    return f"{amount:,.{0 if amount >= 100 else 1 if amount >= 10 else 2 if amount >= 1 else 3}f}"
+
+
+def show_seconds(seconds: float) -> str:
+    return f"{show_amount(seconds)} s" if seconds >= 1 else f"{show_amount(seconds * 1000)} ms"

@@ -1,0 +1,65 @@
+"""How much a source may send, and in batches of what size."""
+
+from __future__ import annotations
+
+from lpel.scheduler.frames import Origin
+from lpel.wire.messages import Credit
+
+MAX_BATCH_RECORDS = 16_384
+MAX_BATCH_BYTES = 1_000_000
+
+# The weight that the cost of earlier batches keeps when another finishes.
+_MEMORY = 0.75
+
+
+class Admission:
+    """Credit is cumulative, so that a source never needs more than the latest."""
+
+    def __init__(self, job: int, window: int, budget: float) -> None:
+        self.window = window
+        self.batches = 0
+        self.bytes = 0
+        self.batch_size = 1
+        # Until a batch has finished, any record may be heavy.
+        self.records_are_heavy = True
+        # Set whenever the credit runs out; whoever watches clears it.
+        self.ran_out = False
+        self._job = job
+        self._budget = budget
+        self._finished = 0
+        self._granted_batches = 0
+        self._granted_bytes = 0
+        self._records = self._work = self._size = 0.0
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.batches >= self._granted_batches or self.bytes >= self._granted_bytes
+
+    def admit(self, size: int) -> None:
+        self.batches += 1
+        self.bytes += size
+        if self.batches >= self._granted_batches or self.bytes >= self._granted_bytes:
+            self.ran_out = True
+
+    def finish(self, origin: Origin) -> None:
+        """Aim batches at half the budget in their costliest stage, so that few overrun it."""
+        self._finished += 1
+        self._records = records = self._records * _MEMORY + origin.count
+        self._work = work = self._work * _MEMORY + max(origin.work.values()) + 1e-9
+        self._size = size = self._size * _MEMORY + origin.bytes + 1
+        in_time = records * self._budget / 2 / work
+        self.records_are_heavy = in_time < 0.5
+        self.batch_size = (
+            1 if in_time < 2 else int(min(in_time, records * MAX_BATCH_BYTES / size, MAX_BATCH_RECORDS)) or 1
+        )
+
+    def grant(self, free_bytes: int, started: float) -> Credit | None:
+        """New credit, once the source has used a quarter of its window."""
+        batches = self._finished + self.window
+        if free_bytes <= 0 or batches <= self.batches:
+            return None
+        is_low = self._granted_batches - self.batches <= self.window * 3 // 4
+        if not (is_low and batches > self._granted_batches) and self.bytes < self._granted_bytes:
+            return None
+        self._granted_batches, self._granted_bytes = batches, self.bytes + free_bytes
+        return Credit(self._job, batches, self._granted_bytes, self.batch_size, started)

@@ -1,0 +1,29 @@
+"""Latency quantiles in constant memory."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from math import ceil, exp, log
+
+_BUCKETS_PER_E = 500  # A quantile is high by 0.2% at most.
+_SHORTEST = 1e-6
+
+
+class Latencies:
+    def __init__(self) -> None:
+        self.longest = 0.0
+        self._records: defaultdict[int, float] = defaultdict(float)
+
+    def add(self, seconds: float, records: float) -> None:
+        self._records[ceil(log(seconds if seconds > _SHORTEST else _SHORTEST) * _BUCKETS_PER_E)] += records
+        if seconds > self.longest:
+            self.longest = seconds
+
+    def quantile(self, share: float) -> float:
+        """The latency that this share of the records did not exceed; 0 if there were none."""
+        remaining = share * sum(self._records.values())
+        for bucket in sorted(self._records):
+            remaining -= self._records[bucket]
+            if remaining <= 1e-9:
+                return min(exp(bucket / _BUCKETS_PER_E), self.longest)
+        return self.longest

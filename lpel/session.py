@@ -1,0 +1,152 @@
+"""An instance that the caller owns, and the jobs on it."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Self, Unpack
+
+from governor import choose_policy
+from governor.choice import GovernorLike
+from hwmodel import Chip, load_chip
+from lpel.errors import Cancelled, InstanceError
+from lpel.io.sink import SinkLike
+from lpel.job import Job
+from lpel.link import Link
+from lpel.options import ChipLike, JobOptions
+from lpel.submission import Submission
+from lpel.wire.messages import ToClient
+from snet import Net, Record
+
+_ENDED_JOBS_KEPT = 100
+# On the host, the share of its latency target for which a record may wait to fill a batch.
+_HOLD_SHARE = 0.25
+_CLOSING_SECONDS = 2.0
+
+
+def launch(
+    *, chip: ChipLike = "host", governor: GovernorLike = None, cores: int | None = None, inline: bool = False
+) -> Session:
+    """Start an instance: on a private Ray, on the Ray that is already running, or `inline` in this process.
+
+    `chip` is "host", the name of an emulated chip, or the path of a profile. `cores` is for the host.
+    """
+    loaded = load_chip(chip, cores=1 if inline and chip == "host" and cores is None else cores)
+    policy = choose_policy(governor, loaded)
+    if inline:
+        from lpel.local.inline import InlineLink
+
+        return Session(loaded, InlineLink(loaded, policy))
+    from lpel.cluster.instance import RayLink
+
+    return Session(loaded, RayLink(loaded, policy))
+
+
+class Session:
+    """Leaving `with` waits for the jobs that have sinks, and cancels the rest. An exception cancels all."""
+
+    def __init__(self, chip: Chip, link: Link) -> None:
+        self.chip = chip
+        self._link = link
+        self._lock = threading.Lock()
+        self._running: dict[int, Job] = {}
+        self._ended: deque[Job] = deque(maxlen=_ENDED_JOBS_KEPT)
+        # Jobs with sinks that have not succeeded, and whose fate nobody has waited for.
+        self._unwatched: list[Job] = []
+        self._gone: BaseException | None = None
+        self._is_closed = False
+        try:
+            link.start(self._receive, self._lose)
+        except BaseException:
+            link.close()
+            raise
+        atexit.register(self.close)
+
+    def submit(
+        self, net: Net, source: Iterable[Record], sink: SinkLike | None = None, **options: Unpack[JobOptions]
+    ) -> Job:
+        """Start a job. docs/python.md lists the options."""
+        return self.start(Submission(net, source, sink, options, travels=self._link.is_remote))
+
+    def start(self, submission: Submission) -> Job:
+        submit = submission.message(self.chip.cores)
+        hold = submit.latency * _HOLD_SHARE if submit.latency and not self.chip.emulated else 0.0
+        with self._lock:
+            if self._gone:
+                raise InstanceError(str(self._gone))
+            job = self._running[submit.job] = Job(submission, submit, self._link.send, hold)
+            self._unwatched = [
+                old for old in self._unwatched if old.status() != "finished" and not old.was_awaited
+            ]
+            if job.has_sink:
+                self._unwatched.append(job)
+        self._link.send(submit)
+        return job
+
+    def jobs(self) -> list[Job]:
+        """The last hundred jobs that ended, and then those that are running."""
+        with self._lock:
+            return [*self._ended, *self._running.values()]
+
+    def close(self) -> None:
+        """Cancel every job that is still running, and stop the instance."""
+        if self._is_closed:
+            return
+        self._is_closed = True
+        try:
+            jobs = [*self.jobs(), *self._unwatched]
+            for job in jobs:
+                job.cancel()
+            for job in jobs:
+                job._ended.wait(_CLOSING_SECONDS)
+        finally:
+            self._lose(InstanceError("the session is closed"))
+            self._link.close()
+            atexit.unregister(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            failures = [] if error else [failure for job in self._unwatched if (failure := _failure_of(job))]
+        finally:
+            self.close()
+        if failures:
+            raise failures[0]
+
+    def _receive(self, message: ToClient) -> None:
+        if job := self._running.get(message.job):
+            job._receive(message)
+            if job._is_over:
+                self._retire(message.job)
+
+    def _retire(self, job: int) -> None:
+        with self._lock:
+            if job in self._running:
+                self._ended.append(self._running.pop(job))
+
+    def _lose(self, error: BaseException) -> None:
+        with self._lock:
+            self._gone = self._gone or error
+            running = dict(self._running)
+        for number, job in running.items():
+            job._conclude(None, error)
+            self._retire(number)
+
+
+def _failure_of(job: Job) -> Exception | None:
+    """Waits for a job. A failure that the user has already been told of is not raised again."""
+    try:
+        if not job.was_awaited:
+            with contextlib.suppress(Cancelled):
+                job.wait()
+    except Exception as error:
+        return error
+    return None

@@ -1,0 +1,103 @@
+"""Messages over a Unix socket, each after its length."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import struct
+from collections.abc import Iterator
+from typing import Any, Union
+
+import msgspec
+
+from lpel.wire.messages import Message
+from lpel.wire.sealed import Sealed
+
+_LENGTH = struct.Struct("<Q")
+_BUFFER_BYTES = 1 << 20
+
+
+def _kinds(base: type[Message]) -> Iterator[type[Message]]:
+    for kind in base.__subclasses__():
+        yield kind
+        yield from _kinds(kind)
+
+
+_ANY_MESSAGE: Any = Union[tuple(_kinds(Message))]  # noqa: UP007
+
+
+class Mailbox:
+    """One end of a connection. One thread may receive while another sends."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * _BUFFER_BYTES)
+        self._encoder = msgspec.msgpack.Encoder(enc_hook=Sealed.pickled)
+        self._decoder = msgspec.msgpack.Decoder(_ANY_MESSAGE, dec_hook=lambda _, data: Sealed(data=data))
+        self._unsent = bytearray()
+        self._unread = bytearray()
+        self._scratch = memoryview(bytearray(_BUFFER_BYTES))
+
+    @classmethod
+    def connect(cls, address: str) -> Mailbox:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(address)
+        except OSError:
+            connection.close()
+            raise
+        return cls(connection)
+
+    def post(self, message: Message) -> None:
+        """Queue a message for the next `flush`."""
+        start = len(self._unsent)
+        try:
+            self._encoder.encode_into(message, self._unsent, start + _LENGTH.size)
+        except BaseException:
+            del self._unsent[start:]
+            raise
+        _LENGTH.pack_into(self._unsent, start, len(self._unsent) - start - _LENGTH.size)
+
+    def flush(self) -> bool:
+        """Send what is queued. On a non-blocking socket, False means that some must wait."""
+        try:
+            while self._unsent:
+                del self._unsent[: self.socket.send(self._unsent)]
+        except BlockingIOError:
+            return False
+        return True
+
+    def send(self, message: Message) -> None:
+        self.post(message)
+        self.flush()
+
+    def receive(self) -> list[Message]:
+        """The messages that one read completes, maybe none. Raises ConnectionError once the peer is gone."""
+        received = self.socket.recv_into(self._scratch)
+        if not received:
+            raise ConnectionResetError("the other end has closed")
+        unread = self._unread
+        unread += self._scratch[:received]
+        messages: list[Message] = []
+        start = 0
+        with memoryview(unread) as view:
+            while (body := start + _LENGTH.size) <= len(view):
+                end = body + _LENGTH.unpack_from(view, start)[0]
+                if end > len(view):
+                    break
+                messages.append(self._decoder.decode(view[body:end]))
+                start = end
+        del unread[:start]
+        return messages
+
+    def __iter__(self) -> Iterator[Message]:
+        """Every message until the peer is gone."""
+        with contextlib.suppress(OSError):
+            while True:
+                yield from self.receive()
+
+    def close(self) -> None:
+        # Shutting down wakes a thread that is blocked in `receive`; closing would not.
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.socket.close()

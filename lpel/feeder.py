@@ -153,8 +153,7 @@ class Feeder:
         if wait > 0 and self._stopped.wait(wait):
             raise _Stopped
         count = min(most, max(pace.count_by(time.monotonic() - started) - first, 1))
-        samples = min(count, _DUE_SAMPLES)
-        return count, [started + pace.due(first + count * n // samples) for n in range(samples)]
+        return count, [started + due for due in due_samples(pace.due, first, count)]
 
     def _await_credit(self) -> None:
         if not self._has_credit():
@@ -165,3 +164,9 @@ class Feeder:
 
     def _has_credit(self) -> bool:
         return self._batches < self._credit.batches and self._bytes < self._credit.bytes
+
+
+def due_samples(due: Callable[[int], float], first: int, count: int) -> list[float]:
+    """The times of a batch's records, or of the oldest in each of a few equal shares of it."""
+    samples = min(count, _DUE_SAMPLES)
+    return [due(first + count * n // samples) for n in range(samples)]

@@ -44,9 +44,10 @@ class Job:
         with contextlib.ExitStack() as undo:
             reader = submission.source.open()
             undo.callback(reader.close)
-            for output in filter(None, (self._recorder, submission.sink)):
-                output.open()
-                undo.callback(output.abort)
+            for output in (self._recorder, submission.sink):
+                if output is not None:
+                    output.open()
+                    undo.callback(output.abort)
             undo.pop_all()
         self._feeder = Feeder(
             self._id,
@@ -59,7 +60,7 @@ class Job:
             fail=self._fail,
         )
         self._feeder.start()
-        if submission.sink:
+        if submission.sink is not None:
             threading.Thread(
                 target=self._write, args=(submission.sink,), name="lpel-sink", daemon=True
             ).start()
@@ -121,14 +122,12 @@ class Job:
                 sys.stderr.write(text)
             case m.Costs() if self._recorder:
                 self._attempt(self._recorder.add, message)
-            case m.Reported(report=sealed, error=error):
-                report: Report = sealed.open()
-                if report.status == "running":
-                    with self._reported:
-                        self._report = report
-                        self._reported.notify_all()
-                else:
-                    self._conclude(report, error.open() if error else None)
+            case m.Reported(report=sealed, error=error, is_final=True):
+                self._conclude(sealed.open(), error.open() if error else None)
+            case m.Reported(report=sealed):
+                with self._reported:
+                    self._report = sealed.open()
+                    self._reported.notify_all()
 
     def _conclude(self, report: Report | None, error: BaseException | None) -> None:
         """The instance is done with this job."""

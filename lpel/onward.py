@@ -96,6 +96,9 @@ class Onward:
                     batch.records.append(record)
                 else:
                     past.add(operator.rank(position), Elsewhere(*place), record)
+        if charge := self._context.charge:
+            for record in batch.records:
+                charge(operator, record)
         parts = operator.scatter(batch, self._program.lanes, self._context, to_all=signals)
         bypass = [pack(past, records, where)] if past.records else []
         if not parts:

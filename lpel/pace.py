@@ -6,6 +6,8 @@ from bisect import bisect_right
 
 from msgspec import Struct
 
+_NEVER = 1e18
+
 
 class Pace(Struct, array_like=True):
     """By `times[k]`, `totals[k]` records are past; between those points they are evenly spread.
@@ -19,6 +21,11 @@ class Pace(Struct, array_like=True):
     @classmethod
     def of_rate(cls, rate: float) -> Pace:
         return cls([0.0, 1 / rate], [0, 1])
+
+    @classmethod
+    def of_arrivals(cls, times: list[float]) -> Pace:
+        """Records at just these times, and then none."""
+        return cls([0.0, *times, _NEVER], [0, *range(len(times) + 1)])
 
     def due(self, index: int) -> float:
         """Seconds from the start until the record with this index is due."""

@@ -19,6 +19,10 @@ from snet.plan import Plan
 Encoder = Callable[[list[Record]], bytes]
 
 
+def module_paths() -> list[str]:
+    return [os.path.abspath(path) for path in sys.path]
+
+
 @dataclass
 class Program:
     # Sealed apart, because a core must know where the user's modules are before it can open this.
@@ -32,7 +36,7 @@ class Program:
     # Seconds since the epoch, less the conductor's clock.
     epoch: float = 0.0
     directory: str = field(default_factory=os.getcwd)
-    module_paths: list[str] = field(default_factory=lambda: [os.path.abspath(path) for path in sys.path])
+    module_paths: list[str] = field(default_factory=module_paths)
 
 
 def stage_shapes(plan: Plan) -> list[StageShape]:

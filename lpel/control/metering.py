@@ -52,7 +52,8 @@ class Metering:
             case Started(job=job, at=at):
                 self._accounts[job] = self._open_account(at)
             case Accounted():
-                return Reported(message.job, Sealed(self._complete(message)), message.error)
+                report = self._complete(message)
+                return Reported(message.job, Sealed(report), report.status != "running", message.error)
         return None
 
     def _open_account(self, at: float) -> _Account:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from operator import itemgetter
-from typing import Any, BinaryIO
+from typing import Any
 
 from lpel.errors import InputError, OptionError
 from lpel.io.block import Block
@@ -22,7 +22,7 @@ from snet import Record
 MAX_LINE_CHARACTERS = 64_000_000
 
 
-def read(path: str | os.PathLike[str], *, format: str | None = None, encoding: str = "utf-8") -> Source:
+def read(path: str | os.PathLike[str], *, format: str | None = None, encoding: str = "utf-8") -> FileSource:
     """The records of a file; "-" is standard input.
 
     `.jsonl`, `.ndjson` and `.json` hold one JSON object per line, `.xml` holds S-Net's records, and any
@@ -48,6 +48,14 @@ class FileSource(Source):
         if stat.S_ISDIR(mode):
             raise InputError(f"cannot read {self.name}: it is a folder")
         self.live = not stat.S_ISREG(mode)
+        self._opened: io.BufferedReader | None = None
+
+    def expect_records(self) -> None:
+        """If the name does not tell the format, choose between XML and JSON Lines by the first character."""
+        if format_of(self._path, None, "jsonl") == "jsonl" != self.format:
+            self._opened = self._open_bytes()
+            start = self._opened.peek().removeprefix(codecs.BOM_UTF8).lstrip()
+            self.format = "xml" if start.startswith(b"<") else "jsonl"
 
     def __iter__(self) -> Iterator[Record]:
         if self.format == "xml":
@@ -76,7 +84,10 @@ class FileSource(Source):
         text = io.TextIOWrapper(self._open_bytes(), self._encoding, "surrogateescape")
         return _LineReader(text, self.name, parse_text if self.format == "text" else parse_jsonl)
 
-    def _open_bytes(self) -> BinaryIO:
+    def _open_bytes(self) -> io.BufferedReader:
+        opened, self._opened = self._opened, None
+        if opened:
+            return opened
         try:
             # A reader of its own, because Python cannot exit while a thread waits inside `sys.stdin`.
             return open(

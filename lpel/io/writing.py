@@ -15,6 +15,8 @@ from lpel.io.formats import Format, encode_jsonl, encode_text, format_of
 from lpel.io.sink import Sink
 from snet import Record
 
+_STANDARD_OUTPUT = 1
+
 
 def write(path: str | os.PathLike[str], *, format: str | None = None, overwrite: bool = False) -> Sink:
     """A sink that writes a file; "-" is standard output.
@@ -47,7 +49,7 @@ class FileSink(Sink):
         with self._explaining():
             if self._path == "-":
                 sys.stdout.flush()
-                self._file = open(sys.stdout.fileno(), "wb", closefd=False)  # noqa: SIM115
+                self._file = open(_STANDARD_OUTPUT, "wb", closefd=False)  # noqa: SIM115
             elif os.path.exists(self._path) and not os.path.isfile(self._path):  # A pipe or a device.
                 self._file = open(self._path, "wb")  # noqa: SIM115
             else:

@@ -45,11 +45,9 @@ class InlineLink:
         chip = self._chip
         try:
             cores = [TimedWorker() for _ in range(chip.cores)]
-            instance = LocalInstance(
-                chip, self._policy, host_slowdown(chip, 1), cores, time.monotonic, receive
-            )
+            instance = LocalInstance(chip, self._policy, host_slowdown(chip, 1), cores, receive)
             while True:
-                instance.advance()
+                instance.advance(time.monotonic())
                 wait = max(instance.next_time - time.monotonic(), 0)
                 with contextlib.suppress(queue.Empty):
                     message = self._inbox.get(timeout=None if wait == inf else wait)
@@ -57,6 +55,6 @@ class InlineLink:
                     for message in [message, *(self._inbox.get() for _ in range(self._inbox.qsize()))]:  # noqa: B020
                         if isinstance(message, Stop):
                             return
-                        instance.send(message)
+                        instance.send(message, time.monotonic())
         except BaseException as error:
             lost(error)

@@ -28,6 +28,7 @@ class LocalInstance:
     """A firing runs at once, and its result is kept back for as long as the chip would have taken.
 
     Call `send` for each message of a client, and `advance` whenever the clock reaches `next_time`.
+    `to_client` may return the client's answer.
     """
 
     def __init__(
@@ -36,14 +37,12 @@ class LocalInstance:
         policy: Policy,
         slowdown: float,
         cores: Sequence[Core],
-        clock: Callable[[], float],
-        to_client: Callable[[m.ToClient], None],
+        to_client: Callable[[m.ToClient], m.Message | None],
     ) -> None:
         self.conductor = Conductor(chip, policy.period, slowdown)
         self._governing = Governing(policy)
         self._metering = Metering(chip, policy.name, slowdown)
         self._cores = cores
-        self._clock = clock
         self._to_client = to_client
         self._throttles = [Throttle(self.conductor.speed(core)) for core in range(chip.cores)]
         self._events: deque[m.Message] = deque()
@@ -55,12 +54,11 @@ class LocalInstance:
         wake = self.conductor.next_wake
         return min(wake, self._held[0][0]) if self._held else wake
 
-    def send(self, message: m.Message) -> None:
+    def send(self, message: m.Message, now: float) -> None:
         self._events.append(message)
-        self._settle()
+        self._settle(now)
 
-    def advance(self) -> None:
-        now = self._clock()
+    def advance(self, now: float) -> None:
         while self._held and self._held[0][0] <= now:
             ends, core, began, result = heappop(self._held)
             self._throttles[core].release(now)
@@ -68,18 +66,19 @@ class LocalInstance:
             self._events.append(result)
         if self.conductor.next_wake <= now:
             self._events.append(m.Wake())
-        self._settle()
+        self._settle(now)
 
-    def _settle(self) -> None:
+    def _settle(self, now: float) -> None:
         while self._events:
-            for instruction in self.conductor.step(self._events.popleft(), self._clock()):
+            for instruction in self.conductor.step(self._events.popleft(), now):
                 self._carry_out(instruction)
 
     def _carry_out(self, instruction: Any) -> None:
         if type(instruction) is m.Fire:
             self._fire(instruction)
         elif isinstance(instruction, m.ToClient):
-            self._to_client(instruction)
+            if answer := self._to_client(instruction):
+                self._events.append(answer)
         elif isinstance(instruction, m.ToMeter):
             if reported := self._metering.handle(instruction):
                 self._carry_out(reported)
@@ -93,7 +92,7 @@ class LocalInstance:
             self._events.append(self._governing.handle(instruction))
 
     def _fire(self, fire: m.Fire) -> None:
-        began, throttle = self._clock(), self._throttles[fire.core]
+        began, throttle = fire.at, self._throttles[fire.core]
         result, failed = self._cores[fire.core].fire(fire)
         if failed:
             self._events.append(failed)

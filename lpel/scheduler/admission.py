@@ -46,7 +46,7 @@ class Admission:
         self._finished += 1
         self._records = records = self._records * _MEMORY + origin.count
         self._work = work = self._work * _MEMORY + max(origin.work.values()) + 1e-9
-        self._size = size = self._size * _MEMORY + origin.bytes + 1
+        self._size = size = self._size * _MEMORY + origin.size + 1
         in_time = records * self._budget / 2 / work
         self.records_are_heavy = in_time < 0.5
         self.batch_size = (

@@ -80,7 +80,7 @@ class Flow:
         origin = Origin(batch.count, batch.due, at, len(batch.parcel), {}, self.records_in)
         self.records_in += batch.count
         self.heard_at = at
-        self.admission.admit(origin.bytes)
+        self.admission.admit(origin.size)
         self._enter(origin, [batch.parcel], Signal.NONE)
         if self.admission.ran_out:
             self._grant(at)
@@ -122,8 +122,8 @@ class Flow:
 
     def _enter(self, origin: Origin, parcels: list[bytes], signal: Signal) -> None:
         self._origins += 1
-        frame = Frame(origin, (self._origins,), 0, origin.count, parcels, origin.bytes + _FRAME_BYTES, signal)
-        self.bytes += frame.bytes
+        frame = Frame(origin, (self._origins,), 0, origin.count, parcels, origin.size + _FRAME_BYTES, signal)
+        self.bytes += frame.size
         self.frames.append(frame)
         if self._caught_up:
             frame.blocks, self._caught_up = self._caught_up, deque()
@@ -153,8 +153,8 @@ class Flow:
             self._pin(frame, core, piece.count, piece.resume)
         else:
             self._queue(frame)
-        self.bytes += size - frame.bytes
-        frame.bytes = size
+        self.bytes += size - frame.size
+        frame.size = size
 
     def _unblock(self, frame: Frame) -> None:
         """Let each keyed stage that waited for `frame` take, in order, the frames that are ready for it."""
@@ -183,7 +183,7 @@ class Flow:
         grown = sum(map(len, emitted.parcels)) - len(parts[core])
         parts[core] = b""
         self.bytes += grown
-        frame.bytes += grown
+        frame.size += grown
         frame.count += emitted.count
         frame.parcels += emitted.parcels
         if not suspended:
@@ -208,8 +208,8 @@ class Flow:
         origin = frame.origin
         self.sink.waiting += frame.count
         origin.unfinished -= 1
-        if size > origin.bytes:
-            origin.bytes = size
+        if size > origin.size:
+            origin.size = size
         if origin.unfinished or not origin.due:
             return
         self.finished += origin.count
@@ -224,7 +224,8 @@ class Flow:
         frame: Frame | None = first
         for _ in range(count):
             assert frame is not None
-            frame, candidate = frame.next, frame
+            candidate = frame
+            frame = frame.next
             if candidate.stage == self.sink.index:
                 self.frames.remove(candidate)
                 self._deliverable.append(candidate)
@@ -236,10 +237,10 @@ class Flow:
             if frame.count:
                 self.sink.waiting -= frame.count
                 self.records_out += frame.count
-                unacknowledged.append(frame.bytes)
+                unacknowledged.append(frame.size)
                 self._out.append(Deliver(self.job, frame.count, frame.parcels[0]))
             else:
-                self.bytes -= frame.bytes
+                self.bytes -= frame.size
             origin = frame.origin
             origin.unreleased -= 1
             if not origin.unreleased:
@@ -262,7 +263,7 @@ class Flow:
         frames = list(self.frames)
         keys = [frame.key for frame in frames]
         assert keys == sorted(set(keys)), "frames stand in input order"
-        assert self.bytes == sum(f.bytes for f in [*frames, *self._deliverable]) + sum(self._unacknowledged)
+        assert self.bytes == sum(f.size for f in [*frames, *self._deliverable]) + sum(self._unacknowledged)
         origins = {frame.origin for frame in frames if frame.origin.unfinished}
         assert self.records_in == self.finished + sum(origin.count for origin in origins), "the books balance"
         for stage in self.stages[:-1]:

@@ -16,7 +16,7 @@ class Origin(Struct, eq=False, gc=False):
     count: int
     due: list[float]
     arrived: float
-    bytes: int
+    size: int
     # Seconds of work, by stage.
     work: dict[int, float]
     # The index of its first record.
@@ -36,7 +36,7 @@ class Frame(Struct, eq=False):
     stage: int
     count: int
     parcels: list[bytes]
-    bytes: int
+    size: int
     signal: Signal = Signal.NONE
     # At a keyed stage: the parts that have yet to finish, by core.
     parts: dict[int, bytes] | None = None

@@ -257,7 +257,7 @@ class Scheduler:
         if core not in flow.loaded:
             self._load(flow, core)
         spare = self._idle.bit_count()
-        fire = m.Fire(core, flow.job, stage.index, frame.parcels, flow.budget, spare + 1 if spare else 2)
+        fire = m.Fire(core, flow.job, at, stage.index, frame.parcels, flow.budget, spare + 1 if spare else 2)
         fire.resume, fire.signal = resume, frame.signal
         if frame.parts is None:
             fire.share = spare > 0 and flow.admission.records_are_heavy and not frame.is_chunk

@@ -166,6 +166,7 @@ class Printed(ToClient):
 
 class Reported(ToClient):
     report: Sealed
+    is_final: bool
     error: Sealed | None = None
 
 
@@ -179,6 +180,7 @@ class Load(ToCore):
 
 class Fire(ToCore):
     job: int
+    at: float
     stage: int
     parcels: list[bytes]
     budget: float

@@ -1,0 +1,3 @@
+from lpel.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,76 @@
+"""See what a governor saves, on a real program paced by a real trace."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lpel.report import Report
+
+_GOVERNORS = ("max", "ema")
+_SECONDS = 10.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the reports as JSON")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    import msgspec
+
+    from lpel import launch
+    from lpel.cli.progress import watch
+    from lpel.cluster.private_ray import ray_running
+    from lpel.workloads import demo, lookalikes
+
+    job = demo.demo_job(_SECONDS)
+    print(
+        f"Finding look-alike words in {len(job.records):,} lines of Alice in Wonderland, on the 8 emulated cores "
+        f"of {demo.CHIP}.\nLines arrive as New York's taxi passengers did over two days, played in "
+        f"{_SECONDS:.0f} s; the peak is {demo.PEAK_LOAD:.0%} of top speed.\n",
+        file=sys.stderr,
+    )
+    reports, digests = {}, set()
+    with ray_running(actors=11):
+        for governor in _GOVERNORS:
+            print(f"Running under {governor}...", file=sys.stderr)
+            with launch(chip=demo.CHIP, governor=governor) as session:
+                sink = demo.Digest()
+                reports[governor] = watch(session.submit(lookalikes.net, job.records, sink, trace=job.trace))
+                digests.add(sink.hash.hexdigest())
+    if len(digests) > 1:
+        print("lpel: the runs gave different output", file=sys.stderr)
+        return 1
+    if arguments.json:
+        print(msgspec.json.encode({"same_output": True, "reports": reports}).decode())
+    else:
+        print(_table(reports))
+    return 0
+
+
+def _table(reports: dict[str, Report]) -> str:
+    from tabulate import tabulate
+
+    from lpel.report import show_amount, show_seconds
+
+    rows = [
+        [
+            governor,
+            f"{show_amount(report.joules)} J",
+            f"{1 - report.joules / reports['max'].joules:.0%}",
+            show_seconds(report.latency_p99),
+            f"{report.mean_mhz:.0f} MHz",
+            show_seconds(report.seconds),
+        ]
+        for governor, report in reports.items()
+    ]
+    headers = ["governor", "modelled energy", "saving", "p99", "mean speed", "time"]
+    table = tabulate(rows, headers, colalign=["left"] + ["right"] * 5)
+    warnings = [
+        f"warning ({name}): {warning}" for name, report in reports.items() for warning in report.warnings
+    ]
+    return "\n".join(
+        ["", table, "", f"Every run gave the same {reports['max'].records_out:,} results.", *warnings]
+    )

@@ -1,0 +1,46 @@
+"""Run stream programs on as little energy as their latency allows."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from types import FrameType
+
+# Each is a module with a docstring, `add_arguments(parser)` and `main(arguments)`, and imports little.
+_COMMANDS = ("run", "demo", "check", "graph")
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="lpel", description=__doc__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
+    for name in _COMMANDS:
+        module = import_module(f"lpel.cli.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(main=module.main)
+    arguments = parser.parse_args(words)
+
+    from lpel.errors import EXPLAINED
+
+    signal.signal(signal.SIGTERM, _exit_cleanly)
+    try:
+        status: int = arguments.main(arguments)
+        sys.stdout.flush()
+    except EXPLAINED as error:
+        print(f"lpel: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("lpel: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def _exit_cleanly(number: int, frame: FrameType | None) -> None:
+    raise SystemExit(128 + number)

@@ -1,0 +1,49 @@
+"""One line on a terminal that follows a job."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import sys
+
+from lpel.job import Job
+from lpel.report import Report, show_amount, show_seconds
+
+_REFRESH_SECONDS = 0.5
+_CLEAR_LINE = "\r\x1b[K"
+
+
+def watch(job: Job, *, show: bool = True, prefix: str = "") -> Report:
+    """Wait for a job that has a sink."""
+    if not (show and sys.stderr.isatty()):
+        return job.wait()
+    before = job.report(timeline=False)
+    try:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                return job.wait(_REFRESH_SECONDS)
+            now = job.report(timeline=False)
+            line = prefix + progress_line(before, now)
+            print(
+                _CLEAR_LINE + line[: shutil.get_terminal_size().columns - 1],
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+            before = now
+            if job.status() != "running":
+                return job.wait()
+    finally:
+        print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
+
+
+def progress_line(before: Report, now: Report) -> str:
+    seconds = now.seconds - before.seconds or 1
+    parts = [
+        f"{now.records_finished:,} records",
+        f"{(now.records_finished - before.records_finished) / seconds:,.0f}/s",
+        f"p99 {show_seconds(now.latency_p99)}",
+        *(f"{row['mhz']:,.0f} MHz" for row in now.timeline[-1:] if "mhz" in row),
+        f"{show_amount((now.joules - before.joules) / seconds)} W {now.energy}",
+    ]
+    return "  ".join(parts)

@@ -1,0 +1,96 @@
+"""Run a program over a file or standard input."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lpel.options import Options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", metavar="PROGRAM", help="a .py file that defines `net`, or a .snet file")
+    parser.add_argument("--net", metavar="NAME", help="the net to run, if the file has several")
+    parser.add_argument("--boxes", metavar="FILE.py", help="the boxes of a .snet program")
+
+    files = parser.add_argument_group("input and output")
+    files.add_argument("-i", "--input", default="-", metavar="FILE", help="default: -, standard input")
+    files.add_argument("-o", "--output", default="-", metavar="FILE", help="default: -, standard output")
+    files.add_argument("--overwrite", action="store_true", help="replace the output file if it exists")
+    files.add_argument("--input-format", metavar="F", help="text, jsonl or xml (default: by the file's name)")
+    files.add_argument(
+        "--output-format", metavar="F", help="the same (default: by the file's name, or jsonl)"
+    )
+    files.add_argument("--encoding", default="utf-8", help="of the input (default: utf-8)")
+    files.add_argument(
+        "--json", action="store_true", help="give the report as JSON, on standard output if it is free"
+    )
+    files.add_argument("--record", metavar="FILE", help="write the job's arrivals and costs as a trace")
+
+    chip = parser.add_argument_group("chip")
+    chip.add_argument(
+        "--chip", default="host", metavar="C", help="host (default), an emulated chip, or a profile"
+    )
+    chip.add_argument("--governor", metavar="G", help="a governor's name, or FILE.py:CLASS")
+    chip.add_argument("--cores", type=int, metavar="N", help="on the host (default: one per CPU)")
+    chip.add_argument("--inline", action="store_true", help="run in this process, without Ray")
+
+    job = parser.add_argument_group("job")
+    pace = job.add_mutually_exclusive_group()
+    pace.add_argument("--rate", type=float, metavar="R", help="offer R records a second")
+    pace.add_argument("--trace", metavar="FILE", help="offer records at the times in this trace")
+    job.add_argument("--speedup", type=float, metavar="X", help="play the trace X times as fast")
+    job.add_argument("--latency", metavar="T", help="the target for p99, such as 200ms")
+    job.add_argument("--unordered", action="store_true", help="write results as they come")
+    job.add_argument("--no-fuse", action="store_true", help="make every box a stage of its own")
+    job.add_argument("--state-limit", default="2GB", metavar="SIZE", help="default: 2GB")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from lpel.cli.program import load_program
+    from lpel.cli.progress import watch
+    from lpel.io.reading import read
+    from lpel.io.writing import write
+    from lpel.oneshot import running
+
+    net = load_program(arguments.program, arguments.net, arguments.boxes)
+    source = read(arguments.input, format=arguments.input_format, encoding=arguments.encoding)
+    if arguments.program.lower().endswith(".snet") and not arguments.input_format:
+        source.expect_records()
+    to_stdout = arguments.output == "-"
+    same_format = "xml" if to_stdout and source.format == "xml" else None
+    sink = write(
+        arguments.output, format=arguments.output_format or same_format, overwrite=arguments.overwrite
+    )
+    shares_terminal = (to_stdout and sys.stdout.isatty()) or (arguments.input == "-" and sys.stdin.isatty())
+    with contextlib.redirect_stdout(sys.stderr), running(net, source, sink, _options(arguments)) as job:
+        report = watch(job, show=not shares_terminal)
+    if arguments.json:
+        print(report.to_json(), file=sys.stderr if to_stdout else sys.stdout)
+    if not (arguments.json and to_stdout):
+        print(report, file=sys.stderr)
+    return 0
+
+
+def _options(arguments: argparse.Namespace) -> Options:
+    from lpel.cli.program import load_governor
+
+    return {
+        "name": os.path.basename(arguments.program),
+        "chip": arguments.chip,
+        "governor": load_governor(arguments.governor),
+        "cores": arguments.cores,
+        "inline": arguments.inline,
+        "rate": arguments.rate,
+        "trace": arguments.trace,
+        "speedup": arguments.speedup,
+        "latency": arguments.latency,
+        "ordered": not arguments.unordered,
+        "fuse": not arguments.no_fuse,
+        "state_limit": arguments.state_limit,
+        "record": arguments.record,
+    }

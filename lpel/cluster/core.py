@@ -1,0 +1,163 @@
+"""A core's process: blocked on its mailbox, running a firing, or held back to the chip's speed."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import os
+import select
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from hwmodel.throttle import Throttle
+from lpel.cluster.hub import INTERRUPT
+from lpel.program import Program
+from lpel.stopwatch import TimedWorker
+from lpel.wire import messages as m
+from lpel.wire.mailbox import Mailbox
+from lpel.worker import Interrupted, seal_for_travel
+
+
+class CoreProcess:
+    def __init__(self, address: str, core: int, emulated: bool) -> None:
+        self._mailbox = Mailbox.connect(address)
+        self._core = core
+        self._emulated = emulated
+        self._worker = TimedWorker(seal=seal_for_travel, enter=self._enter)
+        self._throttle = Throttle(1.0)
+        self._inbox: deque[m.Message] = deque()
+        self._sending = threading.RLock()
+        self._job = 0
+        self._program: Program | None = None
+        self._is_interruptible = False
+        self._own_paths = sys.path.copy()
+
+    def serve(self) -> None:
+        signal.signal(INTERRUPT, lambda number, frame: self._interrupt_if_dropped())
+        printed = _Printed(self._print)
+        with (
+            contextlib.suppress(ConnectionError),
+            contextlib.redirect_stdout(printed),
+            contextlib.redirect_stderr(printed),
+        ):
+            self._send(m.Hello("core", self._core, os.getpid()))
+            while True:
+                while not self._inbox:
+                    self._inbox += self._mailbox.receive()
+                reply = self._handle(self._inbox.popleft())
+                printed.flush()
+                if reply:
+                    # Jobs that were dropped just before the instance stopped still get their boxes closed.
+                    with contextlib.suppress(ConnectionError):
+                        self._send(reply)
+
+    def _handle(self, message: m.Message) -> m.Message | None:
+        match message:
+            case m.Fire():
+                self._job = message.job
+                return self._fire(message)
+            case m.Load():
+                self._job = message.job
+                return self._worker.load(message)
+            case m.Drop():
+                self._job = message.job
+                return self._worker.drop(message)
+            case m.Speed():
+                self._throttle.change(message.at, message.speed)
+        return None
+
+    def _fire(self, fire: m.Fire) -> m.Result:
+        try:
+            self._is_interruptible = True
+            self._interrupt_if_dropped(look=False)
+            result, failed = self._worker.fire(fire)
+            self._is_interruptible = False
+        except Interrupted:
+            return m.Result(self._core, [])
+        if failed:
+            self._send(failed)
+        elif self._emulated:
+            self._hold(fire, result)
+        return result
+
+    def _hold(self, fire: m.Fire, result: m.Result) -> None:
+        throttle = self._throttle
+        throttle.hold(fire.at, result.cpu, result.slept)
+        while not self._is_dropped():
+            for message in [message for message in self._inbox if isinstance(message, m.Speed)]:
+                self._inbox.remove(message)
+                self._handle(message)
+            # Even a hold that is already over must look for changes of speed that came during the firing.
+            if not self._look(max(throttle.wake - time.monotonic(), 0)):
+                break
+        result.intended = throttle.until - fire.at
+        throttle.release(time.monotonic())
+
+    def _look(self, seconds: float) -> bool:
+        """Whether anything reached the inbox within this time."""
+        is_readable = bool(select.select([self._mailbox.socket], [], [], seconds)[0])
+        if is_readable:
+            self._inbox += self._mailbox.receive()
+        return is_readable
+
+    def _is_dropped(self) -> bool:
+        return any(isinstance(message, m.Drop) and message.job == self._job for message in self._inbox)
+
+    def _interrupt_if_dropped(self, look: bool = True) -> None:
+        if not self._is_interruptible:
+            return
+        with contextlib.suppress(ConnectionError):
+            while look and self._look(0):
+                pass
+        if self._inbox and self._is_dropped():
+            self._is_interruptible = False
+            raise Interrupted
+
+    def _send(self, message: m.Message) -> None:
+        with self._sending:
+            self._mailbox.send(message)
+
+    def _print(self, text: str) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            self._send(m.Printed(self._job, text))
+            return
+        # An interruption in the middle of a message would garble the mailbox.
+        was_interruptible, self._is_interruptible = self._is_interruptible, False
+        self._send(m.Printed(self._job, text))
+        self._is_interruptible = was_interruptible
+        self._interrupt_if_dropped()
+
+    def _enter(self, program: Program) -> None:
+        """Let the user's code find modules and files as it does in the user's own process."""
+        if program is not self._program:
+            self._program = program
+            sys.path[:] = dict.fromkeys([*program.module_paths, *self._own_paths])
+            importlib.invalidate_caches()
+            with contextlib.suppress(OSError):
+                os.chdir(program.directory)
+
+
+class _Printed(io.TextIOBase):
+    """Standard output and error of boxes, which go to the client's standard error line by line."""
+
+    def __init__(self, send: Callable[[str], None]) -> None:
+        self._send = send
+        self._pid = os.getpid()
+        self._text = ""
+
+    def write(self, text: str) -> int:
+        self._text += text
+        if "\n" in text:
+            self.flush()
+        return len(text)
+
+    def flush(self) -> None:
+        text, self._text = self._text, ""
+        # A child that a box forked must keep out of the mailbox.
+        if text and os.getpid() == self._pid:
+            self._send(text.encode(errors="backslashreplace").decode())

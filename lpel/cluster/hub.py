@@ -1,0 +1,152 @@
+"""The conductor's process: one thread that moves messages between sockets and the pure conductor."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import signal
+import socket
+import time
+from math import inf
+from typing import Any
+
+from lpel.conductor import Conductor
+from lpel.errors import InstanceError
+from lpel.wire import messages as m
+from lpel.wire.mailbox import Mailbox
+
+# Tells a core to look in its mailbox in the middle of a firing. Ignored by a process that does not expect it.
+INTERRUPT = signal.SIGURG
+
+
+class Hub:
+    """It never blocks on a peer: what a socket cannot take waits in that peer's mailbox."""
+
+    def __init__(self, conductor: Conductor, address: str) -> None:
+        self._conductor = conductor
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(address)
+        self._listener.listen(socket.SOMAXCONN)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        self._hellos: dict[Mailbox, m.Hello] = {}
+        self._cores: dict[int, Mailbox] = {}
+        self._roles: dict[str, Mailbox] = {}
+        self._clients: dict[int, Mailbox] = {}
+        self._unflushed: set[Mailbox] = set()
+        self._clogged: set[Mailbox] = set()
+        self._is_ready = False
+        self._is_stopping = False
+
+    def serve(self) -> None:
+        """Until the owner says `Stop` or goes away."""
+        try:
+            while not self._is_stopping:
+                self._turn()
+        finally:
+            self._listener.close()
+            for mailbox in self._hellos:
+                mailbox.close()
+
+    def _turn(self) -> None:
+        wake = self._conductor.next_wake
+        for key, events in self._selector.select(None if wake == inf else wake - time.monotonic()):
+            mailbox: Mailbox | None = key.data
+            if mailbox is None:
+                connection, _ = self._listener.accept()
+                connection.setblocking(False)
+                self._selector.register(connection, selectors.EVENT_READ, Mailbox(connection))
+            elif mailbox.socket.fileno() >= 0:
+                if events & selectors.EVENT_WRITE:
+                    self._unflushed.add(mailbox)
+                if events & selectors.EVENT_READ:
+                    self._read(mailbox)
+        if time.monotonic() >= wake:
+            self._step(m.Wake())
+        # Cores first, since they idle until they hear.
+        for mailbox in sorted(self._unflushed, key=lambda mailbox: self._hellos[mailbox].core < 0):
+            self._flush(mailbox)
+        self._unflushed.clear()
+
+    def _read(self, mailbox: Mailbox) -> None:
+        try:
+            messages = mailbox.receive()
+        except OSError:
+            self._leave(mailbox)
+            return
+        for message in messages:
+            if isinstance(message, m.ToClient):
+                self._route(message)
+            elif isinstance(message, m.Hello):
+                self._join(mailbox, message)
+            elif isinstance(message, m.Stop):
+                self._is_stopping = True
+            else:
+                if isinstance(message, m.Submit):
+                    self._clients[message.job] = mailbox
+                self._step(message)
+
+    def _step(self, event: m.Message) -> None:
+        for instruction in self._conductor.step(event, time.monotonic()):
+            self._route(instruction)
+
+    def _route(self, message: Any) -> None:
+        if isinstance(message, m.ToCore):
+            mailbox = self._cores.get(message.core)
+        elif isinstance(message, m.ToClient):
+            mailbox = self._clients.get(message.job)
+            if isinstance(message, m.Reported) and message.is_final:
+                self._clients.pop(message.job, None)
+        else:
+            mailbox = self._roles["governor" if isinstance(message, m.ToGovernor) else "meter"]
+        if mailbox is None:
+            return
+        self._post(mailbox, message)
+        if isinstance(message, m.Drop) and message.interrupts:
+            self._flush(mailbox)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._hellos[mailbox].pid, INTERRUPT)
+
+    def _post(self, mailbox: Mailbox, message: m.Message) -> None:
+        mailbox.post(message)
+        self._unflushed.add(mailbox)
+
+    def _flush(self, mailbox: Mailbox) -> None:
+        try:
+            is_clogged = not mailbox.flush()
+        except OSError:
+            return  # Reading will show that the peer is gone.
+        if is_clogged != (mailbox in self._clogged):
+            self._clogged ^= {mailbox}
+            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if is_clogged else 0)
+            self._selector.modify(mailbox.socket, events, mailbox)
+
+    def _join(self, mailbox: Mailbox, hello: m.Hello) -> None:
+        self._hellos[mailbox] = hello
+        if hello.role == "core":
+            # A child that a dead core had forked may keep its socket open.
+            if earlier := self._cores.get(hello.core):
+                self._leave(earlier)
+            self._cores[hello.core] = mailbox
+            self._step(m.CoreJoined(hello.core))
+        else:
+            self._roles[hello.role] = mailbox
+        is_complete = len(self._cores) == self._conductor.chip.cores and len(self._roles) == 3
+        if is_complete and not self._is_ready:
+            self._is_ready = True
+            self._post(self._roles["owner"], m.Ready())
+
+    def _leave(self, mailbox: Mailbox) -> None:
+        self._selector.unregister(mailbox.socket)
+        mailbox.close()
+        self._unflushed.discard(mailbox)
+        self._clogged.discard(mailbox)
+        match self._hellos.pop(mailbox, None):
+            case m.Hello(role="core", core=core):
+                del self._cores[core]
+                self._step(m.CoreLost(core))
+            case m.Hello(role="owner"):
+                self._is_stopping = True
+            case m.Hello(role=role):
+                raise InstanceError(f"the {role} died")

@@ -1,0 +1,129 @@
+"""Starts a Ray that listens on loopback only, contacts nothing, and leaves nothing behind.
+
+Ray has no public switch for some of this, so the version is bounded and tests/runtime/test_privacy.py
+watches the result from outside.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Despite its name, this makes Ray bind to loopback on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Under `uv run`, Ray would copy the working directory.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_AUTH_MODE": "token",
+    # Boxes see the GPUs that the user's own process sees.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    # Each core is one CPU, so BLAS must not start threads.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+}
+# Ray's sockets lie about 70 characters below its folder, and a socket's path may have 103.
+_MAX_FOLDER_CHARACTERS = 16
+_OBJECT_STORE_BYTES = 100_000_000
+
+_lock = threading.Lock()
+_users = 0
+_cleanup = contextlib.ExitStack()
+
+
+def private_folder() -> str:
+    """A new folder that only this user can enter, with a path short enough for sockets."""
+    base = tempfile.gettempdir()
+    return tempfile.mkdtemp(prefix="lpel", dir=base if len(base) <= _MAX_FOLDER_CHARACTERS else "/tmp")
+
+
+@contextlib.contextmanager
+def ray_running(actors: int) -> Iterator[None]:
+    """Ray runs inside this block. One that the user started is used as it is, and left running."""
+    global _users
+    try:
+        with _lock:
+            _users += 1
+            if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+                _start(actors)
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _cleanup.close()
+
+
+def _start(actors: int) -> None:
+    folder = private_folder()
+    _cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+    token = Path(folder, "token")
+    token.write_text(secrets.token_hex(32))
+    with mock.patch.dict(os.environ, _ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token)), _hooks_kept():
+        os.environ.pop("RAY_AUTH_TOKEN", None)
+        import ray
+        from ray._private import node, ray_constants
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+        AuthenticationTokenLoader.instance().reset_cache()
+        _cleanup.callback(AuthenticationTokenLoader.instance().reset_cache)
+        _cleanup.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        _cleanup.callback(_stop, folder)
+        # The API server asks cloud metadata addresses who it is. The other two only cost time and energy.
+        unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
+        with mock.patch.multiple(node.Node, **unwanted):
+            ray.init(
+                address="local",
+                num_cpus=actors,
+                resources={"TPU": 0},  # Detecting TPUs is another query to a metadata address.
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                _temp_dir=folder,
+            )
+
+
+@contextlib.contextmanager
+def _hooks_kept() -> Iterator[None]:
+    """Ray replaces these. Its SIGTERM handler, which exits cleanly, is better than none."""
+    on_error, on_termination = sys.excepthook, signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        sys.excepthook = on_error
+        if callable(on_termination) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_termination)
+
+
+def _stop(folder: str) -> None:
+    import ray
+
+    # Ray's own shutdown waits for each process in turn, and still leaves its agents for a minute.
+    ours = [process for child in psutil.Process().children() for process in _family_of(child, folder)]
+    ray.shutdown()
+    for process in ours:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(ours, timeout=0.1)
+
+
+def _family_of(process: psutil.Process, folder: str) -> list[psutil.Process]:
+    """The process and its descendants, if it is one that this Ray started."""
+    with contextlib.suppress(psutil.Error):
+        if any(folder in argument for argument in process.cmdline()):
+            return [process, *process.children(recursive=True)]
+    return []

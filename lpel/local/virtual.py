@@ -1,0 +1,97 @@
+"""Runs one job on a local instance in virtual time."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from math import inf
+
+from governor import Policy
+from hwmodel import Chip
+from lpel.feeder import due_samples
+from lpel.local.instance import Core, LocalInstance
+from lpel.report import Report
+from lpel.wire import messages as m
+
+
+class VirtualRun:
+    """Plays the client too. Record k is due at `arrivals[k]`; with no pace, when there is room for it.
+
+    `pack(first, count)` makes a batch's parcel, and `take` gets each parcel of output.
+    """
+
+    def __init__(
+        self,
+        chip: Chip,
+        policy: Policy,
+        cores: Sequence[Core],
+        submit: m.Submit,
+        arrivals: Sequence[float],
+        pack: Callable[[int, int], bytes],
+        take: Callable[[bytes], None] | None = None,
+    ) -> None:
+        self._instance = LocalInstance(chip, policy, 1.0, cores, self._receive)
+        self._submit = submit
+        self._arrivals = arrivals
+        self._pack = pack
+        self._take = take
+        self._credit = m.Credit(submit.job, 0, 0, 1, 0.0)
+        self._acknowledge = m.Acknowledge(submit.job)
+        self._final: m.Reported | None = None
+
+    def run(self, until: float | None = None) -> Report:
+        """With `until`, the report covers exactly that time: the job idles up to it, or is cut off there."""
+        instance, job, arrivals, pack = self._instance, self._submit.job, self._arrivals, self._pack
+        is_paced, total = self._submit.pace is not None, len(arrivals)
+        sent = batches = size = 0
+        now, end = 0.0, inf if until is None else until
+        instance.send(self._submit, now)
+        is_open = True
+        while self._final is None:
+            credit, event = self._credit, instance.next_time
+            if sent == total:
+                if is_open and until is None:
+                    is_open = False
+                    instance.send(m.End(job), now)
+                    continue
+            elif batches < credit.batches and size < credit.bytes and arrivals[sent] <= min(event, end):
+                due = arrivals[sent]
+                now = due if due > now else now
+                count = (
+                    1
+                    if credit.batch_size == 1
+                    else min(bisect_right(arrivals, now) - sent, credit.batch_size)
+                )
+                dues = (
+                    [now]
+                    if not is_paced
+                    else [due]
+                    if count == 1
+                    else due_samples(arrivals.__getitem__, sent, count)
+                )
+                parcel = pack(sent, count)
+                sent, batches, size = sent + count, batches + 1, size + len(parcel)
+                instance.send(m.Batch(job, count, parcel, dues), now)
+                continue
+            if event > end:
+                instance.send(m.End(job) if sent == total else m.Cancel(job), end)
+                if self._final is None:
+                    instance.send(m.Cancel(job), end)
+                continue
+            now = event
+            instance.advance(now)
+        if self._final.error:
+            raise self._final.error.open()
+        report: Report = self._final.report.open()
+        return report
+
+    def _receive(self, message: m.ToClient) -> m.Message | None:
+        if type(message) is m.Deliver:
+            if self._take:
+                self._take(message.parcel)
+            return self._acknowledge
+        if type(message) is m.Credit:
+            self._credit = message
+        elif type(message) is m.Reported:
+            self._final = message
+        return None

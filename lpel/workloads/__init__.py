@@ -1,0 +1,1 @@
+"""Programs that ship with the package: the demo, and those of the paper."""

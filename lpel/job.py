@@ -88,7 +88,7 @@ class Job:
         return self.report()
 
     def cancel(self) -> None:
-        """Stop now, discarding unfinished records and any unfinished output file. Harmless once it has ended."""
+        """Stop now, discarding unfinished records and output files. Harmless once it has ended."""
         self._fail(Cancelled(f"the job {self.name!r} was cancelled"))
 
     def status(self) -> Status:
@@ -97,7 +97,7 @@ class Job:
         return "finished" if self._ended.is_set() else "running"
 
     def report(self, *, timeline: bool = True) -> Report:
-        """The figures so far, or the final ones. Without `timeline`, a running job gives only its last row."""
+        """The figures so far, or the final ones. Without `timeline`, a running job gives its last row."""
         with self._reported:
             if not self._is_over:
                 self._report = None

@@ -92,7 +92,8 @@ class Report(Struct, kw_only=True):
             f"{self.records_in:,} records in, {self.records_out:,} out, in {show_seconds(self.seconds)}"
             f" ({rate:,.0f}/s){ending}",
             f"latency p50 {show_seconds(self.latency_p50)}, p99 {show_seconds(self.latency_p99)}",
-            f"{show_amount(self.joules)} J {self.energy}, {show_amount(self.mean_watts)} W on {self.chip}{speed}",
+            f"{show_amount(self.joules)} J {self.energy}, {show_amount(self.mean_watts)} W"
+            f" on {self.chip}{speed}",
         ]
         return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
 

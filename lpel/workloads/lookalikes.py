@@ -22,7 +22,6 @@ def longest_word(line: str) -> dict[str, Any] | None:
     return {"word": max(words, key=len)} if words else None
 
 
-@snet.box
 class Lookalikes:
     def __init__(self) -> None:
         self._by_length: dict[int, list[str]] = {}
@@ -34,4 +33,4 @@ class Lookalikes:
         return {"lookalikes": difflib.get_close_matches(word, others)}
 
 
-net = longest_word >> Lookalikes
+net = longest_word >> snet.box(Lookalikes)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec import Struct
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Status = Literal["running", "finished", "failed", "cancelled"]
 
@@ -68,6 +71,12 @@ class Report(Struct, kw_only=True):
     @classmethod
     def from_json(cls, text: str | bytes) -> Report:
         return msgspec.json.decode(text, type=cls)
+
+    def plot(self) -> Figure:
+        """The timeline as a matplotlib figure, which a notebook shows and `savefig` writes."""
+        from lpel.monitor.charts import run_figure
+
+        return run_figure(self)
 
     def find_warnings(self) -> list[str]:
         warnings = [

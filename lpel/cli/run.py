@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     files = parser.add_argument_group("input and output")
     files.add_argument("-i", "--input", default="-", metavar="FILE", help="default: -, standard input")
     files.add_argument("-o", "--output", default="-", metavar="FILE", help="default: -, standard output")
-    files.add_argument("--overwrite", action="store_true", help="replace the output file if it exists")
+    files.add_argument("--overwrite", action="store_true", help="replace the output and page if they exist")
     files.add_argument("--input-format", metavar="F", help="text, jsonl or xml (default: by the file's name)")
     files.add_argument(
         "--output-format", metavar="F", help="the same (default: by the file's name, or jsonl)"
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     files.add_argument(
         "--json", action="store_true", help="give the report as JSON, on standard output if it is free"
     )
+    files.add_argument("--html", metavar="FILE", help="write the report as a page with charts")
     files.add_argument("--record", metavar="FILE", help="write the job's arrivals and costs as a trace")
 
     chip = parser.add_argument_group("chip")
@@ -55,6 +56,7 @@ def main(arguments: argparse.Namespace) -> int:
     from lpel.cli.progress import watch
     from lpel.io.reading import read
     from lpel.io.writing import write
+    from lpel.monitor.page import write_page
     from lpel.oneshot import running
 
     net = load_program(arguments.program, arguments.net, arguments.boxes)
@@ -66,6 +68,8 @@ def main(arguments: argparse.Namespace) -> int:
     sink = write(
         arguments.output, format=arguments.output_format or same_format, overwrite=arguments.overwrite
     )
+    if arguments.html is not None:
+        _require_room_for_page(arguments)
     shares_terminal = (to_stdout and sys.stdout.isatty()) or (arguments.input == "-" and sys.stdin.isatty())
     with contextlib.redirect_stdout(sys.stderr), running(net, source, sink, _options(arguments)) as job:
         report = watch(job, show=not shares_terminal)
@@ -73,7 +77,20 @@ def main(arguments: argparse.Namespace) -> int:
         print(report.to_json(), file=sys.stderr if to_stdout else sys.stdout)
     if not (arguments.json and to_stdout):
         print(report, file=sys.stderr)
+    if arguments.html is not None:
+        write_page(arguments.html, report.name, {report.name: report})
     return 0
+
+
+def _require_room_for_page(arguments: argparse.Namespace) -> None:
+    from lpel.errors import OutputError
+    from lpel.monitor.page import require_writable
+
+    require_writable(arguments.html, overwrite=arguments.overwrite)
+    for role in ("program", "boxes", "input", "output", "trace", "record"):
+        path = getattr(arguments, role)
+        if path and os.path.realpath(path) == os.path.realpath(arguments.html):
+            raise OutputError(f"cannot write the page to {arguments.html}: that is the job's {role} file")
 
 
 def _options(arguments: argparse.Namespace) -> Options:

@@ -1,0 +1,78 @@
+"""Writes reports as one HTML page that needs no other file and no network."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from itertools import count
+from typing import TYPE_CHECKING
+
+from lpel.errors import OutputError
+from lpel.io.writing import FileSink
+from lpel.monitor.summary import runs_table, show_share
+from lpel.report import Report, show_amount, show_seconds
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PathLike = str | os.PathLike[str]
+
+
+def write_page(
+    path: PathLike, title: str, reports: Mapping[str, Report], *, floor_joules: float | None = None
+) -> None:
+    """A table of the runs, a chart of them side by side, and the panels of each. Replaces an existing file.
+
+    `floor_joules` is the least energy that any policy could have used.
+    """
+    table = runs_table(reports, floor_joules)
+    write_template(path, "runs.html", title=title, reports=reports, table=table, floor_joules=floor_joules)
+
+
+def require_writable(path: PathLike, *, overwrite: bool = True) -> None:
+    """Raises now what writing the page would raise later, so that no run is made in vain."""
+    file = _file(path, overwrite)
+    file.open()
+    file.abort()
+
+
+def write_template(path: PathLike, template: str, **values: object) -> None:
+    file = _file(path, overwrite=True)
+    # A name from the file system may hold bytes that are not UTF-8.
+    page = _render(template, values).encode(errors="replace")
+    file.open()
+    try:
+        file.take(page)
+        file.close()
+    except BaseException:
+        file.abort()
+        raise
+
+
+def _file(path: PathLike, overwrite: bool) -> FileSink:
+    if os.fspath(path) in ("", "-"):
+        raise OutputError("a page is written to a file; name one, such as report.html")
+    return FileSink(os.fspath(path), "text", overwrite)
+
+
+def _render(template: str, values: Mapping[str, object]) -> str:
+    import jinja2
+    from markupsafe import Markup
+
+    from lpel.monitor import charts
+
+    numbers = count()
+
+    def svg(figure: Figure) -> Markup:
+        return Markup(charts.as_svg(figure, salt=str(next(numbers))))
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(run_figure=charts.run_figure, comparison_figure=charts.comparison_figure)
+    environment.filters.update(svg=svg, amount=show_amount, seconds=show_seconds, share=show_share)
+    return environment.get_template(template).render(values)

@@ -66,7 +66,7 @@ class Part:
 class Moment:
     """When a batch reaches an operator. Times are seconds since the epoch."""
 
-    # Counts up with each batch, and is the same for all its parts.
+    # Counts up with each batch, and is the same for all its parts. A gap says that a batch went elsewhere.
     turn: int
     # When the batch entered the job, or was sent to say that time has passed.
     arrived: float
@@ -148,8 +148,9 @@ class Operator(Step):
         """`function` of every record, or of its value, with a failure put down to the right record."""
         results: list[T] = []
         try:
-            for value in records if values is None else values:
-                results.append(function(value))
+            results.extend(map(function, records if values is None else values))
+            if len(results) < len(records):
+                raise StopIteration  # The function did, and `extend` took that for the end.
         except (Exception, SystemExit) as error:
             raise self.failure(records[len(results)], error)  # noqa: B904 - failure() sets the cause
         return results

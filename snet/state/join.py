@@ -85,17 +85,14 @@ class _JoinLane(TimedLane[_Waiting]):
         super().__init__(join, context)
         self._left, self._right = join.left, join.right
         self._queues: dict[tuple[bool, Hashable], Queue[_Waiting]] = self.store.entries
-        self._closed = Closed(join, context)
-
-    def settle(self, mark: float) -> None:
-        self._closed.settle(mark)
+        self.closed: Closed = Closed(join, context)
 
     def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
         slot, path, key, _, record = row
         left = record["source"] == self._left.name
         side, other = (self._left, self._right) if left else (self._right, self._left)
         place, opposite, last = (left, slot), (not left, slot), time + side.reach
-        if time < mark and (last < mark or self._closed.covers(opposite, time)):
+        if time < mark and (last < mark or self.closed.covers(opposite, time)):
             return None
         outputs = []
         if partners := self._queues.get(opposite):
@@ -117,7 +114,7 @@ class _JoinLane(TimedLane[_Waiting]):
     def close(self, end: int, opened: int, waiting: _Waiting) -> Outputs:
         if self._queues[waiting.place].drop_first():
             del self._queues[waiting.place]
-        self._closed.add(waiting.place, end)
+        self.closed.recent[waiting.place] = end
         left = waiting.place[0]
         if waiting.matched or not (self._left if left else self._right).alone:
             return ()

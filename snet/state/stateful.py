@@ -107,7 +107,7 @@ class _ExpiringLane(TimedLane[Hashable]):
     def __init__(self, expiring: Expiring, context: Context) -> None:
         super().__init__(expiring, context)
         self._update = expiring.step.update
-        self._ttl = expiring.size
+        self._ttl = expiring.duration
         self._kept: dict[Hashable, _Kept] = self.store.entries
 
     def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop
+from itertools import chain
 from typing import Any, Generic, Literal, TypeVar
 
 from snet.codegen import Path
@@ -43,9 +43,9 @@ class Timing:
 
 
 class Timed(Operator):
-    """An operator with a watermark. `size` is how long the things that it opens last, in microseconds."""
+    """An operator with a watermark. `duration` is how long the things that it opens last, in microseconds."""
 
-    def __init__(self, timing: Timing, size: int) -> None:
+    def __init__(self, timing: Timing, duration: int) -> None:
         if not (timing.time is ARRIVAL or isinstance(timing.time, str) or callable(timing.time)):
             raise ProgramError(
                 f"{self.title} needs time=: the label of each record's time, a function of the record, "
@@ -56,16 +56,16 @@ class Timed(Operator):
         self.time = None if timing.time is ARRIVAL else timing.time
         self.scale = Scale(timing.time_unit if self.time else "s")
         self.late = timing.late
-        self.size = size
+        self.duration = duration
         self._sources = [timing.sources] if isinstance(timing.sources, str) else timing.sources
         self._lateness = _span_or_never(timing.lateness, "lateness")
         self._idle = None if timing.idle is None else span(timing.idle, "idle", zero=True) / SECOND
         jump = timing.max_jump
-        self._max_jump = _JUMP_SIZES * size if jump is None else _span_or_never(jump, "max_jump")
+        self._max_jump = _JUMP_SIZES * duration if jump is None else _span_or_never(jump, "max_jump")
 
     def horizon(self, time: int) -> int:
         """The watermark at which all that a record of this time can have opened has ended."""
-        return time + self.size
+        return time + self.duration
 
     def watermark(self, context: Context) -> EventWatermark | ArrivalWatermark:
         if self.time is None:
@@ -112,6 +112,8 @@ def _span_or_never(value: Duration, what: str) -> float:
 class TimedLane(Lane, Generic[T]):
     """A subclass pushes each thing that it opens onto `due`, and hears of it again when its end has come."""
 
+    closed: Closed | None = None
+
     def __init__(self, operator: Timed, context: Context) -> None:
         self.context = context
         self.store = context.store(operator.title)
@@ -130,36 +132,32 @@ class TimedLane(Lane, Generic[T]):
     def close(self, end: int, opened: int, thing: T) -> Outputs:
         raise NotImplementedError
 
-    def settle(self, mark: float) -> None:
-        """Hear where the watermark stands as a batch starts. It is lower if a wrong date had moved it."""
-
     def consume(
         self, part: tuple[Timeline, list[int], Part], moment: Moment, emitted: Emitted
     ) -> Iterator[None]:
         timeline, indices, own = part
-        context, clock, accept, due = self.context, self.context.clock, self.accept, self.due
-        positions, seen, before = timeline.positions, self._seen, self._watermark.mark
+        context, clock, due = self.context, self.context.clock, self.due
+        accept, close, seen, before = self.accept, self.close, self._seen, self._watermark.mark
         times, marks = self._watermark.advance(timeline, moment)
-        self.settle(min(before, marks[0]) if marks else before)
         self._seen += len(times)
         if self.sample is None:
             self.sample = timeline.sample
-
-        def close_until(mark: float) -> Iterator[None]:
+        # One more step, with no record, closes what silence or the end of the input has made due.
+        marks.append(math.inf if moment.ends else self._watermark.mark)
+        positions = [*timeline.positions, own.size]
+        if self.closed:
+            self.closed.settle(min(before, marks[0]), withdrawn=marks[0] < before)
+        for index, row in chain(zip(indices, own.rows(), strict=True), [(len(times), None)]):
+            mark = marks[index]
             while due and due[0][0] <= mark:
                 end, opened, thing = heappop(due)
-                for path, result in self.close(end, opened, thing):
-                    # It belongs after the record that ended it, which may have gone to another lane.
-                    cause = bisect_left(marks, end)
-                    position = positions[cause] if cause < len(marks) else own.size
-                    emitted.add((position, 0, end, opened), path, result)
+                for path, result in close(end, opened, thing):
+                    # It belongs with the record that ended it, which may have gone to another lane.
+                    emitted.add((positions[bisect_left(marks, end)], 0, end, opened), path, result)
                 if clock() > context.deadline:
                     yield
-
-        for index, row in zip(indices, own.rows(), strict=True):
-            mark = marks[index]
-            if due and due[0][0] <= mark:
-                yield from close_until(mark)
+            if row is None:
+                break
             try:
                 outputs = accept(seen + index, times[index], mark, row)
                 if outputs is None:
@@ -170,9 +168,6 @@ class TimedLane(Lane, Generic[T]):
                 emitted.add((positions[index], 1), path, result)
             if clock() > context.deadline:
                 yield
-        yield from close_until(math.inf if moment.ends else self._watermark.mark)
-        if moment.ends:
-            self.settle(math.inf)
         self.alarm = self._watermark.alarm(due[0][0], moment.arrived) if due else None
 
     def _late(self, row: Row) -> Outputs:
@@ -205,23 +200,30 @@ class Queue(Generic[T]):
 
 
 class Closed:
-    """When each slot last had something close, for as long as a record might still have belonged to it."""
+    """When each slot last had something close, for as long as a record might still have belonged to it.
+
+    Ends are written to `recent`, move to `earlier` all at once, and are then forgotten all at once.
+    """
 
     def __init__(self, operator: Timed, context: Context) -> None:
-        self._ends: OrderedDict[Hashable, int] = OrderedDict()
-        self._linger = operator.size
-        context.store(operator.title).entries = self._ends
-
-    def add(self, slot: Hashable, end: int) -> None:
-        self._ends[slot] = end
-        self._ends.move_to_end(slot)
+        self.recent: dict[Hashable, int] = {}
+        self._earlier: dict[Hashable, int] = {}
+        self._linger = operator.duration
+        self._moved_at = -math.inf
+        context.store(operator.title).entries.update(recent=self.recent, earlier=self._earlier)
 
     def covers(self, slot: Hashable, time: int) -> bool:
-        return time < self._ends.get(slot, time)
+        return time < self.recent.get(slot, self._earlier.get(slot, time))
 
-    def settle(self, mark: float) -> None:
-        ends = self._ends
-        while ends and next(iter(ends.values())) + self._linger <= mark:
-            ends.popitem(last=False)
-        while ends and next(reversed(ends.values())) > mark:
-            ends.popitem()
+    def settle(self, mark: float, *, withdrawn: bool) -> None:
+        """Hear the watermark as a batch starts, and whether it fell because a wrong date had moved it."""
+        if withdrawn:
+            for ends in (self.recent, self._earlier):
+                for slot in [slot for slot, end in ends.items() if end > mark]:
+                    del ends[slot]
+            self._moved_at = mark
+        elif mark >= self._moved_at + self._linger:
+            self._earlier.clear()
+            self._earlier.update(self.recent)
+            self.recent.clear()
+            self._moved_at = mark

@@ -36,10 +36,10 @@ class ArrivalWatermark:
     def __init__(self) -> None:
         self.mark: float = -math.inf
 
-    def advance(self, timeline: Timeline, moment: Moment) -> tuple[list[int], Sequence[float]]:
+    def advance(self, timeline: Timeline, moment: Moment) -> tuple[list[int], list[float]]:
         now = self.mark = int(max(self.mark, round(moment.arrived * SECOND)))
         times = [now] * len(timeline.positions)
-        return times, times
+        return times, list(times)
 
     def alarm(self, end: int, now: float) -> float | None:
         return max(end / SECOND, now + _TICK)
@@ -102,7 +102,7 @@ class EventWatermark:
         self._first: int | None = None
         self._last = Moment(-1, math.inf)
 
-    def advance(self, timeline: Timeline, moment: Moment) -> tuple[list[int], Sequence[float]]:
+    def advance(self, timeline: Timeline, moment: Moment) -> tuple[list[int], list[float]]:
         """Each record's time, and the watermark once it has come. `mark` is then that after the batch."""
         if self._first is None and timeline.times:
             self._first = timeline.times[0]

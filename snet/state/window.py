@@ -52,7 +52,7 @@ class FixedWindow(Window):
             raise ProgramError(f"the origin of {self.title}: {refusal}") from None
 
     def horizon(self, time: int) -> int:
-        return time - (time - self.origin) % self.every + self.size
+        return time - (time - self.origin) % self.every + self.duration
 
     def lane(self, context: Context) -> Lane:
         return _FixedLane(self, context)
@@ -89,7 +89,7 @@ class _WindowLane(TimedLane[_Open]):
     def __init__(self, window: Window, context: Context) -> None:
         super().__init__(window, context)
         self._window = window
-        self._size = window.size
+        self._size = window.duration
         self._add = window.aggregates.compile()
         self._entries = self.store.entries
         self._bounds: tuple[int, int, Record] = (0, 0, {})
@@ -144,10 +144,7 @@ class _SessionLane(_WindowLane):
 
     def __init__(self, window: SessionWindow, context: Context) -> None:
         super().__init__(window, context)
-        self._closed = Closed(window, context)
-
-    def settle(self, mark: float) -> None:
-        self._closed.settle(mark)
+        self.closed: Closed = Closed(window, context)
 
     def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
         slot, end = row[0], time + self._size
@@ -156,7 +153,7 @@ class _SessionLane(_WindowLane):
         if after > queue.head and time < (session := queue.items[after - 1]).end:
             if end > session.end:
                 session.end = end
-        elif end <= mark or self._closed.covers(slot, time):
+        elif end <= mark or self.closed.covers(slot, time):
             return None
         else:
             session = self._open(row, time, number)
@@ -188,7 +185,7 @@ class _SessionLane(_WindowLane):
             return ()
         if self._entries[session.slot].drop_first():
             del self._entries[session.slot]
-        self._closed.add(session.slot, end)
+        self.closed.recent[session.slot] = end
         return self._result(session)
 
 

@@ -2,7 +2,7 @@
 
 from governor.choice import GOVERNORS, choose_policy
 from governor.ema import Ema
-from governor.fixed import Max
+from governor.fixed import Fixed, Max
 from governor.paper import Paper, PaperDfs
 from governor.policy import Decision, GovernorError, Observation, Policy
 
@@ -10,6 +10,7 @@ __all__ = [
     "GOVERNORS",
     "Decision",
     "Ema",
+    "Fixed",
     "GovernorError",
     "Max",
     "Observation",

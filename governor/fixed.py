@@ -14,6 +14,20 @@ class Max(Policy):
         return Decision(observation.chip.frequencies[-1], "always at top speed")
 
 
+class Fixed(Policy):
+    """One frequency throughout, on the lowest voltage that carries it."""
+
+    def __init__(self, mhz: float) -> None:
+        self.mhz = mhz
+
+    @property
+    def name(self) -> str:
+        return f"fixed {self.mhz:.0f} MHz"
+
+    def decide(self, observation: Observation) -> Decision:
+        return Decision(self.mhz, "always at one speed")
+
+
 class Untouched(Policy):
     """For a chip whose frequency is not ours to set."""
 

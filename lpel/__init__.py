@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from lpel.oneshot import run, stream
     from lpel.report import Report
     from lpel.session import Session, launch
+    from lpel.simulation.comparison import Comparison, compare
+    from lpel.simulation.scenario import simulate
     from lpel.trace import Trace, read_trace
 
 # Each name is imported when it is first used, so that `lpel --help` and the cores start quickly.
@@ -38,13 +40,15 @@ _NAMES = {
     "oneshot": "run stream",
     "report": "Report",
     "session": "Session launch",
+    "simulation.comparison": "Comparison compare",
+    "simulation.scenario": "simulate",
     "trace": "Trace read_trace",
 }
 
 __all__ = [
-    "Cancelled", "Error", "InputError", "InstanceError", "Job", "OptionError", "OutputError", "PicklingError",
-    "Report", "Session", "Sink", "Source", "Trace", "launch", "merge", "read", "read_trace", "run", "stream",
-    "write",
+    "Cancelled", "Comparison", "Error", "InputError", "InstanceError", "Job", "OptionError", "OutputError",
+    "PicklingError", "Report", "Session", "Sink", "Source", "Trace", "compare", "launch", "merge", "read",
+    "read_trace", "run", "simulate", "stream", "write",
 ]  # fmt: skip
 
 

@@ -17,7 +17,7 @@ from lpel.wire.sealed import Sealed
 
 
 class Conductor:
-    """`period` is the governor's. With no job running nothing is observed or metered, and no time is asked for."""
+    """`period` is the governor's. With no job running, nothing is observed or metered."""
 
     def __init__(self, chip: Chip, period: float, slowdown: float) -> None:
         self.chip = chip

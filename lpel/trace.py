@@ -50,7 +50,7 @@ class Trace:
 
 
 def read_trace(path: str | os.PathLike[str] | Trace) -> Trace:
-    """A CSV file with the column `t`, in seconds, and a row for each record, or with `count` for each interval."""
+    """A CSV file with the column `t`, in seconds: a row for each record or, with `count`, each interval."""
     if isinstance(path, Trace):
         return path
     try:
@@ -102,7 +102,7 @@ class _Parser:
                 if "t" in map(str.lower, names):
                     return [name if name.startswith(STAGE_PREFIX) else name.lower() for name in names]
         raise InputError(
-            f"the trace {self._name}, line 1: no header with a column 't'. Expected 't', 't,work' or 't,count'."
+            f"the trace {self._name}, line 1: no header with a column 't', such as 't,work' or 't,count'"
         )
 
     def _read_columns(self, names: list[str], rows: Iterator[list[str]]) -> dict[str, list[float]]:

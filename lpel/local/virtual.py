@@ -13,11 +13,15 @@ from lpel.local.instance import Core, LocalInstance
 from lpel.report import Report
 from lpel.wire import messages as m
 
+# Every record of a simulation is in memory.
+MAX_RECORDS = 2_000_000
+
 
 class VirtualRun:
     """Plays the client too. Record k is due at `arrivals[k]`; with no pace, when there is room for it.
 
-    `pack(first, count)` makes a batch's parcel, and `take` gets each parcel of output.
+    `pack(first, count)` makes a batch's parcel, and `take` gets each parcel of output. A job that wants
+    its costs is sent one record at a time, and `costs` then has each record's by its index.
     """
 
     def __init__(
@@ -38,9 +42,13 @@ class VirtualRun:
         self._credit = m.Credit(submit.job, 0, 0, 1, 0.0)
         self._acknowledge = m.Acknowledge(submit.job)
         self._final: m.Reported | None = None
+        self.costs: dict[int, float] = {}
 
     def run(self, until: float | None = None) -> Report:
-        """With `until`, the report covers exactly that time: the job idles up to it, or is cut off there."""
+        """With `until`, the report covers exactly that time: the job idles up to it, or is cut off there.
+
+        Only the work that the end of the input sets off, such as a fold's output, comes on top.
+        """
         instance, job, arrivals, pack = self._instance, self._submit.job, self._arrivals, self._pack
         is_paced, total = self._submit.pace is not None, len(arrivals)
         sent = batches = size = 0
@@ -59,7 +67,7 @@ class VirtualRun:
                 now = due if due > now else now
                 count = (
                     1
-                    if credit.batch_size == 1
+                    if credit.batch_size == 1 or self._submit.wants_costs
                     else min(bisect_right(arrivals, now) - sent, credit.batch_size)
                 )
                 dues = (
@@ -74,9 +82,8 @@ class VirtualRun:
                 instance.send(m.Batch(job, count, parcel, dues), now)
                 continue
             if event > end:
-                instance.send(m.End(job) if sent == total else m.Cancel(job), end)
-                if self._final is None:
-                    instance.send(m.Cancel(job), end)
+                self._stop(sent, end)
+                end = inf
                 continue
             now = event
             instance.advance(now)
@@ -85,6 +92,21 @@ class VirtualRun:
         report: Report = self._final.report.open()
         return report
 
+    def _stop(self, sent: int, at: float) -> None:
+        flow = self._instance.conductor.scheduler.flows[self._submit.job]
+        if flow.finished == len(self._arrivals):
+            self._instance.send(m.End(flow.job), at)
+            return
+        # Leaving records undone must not improve a latency, so each counts with the age that it has reached.
+        unsent = self._arrivals[sent : bisect_right(self._arrivals, at)] if self._submit.pace else []
+        for due in unsent:
+            flow.latencies.add(at - due, 1)
+        for origin in dict.fromkeys(frame.origin for frame in flow.frames):
+            for due in origin.due:
+                flow.latencies.add(at - due, origin.count / len(origin.due))
+        flow.records_in += len(unsent)
+        self._instance.send(m.Cancel(flow.job), at)
+
     def _receive(self, message: m.ToClient) -> m.Message | None:
         if type(message) is m.Deliver:
             if self._take:
@@ -92,6 +114,8 @@ class VirtualRun:
             return self._acknowledge
         if type(message) is m.Credit:
             self._credit = message
+        elif type(message) is m.Costs:
+            self.costs[message.first] = sum(message.seconds.values())
         elif type(message) is m.Reported:
             self._final = message
         return None

@@ -1,0 +1,104 @@
+"""The floor: a lower bound on the energy of any schedule that meets a target for p99.
+
+It knows every arrival and cost in advance, splits a record over any number of cores, and changes speed
+for free. What is left is to draw the work done between the work that has arrived and the work that is
+due. The taut string between those two curves is the cheapest such line under every convex price.
+
+The string lets no record be late, and p99 lets one in a hundred. So the bound comes from duality. Put any
+price on work at each moment. A schedule's energy is then at least what each record's work costs at the
+lowest price it can reach, less the most that the chip could gain by selling work at those prices. The
+string's own marginal prices make that exact when no record is late; the records that would gain most from
+being late are then allowed to be.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hwmodel import Chip
+from hwmodel.hull import hull
+
+Floats = NDArray[np.float64]
+_Point = tuple[float, float]
+
+
+def floor_joules(
+    arrivals: Sequence[float],
+    costs: Sequence[float],
+    chip: Chip,
+    latency: float,
+    *,
+    late_share: float = 0.01,
+    ordered: bool = True,
+) -> float | None:
+    """From time 0 until the last record is due, or None if that proves the target cannot be met."""
+    arrive, work = np.asarray(arrivals, float), np.asarray(costs, float)
+    due = arrive + latency
+    corners = hull(chip)
+    speeds, watts = np.array([(corner.speed, corner.watts) for corner in corners]).T
+    times, done = np.array(taut_string(arrive, due, work)).T
+    seconds = np.diff(times)
+    marginal = np.diff(watts) / np.diff(speeds)
+    prices = marginal[np.searchsorted(speeds[1:-1], np.diff(done) / seconds)]
+
+    late = int(len(work) * late_share + 1e-9)
+    on_time = _lowest(prices, times, arrive, due)
+    # In order, a record that is later still makes too many others late. The last few need not run at all.
+    overdue = np.zeros(len(work))
+    if ordered:
+        held = len(work) - late
+        overdue[:held] = _lowest(prices, times, arrive[:held], due[late:])
+
+    def bound(cap: float) -> float:
+        chip_share = np.min(watts - np.minimum(prices, cap)[:, None] * speeds, axis=1) @ seconds
+        paid = work * np.minimum(on_time, cap)
+        gains = np.sort(paid - work * np.minimum(overdue, cap))
+        return float(chip_share + paid.sum() - gains[len(gains) - late :].sum())
+
+    # Lateness flattens the peaks, so the prices are also tried with their peaks cut off.
+    joules = max(map(bound, {0.0, *prices}))
+    return joules if joules <= watts[-1] * times[-1] else None
+
+
+def taut_string(arrive: Floats, due: Floats, work: Floats) -> list[_Point]:
+    """The corners of the shortest line of work done against time, from nothing to everything."""
+    totals = np.concatenate([[0.0], np.cumsum(work)])
+    times = np.union1d(arrive, due)
+    times = times[times > 0]
+    most = totals[np.searchsorted(arrive, times, "left")]
+    least = totals[np.searchsorted(due, times, "right")]
+    string = [(0.0, 0.0)]
+    # The two walls of a funnel that opens from the string's last corner.
+    ceiling: deque[_Point] = deque()
+    ground: deque[_Point] = deque()
+    for time, high, low in zip(times.tolist(), most.tolist(), least.tolist(), strict=True):
+        _narrow(string, ceiling, ground, (time, high), +1)
+        _narrow(string, ground, ceiling, (time, low), -1)
+    return string + list(ground)
+
+
+def _narrow(
+    string: list[_Point], wall: deque[_Point], other: deque[_Point], point: _Point, side: int
+) -> None:
+    while wall and side * _turn(wall[-2] if len(wall) > 1 else string[-1], wall[-1], point) <= 0:
+        wall.pop()
+    while not wall and other and other[0][0] < point[0] and side * _turn(string[-1], other[0], point) < 0:
+        string.append(other.popleft())
+    wall.append(point)
+
+
+def _turn(start: _Point, via: _Point, end: _Point) -> float:
+    """Positive if the line bends upward at `via`."""
+    return (via[0] - start[0]) * (end[1] - start[1]) - (via[1] - start[1]) * (end[0] - start[0])
+
+
+def _lowest(prices: Floats, times: Floats, starts: Floats, ends: Floats) -> Floats:
+    """The lowest price between each start and its end."""
+    spans = np.column_stack(
+        [np.searchsorted(times, starts, "right") - 1, np.searchsorted(times, ends, "left")]
+    )
+    return np.minimum.reduceat(np.append(prices, np.inf), spans.ravel())[::2]

@@ -20,33 +20,28 @@ def check(path: Path) -> list[str]:
     """
     library = Library()
     program = library.read(path)
-    warnings: list[str] = []
-    for net in [program.nets[path.stem]] if path.stem in program.nets else program.nets.values():
-        for part, (source, offset, problem) in library.problems(net).items():
-            if isinstance(part, MissingNet):
-                warnings.append(source.point(offset, f"warning: {problem}"))
-        for part, problem in _routing_problems(net):
-            warnings.append(_point(program, part, net, problem))
-    return list(dict.fromkeys(warnings))
+    nets = [program.nets[path.stem]] if path.stem in program.nets else list(program.nets.values())
+    found = [problem for part, problem in library.problems(*nets).items() if isinstance(part, MissingNet)]
+    found += [(program.source, *problem) for problem in _routing_problems(program, nets)]
+    return [source.point(offset, f"warning: {problem}") for source, offset, problem in found]
 
 
-def _point(program: Program, part: Net, whole: Net, problem: str) -> str:
-    # A part that comes from another file has no place in this one.
-    return program.source.point(program.offsets.get(part, program.offsets[whole]), f"warning: {problem}")
-
-
-def _routing_problems(net: Net) -> Iterator[tuple[Net, str]]:
+def _routing_problems(program: Program, nets: list[Named]) -> Iterator[tuple[int, str]]:
     stranded: dict[Net, set[str]] = {}
     types = Types(lambda part, labels: stranded.setdefault(part, set()).add(show(labels)))
-    try:
-        for labels in _likely_inputs(net, types):
-            types.flows(net, labels)
-    except ProgramError as error:
-        yield net, str(error)
-    for part, shown in stranded.items():
-        first, *others = sorted(shown, key=lambda labels: (len(labels), labels))
-        more = f" (and {len(others)} more)" if others else ""
-        yield part, f"the record type {first}{more} {_fate(part)}"
+    for net in nets:
+        try:
+            for labels in _likely_inputs(net, types):
+                types.flows(net, labels)
+        except ProgramError as error:
+            yield program.offsets[net], str(error)
+        for part, shown in stranded.items():
+            first, *others = sorted(shown, key=lambda labels: (len(labels), labels))
+            more = f" (and {len(others)} more)" if others else ""
+            # A part that comes from another file has no place in this one.
+            offset = program.offsets.get(part, program.offsets[net])
+            yield offset, f"the record type {first}{more} {_fate(part)}"
+        stranded.clear()
 
 
 def _likely_inputs(net: Net, types: Types) -> list[Variant]:

@@ -52,9 +52,9 @@ class Library:
             raise program
         return program
 
-    def problems(self, net: Net) -> dict[Net, tuple[Source, int, str]]:
-        """The parts of `net` that cannot run, each with its place and the reason."""
-        used, unseen = set(), [net]
+    def problems(self, *nets: Net) -> dict[Net, tuple[Source, int, str]]:
+        """The parts of `nets` that cannot run, each with its place and the reason."""
+        used, unseen = set(), list(nets)
         while unseen:
             if (part := unseen.pop()) not in used:
                 used.add(part)

@@ -31,6 +31,10 @@ class Linker(Protocol):
     def external(self, name: str, source: Source, offset: int) -> Net: ...
 
 
+class GroupedSerial(Serial):
+    """Keeps its brackets, because `a .. (b .. c)` can have other variants than `a .. b .. c`."""
+
+
 class Program:
     """One file. `nets` has its top-level nets, and `offsets` where each part of them is written."""
 
@@ -118,7 +122,7 @@ class Program:
         match syntax.data:
             case "parallel" | "serial":
                 parts = [self._net(part, scope) for part in syntax.children]
-                return self._make(syntax, Serial if syntax.data == "serial" else Parallel, *parts)
+                return self._make(syntax, GroupedSerial if syntax.data == "serial" else Parallel, *parts)
             case "postfix":
                 net = self._net(syntax.children[0], scope)
                 for suffix in syntax.children[1:]:

@@ -9,7 +9,7 @@ Syntax = Any
 
 
 def start_of(syntax: Syntax) -> int:
-    start: int = getattr(syntax, "meta", syntax).start_pos
+    start: int = (syntax.meta if hasattr(syntax, "meta") else syntax).start_pos
     return start
 
 

@@ -37,14 +37,6 @@ def saving(report: Report, baseline: Report | None) -> float | None:
     return 1 - report.joules / baseline.joules
 
 
-def final_backlog(report: Report) -> int:
-    if report.status == "finished":
-        return 0
-    # Only the timeline counts records that were due but had no room yet.
-    due = report.timeline[-1].get("backlog", 0) if report.timeline else 0
-    return max(report.records_in - report.records_finished, round(due))
-
-
 def show_share(share: float | None) -> str:
     return ABSENT if share is None else f"{share:z.1%}"
 
@@ -63,7 +55,7 @@ def runs_table(reports: Mapping[str, Report], floor_joules: float | None = None)
         "p50": [show_seconds(run.latency_p50) for run in runs],
         "p99": [show_seconds(run.latency_p99) for run in runs],
         "target": [show_seconds(run.latency_target) if run.latency_target else ABSENT for run in runs],
-        "final backlog": [f"{final_backlog(run):,}" for run in runs],
+        "final backlog": [f"{run.records_in_flight + run.records_cancelled:,}" for run in runs],
     }
     columns = {header: cells for header, cells in columns.items() if set(cells) != {ABSENT}}
     return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])

@@ -81,6 +81,8 @@ def lanes_of(keys: Sequence[Hashable], lanes: int) -> list[int]:
 
 def partition(key: Any) -> int:
     """The same in every process, and the same for keys that a dict takes as one, such as 1 and 1.0."""
+    if isinstance(key, str):
+        return _stable_hash(key) % PARTITIONS
     return zlib.crc32(_stable_hash(key).to_bytes(8, "little", signed=True)) % PARTITIONS
 
 

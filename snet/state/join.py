@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from heapq import heappush
 from typing import Any, Literal
 
-from snet.codegen import Path
 from snet.errors import Error, ProgramError, Refusal, blame, brief
 from snet.keyed import Lane, Row
 from snet.keys import key_fields, key_function, key_labels, key_outputs, keyed_name
 from snet.machine import Context
 from snet.net import Key, Net, checked_key
 from snet.patterns import Record
-from snet.state.timed import Closed, Late, Outputs, Queue, Timed, TimedLane, Timing
+from snet.state.timed import Late, Outputs, Timed, TimedLane, Timing
 from snet.state.times import ARRIVAL, Time, span
 from snet.units import Duration
 
@@ -69,57 +68,79 @@ def _by_source(keys: Mapping[str, Any]) -> Callable[[Record], Any]:
     return lambda record: functions[record["source"]](record)
 
 
-@dataclass(slots=True)
-class _Waiting:
-    place: tuple[bool, Hashable]
-    path: Path
-    key: Any
-    record: Record
-    matched: bool
+# The times and the records of one side and slot, in the order of time.
+_Queue = tuple[list[int], list[Record]]
 
 
-class _JoinLane(TimedLane[_Waiting]):
-    """Records wait in queues by time, filed under (whether they are of the left side, slot)."""
+class _JoinLane(TimedLane[Row]):
+    """Only a record that may yet be emitted alone needs closing. The others are swept out in bulk.
+
+    A record stays until any partner that it could have had is closed too. So the queues alone can tell
+    whether a record has missed a partner, or found one.
+    """
 
     def __init__(self, join: Join, context: Context) -> None:
         super().__init__(join, context)
         self._left, self._right = join.left, join.right
-        self._queues: dict[tuple[bool, Hashable], Queue[_Waiting]] = self.store.entries
-        self.closed: Closed = Closed(join, context)
+        self._slots: dict[Hashable, tuple[_Queue, _Queue]] = self.store.entries
+        self._until_sweep = 0
+        # The time before which half the queues that the last sweep left had their newest record.
+        self._half_expired = 0
 
     def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
         slot, path, key, _, record = row
-        left = record["source"] == self._left.name
-        side, other = (self._left, self._right) if left else (self._right, self._left)
-        place, opposite, last = (left, slot), (not left, slot), time + side.reach
-        if time < mark and (last < mark or self.closed.covers(opposite, time)):
-            return None
-        outputs = []
-        if partners := self._queues.get(opposite):
-            first = bisect_left(partners.times, time - other.reach, partners.head)
-            for partner in partners.items[first : bisect_right(partners.times, last, first)]:
-                partner.matched = True
-                pair = (record, partner.record) if left else (partner.record, record)
-                outputs.append((path, self._result(key if left else partner.key, *pair)))
-        waiting = _Waiting(place, path, key, record, bool(outputs))
-        queue = self._queues.get(place)
-        if queue is None:
-            self._queues[place] = Queue([time], [waiting])
+        queues = self._slots.get(slot) or (([], []), ([], []))
+        if is_left := record["source"] == self._left.name:
+            side, other = self._left, self._right
+            (times, records), (other_times, others) = queues
         else:
-            queue.insert(bisect_right(queue.times, time, queue.head), time, waiting)
-        self.store.latest = place
-        heappush(self.due, (last + 1, number, waiting))
+            side, other = self._right, self._left
+            (other_times, others), (times, records) = queues
+        latest = time + side.reach
+        first = bisect_left(other_times, time - other.reach)
+        stop = bisect_right(other_times, latest, first)
+        if time < mark and (latest < mark or (first < stop and other_times[first] + other.reach < mark)):
+            return None
+        index = bisect_right(times, time)
+        times.insert(index, time)
+        records.insert(index, record)
+        self._slots[slot] = queues
+        self.store.latest = slot
+        self._until_sweep -= 1
+        if first == stop:
+            if side.alone:
+                heappush(self.due, (latest + 1, number, row))
+            return ()
+        outputs = []
+        for partner in others[first:stop]:
+            result = self._result(key, record, partner) if is_left else self._result(key, partner, record)
+            outputs.append((path, result))
         return outputs
 
-    def close(self, end: int, opened: int, waiting: _Waiting) -> Outputs:
-        if self._queues[waiting.place].drop_first():
-            del self._queues[waiting.place]
-        self.closed.recent[waiting.place] = end
-        left = waiting.place[0]
-        if waiting.matched or not (self._left if left else self._right).alone:
+    def close(self, end: int, opened: int, row: Row) -> Outputs:
+        slot, path, key, _, record = row
+        is_left = record["source"] == self._left.name
+        other_times, _ = self._slots[slot][is_left]
+        first = bisect_left(other_times, end - 1 - self._left.reach - self._right.reach)
+        if first < len(other_times) and other_times[first] < end:
             return ()
-        pair = (waiting.record, None) if left else (None, waiting.record)
-        return [(waiting.path, self._result(waiting.key, *pair))]
+        return [(path, self._result(key, record, None) if is_left else self._result(key, None, record))]
+
+    def tidy(self, mark: float) -> None:
+        oldest = mark - self._left.reach - self._right.reach
+        # A sweep takes time in proportion to the state. New records pay for it, or what it frees does.
+        if self._until_sweep > 0 and oldest <= self._half_expired:
+            return
+        self._until_sweep, newest = 0, []
+        for slot, queues in list(self._slots.items()):
+            for times, records in queues:
+                expired = bisect_left(times, oldest)
+                del times[:expired], records[:expired]
+                self._until_sweep += len(times)
+                newest += times[-1:]
+            if not (queues[0][0] or queues[1][0]):
+                del self._slots[slot]
+        self._half_expired = sorted(newest)[len(newest) // 2] if newest else 0
 
     def _result(self, key: Any, left: Record | None, right: Record | None) -> Record:
         result = key_fields(self._left.key, key)

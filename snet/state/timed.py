@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from heapq import heappop
 from itertools import chain
 from typing import Any, Generic, Literal, TypeVar
@@ -100,8 +100,12 @@ class Timed(Operator):
         timeline.times = self.scale.read_plain(values) or self.each(self.scale.read, records, values)
         timeline.sample = values[0]
         if len(sources) > 1:
-            numbers = {name: number for number, name in enumerate(sources)}
-            timeline.sources = self.each(lambda record: numbers.get(record.get("source", "")), records)
+            names = [record.get("source") for record in records]
+            for source in sources:
+                # A record that has lost its source's name might be from any.
+                others = [other for other in sources if other != source]
+                times = zip(timeline.times, names, strict=True)
+                timeline.by_source.append([None if name in others else time for time, name in times])
         return timeline
 
 
@@ -111,8 +115,6 @@ def _span_or_never(value: Duration, what: str) -> float:
 
 class TimedLane(Lane, Generic[T]):
     """A subclass pushes each thing that it opens onto `due`, and hears of it again when its end has come."""
-
-    closed: Closed | None = None
 
     def __init__(self, operator: Timed, context: Context) -> None:
         self.context = context
@@ -132,6 +134,12 @@ class TimedLane(Lane, Generic[T]):
     def close(self, end: int, opened: int, thing: T) -> Outputs:
         raise NotImplementedError
 
+    def tidy(self, mark: float) -> None:
+        """After each batch: free what can no longer matter."""
+
+    def reopen(self, mark: float) -> None:
+        """Hear that the watermark has gone back, because a wrong date had moved it."""
+
     def consume(
         self, part: tuple[Timeline, list[int], Part], moment: Moment, emitted: Emitted
     ) -> Iterator[None]:
@@ -145,8 +153,8 @@ class TimedLane(Lane, Generic[T]):
         # One more step, with no record, closes what silence or the end of the input has made due.
         marks.append(math.inf if moment.ends else self._watermark.mark)
         positions = [*timeline.positions, own.size]
-        if self.closed:
-            self.closed.settle(min(before, marks[0]), withdrawn=marks[0] < before)
+        if marks[0] < before:
+            self.reopen(marks[0])
         for index, row in chain(zip(indices, own.rows(), strict=True), [(len(times), None)]):
             mark = marks[index]
             while due and due[0][0] <= mark:
@@ -168,6 +176,7 @@ class TimedLane(Lane, Generic[T]):
                 emitted.add((positions[index], 1), path, result)
             if clock() > context.deadline:
                 yield
+        self.tidy(marks[-1])
         self.alarm = self._watermark.alarm(due[0][0], moment.arrived) if due else None
 
     def _late(self, row: Row) -> Outputs:
@@ -176,54 +185,3 @@ class TimedLane(Lane, Generic[T]):
             raise Refusal("got a late record. Allow more lateness=, or take such records with late='emit'.")
         self.context.late += 1
         return [(path, record | {"late": True})] if self._operator.late == "emit" else ()
-
-
-@dataclass(slots=True)
-class Queue(Generic[T]):
-    """Items in the order of their times, to search by bisection. Those before `head` have left."""
-
-    times: list[int] = field(default_factory=list)
-    items: list[T] = field(default_factory=list)
-    head: int = 0
-
-    def insert(self, index: int, time: int, item: T) -> None:
-        self.times.insert(index, time)
-        self.items.insert(index, item)
-
-    def drop_first(self) -> bool:
-        """Returns whether that was the last. Leaving costs constant time, however long the queue."""
-        self.head += 1
-        if 4 * self.head > len(self.times):
-            del self.times[: self.head], self.items[: self.head]
-            self.head = 0
-        return not self.times
-
-
-class Closed:
-    """When each slot last had something close, for as long as a record might still have belonged to it.
-
-    Ends are written to `recent`, move to `earlier` all at once, and are then forgotten all at once.
-    """
-
-    def __init__(self, operator: Timed, context: Context) -> None:
-        self.recent: dict[Hashable, int] = {}
-        self._earlier: dict[Hashable, int] = {}
-        self._linger = operator.duration
-        self._moved_at = -math.inf
-        context.store(operator.title).entries.update(recent=self.recent, earlier=self._earlier)
-
-    def covers(self, slot: Hashable, time: int) -> bool:
-        return time < self.recent.get(slot, self._earlier.get(slot, time))
-
-    def settle(self, mark: float, *, withdrawn: bool) -> None:
-        """Hear the watermark as a batch starts, and whether it fell because a wrong date had moved it."""
-        if withdrawn:
-            for ends in (self.recent, self._earlier):
-                for slot in [slot for slot, end in ends.items() if end > mark]:
-                    del ends[slot]
-            self._moved_at = mark
-        elif mark >= self._moved_at + self._linger:
-            self._earlier.clear()
-            self._earlier.update(self.recent)
-            self.recent.clear()
-            self._moved_at = mark

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from snet.keyed import Moment
@@ -26,8 +26,8 @@ class Timeline:
     times: list[int]
     # The first time, as its record had it.
     sample: Any = None
-    # The number of each record's source, or None if it has none. Empty if sources are not told apart.
-    sources: Sequence[int | None] = ()
+    # For each merged source the same times, with None for the records of the others.
+    by_source: list[list[int | None]] = field(default_factory=list)
 
 
 class ArrivalWatermark:
@@ -109,36 +109,27 @@ class EventWatermark:
             for source in self._sources:
                 source.heard = moment.arrived
         trusted = max(source.high for source in self._sources)
-        highs = []
+        least: list[float] | None = None
         for number, source in enumerate(self._sources):
+            times = timeline.by_source[number] if timeline.by_source else timeline.times
+            highs = source.follow(times, self._max_jump)
+            if any(time is not None for time in times):
+                if source.guess is not None and source.high < source.guess:
+                    self.mark = min(self.mark, self._closing(trusted))
+                source.heard, source.guess = moment.arrived, None
             source.ended = source.name in moment.ended
-            followed = self._follow(source, number, timeline, moment, trusted)
             if not source.ended:
-                highs.append(followed)
+                least = [a if a < b else b for a, b in zip(least, highs, strict=True)] if least else highs
         floor, lateness = self.mark, self._lateness
         bar = floor + lateness
-        least = highs[0] if len(highs) == 1 else map(min, *highs) if highs else [bar] * len(timeline.times)
-        marks = [high - lateness if high > bar else floor for high in least]
+        marks = least or [floor] * len(timeline.times)
+        if least and (lateness or least[0] < floor):
+            marks = [high - lateness if high > bar else floor for high in least]
         self.mark = marks[-1] if marks else floor
         if self._idle is not None and self._first is not None:
             self._run_on(moment, self._idle, self._first)
         self._last = moment
         return timeline.times, marks
-
-    def _follow(
-        self, source: _Source, number: int, timeline: Timeline, moment: Moment, trusted: float
-    ) -> list[float]:
-        times: Sequence[int | None] = timeline.times
-        if timeline.sources:
-            # A record that has lost its source's name might be from any.
-            own = (number, None)
-            times = [time if n in own else None for time, n in zip(times, timeline.sources, strict=True)]
-        highs = source.follow(times, self._max_jump)
-        if any(time is not None for time in times):
-            if source.guess is not None and source.high < source.guess:
-                self.mark = min(self.mark, self._closing(trusted))
-            source.heard, source.guess = moment.arrived, None
-        return highs
 
     def _run_on(self, moment: Moment, idle: float, first: int) -> None:
         """Let the time of each idle source run at the wall's rate, but only to close what is open."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import heappush
 from typing import Any
 
@@ -18,7 +19,7 @@ from snet.patterns import Record
 from snet.state.aggregates import Aggregate, Aggregates, Totals, collect, require_options
 from snet.state.fold import CountWindow
 from snet.state.shapes import Counted, Fixed, Session, Shape, tumbling
-from snet.state.timed import Closed, Late, Outputs, Queue, Timed, TimedLane, Timing
+from snet.state.timed import Late, Outputs, Timed, TimedLane, Timing
 from snet.state.times import Time
 from snet.units import Duration
 
@@ -139,41 +140,66 @@ class _FixedLane(_WindowLane):
         return self._result(window)
 
 
+@dataclass(slots=True)
+class _Sessions:
+    """One slot's sessions in the order of time. Those before `head` have closed, and go in bulk."""
+
+    starts: list[int] = field(default_factory=list)
+    sessions: list[_Open] = field(default_factory=list)
+    head: int = 0
+
+
 class _SessionLane(_WindowLane):
-    """Each slot has a queue of open sessions, by their starts. A session ends a gap after its last record."""
+    """A session ends a gap after its last record.
+
+    For a gap more, a record might still have belonged to it, so its end is remembered that long. Such ends
+    are written to `_recent`, move to `_earlier` all at once, and are then forgotten all at once.
+    """
 
     def __init__(self, window: SessionWindow, context: Context) -> None:
         super().__init__(window, context)
-        self.closed: Closed = Closed(window, context)
+        self._recent: dict[Hashable, int] = {}
+        self._earlier: dict[Hashable, int] = {}
+        self._moved_at = -math.inf
+
+    def tidy(self, mark: float) -> None:
+        if mark >= self._moved_at + self._size:
+            self._earlier, self._recent, self._moved_at = self._recent, {}, mark
+
+    def reopen(self, mark: float) -> None:
+        self._recent = {slot: end for slot, end in (self._earlier | self._recent).items() if end <= mark}
+        self._earlier, self._moved_at = {}, mark
 
     def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
         slot, end = row[0], time + self._size
-        queue: Queue[_Open] = self._entries.get(slot) or Queue()
-        after = bisect_right(queue.times, time, queue.head)
-        if after > queue.head and time < (session := queue.items[after - 1]).end:
+        queue: _Sessions = self._entries.get(slot) or _Sessions()
+        starts = queue.starts
+        after = bisect_right(starts, time, queue.head)
+        if after > queue.head and time < (session := queue.sessions[after - 1]).end:
             if end > session.end:
                 session.end = end
-        elif end <= mark or self.closed.covers(slot, time):
+        elif end <= mark or time < self._recent.get(slot, self._earlier.get(slot, time)):
             return None
         else:
             session = self._open(row, time, number)
-            queue.insert(after, time, session)
+            starts.insert(after, time)
+            queue.sessions.insert(after, session)
             self._entries[slot] = queue
             after += 1
-        if after < len(queue.times) and queue.times[after] < end:
+        if after < len(starts) and starts[after] < end:
             session = self._merge(queue, after)
         self.store.latest = slot
         self._add(session.totals, row[3])
         return ()
 
-    def _merge(self, queue: Queue[_Open], second: int) -> _Open:
-        left, right = queue.items[second - 1 : second + 1]
+    def _merge(self, queue: _Sessions, second: int) -> _Open:
+        left, right = queue.sessions[second - 1 : second + 1]
         older, newer = (left, right) if left.opened < right.opened else (right, left)
         older.start, older.end = left.start, right.end
         older.totals = self._window.aggregates.merge(older.totals, newer.totals)
         newer.merged, newer.totals = True, []
-        queue.items[second - 1] = older
-        del queue.items[second], queue.times[second]
+        queue.sessions[second - 1] = older
+        del queue.sessions[second], queue.starts[second]
         return older
 
     def close(self, end: int, opened: int, session: _Open) -> Outputs:
@@ -183,9 +209,14 @@ class _SessionLane(_WindowLane):
             # It has grown. Moving it in the heap only now saves doing so for each record.
             heappush(self.due, (session.end, opened, session))
             return ()
-        if self._entries[session.slot].drop_first():
+        queue: _Sessions = self._entries[session.slot]
+        queue.head += 1
+        if queue.head == len(queue.starts):
             del self._entries[session.slot]
-        self.closed.recent[session.slot] = end
+        elif 4 * queue.head > len(queue.starts):
+            del queue.starts[: queue.head], queue.sessions[: queue.head]
+            queue.head = 0
+        self._recent[session.slot] = end
         return self._result(session)
 
 

@@ -168,7 +168,14 @@ def test_state_does_not_grow_with_the_keys_that_have_come_and_gone(net):
     for first in range(0, 5000, 100):
         driver.feed([{"k": t // 2, "t": t, "source": "ab"[t % 2]} for t in range(first, first + 100)])
         sizes.append(len(driver.snapshot()))
-    assert sizes[-1] < 1.2 * max(sizes[:10])
+    assert max(sizes[-10:]) < 1.2 * max(sizes[:10])
+
+
+def test_a_join_frees_a_burst_without_waiting_for_another():
+    driver = Driver(snet.join("a", "b", key="k", time="t", within=10), 1)
+    driver.feed([{"k": k, "t": 0, "source": "ab"[k % 2]} for k in range(1000)])
+    driver.feed([{"k": "next", "t": 21, "source": source} for source in "ab"])
+    assert [list(store.entries) for store in driver.stores] == [["next"]]
 
 
 @pytest.mark.parametrize(

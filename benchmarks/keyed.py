@@ -1,0 +1,240 @@
+"""Keyed windows and joins beside Bytewax's: JSON Lines in, JSON Lines out, results checked equal.
+
+    pip install bytewax==0.21.1
+    python benchmarks/keyed.py
+
+Bytewax runs as one process, and as one per core with the input already sharded by key. It has msgspec for
+JSON, unordered windows, and the frozen clock that suits a replay. The ratios are against its faster set-up.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+Record = dict[str, Any]
+
+WORKS = ("tumbling", "sliding", "session", "join")
+USERS = 1000
+START = 1_700_000_040  # On a minute.
+MINUTE = 60
+SLIDE = 20
+GAP = 10
+PAYS_WITHIN = 10
+PEER_BATCH = 1000
+
+
+def clicks(count: int) -> Iterator[Record]:
+    """Each user clicks every two seconds for 40 seconds, and then rests for 20."""
+    for n in range(count):
+        turn, user = divmod(n, USERS)
+        second = turn // 20 * MINUTE + turn % 20 * 2 + user / 512
+        yield {"user": f"user{user}", "time": START + second, "bytes": n * 7919 % 1000}
+
+
+def orders_and_payments(count: int) -> tuple[list[Record], list[Record]]:
+    """Each user orders once a minute. One payment in ten comes from a stranger, so that it matches nothing.
+
+    Bytewax joins by window, not by span. No pair straddles a minute, so here the two give the same result.
+    """
+    orders, payments = [], []
+    for n in range(count // 2):
+        minute, user = divmod(n, USERS)
+        orders.append({"user": f"user{user}", "time": START + minute * MINUTE + user / 32, "id": n})
+        payer = user if (minute + user) % 10 else user + USERS
+        payments.append({"user": f"user{payer}", "time": orders[-1]["time"] + 5, "id": n})
+    return orders, payments
+
+
+def write_inputs(folder: Path, count: int, shard_counts: set[int]) -> None:
+    orders, payments = orders_and_payments(count)
+    for name, records in {"clicks": list(clicks(count)), "order": orders, "payment": payments}.items():
+        for shards in shard_counts:
+            directory = folder / f"{name}-{shards}"
+            directory.mkdir()
+            for shard in range(shards):
+                own = [record for record in records if int(record["user"][4:]) % shards == shard]
+                (directory / f"{shard}.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(own))
+
+
+def pair_ids(user: str, order: Record | None, payment: Record | None) -> Record:
+    return {"user": user, "order": order and order["id"], "payment": payment and payment["id"]}
+
+
+def run_ours(session: Any, work: str, folder: Path, output: Path) -> None:
+    import lpel
+    import snet
+
+    def read(name: str) -> Any:
+        return lpel.read(folder / f"{name}-1" / "0.jsonl")
+
+    if work == "join":
+        source = lpel.merge(order=read("order"), payment=read("payment"))
+        net = snet.join(
+            "order", "payment", key="user", time="time", within=PAYS_WITHIN, how="outer"
+        ) >> snet.map(lambda pair: pair_ids(**pair))
+    else:
+        source = read("clicks")
+        shapes = {
+            "tumbling": snet.tumbling(MINUTE),
+            "sliding": snet.sliding(MINUTE, SLIDE),
+            "session": snet.session(GAP),
+        }
+        net = snet.window(
+            shapes[work], "user", time="time", n=snet.count(), total=snet.sum("bytes"), top=snet.max("bytes")
+        )
+    session.submit(net, source, lpel.write(output / "0.jsonl")).wait()
+
+
+def peer_flow(work: str, folder: str, shards: int, output: str) -> Any:
+    """The same work as a Bytewax dataflow. `python -m bytewax.run` calls this in each process."""
+    import bytewax.operators as op
+    import bytewax.operators.windowing as win
+    from bytewax.connectors.files import DirSink, DirSource
+    from bytewax.dataflow import Dataflow
+
+    flow = Dataflow("keyed")
+    decode, encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
+    epoch, minute = datetime.fromtimestamp(0, UTC), timedelta(seconds=MINUTE)
+
+    def read(name: str) -> Any:
+        lines = op.input(name, flow, DirSource(Path(folder, f"{name}-{shards}"), batch_size=PEER_BATCH))
+        return op.flat_map_batch(
+            f"parse_{name}", lines, lambda batch: [(r["user"], r) for r in map(decode, batch)]
+        )
+
+    def add(totals: list[int], record: Record) -> list[int]:
+        value = record["bytes"]
+        totals[0] += 1
+        totals[1] += value
+        if value > totals[2]:
+            totals[2] = value
+        return totals
+
+    def merge(a: list[int], b: list[int]) -> list[int]:
+        return [a[0] + b[0], a[1] + b[1], max(a[2], b[2])]
+
+    def line(item: Any) -> tuple[str, str]:
+        user, (_, value) = item
+        if work == "join":
+            return user, encode(pair_ids(user, *value)).decode()
+        return user, encode({"user": user, "n": value[0], "total": value[1], "top": value[2]}).decode()
+
+    clock = win.EventClock(
+        lambda record: datetime.fromtimestamp(record["time"], UTC),
+        timedelta(0),
+        now_getter=lambda: epoch,
+        to_system_utc=lambda _: None,
+    )
+    windower = {
+        "sliding": win.SlidingWindower(minute, timedelta(seconds=SLIDE), epoch),
+        "session": win.SessionWindower(timedelta(seconds=GAP)),
+    }.get(work, win.TumblingWindower(minute, epoch))
+    if work == "join":
+        windows = win.join_window("join", clock, windower, read("order"), read("payment"), ordered=False)
+    else:
+        windows = win.fold_window(
+            "fold", read("clicks"), clock, windower, lambda: [0, 0, 0], add, merge, False
+        )
+    op.output("output", op.map("encode", windows.down, line), DirSink(Path(output), shards))
+    return flow
+
+
+def run_peer(work: str, folder: Path, output: Path, processes: int) -> None:
+    flow = f"keyed:peer_flow({work!r}, {str(folder)!r}, {processes}, {str(output)!r})"
+    with ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(processes)]
+        addresses = ";".join(f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners)
+    running = [
+        subprocess.Popen(
+            [sys.executable, "-m", "bytewax.run", flow, *(["-i", str(n), "-a", addresses] * (processes > 1))],
+            cwd=Path(__file__).parent,
+            stdout=subprocess.DEVNULL,
+        )
+        for n in range(processes)
+    ]
+    try:
+        if any(process.wait() for process in running):
+            raise SystemExit(f"Bytewax failed on {work}")
+    finally:
+        for process in running:
+            process.kill()
+
+
+def results(output: Path) -> list[str]:
+    """The results in a fixed order, without the windows' bounds, which Bytewax gives in another stream."""
+    records = (json.loads(line) for file in output.iterdir() for line in file.read_text().splitlines())
+    return sorted(
+        repr([item for item in record.items() if item[0] not in ("start", "end")]) for record in records
+    )
+
+
+def measure(session: Any, work: str, folder: Path, cores: int, repeats: int) -> dict[str, float]:
+    """The least seconds that each engine takes."""
+    engines = {
+        "ralpel": lambda output: run_ours(session, work, folder, output),
+        "bytewax_one": lambda output: run_peer(work, folder, output, 1),
+        "bytewax_per_core": lambda output: run_peer(work, folder, output, cores),
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in engines}
+    expected: list[str] = []
+    for _ in range(repeats):
+        for name, run in engines.items():
+            output = Path(tempfile.mkdtemp(dir=folder))
+            began = time.perf_counter()
+            run(output)
+            seconds[name].append(time.perf_counter() - began)
+            found = results(output)
+            expected = expected or found
+            if not found or found != expected:
+                raise SystemExit(f"{name} gave other results on {work}")
+    return {name: min(taken) for name, taken in seconds.items()}
+
+
+def main() -> None:
+    from tabulate import tabulate
+
+    import lpel
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--records", type=int, nargs="+", default=[250_000, 1_000_000])
+    parser.add_argument("--works", nargs="+", choices=WORKS, default=WORKS)
+    parser.add_argument("--cores", type=int, default=os.cpu_count())
+    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+
+    rows = []
+    began = time.perf_counter()
+    with lpel.launch(cores=options.cores) as session:
+        launch = time.perf_counter() - began
+        for count in options.records:
+            with tempfile.TemporaryDirectory() as folder:
+                write_inputs(Path(folder), count, {1, options.cores})
+                for work in options.works:
+                    taken = measure(session, work, Path(folder), options.cores, options.repeats)
+                    ours, peer = taken["ralpel"], min(taken["bytewax_one"], taken["bytewax_per_core"])
+                    ratios = {"ratio": peer / ours, "ratio_with_launch": peer / (ours + launch)}
+                    rows.append({"work": work, "records": count, **taken, **ratios})
+    if options.json:
+        print(json.dumps({"launch_seconds": launch, "rows": rows}))
+    else:
+        print(tabulate(rows, headers="keys", floatfmt=".2f", intfmt=","))
+        print(f"Times are seconds, on {options.cores} cores. Launching Ray took {launch:.1f} s, once.")
+
+
+if __name__ == "__main__":
+    main()

@@ -2,6 +2,7 @@
 
 from governor import GovernorError
 from hwmodel import ChipError
+from snet import BoxError
 from snet import Error as ProgramFault
 
 
@@ -15,6 +16,10 @@ class OptionError(Error, ValueError):
 
 class InputError(Error):
     """An input is missing or malformed."""
+
+
+class MalformedRecord(InputError, BoxError):
+    """One line or row of an input cannot be read. Like a record on which a box fails, it can be set aside."""
 
 
 class OutputError(Error):

@@ -36,8 +36,13 @@ class Onward:
         self._keyed = [index for index, stage in enumerate(plan.stages) if stage.operator] + [self._sink]
         self._titles = [f"the stage {plan.name(index)!r}" for index in range(self._sink)]
 
-    def piece(self, stage: int, records: list[Record], places: list[Place], *, signals: bool) -> Piece:
-        """The records go on together, to the first stage that any needs. A signal needs every keyed stage."""
+    def piece(
+        self, stage: int, records: list[Record], places: list[Place], *, signals: bool, raw: bool
+    ) -> Piece:
+        """The records go on together, to the first stage that any needs. A signal needs every keyed stage.
+
+        With `raw`, records for the sink are not encoded.
+        """
         same_place = not places or places.count(places[0]) == len(places)
         nodes = {place[0] for place in (places[:1] if same_place else places)}
         following = min((self._plan.stage_of[node] for node in nodes), default=self._sink)
@@ -45,8 +50,12 @@ class Onward:
             following = min(following, self._keyed[bisect_right(self._keyed, stage)])
         where = self._titles[stage]
         if following == self._sink:
-            encode = self._program.encoder or (lambda records: pack(records, records, where))
-            return Piece(following, len(records), [encode(records)] if records else [])
+            if not records:
+                return Piece(following, 0, [])
+            encoder = None if raw else self._program.encoder
+            return Piece(
+                following, len(records), [encoder(records) if encoder else pack(records, records, where)]
+            )
         places = places or [(EXIT, ())] * len(records)
         if operator := self._plan.stages[following].operator:
             return self._scatter(following, operator, records, places, nodes, signals, where)

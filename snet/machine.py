@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from snet.codegen import Advance, Code, Entry, Path, Place
-from snet.errors import StateLimit
+from snet.errors import BoxError, StateLimit
 from snet.net import Step
 from snet.patterns import Record
 from snet.routers import Start
@@ -43,12 +44,22 @@ class Context:
     live: bool = False
     deadline: float = float("inf")
     late: int = 0
+    # The errors of the records that were set aside, or None if an error is to end the job.
+    rejected: list[BoxError] | None = None
+    # Makes a block raise TimeoutError once it has run for so many seconds. None where that cannot be done.
+    time_limit: Callable[[float], AbstractContextManager[object]] | None = None
     stores: list[Store] = field(default_factory=list)
     _closers: list[tuple[Step, Callable[[], Any]]] = field(default_factory=list)
 
     @property
     def keeps_something(self) -> bool:
         return bool(self.stores or self._closers)
+
+    def reject(self, error: Exception) -> None:
+        """Set the record of a `BoxError` aside if the job allows it. Otherwise raise `error`."""
+        if self.rejected is None or not isinstance(error, BoxError):
+            raise error
+        self.rejected.append(error)
 
     def store(self, title: str, held: Callable[[Any], int] | None = None) -> Store:
         self.stores.append(Store(title, held))

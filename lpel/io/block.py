@@ -1,22 +1,22 @@
-"""Input that is parsed on the cores, so that the client only has to cut it up."""
+"""Input that becomes records on the cores, so that the client only has to cut it up."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from snet import Record
 
+# Takes a `MalformedRecord`, and raises it unless the job sets such records aside.
+Reject = Callable[[Exception], None]
 
-@dataclass(slots=True)
+
 class Block:
-    """`count` whole lines of the file `name`, in UTF-8, starting with line number `first`."""
+    """A stretch of a source. The source has said how many items, such as lines, it holds."""
 
-    parse: Callable[[Block], list[Record]]
-    name: str
-    first: int
-    count: int
-    data: bytes
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        """Its records, and how many of its items were blank: neither a record nor rejected."""
+        raise NotImplementedError
 
-    def records(self) -> list[Record]:
-        return self.parse(self)
+
+def refuse(error: Exception) -> None:
+    raise error

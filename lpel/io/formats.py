@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 import msgspec
 
-from lpel.errors import InputError, OptionError, OutputError
-from lpel.io.block import Block
+from lpel.errors import MalformedRecord, OptionError, OutputError
+from lpel.io.block import Block, Reject
 from snet import Record
 from snet.errors import brief
 
@@ -41,28 +43,37 @@ def format_of(path: str, asked: str | None, default: Format) -> Format:
     return _SUFFIXES.get(suffix, default)
 
 
-def parse_text(block: Block) -> list[Record]:
-    return [{"line": line} for line in block.data.decode().split("\n")[: block.count]]
+@dataclass
+class TextLines(Block):
+    """`count` whole lines of the file `name`, in UTF-8, starting with line number `first`."""
+
+    name: str
+    first: int
+    count: int
+    data: bytes
+
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        return [{"line": line} for line in self.data.decode().split("\n")[: self.count]], 0
 
 
-def parse_jsonl(block: Block) -> list[Record]:
-    lines = block.data.split(b"\n")[: block.count]
-    try:
-        return list(map(_decoder.decode, lines))
-    except (msgspec.DecodeError, RecursionError):
-        return [_parse_line(line, block.name, n) for n, line in enumerate(lines, block.first) if line.strip()]
-
-
-def _parse_line(line: bytes, name: str, number: int) -> Record:
-    try:
-        record: Record = _decoder.decode(line)
-    except (msgspec.DecodeError, RecursionError) as error:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise InputError(
-            f"{name}, line {number}: {cause}. Each line must hold one JSON object.\n"
-            f"line: {brief(line.decode())}"
-        ) from None
-    return record
+class JsonLines(TextLines):
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        lines = self.data.split(b"\n")[: self.count]
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            return list(map(_decoder.decode, lines)), 0
+        filled = [(number, line) for number, line in enumerate(lines, self.first) if line.strip()]
+        records = []
+        for number, line in filled:
+            try:
+                records.append(_decoder.decode(line))
+            except (msgspec.DecodeError, RecursionError) as error:
+                cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+                message = (
+                    f"{self.name}, line {number}: {cause}. Each line must hold one JSON object.\n"
+                    f"line: {brief(line.decode())}"
+                )
+                reject(MalformedRecord(message, "read", {"line": line.decode()}))
+        return records, len(lines) - len(filled)
 
 
 def _plain(value: Any) -> Any:

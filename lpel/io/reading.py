@@ -7,14 +7,14 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
 from lpel.errors import InputError, OptionError
-from lpel.io.block import Block
-from lpel.io.formats import Format, format_of, parse_jsonl, parse_text
+from lpel.io.block import Block, refuse
+from lpel.io.formats import Format, JsonLines, TextLines, format_of
 from lpel.io.source import Parcel, Reader, Source
 from lpel.wire.parcels import pack
 from snet import Record
@@ -71,7 +71,7 @@ class FileSource(Source):
                 reader.draw([None] * (1 if self.live else 256), lines)
                 if not lines:
                     break
-                yield from reader.block(lines).records()
+                yield from reader.block(lines).records(refuse)[0]
                 lines.clear()
         finally:
             reader.close()
@@ -82,7 +82,7 @@ class FileSource(Source):
     def _open_lines(self) -> _LineReader:
         # Escaping bad bytes instead of raising lets `block` name the line that they are in.
         text = io.TextIOWrapper(self._open_bytes(), self._encoding, "surrogateescape")
-        return _LineReader(text, self.name, parse_text if self.format == "text" else parse_jsonl)
+        return _LineReader(text, self.name, TextLines if self.format == "text" else JsonLines)
 
     def _open_bytes(self) -> io.BufferedReader:
         opened, self._opened = self._opened, None
@@ -98,11 +98,11 @@ class FileSource(Source):
 
 
 class _LineReader(Reader):
-    def __init__(self, file: io.TextIOWrapper, name: str, parse: Callable[[Block], list[Record]]) -> None:
+    def __init__(self, file: io.TextIOWrapper, name: str, kind: type[TextLines]) -> None:
         super().__init__(iter(partial(file.readline, MAX_LINE_CHARACTERS + 1), ""))
         self._file = file
         self._name = name
-        self._parse = parse
+        self._kind = kind
         self._next_line = 1
 
     def draw(self, tickets: list[None], into: list[Any]) -> None:
@@ -113,6 +113,9 @@ class _LineReader(Reader):
 
     def pack(self, items: list[Any], entry: int) -> Parcel:
         return pack(self.block(items), (), self._name)
+
+    def discard(self, items: list[Any]) -> None:
+        self._next_line += len(items)
 
     def block(self, lines: list[str]) -> Block:
         text, first = "".join(lines), self._next_line
@@ -125,7 +128,7 @@ class _LineReader(Reader):
             # UTF-16 without a byte-order mark is also valid UTF-8, with a NUL after every letter.
             if first == 1 and "\0" in lines[0]:
                 raise self._not_text(1)
-            return Block(self._parse, self._name, first, len(lines), text.encode())
+            return self._kind(self._name, first, len(lines), text.encode())
         except UnicodeEncodeError as error:
             raise self._not_text(first + text.count("\n", 0, error.start)) from None
 

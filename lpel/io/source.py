@@ -44,6 +44,26 @@ class Reader:
         """Pack items that are to enter the graph at the node `entry`."""
         return pack([(entry, (), items)], items, "the source")
 
+    def discard(self, items: list[Any]) -> None:
+        """Hear that these items, the next in order, will not be packed."""
+
+    def take(self, wanted: int, entry: int) -> tuple[int, Parcel] | None:
+        """Draw and pack about this many items at once, and say how many; None at the end.
+
+        A job that is neither live nor paced uses only this and `skip`, so a reader can do both in bulk.
+        """
+        items: list[Any] = []
+        self.draw([None] * wanted, items)
+        return (len(items), self.pack(items, entry)) if items else None
+
+    def skip(self, count: int) -> None:
+        """Pass over the first items, which an earlier run has taken."""
+        while count:
+            items: list[Any] = []
+            self.draw([None] * min(count, 1024), items)
+            self.discard(items)
+            count = count - len(items) if items else 0
+
     def close(self) -> None:
         if close := getattr(self._items, "close", None):
             close()

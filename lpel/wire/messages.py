@@ -190,6 +190,8 @@ class Fire(ToCore):
     share: bool = False
     resume: int = 0
     signal: Signal = Signal.NONE
+    # Leave records for the sink unencoded, because the client may have to cut some off.
+    raw: bool = False
     # The rest is for keyed stages: see `snet.keyed.Moment`.
     turn: int = 0
     arrived: float = 0.0
@@ -266,6 +268,10 @@ class Decided(Message):
     setting: Sealed | None
     reason: str
     signals: dict[str, float]
+    # When and with what the policy is to be asked next: see `governor.Policy` and `governor.Decision`.
+    period: float
+    sees_jobs: bool
+    rests: bool
 
 
 class GovernorFailed(Message):

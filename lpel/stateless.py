@@ -1,0 +1,82 @@
+"""Runs a job's stateless stages on one core."""
+
+from __future__ import annotations
+
+from itertools import count
+
+from lpel.io.block import Block
+from lpel.onward import Elsewhere, Onward, runs_of
+from lpel.program import Program
+from lpel.wire.messages import Fire, Piece, Result, Signal
+from lpel.wire.parcels import unpack
+from snet import Record
+from snet.codegen import Entry, Place
+from snet.keyed import Emitted, gather
+from snet.machine import Context, Machine, Run, require_bounded
+from snet.plan import Plan
+from snet.routers import Start
+
+
+class StatelessStages:
+    def __init__(self, plan: Plan, program: Program, context: Context) -> None:
+        self.onward = Onward(plan, program, context)
+        self._plan = plan
+        self._context = context
+        self._machines: dict[int, Machine] = {}
+        self._suspended: dict[int, list[Entry]] = {}
+        self._names = count(1)
+
+    def prepare(self) -> None:
+        """Compile the stages and build the class boxes, so that no firing is charged for it."""
+        for index, stage in enumerate(self._plan.stages):
+            if stage.operator is None:
+                machine = self._machines[index] = self._plan.machine(index, self._context)
+                for node in stage.nodes[:1] if index else [self._plan.graph.entry]:
+                    machine.run([(node, (), iter(()))], [], [])
+
+    def fire(self, fire: Fire, result: Result) -> None:
+        machine, context = self._machines[fire.stage], self._context
+        stack: list[Entry]
+        if fire.resume:
+            stack = self._suspended.pop(fire.resume)
+        else:
+            stack = [(node, path, iter(records)) for node, path, records in reversed(self.open(fire, result))]
+        out: list[Record] = []
+        places: list[Place] = []
+        context.deadline = context.clock() + fire.budget
+        machine.run(stack, out, places, until_several=fire.share)
+        rest = self._hand_back(fire, machine, stack) if stack else []
+        if out or not rest:
+            signals = fire.signal >= Signal.TICK and not rest
+            result.pieces.append(self.onward.piece(fire.stage, out, places, signals=signals, raw=fire.raw))
+        result.pieces += rest
+
+    def open(self, fire: Fire, result: Result) -> list[Run]:
+        """The records in a firing's parcels, with the places where they enter."""
+        graph = self._plan.graph
+        if not fire.parcels:
+            begins = fire.signal == Signal.BEGIN and fire.stage == 0
+            return [(start, (), [Start()]) for start in graph.starts] if begins else []
+        contents = list(map(unpack, fire.parcels))
+        match contents[0]:
+            case Block() as block:
+                records, result.blank = block.records(self._context.reject)
+                return [(graph.entry, (), records)]
+            case Emitted():
+                paths, records = gather(contents)
+                node = graph.nodes[self._plan.stages[fire.stage - 1].nodes[0]].targets[0]
+                if not any(paths):
+                    return [(node, (), records)]
+                return runs_of([tuple(p) if type(p) is Elsewhere else (node, p) for p in paths], records)
+        runs: list[Run] = contents[0]
+        return runs
+
+    def _hand_back(self, fire: Fire, machine: Machine, stack: list[Entry]) -> list[Piece]:
+        before, pinned, after = machine.hand_back(stack)
+        rest = list(self.onward.chunks(fire.stage, before, fire.ways))
+        if pinned:
+            require_bounded(len(pinned), self._plan.graph.nodes[pinned[-1][0]].step)
+            name = next(self._names)
+            self._suspended[name] = pinned
+            rest.append(Piece(fire.stage, 1, [], resume=name))
+        return rest + list(self.onward.chunks(fire.stage, after, fire.ways))

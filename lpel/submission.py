@@ -27,6 +27,8 @@ class Submission:
         self.plan = Plan(net, fuse=self.settings.fuse)
         self.source = as_source(source)
         self.sink = None if sink is None else as_sink(sink)
+        if self.sink is not None:
+            self.sink.check()
         self._stages = stage_shapes(self.plan)
         self.recorder = Recorder(self.settings.record, self._stages) if self.settings.record else None
         self._net = pickled_net(net) if travels else Sealed(net)

@@ -13,6 +13,7 @@ from lpel.errors import InputError
 from lpel.io.source import Source, as_source
 from snet import Record
 from snet.errors import brief
+from snet.keys import key_name
 
 _WAITING_RECORDS = 1024
 
@@ -43,6 +44,10 @@ class _Merged(Source):
         if self.live:
             return _as_they_arrive(streams)
         return filter(None, chain.from_iterable(zip_longest(*streams)))
+
+    def fingerprint(self) -> str | None:
+        parts = {name: source.fingerprint() for name, source in self._sources.items()}
+        return None if None in parts.values() else repr((parts, key_name(self._by)))
 
     def _value(self, record: Record) -> Any:
         try:

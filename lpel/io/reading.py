@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import hashlib
 import io
 import os
 import stat
@@ -11,6 +12,8 @@ from collections.abc import Iterator
 from functools import partial
 from operator import itemgetter
 from typing import Any
+
+import xxhash
 
 from lpel.errors import InputError, OptionError
 from lpel.io.block import Block, refuse
@@ -78,6 +81,13 @@ class FileSource(Source):
 
     def open(self) -> Reader:
         return super().open() if self.format == "xml" else self._open_lines()
+
+    def fingerprint(self) -> str | None:
+        if self.live or self._path == "-":
+            return None
+        with open(self._path, "rb") as file:
+            digest = hashlib.file_digest(file, xxhash.xxh3_128)  # type: ignore[arg-type]
+        return f"{self.format} {self._encoding} {digest.hexdigest()}"
 
     def _open_lines(self) -> _LineReader:
         # Escaping bad bytes instead of raising lets `block` name the line that they are in.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from lpel.errors import OutputError
 from lpel.program import Encoder
@@ -17,6 +18,9 @@ class Sink:
     # If set, this runs on the cores and `take` gets its bytes.
     encoder: Encoder | None = None
 
+    def check(self) -> None:
+        """Raise if `open` would. Called before anything is started."""
+
     def open(self) -> None:
         """Called before the job starts."""
 
@@ -28,6 +32,23 @@ class Sink:
 
     def abort(self) -> None:
         """Called instead of `close` if the job fails or is cancelled."""
+
+    # A sink that is to work with checkpoints writes the next three too.
+
+    def save(self) -> Any:
+        """Make all that was written durable, and return plain data that says how far that is."""
+        raise NotImplementedError
+
+    def resume(self, saved: Any) -> None:
+        """Called instead of `open`: undo what was written after `save` gave this, even if `close` has run."""
+        raise NotImplementedError
+
+    def suspend(self) -> None:
+        """Called instead of `abort` when a later run may resume."""
+
+    @property
+    def can_resume(self) -> bool:
+        return type(self).save is not Sink.save
 
     def take(self, parcel: bytes) -> None:
         self.write(unpack(parcel))

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import islice
 from typing import Any
+
+import msgspec
+import xxhash
 
 from lpel.errors import InputError
 from lpel.wire.parcels import pack
@@ -26,6 +31,10 @@ class Source:
 
     def open(self) -> Reader:
         return Reader(iter(self))
+
+    def fingerprint(self) -> str | None:
+        """Text that changes whenever the records would. None if they cannot be read a second time."""
+        return None
 
 
 class Reader:
@@ -76,6 +85,15 @@ class _Iterable(Source):
 
     def __iter__(self) -> Iterator[Record]:
         return iter(self._records)
+
+    def fingerprint(self) -> str | None:
+        if self.live:
+            return None
+        encoder = msgspec.msgpack.Encoder(enc_hook=pickle.dumps, order="deterministic")
+        digest, records = xxhash.xxh3_128(), iter(self._records)
+        while some := list(islice(records, 1024)):
+            digest.update(encoder.encode(some))
+        return digest.hexdigest()
 
 
 def as_source(given: Iterable[Record]) -> Source:

@@ -8,7 +8,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from lpel.errors import OutputError
 from lpel.io.formats import Format, encode_jsonl, encode_text, format_of
@@ -35,6 +35,7 @@ class FileSink(Sink):
         self._path = path if path == "-" else os.path.abspath(path)
         self._overwrite = overwrite
         self._partial: str | None = None
+        self._is_durable = False
         self._ending = b""
         if format == "xml":
             from lpel.io.xml_records import TERMINATE, encode_records
@@ -42,15 +43,18 @@ class FileSink(Sink):
             self.encoder, self._ending = encode_records, TERMINATE
         else:
             self.encoder = encode_text if format == "text" else encode_jsonl
-        self._require_writable()
+
+    @property
+    def can_resume(self) -> bool:
+        return not self._is_stream()
 
     def open(self) -> None:
-        self._require_writable()
+        self.check()
         with self._explaining():
             if self._path == "-":
                 sys.stdout.flush()
                 self._file = open(_STANDARD_OUTPUT, "wb", closefd=False)  # noqa: SIM115
-            elif os.path.exists(self._path) and not os.path.isfile(self._path):  # A pipe or a device.
+            elif self._is_stream():
                 self._file = open(self._path, "wb")  # noqa: SIM115
             else:
                 self._path = os.path.realpath(self._path)
@@ -71,19 +75,45 @@ class FileSink(Sink):
     def close(self) -> None:
         self.take(self._ending)
         with self._explaining():
+            if self._is_durable:
+                os.fsync(self._file.fileno())
             self._file.close()
             if self._partial:
-                self._require_writable()
+                self.check()
                 os.replace(self._partial, self._path)
 
-    def abort(self) -> None:
+    def save(self) -> dict[str, Any]:
+        self._is_durable = True
+        with self._explaining():
+            os.fsync(self._file.fileno())
+        return {"path": self._path, "partial": self._partial, "size": self._file.tell()}
+
+    def resume(self, saved: dict[str, Any]) -> None:
+        self._path, partial, size = os.path.realpath(self._path), saved["partial"], saved["size"]
+        if self._path != saved["path"]:
+            raise OutputError(f"the checkpoint is of a job that wrote {saved['path']}, not {self._name}")
+        if os.path.isfile(partial) and os.path.getsize(partial) >= size:
+            self.check()
+            self._partial = partial
+        elif not (os.path.isfile(self._path) and os.path.getsize(self._path) == size + len(self._ending)):
+            raise OutputError(f"cannot resume {self._name}: what the earlier run wrote is gone or changed")
+        with self._explaining():
+            self._file = open(self._partial or os.devnull, "r+b")  # noqa: SIM115
+            if self._partial:
+                self._file.truncate(size)
+                self._file.seek(size)
+
+    def suspend(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
+
+    def abort(self) -> None:
+        self.suspend()
         if self._partial:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._partial)
 
-    def _require_writable(self) -> None:
+    def check(self) -> None:
         if self._path == "-":
             return
         if os.path.isdir(self._path):
@@ -92,6 +122,10 @@ class FileSink(Sink):
             raise OutputError(f"cannot write {self._name}: its folder does not exist")
         if os.path.isfile(self._path) and not self._overwrite:
             raise OutputError(f"{self._name} exists. To replace it, pass overwrite=True or --overwrite.")
+
+    def _is_stream(self) -> bool:
+        """Standard output, a pipe or a device."""
+        return self._path == "-" or (os.path.exists(self._path) and not os.path.isfile(self._path))
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:

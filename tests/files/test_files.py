@@ -96,7 +96,7 @@ def test_an_existing_output_needs_overwrite_and_may_be_the_input(tmp_path):
     path.chmod(0o600)
 
     with pytest.raises(lpel.OutputError, match="exists"):
-        lpel.write(path)
+        lpel.run(same, [], lpel.write(path))
     upper = snet.box(lambda line: {"line": line.upper()})
     lpel.run(upper, lpel.read(path), lpel.write(path, overwrite=True), inline=True)
 

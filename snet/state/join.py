@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from heapq import heappush
+from heapq import heappop, heappush
 from typing import Any, Literal
 
 from snet.errors import Error, ProgramError, Refusal, blame, brief
@@ -68,8 +68,8 @@ def _by_source(keys: Mapping[str, Any]) -> Callable[[Record], Any]:
     return lambda record: functions[record["source"]](record)
 
 
-# The times and the records of one side and slot, in the order of time.
-_Queue = tuple[list[int], list[Record]]
+# One slot's left times and records, and its right times and records, each in the order of time.
+_Queues = tuple[list[int], list[Record], list[int], list[Record]]
 
 
 class _JoinLane(TimedLane[Row]):
@@ -82,31 +82,42 @@ class _JoinLane(TimedLane[Row]):
     def __init__(self, join: Join, context: Context) -> None:
         super().__init__(join, context)
         self._left, self._right = join.left, join.right
-        self._slots: dict[Hashable, tuple[_Queue, _Queue]] = self.store.entries
-        self._until_sweep = 0
-        # The time before which half the queues that the last sweep left had their newest record.
-        self._half_expired = 0
+        self._slots: dict[Hashable, _Queues] = self.store.entries
+        # Time is cut into periods. For each that has records, their slots; and a heap of those periods.
+        self._period = join.duration
+        self._to_sweep: dict[int, set[Hashable]] = {}
+        self._periods: list[int] = []
 
     def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
         slot, path, key, _, record = row
-        queues = self._slots.get(slot) or (([], []), ([], []))
+        queues = self._slots.get(slot) or ([], [], [], [])
         if is_left := record["source"] == self._left.name:
             side, other = self._left, self._right
-            (times, records), (other_times, others) = queues
+            times, records, other_times, others = queues
         else:
             side, other = self._right, self._left
-            (other_times, others), (times, records) = queues
+            other_times, others, times, records = queues
         latest = time + side.reach
-        first = bisect_left(other_times, time - other.reach)
-        stop = bisect_right(other_times, latest, first)
+        first = stop = 0
+        if other_times:
+            first = bisect_left(other_times, time - other.reach)
+            stop = bisect_right(other_times, latest, first)
         if time < mark and (latest < mark or (first < stop and other_times[first] + other.reach < mark)):
             return None
-        index = bisect_right(times, time)
-        times.insert(index, time)
-        records.insert(index, record)
+        if times and time < times[-1]:
+            index = bisect_right(times, time)
+            times.insert(index, time)
+            records.insert(index, record)
+        else:
+            times.append(time)
+            records.append(record)
         self._slots[slot] = queues
         self.store.latest = slot
-        self._until_sweep -= 1
+        period = time // self._period
+        if (to_sweep := self._to_sweep.get(period)) is None:
+            to_sweep = self._to_sweep[period] = set()
+            heappush(self._periods, period)
+        to_sweep.add(slot)
         if first == stop:
             if side.alone:
                 heappush(self.due, (latest + 1, number, row))
@@ -120,27 +131,25 @@ class _JoinLane(TimedLane[Row]):
     def close(self, end: int, opened: int, row: Row) -> Outputs:
         slot, path, key, _, record = row
         is_left = record["source"] == self._left.name
-        other_times, _ = self._slots[slot][is_left]
+        other_times = self._slots[slot][2] if is_left else self._slots[slot][0]
         first = bisect_left(other_times, end - 1 - self._left.reach - self._right.reach)
         if first < len(other_times) and other_times[first] < end:
             return ()
         return [(path, self._result(key, record, None) if is_left else self._result(key, None, record))]
 
     def tidy(self, mark: float) -> None:
+        slots, periods = self._slots, self._periods
         oldest = mark - self._left.reach - self._right.reach
-        # A sweep takes time in proportion to the state. New records pay for it, or what it frees does.
-        if self._until_sweep > 0 and oldest <= self._half_expired:
-            return
-        self._until_sweep, newest = 0, []
-        for slot, queues in list(self._slots.items()):
-            for times, records in queues:
-                expired = bisect_left(times, oldest)
-                del times[:expired], records[:expired]
-                self._until_sweep += len(times)
-                newest += times[-1:]
-            if not (queues[0][0] or queues[1][0]):
-                del self._slots[slot]
-        self._half_expired = sorted(newest)[len(newest) // 2] if newest else 0
+        while periods and (periods[0] + 1) * self._period <= oldest:
+            for slot in self._to_sweep.pop(heappop(periods)):
+                if (queues := slots.get(slot)) is None:
+                    continue
+                left_times, lefts, right_times, rights = queues
+                left, right = bisect_left(left_times, oldest), bisect_left(right_times, oldest)
+                if left == len(lefts) and right == len(rights):
+                    del slots[slot]
+                else:
+                    del left_times[:left], lefts[:left], right_times[:right], rights[:right]
 
     def _result(self, key: Any, left: Record | None, right: Record | None) -> Record:
         result = key_fields(self._left.key, key)

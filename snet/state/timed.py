@@ -104,8 +104,7 @@ class Timed(Operator):
             for source in sources:
                 # A record that has lost its source's name might be from any.
                 others = [other for other in sources if other != source]
-                times = zip(timeline.times, names, strict=True)
-                timeline.by_source.append([None if name in others else time for time, name in times])
+                timeline.masks.append(bytes([name not in others for name in names]))
         return timeline
 
 

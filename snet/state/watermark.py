@@ -26,8 +26,8 @@ class Timeline:
     times: list[int]
     # The first time, as its record had it.
     sample: Any = None
-    # For each merged source the same times, with None for the records of the others.
-    by_source: list[list[int | None]] = field(default_factory=list)
+    # For each merged source, a byte for each record that says whether it is that source's.
+    masks: list[bytes] = field(default_factory=list)
 
 
 class ArrivalWatermark:
@@ -58,12 +58,12 @@ class _Source:
     heard: float | None = None
     ended: bool = False
 
-    def follow(self, times: Sequence[int | None], max_jump: float) -> list[float]:
-        """The trusted time after each record. None stands for a record of another source."""
+    def follow(self, times: list[int], mask: bytes, max_jump: float) -> list[float]:
+        """The trusted time after each record. Only those that `mask` picks move it."""
         high, doubt = self.high, self.doubt
         highs = []
-        for time in times:
-            if time is not None:
+        for time, own in zip(times, mask, strict=True):
+            if own:
                 if doubt is not None:
                     if time - high > max_jump and doubt - time <= max_jump:
                         high = doubt
@@ -111,9 +111,9 @@ class EventWatermark:
         trusted = max(source.high for source in self._sources)
         least: list[float] | None = None
         for number, source in enumerate(self._sources):
-            times = timeline.by_source[number] if timeline.by_source else timeline.times
-            highs = source.follow(times, self._max_jump)
-            if any(time is not None for time in times):
+            mask = timeline.masks[number] if timeline.masks else b"\1" * len(timeline.times)
+            highs = source.follow(timeline.times, mask, self._max_jump)
+            if any(mask):
                 if source.guess is not None and source.high < source.guess:
                     self.mark = min(self.mark, self._closing(trusted))
                 source.heard, source.guess = moment.arrived, None
@@ -139,7 +139,7 @@ class EventWatermark:
             held_back = max(0, moment.arrived - self._last.arrived - moment.silence)
         for source in self._sources:
             assert source.heard is not None
-            source.heard += held_back
+            source.heard = min(source.heard + held_back, moment.arrived)
             quiet = moment.arrived - source.heard - idle
             if source.ended:
                 continue

@@ -122,18 +122,20 @@ class _FixedLane(_WindowLane):
         self._origin = window.origin
 
     def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
-        every = self._every
+        slot, _, _, values, _ = row
+        every, windows = self._every, self._entries
         end = time - (time - self._origin) % every + self._size
-        while end > time:
-            if end <= mark:
-                return None
-            place = self.store.latest = (row[0], end)
-            window = self._entries.get(place)
+        place = self.store.latest = (slot, end)
+        while end > mark:
+            window = windows.get(place)
             if window is None:
-                window = self._entries[place] = self._open(row, end - self._size, number)
-            self._add(window.totals, row[3])
+                window = windows[place] = self._open(row, end - self._size, number)
+            self._add(window.totals, values)
             end -= every
-        return ()
+            if end <= time:
+                return ()
+            place = (slot, end)
+        return None
 
     def close(self, end: int, opened: int, window: _Open) -> Outputs:
         del self._entries[window.slot, end]

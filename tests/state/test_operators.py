@@ -174,7 +174,7 @@ def test_state_does_not_grow_with_the_keys_that_have_come_and_gone(net):
 def test_a_join_frees_a_burst_without_waiting_for_another():
     driver = Driver(snet.join("a", "b", key="k", time="t", within=10), 1)
     driver.feed([{"k": k, "t": 0, "source": "ab"[k % 2]} for k in range(1000)])
-    driver.feed([{"k": "next", "t": 21, "source": source} for source in "ab"])
+    driver.feed([{"k": "next", "t": 31, "source": source} for source in "ab"])
     assert [list(store.entries) for store in driver.stores] == [["next"]]
 
 

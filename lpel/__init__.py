@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 # Each name is imported when it is first used, so that `lpel --help` and the cores start quickly.
 _NAMES = {
     "errors": "Cancelled Error InputError InstanceError OptionError OutputError PicklingError",
+    "io.generate": "generate",
     "io.merge": "merge",
     "io.reading": "read",
     "io.sink": "Sink",

@@ -34,6 +34,10 @@ class InstanceError(Error):
     """The instance could not start, is closed, or lost a process."""
 
 
+class CheckpointError(Error):
+    """A job cannot be checkpointed, or cannot resume from its checkpoint."""
+
+
 class Cancelled(Error):
     """The job was cancelled before its input ended."""
 

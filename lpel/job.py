@@ -2,38 +2,39 @@
 
 from __future__ import annotations
 
-import contextlib
 import queue
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from itertools import chain
 
+from hwmodel import Chip
 from lpel.errors import Cancelled, Error, InstanceError
 from lpel.feeder import Feeder
-from lpel.io.sink import Sink
-from lpel.recorder import Recorder
 from lpel.report import Report, Status
 from lpel.submission import Submission
 from lpel.wire import messages as m
 from lpel.wire.parcels import unpack
 from snet import Record
 
+# None follows the last message.
+Inbox = queue.SimpleQueue[m.ToClient | None]
+
 
 class Job:
     """Iterate over a job for its results, unless it has a sink."""
 
-    def __init__(
-        self, submission: Submission, submit: m.Submit, send: Callable[[m.Message], None], hold: float
-    ) -> None:
+    def __init__(self, submission: Submission, submit: m.Submit, chip: Chip, send: Callable[[m.Message], None]) -> None:
         self.name = submit.name
         self.has_sink = submission.sink is not None
         self.was_awaited = False
         self._id = submit.job
         self._send = send
-        self._recorder = submission.recorder
-        # None follows the last parcel.
-        self._parcels: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._outputs = submission.outputs
+        self._skipped = submission.skipped
+        # Stopping is how a live source ends. Any other would have had more to give.
+        self._may_end_early = submission.source.live and not self._outputs.checkpointer
+        self._for_reader, self._for_writer = Inbox(), Inbox()
         self._records: Iterator[Record] = iter(())
         self._reader: threading.Thread | None = None
         self._error: BaseException | None = None
@@ -41,29 +42,14 @@ class Job:
         self._reported = threading.Condition()
         self._is_over = False
         self._ended = threading.Event()
-        with contextlib.ExitStack() as undo:
-            reader = submission.source.open()
-            undo.callback(reader.close)
-            for output in (self._recorder, submission.sink):
-                if output is not None:
-                    output.open()
-                    undo.callback(output.abort)
-            undo.pop_all()
-        self._feeder = Feeder(
-            self._id,
-            reader,
-            entry=submission.plan.graph.entry,
-            live=submission.source.live,
-            pace=submit.pace,
-            hold=hold,
-            send=send,
-            fail=self._fail,
-        )
-        self._feeder.start()
-        if submission.sink is not None:
-            threading.Thread(
-                target=self._write, args=(submission.sink,), name="lpel-sink", daemon=True
-            ).start()
+        self._sender = submission.sender(self._id, submission.source.open(), chip, send)
+        self._feeder = Feeder(self._sender, live=submission.source.live, skip=self._skipped, fail=self._fail)
+        try:
+            self._outputs.open()
+        except BaseException:
+            self._sender.reader.close()
+            raise
+        threading.Thread(target=self._write, name="lpel-sink", daemon=True).start()
 
     def __iter__(self) -> Iterator[Record]:
         """The results, in order. A second loop goes on where the first stopped."""
@@ -73,9 +59,9 @@ class Job:
         return chain.from_iterable(self._batches())
 
     def wait(self, timeout: float | None = None) -> Report:
-        """The final report, once the job has finished. Raises what made it fail, or `Cancelled`."""
+        """The final report, once the job has ended. Raises what made it fail, or `Cancelled`."""
         has_reader = self._reader not in (None, threading.current_thread())
-        if not (self.has_sink or has_reader or self._is_over):
+        if not (self.has_sink or has_reader or self._is_over or self._error):
             raise Error(
                 f"nothing takes the results of the job {self.name!r}, so it might never finish. "
                 "Loop over the job, or give it a sink."
@@ -87,6 +73,10 @@ class Job:
             raise self._error
         return self.report()
 
+    def stop(self) -> None:
+        """Take no more input, finish what is in flight, and write a checkpoint if the job has them."""
+        self._feeder.stop()
+
     def cancel(self) -> None:
         """Stop now, discarding unfinished records and output files. Harmless once it has ended."""
         self._fail(Cancelled(f"the job {self.name!r} was cancelled"))
@@ -94,7 +84,7 @@ class Job:
     def status(self) -> Status:
         if self._error:
             return "cancelled" if isinstance(self._error, Cancelled) else "failed"
-        return "finished" if self._ended.is_set() else "running"
+        return self._report.status if self._ended.is_set() and self._report else "running"
 
     def report(self, *, timeline: bool = True) -> Report:
         """The figures so far, or the final ones. Without `timeline`, a running job gives its last row."""
@@ -105,6 +95,7 @@ class Job:
                 self._reported.wait_for(lambda: self._is_over or (self._report and not self._error))
             if self._report is None:
                 raise InstanceError(f"the job {self.name!r} has no report, because its instance is gone")
+            self._report.records_skipped = self._skipped
             if self._error:
                 self._report.status = self.status()
             return self._report
@@ -114,20 +105,23 @@ class Job:
 
     def _receive(self, message: m.ToClient) -> None:
         match message:
+            case m.Deliver() if not self.has_sink:
+                self._for_reader.put(message)
             case m.Credit():
-                self._feeder.grant(message)
-            case m.Deliver(parcel=parcel):
-                self._parcels.put(parcel)
+                try:
+                    self._sender.grant(message)
+                except Exception as error:
+                    self._fail(error)
             case m.Printed(text=text):
                 sys.stderr.write(text)
-            case m.Costs() if self._recorder:
-                self._attempt(self._recorder.add, message)
             case m.Reported(report=sealed, error=error, is_final=True):
                 self._conclude(sealed.open(), error.open() if error else None)
             case m.Reported(report=sealed):
                 with self._reported:
                     self._report = sealed.open()
                     self._reported.notify_all()
+            case _:
+                self._for_writer.put(message)
 
     def _conclude(self, report: Report | None, error: BaseException | None) -> None:
         """The instance is done with this job."""
@@ -135,54 +129,60 @@ class Job:
             if self._is_over:
                 return
             self._error = self._error or error
-            self._feeder.stop()
-            if self._recorder:
-                self._settle(self._recorder)
             self._report, self._is_over = report, True
             self._reported.notify_all()
-        self._parcels.put(None)
-        if not self.has_sink:
-            self._ended.set()
+        self._wind_down()
 
     def _fail(self, error: BaseException) -> None:
         if self._error is None and not self._ended.is_set():
             self._error = error
-            self._feeder.stop()
             self._send(m.Cancel(self._id))
-            self._parcels.put(None)
+            self._wind_down()
 
-    def _attempt(self, action: Callable[..., None], *arguments: object) -> None:
-        try:
-            action(*arguments)
-        except BaseException as error:
-            self._fail(error)
+    def _wind_down(self) -> None:
+        self._feeder.close()
+        self._for_reader.put(None)
+        self._for_writer.put(None)
 
-    def _settle(self, output: Sink | Recorder) -> None:
-        if self._error is None:
-            self._attempt(output.close)
-        if self._error is not None:
-            self._attempt(output.abort)
-
-    def _taken(self) -> Iterator[bytes]:
-        while not isinstance(self._error, Cancelled) and (parcel := self._parcels.get()) is not None:
-            self._send(m.Acknowledge(self._id))
-            yield parcel
-        self._parcels.put(None)
+    def _taken(self, inbox: Inbox) -> Iterator[m.ToClient]:
+        while not isinstance(self._error, Cancelled) and (message := inbox.get()) is not None:
+            if type(message) is not m.Costs:
+                self._send(m.Acknowledge(self._id))
+            yield message
+        inbox.put(None)
 
     def _batches(self) -> Iterator[Iterator[Record]]:
         yield self._records
-        for parcel in self._taken():
-            self._records = iter(unpack(parcel))
+        for delivery in self._taken(self._for_reader):
+            assert isinstance(delivery, m.Deliver)
+            records = unpack(delivery.parcel)
+            self._records = iter(records[delivery.skip :] if delivery.skip else records)
             yield self._records
+        if not self._error:
+            self._ended.wait()
         if self._error:
             raise self._error
-        self._ended.wait()
 
-    def _write(self, sink: Sink) -> None:
+    def _write(self) -> None:
         try:
-            for parcel in self._taken():
-                sink.take(parcel)
+            try:
+                for message in self._taken(self._for_writer):
+                    self._outputs.take(message)
+                self._finish_outputs()
+            finally:
+                self._outputs.abandon()
         except BaseException as error:
             self._fail(error)
-        self._settle(sink)
         self._ended.set()
+
+    def _finish_outputs(self) -> None:
+        report = self._report
+        if self._error or report is None:
+            return
+        if report.status == "finished" or self._may_end_early:
+            self._outputs.close()
+        elif self._outputs.checkpointer:
+            report.warnings.append("the output is not complete yet; run the job again to go on")
+        elif self.has_sink:
+            report.warnings.append("the output was not complete, and no file was kept")
+        report.warnings += self._outputs.warnings()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, Unpack
 
@@ -11,6 +12,7 @@ from lpel.job import Job
 from lpel.options import LaunchOptions, Options
 from lpel.report import Report
 from lpel.session import launch
+from lpel.stopping import Stopping
 from lpel.submission import Submission
 from snet import Net, Record
 
@@ -27,9 +29,16 @@ def stream(net: Net, source: Iterable[Record], **options: Unpack[Options]) -> Ge
 def run(
     net: Net, source: Iterable[Record], sink: SinkLike | None = None, **options: Unpack[Options]
 ) -> Report:
-    """Run `net` to the end. Without a sink its results are discarded. Takes the options of `stream`."""
-    with running(net, source, _Discard() if sink is None else sink, options) as job:
-        return job.wait()
+    """Run `net` to the end. Without a sink its results are discarded. Takes the options of `stream`.
+
+    On Ctrl-C or SIGTERM the job drains and reports to standard error before the signal takes its course.
+    """
+    with running(net, source, _Discard() if sink is None else sink, options) as job, Stopping(job) as stopping:
+        report = job.wait()
+    if stopping.received:
+        print(report, file=sys.stderr)
+        stopping.pass_on()
+    return report
 
 
 @contextlib.contextmanager
@@ -39,8 +48,11 @@ def running(net: Net, source: Iterable[Record], sink: SinkLike | None, options: 
         name: job_options.pop(name) for name in LaunchOptions.__annotations__ if name in options
     }
     submission = Submission(net, source, sink, job_options, travels=not options.get("inline"))
-    with launch(**launch_options) as session:
-        yield session.start(submission)
+    try:
+        with launch(**launch_options) as session:
+            yield session.start(submission)
+    finally:
+        submission.outputs.abandon()
 
 
 class _Discard(Sink):

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Literal, TypedDict, get_args
 
 from governor.choice import GovernorLike
 from hwmodel import Chip
 from lpel.errors import OptionError
+from lpel.io.sink import Sink, SinkLike, as_sink
+from lpel.io.source import Overflow
 from lpel.pace import Pace
 from lpel.trace import Trace, read_trace
 from snet import units
@@ -35,6 +37,11 @@ class JobOptions(TypedDict, total=False):
     fuse: bool
     state_limit: int | str
     record: str | os.PathLike[str] | None
+    errors: SinkLike | Literal["raise"]
+    overflow: Overflow | None
+    checkpoint: str | os.PathLike[str] | None
+    checkpoint_every: Duration
+    accept_changes: bool
 
 
 class Options(LaunchOptions, JobOptions, total=False):
@@ -50,6 +57,11 @@ class JobSettings:
     fuse: bool
     state_limit: int
     record: str | None
+    errors: Sink | None
+    overflow: Overflow | None
+    checkpoint: str | None
+    checkpoint_every: float
+    accept_changes: bool
 
 
 def job_settings(options: JobOptions) -> JobSettings:
@@ -57,6 +69,9 @@ def job_settings(options: JobOptions) -> JobSettings:
         known = ", ".join(Options.__annotations__)
         raise TypeError(f"unknown option {min(unknown)!r}. The options of launch and submit are {known}.")
     latency, record = options.get("latency"), options.get("record")
+    errors, checkpoint = options.get("errors", "raise"), options.get("checkpoint")
+    if (overflow := options.get("overflow")) not in (None, *get_args(Overflow)):
+        raise OptionError(f"overflow must be 'block', 'latest' or 'drop', not {overflow!r}")
     try:
         return JobSettings(
             name=options.get("name"),
@@ -66,6 +81,11 @@ def job_settings(options: JobOptions) -> JobSettings:
             fuse=options.get("fuse", True),
             state_limit=units.size(options.get("state_limit", "2GB"), "state_limit"),
             record=None if record is None else os.fspath(record),
+            errors=None if errors == "raise" else as_sink(errors),
+            overflow=overflow,
+            checkpoint=None if checkpoint is None else os.fspath(checkpoint),
+            checkpoint_every=units.seconds(options.get("checkpoint_every", 1), "checkpoint_every"),
+            accept_changes=options.get("accept_changes", False),
         )
     except ValueError as error:
         raise OptionError(str(error)) from None

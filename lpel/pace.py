@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Callable
 
 from msgspec import Struct
 
 _NEVER = 1e18
+_DUE_SAMPLES = 16
 
 
 class Pace(Struct, array_like=True):
@@ -45,3 +47,9 @@ class Pace(Struct, array_like=True):
         between = totals[k + 1] - totals[k]
         within = int((seconds - times[k]) / (times[k + 1] - times[k]) * between) + 1
         return int(laps) * totals[-1] + totals[k] + min(within, between)
+
+
+def due_samples(due: Callable[[int], float], first: int, count: int) -> list[float]:
+    """The times of a batch's records, or of the oldest in each of a few equal shares of it."""
+    samples = min(count, _DUE_SAMPLES)
+    return [due(first + count * n // samples) for n in range(samples)]

@@ -33,6 +33,9 @@ class Program:
     encoder: Encoder | None = None
     sources: tuple[str, ...] = ()
     live: bool = False
+    # Whether a record that fails goes to a dead-letter sink, and whether state must be fit for checkpoints.
+    sets_aside: bool = False
+    must_save: bool = False
     # Seconds since the epoch, less the conductor's clock.
     epoch: float = 0.0
     directory: str = field(default_factory=os.getcwd)
@@ -50,7 +53,7 @@ def pickled_net(net: Net) -> Sealed:
     try:
         return Sealed(data=Sealed(net).pickled())
     except Exception as error:
-        step = next((step for step in _steps(net) if why_unpicklable(step)), None)
+        step = next((step for step in steps_of(net) if why_unpicklable(step)), None)
         raise PicklingError(
             f"{step.title if step else 'the program'} cannot be sent to the cores, because {_capture(step)} "
             f"cannot be pickled ({error}). Make such things in the __init__ of a class box, which runs on "
@@ -58,11 +61,11 @@ def pickled_net(net: Net) -> Sealed:
         ) from None
 
 
-def _steps(net: Net) -> Iterator[Step]:
+def steps_of(net: Net) -> Iterator[Step]:
     if isinstance(net, Step):
         yield net
     for part in net.parts:
-        yield from _steps(part)
+        yield from steps_of(part)
 
 
 def _capture(step: Step | None) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Status = Literal["running", "finished", "failed", "cancelled"]
+Status = Literal["running", "finished", "stopped", "failed", "cancelled"]
 
 # Below this share of the intended speed, an emulated run no longer shows what the chip would do.
 _FAITHFUL_SPEED = 0.95
@@ -29,6 +29,7 @@ class Report(Struct, kw_only=True):
     format: Literal[1] = 1
     name: str
     status: Status
+    waiting_for: str | None = None
     chip: str = ""
     cores: int = 0
     governor: str = ""
@@ -37,9 +38,14 @@ class Report(Struct, kw_only=True):
     records_out: int
     records_finished: int
     records_in_flight: int
+    records_dropped: int = 0
+    records_dead_lettered: int = 0
     records_cancelled: int
     records_late: int
     records_held: dict[str, int]
+    records_skipped: int = 0
+    dead_letters: int = 0
+    cores_lost: int = 0
 
     seconds: float
     cpu_seconds: float
@@ -85,6 +91,10 @@ class Report(Struct, kw_only=True):
         ]
         if self.records_late:
             warnings.append(f"{self.records_late:,} of the records came too late for their window or join")
+        if self.dead_letters:
+            warnings.append(f"{self.dead_letters:,} of the records failed, and went to the dead-letter sink")
+        if self.cores_lost:
+            warnings.append(f"{self.cores_lost:,} of the job's cores died; their work was done again")
         if self.latency_target and self.latency_p99 > self.latency_target:
             warnings.append(f"p99 missed the target of {show_seconds(self.latency_target)}")
         if self.delivered_speed is not None and self.delivered_speed < _FAITHFUL_SPEED:
@@ -96,11 +106,14 @@ class Report(Struct, kw_only=True):
     def __str__(self) -> str:
         rate = self.records_finished / self.seconds if self.seconds else 0
         ending = "" if self.status == "finished" else f" ({self.status})"
+        if self.records_skipped:
+            ending += f", resuming after {self.records_skipped:,}"
+        dropped = f", with {self.records_dropped:,} dropped" if self.records_dropped else ""
         speed = f" under {self.governor} at a mean {self.mean_mhz:,.0f} MHz" if self.mean_mhz else ""
         lines = [
             f"{self.records_in:,} records in, {self.records_out:,} out, in {show_seconds(self.seconds)}"
             f" ({rate:,.0f}/s){ending}",
-            f"latency p50 {show_seconds(self.latency_p50)}, p99 {show_seconds(self.latency_p99)}",
+            f"latency p50 {show_seconds(self.latency_p50)}, p99 {show_seconds(self.latency_p99)}{dropped}",
             f"{show_amount(self.joules)} J {self.energy}, {show_amount(self.mean_watts)} W"
             f" on {self.chip}{speed}",
         ]

@@ -23,8 +23,6 @@ from lpel.wire.messages import ToClient
 from snet import Net, Record
 
 _ENDED_JOBS_KEPT = 100
-# On the host, the share of its latency target for which a record may wait to fill a batch.
-_HOLD_SHARE = 0.25
 _CLOSING_SECONDS = 2.0
 
 
@@ -70,21 +68,26 @@ class Session:
         self, net: Net, source: Iterable[Record], sink: SinkLike | None = None, **options: Unpack[JobOptions]
     ) -> Job:
         """Start a job. docs/python.md lists the options."""
-        return self.start(Submission(net, source, sink, options, travels=self._link.is_remote))
+        submission = Submission(net, source, sink, options, travels=self._link.is_remote)
+        try:
+            return self.start(submission)
+        except BaseException:
+            submission.outputs.abandon()
+            raise
 
     def start(self, submission: Submission) -> Job:
         submit = submission.message(self.chip.cores)
-        hold = submit.latency * _HOLD_SHARE if submit.latency and not self.chip.emulated else 0.0
         with self._lock:
             if self._gone:
                 raise InstanceError(str(self._gone))
-            job = self._running[submit.job] = Job(submission, submit, self._link.send, hold)
+            job = self._running[submit.job] = Job(submission, submit, self.chip, self._link.send)
             self._unwatched = [
-                old for old in self._unwatched if old.status() != "finished" and not old.was_awaited
+                old for old in self._unwatched if old.status() in ("running", "failed") and not old.was_awaited
             ]
             if job.has_sink:
                 self._unwatched.append(job)
-        self._link.send(submit)
+            self._link.send(submit)
+        job._feeder.start()
         return job
 
     def jobs(self) -> list[Job]:

@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+from hwmodel import Chip
+from lpel.errors import OptionError
 from lpel.io.sink import SinkLike, as_sink
-from lpel.io.source import as_source
+from lpel.io.source import Reader, as_source
 from lpel.options import JobOptions, job_settings
-from lpel.program import Program, pickled_net, stage_shapes
-from lpel.recorder import Recorder
-from lpel.wire.messages import Submit
+from lpel.outputs import Outputs
+from lpel.program import Program, pickled_net, stage_shapes, steps_of
+from lpel.sender import Sender
+from lpel.wire.messages import Message, Submit
 from lpel.wire.sealed import Sealed
 from snet import Net, Record
+from snet.net import Identity
 from snet.plan import Plan
+
+# On the host, the share of its latency target for which a record may wait to fill a batch.
+_HOLD_SHARE = 0.25
+# The most batches that are let in to keep a box's calls going.
+_MAX_EXTRA_WINDOW = 256
 
 
 class Submission:
@@ -23,40 +32,68 @@ class Submission:
     def __init__(
         self, net: Net, source: Iterable[Record], sink: SinkLike | None, options: JobOptions, *, travels: bool
     ) -> None:
-        self.settings = job_settings(options)
-        self.plan = Plan(net, fuse=self.settings.fuse)
+        self.settings = settings = job_settings(options)
+        self.plan = Plan(net, fuse=settings.fuse)
         self.source = as_source(source)
         self.sink = None if sink is None else as_sink(sink)
-        if self.sink is not None:
-            self.sink.check()
+        self.overflow = settings.overflow or self.source.overflow
+        if self.overflow != "block" and not (self.source.live or settings.pace):
+            raise OptionError(
+                f"overflow={self.overflow!r} is for a live or paced source. A file or list is read faster than "
+                "any program runs, so nearly all of it would be dropped."
+            )
         self._stages = stage_shapes(self.plan)
-        self.recorder = Recorder(self.settings.record, self._stages) if self.settings.record else None
         self._net = pickled_net(net) if travels else Sealed(net)
+        self._groups = [step.group for step in steps_of(net) if step.group]
+        self._concurrency = sum(step.concurrency for step in steps_of(net))
+        self.outputs = Outputs(self.sink, settings, self.plan, self._stages, self.source)
+        checkpointer = self.outputs.checkpointer
+        self.skipped = checkpointer.position if checkpointer else 0
+        if self.outputs.were_finished:
+            self._leave_nothing_to_do()
 
     def message(self, cores: int) -> Submit:
-        settings = self.settings
+        settings, checkpointer = self.settings, self.outputs.checkpointer
+        lanes = checkpointer.lanes(cores) if checkpointer else cores
         program = Program(
             self._net,
-            lanes=cores,
+            lanes,
             fuse=settings.fuse,
-            encoder=self.sink.encoder if self.sink else None,
+            encoder=None if self.sink is None else self.sink.encoder,
             sources=self.source.names,
             live=self.source.live,
+            sets_aside=settings.errors is not None,
+            must_save=checkpointer is not None,
             epoch=time.time() - time.monotonic(),
         )
-        first = next(
-            (stage.name for stage, nodes in zip(self._stages, self.plan.stages, strict=True) if nodes.nodes),
-            "[]",
-        )
+        names = (shape.name for shape, stage in zip(self._stages, self.plan.stages, strict=True) if stage.nodes)
+        # Records that queue inside the job are no longer the latest.
+        window = cores if self.overflow == "latest" else 4 * cores + 4
         return Submit(
             job=secrets.randbits(48),
-            name=settings.name or first,
+            name=settings.name or next(names, "[]"),
             program=Sealed(program),
             stages=self._stages,
             has_initialisers=bool(self.plan.graph.starts),
-            ordered=settings.ordered,
+            ordered=settings.ordered or checkpointer is not None,
             latency=settings.latency,
             pace=settings.pace,
             state_limit=settings.state_limit,
-            wants_costs=self.recorder is not None,
+            wants_costs=self.outputs.recorder is not None,
+            lanes=lanes,
+            window=window + min(self._concurrency, _MAX_EXTRA_WINDOW),
+            smallest_batch=max((size for size, _ in self._groups), default=1),
+            checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
+            resumes=checkpointer.snapshot() if checkpointer else None,
         )
+
+    def sender(self, job: int, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
+        holds = [wait for _, wait in self._groups]
+        if self.settings.latency and not chip.emulated:
+            holds.append(self.settings.latency * _HOLD_SHARE)
+        pace, entry = self.settings.pace, self.plan.graph.entry
+        return Sender(job, reader, entry=entry, pace=pace, hold=min(holds, default=0.0), overflow=self.overflow, send=send)
+
+    def _leave_nothing_to_do(self) -> None:
+        self.plan, self.source, self._net = Plan(Identity()), as_source([]), Sealed(Identity())
+        self._stages = stage_shapes(self.plan)

@@ -20,17 +20,22 @@ class Interrupted(BaseException):
 
 
 class Worker:
-    """`enter` is told of each job's program before any of its code runs."""
+    """`enter` is told of each job's program before any of its code runs.
+
+    `notify` sends a message from any thread. Without it, a firing that has to wait does so in place.
+    """
 
     def __init__(
         self,
         make_context: Callable[[], Context] = Context,
         seal: Callable[[BaseException], Sealed] = Sealed,
         enter: Callable[[Program], None] = lambda program: None,
+        notify: Callable[[m.Message], None] | None = None,
     ) -> None:
         self._make_context = make_context
         self._seal = seal
         self._enter = enter
+        self._notify = notify
         self._jobs: dict[int, tuple[Program, Firings]] = {}
 
     def load(self, load: m.Load) -> m.Message:
@@ -63,7 +68,7 @@ class Worker:
             program, firings = self._jobs.pop(drop.job)
             try:
                 self._enter(program)
-                held = firings.held()
+                held = firings.held(drop.generation)
                 firings.context.close()
             except BaseException as error:
                 return self._failed(drop.job, error)
@@ -71,7 +76,7 @@ class Worker:
 
     def _open(self, program: Program) -> Firings:
         try:
-            return Firings(program, self._make_context())
+            return Firings(program, self._make_context(), self._notify)
         except EXPLAINED:
             raise
         except Exception as error:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from hwmodel import Chip
 from lpel.wire.mailbox import Mailbox
-from lpel.wire.messages import Hello, Message
+from lpel.wire.messages import Hello, MeterRestored, MeterSaved
 from lpel.wire.sealed import Sealed
+
+_MESSAGES_BETWEEN_SAVES = 500
 
 
 class Conductor:
@@ -37,19 +39,31 @@ class Governor:
         from lpel.control.governing import Governing
 
         sys.path[:0] = module_paths
-        _answer(address, "governor", Governing(Sealed(data=policy).open()).handle)
+        governing = Governing(Sealed(data=policy).open())
+        with _joined(address, "governor") as mailbox:
+            for message in mailbox:
+                mailbox.send(governing.handle(message))
 
 
 class Meter:
     def serve(self, address: str, chip: Chip, governor: str, slowdown: float) -> None:
         from lpel.control.metering import Metering
 
-        _answer(address, "meter", Metering(chip, governor, slowdown).handle)
+        metering, handled = Metering(chip, governor, slowdown), 0
+        with _joined(address, "meter") as mailbox:
+            for message in mailbox:
+                if isinstance(message, MeterRestored):
+                    metering = message.state.open()
+                    continue
+                if reply := metering.handle(message):
+                    mailbox.send(reply)
+                if (handled := handled + 1) == _MESSAGES_BETWEEN_SAVES:
+                    mailbox.send(MeterSaved(Sealed(metering), handled))
+                    handled = 0
 
 
-def _answer(address: str, role: str, handle: Callable[[Message], Message | None]) -> None:
+@contextlib.contextmanager
+def _joined(address: str, role: str) -> Iterator[Mailbox]:
     with contextlib.closing(Mailbox.connect(address)) as mailbox, contextlib.suppress(ConnectionError):
         mailbox.send(Hello(role, pid=os.getpid()))
-        for message in mailbox:
-            if reply := handle(message):
-                mailbox.send(reply)
+        yield mailbox

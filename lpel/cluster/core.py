@@ -13,14 +13,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from hwmodel.throttle import Throttle
 from lpel.cluster.hub import INTERRUPT
+from lpel.cluster.time_limit import time_limit
 from lpel.program import Program
 from lpel.stopwatch import TimedWorker
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.worker import Interrupted, seal_for_travel
+from snet.machine import Context
 
 
 class CoreProcess:
@@ -28,10 +31,11 @@ class CoreProcess:
         self._mailbox = Mailbox.connect(address)
         self._core = core
         self._emulated = emulated
-        self._worker = TimedWorker(seal=seal_for_travel, enter=self._enter)
+        self._worker = TimedWorker(lambda: Context(time_limit=time_limit), seal_for_travel, self._enter, self._send_aside)
         self._throttle = Throttle(1.0)
         self._inbox: deque[m.Message] = deque()
-        self._sending = threading.RLock()
+        self._sending = threading.Lock()
+        self._messenger = ThreadPoolExecutor(1, "lpel-messenger")
         self._job = 0
         self._program: Program | None = None
         self._is_interruptible = False
@@ -39,7 +43,7 @@ class CoreProcess:
 
     def serve(self) -> None:
         signal.signal(INTERRUPT, lambda number, frame: self._interrupt_if_dropped())
-        printed = _Printed(self._print)
+        printed = _Printed(lambda text: self._send_aside(m.Printed(self._job, text)))
         with (
             contextlib.suppress(ConnectionError),
             contextlib.redirect_stdout(printed),
@@ -122,15 +126,9 @@ class CoreProcess:
         with self._sending:
             self._mailbox.send(message)
 
-    def _print(self, text: str) -> None:
-        if threading.current_thread() is not threading.main_thread():
-            self._send(m.Printed(self._job, text))
-            return
-        # An interruption in the middle of a message would garble the mailbox.
-        was_interruptible, self._is_interruptible = self._is_interruptible, False
-        self._send(m.Printed(self._job, text))
-        self._is_interruptible = was_interruptible
-        self._interrupt_if_dropped()
+    def _send_aside(self, message: m.Message) -> None:
+        """From within a firing or another thread. Signals end a firing at any point, which would garble it."""
+        self._messenger.submit(self._send, message).result()
 
     def _enter(self, program: Program) -> None:
         """Let the user's code find modules and files as it does in the user's own process."""

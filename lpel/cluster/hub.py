@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import selectors
 import signal
 import socket
 import time
+from collections import deque
 from math import inf
 from typing import Any
 
 from lpel.conductor import Conductor
-from lpel.errors import InstanceError
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 
@@ -24,6 +25,10 @@ class Hub:
     """It never blocks on a peer: what a socket cannot take waits in that peer's mailbox."""
 
     def __init__(self, conductor: Conductor, address: str) -> None:
+        # Every large parcel in flight is an open file here.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._conductor = conductor
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(address)
@@ -36,6 +41,10 @@ class Hub:
         self._clients: dict[int, Mailbox] = {}
         self._unflushed: set[Mailbox] = set()
         self._clogged: set[Mailbox] = set()
+        self._pidfds: dict[Mailbox, int] = {}
+        # What a new meter needs to go on: the last one's saved state, and all that it was told since.
+        self._meter_state: m.MeterRestored | None = None
+        self._meter_log: deque[m.Message] = deque()
         self._is_ready = False
         self._is_stopping = False
 
@@ -57,7 +66,11 @@ class Hub:
                 connection, _ = self._listener.accept()
                 connection.setblocking(False)
                 self._selector.register(connection, selectors.EVENT_READ, Mailbox(connection))
-            elif mailbox.socket.fileno() >= 0:
+            elif mailbox.socket.fileno() < 0:
+                continue
+            elif key.fd == self._pidfds.get(mailbox):
+                self._leave(mailbox)
+            else:
                 if events & selectors.EVENT_WRITE:
                     self._unflushed.add(mailbox)
                 if events & selectors.EVENT_READ:
@@ -82,6 +95,10 @@ class Hub:
                 self._join(mailbox, message)
             elif isinstance(message, m.Stop):
                 self._is_stopping = True
+            elif isinstance(message, m.MeterSaved):
+                self._meter_state = m.MeterRestored(message.state)
+                for _ in range(message.count):
+                    self._meter_log.popleft()
             else:
                 if isinstance(message, m.Submit):
                     self._clients[message.job] = mailbox
@@ -98,8 +115,11 @@ class Hub:
             mailbox = self._clients.get(message.job)
             if isinstance(message, m.Reported) and message.is_final:
                 self._clients.pop(message.job, None)
+        elif isinstance(message, m.ToMeter):
+            self._meter_log.append(message)
+            mailbox = self._roles.get("meter")
         else:
-            mailbox = self._roles["governor" if isinstance(message, m.ToGovernor) else "meter"]
+            mailbox = self._roles.get("governor")
         if mailbox is None:
             return
         self._post(mailbox, message)
@@ -123,15 +143,23 @@ class Hub:
             self._selector.modify(mailbox.socket, events, mailbox)
 
     def _join(self, mailbox: Mailbox, hello: m.Hello) -> None:
+        if earlier := self._cores.get(hello.core) or self._roles.get(hello.role):
+            self._leave(earlier)
         self._hellos[mailbox] = hello
+        # A child that a dead process had forked may keep its socket open, so the process is watched too.
+        with contextlib.suppress(AttributeError, OSError):
+            self._pidfds[mailbox] = os.pidfd_open(hello.pid)
+            self._selector.register(self._pidfds[mailbox], selectors.EVENT_READ, mailbox)
         if hello.role == "core":
-            # A child that a dead core had forked may keep its socket open.
-            if earlier := self._cores.get(hello.core):
-                self._leave(earlier)
             self._cores[hello.core] = mailbox
             self._step(m.CoreJoined(hello.core))
         else:
             self._roles[hello.role] = mailbox
+        if hello.role == "governor":
+            self._step(m.GovernorJoined())
+        elif hello.role == "meter":
+            for message in filter(None, [self._meter_state, *self._meter_log]):
+                self._post(mailbox, message)
         is_complete = len(self._cores) == self._conductor.chip.cores and len(self._roles) == 3
         if is_complete and not self._is_ready:
             self._is_ready = True
@@ -140,6 +168,9 @@ class Hub:
     def _leave(self, mailbox: Mailbox) -> None:
         self._selector.unregister(mailbox.socket)
         mailbox.close()
+        if (pidfd := self._pidfds.pop(mailbox, None)) is not None:
+            self._selector.unregister(pidfd)
+            os.close(pidfd)
         self._unflushed.discard(mailbox)
         self._clogged.discard(mailbox)
         match self._hellos.pop(mailbox, None):
@@ -149,4 +180,6 @@ class Hub:
             case m.Hello(role="owner"):
                 self._is_stopping = True
             case m.Hello(role=role):
-                raise InstanceError(f"the {role} died")
+                del self._roles[role]
+                if role == "governor":
+                    self._step(m.GovernorLost())

@@ -14,7 +14,8 @@ from hwmodel import Chip
 from hwmodel.profile import usable_cpus
 from hwmodel.throttle import host_slowdown
 from lpel.cluster import actors
-from lpel.cluster.private_ray import private_folder, ray_running
+from lpel.cluster.janitor import private_folder
+from lpel.cluster.private_ray import ray_running
 from lpel.errors import InstanceError, PicklingError
 from lpel.link import Lost, Receive
 from lpel.program import module_paths
@@ -24,6 +25,8 @@ from lpel.wire.sealed import Sealed
 
 # How long class boxes have to close when the instance stops.
 _CLOSING_SECONDS = 2.0
+# Ray starts such an actor again when it dies, and makes the same call on it.
+_RESTARTED = {"max_restarts": -1, "max_task_retries": -1}
 
 
 class RayLink:
@@ -44,8 +47,7 @@ class RayLink:
 
     def start(self, receive: Receive, lost: Lost) -> None:
         self._cleanup.enter_context(ray_running(actors=self._chip.cores + 3))
-        folder = private_folder()
-        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        folder = self._cleanup.enter_context(private_folder())
         address = self._start_actors(os.path.join(folder, "conductor"))
         self._mailbox = Mailbox.connect(self._get(address))
         self._cleanup.callback(self._stop)
@@ -78,8 +80,8 @@ class RayLink:
         [conductor] = start(actors.Conductor)
         # The others are given this future, so Ray holds them back until the conductor is listening.
         address = conductor.listen.remote(path, chip, self._policy.period, slowdown)
-        cores = start(actors.Core, chip.cores, max_restarts=-1, max_task_retries=-1)
-        [governor], [meter] = start(actors.Governor), start(actors.Meter)
+        cores = start(actors.Core, chip.cores, **_RESTARTED)
+        [governor], [meter] = start(actors.Governor, **_RESTARTED), start(actors.Meter, **_RESTARTED)
         self._serving = [
             conductor.serve.remote(),
             governor.serve.remote(address, self._pickled_policy, module_paths()),
@@ -114,7 +116,7 @@ class RayLink:
         except Exception as error:
             lost(error)
         if not self._is_closing:
-            lost(InstanceError("the instance is gone: its conductor, governor or meter died"))
+            lost(InstanceError("the instance is gone: its conductor died"))
 
     def _stop(self) -> None:
         import ray

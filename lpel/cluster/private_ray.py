@@ -1,6 +1,6 @@
 """Starts a Ray that listens on loopback only, contacts nothing, and leaves nothing behind.
 
-Ray has no public switch for some of this, so the version is bounded and tests/runtime/test_privacy.py
+Ray has no public switch for some of this, so the version is bounded and tests/runtime/test_processes.py
 watches the result from outside.
 """
 
@@ -21,6 +21,8 @@ from unittest import mock
 
 import psutil
 
+from lpel.cluster.janitor import kill, private_folder, processes_of
+
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Despite its name, this makes Ray bind to loopback on Linux too.
@@ -35,19 +37,11 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
 }
-# Ray's sockets lie about 70 characters below its folder, and a socket's path may have 103.
-_MAX_FOLDER_CHARACTERS = 16
 _OBJECT_STORE_BYTES = 100_000_000
 
 _lock = threading.Lock()
 _users = 0
 _cleanup = contextlib.ExitStack()
-
-
-def private_folder() -> str:
-    """A new folder that only this user can enter, with a path short enough for sockets."""
-    base = tempfile.gettempdir()
-    return tempfile.mkdtemp(prefix="lpel", dir=base if len(base) <= _MAX_FOLDER_CHARACTERS else "/tmp")
 
 
 @contextlib.contextmanager
@@ -68,8 +62,7 @@ def ray_running(actors: int) -> Iterator[None]:
 
 
 def _start(actors: int) -> None:
-    folder = private_folder()
-    _cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+    folder = _cleanup.enter_context(private_folder())
     token = Path(folder, "token")
     token.write_text(secrets.token_hex(32))
     with mock.patch.dict(os.environ, _ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token)), _hooks_kept():
@@ -112,18 +105,7 @@ def _hooks_kept() -> Iterator[None]:
 def _stop(folder: str) -> None:
     import ray
 
-    # Ray's own shutdown waits for each process in turn, and still leaves its agents for a minute.
-    ours = [process for child in psutil.Process().children() for process in _family_of(child, folder)]
+    # Ray's own shutdown leaves two of its agents running for a minute.
+    ours = processes_of(folder, psutil.Process().children())
     ray.shutdown()
-    for process in ours:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-    psutil.wait_procs(ours, timeout=0.1)
-
-
-def _family_of(process: psutil.Process, folder: str) -> list[psutil.Process]:
-    """The process and its descendants, if it is one that this Ray started."""
-    with contextlib.suppress(psutil.Error):
-        if any(folder in argument for argument in process.cmdline()):
-            return [process, *process.children(recursive=True)]
-    return []
+    kill(ours)

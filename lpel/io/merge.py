@@ -6,11 +6,11 @@ import heapq
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, zip_longest
+from itertools import chain
 from typing import Any
 
 from lpel.errors import InputError
-from lpel.io.source import Source, as_source
+from lpel.io.source import Reader, Source, as_source
 from snet import Record
 from snet.errors import brief
 from snet.keys import key_name
@@ -38,12 +38,20 @@ class _Merged(Source):
         self.live = any(source.live for source in sources.values())
 
     def __iter__(self) -> Iterator[Record]:
-        streams = [_named(name, source) for name, source in self._sources.items()]
+        return self._records([])
+
+    def open(self) -> Reader:
+        ended: list[str] = []
+        return _MergedReader(self._records(ended), ended)
+
+    def _records(self, ended: list[str]) -> Iterator[Record]:
+        """Each source's name is appended to `ended` before the first record that comes after its end."""
+        if self.live and self._by is None:
+            return _as_they_arrive({name: _named(name, source, []) for name, source in self._sources.items()}, ended)
+        streams = [_named(name, source, ended) for name, source in self._sources.items()]
         if self._by is not None:
             return heapq.merge(*streams, key=self._by if callable(self._by) else self._value)
-        if self.live:
-            return _as_they_arrive(streams)
-        return filter(None, chain.from_iterable(zip_longest(*streams)))
+        return _in_turn(streams)
 
     def fingerprint(self) -> str | None:
         parts = {name: source.fingerprint() for name, source in self._sources.items()}
@@ -58,7 +66,29 @@ class _Merged(Source):
             ) from None
 
 
-def _named(name: str, source: Source) -> Iterator[Record]:
+class _MergedReader(Reader):
+    """Cuts a batch where a source ends, so that watermarks do not depend on the other cuts."""
+
+    def __init__(self, records: Iterator[Record], ended: list[str]) -> None:
+        super().__init__(records)
+        self._ended = ended
+        self._kept: list[Record] = []
+
+    def draw(self, tickets: list[None], into: list[Any]) -> None:
+        kept, ended = self._kept, self._ended
+        if kept and into:
+            return
+        self._kept = []
+        for _, record in zip(tickets, chain(kept, self._items), strict=False):
+            if len(ended) > len(self.ended):
+                if into:
+                    self._kept = [record]
+                    return
+                self.ended = tuple(ended)
+            into.append(record)
+
+
+def _named(name: str, source: Source, ended: list[str]) -> Iterator[Record]:
     for record in source:
         try:
             named = {**record, "source": name}
@@ -67,29 +97,43 @@ def _named(name: str, source: Source) -> Iterator[Record]:
         if len(named) == len(record) and record["source"] != name:
             raise InputError(f"merge sets the label 'source', but {name!r} has its own: {brief(record)}")
         yield named
+    ended.append(name)
 
 
-def _as_they_arrive(streams: list[Iterator[Record]]) -> Iterator[Record]:
-    arrivals: queue.SimpleQueue[Record | BaseException | None] = queue.SimpleQueue()
+def _in_turn(streams: list[Iterator[Record]]) -> Iterator[Record]:
+    while streams:
+        for stream in streams:
+            if record := next(stream, None):
+                yield record
+            else:
+                streams = [other for other in streams if other is not stream]
+
+
+def _as_they_arrive(streams: dict[str, Iterator[Record]], ended: list[str]) -> Iterator[Record]:
+    # A name says that its source has ended.
+    arrivals: queue.SimpleQueue[Record | BaseException | str] = queue.SimpleQueue()
     room, stopped = threading.Semaphore(_WAITING_RECORDS), threading.Event()
 
-    def forward(stream: Iterator[Record]) -> None:
+    def forward(name: str) -> None:
         try:
-            while room.acquire() and not stopped.is_set() and (record := next(stream, None)):
+            while room.acquire() and not stopped.is_set() and (record := next(streams[name], None)):
                 arrivals.put(record)
-            arrivals.put(None)
+            arrivals.put(name)
         except BaseException as error:
             arrivals.put(error)
 
-    for stream in streams:
-        threading.Thread(target=forward, args=(stream,), name="lpel-merge", daemon=True).start()
+    for name in streams:
+        threading.Thread(target=forward, args=(name,), name="lpel-merge", daemon=True).start()
     try:
-        for _ in streams:
-            for arrival in iter(arrivals.get, None):
-                if isinstance(arrival, BaseException):
-                    raise arrival
-                room.release()
-                yield arrival
+        while len(ended) < len(streams):
+            match arrivals.get():
+                case dict() as record:
+                    room.release()
+                    yield record
+                case str() as name:
+                    ended.append(name)
+                case error:
+                    raise error
     finally:
         stopped.set()
         room.release(len(streams))

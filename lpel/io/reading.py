@@ -18,7 +18,8 @@ import xxhash
 from lpel.errors import InputError, OptionError
 from lpel.io.block import Block, refuse
 from lpel.io.formats import Format, JsonLines, TextLines, format_of
-from lpel.io.source import Parcel, Reader, Source
+from lpel.io.source import Reader, Source
+from lpel.wire.spill import Parcel
 from lpel.wire.parcels import pack
 from snet import Record
 

@@ -33,6 +33,10 @@ class Sink:
     def abort(self) -> None:
         """Called instead of `close` if the job fails or is cancelled."""
 
+    def warnings(self) -> list[str]:
+        """What the job's report should say of this sink."""
+        return []
+
     # A sink that is to work with checkpoints writes the next three too.
 
     def save(self) -> Any:

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import math
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import xxhash
 
 from lpel.errors import InputError
 from lpel.wire.parcels import pack
+from lpel.wire.spill import Parcel
 from snet import Record
 from snet.errors import brief
 
-Parcel = bytes
+Overflow = Literal["block", "latest", "drop"]
+
+# A generator is watched for so many records, to see whether it fills the same list or array again.
+_WATCHED_RECORDS = 8
+_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Source:
@@ -23,6 +31,8 @@ class Source:
 
     # Whether silence means that time is passing. A replay, which is not live, never depends on the clock.
     live = True
+    # What becomes of records for which the job has no room, unless the job says otherwise.
+    overflow: Overflow = "block"
     # The names of the sources that were merged into this one.
     names: tuple[str, ...] = ()
 
@@ -30,7 +40,7 @@ class Source:
         raise NotImplementedError
 
     def open(self) -> Reader:
-        return Reader(iter(self))
+        return _WatchfulReader(iter(self)) if self.live else Reader(iter(self))
 
     def fingerprint(self) -> str | None:
         """Text that changes whenever the records would. None if they cannot be read a second time."""
@@ -39,6 +49,9 @@ class Source:
 
 class Reader:
     """One pass over a source. The feeder draws items in a tight loop, and has them packed in batches."""
+
+    # The merged sources that had ended before the items drawn last.
+    ended: tuple[str, ...] = ()
 
     def __init__(self, items: Iterator[Any]) -> None:
         self._items = items
@@ -76,6 +89,36 @@ class Reader:
     def close(self) -> None:
         if close := getattr(self._items, "close", None):
             close()
+
+
+class _WatchfulReader(Reader):
+    """Copies values too: those of the first records, and of all if one of them turns up twice."""
+
+    def __init__(self, items: Iterator[Any]) -> None:
+        super().__init__(items)
+        self._seen: dict[int, object] = {}
+        self._to_watch: float = _WATCHED_RECORDS
+
+    def draw(self, tickets: list[None], into: list[Any]) -> None:
+        if not self._to_watch:
+            return super().draw(tickets, into)
+        for _, given in zip(tickets, self._items, strict=False):
+            record = _as_record(given)
+            mutable = {label: value for label, value in record.items() if type(value) not in _IMMUTABLE}
+            self._watch(mutable.values())
+            # What cannot be copied cannot be pickled either, and `pack` will explain that.
+            with contextlib.suppress(Exception):
+                record |= copy.deepcopy(mutable)
+            into.append(record)
+            if not self._to_watch:
+                break
+        return None
+
+    def _watch(self, values: Iterable[Any]) -> None:
+        # A view of an array is new each time, but its base is not.
+        owners = [value if (base := getattr(value, "base", None)) is None else base for value in values]
+        self._to_watch = math.inf if any(id(owner) in self._seen for owner in owners) else self._to_watch - 1
+        self._seen = self._seen | {id(owner): owner for owner in owners} if 0 < self._to_watch < math.inf else {}
 
 
 class _Iterable(Source):

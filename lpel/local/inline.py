@@ -44,7 +44,7 @@ class InlineLink:
     def _serve(self, receive: Receive, lost: Lost) -> None:
         chip = self._chip
         try:
-            cores = [TimedWorker() for _ in range(chip.cores)]
+            cores = [TimedWorker(notify=self.send) for _ in range(chip.cores)]
             instance = LocalInstance(chip, self._policy, host_slowdown(chip, 1), cores, receive)
             while True:
                 instance.advance(time.monotonic())

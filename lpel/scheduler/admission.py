@@ -5,8 +5,8 @@ from __future__ import annotations
 from lpel.scheduler.frames import Origin
 from lpel.wire.messages import Credit
 
-MAX_BATCH_RECORDS = 16_384
-MAX_BATCH_BYTES = 1_000_000
+MAX_BATCH_RECORDS = 131_072
+MAX_BATCH_BYTES = 4_000_000
 
 # The weight that the cost of earlier batches keeps when another finishes.
 _MEMORY = 0.75
@@ -15,16 +15,16 @@ _MEMORY = 0.75
 class Admission:
     """Credit is cumulative, so that a source never needs more than the latest."""
 
-    def __init__(self, job: int, window: int, budget: float) -> None:
+    def __init__(self, job: int, window: int, budget: float, smallest: int) -> None:
         self.window = window
         self.batches = 0
         self.bytes = 0
-        self.batch_size = 1
         # Until a batch has finished, any record may be heavy.
         self.records_are_heavy = True
         # Set whenever the credit runs out; whoever watches clears it.
         self.ran_out = False
         self._job = job
+        self._smallest = smallest
         self._budget = budget
         self._finished = 0
         self._granted_batches = 0
@@ -35,6 +35,11 @@ class Admission:
     def is_exhausted(self) -> bool:
         return self.batches >= self._granted_batches or self.bytes >= self._granted_bytes
 
+    @property
+    def fullness(self) -> float:
+        """The share of the window that is in flight."""
+        return (self.batches - self._finished) / self.window
+
     def admit(self, size: int) -> None:
         self.batches += 1
         self.bytes += size
@@ -42,16 +47,11 @@ class Admission:
             self.ran_out = True
 
     def finish(self, origin: Origin) -> None:
-        """Aim batches at half the budget in their costliest stage, so that few overrun it."""
         self._finished += 1
         self._records = records = self._records * _MEMORY + origin.count
-        self._work = work = self._work * _MEMORY + max(origin.work.values()) + 1e-9
-        self._size = size = self._size * _MEMORY + origin.size + 1
-        in_time = records * self._budget / 2 / work
-        self.records_are_heavy = in_time < 0.5
-        self.batch_size = (
-            1 if in_time < 2 else int(min(in_time, records * MAX_BATCH_BYTES / size, MAX_BATCH_RECORDS)) or 1
-        )
+        self._work = work = self._work * _MEMORY + max(origin.work.values())
+        self._size = self._size * _MEMORY + origin.size
+        self.records_are_heavy = work > records * self._budget
 
     def grant(self, free_bytes: int, started: float) -> Credit | None:
         """New credit, once the source has used a quarter of its window."""
@@ -62,4 +62,12 @@ class Admission:
         if not (is_low and batches > self._granted_batches) and self.bytes < self._granted_bytes:
             return None
         self._granted_batches, self._granted_bytes = batches, self.bytes + free_bytes
-        return Credit(self._job, batches, self._granted_bytes, self.batch_size, started)
+        return Credit(self._job, batches, self._granted_bytes, self._batch_size(), started)
+
+    def _batch_size(self) -> int:
+        """Aim at half the budget in the costliest stage, so that few batches overrun it."""
+        if self.records_are_heavy:
+            return self._smallest
+        in_time = self._records * self._budget / 2 / (self._work + 1e-9)
+        in_memory = self._records * MAX_BATCH_BYTES / (self._size + 1)
+        return max(int(min(in_time, in_memory, MAX_BATCH_RECORDS)), self._smallest)

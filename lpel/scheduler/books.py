@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-from lpel.report import Report, StageReport, Status
+from collections.abc import Mapping
+
+from lpel.report import Report, StageReport, Status, show_seconds
 from lpel.scheduler.flow import Flow
+from lpel.scheduler.frames import Frame
+
+Running = Mapping[int, tuple[Flow, Frame, float]]
 
 
-def books(flow: Flow, status: Status, at: float) -> Report:
-    unfinished = flow.records_in - flow.finished
+def books(flow: Flow, status: Status, running: Running, at: float) -> Report:
+    unfinished, outlet = flow.records_in - flow.finished - flow.dropped, flow.outlet
     return Report(
         name=flow.submit.name,
         status=status,
+        waiting_for=waiting_for(flow, running, at) if status == "running" else None,
         records_in=flow.records_in - flow.blank,
-        records_out=flow.records_out,
-        records_finished=max(flow.finished - flow.blank, 0),
+        records_out=outlet.records_out,
+        records_finished=flow.finished - flow.blank - outlet.dead_lettered,
         records_in_flight=unfinished if status == "running" else 0,
+        records_dropped=flow.dropped,
+        records_dead_lettered=outlet.dead_lettered,
         records_cancelled=0 if status == "running" else unfinished,
-        records_late=sum(state.late for state in flow.states.values()),
+        records_late=sum(state.late for state in flow.lanes.states.values()),
         records_held=dict(flow.held),
+        dead_letters=outlet.dead_letters,
+        cores_lost=flow.cores_lost,
         seconds=0.0 if flow.started is None else at - flow.started,
         cpu_seconds=sum(stage.cpu for stage in flow.stages),
         latency_p50=flow.latencies.quantile(0.5),
@@ -25,7 +35,23 @@ def books(flow: Flow, status: Status, at: float) -> Report:
         latency_max=flow.latencies.longest,
         latency_target=flow.submit.latency,
         delivered_speed=flow.intended_seconds / flow.held_seconds if flow.intended_seconds else None,
-        stages=[
-            StageReport(stage.name, stage.firings, stage.cpu, stage.waiting) for stage in flow.stages[:-1]
-        ],
+        stages=[StageReport(stage.name, stage.firings, stage.cpu, stage.waiting) for stage in flow.stages[:-1]],
     )
+
+
+def waiting_for(flow: Flow, running: Running, at: float) -> str:
+    """What must happen for the job's next output to leave."""
+    head = flow.frames.head
+    if flow.awaited:
+        return f"core {min(flow.awaited)} to {'close' if flow.is_closing else 'load'} its boxes"
+    if flow.sink_is_behind or (flow.outlet.bytes and flow.bytes + flow.outlet.bytes > flow.memory_limit):
+        return "its sink or reader to take results"
+    if head is None:
+        return "its source"
+    stage = f"the stage {flow.stages[head.stage].name!r}"
+    for core, (_, frame, since) in running.items():
+        if frame is head:
+            return f"{stage}, which has run on core {core} for {show_seconds(at - since)}"
+    if any(task and task[2] is head for task in flow.parked.values()):
+        return f"the calls of {stage}"
+    return f"a core to run {stage}"

@@ -10,7 +10,7 @@ from lpel.scheduler.stage import Rank, Stage, Task
 
 def take_next(flow: Flow, idle: int, tiers: list[int], rank: Rank) -> tuple[Stage, int, Task] | None:
     """The stage, core and task to fire. `idle` and each of `tiers`, best first, have one bit per core."""
-    if flow.bytes > flow.memory_limit:
+    if flow.bytes + flow.outlet.bytes > flow.memory_limit:
         return _take_oldest(flow, idle, tiers)
     best, best_rank, claimed = None, 0.0, 0
     for stage in flow.ready:
@@ -31,7 +31,7 @@ def take_next(flow: Flow, idle: int, tiers: list[int], rank: Rank) -> tuple[Stag
 def _take_oldest(flow: Flow, idle: int, tiers: list[int]) -> tuple[Stage, int, Task] | None:
     """With memory full only the frame that all others wait for may run, and only if the sink keeps up."""
     head = flow.frames.head
-    if head is None or not flow.may_exceed_memory():
+    if head is None or flow.outlet.bytes:
         return None
     stage = flow.stages[head.stage]
     if stage.shared and stage.shared[0][2] is head:
@@ -43,7 +43,7 @@ def _take_oldest(flow: Flow, idle: int, tiers: list[int]) -> tuple[Stage, int, T
 
 
 def _taken(flow: Flow, stage: Stage, core: int, task: Task) -> tuple[Stage, int, Task]:
-    stage.waiting -= task[1]
+    stage.waiting -= task[3]
     if not stage.shared and not stage.pinned:
         del flow.ready[stage]
     return stage, core, task

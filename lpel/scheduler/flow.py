@@ -7,9 +7,11 @@ from heapq import heappush
 
 from lpel.scheduler.admission import Admission
 from lpel.scheduler.frames import Frame, Frames, Origin
-from lpel.scheduler.latency import Latencies
-from lpel.scheduler.stage import Stage
-from lpel.wire.messages import Batch, Costs, Deliver, Message, Piece, Signal, State, Submit
+from lpel.scheduler.journal import Journal
+from lpel.scheduler.lanes import Lanes
+from lpel.scheduler.outlet import Outlet
+from lpel.scheduler.stage import Stage, Task
+from lpel.wire.messages import Batch, Checkpoint, Costs, Message, Piece, Signal, Snapshot, Submit
 
 # What a frame costs the conductor, apart from its parcels.
 _FRAME_BYTES = 600
@@ -19,130 +21,188 @@ class Flow:
     """Instructions are appended to `out`. `slowdown` turns seconds of work into seconds at top speed."""
 
     def __init__(
-        self, submit: Submit, cores: int, budget: float, slowdown: float, out: list[Message]
+        self, submit: Submit, cores: int, alive: list[int], budget: float, slowdown: float, out: list[Message]
     ) -> None:
         self.submit = submit
         self.job = submit.job
         self.budget = budget
         self.memory_limit = max(64_000_000, 8_000_000 * cores)
-        self.admission = Admission(submit.job, 4 * cores + 4, budget)
+        window = 4 * cores + 4
+        self.admission = Admission(submit.job, submit.window or window, budget, submit.smallest_batch)
+        self.outlet = Outlet(submit, window, out)
+        self.latencies = self.outlet.latencies
         self.frames = Frames()
         self.stages = [Stage(index, shape.name, shape.keyed) for index, shape in enumerate(submit.stages)]
         self.sink = Stage(len(self.stages), "sink", False)
         self.stages.append(self.sink)
         for stage, shape in zip(self.stages, submit.stages, strict=False):
             stage.successors = [self.stages[index] for index in shape.successors]
+        self.keyed = [stage for stage in self.stages if stage.keyed]
+        snapshot = submit.resumes or Snapshot()
+        for stage in self.keyed:
+            stage.turns = snapshot.turns.get(stage.index, 0)
+        self.lanes = Lanes((submit.lanes or cores) if self.keyed else 0, alive, snapshot)
+        # None if there is nothing to save, or if the state cannot be pickled.
+        self.journal = Journal(submit) if self.keyed or submit.checkpoint_seconds else None
         # The stages with tasks, oldest first. A dict keeps that order, and so keeps runs repeatable.
         self.ready: dict[Stage, None] = {}
+        # The keyed stages that have seen every frame so far.
+        self.caught_up = deque(stage.index for stage in self.keyed)
+        # By core and name: suspended work that waits, or None if its core spoke up before its result came.
+        self.parked: dict[tuple[int, int], Task | None] = {}
         self.bytes = 0
         self.started: float | None = None
         self.is_open = True
-        self.heard_at = 0.0
+        self.ended_early = False
+        self.heard_at = self.moved_at = 0.0
+        self.patience = 10.0
 
+        # Cores that were sent the program, that have yet to load it, and that have something to close.
         self.loaded: set[int] = set()
+        self.loading: set[int] = set()
+        self.keepers: set[int] = set()
         self.awaited: set[int] = set()
         self.is_closing = False
         self.running = 0
         self.usage = self.usage_at = 0.0
-        self.states: dict[int, State] = {}
-        self.held: dict[str, int] = {}
-        self.alarms: dict[tuple[int, int], float] = {}
+        self.cores_lost = self.lost_while_loading = 0
 
-        self.records_in = self.records_out = self.finished = self.blank = 0
-        self.latencies = Latencies()
+        self.held: dict[str, int] = {}
+        self.records_in = self.finished = self.dropped = self.blank = 0
+        # For the observer: batches, each with the time from its first firing to its last.
+        self.just_finished: deque[tuple[Origin, float]] = deque(maxlen=256)
         self.longest_service = 0.0
         self.intended_seconds = self.held_seconds = 0.0
 
         self._out = out
         self._slowdown = slowdown
         self._origins = 0
-        self._has_keyed_stages = any(shape.keyed for shape in submit.stages)
-        # The keyed stages that have seen every frame so far.
-        self._caught_up = deque(stage.index for stage in self.stages if stage.keyed)
-        self._deliverable: deque[Frame] = deque()
-        self._unacknowledged: deque[int] = deque()
+        self._ended: tuple[str, ...] = ()
 
     @property
     def is_drained(self) -> bool:
-        return not (self.is_open or self.frames.head or self._deliverable)
+        return not (self.is_open or self.frames.head or self.outlet.waiting)
 
     @property
     def sink_is_behind(self) -> bool:
-        return bool(self._deliverable)
+        return bool(self.outlet.waiting)
 
     def start(self, at: float) -> None:
-        self.started = self.heard_at = at
-        if self.submit.has_initialisers:
-            self._enter(Origin(0, [], at, 0, {}), [], Signal.BEGIN)
+        self.started = self.heard_at = self.moved_at = at
+        if self.submit.has_initialisers and not self.submit.resumes:
+            self._signal(Signal.BEGIN, at)
         self._grant(at)
 
     def admit(self, batch: Batch, at: float) -> None:
-        origin = Origin(batch.count, batch.due, at, len(batch.parcel), {}, self.records_in)
+        size, self._ended = len(batch.parcel), batch.ended
+        self._origins += 1
+        origin = Origin(self._origins, batch.count, batch.due, at, batch.parcel, size, {}, self.records_in, batch.ended)
         self.records_in += batch.count
         self.heard_at = at
-        self.admission.admit(origin.size)
-        self._enter(origin, [batch.parcel], Signal.NONE)
+        if self.frames.head is None:
+            self.moved_at = at
+        self.admission.admit(size)
+        self.enter(origin)
+        if self.journal and self.journal.wants_snapshot(size, at):
+            self._signal(Signal.SNAPSHOT, at)
         if self.admission.ran_out:
             self._grant(at)
 
     def tick(self, at: float) -> None:
-        self.alarms.clear()
-        self._enter(Origin(0, [], at, 0, {}, silence=at - self.heard_at), [], Signal.TICK)
+        self.lanes.alarms.clear()
+        self._signal(Signal.TICK, at, at - self.heard_at)
 
-    def end(self, at: float) -> None:
-        self.is_open = False
-        if self._has_keyed_stages:
-            self._enter(Origin(0, [], at, 0, {}), [], Signal.END)
+    def end(self, is_early: bool, at: float) -> None:
+        self.is_open, self.ended_early = False, is_early
+        if is_early and self.submit.checkpoint_seconds:
+            self._signal(Signal.SNAPSHOT, at)
+        elif self.keyed:
+            self._signal(Signal.END, at)
 
     def acknowledge(self, at: float) -> None:
-        self.bytes -= self._unacknowledged.popleft()
-        self._deliver(at)
+        was_behind = self.outlet.waiting or self.admission.is_exhausted
+        self.outlet.acknowledge(at)
+        if was_behind:
+            self.moved_at = at
+            self._grant(at)
 
-    def commit(self, frame: Frame, core: int, pieces: list[Piece], at: float) -> None:
-        """Put what a firing of `frame` left in its place."""
-        if frame.parts is not None:
-            if self._commit_part(frame, frame.parts, core, pieces):
-                return
-            pieces = [Piece(self.sink.index, 0, [])]
-        if len(pieces) == 1:
-            self._place(frame, pieces[0], core, at)
+    def enter(self, origin: Origin, before: Frame | None = None) -> None:
+        """Put an attempt at the first stage: behind all frames, or in the place of an earlier attempt."""
+        parcels = [] if origin.parcel is None else [origin.parcel]
+        size = len(origin.parcel or b"") + _FRAME_BYTES
+        frame = Frame(origin, (origin.number,), 0, origin.count, parcels, size, origin.signal)
+        self.bytes += size
+        if before:
+            self.frames.insert_before(frame, before)
         else:
-            for successor, piece in zip(self.frames.split(frame, len(pieces)), pieces, strict=True):
-                self._place(successor, piece, core, at)
-        if frame.blocks:
-            self._unblock(frame)
-        if self.submit.ordered:
-            frames, sink = self.frames, self.sink.index
-            while (head := frames.head) is not None and head.stage == sink:
-                frames.remove(head)
-                self._deliverable.append(head)
-        else:
-            self._release_unordered(frame, len(pieces))
-        self._deliver(at)
+            self.frames.append(frame)
+        if self.keyed:
+            if self.journal:
+                self.journal.origins.append(origin)
+            if self.caught_up:
+                frame.blocks, self.caught_up = self.caught_up, deque()
+        self.queue(frame)
 
-    def _enter(self, origin: Origin, parcels: list[bytes], signal: Signal) -> None:
-        self._origins += 1
-        frame = Frame(origin, (self._origins,), 0, origin.count, parcels, origin.size + _FRAME_BYTES, signal)
-        self.bytes += frame.size
-        self.frames.append(frame)
-        if self._caught_up:
-            frame.blocks, self._caught_up = self._caught_up, deque()
-        self._queue(frame)
-
-    def _queue(self, frame: Frame) -> None:
+    def queue(self, frame: Frame) -> None:
         stage = self.stages[frame.stage]
-        heappush(stage.shared, (frame.key, frame.count, frame, 0))
+        heappush(stage.shared, (frame.key, 0, frame, frame.count, 0))
         stage.waiting += frame.count
         self.ready[stage] = None
 
-    def _pin(self, frame: Frame, core: int, count: int, resume: int = 0) -> None:
-        stage = self.stages[frame.stage]
-        stage.pin(core, (frame.key, count, frame, resume))
+    def unpark(self, core: int, resume: int) -> None:
+        if task := self.parked.pop((core, resume), None):
+            self._pin(core, task)
+        else:
+            self.parked[core, resume] = None
+
+    def commit(self, task: Task, core: int, pieces: list[Piece], at: float) -> None:
+        """Put what a firing left in the place of its frame."""
+        frame = task[2]
+        if frame.parts is not None:
+            if self._commit_part(frame, task[1], core, pieces):
+                return
+            pieces = [Piece(self.sink.index, 0, [])]
+        if frame.origin.suspicion and is_to_be_singled(frame):
+            for record, successor in enumerate(self._replace(frame, pieces, core, at)):
+                successor.record = record
+        elif len(pieces) == 1:
+            self._place(frame, pieces[0], core, at)
+        else:
+            self._replace(frame, pieces, core, at)
+        if frame.blocks:
+            self._unblock(frame)
+        self._release(frame, at)
+        self._grant(at)
+
+    def _signal(self, signal: Signal, at: float, silence: float | None = None) -> None:
+        self._origins += 1
+        origin = Origin(self._origins, 0, [], at, None, 0, {}, self.records_in, self._ended, signal, silence)
+        if signal == Signal.SNAPSHOT and self.journal:
+            self.journal.is_saving, origin.snapshot = True, Snapshot(self.records_in)
+        self.enter(origin)
+
+    def _pin(self, core: int, task: Task) -> None:
+        stage = self.stages[task[2].stage]
+        stage.pin(core, task)
         self.ready[stage] = None
+
+    def _suspend(self, frame: Frame, lane: int, core: int, piece: Piece) -> None:
+        task = (frame.key, lane, frame, piece.count, piece.resume)
+        if piece.is_parked and (core, piece.resume) not in self.parked:
+            self.parked[core, piece.resume] = task
+        else:
+            self.parked.pop((core, piece.resume), None)
+            self._pin(core, task)
+
+    def _replace(self, frame: Frame, pieces: list[Piece], core: int, at: float) -> list[Frame]:
+        successors = self.frames.split(frame, len(pieces))
+        for successor, piece in zip(successors, pieces, strict=True):
+            self._place(successor, piece, core, at)
+        return successors
 
     def _place(self, frame: Frame, piece: Piece, core: int, at: float) -> None:
         size = _FRAME_BYTES + sum(map(len, piece.parcels))
-        frame.is_chunk = frame.is_chunk or piece.stage == frame.stage
+        frame.is_chunk = piece.stage == frame.stage
         frame.stage, frame.count, frame.parcels = piece.stage, piece.count, piece.parcels
         if piece.stage == self.sink.index:
             self._finish(frame, size, at)
@@ -150,9 +210,9 @@ class Flow:
             frame.parts = piece.parts  # It is queued when its turn comes: see `_unblock`.
             size += sum(map(len, piece.parts.values()))
         elif piece.resume:
-            self._pin(frame, core, piece.count, piece.resume)
+            self._suspend(frame, 0, core, piece)
         else:
-            self._queue(frame)
+            self.queue(frame)
         self.bytes += size - frame.size
         frame.size = size
 
@@ -163,45 +223,53 @@ class Flow:
             stage = self.stages[blocked.popleft()]
             later: Frame | None = frame
             while later is not None and later.stage >= stage.index:
-                if later.stage == stage.index and later.parts is not None:
-                    stage.turns += 1
-                    later.turn, later.is_only_part = stage.turns, len(later.parts) == 1 and not later.parcels
-                    for core in later.parts:
-                        self._pin(later, core, later.count // len(later.parts))
-                    later.count = 0
+                if later.stage == stage.index:
+                    self._give_turn(stage, later)
                 later = later.next
             if later is None:
-                self._caught_up.append(stage.index)
+                self.caught_up.append(stage.index)
             elif later.blocks is None:
                 later.blocks = deque([stage.index])
             else:
                 later.blocks.append(stage.index)
 
-    def _commit_part(self, frame: Frame, parts: dict[int, bytes], core: int, pieces: list[Piece]) -> bool:
+    def _give_turn(self, stage: Stage, frame: Frame) -> None:
+        assert frame.parts
+        if snapshot := frame.origin.snapshot:
+            snapshot.turns[stage.index] = stage.turns
+        else:
+            stage.turns += 1
+        frame.turn, frame.is_only_part = stage.turns, len(frame.parts) == 1 and not frame.parcels
+        for lane in frame.parts:
+            self._pin(self.lanes.homes[lane], (frame.key, lane, frame, frame.count // len(frame.parts), 0))
+        frame.count = 0
+
+    def _commit_part(self, frame: Frame, lane: int, core: int, pieces: list[Piece]) -> bool:
         """False if that was the last part and nothing is left of the frame."""
-        emitted, *suspended = pieces
-        grown = sum(map(len, emitted.parcels)) - len(parts[core])
-        parts[core] = b""
+        parts, (emitted, *suspended) = frame.parts, pieces
+        assert parts
+        grown = sum(map(len, emitted.parcels)) - len(parts[lane])
+        parts[lane] = b""
         self.bytes += grown
         frame.size += grown
         frame.count += emitted.count
         frame.parcels += emitted.parcels
         if not suspended:
-            del parts[core]
+            del parts[lane]
             if parts:
                 return True
         elif not emitted.parcels:
-            self._pin(frame, core, 1, suspended[0].resume)
+            self._suspend(frame, lane, core, suspended[0])
             return True
         else:
             _, rest = self.frames.split(frame, 2)
             rest.parts, rest.turn, rest.is_only_part = parts, frame.turn, True
-            self._pin(rest, core, 1, suspended[0].resume)
+            self._suspend(rest, lane, core, suspended[0])
         frame.parts = None
         if not frame.parcels and not frame.signal:
             return False
         frame.stage += 1
-        self._queue(frame)
+        self.queue(frame)
         return True
 
     def _finish(self, frame: Frame, size: int, at: float) -> None:
@@ -210,64 +278,70 @@ class Flow:
         origin.unfinished -= 1
         if size > origin.size:
             origin.size = size
-        if origin.unfinished or not origin.due:
+        if origin.unfinished or origin.is_counted or not origin.due:
             return
+        origin.is_counted = True
+        if not self.keyed:
+            origin.parcel = None
         self.finished += origin.count
+        self.blank += origin.blank
         self.admission.finish(origin)
-        if origin.first_fired is not None and at - origin.first_fired > self.longest_service:
-            self.longest_service = at - origin.first_fired
+        if origin.first_fired is not None:
+            service = at - origin.first_fired
+            self.just_finished.append((origin, service))
+            if service > self.longest_service:
+                self.longest_service = service
         if self.submit.wants_costs:
             seconds = {stage: work * self._slowdown for stage, work in origin.work.items()}
             self._out.append(Costs(self.job, origin.first, origin.count, origin.due, seconds))
 
-    def _release_unordered(self, first: Frame, count: int) -> None:
-        frame: Frame | None = first
-        for _ in range(count):
-            assert frame is not None
-            candidate = frame
-            frame = frame.next
-            if candidate.stage == self.sink.index:
-                self.frames.remove(candidate)
-                self._deliverable.append(candidate)
+    def _release(self, changed: Frame, at: float) -> None:
+        sink = self.sink.index
+        if not self.submit.ordered:
+            # Even so, the frames of one batch leave in order, so that a count says which have left.
+            frame: Frame | None = changed
+            while frame and frame.stage == sink and not frame.origin.snapshot:
+                if frame.previous and frame.previous.origin is frame.origin:
+                    break
+                leaving, frame = frame, frame.next
+                self._let_go(leaving, at)
+        while (head := self.frames.head) is not None and head.stage == sink:
+            self._let_go(head, at)
 
-    def _deliver(self, at: float) -> None:
-        deliverable, unacknowledged = self._deliverable, self._unacknowledged
-        while deliverable and len(unacknowledged) < self.admission.window:
-            frame = deliverable.popleft()
-            if frame.count:
-                self.sink.waiting -= frame.count
-                self.records_out += frame.count
-                unacknowledged.append(frame.size)
-                self._out.append(Deliver(self.job, frame.count, frame.parcels[0]))
-            else:
-                self.bytes -= frame.size
-            origin = frame.origin
-            origin.unreleased -= 1
-            if not origin.unreleased:
-                for due in origin.due:
-                    self.latencies.add(at - due, origin.count / len(origin.due))
-        self._grant(at)
+    def _let_go(self, frame: Frame, at: float) -> None:
+        self.frames.remove(frame)
+        self.bytes -= frame.size
+        self.sink.waiting -= frame.count
+        self.moved_at = at
+        self.outlet.release(frame, at)
+        if (snapshot := frame.origin.snapshot) and self.journal:
+            size = self.journal.complete(frame.origin, snapshot)
+            if self.submit.checkpoint_seconds:
+                self.outlet.post(Checkpoint(self.job, snapshot), size + _FRAME_BYTES)
 
     def _grant(self, at: float) -> None:
-        if self.is_open and not self._deliverable and self.started is not None:
-            if self.alarms and self.admission.is_exhausted:
+        if self.is_open and not self.outlet.waiting and self.started is not None:
+            if self.lanes.alarms and self.admission.is_exhausted:
                 self.heard_at = at  # A source that had to wait was not silent.
-            if credit := self.admission.grant(self.memory_limit - self.bytes, self.started):
+            if credit := self.admission.grant(self.memory_limit - self.bytes - self.outlet.bytes, self.started):
                 self._out.append(credit)
-
-    def may_exceed_memory(self) -> bool:
-        """Whether only running the oldest frame can free memory."""
-        return not self._deliverable and not self._unacknowledged
 
     def check_invariants(self) -> None:
         frames = list(self.frames)
         keys = [frame.key for frame in frames]
         assert keys == sorted(set(keys)), "frames stand in input order"
-        assert self.bytes == sum(f.size for f in [*frames, *self._deliverable]) + sum(self._unacknowledged)
-        origins = {frame.origin for frame in frames if frame.origin.unfinished}
-        assert self.records_in == self.finished + sum(origin.count for origin in origins), "the books balance"
+        assert self.bytes == sum(frame.size for frame in frames)
+        assert not any(frame.origin.is_void for frame in frames)
+        in_flight = sum(origin.count for origin in {f.origin for f in frames} if not origin.is_counted)
+        assert self.records_in == self.finished + self.dropped + in_flight, "the books balance"
         for stage in self.stages[:-1]:
             tasks = stage.shared + [task for tasks in stage.pinned.values() for task in tasks]
-            assert stage.waiting == sum(count for _, count, _, _ in tasks)
+            assert stage.waiting == sum(task[3] for task in tasks)
             assert (stage in self.ready) == bool(tasks)
-            assert all(frame.stage == stage.index and frame.key == key for key, _, frame, _ in tasks)
+            assert all(frame.stage == stage.index and frame.key == key for key, _, frame, _, _ in tasks)
+
+
+def is_to_be_singled(frame: Frame) -> bool:
+    """Whether this is the first frame of a batch that must run record by record."""
+    suspicion = frame.origin.suspicion
+    return bool(suspicion and suspicion.is_careful and frame.record is None)

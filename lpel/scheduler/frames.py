@@ -7,24 +7,59 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from lpel.wire.messages import Signal
+from lpel.wire.messages import Signal, Snapshot
+from lpel.wire.spill import Parcel
+
+
+class Suspicion(Struct, eq=False):
+    """What is known of a batch that was running when cores died."""
+
+    deaths: int = 0
+    # How many of its outputs had been released at the last death.
+    progress: int = 0
+    # Its records now run one by one, and deaths are counted against each.
+    is_careful: bool = False
+    strikes: dict[int, int] = {}
+    # The records that are to blame, each with the stage in which it killed its core.
+    poisoned: dict[int, str] = {}
+    # A poisoned record whose earlier outputs are still counted in `Origin.skip`.
+    unsettled: int | None = None
 
 
 class Origin(Struct, eq=False, gc=False):
-    """A batch as it was admitted. It is finished when every frame made from it is."""
+    """One attempt at a batch as it was admitted. It is finished when every frame made from it is."""
 
+    number: int
     count: int
     due: list[float]
     arrived: float
+    # Kept for as long as the batch may have to run again.
+    parcel: Parcel
     size: int
     # Seconds of work, by stage.
     work: dict[int, float]
     # The index of its first record.
     first: int = 0
+    ended: tuple[str, ...] = ()
+    signal: Signal = Signal.NONE
+    silence: float | None = None
     first_fired: float | None = None
     unfinished: int = 1
     unreleased: int = 1
-    silence: float | None = None
+    blank: int = 0
+    # How many records, and their dead letters, under the key of the frame that gave them.
+    rejected: list[tuple[tuple[int, ...], int, Parcel]] | None = None
+    snapshot: Snapshot | None = None
+    # Outputs that have passed the outlet, and further ones that an earlier attempt had already sent.
+    passed: int = 0
+    skip: int = 0
+    is_raw: bool = False
+    # An earlier attempt has been entered in the books, or even released whole.
+    is_counted: bool = False
+    is_repeat: bool = False
+    # A later attempt has taken its place.
+    is_void: bool = False
+    suspicion: Suspicion | None = None
 
 
 class Frame(Struct, eq=False):
@@ -35,14 +70,16 @@ class Frame(Struct, eq=False):
     key: tuple[int, ...]
     stage: int
     count: int
-    parcels: list[bytes]
+    parcels: list[Parcel]
     size: int
     signal: Signal = Signal.NONE
-    # At a keyed stage: the parts that have yet to finish, by core.
-    parts: dict[int, bytes] | None = None
+    # At a keyed stage: the parts that have yet to finish, by lane.
+    parts: dict[int, Parcel] | None = None
     turn: int = 0
     is_only_part: bool = False
     is_chunk: bool = False
+    # In a batch that runs record by record: the one that this frame came of.
+    record: int | None = None
     # No frame has a key that differs from this one's only by a larger last number.
     is_youngest: bool = False
     # The keyed stages that wait for this frame before they may take later ones, lowest first.
@@ -73,7 +110,7 @@ class Frames:
         # Counting on, where that is possible, keeps keys short while one generator splits again and again.
         stem, first = (frame.key[:-1], frame.key[-1]) if frame.is_youngest else (frame.key, 0)
         frames = [frame]
-        frames += (Frame(frame.origin, (*stem, first + n), frame.stage, 0, [], 0) for n in range(1, ways))
+        frames += (Frame(frame.origin, (*stem, first + n), frame.stage, 0, [], 0, record=frame.record) for n in range(1, ways))
         frame.key, frame.is_youngest = (*stem, first), False
         signal, frame.signal = frame.signal, Signal.NONE
         last, after = frames[-1], frame.next
@@ -87,6 +124,14 @@ class Frames:
         frame.origin.unfinished += ways - 1
         frame.origin.unreleased += ways - 1
         return frames
+
+    def insert_before(self, frame: Frame, after: Frame) -> None:
+        frame.previous, frame.next = after.previous, after
+        if after.previous is None:
+            self.head = frame
+        else:
+            after.previous.next = frame
+        after.previous = frame
 
     def remove(self, frame: Frame) -> None:
         before, after = frame.previous, frame.next

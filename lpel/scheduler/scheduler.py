@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import exp
+from math import exp, inf
 from typing import Any
 
 from lpel.errors import InstanceError
 from lpel.report import Status
-from lpel.scheduler.books import books
+from lpel.scheduler.books import books, waiting_for
 from lpel.scheduler.choice import take_next
-from lpel.scheduler.flow import Flow
+from lpel.scheduler.flow import Flow, is_to_be_singled
 from lpel.scheduler.frames import Frame
+from lpel.scheduler.recovery import Unrecoverable, recover, roll_back
 from lpel.scheduler.stage import Rank, Stage, Task, demand
 from lpel.wire import messages as m
 from lpel.wire.sealed import Sealed
@@ -22,6 +23,8 @@ _MIN_BUDGET_SECONDS = 0.0005
 _FIRINGS_PER_TARGET = 20
 # How long the CPU time that a job has used counts against it.
 _FAIRNESS_SECONDS = 0.5
+# A source that is held back is not silent, so its alarms are put off by this much.
+_ALARM_DELAY_SECONDS = 0.1
 
 
 class Scheduler:
@@ -34,29 +37,27 @@ class Scheduler:
         self.busy = [0.0] * cores
         self.cpu = [0.0] * cores
         self.running: dict[int, tuple[Flow, Frame, float]] = {}
+        # When a `Wake` is wanted. It may prove to be too early.
+        self.next_alarm = inf
         self._slowdown = slowdown
         self._rank = rank
+        self._alive = list(range(cores))
         self._idle = (1 << cores) - 1
+        self._tasks: dict[int, Task] = {}
         self._tiers: list[int] = []
         self._out: list[m.Message] = []
         self._handlers: dict[type, Callable[[Any, Flow, float], None]] = {
-            m.Batch: lambda batch, flow, at: flow.admit(batch, at),
+            m.Batch: self._admit,
             m.Acknowledge: self._acknowledge,
+            m.Shed: self._shed,
             m.End: self._end,
             m.Cancel: lambda _, flow, at: self._close(flow, "cancelled", at),
             m.Failed: lambda failed, flow, at: self._close(flow, "failed", at, failed.error),
             m.Loaded: self._loaded,
+            m.Unparked: lambda unparked, flow, at: flow.unpark(unparked.core, unparked.resume),
             m.Dropped: self._dropped,
             m.Ask: self._ask,
         }
-
-    @property
-    def next_alarm(self) -> float | None:
-        """When a `Wake` is wanted."""
-        alarms = [
-            min(flow.alarms.values()) for flow in self.flows.values() if flow.alarms and _is_silent(flow)
-        ]
-        return min(alarms) if alarms else None
 
     def step(self, event: Any, at: float) -> list[m.Message]:
         kind = type(event)
@@ -69,7 +70,10 @@ class Scheduler:
         else:
             self._handle_instance_event(event, at)
         if self._idle:
-            self._dispatch(at)
+            for flow in self.flows.values():
+                if flow.ready:
+                    self._dispatch(at)
+                    break
         instructions = self._out.copy()
         self._out.clear()
         return instructions
@@ -82,23 +86,24 @@ class Scheduler:
         self._tiers = [tiers[merit] for merit in sorted(tiers, reverse=True)[:-1]]
 
     def check_invariants(self) -> None:
-        assert not any(self._idle >> core & 1 for core in self.running), "a core is idle or running"
+        idle = {core for core in range(self.cores) if self._idle >> core & 1}
+        assert sorted([*idle, *self.running]) == self._alive, "a living core is idle or running"
         for flow in self.flows.values():
             flow.check_invariants()
             assert flow.running == sum(runner is flow for runner, _, _ in self.running.values())
-            for stage in flow.ready if flow.bytes <= flow.memory_limit else ():
+            for stage in flow.ready if flow.bytes + flow.outlet.bytes <= flow.memory_limit else ():
                 assert not self._idle & (-1 if stage.shared else stage.pinned_cores), "no core idles by work"
 
     def _handle_instance_event(self, event: m.Message, at: float) -> None:
+        if type(event) is m.Wake:
+            if at >= self.next_alarm:
+                self.next_alarm = min([inf, *(self._wake(flow, at) for flow in self.flows.values())])
+            return
         match event:
             case m.Submit():
                 self._submit(event, at)
-            case m.Wake():
-                for flow in self.flows.values():
-                    if flow.alarms and _is_silent(flow) and min(flow.alarms.values()) <= at:
-                        flow.tick(at)
             case m.CoreJoined(core=core):
-                self._idle |= 1 << core
+                self._join(core)
             case m.CoreLost(core=core):
                 self._lose(core, at)
             case m.GovernorFailed(error=error):
@@ -108,137 +113,177 @@ class Scheduler:
                 raise TypeError(f"the scheduler has no use for {event!r}")
 
     def _submit(self, submit: m.Submit, at: float) -> None:
-        budget = (
-            min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET) if submit.latency else BUDGET_SECONDS
-        )
+        budget = min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET) if submit.latency else BUDGET_SECONDS
         budget = max(budget / self._slowdown, _MIN_BUDGET_SECONDS)
-        flow = self.flows[submit.job] = Flow(submit, self.cores, budget, self._slowdown, self._out)
+        flow = Flow(submit, self.cores, self._alive, budget, self._slowdown, self._out)
+        self.flows[submit.job] = flow
         # Where latency matters, imports and class boxes are out of the way before the first record is due.
         if submit.pace or submit.latency:
-            flow.awaited = {core for core in range(self.cores) if self._idle >> core & 1}
+            flow.awaited = {core for core in self._alive if core not in self.running}
             for core in sorted(flow.awaited):
                 self._load(flow, core)
         self._progress(flow, at)
 
     def _load(self, flow: Flow, core: int) -> None:
         flow.loaded.add(core)
+        flow.loading.add(core)
         self._out.append(m.Load(core, flow.job, flow.submit.program))
 
     def _loaded(self, loaded: m.Loaded, flow: Flow, at: float) -> None:
+        flow.loading.discard(loaded.core)
+        flow.lost_while_loading = 0
         if loaded.keeps_something:
-            flow.states.setdefault(loaded.core, m.State())
+            flow.keepers.add(loaded.core)
         if flow.started is None:
             flow.awaited.discard(loaded.core)
             self._progress(flow, at)
+
+    def _admit(self, batch: m.Batch, flow: Flow, at: float) -> None:
+        flow.admit(batch, at)
+        if at + flow.patience < self.next_alarm:
+            self.next_alarm = at + flow.patience
+
+    def _shed(self, shed: m.Shed, flow: Flow, at: float) -> None:
+        flow.records_in += shed.count
+        flow.dropped += shed.count
 
     def _acknowledge(self, _: m.Acknowledge, flow: Flow, at: float) -> None:
         flow.acknowledge(at)
         if not flow.is_open:
             self._progress(flow, at)
 
-    def _end(self, _: m.End, flow: Flow, at: float) -> None:
-        flow.end(at)
+    def _end(self, end: m.End, flow: Flow, at: float) -> None:
+        flow.end(end.is_early, at)
         self._progress(flow, at)
 
     def _dropped(self, dropped: m.Dropped, flow: Flow, at: float) -> None:
         flow.awaited.discard(dropped.core)
-        for node, count in dropped.held.items():
-            flow.held[node] = flow.held.get(node, 0) + count
+        if not (flow.ended_early and flow.submit.checkpoint_seconds):
+            for node, count in dropped.held.items():
+                flow.held[node] = flow.held.get(node, 0) + count
         self._progress(flow, at)
 
     def _ask(self, ask: m.Ask, flow: Flow, at: float) -> None:
-        self._out.append(m.Accounted(flow.job, Sealed(books(flow, "running", at)), ask.with_timeline))
+        report = books(flow, "running", self.running, at)
+        self._out.append(m.Accounted(flow.job, Sealed(report), ask.with_timeline))
+
+    def _wake(self, flow: Flow, at: float) -> float:
+        """See to a job's alarms and whether it has stalled, and say when to look again."""
+        alarm = min(flow.lanes.alarms.values(), default=inf) if flow.is_open else inf
+        if alarm <= at and flow.admission.is_exhausted:
+            alarm = at + _ALARM_DELAY_SECONDS
+        elif alarm <= at:
+            flow.tick(at)
+            alarm = inf
+        if not (flow.frames.head or flow.sink_is_behind):
+            return alarm
+        if at >= flow.moved_at + flow.patience:
+            text = f"has given nothing for {at - flow.moved_at:.0f} s: it waits for {waiting_for(flow, self.running, at)}"
+            self._out.append(m.Printed(flow.job, f"lpel: the job {flow.submit.name!r} {text}\n"))
+            flow.patience = 6 * (at - flow.moved_at)
+        return min(alarm, flow.moved_at + flow.patience)
 
     def _finished(self, result: m.Result, at: float) -> None:
         core = result.core
+        if core not in self.running:
+            return  # A core given up for lost may still answer.
         flow, frame, since = self.running.pop(core)
         self._idle |= 1 << core
         self.busy[core] += at - since
         self.cpu[core] += result.cpu
         flow.running -= 1
-        if flow.job not in self.flows:
-            return
-        stage, work = flow.stages[frame.stage], frame.origin.work
+        stage, origin, task = flow.stages[frame.stage], frame.origin, self._tasks.pop(core)
         stage.cpu += result.cpu
-        work[stage.index] = work.get(stage.index, 0.0) + result.cpu + result.slept
-        flow.blank += result.blank
+        if origin.is_void or flow.is_closing:
+            return
+        origin.work[stage.index] = origin.work.get(stage.index, 0.0) + result.cpu + result.slept
+        origin.blank = origin.blank or result.blank
         flow.intended_seconds += result.intended
         flow.held_seconds += at - since
         if len(self.flows) > 1:
             flow.usage, flow.usage_at = _usage(flow, at) + at - since, at
-        flow.commit(frame, core, result.pieces, at)
+        if result.rejected:
+            origin.rejected = origin.rejected or []
+            origin.rejected.append((frame.key, *result.rejected))
         if result.state is not None:
-            self._note_state(flow, stage, core, result.state, at)
-        if not flow.is_open and flow.job in self.flows:
+            self._note_state(flow, task, core, result.state, at)
+            if flow.is_closing:
+                return
+        flow.commit(task, core, result.pieces, at)
+        if not flow.is_open:
             self._progress(flow, at)
 
-    def _note_state(self, flow: Flow, stage: Stage, core: int, state: m.State, at: float) -> None:
-        before = flow.states.get(core)
-        flow.states[core] = state
+    def _note_state(self, flow: Flow, task: Task, core: int, state: m.State, at: float) -> None:
+        _, lane, frame, _, _ = task
+        flow.keepers.add(core)
+        if snapshot := frame.origin.snapshot:
+            snapshot.states.setdefault(frame.stage, {})[lane] = state.saved
+            if state.saved is None:
+                flow.journal = None
+            state.saved = None
+        flow.lanes.note(frame.stage, lane, state)
         if state.alarm is not None:
-            flow.alarms[stage.index, core] = state.alarm
-        else:
-            flow.alarms.pop((stage.index, core), None)
-        if before is not None and state.bytes <= before.bytes:
-            return
-        total, limit = sum(state.bytes for state in flow.states.values()), flow.submit.state_limit
-        if total > limit:
-            node = max(flow.states.values(), key=lambda state: state.bytes).largest
+            self.next_alarm = min(self.next_alarm, state.alarm)
+        if flow.lanes.bytes > flow.submit.state_limit:
+            node = max(flow.lanes.states.values(), key=lambda state: state.bytes).largest
             message = (
-                f"{node} has filled the job's state: about {total / 1e6:,.1f} MB, and the limit is "
-                f"{limit / 1e6:,.1f} MB. Let it forget what is old, or raise state_limit."
+                f"{node} has filled the job's state: about {flow.lanes.bytes / 1e6:,.1f} MB, and the limit is "
+                f"{flow.submit.state_limit / 1e6:,.1f} MB. Let it forget what is old, or raise state_limit."
             )
             self._close(flow, "failed", at, Sealed(StateLimit(message)))
 
     def _progress(self, flow: Flow, at: float) -> None:
         """Start or end the job, if nothing else is awaited."""
-        if flow.is_drained and not flow.is_closing:
-            flow.awaited = set(flow.states)
-            self._drop(flow)
-        if flow.awaited:
-            return
-        if flow.is_closing:
-            self._close(flow, "finished", at)
-        elif flow.started is None:
+        if flow.started is None and not flow.awaited:
             self._out.append(m.Started(flow.job, at))
             flow.start(at)
+        if flow.started is not None and flow.is_drained and not flow.is_closing:
+            flow.awaited = set(flow.keepers)
+            self._drop(flow)
+        if flow.is_closing and not flow.awaited:
+            self._close(flow, "stopped" if flow.ended_early else "finished", at)
 
     def _drop(self, flow: Flow) -> None:
         flow.is_closing = True
         for core in sorted(flow.loaded):
             interrupts = core in self.running and self.running[core][0] is flow
-            self._out.append(m.Drop(core, flow.job, interrupts))
+            self._out.append(m.Drop(core, flow.job, interrupts, flow.lanes.generation))
         flow.loaded.clear()
 
     def _close(self, flow: Flow, status: Status, at: float, error: Sealed | None = None) -> None:
         self._drop(flow)
         del self.flows[flow.job]
-        self._out.append(m.Accounted(flow.job, Sealed(books(flow, status, at)), error=error))
+        self._out.append(m.Accounted(flow.job, Sealed(books(flow, status, self.running, at)), error=error))
+
+    def _join(self, core: int) -> None:
+        if core not in self._alive:
+            self._alive = sorted([*self._alive, core])
+            self._idle |= 1 << core
+        for flow in self.flows.values():
+            lanes = flow.lanes
+            if flow.journal and not flow.is_closing and lanes.spread(self._alive) != lanes.homes:
+                roll_back(flow, self._alive)
 
     def _lose(self, core: int, at: float) -> None:
+        self._alive = [other for other in self._alive if other != core]
         self._idle &= ~(1 << core)
-        victim, frame, _ = self.running.pop(core, (None, None, at))
+        victim, task = None, self._tasks.pop(core, None)
+        if task:
+            victim, _, since = self.running.pop(core)
+            victim.running -= 1
+            self.busy[core] += at - since
         for flow in list(self.flows.values()):
-            flow.loaded.discard(core)
-            if flow is victim and frame:
-                cause = f"while it ran {flow.stages[frame.stage].name!r}"
-            elif core in flow.awaited:
-                cause = "while it built or closed the job's boxes"
-            elif core in flow.states or any(core in stage.pinned for stage in flow.ready):
-                cause = "with some of the job's state"
+            try:
+                recover(flow, core, task if flow is victim else None, self._alive)
+            except Unrecoverable as cause:
+                self._close(flow, "failed", at, Sealed(InstanceError(str(cause))))
             else:
-                continue
-            message = f"core {core} died {cause}. A box may have crashed, exited or run out of memory."
-            self._close(flow, "failed", at, Sealed(InstanceError(message)))
+                self._progress(flow, at)
 
     def _dispatch(self, at: float) -> None:
         flows = [flow for flow in self.flows.values() if flow.ready]
         while flows and self._idle:
-            flow = (
-                flows[0]
-                if len(flows) == 1
-                else min(flows, key=lambda f: _usage(f, at) + f.running * f.budget)
-            )
+            flow = flows[0] if len(flows) == 1 else min(flows, key=lambda f: _usage(f, at) + f.running * f.budget)
             chosen = take_next(flow, self._idle, self._tiers, self._rank)
             if chosen is not None:
                 self._fire(flow, *chosen, at)
@@ -246,10 +291,10 @@ class Scheduler:
                 flows.remove(flow)
 
     def _fire(self, flow: Flow, stage: Stage, core: int, task: Task, at: float) -> None:
-        _, _, frame, resume = task
+        _, lane, frame, _, resume = task
         origin = frame.origin
         self._idle ^= 1 << core
-        self.running[core] = (flow, frame, at)
+        self.running[core], self._tasks[core] = (flow, frame, at), task
         flow.running += 1
         stage.firings += 1
         if origin.first_fired is None:
@@ -257,20 +302,26 @@ class Scheduler:
         if core not in flow.loaded:
             self._load(flow, core)
         spare = self._idle.bit_count()
-        fire = m.Fire(core, flow.job, at, stage.index, frame.parcels, flow.budget, spare + 1 if spare else 2)
-        fire.resume, fire.signal = resume, frame.signal
-        if frame.parts is None:
-            fire.share = spare > 0 and flow.admission.records_are_heavy and not frame.is_chunk
-        else:
-            fire.parcels, fire.is_only_part = [frame.parts[core]], frame.is_only_part
-            fire.turn, fire.arrived, fire.silence = frame.turn, origin.arrived, origin.silence
+        share = spare > 0 and flow.admission.records_are_heavy and not frame.is_chunk
+        fire = m.Fire(
+            core, flow.job, at, stage.index, frame.parcels, flow.budget, spare + 1 if spare else 2, share,
+            resume, frame.signal, origin.is_raw,
+        )  # fmt: skip
+        if frame.parts is not None:
+            fire.parcels, fire.visit = [frame.parts[lane]], _visit(flow, frame, lane)
+        elif origin.suspicion:
+            fire.singles = is_to_be_singled(frame)
+            if frame.record is not None:
+                fire.poison = origin.suspicion.poisoned.get(frame.record, "")
         self._out.append(fire)
+
+
+def _visit(flow: Flow, frame: Frame, lane: int) -> m.Visit:
+    origin, lanes, saved = frame.origin, flow.lanes, flow.lanes.take_saved(frame.stage, lane)
+    return m.Visit(
+        lane, lanes.generation, saved, frame.is_only_part, frame.turn, origin.arrived, origin.silence, origin.ended
+    )
 
 
 def _usage(flow: Flow, at: float) -> float:
     return flow.usage * exp((flow.usage_at - at) / _FAIRNESS_SECONDS) if flow.usage else 0.0
-
-
-def _is_silent(flow: Flow) -> bool:
-    """Whether the source could have sent something."""
-    return flow.is_open and not flow.admission.is_exhausted

@@ -7,8 +7,8 @@ from heapq import heappop, heappush
 
 from lpel.scheduler.frames import Frame
 
-# A frame's key, the records to be run, the frame, and the name of suspended work or 0.
-Task = tuple[tuple[int, ...], int, Frame, int]
+# A frame's key, the lane, the frame, how many records are to run, and the name of suspended work or 0.
+Task = tuple[tuple[int, ...], int, Frame, int, int]
 
 
 class Stage:
@@ -36,7 +36,7 @@ class Stage:
     def pin(self, core: int, task: Task) -> None:
         heappush(self.pinned.setdefault(core, []), task)
         self.pinned_cores |= 1 << core
-        self.waiting += task[1]
+        self.waiting += task[3]
 
     def take_pinned(self, core: int) -> Task:
         tasks = self.pinned[core]
@@ -45,6 +45,13 @@ class Stage:
             del self.pinned[core]
             self.pinned_cores ^= 1 << core
         return task
+
+    def keep_only(self, keeps: Callable[[Frame], bool]) -> None:
+        pinned = [(core, task) for core, tasks in self.pinned.items() for task in tasks if keeps(task[2])]
+        self.shared = sorted(task for task in self.shared if keeps(task[2]))
+        self.waiting, self.pinned, self.pinned_cores = sum(task[3] for task in self.shared), {}, 0
+        for core, task in pinned:
+            self.pin(core, task)
 
 
 Rank = Callable[[Stage], float]

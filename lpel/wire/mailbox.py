@@ -1,10 +1,13 @@
-"""Messages over a Unix socket, each after its length."""
+"""Messages over a Unix socket, each after its length. Spilled parcels travel as file descriptors."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import socket
 import struct
+from array import array
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, Union
 
@@ -12,9 +15,14 @@ import msgspec
 
 from lpel.wire.messages import Message
 from lpel.wire.sealed import Sealed
+from lpel.wire.spill import Spill
 
 _LENGTH = struct.Struct("<Q")
 _BUFFER_BYTES = 1 << 20
+_MAX_DESCRIPTORS = 250  # The kernel takes 253 at once.
+_CONTROL_BYTES = socket.CMSG_SPACE(_MAX_DESCRIPTORS * array("i").itemsize)
+_NOT_INHERITED = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+_SPILL = msgspec.msgpack.Ext(1, b"")
 
 
 def _kinds(base: type[Message]) -> Iterator[type[Message]]:
@@ -32,8 +40,14 @@ class Mailbox:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * _BUFFER_BYTES)
-        self._encoder = msgspec.msgpack.Encoder(enc_hook=Sealed.pickled)
-        self._decoder = msgspec.msgpack.Decoder(_ANY_MESSAGE, dec_hook=lambda _, data: Sealed(data=data))
+        self._unsent_spills: list[Spill] = []
+        self._unread_spills: deque[Spill] = deque()
+        self._encoder = msgspec.msgpack.Encoder(enc_hook=self._encode)
+        self._decoder = msgspec.msgpack.Decoder(
+            _ANY_MESSAGE,
+            dec_hook=lambda kind, data: Sealed(data=data),
+            ext_hook=lambda code, data: self._unread_spills.popleft(),
+        )
         self._unsent = bytearray()
         self._unread = bytearray()
         self._scratch = memoryview(bytearray(_BUFFER_BYTES))
@@ -50,17 +64,22 @@ class Mailbox:
 
     def post(self, message: Message) -> None:
         """Queue a message for the next `flush`."""
-        start = len(self._unsent)
+        start, spills = len(self._unsent), len(self._unsent_spills)
         try:
             self._encoder.encode_into(message, self._unsent, start + _LENGTH.size)
         except BaseException:
-            del self._unsent[start:]
+            del self._unsent[start:], self._unsent_spills[spills:]
             raise
         _LENGTH.pack_into(self._unsent, start, len(self._unsent) - start - _LENGTH.size)
 
     def flush(self) -> bool:
         """Send what is queued. On a non-blocking socket, False means that some must wait."""
         try:
+            while spills := self._unsent_spills[:_MAX_DESCRIPTORS]:
+                # Descriptors must not come later than their message, so while more wait, one byte carries these.
+                data = self._unsent if len(spills) == len(self._unsent_spills) else self._unsent[:1]
+                del self._unsent[: socket.send_fds(self.socket, [data], [s.descriptor for s in spills])]
+                del self._unsent_spills[: len(spills)]
             while self._unsent:
                 del self._unsent[: self.socket.send(self._unsent)]
         except BlockingIOError:
@@ -73,7 +92,11 @@ class Mailbox:
 
     def receive(self) -> list[Message]:
         """The messages that one read completes, maybe none. Raises ConnectionError once the peer is gone."""
-        received = self.socket.recv_into(self._scratch)
+        received, control, flags, _ = self.socket.recvmsg_into([self._scratch], _CONTROL_BYTES, _NOT_INHERITED)
+        for _, _, descriptors in control:
+            self._unread_spills += (Spill(each, os.fstat(each).st_size) for each in array("i", descriptors))
+        if flags & socket.MSG_CTRUNC:
+            raise ConnectionAbortedError("this process has too many open files")
         if not received:
             raise ConnectionResetError("the other end has closed")
         unread = self._unread
@@ -101,3 +124,11 @@ class Mailbox:
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
         self.socket.close()
+        self._unsent_spills.clear()
+        self._unread_spills.clear()
+
+    def _encode(self, value: Sealed | Spill) -> object:
+        if isinstance(value, Sealed):
+            return value.pickled()
+        self._unsent_spills.append(value)
+        return _SPILL

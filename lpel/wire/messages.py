@@ -1,7 +1,6 @@
 """The protocol. Every message goes to or comes from the conductor, and its base class says where to.
 
-Times are seconds on the conductor's clock. A parcel is a batch of records as bytes that only cores and
-clients open.
+Times are seconds on the conductor's clock.
 """
 
 from __future__ import annotations
@@ -11,6 +10,7 @@ from enum import IntEnum
 from msgspec import Struct
 
 from lpel.pace import Pace
+from lpel.wire.spill import Parcel
 from lpel.wire.sealed import Sealed
 
 
@@ -41,6 +41,7 @@ class Signal(IntEnum):
     BEGIN = 1  # Sets off initialisers.
     TICK = 2  # Time has passed on a silent source.
     END = 3
+    SNAPSHOT = 4  # Every lane is to save its state.
 
 
 class StageShape(Struct, array_like=True):
@@ -54,11 +55,22 @@ class Piece(Struct, array_like=True, gc=False):
 
     stage: int
     count: int
-    parcels: list[bytes]
-    # For a keyed stage: the share of each core, while `parcels` go past.
-    parts: dict[int, bytes] | None = None
+    parcels: list[Parcel]
+    # For a keyed stage: the share of each lane, while `parcels` go past.
+    parts: dict[int, Parcel] | None = None
     # Names suspended work, which can only go on where it stopped.
     resume: int = 0
+    # That work waits for something, and its core will say when it can go on.
+    is_parked: bool = False
+
+
+class Snapshot(Struct, array_like=True):
+    """All of a job's state after the first `position` items of its source."""
+
+    position: int = 0
+    # By keyed stage: how many batches it has taken, and what each of its lanes has saved.
+    turns: dict[int, int] = {}
+    states: dict[int, dict[int, Parcel]] = {}
 
 
 # Joining and leaving
@@ -86,6 +98,14 @@ class CoreLost(Message):
     core: int
 
 
+class GovernorLost(Message):
+    pass
+
+
+class GovernorJoined(Message):
+    pass
+
+
 class Wake(Message):
     """A time that the conductor asked for has come."""
 
@@ -104,18 +124,36 @@ class Submit(Message):
     pace: Pace | None = None
     state_limit: int = 2_000_000_000
     wants_costs: bool = False
+    # 0 stands for one lane for each core, and for the usual window.
+    lanes: int = 0
+    window: int = 0
+    smallest_batch: int = 1
+    # If set, the client gets a snapshot this often.
+    checkpoint_seconds: float | None = None
+    resumes: Snapshot | None = None
 
 
 class Batch(Message):
     job: int
     count: int
-    parcel: bytes
+    parcel: Parcel
     # When its records were due or arrived: each time stands for an equal share of them.
     due: list[float]
+    # The merged sources that had ended before it.
+    ended: tuple[str, ...] = ()
+
+
+class Shed(Message):
+    """The source has dropped so many records, because there was no room for them."""
+
+    job: int
+    count: int
 
 
 class End(Message):
     job: int
+    # The source was stopped early. With checkpoints, state is then saved instead of flushed.
+    is_early: bool = False
 
 
 class Acknowledge(Message):
@@ -146,8 +184,22 @@ class Credit(ToClient):
 
 
 class Deliver(ToClient):
+    """Like the next two, this must be acknowledged."""
+
     count: int
-    parcel: bytes
+    parcel: Parcel
+    # If set, the parcel is not encoded for the sink, and so many of its records were delivered before.
+    skip: int | None = None
+
+
+class DeadLetters(ToClient):
+    parcel: Parcel
+
+
+class Checkpoint(ToClient):
+    """All that came of the input before this snapshot has been delivered, and nothing else."""
+
+    snapshot: Snapshot
 
 
 class Costs(ToClient):
@@ -182,7 +234,7 @@ class Fire(ToCore):
     job: int
     at: float
     stage: int
-    parcels: list[bytes]
+    parcels: list[Parcel]
     budget: float
     # Into how many chunks to cut what is left when the budget is spent.
     ways: int
@@ -192,16 +244,31 @@ class Fire(ToCore):
     signal: Signal = Signal.NONE
     # Leave records for the sink unencoded, because the client may have to cut some off.
     raw: bool = False
-    # The rest is for keyed stages: see `snet.keyed.Moment`.
-    turn: int = 0
-    arrived: float = 0.0
-    silence: float | None = None
-    is_only_part: bool = False
+    # Only cut the batch into single records.
+    singles: bool = False
+    # Reject the record without running it, for this reason.
+    poison: str = ""
+    visit: Visit | None = None
+
+
+class Visit(Struct, array_like=True, gc=False):
+    """What a firing of a keyed stage needs besides. For the times, see `snet.keyed.Moment`."""
+
+    lane: int
+    # Counts the job's rollbacks. A core discards lanes of an earlier generation, and starts from `saved`.
+    generation: int
+    saved: Parcel
+    is_only_part: bool
+    turn: int
+    arrived: float
+    silence: float | None
+    ended: tuple[str, ...]
 
 
 class Drop(ToCore):
     job: int
     interrupts: bool = False
+    generation: int = 0
 
 
 class Speed(ToCore):
@@ -231,15 +298,25 @@ class Result(Message):
     # Lines of input that proved to hold no record.
     blank: int = 0
     state: State | None = None
+    # How many records were set aside, and their dead letters.
+    rejected: tuple[int, Parcel] | None = None
 
 
 class State(Struct, array_like=True, gc=False):
-    """What a job keeps on one core: keyed state, or class boxes to close."""
+    """How a lane stands after a firing."""
 
     bytes: int = 0
     largest: str = ""
     late: int = 0
     alarm: float | None = None
+    # For a snapshot. None if the state cannot be pickled.
+    saved: Parcel = None
+
+
+class Unparked(Message):
+    core: int
+    job: int
+    resume: int
 
 
 class Dropped(Message):
@@ -302,3 +379,14 @@ class Accounted(ToMeter):
     report: Sealed
     with_timeline: bool = True
     error: Sealed | None = None
+
+
+class MeterSaved(Message):
+    """The meter's state, for its successor, after it has handled `count` more messages."""
+
+    state: Sealed
+    count: int
+
+
+class MeterRestored(ToMeter):
+    state: Sealed

@@ -1,0 +1,81 @@
+"""Decides whether a job may resume, and keeps its checkpoints."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from lpel.checkpoint import CheckpointFolder, Saved
+from lpel.errors import CheckpointError
+from lpel.io.sink import Sink
+from lpel.io.source import Source
+from lpel.wire.messages import Snapshot
+from lpel.wire.parcels import as_bytes, as_parcel
+from snet.plan import Plan
+from snet.signature import code_of, shape_of
+
+
+class Checkpointer:
+    """`outputs` holds the job's "sink" and, if it has one, that for "errors"."""
+
+    def __init__(self, path: str, plan: Plan, source: Source, outputs: dict[str, Sink], accept_changes: bool) -> None:
+        if "sink" not in outputs or not all(output.can_resume for output in outputs.values()):
+            raise CheckpointError(
+                "a job with checkpoints must write to files, or to sinks that have save() and resume(): "
+                "what went to a loop, a function or a pipe cannot be taken back"
+            )
+        fingerprint = source.fingerprint()
+        if fingerprint is None:
+            raise CheckpointError(
+                "a job with checkpoints needs a source that can be replayed, such as a file or a list; "
+                "a generator or a pipe cannot be"
+            )
+        self._outputs = outputs
+        self._saved = Saved(shape=shape_of(plan), code=code_of(plan), source=fingerprint, lanes=0)
+        self._folder = CheckpointFolder(path)
+        try:
+            self.earlier = self._folder.read()
+            if self.earlier:
+                self._require_same_job(self.earlier, accept_changes)
+                self._saved = replace(self.earlier, code=self._saved.code)
+        except BaseException:
+            self.close()
+            raise
+        self.position = self._saved.position
+
+    def lanes(self, cores: int) -> int:
+        self._saved.lanes = self._saved.lanes or cores
+        return self._saved.lanes
+
+    def snapshot(self) -> Snapshot | None:
+        """What the job starts from. Its positions count from there."""
+        saved = self._saved
+        states = {stage: {n: as_parcel(data) for n, data in lanes.items()} for stage, lanes in saved.states.items()}
+        return Snapshot(0, saved.turns, states) if saved.has_begun else None
+
+    def save(self, snapshot: Snapshot | None = None, *, is_finished: bool = False) -> None:
+        saved = self._saved
+        if snapshot:
+            saved.position, saved.turns, saved.has_begun = self.position + snapshot.position, snapshot.turns, True
+            saved.states = {
+                stage: {lane: as_bytes(parcel) for lane, parcel in lanes.items()}
+                for stage, lanes in snapshot.states.items()
+            }
+        if is_finished:
+            saved.is_finished, saved.states = True, {}
+        saved.outputs = {role: output.save() for role, output in self._outputs.items()}
+        self._folder.write(saved)
+
+    def close(self) -> None:
+        self._folder.close()
+
+    def _require_same_job(self, earlier: Saved, accept_changes: bool) -> None:
+        now, refusal = self._saved, self._folder.refusal
+        if earlier.source != now.source:
+            raise refusal("the input has changed")
+        if earlier.shape != now.shape:
+            raise refusal(f"the program is incompatible. Its state was [{earlier.shape}], and is now [{now.shape}]")
+        if earlier.code != now.code and not accept_changes:
+            advice = "To go on with the new code, pass accept_changes=True or --accept-changes. "
+            raise refusal("the program has changed", advice)
+        if "errors" in earlier.outputs and "errors" not in self._outputs:
+            raise refusal("the earlier run had a sink for errors, and this one has none")

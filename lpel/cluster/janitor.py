@@ -1,0 +1,79 @@
+"""Removes what an instance leaves, even if its owner is killed. Run as a script, it waits for that."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
+
+# Ray's sockets lie about 70 characters below its folder, and a socket's path may have 103.
+_MAX_BASE_CHARACTERS = 16
+
+
+@contextlib.contextmanager
+def private_folder() -> Iterator[str]:
+    """A folder that only this user can enter. It goes at the end, with every process that was told of it."""
+    base = tempfile.gettempdir()
+    folder = tempfile.mkdtemp(prefix="lpel", dir=base if len(base) <= _MAX_BASE_CHARACTERS else "/tmp")
+    janitor = subprocess.Popen(
+        [sys.executable, "-P", __file__, str(os.getpid())],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        env=os.environ | {"LPEL_FOLDER": folder},
+    )
+    with janitor:
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            janitor.kill()
+
+
+def processes_of(folder: str, candidates: list[psutil.Process]) -> list[psutil.Process]:
+    """Those that were started with a path inside `folder` as an option, and their descendants."""
+    import psutil
+
+    found = []
+    for process in candidates:
+        with contextlib.suppress(psutil.Error):
+            if any(word.startswith("--") and f"={folder}/" in word for word in process.cmdline()):
+                found += [process, *process.children(recursive=True)]
+    return found
+
+
+def kill(processes: list[psutil.Process]) -> None:
+    import psutil
+
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+def _outlive(owner: int, folder: str) -> None:
+    # The pipe alone would not do: a child that the owner forked keeps it open.
+    watched = [sys.stdin.fileno()]
+    with contextlib.suppress(AttributeError, OSError):
+        watched.append(os.pidfd_open(owner))
+    select.select(watched, [], [])
+
+    import psutil
+
+    doomed = processes_of(folder, list(psutil.process_iter()))
+    kill(doomed)
+    psutil.wait_procs(doomed, timeout=0.5)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _outlive(int(sys.argv[1]), os.environ["LPEL_FOLDER"])

@@ -1,0 +1,104 @@
+"""A source whose records are made on the cores."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import xxhash
+
+from lpel.errors import InputError, PicklingError
+from lpel.io.block import Block, Reject, refuse
+from lpel.io.source import Reader, Source
+from lpel.wire.parcels import pack
+from lpel.wire.sealed import Sealed
+from lpel.wire.spill import Parcel
+from snet import Record
+from snet.box import as_record
+from snet.errors import blame, brief
+from snet.patterns import name_of
+from snet.signature import source_text
+
+
+def generate(make: Callable[[Any], Record], items: Sequence[Any]) -> Source:
+    """The record `make(item)` for each of `items`, such as a range or a list of paths.
+
+    `make` runs on the cores, so only the items travel there. Use it to load or compute large records.
+    """
+    if not isinstance(items, Sequence):
+        raise InputError(f"generate needs a range or a list of items, not {brief(items)}")
+    return _Generated(make, items)
+
+
+class _Generated(Source):
+    live = False
+
+    def __init__(self, make: Callable[[Any], Record], items: Sequence[Any]) -> None:
+        self._name = name_of(make)
+        self._items = items
+        self._text = source_text(make)
+        try:
+            self._make = Sealed(make).pickled()
+        except Exception as error:
+            raise PicklingError(f"{self._name!r} cannot be sent to the cores: {error}") from None
+
+    def __iter__(self) -> Iterator[Record]:
+        for item in self._items:
+            yield from _Items(self._name, self._make, [item]).records(refuse)[0]
+
+    def open(self) -> Reader:
+        return _ItemReader(self._name, self._make, self._items)
+
+    def fingerprint(self) -> str:
+        return xxhash.xxh3_128_hexdigest(repr((self._text, self._items)).encode())
+
+
+class _ItemReader(Reader):
+    def __init__(self, name: str, make: bytes, items: Sequence[Any]) -> None:
+        self._block = functools.partial(_Items, name, make)
+        self._all = items
+        self._next = 0
+
+    def draw(self, tickets: list[None], into: list[Any]) -> None:
+        into += self._slice(len(tickets))
+
+    def pack(self, items: Sequence[Any], entry: int) -> Parcel:
+        return pack(self._block(items), (), "the source")
+
+    def take(self, wanted: int, entry: int) -> tuple[int, Parcel] | None:
+        items = self._slice(wanted)
+        return (len(items), self.pack(items, entry)) if items else None
+
+    def skip(self, count: int) -> None:
+        self._next += count
+
+    def close(self) -> None:
+        pass
+
+    def _slice(self, count: int) -> Sequence[Any]:
+        self._next += count
+        return self._all[self._next - count : self._next]
+
+
+@dataclass
+class _Items(Block):
+    name: str
+    make: bytes
+    items: Sequence[Any]
+
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        make, records = _opened(self.make), []
+        for item in self.items:
+            try:
+                record = make(item)
+                records.append(record if type(record) is dict else as_record(record))
+            except (Exception, SystemExit) as error:
+                reject(blame(f"the source {self.name!r}", self.name, {"item": item}, error))
+        return records, 0
+
+
+@functools.lru_cache(maxsize=8)
+def _opened(make: bytes) -> Any:
+    return Sealed(data=make).open()

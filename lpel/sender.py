@@ -1,0 +1,158 @@
+"""Sends a job's input in batches, on time and within credit."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from lpel.io.source import Overflow, Reader
+from lpel.pace import Pace, due_samples
+from lpel.wire.messages import Batch, Credit, End, Message, Shed
+
+# Drops are told of before the next batch, or after this long.
+_SHED_SECONDS = 0.1
+
+
+class Closed(Exception):
+    """The job takes no more input."""
+
+
+class Sender:
+    """`hold` is how long a record that is due may be kept back, to make fewer and larger batches."""
+
+    def __init__(
+        self,
+        job: int,
+        reader: Reader,
+        *,
+        entry: int,
+        pace: Pace | None,
+        hold: float,
+        overflow: Overflow,
+        send: Callable[[Message], None],
+    ) -> None:
+        self.reader = reader
+        self.pace = pace
+        self.hold = hold
+        self.credit = Credit(job, 0, 0, 1, 0.0)
+        self._job = job
+        self._entry = entry
+        self._overflow = overflow
+        self._send = send
+        self._changed = threading.Condition()
+        self._offered = self._batches = self._bytes = self._shed = 0
+        self._shed_at = 0.0
+        # With overflow="latest": the newest items for which there was no room, and when they were due.
+        self._kept: list[Any] = []
+        self._kept_due: list[float] = []
+        self._wants_credit = False
+        self._is_ending = self._is_closed = False
+
+    def grant(self, credit: Credit) -> None:
+        with self._changed:
+            self.credit = credit
+            self._send_kept()
+            if self._wants_credit:
+                self._changed.notify_all()
+
+    def await_room(self) -> None:
+        """Before drawing, so that no record waits here. A source that may lose records waits only to start."""
+        with self._changed:
+            if self._overflow == "block" or not self.credit.batches:
+                self._await_credit()
+            if self._is_ending:
+                raise Closed
+
+    def send_next(self) -> bool:
+        """Take a batch straight from the reader. False at the end."""
+        arrived = time.monotonic()
+        taken = self.reader.take(self.credit.batch_size, self._entry)
+        with self._changed:
+            if taken:
+                self._send_batch(*taken, [arrived])
+        return taken is not None
+
+    def offer(self, items: list[Any], arrived: float) -> None:
+        """Send items that have been drawn, each when it is due. For one thread at a time."""
+        while items:
+            with self._changed:
+                count, due = self._await_due(len(items), arrived)
+                some, items = items[:count], items[count:]
+                self._offered += count
+                if self._overflow == "block":
+                    self._await_credit()
+                if self._overflow == "block" or self._has_credit():
+                    self._send_batch(count, self.reader.pack(some, self._entry), due)
+                else:
+                    self._overflow_with(some, due)
+
+    def hurry(self) -> None:
+        """The source is being stopped: what was drawn goes without credit, and what is not yet due stays."""
+        with self._changed:
+            self._is_ending = True
+            self._changed.notify_all()
+
+    def end(self, *, is_early: bool) -> None:
+        with self._changed:
+            if not self._is_closed:
+                self._send_kept()
+                self._tell_of_drops()
+                self._send(End(self._job, is_early))
+            self.close()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self.hurry()
+
+    def _send_batch(self, count: int, parcel: Any, due: list[float]) -> None:
+        if self._is_closed:
+            raise Closed
+        self._tell_of_drops()
+        self._batches += 1
+        self._bytes += len(parcel)
+        self._send(Batch(self._job, count, parcel, due, self.reader.ended))
+
+    def _overflow_with(self, items: list[Any], due: list[float]) -> None:
+        if self._overflow == "latest":
+            waiting, room = self._kept + items, self.credit.batch_size
+            items, self._kept = waiting[:-room], waiting[-room:]
+            self._kept_due = (self._kept_due + due)[-min(room, len(due)) :]
+        self.reader.discard(items)
+        self._shed += len(items)
+        if time.monotonic() > self._shed_at + _SHED_SECONDS:
+            self._tell_of_drops()
+
+    def _send_kept(self) -> None:
+        if self._kept and not self._is_closed:
+            kept, self._kept = self._kept, []
+            self._send_batch(len(kept), self.reader.pack(kept, self._entry), self._kept_due)
+
+    def _tell_of_drops(self) -> None:
+        if self._shed:
+            self._send(Shed(self._job, self._shed))
+            self._shed, self._shed_at = 0, time.monotonic()
+
+    def _await_due(self, most: int, arrived: float) -> tuple[int, list[float]]:
+        """How many records to send next, and when they were due."""
+        pace, started, first = self.pace, self.credit.started, self._offered
+        if pace is None:
+            return most, [arrived]
+        until = started + min(pace.due(first) + self.hold, pace.due(first + self.credit.batch_size - 1))
+        while (wait := until - time.monotonic()) > 0 and not self._is_ending:
+            self._changed.wait(wait)
+        if self._is_ending:
+            raise Closed
+        count = min(most, max(pace.count_by(time.monotonic() - started) - first, 1))
+        return count, [started + due for due in due_samples(pace.due, first, count)]
+
+    def _await_credit(self) -> None:
+        while not (self._has_credit() or self._is_ending):
+            self._wants_credit = True
+            self._changed.wait()
+        self._wants_credit = False
+
+    def _has_credit(self) -> bool:
+        return self._batches < self.credit.batches and self._bytes < self.credit.bytes

@@ -17,9 +17,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,9 @@ SLIDE = 20
 GAP = 10
 PAYS_WITHIN = 10
 PEER_BATCH = 1000
+# Bytewax's processes can drift apart, and it then drops records as late. It is slower the more lateness it
+# allows, so it is timed with the first of these, in seconds, that gives the right results.
+PEER_LATENESS = (0, 120, 600, 3600)
 
 
 def clicks(count: int) -> Iterator[Record]:
@@ -99,7 +103,7 @@ def run_ours(session: Any, work: str, folder: Path, output: Path) -> None:
     session.submit(net, source, lpel.write(output / "0.jsonl")).wait()
 
 
-def peer_flow(work: str, folder: str, shards: int, output: str) -> Any:
+def peer_flow(work: str, folder: str, shards: int, output: str, lateness: int) -> Any:
     """The same work as a Bytewax dataflow. `python -m bytewax.run` calls this in each process."""
     import bytewax.operators as op
     import bytewax.operators.windowing as win
@@ -135,7 +139,7 @@ def peer_flow(work: str, folder: str, shards: int, output: str) -> Any:
 
     clock = win.EventClock(
         lambda record: datetime.fromtimestamp(record["time"], UTC),
-        timedelta(0),
+        timedelta(seconds=lateness),
         now_getter=lambda: epoch,
         to_system_utc=lambda _: None,
     )
@@ -153,8 +157,8 @@ def peer_flow(work: str, folder: str, shards: int, output: str) -> Any:
     return flow
 
 
-def run_peer(work: str, folder: Path, output: Path, processes: int) -> None:
-    flow = f"keyed:peer_flow({work!r}, {str(folder)!r}, {processes}, {str(output)!r})"
+def run_peer(work: str, folder: Path, output: Path, processes: int, lateness: int = 0) -> None:
+    flow = f"keyed:peer_flow({work!r}, {str(folder)!r}, {processes}, {str(output)!r}, {lateness})"
     with ExitStack() as stack:
         listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(processes)]
         addresses = ";".join(f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners)
@@ -184,24 +188,27 @@ def results(output: Path) -> list[str]:
 
 def measure(session: Any, work: str, folder: Path, cores: int, repeats: int) -> dict[str, float]:
     """The least seconds that each engine takes."""
-    engines = {
-        "ralpel": lambda output: run_ours(session, work, folder, output),
-        "bytewax_one": lambda output: run_peer(work, folder, output, 1),
-        "bytewax_per_core": lambda output: run_peer(work, folder, output, cores),
-    }
-    seconds: dict[str, list[float]] = {name: [] for name in engines}
-    expected: list[str] = []
+
+    def timed(run: Callable[[Path], None]) -> tuple[float, list[str]]:
+        output = Path(tempfile.mkdtemp(dir=folder))
+        began = time.perf_counter()
+        run(output)
+        return time.perf_counter() - began, results(output)
+
+    def peer(processes: int, expected: list[str]) -> float:
+        for lateness in PEER_LATENESS:
+            seconds, found = timed(partial(run_peer, work, folder, processes=processes, lateness=lateness))
+            if found and found == expected:
+                return seconds
+        raise SystemExit(f"Bytewax in {processes} processes gave other results than ours on {work}")
+
+    rounds = []
     for _ in range(repeats):
-        for name, run in engines.items():
-            output = Path(tempfile.mkdtemp(dir=folder))
-            began = time.perf_counter()
-            run(output)
-            seconds[name].append(time.perf_counter() - began)
-            found = results(output)
-            expected = expected or found
-            if not found or found != expected:
-                raise SystemExit(f"{name} gave other results on {work}")
-    return {name: min(taken) for name, taken in seconds.items()}
+        ours, expected = timed(partial(run_ours, session, work, folder))
+        rounds.append(
+            {"ralpel": ours, "bytewax_one": peer(1, expected), "bytewax_per_core": peer(cores, expected)}
+        )
+    return {engine: min(taken[engine] for taken in rounds) for engine in rounds[0]}
 
 
 def main() -> None:

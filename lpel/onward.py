@@ -108,7 +108,7 @@ class Onward:
         if charge := self._context.charge:
             for record in batch.records:
                 charge(operator, record)
-        parts = operator.scatter(batch, self._program.lanes, self._context, to_all=signals)
+        parts = operator.scatter_sound(batch, self._program.lanes, self._context, to_all=signals)
         bypass = [pack(past, records, where)] if past.records else []
         if not parts:
             return Piece(stage + 1, len(past.records), bypass)

@@ -69,7 +69,7 @@ class Submission:
         names = (shape.name for shape, stage in zip(self._stages, self.plan.stages, strict=True) if stage.nodes)
         # Records that queue inside the job are no longer the latest.
         window = cores if self.overflow == "latest" else 4 * cores + 4
-        return Submit(
+        submit = Submit(
             job=secrets.randbits(48),
             name=settings.name or next(names, "[]"),
             program=Sealed(program),
@@ -86,6 +86,10 @@ class Submission:
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
             resumes=checkpointer.snapshot() if checkpointer else None,
         )
+        if self._concurrency:
+            # Waiting costs no CPU time, so nothing else would keep these batches small.
+            submit.largest_batch = max(self._concurrency // 4, 1)
+        return submit
 
     def sender(self, job: int, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
         holds = [wait for _, wait in self._groups]

@@ -11,8 +11,11 @@ from typing import Any, SupportsIndex, overload
 
 from snet.codegen import Code
 from snet.errors import Error, ProgramError, Refusal, brief, missing_label
+from snet.guard import Guard
+from snet.machine import Context
 from snet.net import Flow, Step
 from snet.patterns import Record, Variant, name_of, show
+from snet.units import Duration
 
 Outputs = Collection[str] | Collection[Collection[str]]
 
@@ -28,8 +31,11 @@ class Box(Step):
         inputs: Sequence[str] | None = None,
         outputs: Outputs | None = None,
         drop: Collection[str] = (),
+        retries: int = 0,
+        timeout: Duration | None = None,
     ) -> None:
-        require_function(code, "snet.box")
+        self._require_runnable(code)
+        self.guard = Guard.of(retries, timeout)
         self.code = code
         self.name = name or name_of(code)
         self.__doc__ = code.__doc__
@@ -40,11 +46,14 @@ class Box(Step):
         self._parameters = self._read_parameters(None if inputs is None else _labels(inputs))
         self.required = [label for label, p in self._parameters if label and p.default is p.empty]
 
+    def _require_runnable(self, code: Any) -> None:
+        require_function(code, "snet.box")
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call a function as if it were not a box; give a class the arguments to be built with."""
         if not inspect.isclass(self.code):
             return self.code(*args, **kwargs)
-        configured = object.__new__(Box)
+        configured = object.__new__(type(self))
         vars(configured).update(vars(self), _arguments=(args, kwargs), _original=self)
         return configured
 
@@ -75,9 +84,10 @@ class Box(Step):
         return super().failure(record, error)
 
     def write(self, code: Code) -> None:
-        function = code.once(lambda: self._instantiate(code)) if inspect.isclass(self.code) else self.code
-        code.attempt(f"result = {code.bind(function)}({', '.join(self._call_arguments(code))})")
-        several = (code.targets[0], f"{code.bind(self._each)}(r, result)")
+        context = code.machine.context
+        function = code.once(lambda: self.function(context))
+        code.attempt(f"result = {code.bind(function)}({', '.join(self._call_arguments(code.bind))})")
+        several = (code.targets[0], f"{code.bind(self.outputs_of)}(r, result, {code.bind(context)})")
         if inspect.isgeneratorfunction(function):
             code.fan_out(several)
             return
@@ -91,21 +101,21 @@ class Box(Step):
         code.add("r |= result" if code.owned or self.drop else "r = r | result")
         code.owned = True
 
-    def _call_arguments(self, code: Code) -> Iterator[str]:
+    def _call_arguments(self, bind: Callable[[object], str]) -> Iterator[str]:
         for label, parameter in self._parameters:
             if parameter.kind is parameter.VAR_KEYWORD:
-                named = code.bind(
+                named = bind(
                     {name for label, p in self._parameters if label for name in (label, p.name)}
                 )
                 yield f"**{{label: value for label, value in r.items() if label not in {named}}}"
                 continue
-            value = f"r[{code.bind(label)}]"
+            value = f"r[{bind(label)}]"
             if parameter.default is not parameter.empty:
-                value = f"r.get({code.bind(label)}, {code.bind(parameter.default)})"
+                value = f"r.get({bind(label)}, {bind(parameter.default)})"
             # `inspect.Parameter` accepts only identifiers as names.
             yield f"{parameter.name}={value}" if parameter.kind is parameter.KEYWORD_ONLY else value
 
-    def _each(self, record: Record, results: Any) -> Iterator[Record]:
+    def outputs_of(self, record: Record, results: Any, context: Context) -> Iterator[Record]:
         try:
             kept = copy.copy(record)
             for label in self.drop:
@@ -115,21 +125,25 @@ class Box(Step):
                     self._check(result)
                 yield kept | result
         except (Exception, SystemExit) as error:
-            raise self.failure(record, error)  # noqa: B904 - failure() sets the cause
+            context.reject(self.failure(record, error))
 
     def _check(self, result: Record) -> None:
         if self.outputs is not None and result.keys() not in self.outputs:
             declared = " or ".join(map(show, self.outputs))
             raise Refusal(f"returned {show(result)}, but declares its outputs as {declared}.")
 
-    def _instantiate(self, code: Code) -> Any:
+    def function(self, context: Context) -> Callable[..., Any]:
+        """What to call on this core. A class is built, and closed when the job ends."""
+        function = self._instance()
+        if inspect.isclass(self.code) and hasattr(function, "close"):
+            context.close_later(self, function.close)
+        return self.guard.around(function, context)
+
+    def _instance(self) -> Any:
         try:
-            instance = self.code(*self._arguments[0], **self._arguments[1])
+            return self.code(*self._arguments[0], **self._arguments[1]) if inspect.isclass(self.code) else self.code
         except (Exception, SystemExit) as error:
-            raise self.failure(None, error)  # noqa: B904
-        if hasattr(instance, "close"):
-            code.machine.context.close_later(self, instance.close)
-        return instance
+            raise self.failure(None, error)  # noqa: B904 - failure() sets the cause
 
     def _read_parameters(self, inputs: list[str] | None) -> list[tuple[str, inspect.Parameter]]:
         """Each parameter with the label that it reads; `**rest` has none."""
@@ -185,8 +199,13 @@ def as_record(result: Any) -> Record:
 def require_function(function: Any, user: str) -> None:
     if not callable(function):
         raise ProgramError(f"{user} needs a function, not {brief(function)}")
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise ProgramError(f"{user} cannot run the async function {name_of(function)!r}; write it with def")
+    if is_async(function):
+        raise ProgramError(f"{user} cannot run the async function {name_of(function)!r}; make it a plain box")
+
+
+def is_async(code: Any) -> bool:
+    calls = (code, getattr(code if inspect.isclass(code) else type(code), "__call__", None))  # noqa: B004
+    return any(inspect.iscoroutinefunction(call) or inspect.isasyncgenfunction(call) for call in calls)
 
 
 def _labels(given: Iterable[str]) -> list[str]:

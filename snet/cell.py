@@ -40,6 +40,9 @@ class Cell(Step):
     def variants(self) -> tuple[Variant, ...]:
         return tuple(pattern.labels for pattern in self.patterns)
 
+    def settings(self) -> object:
+        return [sorted(pattern.labels) for pattern in self.patterns]
+
     def flows(self, labels: Variant) -> Iterable[Flow]:
         yield labels, frozenset()
         if self.patterns[0].admits(labels):

@@ -68,7 +68,11 @@ class Code:
         """Add lines that may raise; the error then names this step and `r`."""
         failure = self.bind(self.machine.graph.nodes[self.node].step.failure)
         self.add("try:", *_indented(lines))
-        self.add("except (Exception, SystemExit) as error:", f"    raise {failure}(r, error)")
+        self.add("except (Exception, SystemExit) as error:", f"    {self.reject(f'{failure}(r, error)')}")
+
+    def reject(self, error: str) -> str:
+        """A line that raises the error which this expression gives, or sets the record aside."""
+        return f"{self.bind(self.machine.context.reject)}({error}); {self.DROP}"
 
     def follow(self, result: str) -> None:
         """Go on with `result`: a new record, None, or a list or iterator of records."""

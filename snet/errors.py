@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 _OUR_FRAMES = (str(Path(__file__).parent) + "/", "<snet ")
+_PLUMBING = ("/tenacity/", "/concurrent/futures/", "/contextlib.py", "/time_limit.py")
 
 _brief = reprlib.Repr()
 _brief.maxdict = 20
@@ -52,8 +53,12 @@ class StateLimit(Error):
 def user_traceback(error: BaseException) -> str:
     """The traceback of `error` without the runtime's own frames."""
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_OUR_FRAMES)]
+    report.stack[:] = [frame for frame in report.stack if _is_users(frame.filename)]
     return "".join(report.format()).rstrip()
+
+
+def _is_users(file: str) -> bool:
+    return not file.startswith(_OUR_FRAMES) and not any(part in file for part in _PLUMBING)
 
 
 def blame(title: str, name: str, record: Any, error: BaseException) -> Error:

@@ -65,7 +65,7 @@ class Graph:
         match net:
             case Identity():
                 return then
-            case Operator() if self._enclosed:
+            case Operator() if self._enclosed and not net.concurrency:
                 raise ProgramError(
                     f"{net.title} cannot stand inside a star or feedback: it emits when time passes or the "
                     "input ends, and a loop has no such moment. Put it before or after the loop."

@@ -8,16 +8,20 @@ by rank gives the order of a run on one core, however the input was cut into bat
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
-from typing import Any, TypeVar
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from snet.codegen import Path
-from snet.errors import Error, Refusal, missing_label
+from snet.errors import BoxError, Error, Refusal, missing_label
 from snet.keys import key_failure, key_function, key_labels, lanes_of
 from snet.machine import Context
 from snet.net import Key, Step
 from snet.patterns import Record
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 
@@ -95,13 +99,30 @@ class Lane:
 
     # When to call again if no record comes, in seconds since the epoch.
     alarm: float | None = None
+    # The attributes that make up its state.
+    remembers: tuple[str, ...] = ()
 
-    def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
+    def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[Future[Any] | None]:
         """Take in a part. It may yield when the context's deadline has passed, to be resumed later.
 
         If it was the batch's only part, what has been emitted by then is sent on and `emitted` is cleared.
+        It may also yield a future, to be resumed when that is done; later parts then go ahead of it.
         """
         raise NotImplementedError
+
+    def save(self) -> dict[str, Any]:
+        """Its state between two parts. Checkpoints hold this, so the names in it must stay readable."""
+        return {name: attrgetter(name)(self) for name in ("alarm", *self.remembers)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Make a new lane go on from what `save` gave."""
+        for name, value in saved.items():
+            path, _, last = name.rpartition(".")
+            owner = attrgetter(path)(self) if path else self
+            if type(value) is dict:  # Others may hold on to it.
+                getattr(owner, last).update(value)
+            else:
+                setattr(owner, last, value)
 
 
 class Operator(Step):
@@ -121,6 +142,22 @@ class Operator(Step):
         members = self.members(batch, lanes, to_all=to_all)
         self.read(batch)
         return {lane: batch.take(indices) for lane, indices in members.items()}
+
+    def scatter_sound(self, batch: Part, lanes: int, context: Context, *, to_all: bool) -> dict[int, Any]:
+        """`scatter`, without the records that it fails on if the job sets such records aside."""
+        try:
+            return self.scatter(replace(batch, values=[]), lanes, context, to_all=to_all)
+        except BoxError:
+            if context.rejected is None:
+                raise
+        sound = []
+        for index in range(len(batch.records)):
+            try:
+                self.scatter(replace(batch.take([index]), values=[]), lanes, context, to_all=False)
+                sound.append(index)
+            except BoxError as error:
+                context.reject(error)
+        return self.scatter(batch.take(sound), lanes, context, to_all=to_all)
 
     def members(self, batch: Part, lanes: int, *, to_all: bool) -> dict[int, list[int]]:
         """Give `batch` its keys, and say which of its records each lane takes."""

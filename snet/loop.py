@@ -25,14 +25,16 @@ class Loop(Step):
         self.name = f"\\ {', '.join(map(str, feedback.again))}"
         self.body = body
         self.starts = bool(body.starts)
+        self.has_state = feedback.has_state
         self._again = feedback.again
 
     def write(self, code: Code) -> None:
-        circulate = code.once(lambda: self._build(code.machine.context))
+        circulate = code.once(lambda: self._build(code.machine.context, (*code.machine.within, code.node)))
         code.fan_out((code.targets[0], f"{code.bind(circulate)}(r, path)"))
 
-    def _build(self, context: Context) -> Callable[[Record, Path], Iterator[Record]]:
-        machine, comes_back = Machine(self.body, context), any_of(self._again)
+    def _build(self, context: Context, within: tuple[int, ...]) -> Callable[[Record, Path], Iterator[Record]]:
+        machine, comes_back = Machine(self.body, context, within=within), any_of(self._again)
+        machine.make_stores()
 
         def circulate(record: Record, path: Path) -> Iterator[Record]:
             queue = deque([record])
@@ -45,7 +47,8 @@ class Loop(Step):
                         try:
                             again = comes_back(output)
                         except Exception as error:
-                            raise self.failure(output, error)  # noqa: B904 - failure() sets the cause
+                            context.reject(self.failure(output, error))
+                            continue
                         if again:
                             queue.append(output)
                         else:

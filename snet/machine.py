@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -49,6 +50,8 @@ class Context:
     # Makes a block raise TimeoutError once it has run for so many seconds. None where that cannot be done.
     time_limit: Callable[[float], AbstractContextManager[object]] | None = None
     stores: list[Store] = field(default_factory=list)
+    # By place: saved entries of the stores that have yet to be made.
+    restored: dict[tuple[int, ...], dict[Any, Any]] = field(default_factory=dict)
     _closers: list[tuple[Step, Callable[[], Any]]] = field(default_factory=list)
 
     @property
@@ -94,11 +97,15 @@ class Machine:
         runs: Callable[[int], bool] = bool,
         *,
         marks_places: bool = False,
+        within: tuple[int, ...] = (),
     ) -> None:
         self.graph = graph
         self.context = context
         self.runs = runs
         self.marks_places = marks_places
+        # The nodes of the loops whose body this graph is.
+        self.within = within
+        self._stores: Counter[int] = Counter()
         self._compiled: dict[int, Advance] = {}
         self._made: dict[int, Any] = {}
 
@@ -109,7 +116,11 @@ class Machine:
         return made
 
     def store(self, node: int, held: Callable[[Any], int] | None = None) -> Store:
-        return self.context.store(self.graph.nodes[node].step.title, held)
+        store = self.context.store(self.graph.nodes[node].step.title, held)
+        self._stores[node] += 1
+        store.place = (*self.within, node, self._stores[node])
+        store.entries = self.context.restored.pop(store.place, {})
+        return store
 
     def run(
         self, stack: list[Entry], out: list[Record], places: list[Place], *, until_several: bool = False
@@ -126,6 +137,12 @@ class Machine:
             advance(entry, stack, out, places, deadline)
             if clock() > deadline:
                 return
+
+    def make_stores(self) -> None:
+        """Compile every node with state, so that what was restored is counted before any record gets there."""
+        for node in range(1, len(self.graph.nodes)):
+            if self.context.restored and self.graph.nodes[node].step.has_state and node not in self._made:
+                Code(self, node).compile()
 
     def entries(self, record: Record, path: Path) -> list[Entry]:
         """A stack on which `record` is about to enter this graph."""

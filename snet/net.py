@@ -86,6 +86,10 @@ class Step(Net):
     is_router = False
     # True for an initialiser, which is given one empty record when its replica is made.
     starts = False
+    # For a box that takes groups: the most records in one, and the longest wait to fill it.
+    group: tuple[int, float] | None = None
+    # For a box that waits: how many of its calls may be under way.
+    concurrency = 0
 
     @property
     def title(self) -> str:
@@ -102,6 +106,10 @@ class Step(Net):
     def leaves_alone(self, labels: Variant) -> bool:
         """Whether every record with these labels is sure to come out as it went in, with no other effect."""
         return False
+
+    def settings(self) -> object:
+        """What must stay the same for its saved state to keep its meaning. Checkpoints hold the `repr`."""
+        return None
 
     def build(self) -> Callable[[Record], Any]:
         """A function from a record to a new record, None, or a list or iterator of new records."""

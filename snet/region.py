@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from snet.keyed import Emitted, Lane, Moment, Operator, Part
 from snet.machine import Context, Machine, require_bounded
@@ -36,6 +36,14 @@ class _RegionLane(Lane):
     def __init__(self, region: Region, context: Context) -> None:
         self._region = region
         self._machine = Machine(region.body, context)
+
+    def save(self) -> dict[str, Any]:
+        context = self._machine.context
+        return {"stores": context.restored | {store.place: store.entries for store in context.stores}}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._machine.context.restored = saved["stores"]
+        self._machine.make_stores()
 
     def consume(self, part: Part, moment: Moment, emitted: Emitted) -> Iterator[None]:
         machine, context, out = self._machine, self._machine.context, emitted.records

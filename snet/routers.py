@@ -29,9 +29,8 @@ class BestMatch(Router):
 
     def write(self, code: Code) -> None:
         routes = code.once(lambda: ByShape(lambda shape: self._types.choose(self._parallel, shape)))
-        code.add(
-            f"way = {code.bind(routes)}[tuple(r)]", f"if way is None: raise {code.bind(self._unmatched)}(r)"
-        )
+        unmatched = code.reject(f"{code.bind(self._unmatched)}(r)")
+        code.add(f"way = {code.bind(routes)}[tuple(r)]", f"if way is None: {unmatched}")
         code.switch("way")
 
     def _unmatched(self, record: Record) -> Error:

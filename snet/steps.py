@@ -8,6 +8,7 @@ from typing import Any
 from snet.box import as_record, each_record, require_function
 from snet.codegen import Code
 from snet.errors import ProgramError
+from snet.machine import Context
 from snet.net import Branch, Flow, Identity, Net, Step, Tee
 from snet.patterns import Record, Test, Variant, name_of
 
@@ -37,15 +38,15 @@ class FlatMap(_Function):
     kind = "flat_map"
 
     def write(self, code: Code) -> None:
-        code.fan_out((code.targets[0], f"{code.bind(self._each)}(r)"))
+        code.fan_out((code.targets[0], f"{code.bind(self._each)}(r, {code.bind(code.machine.context)})"))
 
-    def _each(self, record: Record) -> Iterator[Record]:
+    def _each(self, record: Record, context: Context) -> Iterator[Record]:
         try:
             # Copies, because `[record] * 3` and a generator that reuses its dict both mean separate records.
             for result in each_record(self.function(record)):
                 yield result.copy()
         except (Exception, SystemExit) as error:
-            raise self.failure(record, error)  # noqa: B904 - failure() sets the cause
+            context.reject(self.failure(record, error))
 
 
 class Where(_Function):

@@ -21,6 +21,8 @@ class Store:
 
     def __init__(self, title: str, held: Callable[[Any], int] | None = None) -> None:
         self.title = title
+        # Where in its region's graph the node stands.
+        self.place: tuple[int, ...] = ()
         self.entries: dict[Any, Any] = {}
         # The key used last. A key that takes all the records would slip through a sample.
         self.latest: Any = None

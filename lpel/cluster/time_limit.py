@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
+from snet.guard import too_long
+
 # Native code may not notice a signal. If it has not this long after, the whole core exits.
 _GRACE_SECONDS = 2.0
 
@@ -28,8 +30,8 @@ def time_limit(seconds: float) -> Iterator[None]:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     except _Expired as expired:
-        error = TimeoutError(f"the call took longer than its timeout of {seconds:g} s")
-        raise error.with_traceback(expired.__traceback__) from None
+
+        raise too_long(seconds).with_traceback(expired.__traceback__) from None
     finally:
         faulthandler.cancel_dump_traceback_later()
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from lpel.scheduler.frames import Origin
-from lpel.wire.messages import Credit
+from lpel.wire.messages import Credit, Submit
 
-MAX_BATCH_RECORDS = 131_072
 MAX_BATCH_BYTES = 4_000_000
 
 # The weight that the cost of earlier batches keeps when another finishes.
@@ -15,7 +14,7 @@ _MEMORY = 0.75
 class Admission:
     """Credit is cumulative, so that a source never needs more than the latest."""
 
-    def __init__(self, job: int, window: int, budget: float, smallest: int) -> None:
+    def __init__(self, submit: Submit, window: int, budget: float) -> None:
         self.window = window
         self.batches = 0
         self.bytes = 0
@@ -23,8 +22,8 @@ class Admission:
         self.records_are_heavy = True
         # Set whenever the credit runs out; whoever watches clears it.
         self.ran_out = False
-        self._job = job
-        self._smallest = smallest
+        self._job = submit.job
+        self._smallest, self._largest = submit.smallest_batch, submit.largest_batch
         self._budget = budget
         self._finished = 0
         self._granted_batches = 0
@@ -70,4 +69,4 @@ class Admission:
             return self._smallest
         in_time = self._records * self._budget / 2 / (self._work + 1e-9)
         in_memory = self._records * MAX_BATCH_BYTES / (self._size + 1)
-        return max(int(min(in_time, in_memory, MAX_BATCH_RECORDS)), self._smallest)
+        return max(int(min(in_time, in_memory, self._largest)), self._smallest)

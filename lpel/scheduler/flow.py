@@ -28,7 +28,7 @@ class Flow:
         self.budget = budget
         self.memory_limit = max(64_000_000, 8_000_000 * cores)
         window = 4 * cores + 4
-        self.admission = Admission(submit.job, submit.window or window, budget, submit.smallest_batch)
+        self.admission = Admission(submit, submit.window or window, budget)
         self.outlet = Outlet(submit, window, out)
         self.latencies = self.outlet.latencies
         self.frames = Frames()
@@ -103,7 +103,7 @@ class Flow:
             self.moved_at = at
         self.admission.admit(size)
         self.enter(origin)
-        if self.journal and self.journal.wants_snapshot(size, at):
+        if self.journal and self.journal.wants_snapshot(size, self.lanes.bytes, at):
             self._signal(Signal.SNAPSHOT, at)
         if self.admission.ran_out:
             self._grant(at)

@@ -16,6 +16,9 @@ _COST_RATIO = 50
 # Or they are taken when the batches since have grown to this, or to so many times the snapshot's size.
 _MAX_BYTES = 48_000_000
 _SIZE_RATIO = 8
+# For state that has grown since the last snapshot: what saving one byte of its memory takes, and leaves.
+_SECONDS_PER_BYTE = 2e-9
+_SAVED_PER_BYTE = 0.25
 
 
 class Journal:
@@ -28,11 +31,13 @@ class Journal:
         self._bytes = 0
         self._max_bytes = _MAX_BYTES
 
-    def wants_snapshot(self, admitted_bytes: int, at: float) -> bool:
+    def wants_snapshot(self, admitted_bytes: int, state_bytes: int, at: float) -> bool:
         self._bytes += admitted_bytes
         if self._saved_at is None:
             self._saved_at = at
-        return not self.is_saving and (at >= self._saved_at + self._pause or self._bytes > self._max_bytes)
+        pause = max(self._pause, _COST_RATIO * _SECONDS_PER_BYTE * state_bytes)
+        max_bytes = max(self._max_bytes, _SIZE_RATIO * _SAVED_PER_BYTE * state_bytes)
+        return not self.is_saving and (at >= self._saved_at + pause or self._bytes > max_bytes)
 
     def complete(self, barrier: Origin, snapshot: Snapshot) -> int:
         """Every lane has saved its state, and all before `barrier` has been released. Returns its size."""

@@ -128,6 +128,7 @@ class Submit(Message):
     lanes: int = 0
     window: int = 0
     smallest_batch: int = 1
+    largest_batch: int = 131_072
     # If set, the client gets a snapshot this often.
     checkpoint_seconds: float | None = None
     resumes: Snapshot | None = None

@@ -13,6 +13,7 @@ from snet.lang.consumer import Consumer
 from snet.lang.source import Source
 from snet.lang.syntax import Syntax, label_of, labels_of, start_of
 from snet.lang.tags import as_tag
+from snet.machine import Context
 from snet.net import Net
 from snet.patterns import ByShape, Record, Shape, Variant, show
 from snet.routers import Start
@@ -49,13 +50,13 @@ class DeclaredBox(Consumer):
         box = self._box
         if box is None:
             raise ProgramError(f"{self.title} is not bound to a function")
-        function = code.once(lambda: box._instantiate(code)) if inspect.isclass(box.code) else box.code
+        function = code.once(lambda: box.function(code.machine.context))
         arguments = ", ".join(f"r[{code.bind(label)}]" for label in self.inputs)
         self.write_check(code)
-        code.attempt(f"result = {code.bind(self._emitter())}(r, {code.bind(function)}({arguments}))")
+        code.attempt(f"result = {code.bind(self._emitter(code.machine.context))}(r, {code.bind(function)}({arguments}))")
         code.follow("result")
 
-    def _emitter(self) -> Callable[[Record, Any], Any]:
+    def _emitter(self, context: Context) -> Callable[[Record, Any], Any]:
         """A function from a record and what the box made of it to the box's outputs."""
         consumed, tags_among = self.consumed, ByShape(self._declared_tags)
 
@@ -74,7 +75,7 @@ class DeclaredBox(Consumer):
                 for result in each_record(results):
                     yield inherit(record, result)
             except (Exception, SystemExit) as error:
-                raise self.failure(record, error)  # noqa: B904 - failure() sets the cause
+                context.reject(self.failure(record, error))
 
         def emit(record: Record, result: Any) -> Any:
             if type(result) is dict:
@@ -119,7 +120,7 @@ class Initialiser(DeclaredBox):
         return ()
 
     def write_check(self, code: Code) -> None:
-        code.add(f"if type(r) is not {code.bind(Start)}: raise {code.bind(self.mismatch)}(r)")
+        code.add(f"if type(r) is not {code.bind(Start)}: {code.reject(f'{code.bind(self.mismatch)}(r)')}")
 
     def mismatch(self, record: Record) -> Error:
         return MissingLabel(

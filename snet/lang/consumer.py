@@ -34,7 +34,7 @@ class Consumer(Step):
 
     def write_check(self, code: Code) -> None:
         matches = code.bind(ByShape(lambda shape: fits(shape, self.accepted)))
-        code.add(f"if not {matches}[tuple(r)]: raise {code.bind(self.mismatch)}(r)")
+        code.add(f"if not {matches}[tuple(r)]: {code.reject(f'{code.bind(self.mismatch)}(r)')}")
 
     def mismatch(self, record: Record) -> Error:
         if lacking := self.accepted - record.keys():

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
+from msgspec import Struct
+
 from snet.codegen import Path
+from snet.errors import BoxError
 from snet.keyed import Emitted, Lane, Moment, Operator, Part, Rank, Row
 from snet.keys import key_fields, key_outputs, keyed_name
 from snet.machine import Context
@@ -28,6 +30,9 @@ class Fold(Operator):
     def needs(self, record: Record) -> Iterable[str]:
         return (*super().needs(record), *self.aggregates.labels)
 
+    def settings(self) -> object:
+        return list(self.aggregates.named)
+
     def read(self, batch: Part) -> None:
         self.aggregates.read(self, batch)
 
@@ -47,12 +52,14 @@ class CountWindow(Fold):
         super().__init__(key, aggregates, name)
         self.shape = shape
 
+    def settings(self) -> object:
+        return super().settings(), self.shape.size, self.shape.every
+
     def lane(self, context: Context) -> Lane:
         return _CountLane(self, context)
 
 
-@dataclass(slots=True)
-class _Group:
+class _Group(Struct, eq=False):
     # The turn and position of its first record.
     opened: tuple[int, int]
     path: Path
@@ -62,6 +69,8 @@ class _Group:
 
 
 class _FoldLane(Lane):
+    remembers = ("_store.entries",)
+
     def __init__(self, fold: Fold, context: Context) -> None:
         self._fold = fold
         self._context = context
@@ -75,7 +84,8 @@ class _FoldLane(Lane):
             try:
                 full = accept(turn, position, row)
             except (Exception, SystemExit) as error:
-                raise self._fold.failure(row[-1], error)  # noqa: B904 - failure() sets the cause
+                context.reject(self._fold.failure(row[-1], error))
+                continue
             if full:
                 self._emit((position,), full, emitted)
             if clock() > context.deadline:
@@ -104,9 +114,12 @@ class _FoldLane(Lane):
 
     def _emit(self, rank: Rank, group: _Group, emitted: Emitted) -> None:
         fold = self._fold
-        emitted.add(
-            rank, group.path, fold.aggregates.finish(fold, key_fields(fold.key, group.key), group.totals)
-        )
+        try:
+            result = fold.aggregates.finish(fold, key_fields(fold.key, group.key), group.totals)
+        except BoxError as error:
+            self._context.reject(error)
+        else:
+            emitted.add(rank, group.path, result)
 
 
 class _CountLane(_FoldLane):

@@ -44,6 +44,9 @@ class Join(Timed):
         # The span includes its bounds, so a record ends just after its reach.
         super().__init__(timing, max(left.reach, right.reach) + 1)
 
+    def settings(self) -> object:
+        return [(side.name, key_labels(side.key), side.reach, side.alone) for side in (self.left, self.right)]
+
     def needs(self, record: Record) -> Iterable[str]:
         yield "source"
         side = self.left if record["source"] == self.left.name else self.right
@@ -78,6 +81,8 @@ class _JoinLane(TimedLane[Row]):
     A record stays until any partner that it could have had is closed too. So the queues alone can tell
     whether a record has missed a partner, or found one.
     """
+
+    remembers = (*TimedLane.remembers, "_to_sweep", "_periods")
 
     def __init__(self, join: Join, context: Context) -> None:
         super().__init__(join, context)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import heappop
 from itertools import chain
+from operator import attrgetter
 from typing import Any, Generic, Literal, TypeVar
 
 from snet.codegen import Path
@@ -63,6 +64,9 @@ class Timed(Operator):
         jump = timing.max_jump
         self._max_jump = _JUMP_SIZES * duration if jump is None else _span_or_never(jump, "max_jump")
 
+    def settings(self) -> object:
+        return self.duration, key_labels(self.time)
+
     def horizon(self, time: int) -> int:
         """The watermark at which all that a record of this time can have opened has ended."""
         return time + self.duration
@@ -115,6 +119,8 @@ def _span_or_never(value: Duration, what: str) -> float:
 class TimedLane(Lane, Generic[T]):
     """A subclass pushes each thing that it opens onto `due`, and hears of it again when its end has come."""
 
+    remembers: tuple[str, ...] = ("store.entries", "due", "sample", "_seen")
+
     def __init__(self, operator: Timed, context: Context) -> None:
         self.context = context
         self.store = context.store(operator.title)
@@ -125,6 +131,10 @@ class TimedLane(Lane, Generic[T]):
         self._operator = operator
         self._watermark = operator.watermark(context)
         self._seen = 0
+
+    def save(self) -> dict[str, Any]:
+        names = [f"_watermark.{name}" for name in self._watermark.remembers]
+        return super().save() | {name: attrgetter(name)(self) for name in names}
 
     def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
         """Take the operator's record `number`, and return what it gives at once, or None if it is late."""
@@ -170,7 +180,8 @@ class TimedLane(Lane, Generic[T]):
                 if outputs is None:
                     outputs = self._late(row)
             except (Exception, SystemExit) as error:
-                raise self._operator.failure(row[-1], error)  # noqa: B904 - failure() sets the cause
+                context.reject(self._operator.failure(row[-1], error))
+                continue
             for path, result in outputs:
                 emitted.add((positions[index], 1), path, result)
             if clock() > context.deadline:

@@ -33,6 +33,8 @@ class Timeline:
 class ArrivalWatermark:
     """The time of arrival itself, held still if the wall clock is set back."""
 
+    remembers: tuple[str, ...] = ("mark",)
+
     def __init__(self) -> None:
         self.mark: float = -math.inf
 
@@ -84,6 +86,8 @@ class EventWatermark:
     `horizon(time)` is the watermark that closes all that a record of that time can have opened. `idle` is
     in seconds, and None if silence means nothing.
     """
+
+    remembers: tuple[str, ...] = ("mark", "_sources", "_first", "_last")
 
     def __init__(
         self,

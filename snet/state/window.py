@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from heapq import heappush
 from typing import Any
 
+from msgspec import Struct
+
 from snet.codegen import Path
-from snet.errors import ProgramError, Refusal
+from snet.errors import BoxError, ProgramError, Refusal
 from snet.keyed import Lane, Part, Row
 from snet.keys import key_fields, key_outputs, keyed_name
 from snet.machine import Context
@@ -73,8 +75,7 @@ class SessionWindow(Window):
         return _SessionLane(self, context)
 
 
-@dataclass(slots=True)
-class _Open:
+class _Open(Struct, eq=False):
     slot: Hashable
     path: Path
     key: Any
@@ -110,7 +111,11 @@ class _WindowLane(TimedLane[_Open]):
             bounds = {"start": write(start, self.sample), "end": write(end, self.sample)}
             self._bounds = start, end, bounds
         result = key_fields(window.key, closed.key) | bounds
-        return [(closed.path, window.aggregates.finish(window, result, closed.totals))]
+        try:
+            return [(closed.path, window.aggregates.finish(window, result, closed.totals))]
+        except BoxError as error:
+            self.context.reject(error)
+            return ()
 
 
 class _FixedLane(_WindowLane):
@@ -157,6 +162,8 @@ class _SessionLane(_WindowLane):
     For a gap more, a record might still have belonged to it, so its end is remembered that long. Such ends
     are written to `_recent`, move to `_earlier` all at once, and are then forgotten all at once.
     """
+
+    remembers = (*TimedLane.remembers, "_recent", "_earlier", "_moved_at")
 
     def __init__(self, window: SessionWindow, context: Context) -> None:
         super().__init__(window, context)

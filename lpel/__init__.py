@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lpel.errors import (
         Cancelled,
+        CheckpointError,
         Error,
         InputError,
         InstanceError,
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
         OutputError,
         PicklingError,
     )
+    from lpel.io.generate import generate
     from lpel.io.merge import merge
     from lpel.io.reading import read
     from lpel.io.sink import Sink
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 
 # Each name is imported when it is first used, so that `lpel --help` and the cores start quickly.
 _NAMES = {
-    "errors": "Cancelled Error InputError InstanceError OptionError OutputError PicklingError",
+    "errors": "Cancelled CheckpointError Error InputError InstanceError OptionError OutputError PicklingError",
     "io.generate": "generate",
     "io.merge": "merge",
     "io.reading": "read",
@@ -47,8 +49,8 @@ _NAMES = {
 }
 
 __all__ = [
-    "Cancelled", "Comparison", "Error", "InputError", "InstanceError", "Job", "OptionError", "OutputError",
-    "PicklingError", "Report", "Session", "Sink", "Source", "Trace", "compare", "launch", "merge", "read",
+    "Cancelled", "CheckpointError", "Comparison", "Error", "InputError", "InstanceError", "Job", "OptionError", "OutputError",
+    "PicklingError", "Report", "Session", "Sink", "Source", "Trace", "compare", "generate", "launch", "merge", "read",
     "read_trace", "run", "simulate", "stream", "write",
 ]  # fmt: skip
 

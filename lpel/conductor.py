@@ -47,6 +47,8 @@ class Conductor:
     def step(self, event: m.Message, at: float) -> list[m.Message]:
         if type(event) is m.Decided:
             return self._decided(event, at)
+        if type(event) is m.GovernorLost or type(event) is m.GovernorJoined:
+            return self._replace_governor(is_there=type(event) is m.GovernorJoined, at=at)
         out = self.scheduler.step(event, at)
         for instruction in out:
             if isinstance(instruction, m.ToMeter):
@@ -99,6 +101,12 @@ class Conductor:
             self._regulator.request(decided.setting.open(), at)
             out += self._follow_regulator(at)
         return out
+
+    def _replace_governor(self, *, is_there: bool, at: float) -> list[m.Message]:
+        """Without a governor the chip runs at top speed. A new one starts afresh."""
+        self._undecided, self._is_first_observation = int(not is_there), True
+        self._regulator.request(self.chip.top, at)
+        return self._follow_regulator(at)
 
     def _follow_regulator(self, at: float) -> list[m.Message]:
         before, after = self._setting, self._regulator.setting

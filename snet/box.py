@@ -173,8 +173,16 @@ def box(code: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     A box returns a dict to add to the record, returns None to drop the record, or yields several dicts.
     `inputs` names the labels to pass, in order, where parameter names cannot. `drop` names labels to
     remove. `outputs` declares the labels of a result, or several alternatives, and is checked.
+    A call that raises is made up to `retries` more times, and one that outlasts `timeout` raises.
+    Up to `concurrency` calls of an `async def` box are under way at once.
     """
-    return (lambda code: Box(code, **options)) if code is None else Box(code, **options)
+    if code is None:
+        return lambda code: box(code, **options)
+    if is_async(code):
+        from snet.waiting import AsyncBox
+
+        return AsyncBox(code, **options)
+    return Box(code, **options)
 
 
 def each_record(results: Any) -> Iterator[Record]:

@@ -43,7 +43,10 @@ def progress_line(before: Report, now: Report) -> str:
         f"{now.records_finished:,} records",
         f"{(now.records_finished - before.records_finished) / seconds:,.0f}/s",
         f"p99 {show_seconds(now.latency_p99)}",
+        *([f"{now.records_dropped:,} dropped"] if now.records_dropped else []),
         *(f"{row['mhz']:,.0f} MHz" for row in now.timeline[-1:] if "mhz" in row),
         f"{show_amount((now.joules - before.joules) / seconds)} W {now.energy}",
     ]
+    if (now.records_finished, now.records_out) == (before.records_finished, before.records_out) and now.waiting_for:
+        parts.append(f"waiting for {now.waiting_for}")
     return "  ".join(parts)

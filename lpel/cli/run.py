@@ -50,6 +50,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     job.add_argument("--no-fuse", action="store_true", help="make every box a stage of its own")
     job.add_argument("--state-limit", default="2GB", metavar="SIZE", help="default: 2GB")
 
+    failures = parser.add_argument_group("failures")
+    failures.add_argument("--errors", metavar="FILE", help="write records that fail here, and go on")
+    failures.add_argument("--checkpoint", metavar="DIR", help="save progress here, and resume from it")
+    failures.add_argument("--checkpoint-every", default="1s", metavar="T", help="default: 1s")
+    failures.add_argument("--accept-changes", action="store_true", help="resume although the code has changed")
+    failures.add_argument(
+        "--overflow", choices=("block", "latest", "drop"), help="if a live source outruns the job (default: block)"
+    )
+
 
 def main(arguments: argparse.Namespace) -> int:
     from lpel.cli.program import load_program
@@ -58,6 +67,7 @@ def main(arguments: argparse.Namespace) -> int:
     from lpel.io.writing import write
     from lpel.monitor.page import write_page
     from lpel.oneshot import running
+    from lpel.stopping import Stopping
 
     net = load_program(arguments.program, arguments.net, arguments.boxes)
     source = read(arguments.input, format=arguments.input_format, encoding=arguments.encoding)
@@ -71,7 +81,11 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.html is not None:
         _require_room_for_page(arguments)
     shares_terminal = (to_stdout and sys.stdout.isatty()) or (arguments.input == "-" and sys.stdin.isatty())
-    with contextlib.redirect_stdout(sys.stderr), running(net, source, sink, _options(arguments)) as job:
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        running(net, source, sink, _options(arguments)) as job,
+        Stopping(job) as stopping,
+    ):
         report = watch(job, show=not shares_terminal)
     if arguments.json:
         print(report.to_json(), file=sys.stderr if to_stdout else sys.stdout)
@@ -79,7 +93,8 @@ def main(arguments: argparse.Namespace) -> int:
         print(report, file=sys.stderr)
     if arguments.html is not None:
         write_page(arguments.html, report.name, {report.name: report})
-    return 0
+    # Stopping is how a live source ends, but a file would have had more to give.
+    return 128 + stopping.received if stopping.received and report.status == "stopped" and not source.live else 0
 
 
 def _require_room_for_page(arguments: argparse.Namespace) -> None:
@@ -95,6 +110,7 @@ def _require_room_for_page(arguments: argparse.Namespace) -> None:
 
 def _options(arguments: argparse.Namespace) -> Options:
     from lpel.cli.program import load_governor
+    from lpel.io.writing import write
 
     return {
         "name": os.path.basename(arguments.program),
@@ -110,4 +126,9 @@ def _options(arguments: argparse.Namespace) -> Options:
         "fuse": not arguments.no_fuse,
         "state_limit": arguments.state_limit,
         "record": arguments.record,
+        "errors": write(arguments.errors, overwrite=arguments.overwrite) if arguments.errors else "raise",
+        "overflow": arguments.overflow,
+        "checkpoint": arguments.checkpoint,
+        "checkpoint_every": arguments.checkpoint_every,
+        "accept_changes": arguments.accept_changes,
     }

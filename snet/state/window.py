@@ -41,6 +41,9 @@ class Window(Timed):
     def needs(self, record: Record) -> Iterable[str]:
         return (*super().needs(record), *self.aggregates.labels)
 
+    def settings(self) -> object:
+        return super().settings(), list(self.aggregates.named)
+
     def read(self, batch: Part) -> None:
         self.aggregates.read(self, batch, keep_records=self.late != "count")
 
@@ -53,6 +56,9 @@ class FixedWindow(Window):
             self.origin = self.scale.read(shape.origin)
         except Refusal as refusal:
             raise ProgramError(f"the origin of {self.title}: {refusal}") from None
+
+    def settings(self) -> object:
+        return super().settings(), self.every, self.origin
 
     def horizon(self, time: int) -> int:
         return time - (time - self.origin) % self.every + self.duration

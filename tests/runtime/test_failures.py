@@ -118,10 +118,3 @@ def test_a_bad_option_is_refused_before_anything_starts(options, error, message)
         lpel.run(same, RECORDS, **options)
 
 
-def test_a_core_that_dies_fails_its_job_and_is_replaced(session):
-    with pytest.raises(lpel.InstanceError, match="died while it ran 'crash'"):
-        list(session.submit(snet.map(lambda record: os._exit(1), name="crash"), RECORDS[:1]))
-
-    keyed = snet.sync("a", "b").split("x")
-    pairs = [record | {label: 0} for label in "ab" for record in RECORDS]
-    assert len(list(session.submit(keyed, pairs))) == len(RECORDS)

@@ -1,88 +1,104 @@
-"""The real scheduler and firings, with every choice of timing left to a seed."""
+"""Whatever the timing and whichever cores die, the output is that of a plain loop.
 
-import itertools
+`make soak-scheduler` runs these with 10,000 seeds.
+"""
+
+import os
 import random
 
 import pytest
 
-from lpel.io.source import Reader
-from lpel.scheduler import Scheduler
-from lpel.submission import Submission
-from lpel.wire import messages as m
-from lpel.wire.parcels import unpack
-from lpel.worker import Worker
-from snet.machine import Context
+import snet
 from tests.random_nets import random_net, random_records
+from tests.scheduler.simulation import Crash, Simulation, assert_balanced, run_with_restarts
+
+SEEDS = range(int(os.environ.get("LPEL_SEEDS", "100")))
+
+# Steps that keep state in other ways than cells do, to end a random net with.
+ENDINGS = [
+    snet.map(dict),
+    snet.fold(lambda r: r["x"] % 7, n=snet.count(), total=snet.sum("x")),
+    snet.stateful(lambda total, r: (total + r["x"], r | {"sum": total}), lambda r: r["x"] % 3, 0),
+    snet.stateful(lambda n, r: (n + 1, r | {"n": n}), "x", 0, ttl=9, time="id"),
+    snet.window(snet.sliding(10, 5), lambda r: r["x"] % 3, time="id", late="emit", top=snet.max("x")),
+    snet.window(snet.session(3), lambda r: r["x"] % 4, time="id", n=snet.count()),
+    snet.window(snet.counted(3, 2), lambda r: r["x"] % 4, n=snet.sum("x")),
+    snet.map(lambda r: r | {"source": "ab"[r["x"] % 2], "k": r["x"] % 3})
+    >> snet.join("a", "b", key="k", time="id", within=4, how="outer"),
+]
 
 
-def run_in_random_order(rng, net, records, **options):
-    cores = rng.choice([1, 2, 3, 7])
-    scheduler = Scheduler(cores)
-    # Each look at a core's clock moves it on, so firings overrun at arbitrary points.
-    tick = rng.choice([1e-6, 1e-3, 4e-3, 1.0])
-    clock = itertools.count(0, tick).__next__
-    workers = [Worker(lambda: Context(clock=clock)) for _ in range(cores)]
-    submission = Submission(net, records, None, options, travels=False)
-    submit = submission.message(cores)
-    # Messages keep their order within a mailbox, and in no other way.
-    mailboxes = {name: [] for name in ["source", "sink", *range(cores)]}
-    mailboxes["source"].append(submit)
-    outputs, sent, batches = [], 0, 0
-    memory_limit = rng.choice([3000, 10**9])
-    for now in range(1_000_000):
-        waiting = [mailbox for mailbox in mailboxes.values() if mailbox]
-        assert waiting, "the job is stuck"
-        instructions = scheduler.step(rng.choice(waiting).pop(0), float(now))
-        if now == 0:
-            scheduler.flows[submit.job].memory_limit = memory_limit
-        if now < 300 or now % 50 == 0:
-            scheduler.check_invariants()
-        for instruction in instructions:
-            match instruction:
-                case m.Load(core=core):
-                    mailboxes[core].append(workers[core].load(instruction))
-                case m.Drop(core=core):
-                    mailboxes[core].append(workers[core].drop(instruction))
-                case m.Fire(core=core):
-                    result, failed = workers[core].fire(instruction)
-                    assert failed is None, failed.error.open()
-                    mailboxes[core].append(result)
-                case m.Deliver(parcel=parcel):
-                    outputs += unpack(parcel)
-                    mailboxes["sink"].append(m.Acknowledge(submit.job))
-                case m.Credit():
-                    while batches < instruction.batches and sent < len(records):
-                        batch = records[sent : sent + rng.randint(1, 9)]
-                        parcel = Reader(iter(())).pack(batch, submission.plan.graph.entry)
-                        mailboxes["source"].append(m.Batch(submit.job, len(batch), parcel, [float(now)]))
-                        sent, batches = sent + len(batch), batches + 1
-                        if sent == len(records):
-                            mailboxes["source"].append(m.End(submit.job))
-                case m.Accounted(report=report):
-                    return outputs, report.open()
-    raise AssertionError("the job never ends")
-
-
-@pytest.mark.parametrize("state", [False, True], ids=["stateless", "stateful"])
-@pytest.mark.parametrize("seed", range(120))
-def test_any_schedule_gives_the_output_of_a_plain_loop(seed, state):
+def case(seed, state=True):
     rng = random.Random(seed)
     net, oracle = random_net(seed, state)
     records = random_records(rng, 60)
+    return rng, net, records, oracle(records)
 
-    outputs, report = run_in_random_order(rng, net, records, fuse=seed % 2 == 0)
 
-    assert outputs == oracle(records)
+def with_ending(rng, net, expected):
+    """The ending's own tests hold it to an oracle; here its undisturbed run is the measure."""
+    ending = rng.choice(ENDINGS)
+    return net >> ending, Simulation(rng, ending, expected).run().outputs
+
+
+@pytest.mark.parametrize("state", [False, True], ids=["stateless", "stateful"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_cores_may_finish_in_any_order_and_die_at_any_time(seed, state):
+    rng, net, records, expected = case(seed, state)
+    if state:
+        net, expected = with_ending(rng, net, expected)
+    ordered = seed % 5 > 0
+
+    run = Simulation(rng, net, records, death_rate=rng.choice([0, 0.01, 0.1]), fuse=seed % 2 == 0, ordered=ordered).run()
+
+    assert run.error is None
+    assert run.outputs == expected if ordered else sorted(map(repr, run.outputs)) == sorted(map(repr, expected))
+    report = run.report
     assert (report.status, report.records_in, report.records_finished) == ("finished", 60, 60)
-    assert report.records_out == len(outputs)
+    assert report.records_out == len(expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_job_resumes_from_any_checkpoint_on_any_number_of_cores(seed):
+    rng, net, records, expected = case(seed)
+    net, expected = with_ending(rng, net, expected)
+
+    assert run_with_restarts(rng, net, records, death_rate=0.01) == expected
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_records_that_raise_or_kill_their_core_are_set_aside_and_no_others(seed):
+    rng = random.Random(seed)
+    net, oracle = random_net(seed, state=seed % 2)
+    records = random_records(rng, 40)
+    raising, *killing = rng.sample(range(40), 3)
+
+    def fragile(record):
+        if record["id"] in killing:
+            raise Crash
+        return record | {"fine": 1 / (record["id"] - raising) != 0}
+
+    run = Simulation(rng, snet.map(fragile) >> net, records, errors=print).run()
+
+    bad = sorted([raising, *killing])
+    assert run.outputs == oracle([record | {"fine": True} for record in records if record["id"] not in bad])
+    assert sorted(letter["record"]["id"] for letter in run.dead_letters) == bad
+    assert (run.report.records_finished, run.report.records_dead_lettered) == (37, 3)
+    assert_balanced(run.report)
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_an_unordered_job_gives_the_same_records(seed):
+def test_a_record_that_kills_its_core_halfway_costs_its_neighbours_nothing(seed):
+    def several(record):
+        for n in range(6):
+            if (record["id"], n) == (11, 4):
+                raise Crash
+            yield {"id": record["id"], "n": n}
+
     rng = random.Random(seed)
-    net, oracle = random_net(seed, state=True)
-    records = random_records(rng, 60)
+    run = Simulation(rng, snet.flat_map(several), random_records(rng, 20), errors=print).run()
 
-    outputs, _ = run_in_random_order(rng, net, records, ordered=False)
-
-    assert sorted(map(repr, outputs)) == sorted(map(repr, oracle(records)))
+    pairs = [(record["id"], record["n"]) for record in run.outputs]
+    assert [pair for pair in pairs if pair[0] != 11] == [(id, n) for id in range(20) if id != 11 for n in range(6)]
+    assert len(set(pairs)) == len(pairs)
+    assert [letter["record"]["id"] for letter in run.dead_letters] == [11]

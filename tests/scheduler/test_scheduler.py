@@ -143,7 +143,7 @@ def test_cancelling_interrupts_its_firings_and_frees_their_cores_for_others():
 
     report = only(m.Accounted, cancelled)[0].report.open()
     assert (report.status, report.records_in, report.records_cancelled) == ("cancelled", 5, 5)
-    assert only(m.Drop, cancelled) == [m.Drop(0, 1, interrupts=True)]
+    assert only(m.Drop, cancelled) == [m.Drop(0, 1, interrupts=True, generation=0)]
     assert delivered(after) == []
     assert [fire.job for fire in only(m.Fire, after)] == [2]
 
@@ -194,13 +194,42 @@ def test_latency_quantiles_weigh_records_and_are_close():
     assert latencies.quantile(1) == 1.0
 
 
-def test_a_lost_core_fails_only_the_job_that_it_was_running():
+def test_a_late_answer_from_a_lost_core_is_ignored():
     scheduler = Scheduler(2)
-    submit(scheduler, 1)
-    submit(scheduler, 2)
-    [victim], _ = only(m.Fire, admit(scheduler, job=1)), admit(scheduler, job=2)
+    submit(scheduler)
+    [first] = only(m.Fire, admit(scheduler, count=5))
+    [retry] = only(m.Fire, scheduler.step(m.CoreLost(first.core), 1.0))
 
-    [closed] = only(m.Accounted, scheduler.step(m.CoreLost(victim.core), 1.0))
+    assert delivered(finish(scheduler, first, b"stale")) == []
+    assert delivered(finish(scheduler, retry, b"fresh")) == [b"fresh"]
+    scheduler.check_invariants()
 
+
+def test_a_program_that_kills_every_core_that_loads_it_fails():
+    scheduler = Scheduler(1)
+    submit(scheduler)
+    instructions = admit(scheduler)
+    for _ in range(10):
+        instructions += scheduler.step(m.CoreLost(0), 1.0) + scheduler.step(m.CoreJoined(0), 2.0)
+
+    [closed] = only(m.Accounted, instructions)
     assert isinstance(closed.error.open(), InstanceError)
-    assert list(scheduler.flows) == [2]
+    assert "build its class boxes" in str(closed.error.open())
+
+
+def test_a_stalled_job_says_what_it_is_waiting_for():
+    scheduler = Scheduler(1)
+    submit(scheduler)
+
+    def waiting_for(at):
+        return only(m.Accounted, scheduler.step(m.Ask(1, False), at))[0].report.open().waiting_for
+
+    assert waiting_for(0.0) == "its source"
+    [fire] = only(m.Fire, admit(scheduler))
+    assert waiting_for(3.0) == "the stage 's0', which has run on core 0 for 3.00 s"
+    [said] = scheduler.step(m.Wake(), scheduler.next_alarm)
+    assert "has given nothing for 10 s: it waits for the stage 's0'" in said.text
+    finish(scheduler, fire)
+    for _ in range(10):
+        finish(scheduler, only(m.Fire, admit(scheduler))[0])
+    assert waiting_for(12.0) == "its sink or reader to take results"

@@ -1,0 +1,21 @@
+"""Finds and kills the actors of the instance that a test has launched."""
+
+import contextlib
+
+import psutil
+
+
+def actors(role, root=None):
+    """Ray names each process after the call that it is running."""
+    found = []
+    for process in (root or psutil.Process()).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if process.cmdline()[:1] == [f"ray::{role}.serve"]:
+                found.append(process)
+    return found
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -52,7 +52,8 @@ def main(arguments: argparse.Namespace) -> int:
     sweep = not live if arguments.sweep is None else arguments.sweep
 
     outcomes = {}
-    with host() if live else contextlib.nullcontext():
+    # Ray prints its warnings on standard output.
+    with contextlib.redirect_stdout(sys.stderr), host() if live else contextlib.nullcontext():
         for name in dict.fromkeys(arguments.programs or PROGRAMS):
             program = PROGRAMS[name]
             tell = partial(print, f"{program.title}:", file=sys.stderr)

@@ -175,7 +175,9 @@ def _series(report: Report, column: str, most: int | None = None) -> tuple[Serie
 def _draw(
     axes: Axes, times: Series, values: Series, colour: str, linewidth: float, linestyle: str = "-"
 ) -> None:
-    axes.plot(times, values, color=colour, linewidth=linewidth, linestyle=linestyle, drawstyle="steps-pre")
+    [line] = axes.plot(times, values, color=colour, linewidth=linewidth, linestyle=linestyle)
+    # A line at zero would otherwise hide behind the axis.
+    line.set(drawstyle="steps-pre", clip_on=False, zorder=3)
 
 
 def _stacked(panels: Sequence[_Panel], panel_height: float, head: float) -> tuple[Figure, list[Axes]]:

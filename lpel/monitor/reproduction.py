@@ -11,7 +11,7 @@ from hwmodel.power import draw
 from lpel.monitor.page import PathLike, write_template
 from lpel.monitor.summary import ABSENT, Table, saving, show_share
 from lpel.report import Report, show_amount, show_seconds
-from lpel.workloads.reproduction.design import CHIP, CORNERS, STEPS, corner_name
+from lpel.workloads.reproduction.design import CHIP, STEPS, corner_name
 from lpel.workloads.reproduction.outcome import Outcome, spell_at_top
 
 _PAPER_ON_CORNERS = {
@@ -48,7 +48,8 @@ def as_text(outcomes: Sequence[Outcome]) -> str:
         for name, report in outcome.reports.items()
         for warning in report.warnings
     ]
-    return "\n\n".join([*(f"{title}\n\n{table}" for title, table in tables.items() if table.rows), *warnings])
+    parts = [f"{title}\n\n{table}" for title, table in tables.items() if table.rows]
+    return "\n\n".join([*parts, "\n".join(warnings)]).rstrip()
 
 
 def as_json(outcomes: Mapping[str, Outcome], *, live: bool) -> str:
@@ -107,20 +108,22 @@ def time_table(outcomes: Sequence[Outcome]) -> Table:
 def sweep_table(outcomes: Sequence[Outcome]) -> Table:
     rows = []
     for outcome in outcomes:
-        for (name, report), corner in zip(outcome.corners.items(), CORNERS, strict=False):
+        for name, report in outcome.corners.items():
             reached, seconds = spell_at_top(report)
             rows.append(
                 [
                     outcome.program.title,
-                    *map(str, corner),
+                    name,
+                    _PAPER_ON_CORNERS.get(name, ""),
                     show_share(_saving(outcome, report)),
                     "never" if reached is None else f"{reached:.1f} s",
                     f"{seconds:.1f} s",
                     show_seconds(report.latency_p99),
-                    _PAPER_ON_CORNERS.get(name, ""),
                 ]
             )
-    return Table(["program", "overload", "waiting", "saves", "top speed at", "for", "p99", "paper"], rows)
+    return Table(
+        ["program", "thresholds", "in the paper", "saves", "top speed from", "for", "p99"], rows, labels=3
+    )
 
 
 def steps_table() -> Table:

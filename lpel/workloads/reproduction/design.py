@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise, product
 
 from governor import Policy
-from governor.fixed import Max
 from governor.paper import Paper, PaperDfs
 from hwmodel import load_chip
 from lpel.trace import Trace
@@ -47,11 +46,9 @@ def corner_name(overload: float, waiting: float) -> str:
 
 
 def policies(service: float, sweep: bool) -> dict[str, Policy]:
-    """The three modes, and then DVFS at each corner. `service` is a message's mean seconds at top speed."""
+    """DVFS, DFS, and DVFS at each corner. `service` is a message's mean seconds on a core at top speed."""
     period = service / PERIODS_PER_MESSAGE
-    top = Max()
-    top.period = period
-    modes = {"DVFS": Paper(period=period), "DFS": PaperDfs(period=period), "MVF": top}
+    modes = {"DVFS": Paper(period=period), "DFS": PaperDfs(period=period)}
     return modes | {
         corner_name(overload, waiting): Paper(
             overload_threshold=overload, waiting_threshold=waiting, period=period

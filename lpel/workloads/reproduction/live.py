@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Iterator
 
 from lpel.cluster.private_ray import ray_running
+from lpel.report import Report
 from lpel.session import Session, launch
 from lpel.workloads.reproduction.design import CHIP, Program, policies, step_load
 from lpel.workloads.reproduction.outcome import Outcome
-from snet import Record
+from snet import Net, Record
 
-# Wall times differ by the latency of the last message, however long the stream. This many bring that under 1%.
+# Wall times differ by the last message's latency, however long the stream. This many make that under 1%.
 _LEAST_MESSAGES = 20_000
-_SAMPLE_MESSAGES = 3000
+_SAMPLE_MESSAGES = 1000
 _HOST_CPUS = 2
 
 
 def laps_for(program: Program) -> int:
-    return -(-_LEAST_MESSAGES // program.count)
+    return math.ceil(_LEAST_MESSAGES / program.count)
 
 
 @contextlib.contextmanager
@@ -39,28 +41,30 @@ def host() -> Iterator[None]:
 
 def run_live(program: Program, laps: int, sweep: bool, tell: Callable[[str], None]) -> Outcome:
     messages = program.messages(program.count)
-    tell("measuring what the chip can finish")
-    with launch(chip=CHIP, governor="max") as session:
-        service = measure_service(session, program)
-    load, reports = step_load(program.count, service), {}
-    for name, policy in policies(service, sweep).items():
+
+    def play(name: str, session: Session) -> Report:
+        load = step_load(program.count, service)
         tell(f"{name}, for {load.end * laps:.0f} s")
+        return session.submit(
+            program.net, messages * laps, _discard, name=program.title, trace=load, fuse=False
+        ).wait()
+
+    tell(f"starting {CHIP.cores} cores, and measuring what a message costs")
+    with launch(chip=CHIP, governor="max") as session:
+        service = _measure_service(session, program.net, messages[:_SAMPLE_MESSAGES])
+        reports = {"MVF": play("MVF", session)}
+    for name, policy in policies(service, sweep).items():
         with launch(chip=CHIP, governor=policy) as session:
-            job = session.submit(
-                program.net, messages * laps, _discard, name=program.title, trace=load, fuse=False
-            )
-            reports[name] = job.wait()
+            reports[name] = play(name, session)
     return Outcome(program, service, laps, reports)
 
 
-def measure_service(session: Session, program: Program) -> float:
-    """The mean seconds for which a message holds a core, when messages come as fast as they are taken."""
-    messages = program.messages(min(_SAMPLE_MESSAGES, program.count))
+def _measure_service(session: Session, net: Net, messages: list[Record]) -> float:
+    """The mean seconds for which a message holds a core at top speed."""
     # The first job pays for imports and cold caches.
     for _ in range(2):
-        report = session.submit(program.net, messages, _discard, fuse=False).wait()
-    busy = sum(report.cores - row["waiting_cores"] for row in report.timeline)
-    return busy / sum(row["finished"] for row in report.timeline)
+        report = session.submit(net, messages, _discard, fuse=False).wait()
+    return report.cpu_seconds * report.slowdown / len(messages)
 
 
 def _discard(record: Record) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from governor import Policy
+from governor.fixed import Max
 from lpel.local.replay import Workload, replay
 from lpel.workloads.reproduction.design import CHIP, PERIODS_PER_MESSAGE, Program, policies, step_load
 from lpel.workloads.reproduction.outcome import Outcome
@@ -26,7 +27,8 @@ def run_simulated(program: Program, laps: int, sweep: bool) -> Outcome:
         costs={stage: [amount * seconds for amount in amounts] * laps for stage, amounts in work.items()},
         name=program.title,
     )
-    reports = {name: replay(workload, CHIP, policy) for name, policy in policies(SERVICE, sweep).items()}
+    runs = {"MVF": Max(), **policies(SERVICE, sweep)}
+    reports = {name: replay(workload, CHIP, policy) for name, policy in runs.items()}
     return Outcome(program, SERVICE, laps, reports)
 
 

@@ -64,7 +64,9 @@ class CheckpointFolder:
             raise self.refusal(f"it cannot be read ({error.strerror})") from None
         header = _HEADER.fullmatch(line)
         if header and int(header[1]) > FORMAT:
-            raise self.refusal(f"it has format {int(header[1])}, from a newer release; this one reads {FORMAT}")
+            raise self.refusal(
+                f"it has format {int(header[1])}, from a newer release; this one reads {FORMAT}"
+            )
         if header and header[2].decode() == xxhash.xxh3_128_hexdigest(body):
             with contextlib.suppress(msgspec.DecodeError):
                 return msgspec.msgpack.decode(body, type=Saved)

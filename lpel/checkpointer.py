@@ -17,7 +17,9 @@ from snet.signature import code_of, shape_of
 class Checkpointer:
     """`outputs` holds the job's "sink" and, if it has one, that for "errors"."""
 
-    def __init__(self, path: str, plan: Plan, source: Source, outputs: dict[str, Sink], accept_changes: bool) -> None:
+    def __init__(
+        self, path: str, plan: Plan, source: Source, outputs: dict[str, Sink], accept_changes: bool
+    ) -> None:
         if "sink" not in outputs or not all(output.can_resume for output in outputs.values()):
             raise CheckpointError(
                 "a job with checkpoints must write to files, or to sinks that have save() and resume(): "
@@ -49,13 +51,19 @@ class Checkpointer:
     def snapshot(self) -> Snapshot | None:
         """What the job starts from. Its positions count from there."""
         saved = self._saved
-        states = {stage: {n: as_parcel(data) for n, data in lanes.items()} for stage, lanes in saved.states.items()}
+        states = {
+            stage: {n: as_parcel(data) for n, data in lanes.items()} for stage, lanes in saved.states.items()
+        }
         return Snapshot(0, saved.turns, states) if saved.has_begun else None
 
     def save(self, snapshot: Snapshot | None = None, *, is_finished: bool = False) -> None:
         saved = self._saved
         if snapshot:
-            saved.position, saved.turns, saved.has_begun = self.position + snapshot.position, snapshot.turns, True
+            saved.position, saved.turns, saved.has_begun = (
+                self.position + snapshot.position,
+                snapshot.turns,
+                True,
+            )
             saved.states = {
                 stage: {lane: as_bytes(parcel) for lane, parcel in lanes.items()}
                 for stage, lanes in snapshot.states.items()
@@ -73,7 +81,9 @@ class Checkpointer:
         if earlier.source != now.source:
             raise refusal("the input has changed")
         if earlier.shape != now.shape:
-            raise refusal(f"the program is incompatible. Its state was [{earlier.shape}], and is now [{now.shape}]")
+            raise refusal(
+                f"the program is incompatible. Its state was [{earlier.shape}], and is now [{now.shape}]"
+            )
         if earlier.code != now.code and not accept_changes:
             advice = "To go on with the new code, pass accept_changes=True or --accept-changes. "
             raise refusal("the program has changed", advice)

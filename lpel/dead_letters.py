@@ -15,7 +15,12 @@ def dead_letter(error: BoxError) -> Record:
     record = error.record
     if isinstance(record, dict) and not _travels(record):
         record = {str(label): value if _travels(value) else brief(value) for label, value in record.items()}
-    return {"box": error.box, "error": str(error).partition("\n")[0], "record": record, "traceback": error.traceback}
+    return {
+        "box": error.box,
+        "error": str(error).partition("\n")[0],
+        "record": record,
+        "traceback": error.traceback,
+    }
 
 
 def _travels(value: Any) -> bool:

@@ -27,7 +27,9 @@ class _Draw:
 class Feeder:
     """A live source may block at any moment, so a second thread sends what has been drawn by then."""
 
-    def __init__(self, sender: Sender, *, live: bool, skip: int, fail: Callable[[BaseException], None]) -> None:
+    def __init__(
+        self, sender: Sender, *, live: bool, skip: int, fail: Callable[[BaseException], None]
+    ) -> None:
         self._sender = sender
         self._live = live
         self._skip = skip
@@ -79,7 +81,11 @@ class Feeder:
         reader.draw([None], draw.items)
         draw.arrived = time.monotonic()
         others = self._sender.credit.batch_size - 1
-        if draw.items and others and (self._sender.hold or draw.arrived - began < _PROMPT_SECONDS or not self._live):
+        if (
+            draw.items
+            and others
+            and (self._sender.hold or draw.arrived - began < _PROMPT_SECONDS or not self._live)
+        ):
             draw.tickets = [None] * others
             if not self._lingering.is_set():
                 self._lingering.set()

@@ -24,7 +24,9 @@ Inbox = queue.SimpleQueue[m.ToClient | None]
 class Job:
     """Iterate over a job for its results, unless it has a sink."""
 
-    def __init__(self, submission: Submission, submit: m.Submit, chip: Chip, send: Callable[[m.Message], None]) -> None:
+    def __init__(
+        self, submission: Submission, submit: m.Submit, chip: Chip, send: Callable[[m.Message], None]
+    ) -> None:
         self.name = submit.name
         self.has_sink = submission.sink is not None
         self.was_awaited = False

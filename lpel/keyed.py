@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
-import cloudpickle
-
 from lpel.errors import CheckpointError
 from lpel.program import Program
 from lpel.wire.messages import Fire, Message, Piece, Result, Signal, State, Unparked, Visit
 from lpel.wire.parcels import as_bytes, as_parcel, pack, unpack
+from lpel.wire.pickling import dumps
 from lpel.wire.spill import Parcel
 from snet.keyed import Emitted, Moment, Operator
 from snet.machine import Context, require_bounded
@@ -106,16 +105,20 @@ class _Lane:
             try:
                 context.late, state = pickle.loads(as_bytes(saved))
             except Exception as error:
-                raise CheckpointError(f"the saved state of {operator.title} cannot be loaded: {error!r}") from None
+                raise CheckpointError(
+                    f"the saved state of {operator.title} cannot be loaded: {error!r}"
+                ) from None
             self.state.restore(state)
 
     def save(self, must: bool) -> Parcel:
         state = (self.context.late, self.state.save())
         try:
-            return as_parcel(cloudpickle.dumps(state))
+            return as_parcel(dumps(state))
         except Exception as error:
             if must:
-                raise CheckpointError(f"the state of {self.operator.title} cannot be pickled: {error}") from None
+                raise CheckpointError(
+                    f"the state of {self.operator.title} cannot be pickled: {error}"
+                ) from None
             return None
 
     def measure(self) -> tuple[int, str]:

@@ -33,7 +33,10 @@ def run(
 
     On Ctrl-C or SIGTERM the job drains and reports to standard error before the signal takes its course.
     """
-    with running(net, source, _Discard() if sink is None else sink, options) as job, Stopping(job) as stopping:
+    with (
+        running(net, source, _Discard() if sink is None else sink, options) as job,
+        Stopping(job) as stopping,
+    ):
         report = job.wait()
     if stopping.received:
         print(report, file=sys.stderr)

@@ -24,7 +24,9 @@ class Outputs:
         self.recorder = Recorder(settings.record, stages) if settings.record else None
         self.checkpointer: Checkpointer | None = None
         if settings.checkpoint:
-            self.checkpointer = Checkpointer(settings.checkpoint, plan, source, self.sinks, settings.accept_changes)
+            self.checkpointer = Checkpointer(
+                settings.checkpoint, plan, source, self.sinks, settings.accept_changes
+            )
         self._earlier = self.checkpointer.earlier if self.checkpointer else None
         self._opened: list[Sink] = []
         self._is_recording = False

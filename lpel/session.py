@@ -82,7 +82,9 @@ class Session:
                 raise InstanceError(str(self._gone))
             job = self._running[submit.job] = Job(submission, submit, self.chip, self._link.send)
             self._unwatched = [
-                old for old in self._unwatched if old.status() in ("running", "failed") and not old.was_awaited
+                old
+                for old in self._unwatched
+                if old.status() in ("running", "failed") and not old.was_awaited
             ]
             if job.has_sink:
                 self._unwatched.append(job)

@@ -66,7 +66,9 @@ class Submission:
             must_save=checkpointer is not None,
             epoch=time.time() - time.monotonic(),
         )
-        names = (shape.name for shape, stage in zip(self._stages, self.plan.stages, strict=True) if stage.nodes)
+        names = (
+            shape.name for shape, stage in zip(self._stages, self.plan.stages, strict=True) if stage.nodes
+        )
         # Records that queue inside the job are no longer the latest.
         window = cores if self.overflow == "latest" else 4 * cores + 4
         submit = Submit(
@@ -96,7 +98,15 @@ class Submission:
         if self.settings.latency and not chip.emulated:
             holds.append(self.settings.latency * _HOLD_SHARE)
         pace, entry = self.settings.pace, self.plan.graph.entry
-        return Sender(job, reader, entry=entry, pace=pace, hold=min(holds, default=0.0), overflow=self.overflow, send=send)
+        return Sender(
+            job,
+            reader,
+            entry=entry,
+            pace=pace,
+            hold=min(holds, default=0.0),
+            overflow=self.overflow,
+            send=send,
+        )
 
     def _leave_nothing_to_do(self) -> None:
         self.plan, self.source, self._net = Plan(Identity()), as_source([]), Sealed(Identity())

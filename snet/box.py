@@ -104,9 +104,7 @@ class Box(Step):
     def _call_arguments(self, bind: Callable[[object], str]) -> Iterator[str]:
         for label, parameter in self._parameters:
             if parameter.kind is parameter.VAR_KEYWORD:
-                named = bind(
-                    {name for label, p in self._parameters if label for name in (label, p.name)}
-                )
+                named = bind({name for label, p in self._parameters if label for name in (label, p.name)})
                 yield f"**{{label: value for label, value in r.items() if label not in {named}}}"
                 continue
             value = f"r[{bind(label)}]"
@@ -141,7 +139,11 @@ class Box(Step):
 
     def _instance(self) -> Any:
         try:
-            return self.code(*self._arguments[0], **self._arguments[1]) if inspect.isclass(self.code) else self.code
+            return (
+                self.code(*self._arguments[0], **self._arguments[1])
+                if inspect.isclass(self.code)
+                else self.code
+            )
         except (Exception, SystemExit) as error:
             raise self.failure(None, error)  # noqa: B904 - failure() sets the cause
 

@@ -51,7 +51,9 @@ class Guard:
             try:
                 async with asyncio.timeout(self.timeout) as limit:
                     result = function(*args, **kwargs)
-                    return [each async for each in result] if isinstance(result, AsyncIterator) else await result
+                    return (
+                        [each async for each in result] if isinstance(result, AsyncIterator) else await result
+                    )
             except TimeoutError as error:
                 raise too_long(self.timeout or 0) if limit.expired() else error from None
 
@@ -63,7 +65,9 @@ class Guard:
         import tenacity
 
         wait = tenacity.wait_exponential(_FIRST_PAUSE_SECONDS, max=_LONGEST_PAUSE_SECONDS)
-        return tenacity.retry(stop=tenacity.stop_after_attempt(self.retries + 1), wait=wait, reraise=True)(attempt)
+        return tenacity.retry(stop=tenacity.stop_after_attempt(self.retries + 1), wait=wait, reraise=True)(
+            attempt
+        )
 
     @contextlib.contextmanager
     def _limit(self, context: Context) -> Iterator[None]:

@@ -20,13 +20,17 @@ _MAX_DEPTH = 6
 
 def shape_of(plan: Plan) -> str:
     """The nodes with state, in words. Saved state can only be loaded into a program of the same shape."""
-    return "; ".join(f"{n}: {_describe(stage.operator)}" for n, stage in enumerate(plan.stages) if stage.operator)
+    return "; ".join(
+        f"{n}: {_describe(stage.operator)}" for n, stage in enumerate(plan.stages) if stage.operator
+    )
 
 
 def code_of(plan: Plan) -> str:
     """Changes with the steps and their order, with the text of their functions, and with the plain values
     that those use. What a function calls, other than functions of its own file, is not looked into."""
-    words = [(step.kind, _without_line(step.name), sorted(_users_parts(step, 0))) for step in _steps(plan.graph)]
+    words = [
+        (step.kind, _without_line(step.name), sorted(_users_parts(step, 0))) for step in _steps(plan.graph)
+    ]
     return hashlib.sha256(repr(words).encode()).hexdigest()
 
 
@@ -55,7 +59,9 @@ def _describe(step: Step) -> str:
         inner = [f"{n} {_describe(node.step)}" for n, node in enumerate(body.nodes) if node.step.has_state]
         return f"({', '.join(inner)})"
     key = ", ".join(key_labels(getattr(step, "key", None)))
-    return step.kind + (f" by {key}" if key else "") + ("" if step.settings() is None else f" {step.settings()}")
+    return (
+        step.kind + (f" by {key}" if key else "") + ("" if step.settings() is None else f" {step.settings()}")
+    )
 
 
 def _steps(graph: Graph) -> Iterator[Step]:

@@ -47,6 +47,9 @@ def progress_line(before: Report, now: Report) -> str:
         *(f"{row['mhz']:,.0f} MHz" for row in now.timeline[-1:] if "mhz" in row),
         f"{show_amount((now.joules - before.joules) / seconds)} W {now.energy}",
     ]
-    if (now.records_finished, now.records_out) == (before.records_finished, before.records_out) and now.waiting_for:
+    if (now.records_finished, now.records_out) == (
+        before.records_finished,
+        before.records_out,
+    ) and now.waiting_for:
         parts.append(f"waiting for {now.waiting_for}")
     return "  ".join(parts)

@@ -54,9 +54,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     failures.add_argument("--errors", metavar="FILE", help="write records that fail here, and go on")
     failures.add_argument("--checkpoint", metavar="DIR", help="save progress here, and resume from it")
     failures.add_argument("--checkpoint-every", default="1s", metavar="T", help="default: 1s")
-    failures.add_argument("--accept-changes", action="store_true", help="resume although the code has changed")
     failures.add_argument(
-        "--overflow", choices=("block", "latest", "drop"), help="if a live source outruns the job (default: block)"
+        "--accept-changes", action="store_true", help="resume although the code has changed"
+    )
+    failures.add_argument(
+        "--overflow",
+        choices=("block", "latest", "drop"),
+        help="if a live source outruns the job (default: block)",
     )
 
 
@@ -94,7 +98,9 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.html is not None:
         write_page(arguments.html, report.name, {report.name: report})
     # Stopping is how a live source ends, but a file would have had more to give.
-    return 128 + stopping.received if stopping.received and report.status == "stopped" and not source.live else 0
+    return (
+        128 + stopping.received if stopping.received and report.status == "stopped" and not source.live else 0
+    )
 
 
 def _require_room_for_page(arguments: argparse.Namespace) -> None:

@@ -8,6 +8,7 @@ import io
 import os
 import select
 import signal
+import stat
 import sys
 import threading
 import time
@@ -31,7 +32,9 @@ class CoreProcess:
         self._mailbox = Mailbox.connect(address)
         self._core = core
         self._emulated = emulated
-        self._worker = TimedWorker(lambda: Context(time_limit=time_limit), seal_for_travel, self._enter, self._send_aside)
+        self._worker = TimedWorker(
+            lambda: Context(time_limit=time_limit), seal_for_travel, self._enter, self._send_aside
+        )
         self._throttle = Throttle(1.0)
         self._inbox: deque[m.Message] = deque()
         self._sending = threading.Lock()
@@ -43,6 +46,7 @@ class CoreProcess:
 
     def serve(self) -> None:
         signal.signal(INTERRUPT, lambda number, frame: self._interrupt_if_dropped())
+        _keep_sockets_from_forks()
         printed = _Printed(lambda text: self._send_aside(m.Printed(self._job, text)))
         with (
             contextlib.suppress(ConnectionError),
@@ -138,6 +142,29 @@ class CoreProcess:
             importlib.invalidate_caches()
             with contextlib.suppress(OSError):
                 os.chdir(program.directory)
+
+
+def _keep_sockets_from_forks() -> None:
+    """Ray does not replace a dead core while a child that a box forked still holds its sockets."""
+    sockets = {
+        int(name): status.st_ino for name in os.listdir("/dev/fd") if (status := _socket_status(int(name)))
+    }
+
+    def let_go() -> None:
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for descriptor, inode in sockets.items():
+            if (status := _socket_status(descriptor)) and status.st_ino == inode:
+                os.dup2(nothing, descriptor, inheritable=False)
+        os.close(nothing)
+
+    os.register_at_fork(after_in_child=let_go)
+
+
+def _socket_status(descriptor: int) -> os.stat_result | None:
+    with contextlib.suppress(OSError):
+        if stat.S_ISSOCK((status := os.fstat(descriptor)).st_mode):
+            return status
+    return None
 
 
 class _Printed(io.TextIOBase):

@@ -22,7 +22,7 @@ _MAX_BASE_CHARACTERS = 16
 @contextlib.contextmanager
 def private_folder() -> Iterator[str]:
     """A folder that only this user can enter. It goes at the end, with every process that was told of it."""
-    base = tempfile.gettempdir()
+    base = os.path.realpath(tempfile.gettempdir())
     folder = tempfile.mkdtemp(prefix="lpel", dir=base if len(base) <= _MAX_BASE_CHARACTERS else "/tmp")
     janitor = subprocess.Popen(
         [sys.executable, "-P", __file__, str(os.getpid())],
@@ -41,13 +41,17 @@ def private_folder() -> Iterator[str]:
 
 
 def processes_of(folder: str, candidates: list[psutil.Process]) -> list[psutil.Process]:
-    """Those that were started with a path inside `folder` as an option, and their descendants."""
+    """Those of the Ray that lives in `folder`, and their descendants."""
     import psutil
 
     found = []
     for process in candidates:
         with contextlib.suppress(psutil.Error):
-            if any(word.startswith("--") and f"={folder}/" in word for word in process.cmdline()):
+            words = process.cmdline()
+            # Workers and agents overwrite their command lines, but still write their logs there.
+            if words and words[0].startswith("ray::"):
+                words = [f"--log={file.path}" for file in process.open_files()]
+            if any(word.startswith("--") and f"={folder}/" in word for word in words):
                 found += [process, *process.children(recursive=True)]
     return found
 

@@ -30,7 +30,6 @@ def time_limit(seconds: float) -> Iterator[None]:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     except _Expired as expired:
-
         raise too_long(seconds).with_traceback(expired.__traceback__) from None
     finally:
         faulthandler.cancel_dump_traceback_later()

@@ -38,4 +38,6 @@ class Governing:
         if decision.mhz is not None:
             setting = Sealed(observation.chip.setting(decision.mhz, top_voltage=decision.top_voltage))
         signals = {str(name): float(value) for name, value in decision.signals.items()}
-        return Decided(sealed, self._policy.name, setting, decision.reason, signals)
+        return Decided(
+            sealed, self._policy.name, setting, decision.reason, signals, self._policy.period, True, False
+        )

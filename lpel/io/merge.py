@@ -47,7 +47,9 @@ class _Merged(Source):
     def _records(self, ended: list[str]) -> Iterator[Record]:
         """Each source's name is appended to `ended` before the first record that comes after its end."""
         if self.live and self._by is None:
-            return _as_they_arrive({name: _named(name, source, []) for name, source in self._sources.items()}, ended)
+            return _as_they_arrive(
+                {name: _named(name, source, []) for name, source in self._sources.items()}, ended
+            )
         streams = [_named(name, source, ended) for name, source in self._sources.items()]
         if self._by is not None:
             return heapq.merge(*streams, key=self._by if callable(self._by) else self._value)

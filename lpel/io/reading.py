@@ -19,8 +19,8 @@ from lpel.errors import InputError, OptionError
 from lpel.io.block import Block, refuse
 from lpel.io.formats import Format, JsonLines, TextLines, format_of
 from lpel.io.source import Reader, Source
-from lpel.wire.spill import Parcel
 from lpel.wire.parcels import pack
+from lpel.wire.spill import Parcel
 from snet import Record
 
 MAX_LINE_CHARACTERS = 64_000_000

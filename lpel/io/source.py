@@ -118,7 +118,9 @@ class _WatchfulReader(Reader):
         # A view of an array is new each time, but its base is not.
         owners = [value if (base := getattr(value, "base", None)) is None else base for value in values]
         self._to_watch = math.inf if any(id(owner) in self._seen for owner in owners) else self._to_watch - 1
-        self._seen = self._seen | {id(owner): owner for owner in owners} if 0 < self._to_watch < math.inf else {}
+        self._seen = (
+            self._seen | {id(owner): owner for owner in owners} if 0 < self._to_watch < math.inf else {}
+        )
 
 
 class _Iterable(Source):

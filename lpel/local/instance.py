@@ -60,9 +60,10 @@ class LocalInstance:
 
     def advance(self, now: float) -> None:
         while self._held and self._held[0][0] <= now:
-            ends, core, began, result = heappop(self._held)
+            _, core, began, result = heappop(self._held)
+            if self.conductor.chip.emulated:
+                result.intended = self._throttles[core].until - began
             self._throttles[core].release(now)
-            result.intended = ends - began if self.conductor.chip.emulated else 0.0
             self._events.append(result)
         if self.conductor.next_wake <= now:
             self._events.append(m.Wake())

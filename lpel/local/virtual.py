@@ -8,8 +8,8 @@ from math import inf
 
 from governor import Policy
 from hwmodel import Chip
-from lpel.pace import due_samples
 from lpel.local.instance import Core, LocalInstance
+from lpel.pace import due_samples
 from lpel.report import Report
 from lpel.wire import messages as m
 

@@ -45,10 +45,10 @@ class Admission:
         if self.batches >= self._granted_batches or self.bytes >= self._granted_bytes:
             self.ran_out = True
 
-    def finish(self, origin: Origin) -> None:
+    def finish(self, origin: Origin, heaviest: float) -> None:
         self._finished += 1
         self._records = records = self._records * _MEMORY + origin.count
-        self._work = work = self._work * _MEMORY + max(origin.work.values())
+        self._work = work = self._work * _MEMORY + heaviest
         self._size = self._size * _MEMORY + origin.size
         self.records_are_heavy = work > records * self._budget
 

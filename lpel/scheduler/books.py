@@ -35,7 +35,9 @@ def books(flow: Flow, status: Status, running: Running, at: float) -> Report:
         latency_max=flow.latencies.longest,
         latency_target=flow.submit.latency,
         delivered_speed=flow.intended_seconds / flow.held_seconds if flow.intended_seconds else None,
-        stages=[StageReport(stage.name, stage.firings, stage.cpu, stage.waiting) for stage in flow.stages[:-1]],
+        stages=[
+            StageReport(stage.name, stage.firings, stage.cpu, stage.waiting) for stage in flow.stages[:-1]
+        ],
     )
 
 

@@ -15,6 +15,7 @@ from lpel.wire.messages import Batch, Checkpoint, Costs, Message, Piece, Signal,
 
 # What a frame costs the conductor, apart from its parcels.
 _FRAME_BYTES = 600
+_LANE_SECONDS = 0.0002
 
 
 class Flow:
@@ -28,7 +29,6 @@ class Flow:
         self.budget = budget
         self.memory_limit = max(64_000_000, 8_000_000 * cores)
         window = 4 * cores + 4
-        self.admission = Admission(submit, submit.window or window, budget)
         self.outlet = Outlet(submit, window, out)
         self.latencies = self.outlet.latencies
         self.frames = Frames()
@@ -42,6 +42,10 @@ class Flow:
         for stage in self.keyed:
             stage.turns = snapshot.turns.get(stage.index, 0)
         self.lanes = Lanes((submit.lanes or cores) if self.keyed else 0, alive, snapshot)
+        # Cutting a batch up for the lanes takes time however small it is, and must not keep batches small.
+        self.admission = Admission(
+            submit, submit.window or window, budget + _LANE_SECONDS * len(self.lanes.homes)
+        )
         # None if there is nothing to save, or if the state cannot be pickled.
         self.journal = Journal(submit) if self.keyed or submit.checkpoint_seconds else None
         # The stages with tasks, oldest first. A dict keeps that order, and so keeps runs repeatable.
@@ -96,7 +100,9 @@ class Flow:
     def admit(self, batch: Batch, at: float) -> None:
         size, self._ended = len(batch.parcel), batch.ended
         self._origins += 1
-        origin = Origin(self._origins, batch.count, batch.due, at, batch.parcel, size, {}, self.records_in, batch.ended)
+        origin = Origin(
+            self._origins, batch.count, batch.due, at, batch.parcel, size, {}, self.records_in, batch.ended
+        )
         self.records_in += batch.count
         self.heard_at = at
         if self.frames.head is None:
@@ -225,6 +231,8 @@ class Flow:
             while later is not None and later.stage >= stage.index:
                 if later.stage == stage.index:
                     self._give_turn(stage, later)
+                elif later.origin.count:
+                    stage.turns += 1  # The gap tells the lanes that the source was not silent.
                 later = later.next
             if later is None:
                 self.caught_up.append(stage.index)
@@ -285,7 +293,7 @@ class Flow:
             origin.parcel = None
         self.finished += origin.count
         self.blank += origin.blank
-        self.admission.finish(origin)
+        self.admission.finish(origin, self._heaviest(origin) if self.keyed else max(origin.work.values()))
         if origin.first_fired is not None:
             service = at - origin.first_fired
             self.just_finished.append((origin, service))
@@ -294,6 +302,11 @@ class Flow:
         if self.submit.wants_costs:
             seconds = {stage: work * self._slowdown for stage, work in origin.work.items()}
             self._out.append(Costs(self.job, origin.first, origin.count, origin.due, seconds))
+
+    def _heaviest(self, origin: Origin) -> float:
+        """The work of a batch's longest firing. Lanes share a keyed stage's."""
+        lanes = len(self.lanes.homes)
+        return max(work / lanes if self.stages[stage].keyed else work for stage, work in origin.work.items())
 
     def _release(self, changed: Frame, at: float) -> None:
         sink = self.sink.index
@@ -323,7 +336,9 @@ class Flow:
         if self.is_open and not self.outlet.waiting and self.started is not None:
             if self.lanes.alarms and self.admission.is_exhausted:
                 self.heard_at = at  # A source that had to wait was not silent.
-            if credit := self.admission.grant(self.memory_limit - self.bytes - self.outlet.bytes, self.started):
+            if credit := self.admission.grant(
+                self.memory_limit - self.bytes - self.outlet.bytes, self.started
+            ):
                 self._out.append(credit)
 
     def check_invariants(self) -> None:

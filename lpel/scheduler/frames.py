@@ -110,7 +110,10 @@ class Frames:
         # Counting on, where that is possible, keeps keys short while one generator splits again and again.
         stem, first = (frame.key[:-1], frame.key[-1]) if frame.is_youngest else (frame.key, 0)
         frames = [frame]
-        frames += (Frame(frame.origin, (*stem, first + n), frame.stage, 0, [], 0, record=frame.record) for n in range(1, ways))
+        frames += (
+            Frame(frame.origin, (*stem, first + n), frame.stage, 0, [], 0, record=frame.record)
+            for n in range(1, ways)
+        )
         frame.key, frame.is_youngest = (*stem, first), False
         signal, frame.signal = frame.signal, Signal.NONE
         last, after = frames[-1], frame.next

@@ -113,7 +113,9 @@ class Scheduler:
                 raise TypeError(f"the scheduler has no use for {event!r}")
 
     def _submit(self, submit: m.Submit, at: float) -> None:
-        budget = min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET) if submit.latency else BUDGET_SECONDS
+        budget = (
+            min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET) if submit.latency else BUDGET_SECONDS
+        )
         budget = max(budget / self._slowdown, _MIN_BUDGET_SECONDS)
         flow = Flow(submit, self.cores, self._alive, budget, self._slowdown, self._out)
         self.flows[submit.job] = flow
@@ -283,7 +285,11 @@ class Scheduler:
     def _dispatch(self, at: float) -> None:
         flows = [flow for flow in self.flows.values() if flow.ready]
         while flows and self._idle:
-            flow = flows[0] if len(flows) == 1 else min(flows, key=lambda f: _usage(f, at) + f.running * f.budget)
+            flow = (
+                flows[0]
+                if len(flows) == 1
+                else min(flows, key=lambda f: _usage(f, at) + f.running * f.budget)
+            )
             chosen = take_next(flow, self._idle, self._tiers, self._rank)
             if chosen is not None:
                 self._fire(flow, *chosen, at)
@@ -319,7 +325,14 @@ class Scheduler:
 def _visit(flow: Flow, frame: Frame, lane: int) -> m.Visit:
     origin, lanes, saved = frame.origin, flow.lanes, flow.lanes.take_saved(frame.stage, lane)
     return m.Visit(
-        lane, lanes.generation, saved, frame.is_only_part, frame.turn, origin.arrived, origin.silence, origin.ended
+        lane,
+        lanes.generation,
+        saved,
+        frame.is_only_part,
+        frame.turn,
+        origin.arrived,
+        origin.silence,
+        origin.ended,
     )
 
 

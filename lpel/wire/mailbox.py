@@ -92,7 +92,9 @@ class Mailbox:
 
     def receive(self) -> list[Message]:
         """The messages that one read completes, maybe none. Raises ConnectionError once the peer is gone."""
-        received, control, flags, _ = self.socket.recvmsg_into([self._scratch], _CONTROL_BYTES, _NOT_INHERITED)
+        received, control, flags, _ = self.socket.recvmsg_into(
+            [self._scratch], _CONTROL_BYTES, _NOT_INHERITED
+        )
         for _, _, descriptors in control:
             self._unread_spills += (Spill(each, os.fstat(each).st_size) for each in array("i", descriptors))
         if flags & socket.MSG_CTRUNC:

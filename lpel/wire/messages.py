@@ -10,8 +10,8 @@ from enum import IntEnum
 from msgspec import Struct
 
 from lpel.pace import Pace
-from lpel.wire.spill import Parcel
 from lpel.wire.sealed import Sealed
+from lpel.wire.spill import Parcel
 
 
 class Message(Struct, tag=True, array_like=True, gc=False):

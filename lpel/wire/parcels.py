@@ -6,9 +6,8 @@ import pickle
 from collections.abc import Iterable
 from typing import Any
 
-import cloudpickle
-
 from lpel.errors import PicklingError
+from lpel.wire.pickling import dumps
 from lpel.wire.spill import Parcel, Spill
 from snet import Record
 from snet.errors import brief
@@ -29,9 +28,11 @@ def pack(contents: object, records: Iterable[Record], where: str) -> Parcel:
         return len(raw) < _APART_BYTES
 
     try:
-        data: bytes = cloudpickle.dumps(contents, buffer_callback=stays_inside)
+        data: bytes = dumps(contents, buffer_callback=stays_inside)
     except Exception as error:
-        raise PicklingError(_culprit(records, where) or f"what {where} gave cannot be pickled: {error}") from None
+        raise PicklingError(
+            _culprit(records, where) or f"what {where} gave cannot be pickled: {error}"
+        ) from None
     return Spill.of([data, *apart]) if apart else as_parcel(data)
 
 
@@ -56,7 +57,7 @@ def as_bytes(parcel: Parcel) -> bytes:
 
 def why_unpicklable(value: object) -> str | None:
     try:
-        cloudpickle.dumps(value)
+        dumps(value)
     except Exception as error:
         return str(error)
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-import cloudpickle
+from lpel.wire.pickling import dumps
 
 
 class Sealed:
@@ -21,4 +21,4 @@ class Sealed:
         return self._value if self._data is None else pickle.loads(self._data)
 
     def pickled(self) -> bytes:
-        return cloudpickle.dumps(self._value) if self._data is None else self._data
+        return dumps(self._value) if self._data is None else self._data

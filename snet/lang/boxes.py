@@ -53,7 +53,9 @@ class DeclaredBox(Consumer):
         function = code.once(lambda: box.function(code.machine.context))
         arguments = ", ".join(f"r[{code.bind(label)}]" for label in self.inputs)
         self.write_check(code)
-        code.attempt(f"result = {code.bind(self._emitter(code.machine.context))}(r, {code.bind(function)}({arguments}))")
+        code.attempt(
+            f"result = {code.bind(self._emitter(code.machine.context))}(r, {code.bind(function)}({arguments}))"
+        )
         code.follow("result")
 
     def _emitter(self, context: Context) -> Callable[[Record, Any], Any]:

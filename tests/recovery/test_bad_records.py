@@ -28,7 +28,7 @@ def test_a_dead_letter_holds_the_record_the_box_and_the_traceback(anywhere, tmp_
     assert list(job) == [{"x": 1, "y": 1.0}, {"x": 2, "y": 0.5}]
     letters = sorted(lpel.read(tmp_path / "errors.jsonl"), key=lambda letter: letter["box"])
     assert [letter["box"][:6] for letter in letters] == ["invert", "lambda", "read"]
-    assert "return {\"y\": 1 / x}" in letters[0]["traceback"]
+    assert 'return {"y": 1 / x}' in letters[0]["traceback"]
     assert letters[0]["record"]["x"] == 0
     assert "in.jsonl, line 4" in letters[2]["error"]
     report = job.wait()
@@ -50,7 +50,9 @@ def refusing_five(record):
         snet.fold(refusing_five, n=snet.count()),
         snet.fold(None, total=snet.sum(lambda record: "five" if record["x"] == 5 else record["x"])),
         snet.stateful(lambda n, record: (n + refusing_five(record), {"n": n}), None, 0),
-        snet.window(snet.tumbling(4), time=lambda record: None if record["x"] == 5 else record["x"], n=snet.count()),
+        snet.window(
+            snet.tumbling(4), time=lambda record: None if record["x"] == 5 else record["x"], n=snet.count()
+        ),
     ],
     ids=["flat_map", "branch", "feedback", "key", "aggregate", "stateful", "time"],
 )

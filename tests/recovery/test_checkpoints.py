@@ -29,7 +29,8 @@ def every_kind_of_state():
         snet.window(snet.session(8), "key", time="id", n=snet.count()),
         snet.window(snet.counted(9), "key", n=snet.sum("id")),
         snet.join("a", "b", key="key", time="id", within=8, how="outer"),
-        snet.map(lambda record: {"ab"[record["id"] % 3 > 0]: record["id"]}) >> snet.sync("a", "b").star({"a", "b"}),
+        snet.map(lambda record: {"ab"[record["id"] % 3 > 0]: record["id"]})
+        >> snet.sync("a", "b").star({"a", "b"}),
     )
 
 
@@ -47,7 +48,9 @@ def stop_halfway(net, source, folder, eventually, cores=2, **options):
 
 
 def resume(net, source, folder, **options):
-    return lpel.run(net, source, lpel.write(folder / "out.jsonl"), checkpoint=folder / "saved", inline=True, **options)
+    return lpel.run(
+        net, source, lpel.write(folder / "out.jsonl"), checkpoint=folder / "saved", inline=True, **options
+    )
 
 
 def test_a_stopped_job_resumes_on_another_core_count_and_a_finished_one_does_nothing(tmp_path, eventually):
@@ -178,7 +181,9 @@ def has_written(folder):
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
 def test_the_first_signal_drains_checkpoints_and_reports(start, tmp_path, eventually, sent):
-    options = "-i in.jsonl -o out.jsonl --errors errors.jsonl --checkpoint saved --checkpoint-every 1h --inline"
+    options = (
+        "-i in.jsonl -o out.jsonl --errors errors.jsonl --checkpoint saved --checkpoint-every 1h --inline"
+    )
     process = start(f"{options} --rate 500")
     eventually(lambda: has_written(tmp_path))
 
@@ -192,7 +197,9 @@ def test_the_first_signal_drains_checkpoints_and_reports(start, tmp_path, eventu
 
 
 def test_stopping_a_live_source_flushes_its_state_and_keeps_the_file(start, tmp_path, eventually):
-    (tmp_path / "program.py").write_text("import snet\nnet = snet.tee(snet.map(dict), snet.fold(None, n=snet.count()))")
+    (tmp_path / "program.py").write_text(
+        "import snet\nnet = snet.tee(snet.map(dict), snet.fold(None, n=snet.count()))"
+    )
     process = start("-o out.jsonl --inline")
     process.stdin.write("a\nb\n")
     process.stdin.flush()

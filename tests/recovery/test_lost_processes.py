@@ -65,7 +65,11 @@ def test_random_kills_lose_and_repeat_nothing(launch, eventually):
     threading.Thread(target=kill, daemon=True).start()
     job = instance.submit(totalling(), itertools.takewhile(lambda _: not done.is_set(), source()))
 
-    wrong = [(got, expected) for got, expected in zip(job, running_totals(source()), strict=False) if got != expected]
+    wrong = [
+        (got, expected)
+        for got, expected in zip(job, running_totals(source()), strict=False)
+        if got != expected
+    ]
 
     report = job.wait()
     assert wrong == []
@@ -117,7 +121,9 @@ def test_a_record_that_kills_or_hangs_its_core_is_singled_out(launch, tmp_path):
     report = instance.submit(risky, records, output, errors=errors.append).wait()
 
     assert list(lpel.read(tmp_path / "out.jsonl")) == [r for r in records if r["x"] not in (700, 900, 1100)]
-    assert [(letter["record"], letter["box"]) for letter in errors] == [({"x": x}, "risky") for x in (700, 900, 1100)]
+    assert [(letter["record"], letter["box"]) for letter in errors] == [
+        ({"x": x}, "risky") for x in (700, 900, 1100)
+    ]
     assert "TimeoutError" in errors[1]["error"]
     assert "time.sleep(100)" in errors[1]["traceback"]
     assert (report.records_finished, report.records_dead_lettered) == (1497, 3)

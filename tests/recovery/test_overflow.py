@@ -24,7 +24,9 @@ def test_a_source_that_must_not_wait_drops_records_and_counts_them(overflow):
     assert kept == sorted(kept)
     assert (kept[0], kept[-1] == 499) == (0, overflow == "latest")
     assert (report.records_in, report.records_dropped) == (500, 500 - len(kept))
-    assert f"p99 {str(report).split('p99 ')[1].split(',')[0]}, with {report.records_dropped} dropped" in str(report)
+    assert f"p99 {str(report).split('p99 ')[1].split(',')[0]}, with {report.records_dropped} dropped" in str(
+        report
+    )
     assert_balanced(report)
 
 

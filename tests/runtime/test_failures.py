@@ -1,4 +1,3 @@
-import os
 import sys
 import threading
 
@@ -116,5 +115,3 @@ def test_a_source_must_give_dicts(source, message):
 def test_a_bad_option_is_refused_before_anything_starts(options, error, message):
     with pytest.raises(error, match=message):
         lpel.run(same, RECORDS, **options)
-
-

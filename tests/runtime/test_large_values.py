@@ -39,7 +39,9 @@ def test_a_box_may_change_its_input_keep_it_or_share_it_with_another_branch(anyw
 
     results = list(anywhere.submit(net, source, fuse=fuse))
 
-    assert [record["samples"].mean() for record in results] == [sign * n for n in range(100) for sign in (-1, 1)]
+    assert [record["samples"].mean() for record in results] == [
+        sign * n for n in range(100) for sign in (-1, 1)
+    ]
     assert all(record["samples"].flags.writeable for record in results)
 
 
@@ -70,7 +72,9 @@ def test_a_mailbox_carries_more_parcels_than_the_kernel_passes_at_once():
     ours.flush()
     ours.close()
 
-    assert [(message.count, unpack(message.parcel)["samples"][-1]) for message in theirs] == [(n, n) for n in range(300)]
+    assert [(message.count, unpack(message.parcel)["samples"][-1]) for message in theirs] == [
+        (n, n) for n in range(300)
+    ]
     theirs.close()
 
 

@@ -141,7 +141,11 @@ def run_with_restarts(rng, net, records, **options):
             return outputs + run.outputs
         if run.checkpoints:
             snapshot, written = rng.choice(run.checkpoints)
-            outputs, records, resumes = outputs + run.outputs[:written], records[snapshot.position :], (run.lanes, snapshot)
+            outputs, records, resumes = (
+                outputs + run.outputs[:written],
+                records[snapshot.position :],
+                (run.lanes, snapshot),
+            )
     raise AssertionError("the last run is not cancelled")
 
 
@@ -150,5 +154,3 @@ def assert_balanced(report):
     counts = [getattr(report, f"records_{part}") for part in parts]
     assert report.records_in == sum(counts)
     assert min(counts) >= 0
-
-

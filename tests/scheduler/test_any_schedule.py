@@ -49,10 +49,14 @@ def test_cores_may_finish_in_any_order_and_die_at_any_time(seed, state):
         net, expected = with_ending(rng, net, expected)
     ordered = seed % 5 > 0
 
-    run = Simulation(rng, net, records, death_rate=rng.choice([0, 0.01, 0.1]), fuse=seed % 2 == 0, ordered=ordered).run()
+    run = Simulation(
+        rng, net, records, death_rate=rng.choice([0, 0.01, 0.1]), fuse=seed % 2 == 0, ordered=ordered
+    ).run()
 
     assert run.error is None
-    assert run.outputs == expected if ordered else sorted(map(repr, run.outputs)) == sorted(map(repr, expected))
+    assert (
+        run.outputs == expected if ordered else sorted(map(repr, run.outputs)) == sorted(map(repr, expected))
+    )
     report = run.report
     assert (report.status, report.records_in, report.records_finished) == ("finished", 60, 60)
     assert report.records_out == len(expected)
@@ -99,6 +103,8 @@ def test_a_record_that_kills_its_core_halfway_costs_its_neighbours_nothing(seed)
     run = Simulation(rng, snet.flat_map(several), random_records(rng, 20), errors=print).run()
 
     pairs = [(record["id"], record["n"]) for record in run.outputs]
-    assert [pair for pair in pairs if pair[0] != 11] == [(id, n) for id in range(20) if id != 11 for n in range(6)]
+    assert [pair for pair in pairs if pair[0] != 11] == [
+        (id, n) for id in range(20) if id != 11 for n in range(6)
+    ]
     assert len(set(pairs)) == len(pairs)
     assert [letter["record"]["id"] for letter in run.dead_letters] == [11]

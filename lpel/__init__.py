@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 # Each name is imported when it is first used, so that `lpel --help` and the cores start quickly.
 _NAMES = {
-    "errors": "Cancelled CheckpointError Error InputError InstanceError OptionError OutputError PicklingError",
+    "errors": "Cancelled CheckpointError Error InputError InstanceError OptionError OutputError "
+    "PicklingError",
     "io.generate": "generate",
     "io.merge": "merge",
     "io.reading": "read",
@@ -49,9 +50,9 @@ _NAMES = {
 }
 
 __all__ = [
-    "Cancelled", "CheckpointError", "Comparison", "Error", "InputError", "InstanceError", "Job", "OptionError", "OutputError",
-    "PicklingError", "Report", "Session", "Sink", "Source", "Trace", "compare", "generate", "launch", "merge", "read",
-    "read_trace", "run", "simulate", "stream", "write",
+    "Cancelled", "CheckpointError", "Comparison", "Error", "InputError", "InstanceError", "Job",
+    "OptionError", "OutputError", "PicklingError", "Report", "Session", "Sink", "Source", "Trace", "compare",
+    "generate", "launch", "merge", "read", "read_trace", "run", "simulate", "stream", "write",
 ]  # fmt: skip
 
 

@@ -93,7 +93,8 @@ class CheckpointFolder:
 
     def refusal(self, cause: str, advice: str = "") -> CheckpointError:
         return CheckpointError(
-            f"cannot resume from the checkpoint in {self.name}: {cause}. {advice}To start again, delete that folder."
+            f"cannot resume from the checkpoint in {self.name}: {cause}. "
+            f"{advice}To start again, delete that folder."
         )
 
     def close(self) -> None:

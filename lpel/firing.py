@@ -48,8 +48,9 @@ class Firings:
             result.pieces += self._stateless.onward.chunks(fire.stage, runs, ways=len(records))
         else:
             message = (
-                f"the stage {fire.poison!r} kills its core whenever it gets this input record: it crashes, exits, "
-                f"runs out of memory, or hangs past its timeout in native code.\nrecord: {brief(records[0])}"
+                f"the stage {fire.poison!r} kills its core whenever it gets this input record: it crashes, "
+                "exits, runs out of memory, or hangs past its timeout in native code.\n"
+                f"record: {brief(records[0])}"
             )
             self.context.reject(BoxError(message, fire.poison, records[0]))
         result.pieces = result.pieces or [Piece(self._sink, 0, [])]

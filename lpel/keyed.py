@@ -74,7 +74,7 @@ class KeyedStages:
             consuming = lane.state.consume(unpack(fire.parcels[0]), moment, emitted)
         lane.context.deadline = lane.context.clock() + fire.budget
         # It yields None when its time is up, and a future when it has to wait.
-        awaited = next(consuming, self)
+        awaited: Any = next(consuming, self)
         while awaited is not self and awaited is not None and self._notify is None:
             awaited.exception()
             awaited = next(consuming, self)

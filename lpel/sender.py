@@ -58,7 +58,7 @@ class Sender:
                 self._changed.notify_all()
 
     def await_room(self) -> None:
-        """Before drawing, so that no record waits here. A source that may lose records waits only to start."""
+        """Before drawing, so that no record waits here. A source that may drop waits only to start."""
         with self._changed:
             if self._overflow == "block" or not self.credit.batches:
                 self._await_credit()

@@ -39,8 +39,8 @@ class Submission:
         self.overflow = settings.overflow or self.source.overflow
         if self.overflow != "block" and not (self.source.live or settings.pace):
             raise OptionError(
-                f"overflow={self.overflow!r} is for a live or paced source. A file or list is read faster than "
-                "any program runs, so nearly all of it would be dropped."
+                f"overflow={self.overflow!r} is for a live or paced source. A file or list is read faster "
+                "than any program runs, so nearly all of it would be dropped."
             )
         self._stages = stage_shapes(self.plan)
         self._net = pickled_net(net) if travels else Sealed(net)

@@ -5,13 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from snet.errors import ProgramError
 from snet.machine import Context
 from snet.units import Duration, seconds
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _FIRST_PAUSE_SECONDS = 0.01
 _LONGEST_PAUSE_SECONDS = 5.0
@@ -59,7 +57,7 @@ class Guard:
 
         return self._retried(attempt)
 
-    def _retried(self, attempt: F) -> F:
+    def _retried(self, attempt: Callable[..., Any]) -> Callable[..., Any]:
         if not self.retries:
             return attempt
         import tenacity

@@ -139,7 +139,7 @@ class Machine:
                 return
 
     def make_stores(self) -> None:
-        """Compile every node with state, so that what was restored is counted before any record gets there."""
+        """Compile every node with state, so that what was restored counts before a record gets there."""
         for node in range(1, len(self.graph.nodes)):
             if self.context.restored and self.graph.nodes[node].step.has_state and node not in self._made:
                 Code(self, node).compile()

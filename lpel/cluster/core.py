@@ -131,7 +131,7 @@ class CoreProcess:
             self._mailbox.send(message)
 
     def _send_aside(self, message: m.Message) -> None:
-        """From within a firing or another thread. Signals end a firing at any point, which would garble it."""
+        """Send from another thread, since a signal may end a firing in the middle of a message."""
         self._messenger.submit(self._send, message).result()
 
     def _enter(self, program: Program) -> None:

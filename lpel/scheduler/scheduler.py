@@ -180,7 +180,8 @@ class Scheduler:
         if not (flow.frames.head or flow.sink_is_behind):
             return alarm
         if at >= flow.moved_at + flow.patience:
-            text = f"has given nothing for {at - flow.moved_at:.0f} s: it waits for {waiting_for(flow, self.running, at)}"
+            cause = waiting_for(flow, self.running, at)
+            text = f"has given nothing for {at - flow.moved_at:.0f} s: it waits for {cause}"
             self._out.append(m.Printed(flow.job, f"lpel: the job {flow.submit.name!r} {text}\n"))
             flow.patience = 6 * (at - flow.moved_at)
         return min(alarm, flow.moved_at + flow.patience)
@@ -229,8 +230,8 @@ class Scheduler:
         if flow.lanes.bytes > flow.submit.state_limit:
             node = max(flow.lanes.states.values(), key=lambda state: state.bytes).largest
             message = (
-                f"{node} has filled the job's state: about {flow.lanes.bytes / 1e6:,.1f} MB, and the limit is "
-                f"{flow.submit.state_limit / 1e6:,.1f} MB. Let it forget what is old, or raise state_limit."
+                f"{node} has filled the job's state: about {flow.lanes.bytes / 1e6:,.1f} MB, and the limit "
+                f"is {flow.submit.state_limit / 1e6:,.1f} MB. Let it forget old keys, or raise state_limit."
             )
             self._close(flow, "failed", at, Sealed(StateLimit(message)))
 

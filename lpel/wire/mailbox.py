@@ -76,7 +76,7 @@ class Mailbox:
         """Send what is queued. On a non-blocking socket, False means that some must wait."""
         try:
             while spills := self._unsent_spills[:_MAX_DESCRIPTORS]:
-                # Descriptors must not come later than their message, so while more wait, one byte carries these.
+                # No descriptor may come after its message, so while more wait, one byte carries these.
                 data = self._unsent if len(spills) == len(self._unsent_spills) else self._unsent[:1]
                 del self._unsent[: socket.send_fds(self.socket, [data], [s.descriptor for s in spills])]
                 del self._unsent_spills[: len(spills)]

@@ -53,9 +53,8 @@ class DeclaredBox(Consumer):
         function = code.once(lambda: box.function(code.machine.context))
         arguments = ", ".join(f"r[{code.bind(label)}]" for label in self.inputs)
         self.write_check(code)
-        code.attempt(
-            f"result = {code.bind(self._emitter(code.machine.context))}(r, {code.bind(function)}({arguments}))"
-        )
+        emit = code.bind(self._emitter(code.machine.context))
+        code.attempt(f"result = {emit}(r, {code.bind(function)}({arguments}))")
         code.follow("result")
 
     def _emitter(self, context: Context) -> Callable[[Record, Any], Any]:

@@ -134,7 +134,7 @@ import snet
 def check(id):
     return {"share": 1 / (id % 500)}
 
-net = check >> snet.stateful(lambda total, record: (total + record["id"], record | {"total": total}), "key", 0)
+net = check >> snet.stateful(lambda total, record: (total + record["id"], record | {"sum": total}), "key", 0)
 """
 
 
@@ -153,12 +153,12 @@ def start(tmp_path):
 def test_killing_everything_at_any_moment_loses_and_repeats_nothing(start, tmp_path, eventually):
     rng = random.Random(2)
     assert start("-i in.jsonl -o plain.jsonl --errors plain-errors.jsonl --inline").wait() == 0
-    options = "-i in.jsonl -o out.jsonl --errors errors.jsonl --checkpoint saved --checkpoint-every 20ms --rate 2000"
+    options = "-i in.jsonl -o out.jsonl --errors errors.jsonl --checkpoint saved --checkpoint-every 20ms"
     file = tmp_path / "saved" / "checkpoint"
 
     for where in ["--inline", "--cores 1", "--inline --cores 2", "--inline"]:
         before = file.exists() and file.stat().st_mtime_ns
-        process = start(f"{options} {where}")
+        process = start(f"{options} --rate 2000 {where}")
         eventually(lambda before=before: file.exists() and file.stat().st_mtime_ns != before)
         time.sleep(rng.uniform(0.1, 0.5))
         family = process.children(recursive=True)

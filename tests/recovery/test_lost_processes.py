@@ -91,7 +91,7 @@ def test_a_core_that_crashes_or_had_forked_is_replaced(launch, tmp_path, eventua
             os._exit(0)
         return record
 
-    instance, actors = launch(cores=1)
+    instance, _ = launch(cores=1)
     records = [{"x": x} for x in range(5000)]
     try:
         job = instance.submit(snet.map(crash) >> totalling(), records)

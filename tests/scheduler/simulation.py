@@ -17,7 +17,7 @@ class Crash(BaseException):
 
 
 class Simulation:
-    """One job, from where `snapshot` left off. Messages keep their order within a mailbox, and in no other way."""
+    """One job. Messages keep their order within a mailbox, and in no other way."""
 
     def __init__(self, rng, net, records, *, death_rate=0.0, checkpoints=False, resumes=None, **options):
         self.rng = rng

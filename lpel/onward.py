@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import chain, groupby, islice
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import TYPE_CHECKING, NamedTuple
 
+from lpel.io.sink import TableEncoder
 from lpel.program import Program
 from lpel.wire.messages import Piece
 from lpel.wire.parcels import pack
@@ -14,8 +15,12 @@ from snet import Record
 from snet.codegen import Path, Place
 from snet.graph import EXIT
 from snet.keyed import Emitted, Operator, Part
-from snet.machine import Context, Run
+from snet.machine import Context, Run, runs_of
 from snet.plan import Plan
+from snet.state.fold import Fold
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
 
 _MAX_CHUNK_RECORDS = 4096
 
@@ -35,6 +40,10 @@ class Onward:
         self._sink = len(plan.stages)
         self._keyed = [index for index, stage in enumerate(plan.stages) if stage.operator] + [self._sink]
         self._titles = [f"the stage {plan.name(index)!r}" for index in range(self._sink)]
+        self._groups = [
+            max((group[0] for node in stage.nodes if (group := plan.graph.nodes[node].step.group)), default=1)
+            for stage in plan.stages
+        ]
 
     def piece(
         self, stage: int, records: list[Record], places: list[Place], *, signals: bool, raw: bool
@@ -62,15 +71,29 @@ class Onward:
         runs = [(*places[0], records)] if same_place else runs_of(places, records)
         return Piece(following, len(records), [pack(runs, records, where)])
 
+    def piece_of_table(self, node: int, table: Table, *, raw: bool) -> Piece | None:
+        """As `piece`, for a table that has reached `node`. None if what is there needs records."""
+        from snet.columns import folding
+
+        step, encoder = self._plan.graph.nodes[node].step, self._program.encoder
+        if node == EXIT and isinstance(encoder, TableEncoder) and not raw:
+            return Piece(self._sink, len(table), [encoder.encode_table(table)])
+        if type(step) is Fold and (parts := folding.scatter(step, table, self._program.lanes)):
+            packed = {lane: pack(part, (), self._titles[0]) for lane, part in parts.items()}
+            return Piece(self._plan.stage_of[node], len(table), [], packed)
+        return None
+
     def chunks(self, stage: int, runs: list[Run], ways: int) -> Iterator[Piece]:
-        """Unfinished `runs`, in order, cut so that so many cores can share them."""
+        """Unfinished `runs`, in order, cut between groups so that so many cores can share them."""
         total = sum(len(records) for _, _, records in runs)
-        ways = min(total, max(ways, -(-total // _MAX_CHUNK_RECORDS)))
+        size = self._groups[stage]
+        groups = -(-total // size)
+        ways = min(groups, max(ways, -(-total // _MAX_CHUNK_RECORDS)))
         remaining = iter(runs)
         records: Iterator[Record] = iter(())
         node, path = runs[0][:2] if runs else (EXIT, ())
         for way in range(ways):
-            count = wanted = total * (way + 1) // ways - total * way // ways
+            count = wanted = min(groups * (way + 1) // ways * size, total) - groups * way // ways * size
             chunk: list[Run] = []
             while wanted:
                 if taken := list(islice(records, wanted)):
@@ -115,9 +138,3 @@ class Onward:
         return Piece(
             stage, len(records), bypass, {n: pack(part, records, where) for n, part in parts.items()}
         )
-
-
-def runs_of(places: list[Any], records: list[Record]) -> list[Run]:
-    """Neighbouring records that go to the same place, together."""
-    remaining = iter(records)
-    return [(node, path, [next(remaining) for _ in same]) for (node, path), same in groupby(places)]

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from itertools import count
+from typing import Any
 
+from lpel.columnar import LeadingSteps
 from lpel.io.block import Block
-from lpel.onward import Elsewhere, Onward, runs_of
+from lpel.io.sink import TableEncoder
+from lpel.onward import Elsewhere, Onward
 from lpel.program import Program
 from lpel.wire.messages import Fire, Piece, Result, Signal
 from lpel.wire.parcels import unpack
 from snet import Record
 from snet.codegen import Entry, Place
 from snet.keyed import Emitted, gather
-from snet.machine import Context, Machine, Run, require_bounded
+from snet.machine import Context, Machine, Run, require_bounded, runs_of
 from snet.plan import Plan
 from snet.routers import Start
 
 
 class StatelessStages:
+    _leading: LeadingSteps
+
     def __init__(self, plan: Plan, program: Program, context: Context) -> None:
         self.onward = Onward(plan, program, context)
         self._plan = plan
+        self._sink_takes_tables = isinstance(program.encoder, TableEncoder)
         self._context = context
         self._machines: dict[int, Machine] = {}
         self._suspended: dict[int, list[Entry]] = {}
@@ -33,6 +39,7 @@ class StatelessStages:
                 machine = self._machines[index] = self._plan.machine(index, self._context)
                 for node in stage.nodes[:1] if index else [self._plan.graph.entry]:
                     machine.run([(node, (), iter(()))], [], [])
+        self._leading = LeadingSteps(self._plan, self._machines[0], sink_takes_tables=self._sink_takes_tables)
 
     def fire(self, fire: Fire, result: Result) -> None:
         machine, context = self._machines[fire.stage], self._context
@@ -40,7 +47,11 @@ class StatelessStages:
         if fire.resume:
             stack = self._suspended.pop(fire.resume)
         else:
-            stack = [(node, path, iter(records)) for node, path, records in reversed(self.open(fire, result))]
+            runs = self._begin(fire, result)
+            if isinstance(runs, Piece):
+                result.pieces.append(runs)
+                return
+            stack = [(node, path, iter(records)) for node, path, records in reversed(runs)]
         out: list[Record] = []
         places: list[Place] = []
         context.deadline = context.clock() + fire.budget
@@ -53,11 +64,25 @@ class StatelessStages:
 
     def open(self, fire: Fire, result: Result) -> list[Run]:
         """The records in a firing's parcels, with the places where they enter."""
+        return self._runs(list(map(unpack, fire.parcels)), fire, result)
+
+    def _begin(self, fire: Fire, result: Result) -> list[Run] | Piece:
+        """As `open`, but a block first goes as far as it can in columns, which may be all the way."""
+        contents = list(map(unpack, fire.parcels))
+        is_block = bool(contents) and isinstance(contents[0], Block)
+        if not (is_block and self._leading.want_tables and (table := contents[0].table())):
+            return self._runs(contents, fire, result)
+        node, batch = self._leading.run(table)
+        if isinstance(batch, list):
+            return [(node, (), batch)]
+        piece = None if fire.signal >= Signal.TICK else self.onward.piece_of_table(node, batch, raw=fire.raw)
+        return piece or [(node, (), batch.records())]
+
+    def _runs(self, contents: list[Any], fire: Fire, result: Result) -> list[Run]:
         graph = self._plan.graph
-        if not fire.parcels:
+        if not contents:
             begins = fire.signal == Signal.BEGIN and fire.stage == 0
             return [(start, (), [Start()]) for start in graph.starts] if begins else []
-        contents = list(map(unpack, fire.parcels))
         match contents[0]:
             case Block() as block:
                 records, result.blank = block.records(self._context.reject)

@@ -44,7 +44,7 @@ class Box(Step):
         """Call a function as if it were not a box; give a class the arguments to be built with."""
         if not inspect.isclass(self.code):
             return self.code(*args, **kwargs)
-        configured = object.__new__(Box)
+        configured = object.__new__(type(self))
         vars(configured).update(vars(self), _arguments=(args, kwargs), _original=self)
         return configured
 
@@ -159,8 +159,18 @@ def box(code: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     A box returns a dict to add to the record, returns None to drop the record, or yields several dicts.
     `inputs` names the labels to pass, in order, where parameter names cannot. `drop` names labels to
     remove. `outputs` declares the labels of a result, or several alternatives, and is checked.
+
+    With `columns=True` its parameters get NumPy arrays for many records at once, or Arrow arrays with
+    `columns="arrow"`. With `batch=32` they get the values of at most so many, gathered for at most `wait`.
     """
-    return (lambda code: Box(code, **options)) if code is None else Box(code, **options)
+    kind = Box
+    if any(map(options.get, ("columns", "wait", "types"))) or options.get("batch") is not None:
+        from snet.columns.box import ColumnBox
+
+        kind = ColumnBox
+    else:
+        options = {name: value for name, value in options.items() if name not in ("columns", "batch")}
+    return (lambda code: kind(code, **options)) if code is None else kind(code, **options)
 
 
 def each_record(results: Any) -> Iterator[Record]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import groupby
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -165,6 +166,12 @@ class Machine:
             if len(taken) >= most or clock() > deadline:
                 return taken, False
         return taken, True
+
+
+def runs_of(places: list[Any], records: list[Record]) -> list[Run]:
+    """Neighbouring records that go to the same place, together."""
+    remaining = iter(records)
+    return [(node, path, [next(remaining) for _ in same]) for (node, path), same in groupby(places)]
 
 
 def require_bounded(circulating: int, step: Step) -> None:

@@ -86,6 +86,10 @@ class Step(Net):
     is_router = False
     # True for an initialiser, which is given one empty record when its replica is made.
     starts = False
+    # True for a step that is best given many records at once.
+    gathers = False
+    # At most how many records it takes at once, and for how many seconds one may wait for the others.
+    group: tuple[int, float] | None = None
 
     @property
     def title(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from snet.columns.gathering import GatheringMachine
 from snet.graph import EXIT, Graph
 from snet.keyed import Operator
 from snet.machine import Context, Machine
@@ -71,9 +72,10 @@ class Plan:
     def machine(self, stage: int, context: Context) -> Machine:
         """What runs a stateless stage: its own nodes, and every router that it meets."""
         only_exits = stage == len(self.stages) - 1 and (self._fuse or stage == 0)
-        return Machine(
-            self.graph,
-            context,
-            lambda node: self.stage_of.get(node, stage) == stage,
-            marks_places=not only_exits,
-        )
+
+        def runs(node: int) -> bool:
+            return self.stage_of.get(node, stage) == stage
+
+        if gathering := [node for node in self.stages[stage].nodes if self.graph.nodes[node].step.gathers]:
+            return GatheringMachine(self.graph, context, runs, gathering)
+        return Machine(self.graph, context, runs, marks_places=not only_exits)

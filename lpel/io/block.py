@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from snet import Record
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
 
 # Takes a `MalformedRecord`, and raises it unless the job sets such records aside.
 Reject = Callable[[Exception], None]
@@ -16,6 +20,10 @@ class Block:
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         """Its records, and how many of its items were blank: neither a record nor rejected."""
         raise NotImplementedError
+
+    def table(self) -> Table | None:
+        """The same records as columns, if every item is a record and that is quicker."""
+        return None
 
 
 def refuse(error: Exception) -> None:

@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lpel.errors import OutputError
 from lpel.program import Encoder
 from lpel.wire.parcels import unpack
 from snet import Record
 from snet.errors import brief
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
+
+
+class TableEncoder:
+    """An encoder that can also take records as columns."""
+
+    def __call__(self, records: list[Record]) -> bytes:
+        raise NotImplementedError
+
+    def encode_table(self, table: Table) -> bytes:
+        """Bytes that have the same effect on the sink as those of the table's records."""
+        return self(table.records())
 
 
 class Sink:
@@ -32,6 +46,10 @@ class Sink:
 
     def abort(self) -> None:
         """Called instead of `close` if the job fails or is cancelled."""
+
+    def warnings(self) -> list[str]:
+        """What the job's summary should say about the output."""
+        return []
 
     # A sink that is to work with checkpoints writes the next three too.
 

@@ -29,6 +29,7 @@ class Filter(Consumer):
             pattern,
             (frozenset(label_of(item.children[0]) for item in items) for items in outputs),
         )
+        self.source, self.syntax = source, syntax
         only_copies = len(outputs) == 1 and all(item.children[1] is None for item in outputs[0])
         self._changes_nothing = not cases and only_copies and self.outputs == (pattern,)
 

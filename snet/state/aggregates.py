@@ -41,20 +41,22 @@ class Aggregate:
     merge: Callable[[Any, Any], Any] | None
     finish: Callable[[Any], Any] = _unchanged
     numeric: bool = False
+    # Names a built-in aggregate that `snet.columns.folding` can add a whole column to.
+    kind: str = ""
 
 
 def count(of: Key | None = None) -> Aggregate:
     """The number of records, or with `of` the number in which that is not None."""
     if of is None:
-        return Aggregate(None, int, "{total} += 1", operator.add)
-    return Aggregate(checked_key(of), int, "if {value} is not None: {total} += 1", operator.add)
+        return Aggregate(None, int, "{total} += 1", operator.add, kind="count")
+    return Aggregate(checked_key(of), int, "if {value} is not None: {total} += 1", operator.add, kind="count")
 
 
 def sum(of: Key) -> Aggregate:
     """The sum of a label, or of a function of the record. None is skipped, and text is refused."""
     # Not `+=`, which would hold an array of totals to the type of its first term.
     add = "if {value} is not None: {total} = {total} + {value}"
-    return Aggregate(checked_key(of), int, add, operator.add, numeric=True)
+    return Aggregate(checked_key(of), int, add, operator.add, numeric=True, kind="sum")
 
 
 def mean(of: Key) -> Aggregate:
@@ -66,6 +68,7 @@ def mean(of: Key) -> Aggregate:
         lambda a, b: [a[0] + b[0], a[1] + b[1]],
         lambda pair: pair[0] / pair[1] if pair[1] else None,
         numeric=True,
+        kind="mean",
     )
 
 
@@ -122,7 +125,9 @@ def _extreme(of: Key, sign: str, beats: Callable[[Any, Any], Any]) -> Aggregate:
 
     wins = "{total} is None or {value} " + sign + " {total} or {value} != {value}"
     add = "if {value} is not None and (" + wins + "): {total} = {value}"
-    return Aggregate(checked_key(of), type(None), add, merge, numeric=True)
+    return Aggregate(
+        checked_key(of), type(None), add, merge, numeric=True, kind="min" if sign == "<" else "max"
+    )
 
 
 def _joined(older: list[Any], newer: list[Any]) -> list[Any]:

@@ -66,10 +66,13 @@ class _FoldLane(Lane):
         self._fold = fold
         self._context = context
         self._store = context.store(fold.title)
-        self._add = fold.aggregates.compile()
+        self._add = self._add_record = fold.aggregates.compile()
 
     def consume(self, part: Part, moment: Moment, emitted: Emitted) -> Iterator[None]:
         context, clock, accept, turn = self._context, self._context.clock, self._accept, moment.turn
+        # A part that was made from a table has whole runs of values in each row.
+        adder = getattr(part, "adder", None)
+        self._add = adder(list(self._fold.aggregates.named.values())) if adder else self._add_record
         for position, row in zip(part.positions, part.rows(), strict=True):
             self._store.latest = row[0]
             try:

@@ -1,0 +1,54 @@
+"""Keeps a block in columns for as far into the net as its steps allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from snet.codegen import Code
+from snet.graph import EXIT
+from snet.machine import Machine
+from snet.plan import Plan
+from snet.state.fold import Fold
+
+if TYPE_CHECKING:
+    from snet.columns.table import Batch, Table
+
+
+class LeadingSteps:
+    """The steps at the entry of a net that can take a table: column boxes and S-Net's filters."""
+
+    def __init__(self, plan: Plan, machine: Machine, *, sink_takes_tables: bool) -> None:
+        self._graph = graph = plan.graph
+        self._steps: dict[int, Callable[[Table], Batch | None]] = {}
+        node = graph.entry
+        while plan.stage_of.get(node) == 0 and (step := _on_tables(machine, node)):
+            self._steps[node] = step
+            [node] = graph.nodes[node].targets
+        ends_well = sink_takes_tables if node == EXIT else type(graph.nodes[node].step) is Fold
+        self.want_tables = bool(self._steps) or ends_well
+
+    def run(self, table: Table) -> tuple[int, Batch]:
+        """What `table` has become, and the node that it has reached."""
+        node = self._graph.entry
+        batch: Batch = table
+        while node in self._steps and not isinstance(batch, list):
+            if (result := self._steps[node](batch)) is None:
+                break
+            batch, [node] = result, self._graph.nodes[node].targets
+        return node, batch
+
+
+def _on_tables(machine: Machine, node: int) -> Callable[[Table], Batch | None] | None:
+    step = machine.graph.nodes[node].step
+    # A grouped box is slow enough to need the machine, which stops between groups when time is up.
+    if step.gathers and not step.group:
+        return step.calls(Code(machine, node)).on_table  # type: ignore[attr-defined,no-any-return]
+    return partial(_filtered, step) if step.kind == "filter" else None
+
+
+def _filtered(step: object, table: Table) -> Batch | None:
+    from snet.columns.filters import filtered
+
+    return filtered(step, table)  # type: ignore[arg-type]

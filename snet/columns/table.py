@@ -1,0 +1,136 @@
+"""Records that have the same labels in the same order, held as columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from snet.patterns import Record
+
+# An Arrow array has a type that `plain` gives. Those survive the trip through Python values, so nothing
+# can tell whether a column has been a list on its way.
+Column: TypeAlias = "pa.Array | list[Any]"
+Rows = NDArray[np.intp]
+
+ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+
+
+@dataclass(slots=True)
+class Table:
+    """A null stands for the value None. A label that some records lack cannot be in a table."""
+
+    columns: dict[str, Column]
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def take(self, rows: Rows) -> Table:
+        """The records at these positions, which are in rising order."""
+        return self if len(rows) == self.length else self._pick(rows)
+
+    def records(self) -> list[Record]:
+        if not self.columns:
+            return [{} for _ in range(self.length)]
+        return _record_maker(len(self.columns))(*self.columns, map(values_of, self.columns.values()))
+
+    def _pick(self, rows: Rows) -> Table:
+        indices, numbers = pa.array(rows), None
+        columns = {}
+        for label, column in self.columns.items():
+            if isinstance(column, list):
+                numbers = numbers or rows.tolist()
+                columns[label] = [column[row] for row in numbers]
+            else:
+                columns[label] = column.take(indices)
+        return Table(columns, len(rows))
+
+
+Batch = Table | list[Record]
+
+
+def records_of(batch: Batch) -> list[Record]:
+    return batch if isinstance(batch, list) else batch.records()
+
+
+def values_of(column: Column) -> list[Any]:
+    return column if isinstance(column, list) else column.to_pylist()
+
+
+def in_order(shares: Sequence[tuple[Rows, Batch]]) -> Batch:
+    """One batch of all `shares`, sorted by their rows. It is a table if they agree on their labels."""
+    shares = [share for share in shares if len(share[0])]
+    if len(shares) < 2:
+        return shares[0][1] if shares else []
+    order = np.argsort(np.concatenate([rows for rows, _ in shares]), kind="stable")
+    tables = [batch for _, batch in shares if isinstance(batch, Table)]
+    if len(tables) < len(shares) or len({tuple(table.columns) for table in tables}) > 1:
+        records = list(chain.from_iterable(records_of(batch) for _, batch in shares))
+        return [records[index] for index in order.tolist()]
+    columns = {label: _joined([table.columns[label] for table in tables]) for label in tables[0].columns}
+    return Table(columns, len(order))._pick(order)
+
+
+def plain(array: pa.Array | pa.ChunkedArray) -> Column:
+    """The same values in the type that Arrow would give to their Python forms, or else as a list."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    kind = array.type
+    try:
+        if pa.types.is_integer(kind):
+            return array.cast(pa.int64())
+        if pa.types.is_timestamp(kind):
+            return array.cast(pa.timestamp("us", kind.tz))
+    except pa.ArrowInvalid:
+        return array.to_pylist() if pa.types.is_integer(kind) else [_moment(value) for value in array]
+    if pa.types.is_floating(kind):
+        return array.cast(pa.float64())
+    if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        return array.cast(pa.string())
+    return array if kind in (pa.bool_(), pa.date32()) else array.to_pylist()
+
+
+def as_arrow(column: Column) -> pa.Array | None:
+    """The column in Arrow, if its values are None or all of one type that Arrow holds exactly."""
+    if not isinstance(column, list):
+        return column
+    kinds = set(map(type, column)) - {type(None)} or {int}
+    if len(kinds) > 1 or not kinds <= ARROW_TYPES.keys():
+        return None
+    try:
+        return pa.array(column, ARROW_TYPES[kinds.pop()])
+    except (OverflowError, UnicodeError):
+        return None
+
+
+def _moment(value: pa.TimestampScalar) -> Any:
+    """A datetime, unless that would lose nanoseconds."""
+    try:
+        return value.cast(pa.timestamp("us", value.type.tz)).as_py()
+    except pa.ArrowInvalid:
+        return np.datetime64(value.value, value.type.unit)
+
+
+def _joined(columns: list[Column]) -> Column:
+    if all(isinstance(column, pa.Array) and column.type == columns[0].type for column in columns):  # type: ignore[union-attr]
+        return pa.concat_arrays(columns)
+    return list(chain.from_iterable(map(values_of, columns)))
+
+
+@cache
+def _record_maker(width: int) -> Callable[..., list[Record]]:
+    """A dict display is three times as fast as `dict(zip(...))`. No label enters its source."""
+    labels, values = ([f"{prefix}{n}" for n in range(width)] for prefix in "kv")
+    display = ", ".join(map(": ".join, zip(labels, values, strict=True)))
+    source = f"lambda {', '.join(labels)}, columns: [{{{display}}} for {', '.join(values)}, in zip(*columns)]"
+    maker: Callable[..., list[Record]] = eval(source)
+    return maker

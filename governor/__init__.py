@@ -3,8 +3,10 @@
 from governor.choice import GOVERNORS, choose_policy
 from governor.ema import Ema
 from governor.fixed import Fixed, Max
+from governor.linux import Ondemand, Schedutil
 from governor.paper import Paper, PaperDfs
 from governor.policy import Decision, GovernorError, Observation, Policy
+from governor.target import Target
 
 __all__ = [
     "GOVERNORS",
@@ -14,8 +16,11 @@ __all__ = [
     "GovernorError",
     "Max",
     "Observation",
+    "Ondemand",
     "Paper",
     "PaperDfs",
     "Policy",
+    "Schedutil",
+    "Target",
     "choose_policy",
 ]

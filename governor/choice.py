@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable
 
 from governor.ema import Ema
 from governor.fixed import Max, Untouched
+from governor.linux import Ondemand, Schedutil
 from governor.paper import Paper, PaperDfs
-from governor.policy import GovernorError, Policy
+from governor.policy import GovernorError, Policy, checked_period
+from governor.target import Default, Target
 from hwmodel import Chip
 
-GOVERNORS: dict[str, Callable[[], Policy]] = {"ema": Ema, "max": Max, "paper": Paper, "paper-dfs": PaperDfs}
+GOVERNORS: dict[str, Callable[..., Policy]] = {
+    "max": Max,
+    "ondemand": Ondemand,
+    "schedutil": Schedutil,
+    "paper-dfs": PaperDfs,
+    "paper": Paper,
+    "ema": Ema,
+    "target": Target,
+}
 
 GovernorLike = str | Policy | type[Policy] | None
 
@@ -20,25 +29,44 @@ GovernorLike = str | Policy | type[Policy] | None
 def choose_policy(asked: GovernorLike, chip: Chip) -> Policy:
     """A fresh policy for one instance. None asks for the default."""
     if asked is None:
-        return Ema() if chip.emulated else Untouched()
+        return Default() if chip.emulated else Untouched()
     policy = _make(asked)
     if not chip.emulated:
         raise GovernorError(
             f"the governor {policy.name!r} cannot act on the chip 'host', whose frequency is left alone. "
             "Choose an emulated chip, such as 'scc-island', or leave the governor out."
         )
-    if not 0.001 <= policy.period < math.inf:
-        raise GovernorError(f"the period of {policy.name!r} is {policy.period!r}; it must be 0.001 s or more")
+    checked_period(policy)
     return policy
 
 
 def _make(asked: str | Policy | type[Policy]) -> Policy:
     if isinstance(asked, str):
-        if asked not in GOVERNORS:
-            raise GovernorError(f"unknown governor {asked!r}. Choose one of {', '.join(GOVERNORS)}.")
-        return GOVERNORS[asked]()
+        return _named(asked)
     if isinstance(asked, type) and issubclass(asked, Policy):
-        return asked()
+        return _built(asked.__name__, asked, {})
     if isinstance(asked, Policy):
         return copy.deepcopy(asked)
     raise GovernorError(f"a governor is a name or a governor.Policy, not {asked!r}")
+
+
+def _named(asked: str) -> Policy:
+    """A name, and then any of its parameters: "ema,overload_threshold=0.1,period=0.2"."""
+    name, *settings = (part.strip() for part in asked.split(","))
+    if name not in GOVERNORS:
+        raise GovernorError(f"unknown governor {name!r}. Choose one of {', '.join(sorted(GOVERNORS))}.")
+    parameters = {}
+    for setting in settings:
+        parameter, _, value = setting.partition("=")
+        try:
+            parameters[parameter.strip()] = float(value)
+        except ValueError:
+            raise GovernorError(f"in the governor {asked!r}, {setting!r} is not NAME=NUMBER") from None
+    return _built(name, GOVERNORS[name], parameters)
+
+
+def _built(name: str, make: Callable[..., Policy], parameters: dict[str, float]) -> Policy:
+    try:
+        return make(**parameters)
+    except TypeError as error:
+        raise GovernorError(f"cannot make the governor {name!r}: {error}") from None

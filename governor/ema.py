@@ -1,4 +1,4 @@
-"""The default policy: the paper's, for any number of cores, and with an eye on the backlog."""
+"""The paper's policy for any number of cores, and with an eye on the backlog."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ class Paper(Policy):
         self._waiting += self.waiting_alpha * (observation.waiting_cores - self._waiting)
         self._service = max(self._service, observation.longest_service)
         mhz, reason = self._choose(observation)
-        if mhz == observation.mhz:
+        if mhz is not None and observation.chip.setting(mhz).mhz == observation.setting.mhz:
             mhz = None
         elif mhz is not None and observation.at < self._changed_at + self._settling_seconds(observation, mhz):
             mhz, reason = None, "the last change has yet to show"

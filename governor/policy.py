@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from governor.jobs import Job
 from hwmodel import Chip, Setting
 
 
@@ -36,6 +38,8 @@ class Observation:
     sink_waiting: bool = False
     # The share of the period for which each core worked.
     busy: Sequence[float] = ()
+    # Only for a policy with `sees_jobs`.
+    jobs: Sequence[Job] = ()
 
     @property
     def chip(self) -> Chip:
@@ -59,19 +63,26 @@ class Decision:
     """`mhz` is for all tiles or for each, and is rounded up to a frequency that the tile has; None holds.
 
     `reason` is a short phrase from a small set, since reports count decisions by it. `signals` are the
-    policy's own figures, kept in the report's timeline.
+    policy's own figures, kept in the report's timeline. With `rests`, an instance that has no records does not
+    ask again until one arrives. A `warning` appears once in the report of each running job.
     """
 
     mhz: float | Sequence[float] | None
     reason: str
     top_voltage: bool = False
     signals: Mapping[str, float] = field(default_factory=dict)
+    rests: bool = False
+    warning: str | None = None
 
 
 class Policy:
-    """Subclass this and write `decide`. It is called every `period` seconds while a job runs."""
+    """Subclass this and write `decide`. It is called every `period` seconds while a job runs.
+
+    `decide` may change `period`. Set `sees_jobs` to be shown each job's target and records, which takes time.
+    """
 
     period = 0.1
+    sees_jobs = False
 
     @property
     def name(self) -> str:
@@ -79,3 +90,9 @@ class Policy:
 
     def decide(self, observation: Observation) -> Decision:
         raise NotImplementedError
+
+
+def checked_period(policy: Policy) -> float:
+    if not (isinstance(policy.period, int | float) and 0.001 <= policy.period < math.inf):
+        raise GovernorError(f"the period of {policy.name!r} is {policy.period!r}; it must be 0.001 s or more")
+    return policy.period

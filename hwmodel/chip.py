@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from numbers import Real
 
 
 class ChipError(Exception):
@@ -103,19 +104,17 @@ class Chip:
     def top_speed(self) -> float:
         return max(island.kind.capacity * island.kind.points[-1].mhz for island in self.islands)
 
+    def highest_by_tile(self, values: Sequence[float]) -> list[float]:
+        """For each tile, the highest of the values of its cores."""
+        highest = [0.0] * len(self.tiles)
+        for tile, value in zip(self.tile_of, values, strict=True):
+            if value > highest[tile]:
+                highest[tile] = value
+        return highest
+
     def setting(self, mhz: float | Sequence[float], *, top_voltage: bool = False) -> Setting:
         """Run at least this fast, given for all tiles or for each, on the lowest voltages that allow it."""
-        wanted = [mhz] * len(self.tiles) if isinstance(mhz, int | float) else mhz
-        if len(wanted) != len(self.tiles):
-            raise ChipError(
-                f"{self.name} has {len(self.tiles)} tiles, but {len(wanted)} frequencies were given"
-            )
-        points = [tile.kind.at_least(mhz) for tile, mhz in zip(self.tiles, wanted, strict=True)]
-        volts = tuple(
-            island.kind.points[-1].volts if top_voltage else max(points[tile].volts for tile in island.tiles)
-            for island in self.islands
-        )
-        return Setting(self, tuple(point.mhz for point in points), volts)
+        return _setting(self, tuple(mhz) if isinstance(mhz, Iterable) else mhz, top_voltage)
 
 
 @dataclass(frozen=True)
@@ -141,3 +140,20 @@ class Setting:
     @cached_property
     def mean_mhz(self) -> float:
         return sum(self.mhz[tile] for tile in self.chip.tile_of) / self.chip.cores
+
+
+# Policies ask for the same few settings again and again.
+@lru_cache(maxsize=4096)
+def _setting(chip: Chip, mhz: float | tuple[float, ...], top_voltage: bool) -> Setting:
+    wanted = mhz if isinstance(mhz, tuple) else (mhz,) * len(chip.tiles)
+    if len(wanted) != len(chip.tiles):
+        raise ChipError(f"{chip.name} has {len(chip.tiles)} tiles, but {len(wanted)} frequencies were given")
+    for one in wanted:
+        if not (isinstance(one, float | Real) and one >= 0):
+            raise ChipError(f"a frequency is a number of MHz, not {one!r}")
+    points = [tile.kind.at_least(one) for tile, one in zip(chip.tiles, wanted, strict=True)]
+    volts = tuple(
+        island.kind.points[-1].volts if top_voltage else max(points[tile].volts for tile in island.tiles)
+        for island in chip.islands
+    )
+    return Setting(chip, tuple(point.mhz for point in points), volts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,52 +11,54 @@ from hwmodel.power import draw
 
 
 @dataclass(frozen=True, slots=True)
-class Corner:
-    """`speed` is the sum of `Setting.speeds` over the cores that work."""
+class Rung:
+    """`speed` is the sum of `Setting.speeds` over the cores that work. `price` is the watts for each unit of
+    speed that this rung adds to the one below."""
 
     speed: float
     watts: float
+    price: float
     setting: Setting
 
 
 @lru_cache(maxsize=16)
-def hull(chip: Chip) -> tuple[Corner, ...]:
+def ladder(chip: Chip) -> tuple[Rung, ...]:
     """The lower convex hull of power against speed, from an idle chip to a flat-out one.
 
-    Each corner takes one island a step further: the one that gives its next speed for the fewest watts.
+    Each rung takes one island a step further: the one whose next step has the lowest price.
     """
-    steps = [(index, *step) for index in range(len(chip.islands)) for step in _island_steps(chip, index)]
-    # Rounded, so that equal islands take their turns in order.
-    steps.sort(key=lambda step: round(step[3] / step[2], 9))
-    slowest = chip.setting(chip.frequencies[0])
-    corners = [Corner(0.0, sum(draw(slowest).idle), slowest)]
-    for island, mhz, speed, watts in steps:
-        last = corners[-1]
-        wanted = [
-            mhz if tile.island == island else old
-            for tile, old in zip(chip.tiles, last.setting.mhz, strict=True)
-        ]
-        corners.append(Corner(last.speed + speed, last.watts + watts, chip.setting(wanted)))
-    return tuple(corners)
+    steps = sorted(step for island in range(len(chip.islands)) for step in _island_steps(chip, island))
+    rungs = [Rung(0.0, sum(draw(chip.setting(0)).idle), 0.0, chip.setting(0))]
+    for price, mhz, island, speed in steps:
+        last = rungs[-1]
+        tiles = zip(chip.tiles, last.setting.mhz, strict=True)
+        setting = chip.setting([mhz if tile.island == island else old for tile, old in tiles])
+        rungs.append(Rung(last.speed + speed, last.watts + price * speed, price, setting))
+    return tuple(rungs)
 
 
-def _island_steps(chip: Chip, index: int) -> list[tuple[float, float, float]]:
-    """Along one island's own hull: each frequency, and the speed and watts that it adds."""
+def lower_hull(points: Sequence[tuple[float, float]], *, skip_straight: bool) -> list[tuple[int, float]]:
+    """From the first of these points, sorted by x: the index of each next one on the hull, and the slope."""
+    steps, last = [], 0
+    while last < len(points) - 1:
+        x, y = points[last]
+        # Rounded, so that points on one line are seen to be.
+        slopes = [(n, float(f"{(b - y) / (a - x):.10g}")) for n, (a, b) in enumerate(points) if n > last]
+        last, slope = min(slopes[::-1] if skip_straight else slopes, key=lambda step: step[1])
+        steps.append((last, slope))
+    return steps
+
+
+def _island_steps(chip: Chip, index: int) -> Iterator[tuple[float, float, int, float]]:
+    """Along one island's own hull: each step's price, its frequency, the island, and the speed it adds."""
     island = chip.islands[index]
     cores = [core for tile in island.tiles for core in chip.tiles[tile].cores]
-    points = []
+    points = [(0.0, draw(chip.setting(0)).idle[index])]
     for point in island.kind.points:
         setting = chip.setting(point.mhz)
         watts = draw(setting).idle[index] + sum(draw(setting).working[core] for core in cores)
-        points.append((point.mhz, sum(setting.speeds[core] for core in cores), watts))
-    speed, watts = 0.0, draw(chip.setting(points[0][0])).idle[index]
-    steps = []
-    while points:
-        prices = [
-            round((more_watts - watts) / (more_speed - speed), 9) for _, more_speed, more_watts in points
-        ]
-        cheapest = prices.index(min(prices))
-        mhz, next_speed, next_watts = points[cheapest]
-        steps.append((mhz, next_speed - speed, next_watts - watts))
-        speed, watts, points = next_speed, next_watts, points[cheapest + 1 :]
-    return steps
+        points.append((sum(setting.speeds[core] for core in cores), watts))
+    last = 0
+    for step, price in lower_hull(points, skip_straight=False):
+        yield price, island.kind.points[step - 1].mhz, index, points[step][0] - points[last][0]
+        last = step

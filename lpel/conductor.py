@@ -11,9 +11,12 @@ from operator import sub
 from hwmodel import Chip
 from hwmodel.regulator import Regulator
 from lpel.control.observer import Observer, busy_seconds
+from lpel.control.timeline import ROW_SECONDS
 from lpel.scheduler import Scheduler
 from lpel.wire import messages as m
 from lpel.wire.sealed import Sealed
+
+_ACCOUNTS = (m.Started, m.Accounted)
 
 
 class Conductor:
@@ -23,14 +26,15 @@ class Conductor:
         self.chip = chip
         self.scheduler = Scheduler(chip.cores, slowdown=slowdown)
         self.scheduler.prefer(chip.top.speeds)
-        self._period = period
+        self._period = self._first_period = period
         self._slowdown = slowdown
         self._regulator = Regulator(chip.top)
         self._setting = chip.top
         self._observer: Observer | None = None
         self._next_observation = inf
         self._is_first_observation = True
-        self._undecided = 0
+        self._is_undecided = self._is_resting = False
+        self._sees_jobs = True
         self._metered_at = 0.0
         self._metered_work = [0.0] * chip.cores
 
@@ -47,18 +51,20 @@ class Conductor:
     def step(self, event: m.Message, at: float) -> list[m.Message]:
         if type(event) is m.Decided:
             return self._decided(event, at)
+        if self._is_resting and type(event) is m.Batch:
+            # The rest is observed apart, so that it does not dilute the period that follows.
+            return self._observe(at) + self.step(event, at)
         out = self.scheduler.step(event, at)
         for instruction in out:
-            if isinstance(instruction, m.ToMeter):
+            if type(instruction) in _ACCOUNTS:
                 out = self._around_accounts(out, at)
                 break
-        match event:
-            case m.Wake():
-                out += self._wake(at)
-            case m.GovernorFailed():
-                self._undecided -= 1
-            case m.CoreJoined(core=core):
-                out.insert(0, m.Speed(core, at, self.speed(core)))
+        if type(event) is m.Wake:
+            out += self._wake(at)
+        elif type(event) is m.GovernorFailed:
+            self._is_undecided = False
+        elif type(event) is m.CoreJoined:
+            out.insert(0, m.Speed(event.core, at, self.speed(event.core)))
         return out
 
     def _around_accounts(self, instructions: list[m.Message], at: float) -> list[m.Message]:
@@ -66,13 +72,17 @@ class Conductor:
         out = self._meter(at) + instructions
         is_running = any(flow.started is not None for flow in self.scheduler.flows.values())
         if is_running and self._observer is None:
-            self._observer, self._is_first_observation = Observer(self.scheduler, at), True
+            self._observer, self._is_first_observation = Observer(self.scheduler, self._slowdown, at), True
+            self._period, self._sees_jobs = self._first_period, True
             self._next_observation = at + self._period
         elif not is_running and self._observer:
-            self._observer, self._next_observation = None, inf
+            self._observer, self._next_observation, self._is_resting = None, inf, False
             # The next job starts at top speed: too fast costs little, and too slow costs its latency.
             self._regulator.request(self.chip.top, at)
             out += self._follow_regulator(at)
+        elif self._observer and self._sees_jobs and m.Started in map(type, instructions):
+            # The new job's target may be much shorter than the present period.
+            out += self._observe(at)
         return out
 
     def _wake(self, at: float) -> list[m.Message]:
@@ -80,20 +90,26 @@ class Conductor:
         if self._regulator.next_change is not None:
             self._regulator.advance(at)
             out += self._follow_regulator(at)
-        if self._observer and at >= self._next_observation:
-            self._next_observation = at + self._period
-            # A slow policy is asked less often, rather than about the past.
-            if not self._undecided:
-                self._undecided += 1
-                observation = self._observer.observe(self._regulator.target, at)
-                out += [*self._meter(at), m.Observed(Sealed(observation), self._is_first_observation)]
-                self._is_first_observation = False
-        return out
+        return out + self._observe(at) if at >= self._next_observation else out
+
+    def _observe(self, at: float) -> list[m.Message]:
+        self._next_observation, self._is_resting = at + self._period, False
+        # A slow policy is asked less often, rather than about the past.
+        if self._is_undecided or self._observer is None or at == self._observer.since:
+            return []
+        observation = self._observer.observe(self._regulator.target, at, with_jobs=self._sees_jobs)
+        observed = m.Observed(Sealed(observation), self._is_first_observation)
+        self._is_undecided, self._is_first_observation = True, False
+        return [*self._meter(at), observed] if at - self._metered_at >= ROW_SECONDS else [observed]
 
     def _decided(self, decided: m.Decided, at: float) -> list[m.Message]:
-        self._undecided -= 1
-        if self._observer is None:
+        self._is_undecided = False
+        # The answer may be about jobs that have all ended.
+        if self._observer is None or self._is_first_observation:
             return []
+        self._period, self._sees_jobs = decided.period, decided.sees_jobs
+        self._is_resting = decided.rests and not any(f.frames.head for f in self.scheduler.flows.values())
+        self._next_observation = inf if self._is_resting else self._observer.since + self._period
         out: list[m.Message] = [m.Governed(decided)]
         if decided.setting is not None:
             self._regulator.request(decided.setting.open(), at)

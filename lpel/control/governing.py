@@ -6,6 +6,8 @@ import copy
 import traceback
 
 from governor import Decision, GovernorError, Observation, Policy
+from governor.policy import checked_period
+from hwmodel import ChipError
 from lpel.wire.messages import Decided, GovernorFailed, Message, Observed
 from lpel.wire.sealed import Sealed
 
@@ -28,14 +30,28 @@ class Governing:
             return GovernorFailed(Sealed(GovernorError(text)))
 
     def _decide(self, sealed: Sealed) -> Decided:
+        policy = self._policy
         observation: Observation = sealed.open()
-        decision = self._policy.decide(observation)
+        decision = policy.decide(observation)
         if not isinstance(decision, Decision) or not isinstance(decision.reason, str) or not decision.reason:
             raise GovernorError(
-                f"the governor {self._policy.name!r} returned {decision!r}, not a Decision(mhz, reason)"
+                f"the governor {policy.name!r} returned {decision!r}, not a Decision(mhz, reason)"
             )
-        setting = None
-        if decision.mhz is not None:
-            setting = Sealed(observation.chip.setting(decision.mhz, top_voltage=decision.top_voltage))
-        signals = {str(name): float(value) for name, value in decision.signals.items()}
-        return Decided(sealed, self._policy.name, setting, decision.reason, signals)
+        try:
+            setting = None
+            if decision.mhz is not None:
+                setting = observation.chip.setting(decision.mhz, top_voltage=decision.top_voltage)
+            signals = {str(name): float(value) for name, value in decision.signals.items()}
+        except (ChipError, TypeError, ValueError, AttributeError) as error:
+            raise GovernorError(f"the governor {policy.name!r} returned {decision!r}: {error}") from None
+        return Decided(
+            sealed,
+            str(policy.name),
+            None if setting is None or setting is observation.setting else Sealed(setting),
+            decision.reason,
+            signals,
+            None if decision.warning is None else str(decision.warning),
+            float(checked_period(policy)),
+            bool(policy.sees_jobs),
+            bool(decision.rests),
+        )

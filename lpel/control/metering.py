@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from governor import Observation
 from hwmodel import Chip
 from hwmodel.meter import Meter
-from lpel.control.timeline import Row, Timeline
+from lpel.control.timeline import ROW_SECONDS, Row, Timeline
 from lpel.report import Report
 from lpel.wire.messages import Accounted, Decided, Governed, Message, Reported, Spent, Started
 from lpel.wire.sealed import Sealed
@@ -26,6 +26,7 @@ class _Account:
     cycles: float
     governor: str
     decisions: Counter[str] = field(default_factory=Counter)
+    warnings: dict[str, None] = field(default_factory=dict)
     timeline: Timeline = field(default_factory=Timeline)
 
 
@@ -37,50 +38,63 @@ class Metering:
         self._meter = Meter(chip)
         self._seconds = self._cycles = 0.0
         self._accounts: dict[int, _Account] = {}
-        self._last_reading = (0.0, 0.0, 0.0)
         self._last_row: Row | None = None
+        self._begin_row()
 
     def handle(self, message: Message) -> Message | None:
-        match message:
-            case Spent(seconds=seconds, setting=sealed, worked=worked):
-                setting = sealed.open()
-                self._meter.add(seconds, setting, worked)
-                self._seconds += seconds
-                self._cycles += seconds * setting.mean_mhz
-            case Governed(decided=decided):
-                self._note(decided)
-            case Started(job=job, at=at):
-                self._accounts[job] = self._open_account(at)
-            case Accounted():
-                report = self._complete(message)
-                return Reported(message.job, Sealed(report), report.status != "running", message.error)
+        if type(message) is Governed:
+            self._note(message.decided)
+        elif type(message) is Spent:
+            setting = message.setting.open()
+            self._meter.add(message.seconds, setting, message.worked)
+            self._seconds += message.seconds
+            self._cycles += message.seconds * setting.mean_mhz
+        elif type(message) is Started:
+            if not self._accounts:
+                self._begin_row()
+            self._accounts[message.job] = self._open_account(message.at)
+        elif type(message) is Accounted:
+            report = self._complete(message)
+            return Reported(message.job, Sealed(report), report.status != "running", message.error)
         return None
 
     def _open_account(self, at: float) -> _Account:
         return _Account(at, self._meter.joules.copy(), self._cycles, self._governor)
 
+    def _begin_row(self) -> None:
+        self._reading = (self._seconds, sum(self._meter.joules), self._cycles)
+        # Sums over the time observed since.
+        self._observed = self._offered = self._finished = self._waiting = 0.0
+
     def _note(self, decided: Decided) -> None:
-        observation: Observation = decided.observation.open()
-        was_seconds, was_joules, was_cycles = self._last_reading
-        self._last_reading = seconds, joules, cycles = self._seconds, sum(self._meter.joules), self._cycles
-        if seconds == was_seconds:
-            return
-        self._last_row = row = {
-            "t": observation.at,
-            "offered": observation.offered,
-            "finished": observation.finished,
-            "backlog": observation.backlog,
-            "waiting_cores": observation.waiting_cores,
-            "watts": (joules - was_joules) / (seconds - was_seconds),
-            **decided.signals,
-        }
-        if self._chip.emulated:
-            row["mhz"] = (cycles - was_cycles) / (seconds - was_seconds)
         for account in self._accounts.values():
             is_known = decided.reason in account.decisions or len(account.decisions) < _MAX_REASONS
             account.decisions[decided.reason if is_known else "other"] += 1
             account.governor = decided.governor
-            account.timeline.add(row)
+            if decided.warning and len(account.warnings) < _MAX_REASONS:
+                account.warnings[decided.warning] = None
+        observation: Observation = decided.observation.open()
+        self._observed += observation.seconds
+        self._offered += observation.offered * observation.seconds
+        self._finished += observation.finished * observation.seconds
+        self._waiting += observation.waiting_cores * observation.seconds
+        was_seconds, was_joules, was_cycles = self._reading
+        if (seconds := self._seconds - was_seconds) < ROW_SECONDS:
+            return
+        self._last_row = row = {
+            **decided.signals,
+            "t": observation.at,
+            "offered": self._offered / self._observed,
+            "finished": self._finished / self._observed,
+            "backlog": observation.backlog,
+            "waiting_cores": self._waiting / self._observed,
+            "watts": (sum(self._meter.joules) - was_joules) / seconds,
+        }
+        if self._chip.emulated:
+            row["mhz"] = (self._cycles - was_cycles) / seconds
+        self._begin_row()
+        for account in self._accounts.values():
+            account.timeline.add(row, seconds)
 
     def _complete(self, accounted: Accounted) -> Report:
         report: Report = accounted.report.open()
@@ -102,5 +116,5 @@ class Metering:
             report.timeline = account.timeline.rows(account.started)
         elif self._last_row and self._last_row["t"] > account.started:
             report.timeline = [self._last_row | {"t": self._last_row["t"] - account.started}]
-        report.warnings = report.find_warnings()
+        report.warnings = [*report.find_warnings(), *account.warnings]
         return report

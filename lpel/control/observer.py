@@ -2,44 +2,83 @@
 
 from __future__ import annotations
 
-from operator import sub
+from typing import NamedTuple
 
 from governor import Observation
+from governor.jobs import Job
 from hwmodel import Setting
+from lpel.control.inspection import Inspector
 from lpel.scheduler import Scheduler
 from lpel.scheduler.flow import Flow
 
 
-class Observer:
-    def __init__(self, scheduler: Scheduler, at: float) -> None:
-        self._scheduler = scheduler
-        self._since = at
-        self._busy = busy_seconds(scheduler, at)
-        # For each job, the records offered and finished when it was last observed.
-        self._seen: dict[int, tuple[int, int]] = {}
+class _Counts(NamedTuple):
+    """A job's records so far."""
 
-    def observe(self, setting: Setting, at: float) -> Observation:
+    offered: int = 0
+    finished: int = 0
+    released: float = 0.0
+    late: float = 0.0
+
+
+_NONE_YET = _Counts()
+
+
+class Observer:
+    def __init__(self, scheduler: Scheduler, slowdown: float, at: float) -> None:
+        self.since = at
+        self._scheduler = scheduler
+        self._inspector = Inspector(scheduler, slowdown)
+        self._busy = busy_seconds(scheduler, at)
+        self._seen: dict[int, _Counts] = {}
+
+    def observe(self, setting: Setting, at: float, *, with_jobs: bool) -> Observation:
         """The time since the last call."""
-        seconds, busy = at - self._since, busy_seconds(self._scheduler, at)
-        shares = [worked / seconds for worked in map(sub, busy, self._busy)]
+        seconds, busy = at - self.since, busy_seconds(self._scheduler, at)
+        shares = [(now - before) / seconds for now, before in zip(busy, self._busy, strict=True)]
         observation = Observation(at, seconds, setting, 0.0, 0.0, len(shares) - sum(shares), 0, busy=shares)
+        # Slowing down for one job's sink would hold the others up.
+        observation.sink_waiting = True
         seen = {}
         for job, flow in self._scheduler.flows.items():
-            was_offered, was_finished = self._seen.get(job, (0, 0))
+            was = self._seen.get(job, _NONE_YET)
             is_held_back = flow.is_open and (flow.admission.ran_out or flow.admission.is_exhausted)
-            offered = max(was_offered, _due(flow, at) if is_held_back else 0, flow.records_in)
-            seen[job] = (offered, flow.finished)
-            observation.offered += (offered - was_offered) / seconds
-            observation.finished += (flow.finished - was_finished) / seconds
+            offered = max(was.offered, _due(flow, at) if is_held_back else 0, flow.records_in)
+            seen[job] = _Counts(offered, flow.finished, flow.latencies.records, flow.latencies.late)
+            observation.offered += (offered - was.offered) / seconds
+            observation.finished += (flow.finished - was.finished) / seconds
             observation.backlog += (offered if flow.is_open else flow.records_in) - flow.finished
             observation.longest_service = max(observation.longest_service, flow.longest_service)
-            if is_held_back and flow.started is not None and not (flow.submit.pace or flow.sink_is_behind):
-                observation.source_waiting = True
+            if not flow.sink_is_behind:
+                observation.sink_waiting = False
+                if is_held_back and flow.started is not None and not flow.submit.pace:
+                    observation.source_waiting = True
             flow.longest_service, flow.admission.ran_out = 0.0, False
-        # Slowing down for one job's sink would hold the others up.
-        observation.sink_waiting = all(flow.sink_is_behind for flow in self._scheduler.flows.values())
-        self._since, self._busy, self._seen = at, busy, seen
+        if with_jobs:
+            observation.jobs = self._jobs(seen, setting, at)
+        self.since, self._busy, self._seen = at, busy, seen
         return observation
+
+    def _jobs(self, seen: dict[int, _Counts], setting: Setting, at: float) -> list[Job]:
+        inspector = self._inspector
+        running = inspector.running(setting.speeds, self.since, at)
+        jobs = []
+        for number, flow in self._scheduler.flows.items():
+            now, was = seen[number], self._seen.get(number, _NONE_YET)
+            jobs.append(
+                Job(
+                    number,
+                    flow.submit.latency,
+                    arrived=now.offered - was.offered,
+                    released=now.released - was.released,
+                    late=now.late - was.late,
+                    running=running[number],
+                    waiting=inspector.waiting(flow, now.offered, at),
+                    finished=inspector.finished(flow),
+                    fullness=0.0 if flow.submit.pace else flow.admission.fullness,
+                )
+            )
+        return jobs
 
 
 def busy_seconds(scheduler: Scheduler, at: float) -> list[float]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import chain
-
 MAX_ROWS = 2000
+# The least time that a row covers, however often the governor is asked.
+ROW_SECONDS = 0.05
 
 Row = dict[str, float]
 
@@ -13,28 +13,40 @@ class Timeline:
     """When it is full, neighbouring rows are averaged, so that it always covers the whole job."""
 
     def __init__(self) -> None:
-        self._rows: list[Row] = []
-        self._pending: list[Row] = []
-        self._stride = 1
+        self._spans: list[_Span] = []
+        self._width = 0.0
 
-    def add(self, row: Row) -> None:
-        self._pending.append(row)
-        if len(self._pending) < self._stride:
-            return
-        self._rows.append(_mean(self._pending))
-        self._pending = []
-        if len(self._rows) == MAX_ROWS:
-            self._rows = [_mean(self._rows[n : n + 2]) for n in range(0, MAX_ROWS, 2)]
-            self._stride *= 2
+    def add(self, row: Row, seconds: float) -> None:
+        """`row` holds means over this many seconds."""
+        if not self._spans or self._spans[-1].seconds >= self._width:
+            if len(self._spans) == MAX_ROWS:
+                self._halve()
+            self._spans.append(_Span())
+        self._spans[-1].add(row, seconds)
 
     def rows(self, start: float) -> list[Row]:
         """With `t` counted from `start`."""
-        rows = [*self._rows, _mean(self._pending)] if self._pending else self._rows
-        return [row | {"t": row["t"] - start} for row in rows]
+        return [span.row | {"t": span.row["t"] - start} for span in self._spans]
+
+    def _halve(self) -> None:
+        for first, second in zip(self._spans[::2], self._spans[1::2], strict=True):
+            first.add(second.row, second.seconds)
+        del self._spans[1::2]
+        self._width = sorted(span.seconds for span in self._spans)[len(self._spans) // 2] * (1 - 1e-6)
 
 
-def _mean(rows: list[Row]) -> Row:
-    if len(rows) == 1:
-        return rows[0]
-    columns = {name: [row[name] for row in rows if name in row] for name in dict.fromkeys(chain(*rows))}
-    return {name: sum(values) / len(values) for name, values in columns.items()}
+class _Span:
+    __slots__ = ("row", "seconds")
+
+    def __init__(self) -> None:
+        self.row: Row = {}
+        self.seconds = 0.0
+
+    def add(self, row: Row, seconds: float) -> None:
+        self.seconds += seconds
+        if not self.row:
+            self.row = row.copy()
+            return
+        means, weight = self.row, seconds / self.seconds
+        for name, value in row.items():
+            means[name] = value + (means.get(name, value) - value) * (1 - weight)

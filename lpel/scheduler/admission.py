@@ -35,6 +35,11 @@ class Admission:
     def is_exhausted(self) -> bool:
         return self.batches >= self._granted_batches or self.bytes >= self._granted_bytes
 
+    @property
+    def fullness(self) -> float:
+        """The share of the window that is in flight."""
+        return (self.batches - self._finished) / self.window
+
     def admit(self, size: int) -> None:
         self.batches += 1
         self.bytes += size

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from math import ceil, exp, log
+from math import ceil, exp, inf, log
 
 _BUCKETS_PER_E = 500  # A quantile is high by 0.2% at most.
 _SHORTEST = 1e-6
 
 
 class Latencies:
-    def __init__(self) -> None:
+    def __init__(self, target: float | None = None) -> None:
         self.longest = 0.0
+        # All records, and those over the target.
+        self.records = self.late = 0.0
+        self._target = target or inf
         self._records: defaultdict[int, float] = defaultdict(float)
 
     def add(self, seconds: float, records: float) -> None:
         self._records[ceil(log(seconds if seconds > _SHORTEST else _SHORTEST) * _BUCKETS_PER_E)] += records
+        self.records += records
+        if seconds > self._target:
+            self.late += records
         if seconds > self.longest:
             self.longest = seconds
 

@@ -1,4 +1,4 @@
-"""The floor: a lower bound on the energy of any schedule that meets a target for p99.
+"""The floor: a lower bound on the energy of any schedule that meets a target for p99 and leaves no backlog.
 
 It knows every arrival and cost in advance, splits a record over any number of cores, and changes speed
 for free. What is left is to draw the work done between the work that has arrived and the work that is
@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwmodel import Chip
-from hwmodel.hull import hull
+from hwmodel.hull import ladder
 
 Floats = NDArray[np.float64]
 _Point = tuple[float, float]
@@ -38,20 +38,16 @@ def floor_joules(
     """From time 0 until the last record is due, or None if that proves the target cannot be met."""
     arrive, work = np.asarray(arrivals, float), np.asarray(costs, float)
     due = arrive + latency
-    corners = hull(chip)
-    speeds, watts = np.array([(corner.speed, corner.watts) for corner in corners]).T
+    speeds, watts, marginal = np.array([(rung.speed, rung.watts, rung.price) for rung in ladder(chip)]).T
     times, done = np.array(taut_string(arrive, due, work)).T
     seconds = np.diff(times)
-    marginal = np.diff(watts) / np.diff(speeds)
-    prices = marginal[np.searchsorted(speeds[1:-1], np.diff(done) / seconds)]
+    prices = marginal[1:][np.searchsorted(speeds[1:-1], np.diff(done) / seconds)]
 
     late = int(len(work) * late_share + 1e-9)
     on_time = _lowest(prices, times, arrive, due)
-    # In order, a record that is later still makes too many others late. The last few need not run at all.
-    overdue = np.zeros(len(work))
-    if ordered:
-        held = len(work) - late
-        overdue[:held] = _lowest(prices, times, arrive[:held], due[late:])
+    # In order, a record holds up those behind it, and so can be late by only so many records.
+    behind = np.arange(len(work)) + (late if ordered else len(work))
+    overdue = _lowest(prices, times, arrive, due[behind.clip(max=len(work) - 1)])
 
     def bound(cap: float) -> float:
         chip_share = np.min(watts - np.minimum(prices, cap)[:, None] * speeds, axis=1) @ seconds

@@ -268,6 +268,7 @@ class Decided(Message):
     setting: Sealed | None
     reason: str
     signals: dict[str, float]
+    warning: str | None
     # When and with what the policy is to be asked next: see `governor.Policy` and `governor.Decision`.
     period: float
     sees_jobs: bool

@@ -1,0 +1,50 @@
+"""What a policy sees of the records themselves.
+
+Work is in seconds on the chip's fastest core at its top frequency. An age runs from when a record was due.
+The runtime moves light records in batches, so each entry says for how many input records it stands.
+"""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+
+class Running(Struct, gc=False):
+    core: int
+    age: float
+    records: int
+    # The work that they have had so far, and the part of it that was not done side by side.
+    work: float
+    depth: float
+
+
+class Waiting(Struct, gc=False):
+    """Neighbours in a queue, with the age of the oldest."""
+
+    age: float
+    records: int
+    work: float
+
+
+class Finished(Struct, gc=False):
+    records: int
+    work: float
+    depth: float
+
+
+class Job(Struct, gc=False):
+    number: int
+    # For p99, in seconds.
+    target: float | None
+    # Records that fell due in this period.
+    arrived: int
+    # Records whose results left in this period, and those of them that were over the target.
+    released: float
+    late: float
+    running: list[Running]
+    # Oldest first, including what a paced source is holding back.
+    waiting: list[Waiting]
+    # In this period; only the latest, if there were hundreds.
+    finished: list[Finished]
+    # How much of its credit a source without a pace has in use. At 1 it is held back.
+    fullness: float = 0.0

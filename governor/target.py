@@ -1,0 +1,101 @@
+"""The least energy that keeps every job's p99 under its target."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import inf
+
+from governor.ema import Ema
+from governor.jobs import Job
+from governor.mixing import Mixer
+from governor.outlook import ALLOWED_LATE, Outlook
+from governor.policy import Decision, Observation, Policy
+
+_PERIODS_PER_TARGET = 10
+_SHORTEST_PERIOD, _LONGEST_PERIOD = 0.005, 1.0
+
+
+class Target(Policy):
+    """The chip as a whole follows demand, and keeps a queue that smooths it. It runs faster if the queue is
+    getting old, and a single tile does if its record is. With no target to meet, `ema` decides."""
+
+    name = "target"
+    sees_jobs = True
+
+    def __init__(self) -> None:
+        self._ema = Ema()
+        self._mixer: Mixer | None = None
+        self._outlooks: dict[int, Outlook] = {}
+        self._missing_since = inf
+
+    def decide(self, observation: Observation) -> Decision:
+        targets = [job.target for job in observation.jobs if job.target]
+        if not targets:
+            self.period = self._ema.period
+            return self._without_target(observation)
+        self.period = min(max(min(targets) / _PERIODS_PER_TARGET, _SHORTEST_PERIOD), _LONGEST_PERIOD)
+        known, self._outlooks = self._outlooks, {}
+        missing = []
+        for job in observation.jobs:
+            outlook = self._outlooks[job.number] = known.get(job.number) or Outlook(observation.chip, job)
+            outlook.learn(job, observation.seconds)
+            if outlook.late_share > ALLOWED_LATE:
+                missing.append(job)
+        if missing:
+            return self._recover(observation, missing)
+        self._missing_since = inf
+        if observation.source_waiting:
+            return Decision(inf, "the source is waiting")
+        return self._plan(observation)
+
+    def _without_target(self, observation: Observation) -> Decision:
+        warning = "the governor 'target' had no latency target to meet, so it followed the rule of 'ema'"
+        return replace(self._ema.decide(observation), warning=warning)
+
+    def _recover(self, observation: Observation, missing: list[Job]) -> Decision:
+        self._missing_since = min(self._missing_since, observation.at)
+        at_top = observation.at - self._missing_since
+        # By now, what is late has had top speed from the moment it arrived.
+        if any(job.late and job.target and at_top > 2 * job.target for job in missing):
+            self._missing_since = -inf
+        if self._missing_since > -inf:
+            return Decision(inf, "too many records were late")
+        cause = "the sink was behind" if observation.sink_waiting else "even at top speed"
+        return Decision(
+            inf, "the target cannot be met", warning=f"at times a target could not be met: {cause}"
+        )
+
+    def _plan(self, observation: Observation) -> Decision:
+        chip, outlooks = observation.chip, self._outlooks.values()
+        mixer = self._mixer = self._mixer or Mixer(chip)
+        least = list(mixer.slowest)
+        steady = urgent = 0.0
+        for job, outlook in zip(observation.jobs, outlooks, strict=True):
+            follows, needs = outlook.speeds()
+            steady, urgent = steady + max(follows, 0), max(urgent, needs)
+            if job.target or not outlook.knows_costs:
+                outlook.hurry(least, self.period)
+        steady = mixer.nearest_corner(steady)
+        mhz = mixer.mix(max(steady, urgent), least)
+        if not all(outlook.knows_costs for outlook in outlooks):
+            reason = "costs are not known yet"
+        elif urgent > steady:
+            reason = "the queue is getting old"
+        elif mhz != mixer.rung(steady):
+            reason = "a record is getting old"
+        else:
+            reason = "following demand"
+        return Decision(mhz, reason, rests=mhz == observation.setting.mhz and not any(observation.busy))
+
+
+class Default(Target):
+    """`target` while a job has a latency target, and `ema` otherwise."""
+
+    name = Ema.name
+
+    def decide(self, observation: Observation) -> Decision:
+        self.name = Target.name if any(job.target for job in observation.jobs) else Ema.name
+        return super().decide(observation)
+
+    def _without_target(self, observation: Observation) -> Decision:
+        return self._ema.decide(observation)

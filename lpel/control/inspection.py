@@ -1,0 +1,72 @@
+"""Finds the ages of the records in flight, and the work that they have had."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import attrgetter
+
+from governor.jobs import Finished, Running, Waiting
+from lpel.scheduler import Scheduler
+from lpel.scheduler.flow import Flow
+
+# A queue is described by this many groups at most, however long it is.
+_GROUPS = 8
+
+
+class Inspector:
+    """`slowdown` turns the host's CPU seconds into work."""
+
+    def __init__(self, scheduler: Scheduler, slowdown: float) -> None:
+        self._scheduler = scheduler
+        self._slowdown = slowdown
+        self._work = [0.0] * scheduler.cores
+
+    def running(self, speeds: Sequence[float], since: float, at: float) -> dict[int, list[Running]]:
+        """By job. A firing's cost stays unknown until it ends: its work so far is its time by its speed."""
+        jobs, firing_work = defaultdict(list), self._work
+        for core, (flow, frame, began) in self._scheduler.running.items():
+            if began < since:
+                work = firing_work[core] = firing_work[core] + (at - since) * speeds[core]
+            else:
+                work = firing_work[core] = (at - began) * speeds[core]
+            origin = frame.origin
+            if not origin.due:
+                continue
+            depth = work
+            if origin.work:
+                work += sum(origin.work.values()) * self._slowdown
+                depth = min(work, at - (origin.first_fired or 0.0))
+            jobs[flow.job].append(Running(core, at - origin.due[0], origin.count, work, depth))
+        return jobs
+
+    def waiting(self, flow: Flow, offered: int, at: float) -> list[Waiting]:
+        groups = []
+        for stage in flow.ready:
+            for tasks in (stage.shared, *stage.pinned.values()):
+                origins = [origin for task in sorted(tasks) if (origin := task[2].origin).due]
+                size = len(origins) // _GROUPS + 1
+                for start in range(0, len(origins), size):
+                    group = origins[start : start + size]
+                    records = sum(map(_count, group))
+                    # The first stands for the work that each has had.
+                    work = sum(group[0].work.values()) * self._slowdown * len(group)
+                    groups.append(Waiting(at - group[0].due[0], records, work))
+        if (pace := flow.submit.pace) and flow.is_open and flow.started is not None:
+            size = (offered - flow.records_in) // _GROUPS + 1
+            for first in range(flow.records_in, offered, size):
+                groups.append(Waiting(at - flow.started - pace.due(first), min(size, offered - first), 0.0))
+        groups.sort(key=_age, reverse=True)
+        return groups
+
+    def finished(self, flow: Flow) -> list[Finished]:
+        """Since the last call."""
+        batches = []
+        for origin, service in flow.just_finished:
+            work = sum(origin.work.values()) * self._slowdown
+            batches.append(Finished(origin.count, work, work if work < service else service))
+        flow.just_finished.clear()
+        return batches
+
+
+_count, _age = attrgetter("count"), attrgetter("age")

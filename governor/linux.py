@@ -8,7 +8,6 @@ from hwmodel.chip import Tile
 _SAMPLING_SECONDS = 0.010
 _HALF_LIFE_SECONDS = 32 * 1024e-6
 _HEADROOM = 1.25
-_AWAKE_THROUGHOUT = 1 - 1e-6
 # The kernel counts utilisation in 1024ths, so less than this is none.
 _LEAST_UTILISATION = 1 / 1024
 
@@ -54,6 +53,8 @@ class Schedutil(Policy):
     def __init__(self, *, period: float = _SAMPLING_SECONDS) -> None:
         self.period = period
         self._utilisation: dict[int, float] = {}
+        # The most that each task has used since it woke, and the same for the time before.
+        self._peaks: dict[int, float] = {}
         self._remembered: dict[int, float] = {}
 
     def decide(self, observation: Observation) -> Decision:
@@ -61,13 +62,14 @@ class Schedutil(Policy):
         kept, tops = 0.5 ** (observation.seconds / _HALF_LIFE_SECONDS), chip.top.speeds
         mhz = [0.0] * len(chip.tiles)
         awake = [core for core, share in enumerate(busy) if share]
-        for core in {*awake, *self._utilisation}:
+        for core in {*awake, *self._utilisation, *self._peaks}:
             before = self._utilisation.pop(core, 0.0)
             now = demand = before * kept + (1 - kept) * busy[core] * speeds[core] / tops[core]
             if busy[core]:
                 demand = max(now, self._remembered.get(core, 0.0))
-                if busy[core] < _AWAKE_THROUGHOUT:
-                    self._remembered[core] = max(before, now)
+                self._peaks[core] = max(now, self._peaks.get(core, 0.0))
+            elif core in self._peaks:
+                self._remembered[core] = self._peaks.pop(core)
             if now >= _LEAST_UTILISATION:
                 self._utilisation[core] = now
             tile = chip.tile_of[core]

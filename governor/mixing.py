@@ -21,8 +21,8 @@ class Mixer:
         return self._rungs[0].setting.mhz
 
     def nearest_corner(self, speed: float) -> float:
-        """Between two corners of the hull, work has one price whenever it is done. Going from one to the other
-        costs nothing, and puts the queue where it best keeps the speed from crossing either."""
+        """Between two corners of the hull, work has one price whenever it is done. So going to and fro
+        between them is free, and it leaves the queue where it best keeps the speed from crossing either."""
         if len(self._corners) < 2 or speed <= self._corners[1]:
             return speed
         return min(self._corners, key=lambda corner: abs(corner - speed))

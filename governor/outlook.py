@@ -72,7 +72,7 @@ class Outlook:
             return 0.0, 0.0
         # A record that has had its mean is still not done.
         backlog = sum([max(run.records * mean - run.work, run.records * mean / 4) for run in job.running])
-        # Records wait for the cores that their job has now: fewer than all, if they wait for one core's state.
+        # Records wait for the cores that their job has now, which are few if they wait for keyed state.
         cores, urgent = len(job.running) or 1, 0.0
         for group in job.waiting:
             backlog += max(group.records * mean - group.work, 0)

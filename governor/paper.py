@@ -27,6 +27,8 @@ class Paper(Policy):
     ) -> None:
         if not (0 < overload_alpha <= 1 and 0 < waiting_alpha <= 1):
             raise GovernorError(f"each alpha lies in (0, 1], not {overload_alpha} and {waiting_alpha}")
+        if math.isnan(overload_threshold) or math.isnan(waiting_threshold or 0):
+            raise GovernorError("each threshold must be a number")
         self.overload_threshold = overload_threshold
         self.waiting_threshold = waiting_threshold
         self.overload_alpha = overload_alpha

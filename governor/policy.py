@@ -63,8 +63,8 @@ class Decision:
     """`mhz` is for all tiles or for each, and is rounded up to a frequency that the tile has; None holds.
 
     `reason` is a short phrase from a small set, since reports count decisions by it. `signals` are the
-    policy's own figures, kept in the report's timeline. With `rests`, an instance that has no records does not
-    ask again until one arrives. A `warning` appears once in the report of each running job.
+    policy's own figures, kept in the report's timeline. With `rests`, an instance that has no records does
+    not ask again until one arrives. A `warning` appears once in the report of each running job.
     """
 
     mhz: float | Sequence[float] | None

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from lpel.session import Session, launch
     from lpel.simulation.comparison import Comparison, compare
     from lpel.simulation.scenario import simulate
+    from lpel.simulation.tuning import Tuning, tune
     from lpel.trace import Trace, read_trace
 
 # Each name is imported when it is first used, so that `lpel --help` and the cores start quickly.
@@ -42,13 +43,14 @@ _NAMES = {
     "session": "Session launch",
     "simulation.comparison": "Comparison compare",
     "simulation.scenario": "simulate",
+    "simulation.tuning": "Tuning tune",
     "trace": "Trace read_trace",
 }
 
 __all__ = [
     "Cancelled", "Comparison", "Error", "InputError", "InstanceError", "Job", "OptionError", "OutputError",
-    "PicklingError", "Report", "Session", "Sink", "Source", "Trace", "compare", "launch", "merge", "read",
-    "read_trace", "run", "simulate", "stream", "write",
+    "PicklingError", "Report", "Session", "Sink", "Source", "Trace", "Tuning", "compare", "launch", "merge",
+    "read", "read_trace", "run", "simulate", "stream", "tune", "write",
 ]  # fmt: skip
 
 

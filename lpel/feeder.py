@@ -91,7 +91,10 @@ class Feeder:
         # How many records the source gives within the linger time, as far as is known.
         prompt = 1.0 if self._live else float("inf")
         try:
-            while True:
+            in_bulk = not (self._live or self._pace)
+            while in_bulk and self._send_in_bulk():
+                pass
+            while not in_bulk:
                 self._await_credit()
                 wanted = int(min(prompt, self._credit.batch_size))
                 draw = _Draw([None] * wanted, time.monotonic())
@@ -113,6 +116,15 @@ class Feeder:
         finally:
             self.stop()
             self._reader.close()
+
+    def _send_in_bulk(self) -> bool:
+        self._await_credit()
+        began = time.monotonic()
+        if taken := self._reader.take(self._credit.batch_size, self._entry):
+            self._batches += 1
+            self._bytes += len(taken[1])
+            self._send(Batch(self._job, *taken, [began]))
+        return taken is not None
 
     def _flush_stalled_draws(self) -> None:
         while self._drawing.wait() and not self._stopped.is_set():

@@ -18,10 +18,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--boxes", metavar="FILE.py", help="the boxes of a .snet program")
 
     files = parser.add_argument_group("input and output")
-    files.add_argument("-i", "--input", default="-", metavar="FILE", help="default: -, standard input")
+    files.add_argument(
+        "-i",
+        "--input",
+        default="-",
+        metavar="FILE",
+        help="or a folder or pattern (default: -, standard input)",
+    )
     files.add_argument("-o", "--output", default="-", metavar="FILE", help="default: -, standard output")
     files.add_argument("--overwrite", action="store_true", help="replace the output and page if they exist")
-    files.add_argument("--input-format", metavar="F", help="text, jsonl or xml (default: by the file's name)")
+    files.add_argument(
+        "--input-format",
+        metavar="F",
+        help="text, jsonl, csv, tsv, parquet or xml (default: by the file's name)",
+    )
     files.add_argument(
         "--output-format", metavar="F", help="the same (default: by the file's name, or jsonl)"
     )
@@ -31,6 +41,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     files.add_argument("--html", metavar="FILE", help="write the report as a page with charts")
     files.add_argument("--record", metavar="FILE", help="write the job's arrivals and costs as a trace")
+
+    tables = parser.add_argument_group("CSV and TSV (the input's layout is found out if not given)")
+    tables.add_argument("--types", type=_types, metavar="L=T,...", help="such as zip=str,price=float")
+    tables.add_argument(
+        "--header", type=_header, metavar="N|L,...", help="its line, or the labels if it has none"
+    )
+    tables.add_argument("--delimiter", type=_delimiter, metavar="D", help="such as ';' or tab")
+    tables.add_argument("--decimal", metavar="MARK", help="'.' or ','")
+    tables.add_argument("--no-quotes", action="store_true", help="quotes in the input are ordinary text")
+    tables.add_argument("--columns", type=_labels, metavar="L,...", help="the labels to write, in order")
+    tables.add_argument("--output-delimiter", type=_delimiter, metavar="D", help="default: by the format")
+    tables.add_argument("--raw-formulas", action="store_true", help="write text such as =1+1 unmarked")
 
     chip = parser.add_argument_group("chip")
     chip.add_argument(
@@ -60,13 +82,27 @@ def main(arguments: argparse.Namespace) -> int:
     from lpel.oneshot import running
 
     net = load_program(arguments.program, arguments.net, arguments.boxes)
-    source = read(arguments.input, format=arguments.input_format, encoding=arguments.encoding)
+    source = read(
+        arguments.input,
+        format=arguments.input_format,
+        encoding=arguments.encoding,
+        types=arguments.types,
+        header=arguments.header,
+        delimiter=arguments.delimiter,
+        decimal=arguments.decimal,
+        quotes=not arguments.no_quotes,
+    )
     if arguments.program.lower().endswith(".snet") and not arguments.input_format:
         source.expect_records()
     to_stdout = arguments.output == "-"
     same_format = "xml" if to_stdout and source.format == "xml" else None
     sink = write(
-        arguments.output, format=arguments.output_format or same_format, overwrite=arguments.overwrite
+        arguments.output,
+        format=arguments.output_format or same_format,
+        overwrite=arguments.overwrite,
+        columns=arguments.columns,
+        delimiter=arguments.output_delimiter,
+        raw_formulas=arguments.raw_formulas,
     )
     if arguments.html is not None:
         _require_room_for_page(arguments)
@@ -80,6 +116,26 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.html is not None:
         write_page(arguments.html, report.name, {report.name: report})
     return 0
+
+
+def _labels(text: str) -> list[str]:
+    return [label.strip() for label in text.split(",")]
+
+
+def _header(text: str) -> int | list[str]:
+    return int(text) if text.isdecimal() else _labels(text)
+
+
+def _delimiter(text: str) -> str:
+    return "\t" if text in ("tab", "\\t") else text
+
+
+def _types(text: str) -> dict[str, type]:
+    kinds = {kind.__name__: kind for kind in (str, int, float, bool)}
+    try:
+        return {label: kinds[kind] for label, _, kind in (pair.rpartition("=") for pair in _labels(text))}
+    except KeyError as error:
+        raise argparse.ArgumentTypeError(f"{error} is not one of {', '.join(kinds)}") from None
 
 
 def _require_room_for_page(arguments: argparse.Namespace) -> None:

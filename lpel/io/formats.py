@@ -5,80 +5,98 @@ from __future__ import annotations
 import contextlib
 import datetime
 import os
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from functools import lru_cache
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from lpel.errors import MalformedRecord, OptionError, OutputError
-from lpel.io.block import Block, Reject
+from lpel.errors import OutputError
+from lpel.io.block import Reject
+from lpel.io.sink import TableEncoder
+from lpel.io.stretch import MIN_TABLE_ITEMS, TextStretch
 from snet import Record
 from snet.errors import brief
 
-Format = Literal["text", "jsonl", "xml"]
-FORMATS: tuple[Format, ...] = get_args(Format)
+if TYPE_CHECKING:
+    from snet.columns.table import Table
 
-_SUFFIXES: dict[str, Format] = {
-    ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".xml": "xml", ".txt": "text", ".log": "text",
-}  # fmt: skip
-# Taking these for lines of text would give wrong results without a word.
-_UNSUPPORTED = {".csv", ".tsv", ".parquet", ".xlsx", ".gz", ".bz2", ".xz", ".zst", ".zip"}
+JSON_ERRORS = (TypeError, ValueError, RecursionError)
+
+# What msgspec can name a field, and what stands for itself in JSON.
+_SIMPLE_LABEL = re.compile(r'[^"\\\x00-\x1f]+')
+_SCALAR = r'(?:"(?:[^"\\\n]|\\.)*"|[-+.\w]+)'
+_MAX_TABLE_LABELS = 200
 
 _decoder = msgspec.json.Decoder(dict)
 
 
-def format_of(path: str, asked: str | None, default: Format) -> Format:
-    if asked is not None:
-        for known in FORMATS:
-            if asked == known:
-                return known
-        raise OptionError(f"unknown format {asked!r}. Choose one of {', '.join(FORMATS)}.")
-    suffix = os.path.splitext(path)[1].lower()
-    if suffix in _UNSUPPORTED:
-        raise OptionError(
-            f"{path}: {suffix} files are not supported. The formats are {', '.join(FORMATS)}; "
-            "name one to use it whatever the file is called."
-        )
-    return _SUFFIXES.get(suffix, default)
-
-
-@dataclass
-class TextLines(Block):
-    """`count` whole lines of the file `name`, in UTF-8, starting with line number `first`."""
-
-    name: str
-    first: int
-    count: int
-    data: bytes
-
+class TextLines(TextStretch):
     def records(self, reject: Reject) -> tuple[list[Record], int]:
-        return [{"line": line} for line in self.data.decode().split("\n")[: self.count]], 0
+        try:
+            return [{"line": line} for line in self.data.decode().split("\n")[:-1]], 0
+        except UnicodeDecodeError:
+            return self.one_by_one(lambda line: {"line": line}, reject)
 
 
-class JsonLines(TextLines):
+class JsonLines(TextStretch):
     def records(self, reject: Reject) -> tuple[list[Record], int]:
-        lines = self.data.split(b"\n")[: self.count]
-        with contextlib.suppress(msgspec.DecodeError, RecursionError):
-            return list(map(_decoder.decode, lines)), 0
-        filled = [(number, line) for number, line in enumerate(lines, self.first) if line.strip()]
-        records = []
-        for number, line in filled:
-            try:
-                records.append(_decoder.decode(line))
-            except (msgspec.DecodeError, RecursionError) as error:
-                cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-                message = (
-                    f"{self.name}, line {number}: {cause}. Each line must hold one JSON object.\n"
-                    f"line: {brief(line.decode())}"
-                )
-                reject(MalformedRecord(message, "read", {"line": line.decode()}))
-        return records, len(lines) - len(filled)
+        # msgspec takes any space for the end of an object. No object holds this, so these are the lines.
+        if self.data.count(b"}\n{") == self.count - 1:
+            with contextlib.suppress(*JSON_ERRORS):
+                if len(records := _decoder.decode_lines(self.data)) == self.count:
+                    return records, 0
+        return self.one_by_one(_json_record, reject)
+
+    def table(self) -> Table | None:
+        if self.count < MIN_TABLE_ITEMS:
+            return None
+        from snet.columns.table import Table
+
+        # Arrow's JSON reader is slower, and would turn 1 into 1.0 beside 2.5.
+        with contextlib.suppress(*JSON_ERRORS):
+            labels = tuple(_decoder.decode(self.data[: self.data.index(b"\n")]))
+            if (row := _row_type(labels)) and _all_have(labels, self.data):
+                rows = msgspec.json.Decoder(row).decode_lines(self.data)
+                columns = (list(map(attrgetter(field), rows)) for field in row.__struct_fields__)
+                return Table(dict(zip(labels, columns, strict=True)), len(rows))
+        return None
+
+
+def _json_record(line: str) -> Record | None:
+    try:
+        return _decoder.decode(line) if line.strip() else None
+    except JSON_ERRORS as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise ValueError(f"{cause}. Each line must hold one JSON object.") from None
+
+
+@lru_cache(maxsize=64)
+def _row_type(labels: tuple[str, ...]) -> type[msgspec.Struct] | None:
+    """A struct that stands for a JSON object with these labels, and is quicker to make than a dict."""
+    is_simple = all(isinstance(label, str) and _SIMPLE_LABEL.fullmatch(label) for label in labels)
+    if not (is_simple and 0 < len(labels) <= _MAX_TABLE_LABELS):
+        return None
+    names = {f"field{n}": label for n, label in enumerate(labels)}
+    return msgspec.defstruct("Row", list(names), rename=names, gc=False)
+
+
+def _all_have(labels: tuple[str, ...], data: bytes) -> bool:
+    """Whether each line is a flat object with just these labels in this order, which a struct cannot tell."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    members = ",".join(rf' *"\Q{label}\E" *: *{_SCALAR} *' for label in labels)
+    return bool(
+        pc.match_substring_regex(pa.scalar(data).cast(pa.string()), rf"\A(?:\{{{members}\}}\n)*\z").as_py()
+    )
 
 
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
-        return value.tolist()
+        return str(value) if type(value).__name__ == "datetime64" else value.tolist()
     for kind in (str, int, float):
         if isinstance(value, kind):
             return kind(value)
@@ -94,28 +112,58 @@ def _plain(value: Any) -> Any:
 _encoder = msgspec.json.Encoder(enc_hook=_plain)
 
 
+def to_json(value: Any) -> str:
+    return _encoder.encode(value).decode()
+
+
 def encode_jsonl(records: list[Record]) -> bytes:
     try:
         return _encoder.encode_lines(records)
-    except (TypeError, ValueError, RecursionError):
-        for record in records:
-            for label, value in record.items():
-                try:
-                    _encoder.encode({label: value})
-                except (TypeError, ValueError, RecursionError) as error:
-                    raise OutputError(
-                        f"cannot write {label!r}: {error}. Convert the value, or drop the label.\n"
-                        f"record: {brief(record)}"
-                    ) from None
+    except JSON_ERRORS:
+        explain_unwritable(records)
         raise
+
+
+def explain_unwritable(records: list[Record]) -> None:
+    """Raise an error that names the first value for which JSON has no form."""
+    for record in records:
+        for label, value in record.items():
+            try:
+                _encoder.encode({label: value})
+            except JSON_ERRORS as error:
+                raise OutputError(
+                    f"cannot write {label!r}: {error}. Convert the value, or drop the label.\n"
+                    f"record: {brief(record)}"
+                ) from None
+
+
+class JsonEncoder(TableEncoder):
+    def __call__(self, records: list[Record]) -> bytes:
+        return encode_jsonl(records)
+
+    def encode_table(self, table: Table) -> bytes:
+        from snet.columns.table import values_of
+
+        if row := _row_type(tuple(table.columns)):
+            with contextlib.suppress(*JSON_ERRORS):
+                return _encoder.encode_lines(map(row, *map(values_of, table.columns.values())))
+        return self(table.records())
 
 
 def encode_text(records: list[Record]) -> bytes:
     try:
-        return "\n".join([record["line"] for record in records] + [""]).encode()
+        return to_utf8([record["line"] for record in records])
     except (KeyError, TypeError):
         culprit = next(record for record in records if not isinstance(record.get("line"), str))
         raise OutputError(
             "a text file takes the text labelled 'line' of each record, and this one has none. "
             f"To keep whole records, write a .jsonl file.\nrecord: {brief(culprit)}"
         ) from None
+
+
+def to_utf8(lines: list[str]) -> bytes:
+    try:
+        return "\n".join([*lines, ""]).encode()
+    except UnicodeEncodeError as error:
+        line = error.object[error.object.rfind("\n", 0, error.start) + 1 : error.end]
+        raise OutputError(f"cannot write {brief(line)}: it is not valid Unicode") from None

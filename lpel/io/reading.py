@@ -3,60 +3,101 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import hashlib
 import io
 import os
+import shutil
 import stat
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from operator import itemgetter
-from typing import Any
+from typing import BinaryIO
 
 import xxhash
 
 from lpel.errors import InputError, OptionError
-from lpel.io.block import Block, refuse
-from lpel.io.formats import Format, JsonLines, TextLines, format_of
-from lpel.io.source import Parcel, Reader, Source
-from lpel.wire.parcels import pack
+from lpel.io.block import refuse
+from lpel.io.compression import DAMAGE, decompressed
+from lpel.io.delimited.cells import Cells, Kind
+from lpel.io.delimited.layout import CsvOptions, read_layout
+from lpel.io.delimited.rows import Rows
+from lpel.io.delimited.stretch import CsvRows
+from lpel.io.formats import JsonLines, TextLines
+from lpel.io.lines import Lines
+from lpel.io.names import DELIMITERS, Format, files_of, format_of
+from lpel.io.source import Reader, Source
+from lpel.io.stretch import Cutter, LineCutter, StretchReader
 from snet import Record
+from snet.patterns import name_of
 
-MAX_LINE_CHARACTERS = 64_000_000
+_STANDARD_INPUT = "-"
 
 
-def read(path: str | os.PathLike[str], *, format: str | None = None, encoding: str = "utf-8") -> FileSource:
-    """The records of a file; "-" is standard input.
+def read(
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    encoding: str = "utf-8",
+    types: Mapping[str, Kind] | None = None,
+    header: int | Sequence[str] | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    quotes: bool = True,
+) -> FileSource:
+    """The records of a file, or of the files in a folder or matching a pattern; "-" is standard input.
 
-    `.jsonl`, `.ndjson` and `.json` hold one JSON object per line, `.xml` holds S-Net's records, and any
-    other file is text, which gives `{"line": ...}`. `format` overrides the suffix.
+    The suffix tells the format unless `format` does: CSV, TSV, JSON Lines, Parquet or S-Net's XML. Any
+    other file is text, which gives `{"line": ...}`. Compressed files are recognised.
+
+    The rest is for CSV and TSV, and is found out if not given. `types` maps labels to str, int, float, bool
+    or a function of the cell's text. `header` is the number of its line, or the labels if there is none.
     """
-    return FileSource(os.fspath(path), format_of(os.fspath(path), format, "text"), encoding)
+    path = os.fspath(path)
+    files = [path] if path == _STANDARD_INPUT else files_of(path)
+    formats = {format_of(file, format, format_of(path, format, "text")): file for file in files}
+    if len(formats) > 1:
+        raise InputError(
+            f"{path} holds files of several formats, such as {' and '.join(formats.values())}. "
+            "Choose some with a pattern, or name the format."
+        )
+    [chosen] = formats
+    options = CsvOptions(delimiter, decimal, header, dict(types or {}), quotes)
+    if chosen not in DELIMITERS and options != CsvOptions():
+        raise OptionError(
+            f"types, header, delimiter, decimal and quotes are for CSV and TSV; {path} is {chosen}"
+        )
+    return FileSource(path, files, chosen, encoding, options)
 
 
 class FileSource(Source):
-    def __init__(self, path: str, format: Format, encoding: str) -> None:
-        self.name = "standard input" if path == "-" else path
+    def __init__(
+        self, path: str, files: list[str], format: Format, encoding: str, options: CsvOptions
+    ) -> None:
+        self.name = _name(path)
         self.format = format
-        self._path = path if path == "-" else os.path.abspath(path)
+        self._files = {
+            _name(file): file if file == _STANDARD_INPUT else os.path.abspath(file) for file in files
+        }
+        self._options = options
+        self._encoding = encoding
         try:
-            # The byte-order mark that Windows editors write is not part of the first line.
-            self._encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+            codecs.lookup(encoding)
         except LookupError:
             raise OptionError(f"unknown encoding {encoding!r}") from None
-        try:
-            mode = os.stat(sys.stdin.fileno() if path == "-" else path).st_mode
-        except OSError as error:
-            raise InputError(f"cannot read {self.name}: {error.strerror or error}") from None
-        if stat.S_ISDIR(mode):
-            raise InputError(f"cannot read {self.name}: it is a folder")
-        self.live = not stat.S_ISREG(mode)
+        with _explaining(self.name):
+            self.live = not stat.S_ISREG(
+                os.stat(sys.stdin.fileno() if path == _STANDARD_INPUT else files[0]).st_mode
+            )
         self._opened: io.BufferedReader | None = None
 
     def expect_records(self) -> None:
         """If the name does not tell the format, choose between XML and JSON Lines by the first character."""
-        if format_of(self._path, None, "jsonl") == "jsonl" != self.format:
-            self._opened = self._open_bytes()
+        name, path = next(iter(self._files.items()))
+        if format_of(path, None, "jsonl") == "jsonl" != self.format:
+            self._opened = self._open_file(name)
             start = self._opened.peek().removeprefix(codecs.BOM_UTF8).lstrip()
             self.format = "xml" if start.startswith(b"<") else "jsonl"
 
@@ -64,89 +105,79 @@ class FileSource(Source):
         if self.format == "xml":
             from lpel.io.xml_records import read_records
 
-            with self._open_bytes() as stream:
-                yield from read_records(stream, self.name)
+            for name, stream in self._streams():
+                with _explaining(name):
+                    yield from read_records(stream, name)
             return
-        reader = self._open_lines()
-        try:
-            lines: list[str] = []
-            while True:
-                reader.draw([None] * (1 if self.live else 256), lines)
-                if not lines:
-                    break
-                yield from reader.block(lines).records(refuse)[0]
-                lines.clear()
-        finally:
-            reader.close()
+        with contextlib.closing(StretchReader(self._cutters(), self.name)) as reader:
+            for stretch in reader.stretches():
+                yield from stretch.records(refuse)[0]
 
     def open(self) -> Reader:
-        return super().open() if self.format == "xml" else self._open_lines()
+        return super().open() if self.format == "xml" else StretchReader(self._cutters(), self.name)
 
     def fingerprint(self) -> str | None:
-        if self.live or self._path == "-":
+        if self.live or _STANDARD_INPUT in self._files.values():
             return None
-        with open(self._path, "rb") as file:
-            digest = hashlib.file_digest(file, xxhash.xxh3_128)  # type: ignore[arg-type]
-        return f"{self.format} {self._encoding} {digest.hexdigest()}"
+        digest = xxhash.xxh3_128()
+        for name in self._files:
+            with self._open_file(name) as file:
+                digest.update(hashlib.file_digest(file, xxhash.xxh3_128).digest())
+        types = {label: name_of(kind) for label, kind in self._options.types.items()}
+        options = f" {replace(self._options, types={})} {types}" if self.format in DELIMITERS else ""
+        return f"{self.format} {codecs.lookup(self._encoding).name}{options} {digest.hexdigest()}"
 
-    def _open_lines(self) -> _LineReader:
-        # Escaping bad bytes instead of raising lets `block` name the line that they are in.
-        text = io.TextIOWrapper(self._open_bytes(), self._encoding, "surrogateescape")
-        return _LineReader(text, self.name, TextLines if self.format == "text" else JsonLines)
+    def _cutters(self) -> Generator[Cutter]:
+        known: dict[str, Cells] = {}
+        for name, stream in self._streams():
+            if self.format == "parquet":
+                from lpel.io.parquet_reading import ParquetCutter
 
-    def _open_bytes(self) -> io.BufferedReader:
+                with _seekable(stream) as file:
+                    yield ParquetCutter(file, name)
+            elif self.format in DELIMITERS:
+                rows = Rows(stream, name, self._encoding, live=self.live, keep_crlf=True)
+                if layout := read_layout(rows, self._options, DELIMITERS[self.format], known):
+                    yield LineCutter(rows, partial(CsvRows, layout=layout))
+            else:
+                lines = Lines(stream, name, self._encoding, live=self.live)
+                yield LineCutter(lines, TextLines if self.format == "text" else JsonLines)
+
+    def _streams(self) -> Iterator[tuple[str, io.BufferedReader]]:
+        for name in self._files:
+            with self._open_file(name) as file, _explaining(name), decompressed(file) as stream:
+                yield name, stream
+
+    def _open_file(self, name: str) -> io.BufferedReader:
         opened, self._opened = self._opened, None
         if opened:
             return opened
-        try:
+        with _explaining(name):
+            if self._files[name] != _STANDARD_INPUT:
+                return open(self._files[name], "rb")
             # A reader of its own, because Python cannot exit while a thread waits inside `sys.stdin`.
-            return open(
-                sys.stdin.fileno() if self._path == "-" else self._path, "rb", closefd=self._path != "-"
-            )
-        except OSError as error:
-            raise InputError(f"cannot read {self.name}: {error.strerror}") from None
+            return open(sys.stdin.fileno(), "rb", closefd=False)
 
 
-class _LineReader(Reader):
-    def __init__(self, file: io.TextIOWrapper, name: str, kind: type[TextLines]) -> None:
-        super().__init__(iter(partial(file.readline, MAX_LINE_CHARACTERS + 1), ""))
-        self._file = file
-        self._name = name
-        self._kind = kind
-        self._next_line = 1
+def _name(path: str) -> str:
+    return "standard input" if path == _STANDARD_INPUT else path
 
-    def draw(self, tickets: list[None], into: list[Any]) -> None:
-        try:
-            into.extend(map(itemgetter(1), zip(tickets, self._items, strict=False)))
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"{self._name}, after line {self._next_line + len(into) - 1}: {error}") from None
 
-    def pack(self, items: list[Any], entry: int) -> Parcel:
-        return pack(self.block(items), (), self._name)
+@contextlib.contextmanager
+def _seekable(stream: io.BufferedReader) -> Iterator[BinaryIO]:
+    """Parquet is read from its end."""
+    if isinstance(getattr(stream, "raw", None), io.FileIO) and stream.seekable():
+        yield stream
+        return
+    with tempfile.TemporaryFile() as copy:
+        with _explaining("the input"):
+            shutil.copyfileobj(stream, copy)
+        yield copy
 
-    def discard(self, items: list[Any]) -> None:
-        self._next_line += len(items)
 
-    def block(self, lines: list[str]) -> Block:
-        text, first = "".join(lines), self._next_line
-        self._next_line += len(lines)
-        if len(text) > MAX_LINE_CHARACTERS:
-            for number, line in enumerate(lines, first):
-                if len(line) > MAX_LINE_CHARACTERS:
-                    raise InputError(f"{self._name}, line {number}: over {MAX_LINE_CHARACTERS:,} characters")
-        try:
-            # UTF-16 without a byte-order mark is also valid UTF-8, with a NUL after every letter.
-            if first == 1 and "\0" in lines[0]:
-                raise self._not_text(1)
-            return self._kind(self._name, first, len(lines), text.encode())
-        except UnicodeEncodeError as error:
-            raise self._not_text(first + text.count("\n", 0, error.start)) from None
-
-    def close(self) -> None:
-        self._file.close()
-
-    def _not_text(self, line: int) -> InputError:
-        return InputError(
-            f"{self._name}, line {line}: this is not {self._file.encoding.removesuffix('-sig')} text. "
-            "Name the file's encoding, such as cp1252 or utf-16, with encoding= or --encoding."
-        )
+@contextlib.contextmanager
+def _explaining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE as error:
+        raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None

@@ -1,135 +1,52 @@
-"""Files and standard output as sinks."""
+"""Chooses the sink for a file or standard output."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import secrets
-import shutil
-import sys
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from collections.abc import Sequence
 
-from lpel.errors import OutputError
-from lpel.io.formats import Format, encode_jsonl, encode_text, format_of
+from lpel.errors import OptionError
+from lpel.io.compression import codec_of
+from lpel.io.delimited.encoding import CsvEncoder
+from lpel.io.delimited.layout import require_delimiter
+from lpel.io.delimited.sink import CsvSink
+from lpel.io.file_sink import FileSink
+from lpel.io.names import DELIMITERS, format_of
 from lpel.io.sink import Sink
-from snet import Record
 
-_STANDARD_OUTPUT = 1
+__all__ = ["FileSink", "write"]
 
 
-def write(path: str | os.PathLike[str], *, format: str | None = None, overwrite: bool = False) -> Sink:
-    """A sink that writes a file; "-" is standard output.
+def write(
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    overwrite: bool = False,
+    columns: Sequence[str] | None = None,
+    delimiter: str | None = None,
+    raw_formulas: bool = False,
+) -> Sink:
+    """A sink that writes a file; "-" is standard output. The file gets its name when the job has finished.
 
-    `.txt` and `.log` take each record's "line", `.xml` takes S-Net's records, and any other file is JSON
-    Lines. `format` overrides the suffix. The file gets its name only when the job has finished.
+    The suffix tells the format unless `format` does: CSV, TSV, Parquet, S-Net's XML, or for `.txt` and
+    `.log` each record's "line". Any other file is JSON Lines. `.gz`, `.bz2`, `.xz` and `.zst` compress.
+
+    The rest is for CSV and TSV. `columns` names the labels to write, in order. Text that a spreadsheet
+    would run as a formula gets a leading apostrophe, unless `raw_formulas`.
     """
-    return FileSink(os.fspath(path), format_of(os.fspath(path), format, "jsonl"), overwrite)
+    path = os.fspath(path)
+    chosen = format_of(path, format, "jsonl")
+    if chosen in DELIMITERS:
+        delimiter = DELIMITERS[chosen] if delimiter is None else delimiter
+        require_delimiter(delimiter)
+        if columns is not None and (isinstance(columns, str) or not 0 < len(columns) == len(set(columns))):
+            raise OptionError(f"columns= is a list of different labels, not {columns!r}")
+        labels = None if columns is None else list(columns)
+        return CsvSink(path, overwrite, CsvEncoder(delimiter, codec_of(path), labels, not raw_formulas))
+    if columns is not None or delimiter is not None or raw_formulas:
+        raise OptionError(f"columns, delimiter and raw_formulas are for CSV and TSV; {path} is {chosen}")
+    if chosen == "parquet":
+        from lpel.io.parquet_writing import ParquetSink
 
-
-class FileSink(Sink):
-    _file: BinaryIO
-
-    def __init__(self, path: str, format: Format, overwrite: bool) -> None:
-        self._name = "standard output" if path == "-" else path
-        self._path = path if path == "-" else os.path.abspath(path)
-        self._overwrite = overwrite
-        self._partial: str | None = None
-        self._is_durable = False
-        self._ending = b""
-        if format == "xml":
-            from lpel.io.xml_records import TERMINATE, encode_records
-
-            self.encoder, self._ending = encode_records, TERMINATE
-        else:
-            self.encoder = encode_text if format == "text" else encode_jsonl
-
-    @property
-    def can_resume(self) -> bool:
-        return not self._is_stream()
-
-    def open(self) -> None:
-        self.check()
-        with self._explaining():
-            if self._path == "-":
-                sys.stdout.flush()
-                self._file = open(_STANDARD_OUTPUT, "wb", closefd=False)  # noqa: SIM115
-            elif self._is_stream():
-                self._file = open(self._path, "wb")  # noqa: SIM115
-            else:
-                self._path = os.path.realpath(self._path)
-                self._partial = f"{self._path}.{secrets.token_hex(4)}.partial"
-                self._file = open(self._partial, "xb")  # noqa: SIM115
-                if os.path.exists(self._path):
-                    shutil.copymode(self._path, self._partial)
-
-    def write(self, records: list[Record]) -> None:
-        assert self.encoder
-        self.take(self.encoder(records))
-
-    def take(self, parcel: bytes) -> None:
-        with self._explaining():
-            self._file.write(parcel)
-            self._file.flush()
-
-    def close(self) -> None:
-        self.take(self._ending)
-        with self._explaining():
-            if self._is_durable:
-                os.fsync(self._file.fileno())
-            self._file.close()
-            if self._partial:
-                self.check()
-                os.replace(self._partial, self._path)
-
-    def save(self) -> dict[str, Any]:
-        self._is_durable = True
-        with self._explaining():
-            os.fsync(self._file.fileno())
-        return {"path": self._path, "partial": self._partial, "size": self._file.tell()}
-
-    def resume(self, saved: dict[str, Any]) -> None:
-        self._path, partial, size = os.path.realpath(self._path), saved["partial"], saved["size"]
-        if self._path != saved["path"]:
-            raise OutputError(f"the checkpoint is of a job that wrote {saved['path']}, not {self._name}")
-        if os.path.isfile(partial) and os.path.getsize(partial) >= size:
-            self.check()
-            self._partial = partial
-        elif not (os.path.isfile(self._path) and os.path.getsize(self._path) == size + len(self._ending)):
-            raise OutputError(f"cannot resume {self._name}: what the earlier run wrote is gone or changed")
-        with self._explaining():
-            self._file = open(self._partial or os.devnull, "r+b")  # noqa: SIM115
-            if self._partial:
-                self._file.truncate(size)
-                self._file.seek(size)
-
-    def suspend(self) -> None:
-        with contextlib.suppress(OSError):
-            self._file.close()
-
-    def abort(self) -> None:
-        self.suspend()
-        if self._partial:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._partial)
-
-    def check(self) -> None:
-        if self._path == "-":
-            return
-        if os.path.isdir(self._path):
-            raise OutputError(f"cannot write {self._name}: it is a folder")
-        if not os.path.isdir(os.path.dirname(self._path)):
-            raise OutputError(f"cannot write {self._name}: its folder does not exist")
-        if os.path.isfile(self._path) and not self._overwrite:
-            raise OutputError(f"{self._name} exists. To replace it, pass overwrite=True or --overwrite.")
-
-    def _is_stream(self) -> bool:
-        """Standard output, a pipe or a device."""
-        return self._path == "-" or (os.path.exists(self._path) and not os.path.isfile(self._path))
-
-    @contextlib.contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise OutputError(f"cannot write {self._name}: {error.strerror or error}") from error
+        return ParquetSink(path, overwrite)
+    return FileSink(path, chosen, overwrite)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from lpel.scheduler.frames import Origin
 from lpel.wire.messages import Credit
 
-MAX_BATCH_RECORDS = 16_384
-MAX_BATCH_BYTES = 1_000_000
+MAX_BATCH_RECORDS = 131_072
+MAX_BATCH_BYTES = 4_000_000
 
 # The weight that the cost of earlier batches keeps when another finishes.
 _MEMORY = 0.75

@@ -99,7 +99,7 @@ class ArrowArrays(_Arrays):
             return pa.array(column)
         return pa.nulls(len(column)) if column.null_count else column
 
-    def _kind(self, value: Any) -> Hashable:
+    def _kind(self, value: Any) -> Any:
         """All that Arrow looks at when it infers a type."""
         match value:
             case list() | tuple():

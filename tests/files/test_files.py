@@ -6,7 +6,7 @@ import pytest
 
 import lpel
 import snet
-from lpel.io import reading
+from lpel.io import lines
 
 same = snet.map(lambda record: record)
 
@@ -60,28 +60,29 @@ def test_a_malformed_json_line_is_named(tmp_path, bad):
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 100)
+    monkeypatch.setattr(lines, "_CHUNK_BYTES", 16)
     (tmp_path / "in.txt").write_text("short\n" + "x" * 1000)
 
     with pytest.raises(lpel.InputError, match="line 2: over 100"):
         through(tmp_path / "in.txt")
 
 
-def test_a_missing_input_or_a_folder_is_refused_at_once(tmp_path):
+def test_a_missing_input_or_an_empty_folder_is_refused_at_once(tmp_path):
     with pytest.raises(lpel.InputError, match=r"gone\.txt: No such file"):
         lpel.read(tmp_path / "gone.txt")
-    with pytest.raises(lpel.InputError, match="it is a folder"):
+    with pytest.raises(lpel.InputError, match="holds no files"):
         lpel.read(tmp_path)
 
 
 def test_file_to_file_on_ray(session, tmp_path):
-    lines = [json.dumps({"n": n, "text": "é\n" * (n % 3)}) for n in range(30_000)]
-    (tmp_path / "in.jsonl").write_text("\n".join(lines))
+    rows = [json.dumps({"n": n, "text": "é\n" * (n % 3)}) for n in range(30_000)]
+    (tmp_path / "in.jsonl").write_text("\n".join(rows))
 
     session.submit(same, lpel.read(tmp_path / "in.jsonl"), lpel.write(tmp_path / "out.jsonl")).wait()
 
     written = (tmp_path / "out.jsonl").read_text().splitlines()
-    assert list(map(json.loads, written)) == list(map(json.loads, lines))
+    assert list(map(json.loads, written)) == list(map(json.loads, rows))
 
 
 def test_numpy_values_are_written_as_numbers(tmp_path):

@@ -1,0 +1,135 @@
+"""Parses rows with Arrow. Its result is that of `Cells.value`, which takes over wherever it might not be."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import csv
+
+from lpel.io.delimited.cells import EXACT_IN_FLOAT, FORMULA, Cells
+from lpel.io.delimited.layout import Layout
+from lpel.io.delimited.rows import Dialect
+from snet.columns.table import ARROW_TYPES, Column, Table
+
+_SIGNS = {int: b"0123456789-", float: b"0123456789-+.eE"}
+
+
+def read_table(data: bytes, count: int, layout: Layout) -> Table | None:
+    """None unless each of the `count` rows is a record."""
+    texts = _read_texts(data, layout)
+    if texts is None or len(texts[0]) != count or _may_have_blank_rows(texts):
+        return None
+    named = len(layout.columns)
+    if any(text.null_count < count for text in texts[named:]):
+        return None
+    try:
+        columns = {
+            cells.label: _column(text, cells) for text, cells in zip(texts, layout.columns, strict=False)
+        }
+    except ValueError:
+        return None
+    return Table(columns, count)
+
+
+def _read_texts(data: bytes, layout: Layout) -> list[pa.Array] | None:
+    dialect, names = layout.dialect, [str(n) for n in range(layout.width)]
+    # Arrow would drop a byte-order mark at the start of its input, and forgives misplaced quotes.
+    if data.startswith(b"\xef\xbb\xbf") or (
+        dialect.quotes and b'"' in data and not _well_quoted(data, dialect)
+    ):
+        return None
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(use_threads=False, column_names=names, block_size=len(data) + 1),
+            csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                quote_char=dialect.quotes and '"',
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+            ),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    texts = [
+        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns
+    ]
+    if dialect.padded:
+        return [pc.if_else(pc.equal(bare := pc.ascii_trim(text, " "), ""), None, bare) for text in texts]
+    return texts
+
+
+def _well_quoted(data: bytes, dialect: Dialect) -> bool:
+    """Whether quotes only ever enclose whole cells."""
+    mark = rf"\x{ord(dialect.delimiter):02x}"
+    quoted = "" if dialect.padded else '"(?:[^"]|"")*"|'
+    pattern = rf'\A(?:(?:{quoted}[^"{mark}\r\n]*)(?:{mark}|\r?\n))*\z'
+    return bool(pc.match_substring_regex(pa.scalar(data), pattern).as_py())
+
+
+def _may_have_blank_rows(texts: list[pa.Array]) -> bool:
+    suspects = np.ones(len(texts[0]), bool)
+    for text in texts:
+        starts, ends, characters = _spans(text)
+        suspects &= (starts == ends) | (characters.take(starts, mode="clip") <= ord(" "))
+        if not suspects.any():
+            return False
+    return True
+
+
+def _column(text: pa.Array, cells: Cells) -> Column:
+    """Raises ValueError if a row may be malformed, or a repeated header."""
+    if cells.kind is str:
+        starts, _, characters = _spans(text)
+        if (characters.take(starts, mode="clip") == ord("'")).any():
+            return pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")
+        return text
+    if cells.kind in _SIGNS and (numbers := _plain_numbers(text, cells)) is not None:
+        return numbers
+    # Each distinct cell is read once. A function of the user's may give values that must not be shared.
+    if cells.kind is not None and cells.kind not in ARROW_TYPES:
+        return [cells.value(cell or "") for cell in text.to_pylist()]
+    encoded = text.dictionary_encode(null_encoding="encode")
+    values = [cells.value(cell or "") for cell in encoded.dictionary.to_pylist()]
+    if cells.label in values:
+        raise ValueError
+    return [values[index] for index in encoded.indices.to_pylist()]
+
+
+def _plain_numbers(text: pa.Array, cells: Cells) -> pa.Array | None:
+    """The column as numbers, if every cell is written in the simplest way."""
+    kind: Any = cells.kind
+    starts, ends, characters = _spans(text)
+    if cells.decimal == ",":
+        if (characters == ord(".")).any():
+            return None
+        text = pc.replace_substring(text, ",", ".")
+        starts, ends, characters = _spans(text)
+    if characters[: ends[-1]].tobytes().translate(None, _SIGNS[kind]):
+        return None
+    firsts = characters.take(starts, mode="clip")
+    digits = starts + (firsts == ord("-"))
+    zeros = np.flatnonzero((characters.take(digits, mode="clip") == ord("0")) & (digits + 1 < ends))
+    after_zeros = characters[digits[zeros] + 1]
+    if (firsts == ord("+")).any() or ((after_zeros >= ord("0")) & (after_zeros <= ord("9"))).any():
+        return None
+    with contextlib.suppress(pa.ArrowInvalid):
+        numbers = text.cast(ARROW_TYPES[kind])
+        if kind is int or not (np.abs(numbers.to_numpy(zero_copy_only=False)) >= EXACT_IN_FLOAT).any():
+            return numbers
+    return None
+
+
+def _spans(text: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.uint8]]:
+    """Where each cell starts and ends among the characters, of which there is at least one."""
+    _, offsets, characters = text.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
+    return bounds[:-1], bounds[1:], np.frombuffer(characters[: bounds[-1]] if bounds[-1] else b"\0", np.uint8)

@@ -1,0 +1,132 @@
+"""Turns records into rows on the cores. Which columns the file has is for its sink to say."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from numbers import Number
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from lpel.io.compression import Codec
+from lpel.io.delimited.cells import FORMULA
+from lpel.io.formats import JSON_ERRORS, explain_unwritable, to_json, to_utf8
+from lpel.io.sink import TableEncoder
+from snet import Record
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
+
+_FORMULA = re.compile(FORMULA)
+# Among cells that each follow a line feed: one that may need a mark or quotes for how it starts.
+_SUSPECT_START = re.compile(r"\n['=+\-@\t ]")
+_NUMBERS = frozenset({int, float, bool, type(None)})
+
+
+class Rows(msgspec.Struct, array_like=True):
+    """A batch, in the columns that it has itself."""
+
+    labels: list[str]
+    # How many of them its first record has.
+    first_width: int
+    count: int
+    # Cells that were marked so as to stay text.
+    marked: int
+    # Compressed if the file is.
+    data: bytes
+
+
+@dataclass(frozen=True)
+class CsvEncoder(TableEncoder):
+    delimiter: str
+    codec: Codec | None
+    # The file's columns, if the user has fixed them.
+    labels: list[str] | None
+    marks_formulas: bool
+
+    def __call__(self, records: list[Record]) -> bytes:
+        labels = self.labels or list(dict.fromkeys(chain.from_iterable(records)))
+        columns = ([record.get(label) for record in records] for label in labels)
+        try:
+            return self._encode(labels, columns, len(self.labels or (records and records[0])), len(records))
+        except JSON_ERRORS:
+            explain_unwritable(records)
+            raise
+
+    def encode_table(self, table: Table) -> bytes:
+        from snet.columns.table import values_of
+
+        labels = self.labels or list(table.columns)
+        columns = (values_of(table.columns.get(label, [None] * len(table))) for label in labels)
+        try:
+            return self._encode(labels, columns, len(labels), len(table))
+        except JSON_ERRORS:
+            return self(table.records())
+
+    def header(self, labels: list[str]) -> tuple[bytes, int]:
+        """The row of labels, and how many of them were marked."""
+        cells, marked = self._cells(labels)
+        return self._packed([self.delimiter.join(cells)]), marked
+
+    def rows(self, rows: Iterable[Sequence[str]], width: int) -> bytes:
+        """Cells that have been parsed, written again."""
+        return self._packed(self._lines((map(self._quoted, row) for row in rows), width))
+
+    def _encode(self, labels: list[str], columns: Iterable[list[Any]], first_width: int, count: int) -> bytes:
+        cells = list(map(self._cells, columns))
+        rows = zip(*(texts for texts, _ in cells), strict=True) if cells else [()] * count
+        data = self._packed(self._lines(rows, len(labels)))
+        marked = sum(marked for _, marked in cells)
+        return msgspec.msgpack.encode(Rows(list(map(str, labels)), first_width, count, marked, data))
+
+    def _lines(self, rows: Iterable[Iterable[str]], width: int) -> list[str]:
+        lines, blank = list(map(self.delimiter.join, rows)), self.delimiter * (width - 1)
+        # Without quotes, a record that has only None would be read as a blank row.
+        return ['""' + line if line == blank else line for line in lines] if blank in lines else lines
+
+    def _packed(self, lines: list[str]) -> bytes:
+        data = to_utf8(lines)
+        return self.codec.compress(data) if self.codec else data
+
+    def _cells(self, values: list[Any]) -> tuple[list[str], int]:
+        types = set(map(type, values))
+        if types and types <= _NUMBERS and self.delimiter not in ".-":
+            text = to_json(values)[1:-1]
+            if "null" not in text:
+                return text.split(","), 0
+            return [
+                _text(v) if cell == "null" else cell for cell, v in zip(text.split(","), values, strict=True)
+            ], 0
+        if types <= {str, type(None)}:
+            texts = [value or "" for value in values] if len(types) > 1 or str not in types else values
+            joined = "\n" + "\n".join(texts)
+            is_plain = not any(sign in joined for sign in (self.delimiter, '"', "\r"))
+            if is_plain and joined.count("\n") == len(texts) and not _SUSPECT_START.search(joined):
+                return texts, 0
+        cells, marked = [], 0
+        for value in values:
+            text = _text(value)
+            if self.marks_formulas and _FORMULA.match(text) and not isinstance(value, Number):
+                text, marked = "'" + text, marked + 1
+            cells.append(self._quoted(text))
+        return cells, marked
+
+    def _quoted(self, text: str) -> str:
+        if self.delimiter in text or '"' in text or "\n" in text or "\r" in text or text[:1] in (" ", "\t"):
+            return '"' + text.replace('"', '""') + '"'
+        return text
+
+
+def _text(value: Any) -> str:
+    """Text as it is; anything else as in JSON, but without quotes round a date or the like."""
+    if type(value) is str:
+        return value
+    if value is None:
+        return ""
+    text = to_json(value)
+    if text == "null":  # NaN or an infinity.
+        return str(float(value))
+    return msgspec.json.decode(text, type=str) if text.startswith('"') else text

@@ -1,0 +1,162 @@
+"""Writes the bytes that the cores have encoded, under another name until the job has finished."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from lpel.errors import OutputError
+from lpel.io.compression import Compressing, codec_of
+from lpel.io.formats import JsonEncoder, encode_text
+from lpel.io.names import Format
+from lpel.io.sink import Sink
+from snet import Record
+
+_STANDARD_OUTPUT = 1
+
+
+class FileSink(Sink):
+    def __init__(self, path: str, format: Format, overwrite: bool) -> None:
+        self._name = "standard output" if path == "-" else path
+        self._path = path if path == "-" else os.path.abspath(path)
+        self._overwrite = overwrite
+        self._codec = codec_of(path)
+        self._file: BinaryIO = io.BytesIO()
+        self._partial: str | None = None
+        self._is_durable = False
+        # What was resumed from, if the earlier run had already given the file its name.
+        self._finished: dict[str, Any] | None = None
+        self._ending = b""
+        if format == "xml":
+            from lpel.io.xml_records import TERMINATE, encode_records
+
+            self.encoder, self._ending = encode_records, TERMINATE
+        else:
+            self.encoder = encode_text if format == "text" else JsonEncoder()
+        if self._codec:
+            # Even an empty file has one piece then, without which it would not be valid.
+            self.encoder, self._ending = (
+                Compressing(self.encoder, self._codec),
+                self._codec.compress(self._ending),
+            )
+
+    @property
+    def can_resume(self) -> bool:
+        return not self._is_stream()
+
+    def open(self) -> None:
+        self.check()
+        with self._explaining():
+            if self._path == "-":
+                sys.stdout.flush()
+                self._file = open(_STANDARD_OUTPUT, "wb", closefd=False)  # noqa: SIM115
+            elif self._is_stream():
+                self._file = open(self._path, "wb")  # noqa: SIM115
+            else:
+                self._path = os.path.realpath(self._path)
+                self._open_partial(f"{self._path}.{secrets.token_hex(4)}.partial")
+
+    def write(self, records: list[Record]) -> None:
+        assert self.encoder
+        self.take(self.encoder(records))
+
+    def take(self, parcel: bytes) -> None:
+        self._append(parcel)
+
+    def close(self) -> None:
+        self._append(self._ending)
+        with self._explaining():
+            if self._is_durable:
+                os.fsync(self._file.fileno())
+            self._file.close()
+            if self._partial:
+                self._take_name(self._partial)
+
+    def save(self) -> dict[str, Any]:
+        if self._finished:
+            return self._finished
+        self._is_durable = True
+        with self._explaining():
+            os.fsync(self._file.fileno())
+        return {"path": self._path, "partial": self._partial, "size": self._file.tell()}
+
+    def resume(self, saved: dict[str, Any]) -> None:
+        self._require_same_path(saved)
+        partial, size = saved["partial"], saved["size"]
+        if os.path.isfile(partial) and os.path.getsize(partial) >= size:
+            self.check()
+            self._partial, self._is_durable = partial, True
+            with self._explaining():
+                self._file = open(partial, "r+b")  # noqa: SIM115
+                self._file.truncate(size)
+                self._file.seek(size)
+        elif os.path.isfile(self._path) and self._is_finished(size):
+            self._finished = saved
+        else:
+            raise self._gone()
+
+    def suspend(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+    def abort(self) -> None:
+        self.suspend()
+        if self._partial:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._partial)
+
+    def check(self) -> None:
+        if self._path == "-":
+            return
+        if os.path.isdir(self._path):
+            raise OutputError(f"cannot write {self._name}: it is a folder")
+        if not os.path.isdir(os.path.dirname(self._path)):
+            raise OutputError(f"cannot write {self._name}: its folder does not exist")
+        if os.path.isfile(self._path) and not self._overwrite:
+            raise self._exists()
+
+    def _open_partial(self, path: str) -> None:
+        self._partial, self._file = path, open(path, "wb")  # noqa: SIM115
+        if os.path.isfile(self._path):
+            shutil.copymode(self._path, path)
+
+    def _append(self, data: bytes) -> None:
+        with self._explaining():
+            self._file.write(data)
+            self._file.flush()
+
+    def _take_name(self, finished: str) -> None:
+        self.check()
+        os.replace(finished, self._path)
+
+    def _is_finished(self, size: int) -> bool:
+        """Whether the output is what `close` makes of a partial file of this size."""
+        return os.path.getsize(self._path) == size + len(self._ending)
+
+    def _require_same_path(self, saved: dict[str, Any]) -> None:
+        self._path = os.path.realpath(self._path)
+        if self._path != saved["path"]:
+            raise OutputError(f"the checkpoint is of a job that wrote {saved['path']}, not {self._name}")
+
+    def _exists(self) -> OutputError:
+        return OutputError(f"{self._name} exists. To replace it, pass overwrite=True or --overwrite.")
+
+    def _gone(self) -> OutputError:
+        return OutputError(f"cannot resume {self._name}: what the earlier run wrote is gone or changed")
+
+    def _is_stream(self) -> bool:
+        """Standard output, a pipe or a device."""
+        return self._path == "-" or (os.path.exists(self._path) and not os.path.isfile(self._path))
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OutputError(f"cannot write {self._name}: {error.strerror or error}") from error

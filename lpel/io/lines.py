@@ -1,0 +1,130 @@
+"""Cuts a stream of text into stretches of whole lines, without looking at each line."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from lpel.errors import InputError
+from lpel.io.compression import DAMAGE
+
+MAX_LINE_BYTES = 64_000_000
+
+_CHUNK_BYTES = 1 << 20
+_MAX_STRETCH_BYTES = 8 << 20
+
+
+class Lines:
+    """Gives UTF-8 in which every line ends in a line feed. Its items are lines, unless `_ends` says more.
+
+    With `keep_crlf`, carriage returns stay, unless they are the only line ends that the stream has.
+    """
+
+    def __init__(
+        self, stream: io.BufferedReader, name: str, encoding: str, *, live: bool, keep_crlf: bool = False
+    ) -> None:
+        self.name = name
+        self.encoding = encoding
+        self.live = live
+        # The number of the line at which the next stretch starts.
+        self.line = 1
+        self._chunks = _with_line_feeds(_in_utf8(stream, encoding), keep_crlf)
+        self._buffer = b""
+        self._at = 0
+        self._item_bytes = 64.0
+
+    def cut(self, wanted: int) -> tuple[int, int, bytes]:
+        """The first line's number, the number of items, and their bytes. No items means the end.
+
+        There are fewer than `wanted` only at the end, if they are large, or if a live stream has no more yet.
+        """
+        first, count, size = self.line, 0, 0
+        parts = []
+        while count < wanted and size < _MAX_STRETCH_BYTES:
+            end, items, lines = self._ends(wanted - count)
+            if items:
+                parts.append(memoryview(self._buffer)[self._at : end])
+                count, size = count + items, size + end - self._at
+                self._at, self.line = end, self.line + lines
+            elif (count and self.live) or not self._fill():
+                break
+        return first, count, b"".join(parts)
+
+    def _ends(self, wanted: int) -> tuple[int, int, int]:
+        """Where up to `wanted` whole items in the buffer end, and how many items and lines that is."""
+        buffer, end, count = self._buffer, self._at, 0
+        while count < wanted:
+            reach = end + int((wanted - count) * self._item_bytes * 0.95)
+            stop = buffer.rfind(b"\n", end, reach) + 1 or buffer.find(b"\n", end) + 1
+            if not stop:
+                break
+            found = buffer.count(b"\n", end, stop)
+            self._item_bytes = (stop - end) / found
+            if count + found <= wanted:
+                end, count = stop, count + found
+        return end, count, count
+
+    def _fill(self) -> bool:
+        """Read on to at least one more line end. False at the end of the stream."""
+        parts = [self._buffer[self._at :]]
+        open_bytes = len(parts[0]) - parts[0].rfind(b"\n") - 1
+        for chunk in self._guarded_chunks():
+            parts.append(chunk)
+            end = chunk.find(b"\n")
+            open_bytes += len(chunk) if end < 0 else end
+            if open_bytes > MAX_LINE_BYTES:
+                line = self.line + parts[0].count(b"\n")
+                raise InputError(f"{self.name}, line {line}: over {MAX_LINE_BYTES:,} bytes")
+            if end >= 0:
+                break
+        else:
+            if not open_bytes:
+                return False
+            parts.append(b"\n")
+        is_first = not self._buffer
+        self._buffer, self._at = b"".join(parts), 0
+        if is_first:
+            # The byte-order mark that Windows editors write is not part of the first line.
+            self._buffer = self._buffer.removeprefix(codecs.BOM_UTF8)
+            # UTF-16 without such a mark is also valid UTF-8, with a NUL after every letter.
+            if b"\0" in self._buffer[: self._buffer.find(b"\n")]:
+                raise InputError(f"{self.name}, line 1: {not_text(self.encoding)}")
+        return True
+
+    def _guarded_chunks(self) -> Iterator[bytes]:
+        try:
+            while (chunk := next(self._chunks, None)) is not None:
+                yield chunk
+        except (*DAMAGE, UnicodeError) as error:
+            raise InputError(f"{self.name}, at or after line {self.line}: {error}") from None
+
+
+def not_text(encoding: str) -> str:
+    return (
+        f"this is not {encoding} text. "
+        "Name the file's encoding, such as cp1252 or utf-16, with encoding= or --encoding."
+    )
+
+
+def _in_utf8(stream: Any, encoding: str) -> Iterator[bytes]:
+    chunks = iter(lambda: stream.read1(_CHUNK_BYTES), b"")
+    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+        return chunks
+    # Bad bytes go on as invalid UTF-8, so that the core which finds them can name their line.
+    texts = codecs.iterdecode(chunks, encoding, "surrogateescape")
+    return (text.encode("utf-8", "surrogatepass") for text in texts)
+
+
+def _with_line_feeds(chunks: Iterator[bytes], keep_crlf: bool) -> Iterator[bytes]:
+    after_return, is_decided = False, not keep_crlf
+    for chunk in chunks:
+        if not is_decided and b"\n" in chunk:
+            yield chunk
+            yield from chunks
+            return
+        is_decided = is_decided or b"\r" in chunk
+        rest = chunk.removeprefix(b"\n") if after_return else chunk
+        after_return = chunk.endswith(b"\r")
+        yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in rest else rest

@@ -1,0 +1,158 @@
+"""Reads files as stretches: blocks that know how many items they hold, and can be cut smaller."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, chain, repeat
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from lpel.errors import MalformedRecord
+from lpel.io.block import Block, Reject
+from lpel.io.lines import Lines, not_text
+from lpel.io.source import Parcel, Reader
+from lpel.wire.parcels import pack
+from snet import Record
+from snet.errors import brief
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
+
+# Below this many items, setting up columns costs more than it saves.
+MIN_TABLE_ITEMS = 64
+
+_DRAWN_AHEAD = 1024
+
+
+class Stretch(Block):
+    count: int
+
+    def slice(self, start: int, stop: int) -> Stretch:
+        raise NotImplementedError
+
+
+@dataclass
+class TextStretch(Stretch):
+    """`count` items of the file `name`, in UTF-8, from the start of line number `first`."""
+
+    name: str
+    # That of the file, for errors.
+    encoding: str
+    first: int
+    count: int
+    data: bytes
+
+    def items(self) -> list[bytes]:
+        """Each without its last line feed."""
+        return self.data.split(b"\n")[:-1]
+
+    def slice(self, start: int, stop: int) -> Self:
+        begin, end = self._offsets[start], self._offsets[stop]
+        first = self.first + self.data.count(b"\n", 0, begin)
+        return replace(self, first=first, count=stop - start, data=self.data[begin:end])
+
+    def one_by_one(self, parse: Callable[[str], Record | None], reject: Reject) -> tuple[list[Record], int]:
+        """As `records`. `parse` gives None for a blank item, and raises ValueError for a malformed one."""
+        records, blank, line = [], 0, self.first
+        for item in self.items():
+            try:
+                record = parse(item.decode())
+            except ValueError as error:
+                cause = not_text(self.encoding) if isinstance(error, UnicodeDecodeError) else error
+                text = item.decode(errors="backslashreplace")
+                message = f"{self.name}, line {line}: {cause}\nline: {brief(text)}"
+                reject(MalformedRecord(message, "read", {"line": text}))
+            else:
+                if record is None:
+                    blank += 1
+                else:
+                    records.append(record)
+            line += item.count(b"\n") + 1
+        return records, blank
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return list(accumulate((len(item) + 1 for item in self.items()), initial=0))
+
+
+class Cutter(Protocol):
+    """One pass over one file."""
+
+    def cut(self, wanted: int) -> Stretch | None:
+        """The next items, at most `wanted`. None at the end."""
+
+    def skip(self, count: int) -> int:
+        """Pass over at most `count` items, and say how many. 0 at the end."""
+
+
+@dataclass
+class _Several(Block):
+    stretches: list[Stretch]
+
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        read = [stretch.records(reject) for stretch in self.stretches]
+        return list(chain.from_iterable(records for records, _ in read)), sum(blank for _, blank in read)
+
+    def table(self) -> Table | None:
+        return self.stretches[0].table() if len(self.stretches) == 1 else None
+
+
+class StretchReader(Reader):
+    """Goes through files in turn. An item that is drawn is a stretch and a position in it."""
+
+    def __init__(self, cutters: Generator[Cutter], name: str) -> None:
+        super().__init__(chain.from_iterable(zip(repeat(s), range(s.count)) for s in self.stretches()))
+        self._cutters = cutters
+        self._cutter: Cutter | None = None
+        self._name = name
+
+    def stretches(self) -> Iterator[Stretch]:
+        while stretch := self._next(lambda cutter: cutter.cut(_DRAWN_AHEAD)):
+            yield stretch
+
+    def take(self, wanted: int, entry: int) -> tuple[int, Parcel] | None:
+        stretch = self._next(lambda cutter: cutter.cut(wanted))
+        return None if stretch is None else (stretch.count, pack(stretch, (), self._name))
+
+    def skip(self, count: int) -> None:
+        while count and (skipped := self._next(lambda cutter: cutter.skip(count))):  # noqa: B023
+            count -= skipped
+
+    def draw(self, tickets: list[None], into: list[Any]) -> None:
+        into.extend(map(itemgetter(1), zip(tickets, self._items, strict=False)))
+
+    def pack(self, items: list[Any], entry: int) -> Parcel:
+        stretches, at = [], 0
+        while at < len(items):
+            stretch, start = items[at]
+            count = min(stretch.count - start, len(items) - at)
+            stretches.append(stretch if count == stretch.count else stretch.slice(start, start + count))
+            at += count
+        return pack(_Several(stretches), (), self._name)
+
+    def close(self) -> None:
+        self._cutters.close()
+
+    def _next(self, action: Callable[[Cutter], Any]) -> Any:
+        """What `action` gives for the first file that is not at its end."""
+        while not (self._cutter and (result := action(self._cutter))):
+            self._cutter = next(self._cutters, None)
+            if self._cutter is None:
+                return None
+        return result
+
+
+@dataclass
+class LineCutter:
+    lines: Lines
+    # Makes a stretch of the arguments of `TextStretch`.
+    kind: Callable[[str, str, int, int, bytes], Stretch]
+
+    def cut(self, wanted: int) -> Stretch | None:
+        first, count, data = self.lines.cut(wanted)
+        return self.kind(self.lines.name, self.lines.encoding, first, count, data) if count else None
+
+    def skip(self, count: int) -> int:
+        return self.lines.cut(count)[1]

@@ -1,0 +1,95 @@
+import datetime
+import decimal
+import os
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import lpel
+import snet
+
+
+def write(path, batches, **options):
+    sink = lpel.write(path, **options)
+    sink.open()
+    try:
+        for batch in batches:
+            sink.write(batch)
+        sink.close()
+    except BaseException:
+        sink.abort()
+        raise
+
+
+def test_values_survive_from_parquet_to_parquet(tmp_path):
+    columns = {
+        "small": pa.array([1, None], pa.int8()),
+        "huge": pa.array([2**53 + 1, 2], pa.uint64()),
+        "kind": pa.array(["a", "a"]).dictionary_encode(),
+        "at": pa.array([datetime.datetime(2024, 1, 2, 3, tzinfo=datetime.UTC), None]),
+        "price": [decimal.Decimal("1.50"), None],
+        "nested": [{"a": [1, 2]}, {"a": []}],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "in.parquet")
+
+    keep = snet.box(lambda kind: kind == "a", columns=True)
+    lpel.run(keep, lpel.read(tmp_path / "in.parquet"), lpel.write(tmp_path / "out.parquet"), inline=True)
+
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == pa.table(columns).to_pylist()
+
+
+def test_nanoseconds_are_not_rounded_away(tmp_path):
+    pq.write_table(pa.table({"at": pa.array([1000, 1001], pa.timestamp("ns"))}), tmp_path / "in.parquet")
+
+    times = [record["at"] for record in lpel.read(tmp_path / "in.parquet")]
+
+    assert repr(times) == repr([datetime.datetime(1970, 1, 1, microsecond=1), np.datetime64(1001, "ns")])
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_schema_fits_all_records_however_they_were_cut(size, tmp_path):
+    records = [{"a": None, "b": 1}, {"a": "x", "b": 2.5, "s": {"x": 1}}, {"late": True, "s": {"y": 2}}]
+
+    write(tmp_path / "out.parquet", [records[at : at + size] for at in range(0, 3, size)])
+
+    assert repr(pq.read_table(tmp_path / "out.parquet").to_pydict()) == repr(
+        {"a": [None, "x", None], "b": [1.0, 2.5, None], "s": [None, {"x": 1, "y": None}, {"x": None, "y": 2}],
+         "late": [None, None, True]}
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("values", [[1, "x"], [2.5, True], [2**53 + 1, 0.5], [1, 2**70]])
+def test_values_that_no_type_holds_exactly_are_refused(values, size, tmp_path):
+    records = [{"price": value} for value in values]
+
+    with pytest.raises(lpel.OutputError, match="price"):
+        write(tmp_path / "out.parquet", [records[at : at + size] for at in range(0, 2, size)])
+    assert not os.listdir(tmp_path)
+
+
+def test_each_checkpoint_publishes_a_part_that_others_can_read(tmp_path):
+    sink = lpel.write(tmp_path / "out.parquet")
+    sink.open()
+    seen = []
+    for record in ({"n": 1}, {"n": 2.5, "late": "x"}):
+        sink.write([record])
+        sink.save()
+        seen.append(duckdb.sql(f"from '{tmp_path}/out.parquet/*.parquet'").fetchall())
+    sink.close()
+
+    assert seen == [[(1,)], [(1.0, None), (2.5, "x")]]
+    assert sorted(os.listdir(tmp_path / "out.parquet")) == ["part-000000.parquet", "part-000001.parquet"]
+    with pytest.raises(lpel.OutputError, match="exists"):
+        write(tmp_path / "out.parquet", [])
+
+
+def test_only_a_folder_of_parts_is_ever_replaced(tmp_path):
+    (tmp_path / "out.parquet").mkdir()
+    (tmp_path / "out.parquet" / "thesis.tex").touch()
+
+    with pytest.raises(lpel.OutputError, match="it is a folder"):
+        write(tmp_path / "out.parquet", [], overwrite=True)

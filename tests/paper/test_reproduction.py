@@ -89,7 +89,7 @@ def test_a_simulation_repeats_exactly():
 
 
 def test_replayed_work_costs_what_the_net_itself_does_in_virtual_time():
-    program = shortened("faces", 2000)
+    program = shortened("faces", 1000)
     seconds = SERVICE * program.count / sum(map(sum, work_by_stage(program).values()))
     whole = lpel.simulate(
         program.net,

@@ -115,7 +115,7 @@ def comparison_figure(reports: Mapping[str, Report]) -> Figure:
         handles,
         ["run"] * len(handles),
         loc="upper left",
-        bbox_to_anchor=(_LEFT / _WIDTH, 1),
+        bbox_to_anchor=(_LEFT / _WIDTH, 1 - _LEGEND_ROW / 2 / figure.get_figheight()),
         borderaxespad=0,
         ncols=columns,
         frameon=False,

@@ -27,6 +27,8 @@ class Paper(Policy):
     ) -> None:
         if not (0 < overload_alpha <= 1 and 0 < waiting_alpha <= 1):
             raise GovernorError(f"each alpha lies in (0, 1], not {overload_alpha} and {waiting_alpha}")
+        if math.isnan(overload_threshold) or math.isnan(waiting_threshold or 0):
+            raise GovernorError("each threshold must be a number")
         self.overload_threshold = overload_threshold
         self.waiting_threshold = waiting_threshold
         self.overload_alpha = overload_alpha
@@ -42,7 +44,7 @@ class Paper(Policy):
         self._waiting += self.waiting_alpha * (observation.waiting_cores - self._waiting)
         self._service = max(self._service, observation.longest_service)
         mhz, reason = self._choose(observation)
-        if mhz == observation.mhz:
+        if mhz is not None and observation.chip.setting(mhz).mhz == observation.setting.mhz:
             mhz = None
         elif mhz is not None and observation.at < self._changed_at + self._settling_seconds(observation, mhz):
             mhz, reason = None, "the last change has yet to show"

@@ -177,9 +177,17 @@ def box(code: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     remove. `outputs` declares the labels of a result, or several alternatives, and is checked.
     A call that raises is made up to `retries` more times, and one that outlasts `timeout` raises.
     Up to `concurrency` calls of an `async def` box are under way at once.
+
+    With `columns=True` its parameters get NumPy arrays for many records at once, or Arrow arrays with
+    `columns="arrow"`. With `batch=32` they get the values of at most so many, gathered for at most `wait`.
     """
     if code is None:
         return lambda code: box(code, **options)
+    if any(map(options.get, ("columns", "wait", "types"))) or options.get("batch") is not None:
+        from snet.columns.box import ColumnBox
+
+        return ColumnBox(code, **options)
+    options = {name: value for name, value in options.items() if name not in ("columns", "batch")}
     if is_async(code):
         from snet.waiting import AsyncBox
 

@@ -86,7 +86,9 @@ class Step(Net):
     is_router = False
     # True for an initialiser, which is given one empty record when its replica is made.
     starts = False
-    # For a box that takes groups: the most records in one, and the longest wait to fill it.
+    # True for a step that is best given many records at once.
+    gathers = False
+    # At most how many records it takes at once, and for how many seconds one may wait for the others.
     group: tuple[int, float] | None = None
     # For a box that waits: how many of its calls may be under way.
     concurrency = 0

@@ -27,8 +27,8 @@ def main(arguments: argparse.Namespace) -> int:
 
     job = demo.demo_job(_SECONDS)
     print(
-        f"Finding look-alike words in {len(job.records):,} lines of Alice in Wonderland, on the 8 emulated cores "
-        f"of {demo.CHIP}.\nLines arrive as New York's taxi passengers did over two days, played in "
+        f"Finding look-alike words in {len(job.records):,} lines of Alice in Wonderland, on the 8 emulated "
+        f"cores of {demo.CHIP}.\nLines arrive as New York's taxi passengers did over two days, played in "
         f"{_SECONDS:.0f} s; the peak is {demo.PEAK_LOAD:.0%} of top speed.\n",
         file=sys.stderr,
     )

@@ -115,7 +115,18 @@ class RayLink:
         except Exception as error:
             lost(error)
         if not self._is_closing:
-            lost(InstanceError("the instance is gone: its conductor died"))
+            lost(InstanceError(f"the instance is gone: its conductor died{self._conductors_last_words()}"))
+
+    def _conductors_last_words(self) -> str:
+        import ray
+
+        try:
+            ray.get(self._serving[0], timeout=0.5)
+        except ray.exceptions.RayTaskError as error:
+            return f"\n{error}"
+        except Exception:
+            pass  # It was killed, or Ray went with it.
+        return ""
 
     def _stop(self) -> None:
         import ray

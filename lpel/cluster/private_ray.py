@@ -66,7 +66,7 @@ def _start(actors: int) -> None:
     with mock.patch.dict(os.environ, _ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token)), _hooks_kept():
         os.environ.pop("RAY_AUTH_TOKEN", None)
         import ray
-        from ray._private import node, ray_constants
+        from ray._private import node, ray_constants, worker
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         AuthenticationTokenLoader.instance().reset_cache()
@@ -75,7 +75,8 @@ def _start(actors: int) -> None:
         _cleanup.callback(_stop, folder)
         # The API server asks cloud metadata addresses who it is. The other two only cost time and energy.
         unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
-        with mock.patch.multiple(node.Node, **unwanted):
+        # Ray would print its notices, such as that a core has died, among the results on standard output.
+        with mock.patch.multiple(node.Node, **unwanted), mock.patch.object(worker, "listen_error_messages"):
             ray.init(
                 address="local",
                 num_cpus=actors,

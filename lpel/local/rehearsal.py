@@ -18,6 +18,7 @@ from lpel.report import Report
 from lpel.submission import Submission
 from lpel.wire import messages as m
 from lpel.wire.sealed import Sealed
+from lpel.wire.spill import Parcel
 from lpel.worker import Worker
 from snet import Net, Record
 from snet.machine import Context
@@ -83,7 +84,7 @@ class Rehearsal:
     ) -> VirtualRun:
         reader, entry = Reader(iter(())), self._submission.plan.graph.entry
 
-        def pack(first: int, count: int) -> bytes:
+        def pack(first: int, count: int) -> Parcel:
             return reader.pack(self._records[first : first + count], entry)
 
         cores = [_ChargedWorker(self._cost) for _ in range(chip.cores)]

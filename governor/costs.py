@@ -31,13 +31,13 @@ class Spread:
 
 
 class Costs:
-    """`mean` is the work of one record. `spread` is None until a few batches have finished."""
+    """`mean` is the work of one record, and `per_batch` of a batch. `spread` is None until a few are done."""
 
     def __init__(self) -> None:
-        self.mean = 0.0
+        self.mean = self.per_batch = 0.0
         self.spread: Spread | None = None
         self._depths: deque[float] = deque(maxlen=_MOST_SAMPLES)
-        self._records = self._work = 0.0
+        self._batches = self._records = self._work = 0.0
         self._unsorted = 0
 
     def learn(self, finished: list[Finished], rate: float, target: float) -> None:
@@ -45,22 +45,23 @@ class Costs:
         kept = exp(-len(finished) / _MEAN_OVER)
         self._records = self._records * kept + sum([batch.records for batch in finished])
         self._work = self._work * kept + sum([batch.work for batch in finished])
-        self.mean = self._work / self._records
+        self._batches = self._batches * kept + len(finished)
+        self.mean, self.per_batch = self._work / self._records, self._work / self._batches
         depths = [batch.depth for batch in finished]
         self._depths.extend(depths)
         self._unsorted += len(depths)
         is_surprised = self.spread is not None and self.spread.worst < min(max(depths), target)
         if len(self._depths) >= _FEWEST_SAMPLES and (is_surprised or self._unsorted * 4 >= len(self._depths)):
-            batches = rate * sum([1 / batch.records for batch in finished]) / len(finished)
+            batches = rate * self._batches / self._records
             self.spread, self._unsorted = _spread(sorted(self._depths), batches, target), 0
 
 
 def _spread(depths: list[float], rate: float, target: float) -> Spread:
     count = len(depths)
     worst, median = max(_worst(depths, rate, target), 1e-9), max(depths[count // 2], 1e-9)
-    # A small sample has yet to show its tail. The largest of n log-normal costs goes with the root of log n.
+    # A small sample has yet to show its tail, which is taken to be as heavy as a power law.
     if worst > median:
-        worst = min(median * (worst / median) ** sqrt(log(_MOST_SAMPLES) / log(count)), target)
+        worst = min(median * (worst / median) ** (log(_MOST_SAMPLES) / log(count)), target)
     worst *= 1 + 1 / sqrt(count)
     survival = [1 - bisect_right(depths, k * worst / _STEPS) / (count + 1) for k in range(_STEPS)]
     return Spread(min(depths[int(count * _HIGH)], worst), worst, survival)

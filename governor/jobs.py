@@ -1,7 +1,7 @@
 """What a policy sees of the records themselves.
 
 Work is in seconds on the chip's fastest core at its top frequency. An age runs from when a record was due.
-The runtime moves light records in batches, so each entry says for how many input records it stands.
+Light records move in batches and heavy ones in pieces, so each entry counts the input records it stands for.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from msgspec import Struct
 class Running(Struct, gc=False):
     core: int
     age: float
-    records: int
-    # The work that they have had so far, and the part of it that was not done side by side.
+    records: float
+    # The work done so far, and the longest chain of it: less, if pieces ran side by side.
     work: float
     depth: float
 
@@ -22,7 +22,7 @@ class Waiting(Struct, gc=False):
     """Neighbours in a queue, with the age of the oldest."""
 
     age: float
-    records: int
+    records: float
     work: float
 
 
@@ -46,5 +46,5 @@ class Job(Struct, gc=False):
     waiting: list[Waiting]
     # In this period; only the latest, if there were hundreds.
     finished: list[Finished]
-    # How much of its credit a source without a pace has in use. At 1 it is held back.
-    fullness: float = 0.0
+    # For a source without a pace: how many more batches it may send before it is held back.
+    room: int | None = None

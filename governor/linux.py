@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import compress
+
 from governor.policy import Decision, GovernorError, Observation, Policy
 from hwmodel.chip import Tile
 
@@ -24,13 +26,11 @@ class Ondemand(Policy):
         self.period = period
 
     def decide(self, observation: Observation) -> Decision:
-        chip = observation.chip
-        loads = chip.highest_by_tile(observation.busy)
-        mhz = [
-            self._frequency(tile, load) if load else tile.kind.points[0].mhz
-            for tile, load in zip(chip.tiles, loads, strict=True)
-        ]
-        highest = max(loads)
+        chip, busy = observation.chip, observation.busy
+        mhz = [0.0] * len(chip.tiles)
+        for tile, load in compress(zip(chip.tile_of, busy, strict=True), busy):
+            mhz[tile] = max(mhz[tile], self._frequency(chip.tiles[tile], load))
+        highest = max(busy)
         reason = "load is over the threshold" if highest > self.up_threshold else "in proportion to load"
         return Decision(mhz, reason, rests=not highest)
 
@@ -61,7 +61,7 @@ class Schedutil(Policy):
         chip, busy, speeds = observation.chip, observation.busy, observation.setting.speeds
         kept, tops = 0.5 ** (observation.seconds / _HALF_LIFE_SECONDS), chip.top.speeds
         mhz = [0.0] * len(chip.tiles)
-        awake = [core for core, share in enumerate(busy) if share]
+        awake = compress(range(chip.cores), busy)
         for core in {*awake, *self._utilisation, *self._peaks}:
             before = self._utilisation.pop(core, 0.0)
             now = demand = before * kept + (1 - kept) * busy[core] * speeds[core] / tops[core]

@@ -20,6 +20,8 @@ _CORRECTION = 2.0
 _AIM, _BOLDEST, _WARIEST = 0.97, 1.05, 0.6
 # The share of the time that a record could wait for which the queue is kept, to leave room both ways.
 _QUEUE_LEVEL = 0.65
+# The rise in demand that a source's credit must be able to take for half a target.
+_SURGE = 1.25
 
 
 class Outlook:
@@ -66,12 +68,15 @@ class Outlook:
         return _AIM + (_BOLDEST - _AIM) * min(room, 1)
 
     def speeds(self) -> tuple[float, float]:
-        """The speed that follows demand, and the least at which the waiting records are in time."""
+        """The speed that follows demand, and the least for each core at which waiting records are in time."""
         job, mean, spread, limit = self._job, self._costs.mean, self._costs.spread, self._limit
         if spread is None:
             return 0.0, 0.0
         # A record that has had its mean is still not done.
-        backlog = sum([max(run.records * mean - run.work, run.records * mean / 4) for run in job.running])
+        backlog = 0.0
+        for run in job.running:
+            expected = run.records * mean
+            backlog += expected - run.work if run.work < 0.75 * expected else expected / 4
         # Records wait for the cores that their job has now, which are few if they wait for keyed state.
         cores, urgent = len(job.running) or 1, 0.0
         for group in job.waiting:
@@ -83,19 +88,22 @@ class Outlook:
         demand = self._rate * mean
         level = _QUEUE_LEVEL * demand * max(limit - spread.worst, 0)
         steady = demand + (backlog - level) / (_CORRECTION * self._target)
-        if job.fullness:
+        if job.room is not None:
             # A source without a pace cannot be seen to queue, so it must not run out of credit.
-            steady = max(steady, demand * (0.75 + job.fullness))
-        return steady, urgent * self._chip.cores if job.target else 0.0
+            steady = max(steady, _SURGE * demand - job.room * self._costs.per_batch / (self._target / 2))
+        return steady, urgent if job.target else 0.0
 
-    def hurry(self, least: list[float], period: float) -> None:
-        """Raise each tile's `least` MHz to what its records need until the next decision."""
+    def hurry(self, least: list[float], period: float, speed: float) -> None:
+        """Raise the `least` MHz of the job's tiles to `speed`, and to what their records need for now."""
         chip, tops, running, spread = self._chip, self._chip.top.mhz, self._job.running, self._costs.spread
         if spread is not self._paced and spread is not None:
             self._paced, self._pacings = spread, plan_pacing(chip, spread)
         for run in running:
             tile = chip.tile_of[run.core]
             mhz = self._pacings[tile].mhz(run.depth, self._limit - run.age, period) if spread else tops[tile]
+            if speed:
+                kind = chip.tiles[tile].kind
+                mhz = max(mhz, kind.at_least(speed * chip.top_speed / kind.capacity).mhz)
             if mhz > least[tile]:
                 least[tile] = mhz
         # Where not even one period can be spared, cores must be fast before records reach them.

@@ -70,11 +70,15 @@ class Target(Policy):
         mixer = self._mixer = self._mixer or Mixer(chip)
         least = list(mixer.slowest)
         steady = urgent = 0.0
+        # A queue beside idle cores waits for particular ones, and only those need to hurry.
+        is_full = sum(len(job.running) for job in observation.jobs) == chip.cores
         for job, outlook in zip(observation.jobs, outlooks, strict=True):
             follows, needs = outlook.speeds()
-            steady, urgent = steady + max(follows, 0), max(urgent, needs)
+            steady += max(follows, 0)
+            if is_full:
+                urgent = max(urgent, needs * chip.cores)
             if job.target or not outlook.knows_costs:
-                outlook.hurry(least, self.period)
+                outlook.hurry(least, self.period, 0.0 if is_full else needs)
         steady = mixer.nearest_corner(steady)
         mhz = mixer.mix(max(steady, urgent), least)
         if not all(outlook.knows_costs for outlook in outlooks):

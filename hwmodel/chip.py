@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -34,13 +35,19 @@ class CoreKind:
 
     def at_least(self, mhz: float) -> Point:
         """The slowest point that is as fast as `mhz`, or else the fastest. 267 means 266.67."""
-        for point in self.points:
-            if point.mhz >= mhz - 0.5:
-                return point
-        return self.points[-1]
+        return self.points[bisect_left(self._mhz, mhz - 0.5, hi=len(self.points) - 1)]
 
     def fastest_at(self, volts: float) -> float:
-        return max((point.mhz for point in self.points if point.volts <= volts), default=0.0)
+        carried = bisect_right(self._volts, volts)
+        return self._mhz[carried - 1] if carried else 0.0
+
+    @cached_property
+    def _mhz(self) -> list[float]:
+        return [point.mhz for point in self.points]
+
+    @cached_property
+    def _volts(self) -> list[float]:
+        return [point.volts for point in self.points]
 
 
 @dataclass(frozen=True)
@@ -104,14 +111,6 @@ class Chip:
     def top_speed(self) -> float:
         return max(island.kind.capacity * island.kind.points[-1].mhz for island in self.islands)
 
-    def highest_by_tile(self, values: Sequence[float]) -> list[float]:
-        """For each tile, the highest of the values of its cores."""
-        highest = [0.0] * len(self.tiles)
-        for tile, value in zip(self.tile_of, values, strict=True):
-            if value > highest[tile]:
-                highest[tile] = value
-        return highest
-
     def setting(self, mhz: float | Sequence[float], *, top_voltage: bool = False) -> Setting:
         """Run at least this fast, given for all tiles or for each, on the lowest voltages that allow it."""
         return _setting(self, tuple(mhz) if isinstance(mhz, Iterable) else mhz, top_voltage)
@@ -127,19 +126,28 @@ class Setting:
 
     def __post_init__(self) -> None:
         for island, volts in zip(self.chip.islands, self.volts, strict=True):
-            fastest = max(self.mhz[tile] for tile in island.tiles)
+            fastest = max([self.mhz[tile] for tile in island.tiles])
             if fastest > island.kind.fastest_at(volts):
                 raise ChipError(f"{fastest:g} MHz is unsafe at {volts:g} V on {self.chip.name}")
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        # Of numbers only, so that it is the same in every process that this is sent to.
+        return hash((self.mhz, self.volts))
 
     @cached_property
     def speeds(self) -> tuple[float, ...]:
         """Each core's speed, where 1 is the chip's fastest core at its top frequency."""
-        tiles, top = self.chip.tiles, self.chip.top_speed
-        return tuple(tiles[tile].kind.capacity * self.mhz[tile] / top for tile in self.chip.tile_of)
+        chip, top = self.chip, self.chip.top_speed
+        by_tile = [tile.kind.capacity * mhz / top for tile, mhz in zip(chip.tiles, self.mhz, strict=True)]
+        return tuple([by_tile[tile] for tile in chip.tile_of])
 
     @cached_property
     def mean_mhz(self) -> float:
-        return sum(self.mhz[tile] for tile in self.chip.tile_of) / self.chip.cores
+        return sum([self.mhz[tile] for tile in self.chip.tile_of]) / self.chip.cores
 
 
 # Policies ask for the same few settings again and again.

@@ -21,7 +21,7 @@ class Draw:
         return sum(self.idle) + sum(self.working)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def draw(setting: Setting) -> Draw:
     """The chip's constant term is shared among the islands by their number of cores."""
     chip = setting.chip

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from hwmodel.chip import Setting
 
@@ -36,7 +37,6 @@ class Regulator:
         self.advance(now)
 
     def advance(self, now: float) -> None:
-        chip = self.target.chip
         self._ramp = self._ramp or self._next_ramp(now)
         while self._ramp and self._ramp.ends <= now:
             self._settled[self._ramp.island] = self._ramp.volts
@@ -47,11 +47,7 @@ class Regulator:
         lowest, highest = list(self._settled), list(self._settled)
         moving = self._ramp.island
         lowest[moving], highest[moving] = sorted((self._settled[moving], self._ramp.volts))
-        caps = [island.kind.fastest_at(volts) for island, volts in zip(chip.islands, lowest, strict=True)]
-        mhz = tuple(
-            min(wanted, caps[tile.island]) for tile, wanted in zip(chip.tiles, self.target.mhz, strict=True)
-        )
-        self.setting = Setting(chip, mhz, tuple(highest))
+        self.setting = _on_the_way(self.target, tuple(lowest), tuple(highest))
 
     def _next_ramp(self, starts: float) -> _Ramp | None:
         rises = [wanted - settled for wanted, settled in zip(self.target.volts, self._settled, strict=True)]
@@ -60,3 +56,11 @@ class Regulator:
         # Rises go first, because work is waiting for them.
         island = rises.index(max(rises) if max(rises) > 0 else min(rises))
         return _Ramp(island, self.target.volts[island], starts + self.target.chip.voltage_change_seconds)
+
+
+@lru_cache(maxsize=4096)
+def _on_the_way(target: Setting, lowest: tuple[float, ...], highest: tuple[float, ...]) -> Setting:
+    chip = target.chip
+    caps = [island.kind.fastest_at(volts) for island, volts in zip(chip.islands, lowest, strict=True)]
+    mhz = [min(wanted, caps[tile.island]) for tile, wanted in zip(chip.tiles, target.mhz, strict=True)]
+    return Setting(chip, tuple(mhz), highest)

@@ -42,7 +42,8 @@ class Conductor:
     def next_wake(self) -> float:
         """When to send a `Wake`, or infinity."""
         change, alarm = self._regulator.next_change, self.scheduler.next_alarm
-        return min(self._next_observation, inf if change is None else change, inf if alarm is None else alarm)
+        wake = self._next_observation if change is None or change > self._next_observation else change
+        return wake if alarm is None or alarm > wake else alarm
 
     def speed(self, core: int) -> float:
         """Seconds of the host's CPU time that this core works off per second."""

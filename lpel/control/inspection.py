@@ -35,9 +35,11 @@ class Inspector:
                 continue
             depth = work
             if origin.work:
-                work += sum(origin.work.values()) * self._slowdown
-                depth = min(work, at - (origin.first_fired or 0.0))
-            jobs[flow.job].append(Running(core, at - origin.due[0], origin.count, work, depth))
+                depth += frame.depth * self._slowdown
+                work += sum(origin.work.values()) * self._slowdown / origin.unfinished
+            jobs[flow.job].append(
+                Running(core, at - origin.due[0], origin.count / origin.unfinished, work, depth)
+            )
         return jobs
 
     def waiting(self, flow: Flow, offered: int, at: float) -> list[Waiting]:
@@ -48,25 +50,22 @@ class Inspector:
                 size = len(origins) // _GROUPS + 1
                 for start in range(0, len(origins), size):
                     group = origins[start : start + size]
-                    records = sum(map(_count, group))
+                    records = sum([origin.count / origin.unfinished for origin in group])
                     # The first stands for the work that each has had.
-                    work = sum(group[0].work.values()) * self._slowdown * len(group)
+                    work = sum(group[0].work.values()) * self._slowdown / group[0].unfinished * len(group)
                     groups.append(Waiting(at - group[0].due[0], records, work))
         if (pace := flow.submit.pace) and flow.is_open and flow.started is not None:
             size = (offered - flow.records_in) // _GROUPS + 1
             for first in range(flow.records_in, offered, size):
                 groups.append(Waiting(at - flow.started - pace.due(first), min(size, offered - first), 0.0))
-        groups.sort(key=_age, reverse=True)
+        groups.sort(key=attrgetter("age"), reverse=True)
         return groups
 
     def finished(self, flow: Flow) -> list[Finished]:
         """Since the last call."""
-        batches = []
-        for origin, service in flow.just_finished:
-            work = sum(origin.work.values()) * self._slowdown
-            batches.append(Finished(origin.count, work, work if work < service else service))
+        scale = self._slowdown
+        batches = [
+            Finished(o.count, sum(o.work.values()) * scale, o.depth * scale) for o in flow.just_finished
+        ]
         flow.just_finished.clear()
         return batches
-
-
-_count, _age = attrgetter("count"), attrgetter("age")

@@ -75,7 +75,7 @@ class Observer:
                     running=running[number],
                     waiting=inspector.waiting(flow, now.offered, at),
                     finished=inspector.finished(flow),
-                    fullness=0.0 if flow.submit.pace else flow.admission.fullness,
+                    room=flow.admission.room if flow.is_open and not flow.submit.pace else None,
                 )
             )
         return jobs

@@ -48,6 +48,7 @@ class LocalInstance:
         self._events: deque[m.Message] = deque()
         # When each running firing ends, its core, when it began, and its result.
         self._held: list[tuple[float, int, float, m.Result]] = []
+        self._ends_have_moved = False
 
     @property
     def next_time(self) -> float:
@@ -72,6 +73,8 @@ class LocalInstance:
         while self._events:
             for instruction in self.conductor.step(self._events.popleft(), now):
                 self._carry_out(instruction)
+        if self._ends_have_moved:
+            self._retime()
 
     def _carry_out(self, instruction: Any) -> None:
         if type(instruction) is m.Fire:
@@ -100,10 +103,10 @@ class LocalInstance:
         heappush(self._held, (throttle.wake, fire.core, began, result))
 
     def _change_speed(self, speed: m.Speed) -> None:
-        throttle = self._throttles[speed.core]
-        throttle.change(speed.at, speed.speed)
-        for index, (_, core, began, result) in enumerate(self._held):
-            if core == speed.core:
-                self._held[index] = (throttle.wake, core, began, result)
-                heapify(self._held)
-                break
+        self._throttles[speed.core].change(speed.at, speed.speed)
+        self._ends_have_moved = True
+
+    def _retime(self) -> None:
+        self._held = [(self._throttles[core].wake, core, began, result) for _, core, began, result in self._held]
+        heapify(self._held)
+        self._ends_have_moved = False

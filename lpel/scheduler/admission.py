@@ -36,9 +36,9 @@ class Admission:
         return self.batches >= self._granted_batches or self.bytes >= self._granted_bytes
 
     @property
-    def fullness(self) -> float:
-        """The share of the window that is in flight."""
-        return (self.batches - self._finished) / self.window
+    def room(self) -> int:
+        """How many more batches could be in flight."""
+        return self.window - (self.batches - self._finished)
 
     def admit(self, size: int) -> None:
         self.batches += 1

@@ -50,8 +50,8 @@ class Flow:
 
         self.records_in = self.records_out = self.finished = self.blank = 0
         self.latencies = Latencies(submit.latency)
-        # For the observer: batches, each with the time from its first firing to its last.
-        self.just_finished: deque[tuple[Origin, float]] = deque(maxlen=256)
+        # For the observer, which empties it.
+        self.just_finished: deque[Origin] = deque(maxlen=256)
         self.longest_service = 0.0
         self.intended_seconds = self.held_seconds = 0.0
 
@@ -210,17 +210,17 @@ class Flow:
         origin = frame.origin
         self.sink.waiting += frame.count
         origin.unfinished -= 1
+        if frame.depth > origin.depth:
+            origin.depth = frame.depth
         if size > origin.size:
             origin.size = size
         if origin.unfinished or not origin.due:
             return
         self.finished += origin.count
         self.admission.finish(origin)
-        if origin.first_fired is not None:
-            service = at - origin.first_fired
-            self.just_finished.append((origin, service))
-            if service > self.longest_service:
-                self.longest_service = service
+        self.just_finished.append(origin)
+        if origin.first_fired is not None and at - origin.first_fired > self.longest_service:
+            self.longest_service = at - origin.first_fired
         if self.submit.wants_costs:
             seconds = {stage: work * self._slowdown for stage, work in origin.work.items()}
             self._out.append(Costs(self.job, origin.first, origin.count, origin.due, seconds))

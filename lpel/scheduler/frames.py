@@ -25,6 +25,8 @@ class Origin(Struct, eq=False, gc=False):
     unfinished: int = 1
     unreleased: int = 1
     silence: float | None = None
+    # The greatest depth of its finished frames.
+    depth: float = 0.0
 
 
 class Frame(Struct, eq=False):
@@ -49,6 +51,8 @@ class Frame(Struct, eq=False):
     blocks: deque[int] | None = None
     previous: Frame | None = None
     next: Frame | None = None
+    # Seconds of work in the chain of firings that led to it.
+    depth: float = 0.0
 
 
 class Frames:
@@ -79,7 +83,7 @@ class Frames:
         last, after = frames[-1], frame.next
         last.signal, last.is_youngest, last.next = signal, True, after
         for before, behind in zip(frames, frames[1:], strict=False):  # noqa: RUF007
-            before.next, behind.previous = behind, before
+            before.next, behind.previous, behind.depth = behind, before, frame.depth
         if after is None:
             self.tail = last
         else:

@@ -161,6 +161,7 @@ class Scheduler:
         stage, work = flow.stages[frame.stage], frame.origin.work
         stage.cpu += result.cpu
         work[stage.index] = work.get(stage.index, 0.0) + result.cpu + result.slept
+        frame.depth += result.cpu + result.slept
         flow.blank += result.blank
         flow.intended_seconds += result.intended
         flow.held_seconds += at - since

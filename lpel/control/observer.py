@@ -47,7 +47,9 @@ class Observer:
             seen[job] = _Counts(offered, flow.finished, flow.latencies.records, flow.latencies.late)
             observation.offered += (offered - was.offered) / seconds
             observation.finished += (flow.finished - was.finished) / seconds
-            observation.backlog += (offered if flow.is_open else flow.records_in) - flow.finished
+            observation.backlog += (
+                (offered if flow.is_open else flow.records_in) - flow.finished - flow.dropped
+            )
             observation.longest_service = max(observation.longest_service, flow.longest_service)
             if not flow.sink_is_behind:
                 observation.sink_waiting = False
@@ -75,7 +77,7 @@ class Observer:
                     running=running[number],
                     waiting=inspector.waiting(flow, now.offered, at),
                     finished=inspector.finished(flow),
-                    fullness=0.0 if flow.submit.pace else flow.admission.fullness,
+                    room=flow.admission.room if flow.is_open and not flow.submit.pace else None,
                 )
             )
         return jobs

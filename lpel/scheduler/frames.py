@@ -46,6 +46,8 @@ class Origin(Struct, eq=False, gc=False):
     first_fired: float | None = None
     unfinished: int = 1
     unreleased: int = 1
+    # The greatest depth of its finished frames.
+    depth: float = 0.0
     blank: int = 0
     # How many records, and their dead letters, under the key of the frame that gave them.
     rejected: list[tuple[tuple[int, ...], int, Parcel]] | None = None
@@ -86,6 +88,8 @@ class Frame(Struct, eq=False):
     blocks: deque[int] | None = None
     previous: Frame | None = None
     next: Frame | None = None
+    # Seconds of work in the chain of firings that led to it.
+    depth: float = 0.0
 
 
 class Frames:
@@ -119,7 +123,7 @@ class Frames:
         last, after = frames[-1], frame.next
         last.signal, last.is_youngest, last.next = signal, True, after
         for before, behind in zip(frames, frames[1:], strict=False):  # noqa: RUF007
-            before.next, behind.previous = behind, before
+            before.next, behind.previous, behind.depth = behind, before, frame.depth
         if after is None:
             self.tail = last
         else:

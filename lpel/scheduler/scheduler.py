@@ -200,6 +200,7 @@ class Scheduler:
         if origin.is_void or flow.is_closing:
             return
         origin.work[stage.index] = origin.work.get(stage.index, 0.0) + result.cpu + result.slept
+        frame.depth += result.cpu + result.slept
         origin.blank = origin.blank or result.blank
         flow.intended_seconds += result.intended
         flow.held_seconds += at - since

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -69,6 +70,10 @@ def _json_record(line: str) -> Record | None:
     try:
         return _decoder.decode(line) if line.strip() else None
     except JSON_ERRORS as error:
+        # Python's own json writes these, though they are not JSON.
+        if line.lstrip().startswith("{") and ("NaN" in line or "Infinity" in line):
+            with contextlib.suppress(*JSON_ERRORS):
+                return dict(json.loads(line))
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise ValueError(f"{cause}. Each line must hold one JSON object.") from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,12 +15,13 @@ MAX_LINE_BYTES = 64_000_000
 
 _CHUNK_BYTES = 1 << 20
 _MAX_STRETCH_BYTES = 8 << 20
+_LINE_END = re.compile(rb"\r*\n|\r")
 
 
 class Lines:
     """Gives UTF-8 in which every line ends in a line feed. Its items are lines, unless `_ends` says more.
 
-    With `keep_crlf`, carriage returns stay, unless they are the only line ends that the stream has.
+    With `keep_crlf`, carriage returns stay, unless the first line ends in one alone.
     """
 
     def __init__(
@@ -118,13 +120,14 @@ def _in_utf8(stream: Any, encoding: str) -> Iterator[bytes]:
 
 
 def _with_line_feeds(chunks: Iterator[bytes], keep_crlf: bool) -> Iterator[bytes]:
-    after_return, is_decided = False, not keep_crlf
+    after_return = False
     for chunk in chunks:
-        if not is_decided and b"\n" in chunk:
-            yield chunk
-            yield from chunks
-            return
-        is_decided = is_decided or b"\r" in chunk
+        if keep_crlf and (first_end := _LINE_END.search(chunk)):
+            if first_end[0] != b"\r":
+                yield chunk
+                yield from chunks
+                return
+            keep_crlf = False
         rest = chunk.removeprefix(b"\n") if after_return else chunk
         after_return = chunk.endswith(b"\r")
         yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in rest else rest

@@ -68,6 +68,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
         ('a,b\n"Hi" there,5" disk\n', {"quotes": False}, [{"a": '"Hi" there', "b": '5" disk'}]),
         ('a,b\n5" disk,x\ndisk,"y\r\nz"\n', {}, [{"a": '5" disk', "b": "x"}, {"a": "disk", "b": "y\r\nz"}]),
         ("a,b\n+15551234567,1e999\n", {}, [{"a": "+15551234567", "b": "1e999"}]),
+        ('a,b\r"x\ny",1\rz,(2)\rz,3\r', {}, [{"a": "x\ny", "b": 1}, {"a": "z", "b": -2}, {"a": "z", "b": 3}]),
         ("a,b\n", {}, []),
         ("", {}, []),
     ],
@@ -110,9 +111,11 @@ def test_values_far_down_a_column_are_not_changed_to_fit_it(read):
         ('a,b\nx,"1,234"\n', {}, "line 2: 'b' is '1,234'.*--decimal"),
         ("a,a\nx,1\n", {}, "line 1: the header has the label 'a' 2 times"),
         ("1,2\n3,4\n", {}, "line 1: .* looks like data"),
+        ("a,b\n,kg\nx,1\ny,2\n", {}, "line 2: .* looks like units"),
+        ("a,b\n" + "1,1\n" * 3000 + "Total,3000\n", {}, "line 3002: this looks like a row of totals"),
         (b"a,b\nx,1\n\xe9,2\n", {}, "line 3: this is not utf-8"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_fault_is_named_with_its_line(read, text, options, message):
     with pytest.raises(lpel.InputError, match=f"in.csv.*{message}"):

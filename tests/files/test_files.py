@@ -51,6 +51,12 @@ def test_json_lines_keep_big_numbers_and_skip_blank_lines(tmp_path):
     assert (report.records_in, report.records_finished) == (2, 2)
 
 
+def test_json_lines_may_have_the_nan_that_python_writes(tmp_path):
+    (tmp_path / "in.jsonl").write_text(json.dumps({"a": float("nan"), "b": float("-inf")}))
+
+    assert repr(list(lpel.read(tmp_path / "in.jsonl"))) == "[{'a': nan, 'b': -inf}]"
+
+
 @pytest.mark.parametrize("bad", ['{"a": ', "[1]", '{"a": 1} {"a": 2}', '{"a":' * 100_000], ids=range(4))
 def test_a_malformed_json_line_is_named(tmp_path, bad):
     (tmp_path / "in.jsonl").write_text('{"a": 1}\n\n' * 2500 + bad + '\n{"a": 1}\n')

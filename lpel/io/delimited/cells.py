@@ -21,6 +21,8 @@ TRUTHS = {"true": True, "false": False}
 NOT_FINITE = frozenset({"nan", "inf", "-inf", "infinity", "-infinity"})
 
 _MARKED = re.compile("'" + FORMULA)
+_ACCOUNTING = re.compile(r"\(([0-9].*)\)|([0-9].*)-")
+_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 _DECLARED_TRUTHS = {**TRUTHS, "yes": True, "no": False, "1": True, "0": False}
 # What may stand between thousands, for each decimal mark. None is a point where no cell has shown it to be.
 _GROUPING = {None: " \u00a0\u202f'", ".": ", \u00a0\u202f'", ",": ". \u00a0\u202f'"}
@@ -44,11 +46,7 @@ _TO_PYTHON = {
 def number(text: str, decimal: str | None) -> int | float | None:
     if not (match := _NUMBERS[decimal].fullmatch(text)):
         return None
-    plain = (
-        text.translate(_TO_PYTHON[decimal])
-        if decimal or not text.isascii() or " " in text or "'" in text
-        else text
-    )
+    plain = text.translate(_TO_PYTHON[decimal])
     try:
         value = int(plain) if match[1] else float(plain)
     except ValueError:  # Python refuses thousands of digits.
@@ -77,12 +75,18 @@ class Cells:
         bare = text.strip()
         if not bare or (kind and bare in MISSING):
             return None
+        if kind in (int, float) and bare[-1] in ")-" and (negative := _ACCOUNTING.fullmatch(bare)):
+            bare = "-" + (negative[1] or negative[2])
         if self.is_declared:
             return self._declared(bare)
         if (value := number(bare, self.decimal)) is not None:
             is_float = kind is float and type(value) is int and abs(value) <= EXACT_IN_FLOAT
             return math.copysign(value, -1 if bare[0] in "-−" else 1) if is_float else value
         if kind in (int, float):
+            if _TOTAL.fullmatch(bare):
+                raise ValueError(
+                    f"this looks like a row of totals, since {self.label!r} is {bare!r}. Remove it."
+                )
             return float(bare) if bare.lower() in NOT_FINITE else unmarked(text)
         return TRUTHS.get(bare.lower(), unmarked(text))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import csv
 import io
 import re
@@ -88,7 +87,10 @@ def read_layout(rows: Rows, options: CsvOptions, likely: str, known: dict[str, C
     rows.dialect = dialect
     labels = _labels(names, f"{rows.name}, line {line or 1}", is_guess=options.header is None)
     body = {at: sample[at] for at in lines if at > line and at in sample and sample[at] != names}
-    return Layout(dialect, _columns(rows.name, labels, body, options, delimiter, known), len(names))
+    columns = _columns(rows.name, labels, body, options, delimiter, known)
+    if options.header is None:
+        _refuse_second_header(rows.name, columns, body)
+    return Layout(dialect, columns, len(names))
 
 
 def _sample(rows: Rows, options: CsvOptions) -> str:
@@ -108,14 +110,13 @@ def _sample(rows: Rows, options: CsvOptions) -> str:
 
 def _parsed(text: str, dialect: Dialect) -> dict[int, list[str]]:
     """The rows that are not blank, by the line at which they start. The last may be cut short."""
-    lines = enumerate(io.StringIO(text, newline="\n"), 1)
+    lines = enumerate(io.StringIO(text.replace("\r", ""), newline="\n"), 1)
     rows = {}
     for start, line in lines:
         # The parser takes more lines only for a row that goes on.
-        with contextlib.suppress(csv.Error):
-            row = next(dialect.parse(chain([line], (more for _, more in lines)), strict=False), [])
-            if _filled_width(row):
-                rows[start] = row
+        row = next(dialect.parse(chain([line], (more for _, more in lines)), strict=False), [])
+        if _filled_width(row):
+            rows[start] = row
     return rows
 
 
@@ -152,10 +153,14 @@ def _header_line(sample: dict[int, list[str]], after: int) -> int:
 
 def _take_header(rows: Rows, dialect: Dialect, line: int) -> list[str]:
     rows.dialect = Dialect(quotes=False)
-    rows.cut(line - 1)
+    title = b"".join(iter(lambda: rows.cut(line - rows.line)[2], b""))
     rows.dialect = dialect
     try:
+        if re.search(rb"\r[^\r\n]", title):
+            raise csv.Error
         return next(dialect.parse([rows.cut(1)[2].decode()], strict=False))
+    except csv.Error:
+        raise InputError(f"{rows.name}, by line {line}: the file mixes line ends. Save it again.") from None
     except UnicodeDecodeError:
         raise InputError(f"{rows.name}, line {line}: {not_text(rows.encoding)}") from None
 
@@ -197,6 +202,24 @@ def _columns(
         kind = options.types.get(label) or earlier or kind_of(cells[label], decimal)
         known[label] = Cells(label, kind, label in options.types, decimal)
     return tuple(known[label] for label in labels)
+
+
+def _refuse_second_header(name: str, columns: tuple[Cells, ...], body: dict[int, list[str]]) -> None:
+    """Units or more labels show as a first row that alone has text, and only that, where numbers belong."""
+
+    def kinds(row: list[str]) -> set[Kind | None]:
+        cells = zip(columns, row, strict=False)
+        return {kind_of([cell], column.decimal) for column, cell in cells if column.kind in (int, float)} - {
+            None
+        }
+
+    rows = iter(body.items())
+    line, first = next(rows, (0, []))
+    if kinds(first) == {str} and len(body) > 1 and all(str not in kinds(row) for _, row in rows):
+        raise InputError(
+            f"{name}, line {line}: {brief(first)} looks like units or a second header. Remove it, or give "
+            "the line of the true header with header= or --header."
+        )
 
 
 def _filled_width(row: list[str]) -> int:

@@ -20,6 +20,7 @@ from unittest import mock
 import psutil
 
 from lpel.cluster.janitor import kill, private_folder, processes_of
+from lpel.cluster.lean_ray import lean
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -30,6 +31,8 @@ _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     # Boxes see the GPUs that the user's own process sees.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    # By default Ray gives its workers a lower priority than the user's other programs.
+    "RAY_worker_niceness": "0",
     # Each core is one CPU, so BLAS must not start threads.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -43,14 +46,17 @@ _cleanup = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
-def ray_running(actors: int) -> Iterator[None]:
-    """Ray runs inside this block. One that the user started is used as it is, and left running."""
+def ray_running(actors: int, object_store_bytes: int | None = None) -> Iterator[None]:
+    """Ray runs inside this block. One that the user started is used as it is, and left running.
+
+    With `object_store_bytes` it is a whole Ray, fit for other work than an instance's.
+    """
     global _users
     try:
         with _lock:
             _users += 1
             if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
-                _start(actors)
+                _start(actors, object_store_bytes)
         yield
     finally:
         with _lock:
@@ -59,7 +65,7 @@ def ray_running(actors: int) -> Iterator[None]:
                 _cleanup.close()
 
 
-def _start(actors: int) -> None:
+def _start(actors: int, object_store_bytes: int | None) -> None:
     folder = _cleanup.enter_context(private_folder())
     token = Path(folder, "token")
     token.write_text(secrets.token_hex(32))
@@ -76,12 +82,12 @@ def _start(actors: int) -> None:
         # The API server asks cloud metadata addresses who it is. The other two only cost time and energy.
         unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
         # Ray would print its notices, such as that a core has died, among the results on standard output.
-        with mock.patch.multiple(node.Node, **unwanted), mock.patch.object(worker, "listen_error_messages"):
+        with mock.patch.multiple(node.Node, **unwanted), mock.patch.object(worker, "listen_error_messages"), contextlib.nullcontext() if object_store_bytes else lean():
             ray.init(
                 address="local",
                 num_cpus=actors,
                 resources={"TPU": 0},  # Detecting TPUs is another query to a metadata address.
-                object_store_memory=_OBJECT_STORE_BYTES,
+                object_store_memory=object_store_bytes or _OBJECT_STORE_BYTES,
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,

@@ -7,9 +7,8 @@ import datetime
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -28,7 +27,6 @@ JSON_ERRORS = (TypeError, ValueError, RecursionError)
 
 # What msgspec can name a field, and what stands for itself in JSON.
 _SIMPLE_LABEL = re.compile(r'[^"\\\x00-\x1f]+')
-_SCALAR = r'(?:"(?:[^"\\\n]|\\.)*"|[-+.\w]+)'
 _MAX_TABLE_LABELS = 200
 
 _decoder = msgspec.json.Decoder(dict)
@@ -54,15 +52,12 @@ class JsonLines(TextStretch):
     def table(self) -> Table | None:
         if self.count < MIN_TABLE_ITEMS:
             return None
-        from snet.columns.table import Table
+        from lpel.io.json_columns import read_table
 
-        # Arrow's JSON reader is slower, and would turn 1 into 1.0 beside 2.5.
         with contextlib.suppress(*JSON_ERRORS):
-            labels = tuple(_decoder.decode(self.data[: self.data.index(b"\n")]))
-            if (row := _row_type(labels)) and _all_have(labels, self.data):
-                rows = msgspec.json.Decoder(row).decode_lines(self.data)
-                columns = (list(map(attrgetter(field), rows)) for field in row.__struct_fields__)
-                return Table(dict(zip(labels, columns, strict=True)), len(rows))
+            first = _decoder.decode(self.data[: self.data.index(b"\n")])
+            if _are_simple(first):
+                return read_table(self.data, first)
         return None
 
 
@@ -78,25 +73,17 @@ def _json_record(line: str) -> Record | None:
         raise ValueError(f"{cause}. Each line must hold one JSON object.") from None
 
 
+def _are_simple(labels: Collection[Any]) -> bool:
+    if not 0 < len(labels) <= _MAX_TABLE_LABELS:
+        return False
+    return all(isinstance(label, str) and _SIMPLE_LABEL.fullmatch(label) for label in labels)
+
+
 @lru_cache(maxsize=64)
-def _row_type(labels: tuple[str, ...]) -> type[msgspec.Struct] | None:
+def _row_type(labels: tuple[str, ...]) -> type[msgspec.Struct]:
     """A struct that stands for a JSON object with these labels, and is quicker to make than a dict."""
-    is_simple = all(isinstance(label, str) and _SIMPLE_LABEL.fullmatch(label) for label in labels)
-    if not (is_simple and 0 < len(labels) <= _MAX_TABLE_LABELS):
-        return None
     names = {f"field{n}": label for n, label in enumerate(labels)}
     return msgspec.defstruct("Row", list(names), rename=names, gc=False)
-
-
-def _all_have(labels: tuple[str, ...], data: bytes) -> bool:
-    """Whether each line is a flat object with just these labels in this order, which a struct cannot tell."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    members = ",".join(rf' *"\Q{label}\E" *: *{_SCALAR} *' for label in labels)
-    return bool(
-        pc.match_substring_regex(pa.scalar(data).cast(pa.string()), rf"\A(?:\{{{members}\}}\n)*\z").as_py()
-    )
 
 
 def _plain(value: Any) -> Any:
@@ -149,7 +136,8 @@ class JsonEncoder(TableEncoder):
     def encode_table(self, table: Table) -> bytes:
         from snet.columns.table import values_of
 
-        if row := _row_type(tuple(table.columns)):
+        if _are_simple(table.columns):
+            row = _row_type(tuple(table.columns))
             with contextlib.suppress(*JSON_ERRORS):
                 return _encoder.encode_lines(map(row, *map(values_of, table.columns.values())))
         return self(table.records())

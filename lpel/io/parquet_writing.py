@@ -13,7 +13,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -25,6 +24,7 @@ from lpel.io.file_sink import FileSink
 from lpel.io.parquet_reading import from_stream, to_stream
 from lpel.io.sink import TableEncoder
 from snet import Record
+from snet.columns.records import column_of, labels_of
 from snet.columns.table import Column, Table
 from snet.errors import brief
 
@@ -41,10 +41,8 @@ _ARROW_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 class ArrowEncoder(TableEncoder):
     def __call__(self, records: list[Record]) -> bytes:
-        labels = dict.fromkeys(chain.from_iterable(records))
-        return self.encode_table(
-            Table({label: [r.get(label) for r in records] for label in labels}, len(records))
-        )
+        columns = {label: column_of(records, label) for label in labels_of(records)}
+        return self.encode_table(Table(columns, len(records)))
 
     def encode_table(self, table: Table) -> bytes:
         arrays = {str(label): _array(label, column) for label, column in table.columns.items()}
@@ -253,7 +251,7 @@ def _array(label: str, column: Column) -> pa.Array:
     if not isinstance(column, list):
         # What type a column has is for its values to say, as it is when they come as records.
         return pa.nulls(len(column)) if column.null_count == len(column) else column
-    examples = {type(value): value for value in column}
+    examples = dict(zip(map(type, column), column, strict=True))
     try:
         if any(kinds <= examples.keys() for kinds in _NOT_TOGETHER):
             raise TypeError("they are of different types")

@@ -9,6 +9,7 @@ import numpy as np
 
 from snet.columns.answers import read_answer
 from snet.columns.arguments import alike
+from snet.columns.records import column_of
 from snet.columns.table import Batch, Column, Rows, Table, in_order, records_of
 from snet.machine import Context
 from snet.patterns import Record, Shape
@@ -49,8 +50,8 @@ class Calls:
         results: list[Record | None] = [None] * len(records)
         for rest, positions in self._by_rest(records).items():
             some = records if len(positions) == len(records) else [records[at] for at in positions]
-            inputs = {p.label: _values(some, p) for p in self._box.parameters}
-            inputs |= {label: [record[label] for record in some] for label in rest}
+            inputs = {p.label: column_of(some, p.label, p.default) for p in self._box.parameters}
+            inputs |= {label: column_of(some, label) for label in rest}
             kept = list(map(self._without_dropped, some)) if self._box.drop else some
             for rows, added in self._answers(Table(inputs, len(some)), some.__getitem__):
                 for row, extra in zip(rows.tolist(), records_of(added), strict=True):
@@ -115,11 +116,6 @@ class Calls:
     def _argument(self, label: str, column: Column) -> Any:
         form, kind = self._box.form, self._box.types.get(label)
         return form.declared(column, label, kind) if kind else form.array(column)
-
-
-def _values(records: list[Record], parameter: Parameter) -> list[Any]:
-    label, default = parameter.label, parameter.default
-    return [record.get(label, default) for record in records]
 
 
 def _record_at(table: Table, row: int) -> Record:

@@ -7,7 +7,7 @@ values in order, and adds them to its total one after another.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import pairwise, repeat
@@ -24,31 +24,34 @@ from snet.state.aggregates import Aggregate, Totals
 from snet.state.fold import Fold
 
 Values = NDArray[Any]
+Run = Values | Sequence[Any]
+# The values that an aggregate takes, sorted by key, and where each key's run starts and ends.
+_Runs = tuple[Values | None, list[int]]
 
-# With fewer records than this for each key, a few calls of NumPy for each key cost more than they save.
-_MIN_RECORDS_PER_KEY = 4
 _KEY_TYPES = (pa.int64(), pa.string(), pa.bool_(), pa.date32())
 _NUMBER_TYPES = (pa.int64(), pa.float64())
+# From this length on, NumPy gains more on a run than it costs to call.
+_LONG_RUN = 64
 
 
 @dataclass(slots=True)
 class KeyRuns(Part):
     """A part with one row for each key, at the position of the key's first record."""
 
-    # For each aggregate: the values that it takes, sorted by key, and where each key's run starts and ends.
-    runs: list[tuple[Values, list[int]]] = field(default_factory=list)
+    runs: list[_Runs] = field(default_factory=list)
 
     def rows(self) -> Iterator[Row]:
-        columns = [[values[start:end] for start, end in pairwise(ends)] for values, ends in self.runs]
+        columns = [_cut(values, ends) for values, ends in self.runs]
         runs = zip(*columns, strict=True) if columns else repeat(())
         return zip(self.keys, self.paths, self.keys, runs, repeat(None))
 
     @staticmethod
     def adder(aggregates: list[Aggregate]) -> Callable[[Totals, tuple[Any, ...]], None]:
-        def add(totals: Totals, runs: tuple[Values, ...]) -> None:
-            for index, (aggregate, values) in enumerate(zip(aggregates, runs, strict=True)):
-                if len(values):
-                    totals[index] = _ADD[aggregate.kind](aggregate, totals[index], values)
+        adders = [(index, _ADDERS[aggregate.kind], aggregate) for index, aggregate in enumerate(aggregates)]
+
+        def add(totals: Totals, runs: tuple[Run, ...]) -> None:
+            for index, adder, aggregate in adders:
+                totals[index] = adder(aggregate, totals[index], runs[index])
 
         return add
 
@@ -61,8 +64,6 @@ def scatter(fold: Fold, table: Table, lanes: int) -> dict[int, Part] | None:
     key_columns = [columns[label] for label in key_labels(fold.key)]
     codes = _codes(key_columns, len(table))
     sizes = np.bincount(codes)
-    if len(sizes) * _MIN_RECORDS_PER_KEY > len(table):
-        return None
     # NumPy sorts short integers by radix.
     order = np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable")
     firsts = order[np.cumsum(sizes) - sizes]
@@ -75,7 +76,7 @@ def scatter(fold: Fold, table: Table, lanes: int) -> dict[int, Part] | None:
         ends = np.concatenate(([0], np.cumsum(sizes[here])))
         part = parts[lane] = KeyRuns(len(table), firsts[here].tolist(), [()] * len(here))
         part.keys = [keys[index] for index in here.tolist()]
-        made: dict[Any, tuple[Values, list[int]]] = {}
+        made: dict[Any, _Runs] = {}
         for aggregate in fold.aggregates.named.values():
             name = aggregate.of, aggregate.numeric
             if name not in made:
@@ -87,7 +88,7 @@ def scatter(fold: Fold, table: Table, lanes: int) -> dict[int, Part] | None:
 def _columns(fold: Fold, table: Table) -> dict[Any, pa.Array] | None:
     """The columns that the fold reads, if no record can make it fail."""
     aggregates = fold.aggregates.named.values()
-    if callable(fold.key) or not all(aggregate.kind in _ADD for aggregate in aggregates):
+    if callable(fold.key) or not all(aggregate.kind in _ADDERS for aggregate in aggregates):
         return None
     wanted: list[tuple[Any, Any]] = [(label, _KEY_TYPES) for label in key_labels(fold.key)]
     wanted += [(a.of, a.numeric and _NUMBER_TYPES) for a in aggregates if a.of is not None]
@@ -117,35 +118,47 @@ def _keys(fold: Fold, columns: list[list[Any]]) -> list[Hashable]:
     return columns[0] if isinstance(fold.key, str) else list(zip(*columns, strict=True))
 
 
-def _runs(column: pa.Array | None, rows: Rows, ends: Rows, *, with_values: bool) -> tuple[Values, list[int]]:
+def _runs(column: pa.Array | None, rows: Rows, ends: Rows, *, with_values: bool) -> _Runs:
     """Every aggregate here skips None. A count needs only the length of each run."""
     if column is not None and column.null_count:
         is_valid = np.asarray(column.is_valid())[rows]
         rows, ends = rows[is_valid], np.concatenate(([0], np.cumsum(is_valid)))[ends]
     if column is None or not with_values:
-        return np.empty((len(rows), 0)), ends.tolist()
+        return None, ends.tolist()
     return column.take(rows).to_numpy(), ends.tolist()
 
 
-def _sum(total: Any, values: Values) -> Any:
-    if type(total) is int and values.dtype == np.int64:
-        return total + sum(values.tolist())
-    if len(values) < 64 or type(total) is not float:
-        return reduce(operator.add, values.tolist(), total)
-    # `np.sum` adds in pairs, and the built-in `sum` corrects for rounding; this does neither.
+def _cut(values: Values | None, ends: list[int]) -> Sequence[Run]:
+    if values is None:
+        return [range(start, end) for start, end in pairwise(ends)]
+    whole = values if len(values) >= _LONG_RUN * len(ends) else values.tolist()
+    return [whole[start:end] for start, end in pairwise(ends)]
+
+
+def _sum(aggregate: Aggregate, total: Any, run: Any) -> Any:
+    # `np.sum` adds in pairs, and the built-in `sum` corrects for rounding; these do neither.
+    if type(run) is list:
+        return reduce(operator.add, run, total)
+    if type(total) is not float:
+        return reduce(operator.add, run.tolist(), total)
     with np.errstate(all="ignore"):
-        return np.add.accumulate(np.concatenate(([total], values)))[-1].item()
+        return np.add.accumulate(np.concatenate(([total], run)))[-1].item()
 
 
-def _extreme(position: Callable[[Values], Any]) -> Callable[[Any, Any, Values], Any]:
-    # Like the aggregate itself, `argmin` and `argmax` prefer NaN, and then the first of equals.
-    return lambda aggregate, total, values: aggregate.merge(total, values[position(values)].item())
+def _extreme(position: Callable[[Values], Any]) -> Callable[[Any, Any, Any], Any]:
+    def add(aggregate: Any, total: Any, run: Any) -> Any:
+        if type(run) is not list:
+            # Like the aggregate itself, `argmin` and `argmax` prefer NaN, and then the first of equals.
+            run = [run[position(run)].item()] if len(run) else []
+        return reduce(aggregate.merge, run, total)
+
+    return add
 
 
-_ADD: dict[str, Callable[[Any, Any, Values], Any]] = {
-    "count": lambda aggregate, total, values: total + len(values),
-    "sum": lambda aggregate, total, values: _sum(total, values),
-    "mean": lambda aggregate, pair, values: [_sum(pair[0], values), pair[1] + len(values)],
+_ADDERS: dict[str, Callable[[Aggregate, Any, Any], Any]] = {
+    "count": lambda aggregate, total, run: total + len(run),
+    "sum": _sum,
+    "mean": lambda aggregate, pair, run: [_sum(aggregate, pair[0], run), pair[1] + len(run)],
     "min": _extreme(np.ndarray.argmin),
     "max": _extreme(np.ndarray.argmax),
 }

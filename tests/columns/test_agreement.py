@@ -190,12 +190,13 @@ def test_a_fold_of_tables_equals_that_of_records_to_the_last_bit(seed):
     ]
     tables = []
     for value in rng.choices(kinds, k=5):
+        size = rng.choice([5, 100, 2000])
         columns = {
-            "a": rng.choices(["x", "y", None], k=400),
-            "b": rng.choices([1, 2], k=400),
-            "v": [value() for _ in range(400)],
+            "a": rng.choices(["x", "y", None], k=size),
+            "b": rng.choices([1, 2], k=size),
+            "v": [value() for _ in range(size)],
         }
-        tables.append(Table({label: as_arrow(c) if seed % 2 else c for label, c in columns.items()}, 400))
+        tables.append(Table({label: as_arrow(c) if seed % 2 else c for label, c in columns.items()}, size))
     aggregates = {kind.__name__: kind("v") for kind in (snet.count, snet.sum, snet.mean, snet.min, snet.max)}
     fold = snet.fold([None, "a", ("b", "a")][seed % 3], n=snet.count(), **aggregates)
 
@@ -203,22 +204,29 @@ def test_a_fold_of_tables_equals_that_of_records_to_the_last_bit(seed):
 
 
 @pytest.mark.parametrize(
-    "odd",
+    ("line", "is_table"),
     [
-        None,
-        {"b": 1, "a": 2},
-        {"a": 1},
-        {"a": 1, "b": 2, "c": 3},
-        {"a": None, "b": 2**70},
-        {"a": [1], "b": 'é\n"'},
+        ('{"n":-0,"x":1.5E-3,"é":""}', True),
+        ('{ "n" : null , "x" : 1 , "é" : "\\u00e9\\n\\\\" }', True),
+        ('{"n": 9223372036854775808, "x": true, "é": ": 1, }"}', True),
+        ('{"n": 1e2, "x": 0.1234567890123456789012, "é": "ü"}', True),
+        ('{"x": 0.5, "n": 1, "é": "a"}', False),
+        ('{"n": 1, "x": 0.5}', False),
+        ('{"n": 1, "x": 0.5, "é": "a", "more": 1}', False),
+        ('{"n": [1], "x": 0.5, "é": "a"}', False),
+        ('{"n": 1, "x": 0.5, "é": "\\""}', False),
+        ('{"n": 1, "x": 0.5, "é": null}', False),
+        ('{"n": 01, "x": 0.5, "é": "a"}', False),
+        ('{"n": 1, "x": 1.0e999, "é": "a"}', False),
+        ('{"n": 1, "x": 0.5, "é": "\\q"}', False),
     ],
 )
-def test_json_lines_are_a_table_only_if_that_loses_nothing(odd, tmp_path):
-    records = [{"a": n, "b": n / 2} for n in range(100)] + [odd] * bool(odd)
-    (tmp_path / "in.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+def test_json_lines_are_a_table_only_if_that_loses_nothing(line, is_table, tmp_path):
+    usual = [json.dumps({"n": n, "x": n / 7, "é": "a"}, ensure_ascii=False) for n in range(100)]
+    (tmp_path / "in.jsonl").write_text("\n".join([*usual, line]), encoding="utf-8")
     [stretch] = lpel.read(tmp_path / "in.jsonl").open().stretches()
 
     table = stretch.table()
 
-    assert (table is not None) == (not odd or odd.get("b") == 2**70)
-    assert table is None or repr(table.records()) == repr(records)
+    assert (table is not None) == is_table
+    assert not is_table or repr(table.records()) == repr(list(map(json.loads, [*usual, line])))

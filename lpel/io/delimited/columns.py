@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
-from pyarrow import csv
 
+from lpel.io.arrow_text import matches, spans, split
 from lpel.io.delimited.cells import EXACT_IN_FLOAT, FORMULA, Cells
 from lpel.io.delimited.layout import Layout
 from lpel.io.delimited.rows import Dialect
@@ -37,32 +36,15 @@ def read_table(data: bytes, count: int, layout: Layout) -> Table | None:
 
 
 def _read_texts(data: bytes, layout: Layout) -> list[pa.Array] | None:
-    dialect, names = layout.dialect, [str(n) for n in range(layout.width)]
+    dialect = layout.dialect
     # Arrow would drop a byte-order mark at the start of its input, and forgives misplaced quotes.
     if data.startswith(b"\xef\xbb\xbf") or (
         dialect.quotes and b'"' in data and not _well_quoted(data, dialect)
     ):
         return None
-    try:
-        table = csv.read_csv(
-            pa.BufferReader(data),
-            csv.ReadOptions(use_threads=False, column_names=names, block_size=len(data) + 1),
-            csv.ParseOptions(
-                delimiter=dialect.delimiter,
-                quote_char=dialect.quotes and '"',
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-            ),
-            csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    texts = [
-        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns
-    ]
-    if dialect.padded:
+    width = layout.width
+    texts = split(data, dialect.delimiter, width, range(width), quotes=dialect.quotes, empty_is_null=True)
+    if texts and dialect.padded:
         return [pc.if_else(pc.equal(bare := pc.ascii_trim(text, " "), ""), None, bare) for text in texts]
     return texts
 
@@ -71,14 +53,13 @@ def _well_quoted(data: bytes, dialect: Dialect) -> bool:
     """Whether quotes only ever enclose whole cells."""
     mark = rf"\x{ord(dialect.delimiter):02x}"
     quoted = "" if dialect.padded else '"(?:[^"]|"")*"|'
-    pattern = rf'\A(?:(?:{quoted}[^"{mark}\r\n]*)(?:{mark}|\r?\n))*\z'
-    return bool(pc.match_substring_regex(pa.scalar(data), pattern).as_py())
+    return matches(data, rf'(?:(?:{quoted}[^"{mark}\r\n]*)(?:{mark}|\r?\n))*')
 
 
 def _may_have_blank_rows(texts: list[pa.Array]) -> bool:
     suspects = np.ones(len(texts[0]), bool)
     for text in texts:
-        starts, ends, characters = _spans(text)
+        starts, ends, characters = spans(text)
         suspects &= (starts == ends) | (characters.take(starts, mode="clip") <= ord(" "))
         if not suspects.any():
             return False
@@ -88,7 +69,7 @@ def _may_have_blank_rows(texts: list[pa.Array]) -> bool:
 def _column(text: pa.Array, cells: Cells) -> Column:
     """Raises ValueError if a row may be malformed, or a repeated header."""
     if cells.kind is str:
-        starts, _, characters = _spans(text)
+        starts, _, characters = spans(text)
         if (characters.take(starts, mode="clip") == ord("'")).any():
             return pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")
         return text
@@ -107,12 +88,12 @@ def _column(text: pa.Array, cells: Cells) -> Column:
 def _plain_numbers(text: pa.Array, cells: Cells) -> pa.Array | None:
     """The column as numbers, if every cell is written in the simplest way."""
     kind: Any = cells.kind
-    starts, ends, characters = _spans(text)
+    starts, ends, characters = spans(text)
     if cells.decimal == ",":
         if (characters == ord(".")).any():
             return None
         text = pc.replace_substring(text, ",", ".")
-        starts, ends, characters = _spans(text)
+        starts, ends, characters = spans(text)
     if characters[: ends[-1]].tobytes().translate(None, _SIGNS[kind]):
         return None
     firsts = characters.take(starts, mode="clip")
@@ -126,10 +107,3 @@ def _plain_numbers(text: pa.Array, cells: Cells) -> pa.Array | None:
         if kind is int or not (np.abs(numbers.to_numpy(zero_copy_only=False)) >= EXACT_IN_FLOAT).any():
             return numbers
     return None
-
-
-def _spans(text: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.uint8]]:
-    """Where each cell starts and ends among the characters, of which there is at least one."""
-    _, offsets, characters = text.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
-    return bounds[:-1], bounds[1:], np.frombuffer(characters[: bounds[-1]] if bounds[-1] else b"\0", np.uint8)

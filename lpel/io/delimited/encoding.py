@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from numbers import Number
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from lpel.io.delimited.cells import FORMULA
 from lpel.io.formats import JSON_ERRORS, explain_unwritable, to_json, to_utf8
 from lpel.io.sink import TableEncoder
 from snet import Record
+from snet.columns.records import column_of, labels_of
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
@@ -48,8 +48,8 @@ class CsvEncoder(TableEncoder):
     marks_formulas: bool
 
     def __call__(self, records: list[Record]) -> bytes:
-        labels = self.labels or list(dict.fromkeys(chain.from_iterable(records)))
-        columns = ([record.get(label) for record in records] for label in labels)
+        labels = self.labels or labels_of(records)
+        columns = (column_of(records, label) for label in labels)
         try:
             return self._encode(labels, columns, len(self.labels or (records and records[0])), len(records))
         except JSON_ERRORS:

@@ -40,10 +40,6 @@ class Onward:
         self._sink = len(plan.stages)
         self._keyed = [index for index, stage in enumerate(plan.stages) if stage.operator] + [self._sink]
         self._titles = [f"the stage {plan.name(index)!r}" for index in range(self._sink)]
-        self._groups = [
-            max((group[0] for node in stage.nodes if (group := plan.graph.nodes[node].step.group)), default=1)
-            for stage in plan.stages
-        ]
 
     def piece(
         self, stage: int, records: list[Record], places: list[Place], *, signals: bool, raw: bool
@@ -83,10 +79,9 @@ class Onward:
             return Piece(self._plan.stage_of[node], len(table), [], packed)
         return None
 
-    def chunks(self, stage: int, runs: list[Run], ways: int) -> Iterator[Piece]:
-        """Unfinished `runs`, in order, cut between groups so that so many cores can share them."""
+    def chunks(self, stage: int, runs: list[Run], ways: int, size: int = 1) -> Iterator[Piece]:
+        """Unfinished `runs`, in order, cut at multiples of `size` so that so many cores can share them."""
         total = sum(len(records) for _, _, records in runs)
-        size = self._groups[stage]
         groups = -(-total // size)
         ways = min(groups, max(ways, -(-total // _MAX_CHUNK_RECORDS)))
         remaining = iter(runs)

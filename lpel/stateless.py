@@ -98,10 +98,12 @@ class StatelessStages:
 
     def _hand_back(self, fire: Fire, machine: Machine, stack: list[Entry]) -> list[Piece]:
         before, pinned, after = machine.hand_back(stack)
-        rest = list(self.onward.chunks(fire.stage, before, fire.ways))
+        steps = (self._plan.graph.nodes[node].step for node in self._plan.stages[fire.stage].nodes)
+        size = max((step.group[0] for step in steps if step.group), default=1)
+        rest = list(self.onward.chunks(fire.stage, before, fire.ways, size))
         if pinned:
             require_bounded(len(pinned), self._plan.graph.nodes[pinned[-1][0]].step)
             name = next(self._names)
             self._suspended[name] = pinned
             rest.append(Piece(fire.stage, 1, [], resume=name))
-        return rest + list(self.onward.chunks(fire.stage, after, fire.ways))
+        return rest + list(self.onward.chunks(fire.stage, after, fire.ways, size))

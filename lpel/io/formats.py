@@ -7,7 +7,7 @@ import datetime
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -106,6 +106,10 @@ _encoder = msgspec.json.Encoder(enc_hook=_plain)
 
 def to_json(value: Any) -> str:
     return _encoder.encode(value).decode()
+
+
+def to_json_lines(values: Iterable[Any]) -> bytes:
+    return _encoder.encode_lines(values)
 
 
 def encode_jsonl(records: list[Record]) -> bytes:

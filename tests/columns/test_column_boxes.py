@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pyarrow as pa
@@ -203,3 +204,24 @@ def test_a_job_without_columns_imports_neither_numpy_nor_arrow():
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 
     assert not {"numpy", "pyarrow"} & set(modules.split())
+
+
+def test_a_job_fills_its_groups_however_slow_the_model_is(tmp_path):
+    @snet.box(batch=8)
+    def model(n):
+        time.sleep(0.012)
+        return {"size": len(n)}
+
+    (tmp_path / "in.csv").write_text("n\n" + "1\n" * 100)
+
+    assert [record["size"] for record in run(model, lpel.read(tmp_path / "in.csv"))] == [8] * 96 + [4] * 4
+
+
+def test_a_job_sets_aside_malformed_rows_and_the_records_that_a_column_box_fails_on(tmp_path):
+    (tmp_path / "in.csv").write_text("n,m\n" + "1,1\n" * 2000 + ",1\n" + "1,1\n" * 2000 + "1\n")
+    letters = []
+
+    out = run(double >> snet.fold(n=snet.sum("twice")), lpel.read(tmp_path / "in.csv"), errors=letters.append)
+
+    assert out == [{"n": 8000}]
+    assert sorted(letter["box"] for letter in letters) == ["double", "read"]

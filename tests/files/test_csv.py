@@ -69,6 +69,8 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
         ('a,b\n5" disk,x\ndisk,"y\r\nz"\n', {}, [{"a": '5" disk', "b": "x"}, {"a": "disk", "b": "y\r\nz"}]),
         ("a,b\n+15551234567,1e999\n", {}, [{"a": "+15551234567", "b": "1e999"}]),
         ('a,b\r"x\ny",1\rz,(2)\rz,3\r', {}, [{"a": "x\ny", "b": 1}, {"a": "z", "b": -2}, {"a": "z", "b": 3}]),
+        ("1\n1\n", {"header": 1}, [{"1": 1}]),
+        ("a,total\nx,1\na,total\n", {}, [{"a": "x", "total": 1}]),
         ("a,b\n", {}, []),
         ("", {}, []),
     ],
@@ -222,6 +224,33 @@ def test_what_is_written_does_not_depend_on_the_cuts(seed, tmp_path):
         texts = {label: value for label, value in record.items() if isinstance(value, str)}
         assert {label: row[label].lstrip("'") for label in texts} == texts
     assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", ";", " ", ":"])
+def test_a_batch_of_simple_rows_is_written_like_any_other(delimiter, tmp_path):
+    values = [
+        "",
+        " a",
+        "a b",
+        "a;b",
+        "a,b",
+        "[",
+        "],[",
+        "{",
+        "\\",
+        "-x",
+        "é\u2028",
+        "null",
+        "\t",
+        None,
+        -1e-7,
+        True,
+    ]
+    values += [[], [1], {}, float("inf"), datetime.time(1, 2), np.float32(2), b"x"]
+
+    for record in ({"a": a, "b": b} for a in values for b in ("", 1)):
+        alone = written(tmp_path, [[record]], delimiter=delimiter)[0]
+        assert written(tmp_path, [[record, {"a": None}]], delimiter=delimiter)[0].startswith(alone)
 
 
 def test_the_command_reads_a_pipe_and_needs_columns_for_a_late_label_on_one(command, tmp_path):

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Number
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from lpel.io.compression import Codec
 from lpel.io.delimited.cells import FORMULA
-from lpel.io.formats import JSON_ERRORS, explain_unwritable, to_json, to_utf8
+from lpel.io.formats import JSON_ERRORS, explain_unwritable, to_json, to_json_lines, to_utf8
 from lpel.io.sink import TableEncoder
 from snet import Record
 from snet.columns.records import column_of, labels_of
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
 _FORMULA = re.compile(FORMULA)
 # Among cells that each follow a line feed: one that may need a mark or quotes for how it starts.
 _SUSPECT_START = re.compile(r"\n['=+\-@\t ]")
+# The same for a string in JSON.
+_SUSPECT_STRING = re.compile(rb"""["]['=+\-@ ]""")
+_ORDINARY = bytes(set(range(256)) - set(b"[]{,\\"))
 _NUMBERS = frozenset({int, float, bool, type(None)})
 
 
@@ -48,10 +53,16 @@ class CsvEncoder(TableEncoder):
     marks_formulas: bool
 
     def __call__(self, records: list[Record]) -> bytes:
+        first = self.labels or (list(records[0]) if records else [])
+        if len(first) > 1 and (self.labels or set(map(len, records)) == {len(first)}):
+            with contextlib.suppress(KeyError):
+                if simple := self._encode_simple(first, list(map(itemgetter(*first), records))):
+                    return simple
         labels = self.labels or labels_of(records)
-        columns = (column_of(records, label) for label in labels)
         try:
-            return self._encode(labels, columns, len(self.labels or (records and records[0])), len(records))
+            return self._encode(
+                labels, [column_of(records, label) for label in labels], len(first), len(records)
+            )
         except JSON_ERRORS:
             explain_unwritable(records)
             raise
@@ -60,40 +71,60 @@ class CsvEncoder(TableEncoder):
         from snet.columns.table import values_of
 
         labels = self.labels or list(table.columns)
-        columns = (values_of(table.columns.get(label, [None] * len(table))) for label in labels)
-        try:
-            return self._encode(labels, columns, len(labels), len(table))
-        except JSON_ERRORS:
-            return self(table.records())
+        columns = [values_of(table.columns.get(label, [None] * len(table))) for label in labels]
+        with contextlib.suppress(*JSON_ERRORS):
+            simple = self._encode_simple(labels, list(zip(*columns, strict=True)))
+            return simple or self._encode(labels, columns, len(labels), len(table))
+        return self(table.records())
 
     def header(self, labels: list[str]) -> tuple[bytes, int]:
         """The row of labels, and how many of them were marked."""
         cells, marked = self._cells(labels)
-        return self._packed([self.delimiter.join(cells)]), marked
+        return self._packed(to_utf8([self.delimiter.join(cells)])), marked
 
     def rows(self, rows: Iterable[Sequence[str]], width: int) -> bytes:
         """Cells that have been parsed, written again."""
         return self._packed(self._lines((map(self._quoted, row) for row in rows), width))
 
-    def _encode(self, labels: list[str], columns: Iterable[list[Any]], first_width: int, count: int) -> bytes:
+    def _encode_simple(self, labels: list[str], rows: list[tuple[Any, ...]]) -> bytes | None:
+        """Rows in which no cell needs care are their JSON arrays, less the brackets and quotes."""
+        try:
+            text = to_json_lines(rows)
+        except JSON_ERRORS:
+            return None
+        delimiter = self.delimiter.encode()
+        signs = text.translate(None, _ORDINARY.replace(delimiter, b""))
+        if signs != (b"[" + b"," * (len(labels) - 1) + b"]") * len(rows) or not rows:
+            return None
+        if b"null" in text or b'[""' in text or _SUSPECT_STRING.search(text):
+            return None
+        data = text.translate(bytes.maketrans(b",", delimiter), b'[]"')
+        return self._batch(labels, len(labels), len(rows), 0, data)
+
+    def _encode(self, labels: list[str], columns: list[list[Any]], first_width: int, count: int) -> bytes:
         cells = list(map(self._cells, columns))
         rows = zip(*(texts for texts, _ in cells), strict=True) if cells else [()] * count
-        data = self._packed(self._lines(rows, len(labels)))
         marked = sum(marked for _, marked in cells)
-        return msgspec.msgpack.encode(Rows(list(map(str, labels)), first_width, count, marked, data))
+        return self._batch(labels, first_width, count, marked, self._lines(rows, len(labels)))
 
-    def _lines(self, rows: Iterable[Iterable[str]], width: int) -> list[str]:
+    def _batch(self, labels: list[str], first_width: int, count: int, marked: int, data: bytes) -> bytes:
+        return msgspec.msgpack.encode(
+            Rows(list(map(str, labels)), first_width, count, marked, self._packed(data))
+        )
+
+    def _lines(self, rows: Iterable[Iterable[str]], width: int) -> bytes:
         lines, blank = list(map(self.delimiter.join, rows)), self.delimiter * (width - 1)
         # Without quotes, a record that has only None would be read as a blank row.
-        return ['""' + line if line == blank else line for line in lines] if blank in lines else lines
+        return to_utf8(
+            ['""' + line if line == blank else line for line in lines] if blank in lines else lines
+        )
 
-    def _packed(self, lines: list[str]) -> bytes:
-        data = to_utf8(lines)
+    def _packed(self, data: bytes) -> bytes:
         return self.codec.compress(data) if self.codec else data
 
     def _cells(self, values: list[Any]) -> tuple[list[str], int]:
         types = set(map(type, values))
-        if types and types <= _NUMBERS and self.delimiter not in ".-":
+        if types and types <= _NUMBERS:
             text = to_json(values)[1:-1]
             if "null" not in text:
                 return text.split(","), 0

@@ -22,7 +22,7 @@ SAMPLE_LINES = 1000
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
 # Excel's way of naming the delimiter.
-_SEP_LINE = re.compile(r'"?sep=(.)"?\r?\n')
+_SEP_LINE = re.compile(r'"?sep=([,;:|\t])"?\r?\n')
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,10 @@ class Layout:
 
 
 def require_delimiter(delimiter: str) -> None:
-    if not re.fullmatch(r'[^\w"\r\n\0\x80-\U0010ffff]', delimiter):
-        raise OptionError(f"a delimiter is one ASCII sign such as ',', ';' or a tab, not {delimiter!r}")
+    if not re.fullmatch(r"[,;:|\t ^~#\x01\x1f]", delimiter):
+        raise OptionError(
+            f"a delimiter is one of , ; : | ^ ~ #, a space, a tab, \\x01 or \\x1f, not {delimiter!r}"
+        )
 
 
 def read_layout(rows: Rows, options: CsvOptions, likely: str, known: dict[str, Cells]) -> Layout | None:

@@ -8,6 +8,8 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from lpel.io.block import Reject
+from lpel.io.delimited.cells import Cells
+from lpel.io.delimited.kinds import kind_of
 from lpel.io.delimited.layout import Layout
 from lpel.io.stretch import MIN_TABLE_ITEMS, TextStretch
 from snet import Record
@@ -54,8 +56,13 @@ class CsvRows(TextStretch):
                 f"this row has {len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {len(columns)}, "
                 f"from {columns[0].label!r} to {columns[-1].label!r}."
             )
-        record = {column.label: column.value(cell) for column, cell in zip(columns, cells, strict=False)}
-        # Files that were joined repeat their header. Among text alone, it could be data.
-        if cells[0].lstrip("\ufeff") == columns[0].label and any(c.kind in (int, float) for c in columns):
-            return None if all(record[c.label] == c.label for c in columns[1:]) else record
-        return record
+        if cells[0].lstrip("\ufeff") == columns[0].label and _repeats_header(cells, columns):
+            return None
+        return {column.label: column.value(cell) for column, cell in zip(columns, cells, strict=False)}
+
+
+def _repeats_header(cells: list[str], columns: tuple[Cells, ...]) -> bool:
+    """Files that were joined do. It could be data, though, unless that puts a word among numbers."""
+    if cells[1 : len(columns)] != [column.label for column in columns[1:]]:
+        return False
+    return any(c.kind in (int, float) and kind_of([c.label], c.decimal) is str for c in columns)

@@ -13,11 +13,13 @@ ALLOWED_LATE = 0.01
 # A job with no target of its own is kept about this many seconds from falling behind.
 _PATIENCE = 2.0
 _RECORDS_REMEMBERED = 10_000
+# The fewest records that one misjudgement is taken to make late.
+_SHORTEST_RUN = 8
 
 # These times are shares of the target, so that one set of them serves every job.
 _RATE_MEMORY = 0.25
 _CORRECTION = 2.0
-_AIM, _BOLDEST, _WARIEST = 0.97, 1.05, 0.6
+_AIM, _BOLDEST, _WARIEST = 0.98, 1.05, 0.6
 # The share of the time that a record could wait for which the queue is kept, to leave room both ways.
 _QUEUE_LEVEL = 0.65
 # The rise in demand that a source's credit must be able to take for half a target.
@@ -64,7 +66,9 @@ class Outlook:
         if used > 0.5:
             return max(_AIM + (_WARIEST - _AIM) * (used - 0.5) * 2, _WARIEST)
         # A misjudgement makes a run of records late, so there must be room for a run.
-        room = (0.5 - used) * ALLOWED_LATE * self._released / max(self._rate * self._target / 4, 20)
+        room = (
+            (0.5 - used) * ALLOWED_LATE * self._released / max(self._rate * self._target / 4, _SHORTEST_RUN)
+        )
         return _AIM + (_BOLDEST - _AIM) * min(room, 1)
 
     def speeds(self) -> tuple[float, float]:

@@ -47,7 +47,7 @@ class _Island(msgspec.Struct, forbid_unknown_fields=True):
 
 class _Profile(msgspec.Struct, forbid_unknown_fields=True):
     format: Literal[1]
-    name: str
+    name: Annotated[str, Meta(min_length=1)]
     kinds: dict[str, _Kind]
     islands: Annotated[list[_Island], Meta(min_length=1)]
     constant_watts: _Amount = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import difflib
 import math
 import os
 import re
@@ -15,7 +16,7 @@ from lpel.errors import InputError, OptionError
 from lpel.pace import Pace
 
 FORMAT = 1
-MAX_ROWS = 50_000_000
+MAX_ROWS = 10_000_000
 _MAX_LINE_CHARACTERS = 100_000
 _MAX_TITLE_LINES = 50
 
@@ -61,12 +62,19 @@ def read_trace(path: str | os.PathLike[str] | Trace) -> Trace:
         raise InputError(f"cannot read the trace {os.fspath(path)}: {error.strerror}") from None
 
 
+def _stage_number(column: str) -> float:
+    """Recorded stages are numbered, so their columns may be moved. Others stay in their order."""
+    number = re.match(r"\d{1,9}\b", column.removeprefix(STAGE_PREFIX))
+    return int(number[0]) if number else math.inf
+
+
 class _Parser:
     def __init__(self, file: TextIO, name: str) -> None:
         self._file = file
         self._name = name
         self._line = 0
         self._separator = ","
+        self._decimal_marks: set[str] = set()
 
     def parse(self) -> Trace:
         lines = self._lines()
@@ -81,7 +89,8 @@ class _Parser:
         counts = list(map(int, columns["count"])) if "count" in columns else [1] * len(times)
         # The last row is given the mean interval.
         end = times[-1] * len(times) / (len(times) - 1) if times[-1] else 1.0
-        stages = {n.removeprefix(STAGE_PREFIX): c for n, c in columns.items() if n.startswith(STAGE_PREFIX)}
+        in_order = sorted((name for name in columns if name.startswith(STAGE_PREFIX)), key=_stage_number)
+        stages = {name.removeprefix(STAGE_PREFIX): columns[name] for name in in_order}
         return Trace(times, counts, end, columns.get("work"), stages or None)
 
     def _lines(self) -> Iterator[str]:
@@ -109,6 +118,9 @@ class _Parser:
         used = [name for name in names if name in ("t", "work", "count") or name.startswith(STAGE_PREFIX)]
         if len(set(used)) < len(used):
             raise self._error("a column is named twice")
+        for name in sorted({"work", "count"} - set(used)):
+            if near := difflib.get_close_matches(name, names, n=1, cutoff=0.85):
+                raise self._error(f"the column {near[0]!r} would be ignored; call it {name!r}, or remove it")
         columns: dict[str, list[float]] = {name: [] for name in used}
         places = [(name, names.index(name), columns[name]) for name in used]
         times = columns["t"]
@@ -124,9 +136,8 @@ class _Parser:
         return columns
 
     def _number(self, name: str, text: str) -> float:
-        # Beside another separator, a comma is a decimal mark, unless it could also mark thousands.
-        if "," in text and self._separator != "," and not re.fullmatch(r"\s*[1-9]\d{0,2},\d{3}\s*", text):
-            text = text.replace(",", ".")
+        if self._separator != ",":
+            text = self._with_decimal_point(name, text)
         try:
             number = float(text)
         except ValueError:
@@ -136,6 +147,17 @@ class _Parser:
         if name == "count" and not (number.is_integer() and "." not in text.rstrip().removesuffix(".0")):
             raise self._error(f"count is {text!r}, which is not a whole number")
         return number
+
+    def _with_decimal_point(self, name: str, text: str) -> str:
+        """Beside another separator, a comma is a decimal mark, unless it could also mark thousands."""
+        if not self._decimal_marks and re.fullmatch(r"\s*[1-9]\d{0,2},\d{3}\s*", text):
+            return text
+        self._decimal_marks.update(mark for mark in ",." if mark in text)
+        if len(self._decimal_marks) > 1:
+            raise self._error(
+                f"{name} is {text!r}, and numbers here have both , and . so remove thousands marks"
+            )
+        return text.replace(",", ".")
 
     def _error(self, cause: str) -> InputError:
         return InputError(f"the trace {self._name}, line {self._line}: {cause}")

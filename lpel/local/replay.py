@@ -32,7 +32,7 @@ def replay(
     submit = m.Submit(
         1, workload.name, Sealed(), stages, latency=latency, pace=Pace.of_arrivals(workload.arrivals)
     )
-    cores = [_ReplayCore(workload)] * chip.cores
+    cores = [ReplayCore(workload)] * chip.cores
     return VirtualRun(chip, policy, cores, submit, workload.arrivals, _numbers).run(until)
 
 
@@ -40,7 +40,7 @@ def _numbers(first: int, count: int) -> Any:
     return range(first, first + count)
 
 
-class _ReplayCore:
+class ReplayCore:
     """Like a real firing, it stops after the record that overruns its budget and hands the rest back."""
 
     def __init__(self, workload: Workload) -> None:

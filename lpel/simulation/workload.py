@@ -64,7 +64,7 @@ def trace_workload(
         names = [f"stage {number + 1}" for number in range(stages or 1)]
         own = trace.work if trace.work and spread is None else [1.0] * len(trace.counts)
         rows = np.array([own] * len(names))
-    costs = np.repeat(rows, trace.counts, axis=1)
+    costs = np.repeat(rows.astype(float), trace.counts, axis=1)
     if service is not None:
         if not 0 < (mean := costs.sum(axis=0).mean()) < math.inf:
             raise OptionError(f"the mean cost in the trace is {mean:g}, which cannot be scaled to service")

@@ -33,6 +33,10 @@ class Stretch(Block):
     def slice(self, start: int, stop: int) -> Stretch:
         raise NotImplementedError
 
+    def joined(self, following: Stretch) -> list[Stretch]:
+        """This and the stretch right after it, as one if they can be."""
+        return [self, following]
+
 
 @dataclass
 class TextStretch(Stretch):
@@ -53,6 +57,11 @@ class TextStretch(Stretch):
         begin, end = self._offsets[start], self._offsets[stop]
         first = self.first + self.data.count(b"\n", 0, begin)
         return replace(self, first=first, count=stop - start, data=self.data[begin:end])
+
+    def joined(self, following: Stretch) -> list[Stretch]:
+        if isinstance(following, TextStretch) and following.name == self.name:
+            return [replace(self, count=self.count + following.count, data=self.data + following.data)]
+        return [self, following]
 
     def one_by_one(self, parse: Callable[[str], Record | None], reject: Reject) -> tuple[list[Record], int]:
         """As `records`. `parse` gives None for a blank item, and raises ValueError for a malformed one."""
@@ -125,11 +134,13 @@ class StretchReader(Reader):
         into.extend(map(itemgetter(1), zip(tickets, self._items, strict=False)))
 
     def pack(self, items: list[Any], entry: int) -> Parcel:
-        stretches, at = [], 0
+        stretches: list[Stretch] = []
+        at = 0
         while at < len(items):
             stretch, start = items[at]
             count = min(stretch.count - start, len(items) - at)
-            stretches.append(stretch if count == stretch.count else stretch.slice(start, start + count))
+            part = stretch if count == stretch.count else stretch.slice(start, start + count)
+            stretches[-1:] = stretches[-1].joined(part) if stretches else [part]
             at += count
         return pack(_Several(stretches), (), self._name)
 

@@ -2,19 +2,40 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint lock
+BENCH := .venv-bench
+
+.PHONY: demo test lint bench chaos seeds soak lock
 
 demo: $(READY)
 	$(BIN)/lpel demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Bytewax has wheels for Python 3.11 and 3.12 only. The peers get an environment of their own.
+bench: $(BENCH)/ready
+	for name in throughput keyed quiet waiting scheduler; do $(BENCH)/bin/python -m benchmarks.$$name || exit; done
+
+chaos: $(READY)
+	LPEL_KILLS=100 $(BIN)/pytest tests/recovery -k random_kills
+
+seeds: $(READY)
+	LPEL_SEEDS=10000 $(BIN)/pytest --numprocesses auto tests/scheduler/test_any_schedule.py
+
+soak: $(READY)
+	$(BIN)/python -m benchmarks.soak --peaks
+	$(BIN)/python -m benchmarks.soak
+
+$(BENCH)/ready: pyproject.toml requirements.lock
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet --constraint requirements.lock --editable '.[bench]'
+	touch $@
 
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -c 'import sys; sys.exit("RALPEL needs Python 3.11 or later: make PYTHON=..." if sys.version_info < (3, 11) else 0)'

@@ -97,7 +97,19 @@ def measure_here(engine: str, warm_up: Task, task: Task, repeats: int) -> dict[s
 def measure_command(net: str, task: Task) -> dict[str, Any]:
     empty_output(task)
     program = Path(__file__).with_name("engines") / "ours.py"
-    command = [sys.executable, "-m", "lpel", "run", program, "--net", net, "-i", task.input, "-o", task.output]
+    command = [
+        sys.executable,
+        "-m",
+        "lpel",
+        "run",
+        program,
+        "--net",
+        net,
+        "-i",
+        task.input,
+        "-o",
+        task.output,
+    ]
     began, process = time.perf_counter(), psutil.Popen(command, stderr=subprocess.DEVNULL)
     cpu, peaks = {}, {}
     # Its processes can only be read while they live, so this misses up to a tenth of a second of each.
@@ -123,7 +135,10 @@ def measure(engine: str, warm_up: Task, task: Task, repeats: int) -> dict[str, A
 def compare(job: str, count: int, engines: list[str], repeats: int) -> list[dict[str, Any]]:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        warm_up, task = Task(job, _WARM_UP_RECORDS, Path(folder, "small")), Task(job, count, Path(folder, "job"))
+        warm_up, task = (
+            Task(job, _WARM_UP_RECORDS, Path(folder, "small")),
+            Task(job, count, Path(folder, "job")),
+        )
         for each in (warm_up, task) if job in FILES else ():
             write_input(job, each.count, each.folder)
         for engine in (engine for engine in engines if job in ENGINES[engine][2]):
@@ -147,7 +162,13 @@ def table(rows: list[dict[str, Any]]) -> str:
         ]
         for row in rows
     ]
-    headers = [f"{rows[0]['job']}, {rows[0]['records']:,}", "records/s", "× best peer", "CPU µs/record", "peak MB"]
+    headers = [
+        f"{rows[0]['job']}, {rows[0]['records']:,}",
+        "records/s",
+        "× best peer",
+        "CPU µs/record",
+        "peak MB",
+    ]
     return tabulate(lines, headers, colalign=["left"] + ["right"] * 4, disable_numparse=True)
 
 
@@ -155,7 +176,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=WORKS, default=list(WORKS))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
-    parser.add_argument("--scales", nargs="+", type=float, default=[0.1, 10], help="times each job's usual size")
+    parser.add_argument(
+        "--scales", nargs="+", type=float, default=[0.1, 10], help="times each job's usual size"
+    )
     parser.add_argument("--repeats", type=int, default=2, help="the fastest counts")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()

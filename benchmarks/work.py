@@ -88,7 +88,9 @@ def add_value(record: Record) -> Record:
 
 _ORDERS = Work(300_000, None, [("filter", is_bulk), ("map", add_value)], 2000)
 WORKS = {
-    "tiny": Work(500_000, event, [("map", add_tax), ("filter", is_large), ("map", add_region), ("map", score)], 2000),
+    "tiny": Work(
+        500_000, event, [("map", add_tax), ("filter", is_large), ("map", add_region), ("map", score)], 2000
+    ),
     "heavy": Work(2000, event, [("map", crunch)], 20),
     "arrays": Work(3000, signal, [("map", taper), ("map", transform), ("map", peak)], 16),
     "jsonl": _ORDERS,

@@ -34,7 +34,6 @@ class Feeder:
         self._live = live
         self._skip = skip
         self._fail = fail
-        self._linger = max(sender.hold, _LINGER_SECONDS)
         self._offering = threading.Lock()
         self._draw = _Draw()
         self._lingering = threading.Event()
@@ -102,7 +101,8 @@ class Feeder:
                 if self._draw.tickets or self._is_over:
                     self._lingering.set()
                 continue
-            time.sleep(max(draw.arrived + self._linger - time.monotonic(), 0))
+            linger = max(self._sender.hold, _LINGER_SECONDS)
+            time.sleep(max(draw.arrived + linger - time.monotonic(), 0))
             if draw.tickets:
                 # The draw ends with the record that it is waiting for, which is then sent at once.
                 draw.tickets.clear()

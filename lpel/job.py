@@ -15,6 +15,7 @@ from lpel.report import Report, Status
 from lpel.submission import Submission
 from lpel.wire import messages as m
 from lpel.wire.parcels import unpack
+from lpel.wire.spill import free_kept_files
 from snet import Record
 
 # None follows the last message.
@@ -42,6 +43,7 @@ class Job:
         self._error: BaseException | None = None
         self._report: Report | None = None
         self._reported = threading.Condition()
+        self._owed = (0, 0)
         self._is_over = False
         self._ended = threading.Event()
         self._sender = submission.sender(self._id, submission.source.open(), chip, send)
@@ -143,15 +145,25 @@ class Job:
 
     def _wind_down(self) -> None:
         self._feeder.close()
+        free_kept_files()
         self._for_reader.put(None)
         self._for_writer.put(None)
 
     def _taken(self, inbox: Inbox) -> Iterator[m.ToClient]:
         while not isinstance(self._error, Cancelled) and (message := inbox.get()) is not None:
-            if type(message) is not m.Costs:
+            if type(message) is m.Deliver:
+                self._acknowledge(len(message.parcel))
+            elif type(message) is not m.Costs:
                 self._send(m.Acknowledge(self._id))
             yield message
         inbox.put(None)
+
+    def _acknowledge(self, size: int) -> None:
+        """Each acknowledgement wakes the conductor, so small deliveries share one."""
+        count, size = self._owed = (self._owed[0] + 1, self._owed[1] + size)
+        if count == m.OWED_DELIVERIES or size >= m.OWED_BYTES:
+            self._owed = (0, 0)
+            self._send(m.Acknowledge(self._id, count))
 
     def _batches(self) -> Iterator[Iterator[Record]]:
         yield self._records

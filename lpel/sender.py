@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from lpel.io.source import Overflow, Reader
@@ -13,6 +14,9 @@ from lpel.wire.messages import Batch, Credit, End, Message, Shed
 
 # Drops are told of before the next batch, or after this long.
 _SHED_SECONDS = 0.1
+# Holding a batch, and then running it this many times as slowly as of late, takes this share of the target.
+_PASSAGES = 3
+_TARGET_SHARE = 0.85
 
 
 class Closed(Exception):
@@ -20,7 +24,7 @@ class Closed(Exception):
 
 
 class Sender:
-    """`hold` is how long a record that is due may be kept back, to make fewer and larger batches."""
+    """To make fewer and larger batches, a record may be kept back for `wait`, or for what `target` can spare."""
 
     def __init__(
         self,
@@ -29,13 +33,16 @@ class Sender:
         *,
         entry: int,
         pace: Pace | None,
-        hold: float,
+        wait: float | None,
+        target: float | None,
         overflow: Overflow,
         send: Callable[[Message], None],
     ) -> None:
         self.reader = reader
         self.pace = pace
-        self.hold = hold
+        self.hold = wait or 0.0
+        self._wait = inf if wait is None else wait
+        self._target = target
         self.credit = Credit(job, 0, 0, 1, 0.0)
         self._job = job
         self._entry = entry
@@ -53,6 +60,10 @@ class Sender:
     def grant(self, credit: Credit) -> None:
         with self._changed:
             self.credit = credit
+            if self._target:
+                self.hold = min(
+                    self._wait, max(_TARGET_SHARE * self._target - _PASSAGES * credit.passage, 0.0)
+                )
             self._send_kept()
             if self._wants_credit:
                 self._changed.notify_all()

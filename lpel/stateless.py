@@ -70,6 +70,8 @@ class StatelessStages:
         """As `open`, but a block first goes as far as it can in columns, which may be all the way."""
         contents = list(map(unpack, fire.parcels))
         is_block = bool(contents) and isinstance(contents[0], Block)
+        if is_block and (each := contents[0].each_record(self._context.reject)):
+            return [(self._plan.graph.entry, (), each)]
         if not (is_block and self._leading.want_tables and (table := contents[0].table())):
             return self._runs(contents, fire, result)
         node, batch = self._leading.run(table)

@@ -20,10 +20,10 @@ from snet import Net, Record
 from snet.net import Identity
 from snet.plan import Plan
 
-# On the host, the share of its latency target for which a record may wait to fill a batch.
-_HOLD_SHARE = 0.25
 # The most batches that are let in to keep a box's calls going.
 _MAX_EXTRA_WINDOW = 256
+# So many dicts would not stay in the CPU's cache, but columns do.
+_MAX_COLUMN_BATCH = 131_072
 
 
 class Submission:
@@ -88,22 +88,22 @@ class Submission:
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
             resumes=checkpointer.snapshot() if checkpointer else None,
         )
+        if any(node.step.gathers for node in self.plan.graph.nodes):
+            submit.largest_batch = _MAX_COLUMN_BATCH
         if self._concurrency:
             # Waiting costs no CPU time, so nothing else would keep these batches small.
             submit.largest_batch = max(self._concurrency // 4, 1)
         return submit
 
     def sender(self, job: int, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
-        holds = [wait for _, wait in self._groups]
-        if self.settings.latency and not chip.emulated:
-            holds.append(self.settings.latency * _HOLD_SHARE)
-        pace, entry = self.settings.pace, self.plan.graph.entry
         return Sender(
             job,
             reader,
-            entry=entry,
-            pace=pace,
-            hold=min(holds, default=0.0),
+            entry=self.plan.graph.entry,
+            pace=self.settings.pace,
+            wait=min((wait for _, wait in self._groups), default=None),
+            # On an emulated chip, the governor spends that slack.
+            target=None if chip.emulated else self.settings.latency,
             overflow=self.overflow,
             send=send,
         )

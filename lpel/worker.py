@@ -10,6 +10,7 @@ from lpel.firing import Firings
 from lpel.program import Program
 from lpel.wire import messages as m
 from lpel.wire.sealed import Sealed
+from lpel.wire.spill import free_kept_files
 from snet import BoxError
 from snet.errors import brief, user_traceback
 from snet.machine import Context
@@ -63,6 +64,7 @@ class Worker:
             return m.Result(fire.core, []), self._failed(fire.job, error)
 
     def drop(self, drop: m.Drop) -> m.Message:
+        free_kept_files()
         held: dict[str, int] = {}
         if drop.job in self._jobs:
             program, firings = self._jobs.pop(drop.job)

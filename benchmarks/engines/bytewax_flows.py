@@ -54,11 +54,15 @@ def work_share(task: Task, process: int, addresses: list[str]) -> list[list[floa
     with contextlib.ExitStack() as files:
         if make := work.make:
             size = min(work.chunk, _BATCH)
-            stream = op.input("in", flow, Batches(lambda n, of: chunks(map(make, range(n, task.count, of)), size)))
+            stream = op.input(
+                "in", flow, Batches(lambda n, of: chunks(map(make, range(n, task.count, of)), size))
+            )
             sink = Calling(lambda items: sums.append(checksum(items)))
         else:
             source = DirSource(task.folder / ("shards" if addresses else "whole"), batch_size=_BATCH)
-            stream = op.flat_map_batch("parse", op.input("in", flow, source), lambda lines: _parsed(task, lines))
+            stream = op.flat_map_batch(
+                "parse", op.input("in", flow, source), lambda lines: _parsed(task, lines)
+            )
             file = files.enter_context(open(task.output.with_stem(str(process)), "w"))
             file.write(CSV_HEADER if task.job == "csv" else "")
             sink = Calling(lambda items: file.write(encode(task.job, items)))

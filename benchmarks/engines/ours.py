@@ -13,7 +13,9 @@ from benchmarks.work import WORKS, Work, checksum
 
 
 def net_of(work: Work) -> snet.Net:
-    return functools.reduce(operator.rshift, ((snet.map if kind == "map" else snet.where)(f) for kind, f in work.steps))
+    return functools.reduce(
+        operator.rshift, ((snet.map if kind == "map" else snet.where)(f) for kind, f in work.steps)
+    )
 
 
 @snet.box(columns=True)
@@ -39,7 +41,9 @@ def engine(variant: str) -> Iterator[Run]:
             session.submit(program, lpel.read(task.input), lpel.write(task.output, overwrite=True)).wait()
             return None
         numbers = range(task.count)
-        return checksum(session.submit(program, lpel.generate(make, numbers) if variant else map(make, numbers)))
+        return checksum(
+            session.submit(program, lpel.generate(make, numbers) if variant else map(make, numbers))
+        )
 
     with lpel.launch() as session:
         yield run

@@ -23,7 +23,9 @@ _decode, _encode_lines = msgspec.json.Decoder().decode, msgspec.json.Encoder().e
 def parse(job: str, lines: Iterable[str]) -> Iterable[Record]:
     if job == "jsonl":
         return map(_decode, lines)
-    return ({"id": int(a), "user": b, "price": float(c), "quantity": int(d)} for a, b, c, d in csv.reader(lines))
+    return (
+        {"id": int(a), "user": b, "price": float(c), "quantity": int(d)} for a, b, c, d in csv.reader(lines)
+    )
 
 
 def encode(job: str, records: list[Record]) -> str:

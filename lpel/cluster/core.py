@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -23,8 +24,11 @@ from lpel.program import Program
 from lpel.stopwatch import TimedWorker
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
+from lpel.wire.spill import keep_freed_memory
 from lpel.worker import Interrupted, seal_for_travel
 from snet.machine import Context
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class CoreProcess:
@@ -47,6 +51,10 @@ class CoreProcess:
     def serve(self) -> None:
         signal.signal(INTERRUPT, lambda number, frame: self._interrupt_if_dropped())
         _keep_sockets_from_forks()
+        keep_freed_memory()
+        # A batch makes thousands of dicts, and the collector would go through Ray's objects again and again.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         printed = _Printed(lambda text: self._send_aside(m.Printed(self._job, text)))
         with (
             contextlib.suppress(ConnectionError),

@@ -82,7 +82,11 @@ def _start(actors: int, object_store_bytes: int | None) -> None:
         # The API server asks cloud metadata addresses who it is. The other two only cost time and energy.
         unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
         # Ray would print its notices, such as that a core has died, among the results on standard output.
-        with mock.patch.multiple(node.Node, **unwanted), mock.patch.object(worker, "listen_error_messages"), contextlib.nullcontext() if object_store_bytes else lean():
+        with (
+            mock.patch.multiple(node.Node, **unwanted),
+            mock.patch.object(worker, "listen_error_messages"),
+            contextlib.nullcontext() if object_store_bytes else lean(),
+        ):
             ray.init(
                 address="local",
                 num_cpus=actors,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from snet import Record
@@ -23,6 +23,10 @@ class Block:
 
     def table(self) -> Table | None:
         """The same records as columns, if every item is a record and that is quicker."""
+        return None
+
+    def each_record(self, reject: Reject) -> Iterator[Record] | None:
+        """Its records one by one, if it has no blanks and is better run while each is still in the cache."""
         return None
 
 

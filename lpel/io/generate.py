@@ -89,14 +89,19 @@ class _Items(Block):
     items: Sequence[Any]
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
-        make, records = _opened(self.make), []
+        return list(self.each_record(reject)), 0
+
+    def each_record(self, reject: Reject) -> Iterator[Record]:
+        make = _opened(self.make)
         for item in self.items:
             try:
                 record = make(item)
-                records.append(record if type(record) is dict else as_record(record))
+                if type(record) is not dict:
+                    record = as_record(record)
             except (Exception, SystemExit) as error:
                 reject(blame(f"the source {self.name!r}", self.name, {"item": item}, error))
-        return records, 0
+            else:
+                yield record
 
 
 @functools.lru_cache(maxsize=8)

@@ -43,8 +43,8 @@ class InlineLink:
 
     def _serve(self, receive: Receive, lost: Lost) -> None:
         chip = self._chip
+        cores = [TimedWorker(notify=self.send) for _ in range(chip.cores)]
         try:
-            cores = [TimedWorker(notify=self.send) for _ in range(chip.cores)]
             instance = LocalInstance(chip, self._policy, host_slowdown(chip, 1), cores, receive)
             while True:
                 instance.advance(time.monotonic())
@@ -58,3 +58,6 @@ class InlineLink:
                         instance.send(message, time.monotonic())
         except BaseException as error:
             lost(error)
+        finally:
+            for core in cores:
+                core.close()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from lpel.scheduler.frames import Origin
 from lpel.wire.messages import Credit, Submit
 
@@ -9,13 +11,15 @@ MAX_BATCH_BYTES = 4_000_000
 
 # The weight that the cost of earlier batches keeps when another finishes.
 _MEMORY = 0.75
+_PASSAGE_MEMORY = 0.98
 
 
 class Admission:
     """Credit is cumulative, so that a source never needs more than the latest."""
 
-    def __init__(self, submit: Submit, window: int, budget: float) -> None:
+    def __init__(self, submit: Submit, window: int) -> None:
         self.window = window
+        self.budget = 0.0
         self.batches = 0
         self.bytes = 0
         # Until a batch has finished, any record may be heavy.
@@ -24,11 +28,10 @@ class Admission:
         self.ran_out = False
         self._job = submit.job
         self._smallest, self._largest = submit.smallest_batch, submit.largest_batch
-        self._budget = budget
         self._finished = 0
         self._granted_batches = 0
         self._granted_bytes = 0
-        self._records = self._work = self._size = 0.0
+        self._records = self._work = self._size = self._passage = 0.0
 
     @property
     def is_exhausted(self) -> bool:
@@ -45,12 +48,14 @@ class Admission:
         if self.batches >= self._granted_batches or self.bytes >= self._granted_bytes:
             self.ran_out = True
 
-    def finish(self, origin: Origin, heaviest: float) -> None:
+    def finish(self, origin: Origin, heaviest: float, at: float) -> None:
+        passage, earlier = at - origin.arrived, self._passage * _PASSAGE_MEMORY
+        self._passage = passage if passage > earlier else earlier
         self._finished += 1
         self._records = records = self._records * _MEMORY + origin.count
         self._work = work = self._work * _MEMORY + heaviest
         self._size = self._size * _MEMORY + origin.size
-        self.records_are_heavy = work > records * self._budget
+        self.records_are_heavy = work > records * self.budget
 
     def grant(self, free_bytes: int, started: float) -> Credit | None:
         """New credit, once the source has used a quarter of its window."""
@@ -61,12 +66,14 @@ class Admission:
         if not (is_low and batches > self._granted_batches) and self.bytes < self._granted_bytes:
             return None
         self._granted_batches, self._granted_bytes = batches, self.bytes + free_bytes
-        return Credit(self._job, batches, self._granted_bytes, self._batch_size(), started)
+        return Credit(
+            self._job, batches, self._granted_bytes, self._batch_size(), started, self._passage or inf
+        )
 
     def _batch_size(self) -> int:
         """Aim at half the budget in the costliest stage, so that few batches overrun it."""
         if self.records_are_heavy:
             return self._smallest
-        in_time = self._records * self._budget / 2 / (self._work + 1e-9)
+        in_time = self._records * self.budget / 2 / (self._work + 1e-9)
         in_memory = self._records * MAX_BATCH_BYTES / (self._size + 1)
         return max(int(min(in_time, in_memory, self._largest)), self._smallest)

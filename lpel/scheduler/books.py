@@ -46,7 +46,9 @@ def waiting_for(flow: Flow, running: Running, at: float) -> str:
     head = flow.frames.head
     if flow.awaited:
         return f"core {min(flow.awaited)} to {'close' if flow.is_closing else 'load'} its boxes"
-    if flow.sink_is_behind or (flow.outlet.bytes and flow.bytes + flow.outlet.bytes > flow.memory_limit):
+    if flow.sink_is_behind or (
+        not flow.outlet.is_clear and flow.bytes + flow.outlet.bytes > flow.memory_limit
+    ):
         return "its sink or reader to take results"
     if head is None:
         return "its source"

@@ -31,7 +31,7 @@ def take_next(flow: Flow, idle: int, tiers: list[int], rank: Rank) -> tuple[Stag
 def _take_oldest(flow: Flow, idle: int, tiers: list[int]) -> tuple[Stage, int, Task] | None:
     """With memory full only the frame that all others wait for may run, and only if the sink keeps up."""
     head = flow.frames.head
-    if head is None or flow.outlet.bytes:
+    if head is None or not flow.outlet.is_clear:
         return None
     stage = flow.stages[head.stage]
     if stage.shared and stage.shared[0][2] is head:

@@ -22,11 +22,11 @@ class Flow:
     """Instructions are appended to `out`. `slowdown` turns seconds of work into seconds at top speed."""
 
     def __init__(
-        self, submit: Submit, cores: int, alive: list[int], budget: float, slowdown: float, out: list[Message]
+        self, submit: Submit, cores: int, alive: list[int], slowdown: float, out: list[Message]
     ) -> None:
         self.submit = submit
         self.job = submit.job
-        self.budget = budget
+        self.budget = 0.0
         self.memory_limit = max(64_000_000, 8_000_000 * cores)
         window = 4 * cores + 4
         self.outlet = Outlet(submit, window, out)
@@ -42,10 +42,7 @@ class Flow:
         for stage in self.keyed:
             stage.turns = snapshot.turns.get(stage.index, 0)
         self.lanes = Lanes((submit.lanes or cores) if self.keyed else 0, alive, snapshot)
-        # Cutting a batch up for the lanes takes time however small it is, and must not keep batches small.
-        self.admission = Admission(
-            submit, submit.window or window, budget + _LANE_SECONDS * len(self.lanes.homes)
-        )
+        self.admission = Admission(submit, submit.window or window)
         # None if there is nothing to save, or if the state cannot be pickled.
         self.journal = Journal(submit) if self.keyed or submit.checkpoint_seconds else None
         # The stages with tasks, oldest first. A dict keeps that order, and so keeps runs repeatable.
@@ -91,6 +88,11 @@ class Flow:
     def sink_is_behind(self) -> bool:
         return bool(self.outlet.waiting)
 
+    def set_budget(self, seconds: float) -> None:
+        self.budget = seconds
+        # Cutting a batch up for the lanes takes time however small it is, and must not keep batches small.
+        self.admission.budget = seconds + _LANE_SECONDS * len(self.lanes.homes)
+
     def start(self, at: float) -> None:
         self.started = self.heard_at = self.moved_at = at
         if self.submit.has_initialisers and not self.submit.resumes:
@@ -125,9 +127,9 @@ class Flow:
         elif self.keyed:
             self._signal(Signal.END, at)
 
-    def acknowledge(self, at: float) -> None:
+    def acknowledge(self, count: int, at: float) -> None:
         was_behind = self.outlet.waiting or self.admission.is_exhausted
-        self.outlet.acknowledge(at)
+        self.outlet.acknowledge(count, at)
         if was_behind:
             self.moved_at = at
             self._grant(at)
@@ -295,7 +297,7 @@ class Flow:
             origin.parcel = None
         self.finished += origin.count
         self.blank += origin.blank
-        self.admission.finish(origin, self._heaviest(origin) if self.keyed else max(origin.work.values()))
+        self.admission.finish(origin, self._heaviest(origin) if self.keyed else max(origin.work.values()), at)
         self.just_finished.append(origin)
         if origin.first_fired is not None and at - origin.first_fired > self.longest_service:
             self.longest_service = at - origin.first_fired

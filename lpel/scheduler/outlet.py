@@ -6,7 +6,7 @@ from collections import deque
 
 from lpel.scheduler.frames import Frame, Origin
 from lpel.scheduler.latency import Latencies
-from lpel.wire.messages import DeadLetters, Deliver, Message, Submit
+from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, DeadLetters, Deliver, Message, Submit
 
 
 class Outlet:
@@ -21,6 +21,11 @@ class Outlet:
         self._window = window
         self._out = out
         self._unacknowledged: deque[int] = deque()
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the sink may have taken everything, and so cannot be counted on to free memory."""
+        return len(self._unacknowledged) < OWED_DELIVERIES and self.bytes < 2 * OWED_BYTES
 
     def release(self, frame: Frame, at: float) -> None:
         """Frames of one batch come in order. Outputs that an earlier attempt has sent are left out."""
@@ -55,9 +60,10 @@ class Outlet:
             self._unacknowledged.append(size)
             self._out.append(message)
 
-    def acknowledge(self, at: float) -> None:
+    def acknowledge(self, count: int, at: float) -> None:
         waiting, unacknowledged = self.waiting, self._unacknowledged
-        self.bytes -= unacknowledged.popleft()
+        for _ in range(count):
+            self.bytes -= unacknowledged.popleft()
         while waiting:
             first = waiting[0]
             if isinstance(first, Origin):

@@ -19,6 +19,8 @@ from lpel.wire.sealed import Sealed
 from snet import StateLimit
 
 BUDGET_SECONDS = 0.010
+# For a job that has the cores to itself, and neither a pace nor a target.
+_BULK_BUDGET_SECONDS = 0.040
 _MIN_BUDGET_SECONDS = 0.0005
 _FIRINGS_PER_TARGET = 20
 # How long the CPU time that a job has used counts against it.
@@ -113,18 +115,23 @@ class Scheduler:
                 raise TypeError(f"the scheduler has no use for {event!r}")
 
     def _submit(self, submit: m.Submit, at: float) -> None:
-        budget = (
-            min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET) if submit.latency else BUDGET_SECONDS
-        )
-        budget = max(budget / self._slowdown, _MIN_BUDGET_SECONDS)
-        flow = Flow(submit, self.cores, self._alive, budget, self._slowdown, self._out)
-        self.flows[submit.job] = flow
+        flow = self.flows[submit.job] = Flow(submit, self.cores, self._alive, self._slowdown, self._out)
+        self._set_budgets()
         # Where latency matters, imports and class boxes are out of the way before the first record is due.
         if submit.pace or submit.latency:
             flow.awaited = {core for core in self._alive if core not in self.running}
             for core in sorted(flow.awaited):
                 self._load(flow, core)
         self._progress(flow, at)
+
+    def _set_budgets(self) -> None:
+        for flow in self.flows.values():
+            submit = flow.submit
+            if submit.latency:
+                budget = min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET)
+            else:
+                budget = BUDGET_SECONDS if submit.pace or len(self.flows) > 1 else _BULK_BUDGET_SECONDS
+            flow.set_budget(max(budget / self._slowdown, _MIN_BUDGET_SECONDS))
 
     def _load(self, flow: Flow, core: int) -> None:
         flow.loaded.add(core)
@@ -149,8 +156,8 @@ class Scheduler:
         flow.records_in += shed.count
         flow.dropped += shed.count
 
-    def _acknowledge(self, _: m.Acknowledge, flow: Flow, at: float) -> None:
-        flow.acknowledge(at)
+    def _acknowledge(self, acknowledge: m.Acknowledge, flow: Flow, at: float) -> None:
+        flow.acknowledge(acknowledge.count, at)
         if not flow.is_open:
             self._progress(flow, at)
 
@@ -257,6 +264,7 @@ class Scheduler:
     def _close(self, flow: Flow, status: Status, at: float, error: Sealed | None = None) -> None:
         self._drop(flow)
         del self.flows[flow.job]
+        self._set_budgets()
         self._out.append(m.Accounted(flow.job, Sealed(books(flow, status, self.running, at)), error=error))
 
     def _join(self, core: int) -> None:

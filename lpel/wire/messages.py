@@ -6,12 +6,17 @@ Times are seconds on the conductor's clock.
 from __future__ import annotations
 
 from enum import IntEnum
+from math import inf
 
 from msgspec import Struct
 
 from lpel.pace import Pace
 from lpel.wire.sealed import Sealed
 from lpel.wire.spill import Parcel
+
+# A client may put off acknowledging deliveries until there are so many, or until they are so large.
+OWED_DELIVERIES = 4
+OWED_BYTES = 500_000
 
 
 class Message(Struct, tag=True, array_like=True, gc=False):
@@ -128,7 +133,7 @@ class Submit(Message):
     lanes: int = 0
     window: int = 0
     smallest_batch: int = 1
-    largest_batch: int = 131_072
+    largest_batch: int = 8192
     # If set, the client gets a snapshot this often.
     checkpoint_seconds: float | None = None
     resumes: Snapshot | None = None
@@ -158,9 +163,10 @@ class End(Message):
 
 
 class Acknowledge(Message):
-    """The sink has taken the oldest delivery."""
+    """The sink has taken the oldest deliveries."""
 
     job: int
+    count: int = 1
 
 
 class Cancel(Message):
@@ -182,6 +188,8 @@ class Credit(ToClient):
     bytes: int
     batch_size: int
     started: float
+    # The longest that a recent batch took from its admission until it was finished.
+    passage: float = inf
 
 
 class Deliver(ToClient):

@@ -13,7 +13,7 @@ from snet import Record
 from snet.errors import brief
 
 # Above this size a parcel goes through shared memory, and above that an array is not copied into the pickle.
-_SPILL_BYTES = 256_000
+_SPILL_BYTES = 64_000
 _APART_BYTES = 16_000
 
 

@@ -3,9 +3,13 @@ memory when the last process has closed it, however that process ended."""
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import os
 import struct
 import tempfile
+import threading
+from collections import deque
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -14,6 +18,8 @@ from typing import Any
 Parcel = Any
 
 _MAX_SEGMENTS_PER_CALL = 1024
+_MAX_KEPT_FILES = 20
+_MAX_KEPT_BYTES = 6_000_000
 _COUNT = struct.Struct("<Q")
 
 
@@ -30,7 +36,8 @@ class Spill:
     def of(cls, segments: Sequence[bytes | memoryview]) -> Spill:
         sizes = list(map(len, segments))
         header = struct.pack(f"<{len(sizes) + 1}Q", len(sizes), *sizes)
-        spill = cls(_anonymous_file(), len(header) + sum(sizes))
+        size = len(header) + sum(sizes)
+        spill = cls(_files.lend(size), size)
         _transfer(os.pwritev, spill.descriptor, [header, *segments], 0)
         return spill
 
@@ -48,11 +55,56 @@ class Spill:
         close(self.descriptor)
 
 
-def _anonymous_file() -> int:
-    if hasattr(os, "memfd_create"):
+class _Files:
+    """Fresh pages cost more than the copy into them, so files are used again once nobody holds them.
+
+    What is lent is a second opening of the file, with a shared lock. The kernel drops that lock when the last
+    copy of the descriptor is closed, in whichever process.
+    """
+
+    def __init__(self) -> None:
+        self._kept: deque[int] = deque()
+        self._lock = threading.Lock()
+
+    def lend(self, size: int) -> int:
+        if not hasattr(os, "memfd_create"):
+            with tempfile.TemporaryFile() as file:
+                return os.dup(file.fileno())
+        if size > _MAX_KEPT_BYTES:
+            return os.memfd_create("lpel")
+        with self._lock:
+            own = self._take_free()
+            self._kept.append(own)
+            os.ftruncate(own, size)
+            lent = os.open(f"/proc/self/fd/{own}", os.O_RDWR)
+            fcntl.flock(lent, fcntl.LOCK_SH)
+            if len(self._kept) > _MAX_KEPT_FILES:
+                os.close(self._kept.popleft())
+            return lent
+
+    def free(self) -> None:
+        with self._lock:
+            while self._kept:
+                os.close(self._kept.pop())
+
+    def _take_free(self) -> int:
+        if not self._kept:
+            keep_freed_memory()
+        # Parcels are mostly done with in the order in which they were made.
+        with contextlib.suppress(IndexError, BlockingIOError):
+            fcntl.flock(self._kept[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._kept[0], fcntl.LOCK_UN)
+            return self._kept.popleft()
         return os.memfd_create("lpel")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
+
+
+_files = _Files()
+free_kept_files = _files.free
+
+
+def keep_freed_memory() -> None:
+    """glibc hands freed memory back, only to fault it in for the next batch, until it has seen a block this large."""
+    bytes(16_000_000)
 
 
 def _transfer(call: Any, descriptor: int, segments: Sequence[Any], offset: int) -> None:

@@ -1,6 +1,6 @@
 """Whatever the timing and whichever cores die, the output is that of a plain loop.
 
-`make soak-scheduler` runs these with 10,000 seeds.
+`make seeds` runs these with 10,000 seeds.
 """
 
 import os

@@ -24,7 +24,7 @@ class Closed(Exception):
 
 
 class Sender:
-    """To make fewer and larger batches, a record may be kept back for `wait`, or for what `target` can spare."""
+    """For fewer and larger batches, a record may be kept back for `wait`, or for what `target` can spare."""
 
     def __init__(
         self,

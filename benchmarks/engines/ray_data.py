@@ -1,4 +1,4 @@
-"""Ray Data, record by record and with `map_batches`. It takes no generator, so its workers make the records."""
+"""Ray Data, by record and with `map_batches`. It takes no generator, so its workers make the records."""
 
 from __future__ import annotations
 

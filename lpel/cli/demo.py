@@ -1,4 +1,4 @@
-"""See what a governor saves, on a real program paced by a real trace."""
+"""See what the governors save, on a real program paced by a real trace."""
 
 from __future__ import annotations
 
@@ -9,17 +9,40 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from lpel.report import Report
 
-_GOVERNORS = ("max", "ema")
+_GOVERNORS = ("max", "ema", "target")
 _SECONDS = 10.0
+_TARGET = "500ms"
+_PAGE = "lpel-demo.html"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--html", default=_PAGE, metavar="FILE", help=f"the page of charts (default: {_PAGE})"
+    )
     parser.add_argument("--json", action="store_true", help="print the reports as JSON")
 
 
 def main(arguments: argparse.Namespace) -> int:
     import msgspec
 
+    from lpel.monitor.page import require_writable, write_page
+
+    require_writable(arguments.html, overwrite=True)
+    reports, outputs = _run()
+    if len(outputs) > 1:
+        print("lpel: the runs gave different output", file=sys.stderr)
+        return 1
+    if arguments.json:
+        print(msgspec.json.encode({"same_output": True, "reports": reports}).decode())
+    else:
+        print(_table(reports), flush=True)
+    write_page(arguments.html, "Look-alike words under three governors", reports)
+    print(f"Charts: {arguments.html}", file=sys.stderr)
+    return 0
+
+
+def _run() -> tuple[dict[str, Report], set[str]]:
+    """Each governor's report, and the different outputs that there were."""
     from lpel import launch
     from lpel.cli.progress import watch
     from lpel.cluster.private_ray import ray_running
@@ -29,25 +52,19 @@ def main(arguments: argparse.Namespace) -> int:
     print(
         f"Finding look-alike words in {len(job.records):,} lines of Alice in Wonderland, on the 8 emulated "
         f"cores of {demo.CHIP}.\nLines arrive as New York's taxi passengers did over two days, played in "
-        f"{_SECONDS:.0f} s; the peak is {demo.PEAK_LOAD:.0%} of top speed.\n",
+        f"{_SECONDS:.0f} s. The peak is {demo.PEAK_LOAD:.0%} of top speed,\nand p99 is to stay under {_TARGET}.\n",
         file=sys.stderr,
     )
-    reports, digests = {}, set()
+    reports, outputs = {}, set()
     with ray_running(actors=11):
         for governor in _GOVERNORS:
             print(f"Running under {governor}...", file=sys.stderr)
             with launch(chip=demo.CHIP, governor=governor) as session:
                 sink = demo.Digest()
-                reports[governor] = watch(session.submit(lookalikes.net, job.records, sink, trace=job.trace))
-                digests.add(sink.hash.hexdigest())
-    if len(digests) > 1:
-        print("lpel: the runs gave different output", file=sys.stderr)
-        return 1
-    if arguments.json:
-        print(msgspec.json.encode({"same_output": True, "reports": reports}).decode())
-    else:
-        print(_table(reports))
-    return 0
+                running = session.submit(lookalikes.net, job.records, sink, trace=job.trace, latency=_TARGET)
+                reports[governor] = watch(running)
+                outputs.add(sink.hash.hexdigest())
+    return reports, outputs
 
 
 def _table(reports: dict[str, Report]) -> str:

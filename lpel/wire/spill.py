@@ -103,7 +103,7 @@ free_kept_files = _files.free
 
 
 def keep_freed_memory() -> None:
-    """glibc hands freed memory back, only to fault it in for the next batch, until it has seen a block this large."""
+    """Until it has freed a block this large, glibc returns memory only to fault it in for the next batch."""
     bytes(16_000_000)
 
 

@@ -92,7 +92,7 @@ def test_a_source_gets_no_credit_while_memory_is_full():
     assert only(m.Credit, finished)[0].bytes > credit.bytes
 
 
-@pytest.mark.parametrize(("seconds_per_record", "size"), [(1e-5, 500), (1e-3, 5), (0.2, 1)])
+@pytest.mark.parametrize(("seconds_per_record", "size"), [(1e-5, 2000), (1e-3, 20), (0.2, 1)])
 def test_batches_are_sized_to_half_the_budget(seconds_per_record, size):
     scheduler = Scheduler(1)
     submit(scheduler)
@@ -104,14 +104,16 @@ def test_batches_are_sized_to_half_the_budget(seconds_per_record, size):
     assert credits[-1].batch_size == pytest.approx(size, abs=1)
 
 
-def test_a_tight_target_shortens_the_budget():
-    def budget(**options):
+def test_another_job_or_a_tight_target_shortens_the_budget():
+    def budget(others=0, **options):
         scheduler = Scheduler(1)
+        for job in range(others):
+            submit(scheduler, 2 + job)
         submit(scheduler, **options)
         scheduler.step(m.Loaded(0, 1), 0.0)
         return only(m.Fire, admit(scheduler))[0].budget
 
-    assert (budget(), budget(latency=0.02)) == (0.010, 0.001)
+    assert (budget(), budget(others=1), budget(latency=0.02)) == (0.040, 0.010, 0.001)
 
 
 def test_jobs_share_a_core_by_time_and_not_by_firings():

@@ -1,4 +1,4 @@
-"""Arrow's tools for a stretch of text, all on the calling thread."""
+"""Turns a stretch of text into Arrow's columns, all on the calling thread."""
 
 from __future__ import annotations
 
@@ -8,9 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pyarrow import csv
-
-from snet.columns.table import unchunked
 
 
 def matches(data: bytes, pattern: str) -> bool:
@@ -21,28 +18,54 @@ def matches(data: bytes, pattern: str) -> bool:
 def split(
     data: bytes, delimiter: str, width: int, wanted: Iterable[int], *, quotes: bool, empty_is_null: bool
 ) -> list[pa.Array] | None:
-    """The `wanted` columns as text. None unless `data` is UTF-8 and each row has `width` cells."""
-    names, kept = [str(n) for n in range(width)], [str(n) for n in wanted]
-    try:
-        table = csv.read_csv(
-            pa.BufferReader(data),
-            csv.ReadOptions(use_threads=False, column_names=names, block_size=len(data) + 1),
-            csv.ParseOptions(
-                delimiter=delimiter,
-                quote_char=quotes and '"',
-                newlines_in_values=quotes,
-                ignore_empty_lines=False,
-            ),
-            csv.ConvertOptions(
-                include_columns=kept,
-                column_types=dict.fromkeys(kept, pa.string()),
-                null_values=[""],
-                strings_can_be_null=empty_is_null,
-            ),
-        )
-    except pa.ArrowInvalid:
+    """The `wanted` columns as text. None unless `data` is UTF-8 and each row has `width` cells.
+
+    With `quotes`, these must only ever enclose whole cells. Arrow's CSV reader would do, but it waits for a
+    second thread on every call, which on a busy host takes longer than a batch may.
+    """
+    quotes = quotes and b'"' in data
+    bounds = _cell_bounds(data, delimiter, width, quotes)
+    if bounds is None:
         return None
-    return list(map(unchunked, table.columns))
+    # Cells and what parts them take turns.
+    pieces = pa.StringArray.from_buffers(len(bounds) - 1, pa.py_buffer(bounds), pa.py_buffer(data))
+    columns = []
+    for column in wanted:
+        cells = np.arange(2 * column, len(pieces), 2 * width)
+        is_null = bounds[cells] == bounds[cells + 1] if empty_is_null else None
+        columns.append(pieces.take(pa.array(cells, mask=is_null)))
+    return (
+        [pc.replace_substring(column, '""', '"') for column in columns]
+        if quotes and b'""' in data
+        else columns
+    )
+
+
+def _cell_bounds(data: bytes, delimiter: str, width: int, quotes: bool) -> NDArray[np.int32] | None:
+    """The start and the end of each cell in turn."""
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return None
+    signs = np.frombuffer(data, np.uint8)
+    is_bare = ~np.logical_xor.accumulate(signs == ord('"')) if quotes else True
+    is_mark = (signs == ord(delimiter)) | (signs == ord("\n"))
+    ends = np.flatnonzero(is_mark & is_bare if quotes else is_mark)
+    ends_row = signs[ends] == ord("\n")
+    if np.count_nonzero(ends_row) * width != len(ends) or not ends_row[width - 1 :: width].all():
+        return None
+    bounds = np.zeros(2 * len(ends), np.int32)
+    bounds[2::2], bounds[1::2] = ends[:-1] + 1, ends
+    if b"\r" in data:
+        has_return = signs[ends[width - 1 :: width] - 1] == ord("\r")
+        if np.count_nonzero(has_return) != np.count_nonzero((signs == ord("\r")) & is_bare):
+            return None
+        bounds[2 * width - 1 :: 2 * width] -= has_return
+    if quotes:
+        is_quoted = signs[bounds[::2]] == ord('"')
+        bounds[::2] += is_quoted
+        bounds[1::2] -= is_quoted
+    return bounds
 
 
 def spans(text: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.uint8]]:

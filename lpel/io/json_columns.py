@@ -2,7 +2,7 @@
 
 Arrow's JSON reader cannot tell a missing label from null, or 1 from 1.0 beside 2.5. Instead, one regular
 expression proves that every line is built like the first. Quotes then fall at the same places in each, so
-Arrow's CSV reader can take the lines apart with the quote as its delimiter, which is also twice as fast.
+the lines can be taken apart like CSV, with the quote as their delimiter.
 """
 
 from __future__ import annotations

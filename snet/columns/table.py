@@ -78,15 +78,10 @@ def in_order(shares: Sequence[tuple[Rows, Batch]]) -> Batch:
     return Table(columns, len(order))._pick(order)
 
 
-def unchunked(array: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if not isinstance(array, pa.ChunkedArray):
-        return array
-    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-
-
 def plain(array: pa.Array | pa.ChunkedArray) -> Column:
     """The same values in the type that Arrow would give to their Python forms, or else as a list."""
-    array = unchunked(array)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     kind = array.type

@@ -152,6 +152,7 @@ def test_what_is_read_does_not_depend_on_the_cuts(seed, tmp_path, monkeypatch):
         ["true"],
         [""],
     ]
+    usual[2] += ['"q"""', '""', '"l\r\nm;,"'] * (seed % 3 == 0)
     width = rng.choice([1, 5, 5, 5])
     table = [list("iftbu"), *([rng.choice(cells) for cells in usual] for _ in range(1500))]
     for row in rng.sample(table[1001:], 8):

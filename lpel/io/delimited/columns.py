@@ -37,10 +37,7 @@ def read_table(data: bytes, count: int, layout: Layout) -> Table | None:
 
 def _read_texts(data: bytes, layout: Layout) -> list[pa.Array] | None:
     dialect = layout.dialect
-    # Arrow would drop a byte-order mark at the start of its input, and forgives misplaced quotes.
-    if data.startswith(b"\xef\xbb\xbf") or (
-        dialect.quotes and b'"' in data and not _well_quoted(data, dialect)
-    ):
+    if dialect.quotes and b'"' in data and not _well_quoted(data, dialect):
         return None
     width = layout.width
     texts = split(data, dialect.delimiter, width, range(width), quotes=dialect.quotes, empty_is_null=True)

@@ -52,7 +52,8 @@ def _run() -> tuple[dict[str, Report], set[str]]:
     print(
         f"Finding look-alike words in {len(job.records):,} lines of Alice in Wonderland, on the 8 emulated "
         f"cores of {demo.CHIP}.\nLines arrive as New York's taxi passengers did over two days, played in "
-        f"{_SECONDS:.0f} s. The peak is {demo.PEAK_LOAD:.0%} of top speed,\nand p99 is to stay under {_TARGET}.\n",
+        f"{_SECONDS:.0f} s. The peak is {demo.PEAK_LOAD:.0%} of top speed,\n"
+        f"and p99 is to stay under {_TARGET}.\n",
         file=sys.stderr,
     )
     reports, outputs = {}, set()

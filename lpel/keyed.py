@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -13,7 +12,7 @@ from lpel.errors import CheckpointError
 from lpel.program import Program
 from lpel.wire.messages import Fire, Message, Piece, Result, Signal, State, Unparked, Visit
 from lpel.wire.parcels import as_bytes, as_parcel, pack, unpack
-from lpel.wire.pickling import dumps
+from lpel.wire.saved_state import dump_state, load_state
 from lpel.wire.spill import Parcel
 from snet.keyed import Emitted, Moment, Operator
 from snet.machine import Context, require_bounded
@@ -37,10 +36,12 @@ class KeyedStages:
         self._names = count(1)
 
     def fire(self, fire: Fire, visit: Visit, result: Result) -> None:
+        # First, because it may bring classes that the saved state needs.
+        part = None if fire.resume else unpack(fire.parcels[0])
         lane = self._lane(fire.stage, visit)
         result.pieces.append(Piece(fire.stage + 1, 0, []))
         if fire.signal != Signal.SNAPSHOT:
-            self._consume(lane, fire, visit, result)
+            self._consume(lane, part, fire, visit, result)
         alarm = None if lane.state.alarm is None else lane.state.alarm - self._program.epoch
         result.state = State(*lane.measure(), lane.context.late, alarm)
         if fire.signal == Signal.SNAPSHOT:
@@ -61,17 +62,17 @@ class KeyedStages:
             operator = self._plan.stages[stage].operator
             assert operator
             context = dataclasses.replace(self._context, stores=[])
-            self._lanes[stage, visit.lane] = _Lane(operator, context, visit.saved)
+            self._lanes[stage, visit.lane] = _Lane(operator, context, visit.saved, self._program.run)
         return self._lanes[stage, visit.lane]
 
-    def _consume(self, lane: _Lane, fire: Fire, visit: Visit, result: Result) -> None:
+    def _consume(self, lane: _Lane, part: Any, fire: Fire, visit: Visit, result: Result) -> None:
         if fire.resume:
             consuming, emitted = self._suspended.pop(fire.resume)
         else:
             arrived, ends = visit.arrived + self._program.epoch, fire.signal == Signal.END
             emitted = Emitted()
             moment = Moment(visit.turn, arrived, visit.silence, ends, visit.ended)
-            consuming = lane.state.consume(unpack(fire.parcels[0]), moment, emitted)
+            consuming = lane.state.consume(part, moment, emitted)
         lane.context.deadline = lane.context.clock() + fire.budget
         # It yields None when its time is up, and a future when it has to wait.
         awaited: Any = next(consuming, self)
@@ -95,7 +96,8 @@ class KeyedStages:
 
 
 class _Lane:
-    def __init__(self, operator: Operator, context: Context, saved: Parcel) -> None:
+    def __init__(self, operator: Operator, context: Context, saved: Parcel, run: str) -> None:
+        self._run = run
         self.operator = operator
         self.context = context
         self.state = operator.lane(context)
@@ -103,7 +105,7 @@ class _Lane:
         self._measure_at = 0.0
         if saved is not None:
             try:
-                context.late, state = pickle.loads(as_bytes(saved))
+                context.late, state = load_state(as_bytes(saved), run)
             except Exception as error:
                 raise CheckpointError(
                     f"the saved state of {operator.title} cannot be loaded: {error!r}"
@@ -113,7 +115,7 @@ class _Lane:
     def save(self, must: bool) -> Parcel:
         state = (self.context.late, self.state.save())
         try:
-            return as_parcel(dumps(state))
+            return as_parcel(dump_state(state, self._run))
         except Exception as error:
             if must:
                 raise CheckpointError(

@@ -94,6 +94,8 @@ class Outputs:
             self._opened, self._is_recording = [], False
 
     def warnings(self) -> list[str]:
+        if self.were_finished:
+            return ["an earlier run had finished this job; to run it again, delete its checkpoint folder"]
         return [warning for output in self.sinks.values() for warning in output.warnings()]
 
     def _abandoned_on_error(self) -> contextlib.ExitStack:

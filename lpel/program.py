@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import secrets
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -38,6 +39,7 @@ class Program:
     must_save: bool = False
     # Seconds since the epoch, less the conductor's clock.
     epoch: float = 0.0
+    run: str = field(default_factory=secrets.token_hex)
     directory: str = field(default_factory=os.getcwd)
     module_paths: list[str] = field(default_factory=module_paths)
 

@@ -128,13 +128,20 @@ def test_what_cannot_be_resumed_is_refused_with_its_cause(tmp_path, eventually):
 
 
 PROGRAM = """
-import snet
+import dataclasses, snet
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    number: int
 
 @snet.box
 def check(id):
     return {"share": 1 / (id % 500)}
 
-net = check >> snet.stateful(lambda total, record: (total + record["id"], record | {"sum": total}), "key", 0)
+def add(total, record):
+    return total + record["id"], record | {"sum": total}
+
+net = check >> snet.stateful(add, lambda record: Key(record["key"]), 0)
 """
 
 

@@ -12,7 +12,7 @@ import snet
 from tests.random_nets import random_net, random_records
 from tests.scheduler.simulation import Crash, Simulation, assert_balanced, run_with_restarts
 
-SEEDS = range(int(os.environ.get("LPEL_SEEDS", "100")))
+SEEDS = range(int(os.environ.get("LPEL_SEEDS", "400")))
 
 # Steps that keep state in other ways than cells do, to end a random net with.
 ENDINGS = [
@@ -41,13 +41,13 @@ def with_ending(rng, net, expected):
     return net >> ending, Simulation(rng, ending, expected).run().outputs
 
 
-@pytest.mark.parametrize("state", [False, True], ids=["stateless", "stateful"])
-@pytest.mark.parametrize("seed", SEEDS)
-def test_cores_may_finish_in_any_order_and_die_at_any_time(seed, state):
+@pytest.mark.parametrize("seed", [*SEEDS[0::5], *SEEDS[1::5], *SEEDS[2::5]])
+def test_cores_may_finish_in_any_order_and_die_at_any_time(seed):
+    state = seed % 5 > 0
     rng, net, records, expected = case(seed, state)
     if state:
         net, expected = with_ending(rng, net, expected)
-    ordered = seed % 5 > 0
+    ordered = seed % 7 > 0
 
     run = Simulation(
         rng, net, records, death_rate=rng.choice([0, 0.01, 0.1]), fuse=seed % 2 == 0, ordered=ordered
@@ -62,7 +62,7 @@ def test_cores_may_finish_in_any_order_and_die_at_any_time(seed, state):
     assert report.records_out == len(expected)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[3::5])
 def test_a_job_resumes_from_any_checkpoint_on_any_number_of_cores(seed):
     rng, net, records, expected = case(seed)
     net, expected = with_ending(rng, net, expected)
@@ -70,7 +70,7 @@ def test_a_job_resumes_from_any_checkpoint_on_any_number_of_cores(seed):
     assert run_with_restarts(rng, net, records, death_rate=0.01) == expected
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[4::5])
 def test_records_that_raise_or_kill_their_core_are_set_aside_and_no_others(seed):
     rng = random.Random(seed)
     net, oracle = random_net(seed, state=seed % 2)

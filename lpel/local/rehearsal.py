@@ -91,20 +91,6 @@ class Rehearsal:
         return VirtualRun(chip, policy, cores, submit, arrivals, pack, take)
 
 
-def rehearse(
-    net: Net,
-    source: Iterable[Record],
-    sink: SinkLike | None,
-    options: JobOptions,
-    *,
-    cost: Cost,
-    chip: Chip,
-    policy: Policy,
-    until: float | None = None,
-) -> Report:
-    return Rehearsal(net, source, sink, options, cost).run(chip, policy, until)
-
-
 class _ChargedWorker(Worker):
     def __init__(self, cost: Cost) -> None:
         super().__init__(lambda: Context(clock=lambda: self._charged, charge=self._charge))

@@ -101,7 +101,7 @@ def test_target_with_no_latency_follows_ema_and_says_so():
 
 
 def run_together(*jobs):
-    """Each job is its start, its seconds between records, their number, and its target. Records cost 50 ms."""
+    """A job is its start, the gap between its records, their number, and its target. Each costs 50 ms."""
     reports, sends = {}, []
 
     def receive(message):

@@ -48,7 +48,7 @@ class Submission:
         self._concurrency = sum(step.concurrency for step in steps_of(net))
         self.outputs = Outputs(self.sink, settings, self.plan, self._stages, self.source)
         checkpointer = self.outputs.checkpointer
-        self.skipped = checkpointer.position if checkpointer else 0
+        self.skipped = checkpointer.position if checkpointer and not self.outputs.were_finished else 0
         if self.outputs.were_finished:
             self._leave_nothing_to_do()
 

@@ -29,7 +29,8 @@ def code_of(plan: Plan) -> str:
     """Changes with the steps and their order, with the text of their functions, and with the plain values
     that those use. What a function calls, other than functions of its own file, is not looked into."""
     words = [
-        (step.kind, _without_line(step.name), sorted(set(_users_parts(step, 0)))) for step in _steps(plan.graph)
+        (step.kind, _without_line(step.name), sorted(set(_users_parts(step, 0))))
+        for step in _steps(plan.graph)
     ]
     return hashlib.sha256(repr(words).encode()).hexdigest()
 

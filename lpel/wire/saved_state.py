@@ -1,7 +1,7 @@
 """Pickles state so that a later run of the same program can go on with it.
 
-A class from a script is pickled by value, and would come back as a stranger to its namesake in the new run: a
-key of the one would never equal a key of the other. So there the namesake takes its place.
+A class from a script is pickled by value, and would come back as a stranger to its namesake in the new run:
+a key of the one would never equal a key of the other. So there the namesake takes its place.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import ceil, exp, inf
+from math import ceil, exp, expm1, inf
 
 from governor.costs import Costs, Spread
 from governor.jobs import Job
@@ -51,7 +51,7 @@ class Outlook:
 
     def learn(self, job: Job, seconds: float) -> None:
         self._job = job
-        weight = 1 - exp(-seconds / (self._target * _RATE_MEMORY))
+        weight = -expm1(-seconds / (self._target * _RATE_MEMORY))
         self._rate_weight += weight * (1 - self._rate_weight)
         self._rate += weight / self._rate_weight * (job.arrived / seconds - self._rate)
         kept = exp(-job.released / _RECORDS_REMEMBERED)
@@ -66,9 +66,8 @@ class Outlook:
         if used > 0.5:
             return max(_AIM + (_WARIEST - _AIM) * (used - 0.5) * 2, _WARIEST)
         # A misjudgement makes a run of records late, so there must be room for a run.
-        room = (
-            (0.5 - used) * ALLOWED_LATE * self._released / max(self._rate * self._target / 4, _SHORTEST_RUN)
-        )
+        run = max(self._rate * self._target / 4, _SHORTEST_RUN)
+        room = (0.5 - used) * ALLOWED_LATE * self._released / run
         return _AIM + (_BOLDEST - _AIM) * min(room, 1)
 
     def speeds(self) -> tuple[float, float]:
@@ -76,9 +75,9 @@ class Outlook:
         job, mean, spread, limit = self._job, self._costs.mean, self._costs.spread, self._limit
         if spread is None:
             return 0.0, 0.0
-        # A record that has had its mean is still not done.
         backlog = 0.0
         for run in job.running:
+            # A record that has had its mean is still not done.
             expected = run.records * mean
             backlog += expected - run.work if run.work < 0.75 * expected else expected / 4
         # Records wait for the cores that their job has now, which are few if they wait for keyed state.

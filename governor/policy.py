@@ -64,7 +64,7 @@ class Decision:
 
     `reason` is a short phrase from a small set, since reports count decisions by it. `signals` are the
     policy's own figures, kept in the report's timeline. With `rests`, an instance that has no records does
-    not ask again until one arrives. A `warning` appears once in the report of each running job.
+    not ask again until it has news. A `warning` appears once in the report of each running job.
     """
 
     mhz: float | Sequence[float] | None

@@ -27,6 +27,7 @@ class Target(Policy):
         self._mixer: Mixer | None = None
         self._outlooks: dict[int, Outlook] = {}
         self._missing_since = inf
+        self._is_hopeless = False
 
     def decide(self, observation: Observation) -> Decision:
         targets = [job.target for job in observation.jobs if job.target]
@@ -43,7 +44,7 @@ class Target(Policy):
                 missing.append(job)
         if missing:
             return self._recover(observation, missing)
-        self._missing_since = inf
+        self._missing_since, self._is_hopeless = inf, False
         if observation.source_waiting:
             return Decision(inf, "the source is waiting")
         return self._plan(observation)
@@ -57,13 +58,12 @@ class Target(Policy):
         at_top = observation.at - self._missing_since
         # By now, what is late has had top speed from the moment it arrived.
         if any(job.late and job.target and at_top > 2 * job.target for job in missing):
-            self._missing_since = -inf
-        if self._missing_since > -inf:
+            self._is_hopeless = True
+        if not self._is_hopeless:
             return Decision(inf, "too many records were late")
-        cause = "the sink was behind" if observation.sink_waiting else "even at top speed"
-        return Decision(
-            inf, "the target cannot be met", warning=f"at times a target could not be met: {cause}"
-        )
+        cause = "because the sink was behind" if observation.sink_waiting else "even at top speed"
+        warning = f"at times a target could not be met, {cause}"
+        return Decision(inf, "the target cannot be met", warning=warning)
 
     def _plan(self, observation: Observation) -> Decision:
         chip, outlooks = observation.chip, self._outlooks.values()

@@ -54,8 +54,8 @@ class Conductor:
             return self._decided(event, at)
         if type(event) is m.GovernorLost or type(event) is m.GovernorJoined:
             return self._replace_governor(is_there=type(event) is m.GovernorJoined, at=at)
-        if self._is_resting and type(event) is m.Batch:
-            # The rest is observed apart, so that it does not dilute the period that follows.
+        if self._is_resting:
+            # Any event may bring work. The rest is observed apart, so as not to dilute the next period.
             return self._observe(at) + self.step(event, at)
         out = self.scheduler.step(event, at)
         for instruction in out:
@@ -123,7 +123,7 @@ class Conductor:
         """Without a governor the chip runs at top speed. A new one starts afresh."""
         self._is_undecided, self._is_first_observation = not is_there, True
         self._regulator.request(self.chip.top, at)
-        return self._follow_regulator(at)
+        return self._follow_regulator(at) + (self._observe(at) if self._is_resting else [])
 
     def _follow_regulator(self, at: float) -> list[m.Message]:
         before, after = self._setting, self._regulator.setting

@@ -9,6 +9,7 @@ from operator import attrgetter
 from governor.jobs import Finished, Running, Waiting
 from lpel.scheduler import Scheduler
 from lpel.scheduler.flow import Flow
+from lpel.scheduler.frames import Origin
 
 # A queue is described by this many groups at most, however long it is.
 _GROUPS = 8
@@ -31,29 +32,26 @@ class Inspector:
             else:
                 work = firing_work[core] = (at - began) * speeds[core]
             origin = frame.origin
-            if not origin.due:
-                continue
             depth = work
             if origin.work:
                 depth += frame.depth * self._slowdown
                 work += sum(origin.work.values()) * self._slowdown / origin.unfinished
-            jobs[flow.job].append(
-                Running(core, at - origin.due[0], origin.count / origin.unfinished, work, depth)
-            )
+            records = origin.count / origin.unfinished
+            jobs[flow.job].append(Running(core, at - _due(origin), records, work, depth))
         return jobs
 
     def waiting(self, flow: Flow, offered: int, at: float) -> list[Waiting]:
         groups = []
         for stage in flow.ready:
             for tasks in (stage.shared, *stage.pinned.values()):
-                origins = [origin for task in sorted(tasks) if (origin := task[2].origin).due]
+                origins = [task[2].origin for task in sorted(tasks)]
                 size = len(origins) // _GROUPS + 1
                 for start in range(0, len(origins), size):
                     group = origins[start : start + size]
                     records = sum([origin.count / origin.unfinished for origin in group])
                     # The first stands for the work that each has had.
                     work = sum(group[0].work.values()) * self._slowdown / group[0].unfinished * len(group)
-                    groups.append(Waiting(at - group[0].due[0], records, work))
+                    groups.append(Waiting(at - _due(group[0]), records, work))
         if (pace := flow.submit.pace) and flow.is_open and flow.started is not None:
             size = (offered - flow.records_in) // _GROUPS + 1
             for first in range(flow.records_in, offered, size):
@@ -69,3 +67,8 @@ class Inspector:
         ]
         flow.just_finished.clear()
         return batches
+
+
+def _due(origin: Origin) -> float:
+    """Work that no record set off, such as a window's closing, is as old as its cause."""
+    return origin.due[0] if origin.due else origin.arrived

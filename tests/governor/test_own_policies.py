@@ -70,8 +70,8 @@ def test_a_policy_may_change_its_period_and_rest_while_nothing_happens():
         policy.period = 0.05
         return Decision(None, "x", rests=True)
 
-    simulate(answering(answer), lpel.Trace([0, 0.02, 50.01], [1, 1, 1], 60))
-    assert asked[:4] == [0.1, 0.15, 50.01, 50.06]
+    simulate(answering(answer), lpel.Trace([0, 0.02, 5.01], [1, 1, 1], 60))
+    assert asked[:4] == [0.1, 0.15, 5.01, 5.06]
 
 
 def test_a_policy_sees_ages_and_work_so_far_but_no_cost_in_advance():

@@ -74,6 +74,16 @@ def test_one_busy_key_speeds_up_its_own_tile_only():
     assert report.mean_mhz < 300
 
 
+def test_the_work_that_ends_a_job_is_governed_after_a_rest():
+    net = snet.fold("key", n=snet.count()) >> snet.map(dict)
+    service = {"dict": 5.0}
+    [report, _] = lpel.compare(
+        net, [{"key": 0}] * 20, rate=10, service=service, latency=2, governors=["target"]
+    ).reports.values()
+    # At the 100 MHz of the rest, the last result would take 40 s.
+    assert report.seconds < 12
+
+
 @pytest.mark.parametrize(("rate", "service"), [(2, 3.0), (60, 0.2)], ids=["slow records", "overload"])
 def test_a_target_that_cannot_be_met_runs_at_top_speed_and_says_so(rate, service):
     report = lpel.simulate(trace=poisson([rate], 30), service=service, latency=2, chip=ISLAND)

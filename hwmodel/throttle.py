@@ -33,7 +33,7 @@ class Throttle:
     @property
     def wake(self) -> float:
         """When to stop sleeping: early by as much as the last sleeps were late."""
-        return self.until - self._debt
+        return self._since + self._work / self.speed - self._debt
 
     def hold(self, started: float, cpu_seconds: float, slept_seconds: float = 0.0) -> None:
         """A firing that began at `started` has run. Time that it slept is not stretched."""
@@ -47,6 +47,10 @@ class Throttle:
             self._work -= done
         self.speed = speed
 
-    def release(self, now: float) -> None:
-        self._debt = min(max(self._debt + now - self.until, 0.0), _MAX_DEBT_SECONDS)
+    def release(self, now: float) -> float:
+        """End the firing, and say when it was meant to end."""
+        until = self.until
+        debt = self._debt + now - until
+        self._debt = 0.0 if debt < 0 else debt if debt < _MAX_DEBT_SECONDS else _MAX_DEBT_SECONDS
         self._work = 0.0
+        return until

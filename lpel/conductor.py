@@ -43,7 +43,7 @@ class Conductor:
         """When to send a `Wake`, or infinity."""
         change, alarm = self._regulator.next_change, self.scheduler.next_alarm
         wake = self._next_observation if change is None or change > self._next_observation else change
-        return wake if alarm is None or alarm > wake else alarm
+        return wake if alarm > wake else alarm
 
     def speed(self, core: int) -> float:
         """Seconds of the host's CPU time that this core works off per second."""

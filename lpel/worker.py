@@ -40,6 +40,8 @@ class Worker:
         self._jobs: dict[int, tuple[Program, Firings]] = {}
 
     def load(self, load: m.Load) -> m.Message:
+        if load.program is None:
+            return m.Loaded(load.core, load.job)
         try:
             program: Program = load.program.open()
             self._enter(program)

@@ -111,8 +111,7 @@ class CoreProcess:
             # Even a hold that is already over must look for changes of speed that came during the firing.
             if not self._look(max(throttle.wake - time.monotonic(), 0)):
                 break
-        result.intended = throttle.until - fire.at
-        throttle.release(time.monotonic())
+        result.intended = throttle.release(time.monotonic()) - fire.at
 
     def _look(self, seconds: float) -> bool:
         """Whether anything reached the inbox within this time."""

@@ -69,7 +69,9 @@ class Hub:
             elif mailbox.socket.fileno() < 0:
                 continue
             elif key.fd == self._pidfds.get(mailbox):
-                self._leave(mailbox)
+                # What it said last still counts: shutting down lets that be read, and then ends the reading.
+                mailbox.socket.shutdown(socket.SHUT_RD)
+                self._read(mailbox)
             else:
                 if events & selectors.EVENT_WRITE:
                     self._unflushed.add(mailbox)

@@ -52,8 +52,8 @@ class LocalInstance:
 
     @property
     def next_time(self) -> float:
-        wake = self.conductor.next_wake
-        return min(wake, self._held[0][0]) if self._held else wake
+        wake, held = self.conductor.next_wake, self._held
+        return held[0][0] if held and held[0][0] < wake else wake
 
     def send(self, message: m.Message, now: float) -> None:
         self._events.append(message)
@@ -62,25 +62,27 @@ class LocalInstance:
     def advance(self, now: float) -> None:
         while self._held and self._held[0][0] <= now:
             _, core, began, result = heappop(self._held)
+            until = self._throttles[core].release(now)
             if self.conductor.chip.emulated:
-                result.intended = self._throttles[core].until - began
-            self._throttles[core].release(now)
+                result.intended = until - began
             self._events.append(result)
         if self.conductor.next_wake <= now:
             self._events.append(m.Wake())
         self._settle(now)
 
     def _settle(self, now: float) -> None:
-        while self._events:
-            for instruction in self.conductor.step(self._events.popleft(), now):
-                self._carry_out(instruction)
+        events, step = self._events, self.conductor.step
+        while events:
+            for instruction in step(events.popleft(), now):
+                if type(instruction) is m.Fire:
+                    self._fire(instruction)
+                else:
+                    self._carry_out(instruction)
         if self._ends_have_moved:
             self._retime()
 
     def _carry_out(self, instruction: Any) -> None:
-        if type(instruction) is m.Fire:
-            self._fire(instruction)
-        elif isinstance(instruction, m.ToClient):
+        if isinstance(instruction, m.ToClient):
             if answer := self._to_client(instruction):
                 self._events.append(answer)
         elif isinstance(instruction, m.ToMeter):

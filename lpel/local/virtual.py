@@ -40,7 +40,7 @@ class VirtualRun:
         self._pack = pack
         self._take = take
         self._credit = m.Credit(submit.job, 0, 0, 1, 0.0)
-        self._acknowledge = m.Acknowledge(submit.job)
+        self._owed = 0
         self._final: m.Reported | None = None
         self.costs: dict[int, float] = {}
 
@@ -62,7 +62,7 @@ class VirtualRun:
                     is_open = False
                     instance.send(m.End(job), now)
                     continue
-            elif batches < credit.batches and size < credit.bytes and arrivals[sent] <= min(event, end):
+            elif batches < credit.batches and size < credit.bytes and end >= arrivals[sent] <= event:
                 due = arrivals[sent]
                 now = due if due > now else now
                 count = (
@@ -111,8 +111,11 @@ class VirtualRun:
         if type(message) is m.Deliver:
             if self._take:
                 self._take(message.parcel)
-            return self._acknowledge
-        if type(message) is m.Credit:
+            self._owed += 1
+            if self._owed == m.OWED_DELIVERIES or len(message.parcel) > m.OWED_BYTES // m.OWED_DELIVERIES:
+                owed, self._owed = self._owed, 0
+                return m.Acknowledge(message.job, owed)
+        elif type(message) is m.Credit:
             self._credit = message
         elif type(message) is m.Costs:
             self.costs[message.first] = sum(message.seconds.values())

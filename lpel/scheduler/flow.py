@@ -21,6 +21,16 @@ _LANE_SECONDS = 0.0002
 class Flow:
     """Instructions are appended to `out`. `slowdown` turns seconds of work into seconds at top speed."""
 
+    # With this many attributes, Python would otherwise look each one up in a dict.
+    __slots__ = (
+        "_ended", "_origins", "_out", "_slowdown", "admission", "awaited", "blank", "budget", "bytes",
+        "caught_up", "cores_lost", "dropped", "ended_early", "finished", "frames", "heard_at", "held",
+        "held_seconds", "intended_seconds", "is_closing", "is_open", "job", "journal", "just_finished",
+        "keepers", "keyed", "lanes", "latencies", "loaded", "loading", "longest_service",
+        "lost_while_loading", "memory_limit", "moved_at", "outlet", "parked", "patience", "ready",
+        "records_in", "running", "sink", "stages", "started", "submit", "usage", "usage_at",
+    )  # fmt: skip
+
     def __init__(
         self, submit: Submit, cores: int, alive: list[int], slowdown: float, out: list[Message]
     ) -> None:
@@ -209,7 +219,9 @@ class Flow:
         return successors
 
     def _place(self, frame: Frame, piece: Piece, core: int, at: float) -> None:
-        size = _FRAME_BYTES + sum(map(len, piece.parcels))
+        size = _FRAME_BYTES
+        for parcel in piece.parcels:
+            size += len(parcel)
         frame.is_chunk = piece.stage == frame.stage
         frame.stage, frame.count, frame.parcels = piece.stage, piece.count, piece.parcels
         if piece.stage == self.sink.index:

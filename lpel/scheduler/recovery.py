@@ -28,14 +28,14 @@ class Unrecoverable(Exception):
     pass
 
 
-def recover(flow: Flow, core: int, task: Task | None, alive: list[int]) -> None:
+def recover(flow: Flow, core: int, task: Task | None, alive: list[int], cores: int) -> None:
     """`core` has died, running `task` of this job or none."""
     was_loading, was_loaded = core in flow.loading, core in flow.loaded
-    for cores in (flow.loaded, flow.loading, flow.keepers, flow.awaited):
-        cores.discard(core)
+    for group in (flow.loaded, flow.loading, flow.keepers, flow.awaited):
+        group.discard(core)
     flow.cores_lost += was_loaded
     flow.lost_while_loading += was_loading
-    if flow.lost_while_loading >= _DEATHS_WHILE_LOADING * max(len(alive) + 1, 2):
+    if flow.lost_while_loading >= _DEATHS_WHILE_LOADING * cores:
         raise Unrecoverable("cores keep dying while they import the program or build its class boxes")
     if flow.is_closing:
         return

@@ -134,9 +134,9 @@ class Scheduler:
             flow.set_budget(max(budget / self._slowdown, _MIN_BUDGET_SECONDS))
 
     def _load(self, flow: Flow, core: int) -> None:
+        self._out.append(m.Load(core, flow.job, None if core in flow.loaded else flow.submit.program))
         flow.loaded.add(core)
         flow.loading.add(core)
-        self._out.append(m.Load(core, flow.job, flow.submit.program))
 
     def _loaded(self, loaded: m.Loaded, flow: Flow, at: float) -> None:
         flow.loading.discard(loaded.core)
@@ -286,7 +286,7 @@ class Scheduler:
             self.busy[core] += at - since
         for flow in list(self.flows.values()):
             try:
-                recover(flow, core, task if flow is victim else None, self._alive)
+                recover(flow, core, task if flow is victim else None, self._alive, self.cores)
             except Unrecoverable as cause:
                 self._close(flow, "failed", at, Sealed(InstanceError(str(cause))))
             else:
@@ -315,10 +315,11 @@ class Scheduler:
         stage.firings += 1
         if origin.first_fired is None:
             origin.first_fired = at
-        if core not in flow.loaded:
+        # A suspect must not be blamed for a core that was dead already, so that core has to answer first.
+        if core not in flow.loaded or origin.suspicion:
             self._load(flow, core)
         spare = self._idle.bit_count()
-        share = spare > 0 and flow.admission.records_are_heavy and not frame.is_chunk
+        share = spare > 0 and flow.admission.records_are_heavy and (resume > 0 or not frame.is_chunk)
         fire = m.Fire(
             core, flow.job, at, stage.index, frame.parcels, flow.budget, spare + 1 if spare else 2, share,
             resume, frame.signal, origin.is_raw,

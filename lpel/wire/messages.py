@@ -236,7 +236,8 @@ class Reported(ToClient):
 
 class Load(ToCore):
     job: int
-    program: Sealed
+    # None only asks for a sign of life.
+    program: Sealed | None
 
 
 class Fire(ToCore):

@@ -38,6 +38,7 @@ class Simulation:
         # Each snapshot that was delivered, with the number of outputs before it.
         self.checkpoints = []
         self.sent = self.batches = self.deaths = 0
+        self.hit = []
         self.report = self.error = None
 
     def new_worker(self):
@@ -73,7 +74,9 @@ class Simulation:
         core = self.rng.choice(list(self.workers))
         # A record that is hit again and again would rightly be taken for the cause.
         running = self.scheduler.running.get(core)
-        if not (running and running[1].origin.suspicion and running[1].origin.suspicion.deaths >= 2):
+        number = running[1].origin.number if running else None
+        if number is None or self.hit.count(number) < 1:
+            self.hit.append(number)
             self.deaths += 1
             self.kill(core, unsent=self.rng.randint(0, 2))
 

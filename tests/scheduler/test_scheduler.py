@@ -235,3 +235,17 @@ def test_a_stalled_job_says_what_it_is_waiting_for():
     for _ in range(10):
         finish(scheduler, only(m.Fire, admit(scheduler))[0])
     assert waiting_for(12.0) == "its sink or reader to take results"
+
+
+def test_cores_that_die_together_do_not_make_a_record_look_guilty():
+    scheduler = Scheduler(8)
+    submit(scheduler, latency=1.0)
+    for core in range(8):
+        scheduler.step(m.Loaded(core, 1), 0.0)
+    admit(scheduler)
+
+    instructions = [step for core in range(8) for step in scheduler.step(m.CoreLost(core), 1.0)]
+    instructions += scheduler.step(m.CoreJoined(0), 2.0)
+
+    assert only(m.Accounted, instructions) == []
+    assert [fire.poison for fire in only(m.Fire, instructions)] == [""] * 8

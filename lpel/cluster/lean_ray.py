@@ -26,7 +26,6 @@ _ENVIRONMENT = {
     "RAY_gcs_pull_resource_loads_period_milliseconds": _SELDOM_MS,
     "RAY_local_fs_monitor_interval_ms": _SELDOM_MS,
     "RAY_report_worker_backlog_interval_ms": _SELDOM_MS,
-    "RAY_core_worker_internal_heartbeat_ms": "10000",
 }
 # The raylet insists on starting two agents. This one waits for the raylet's end of a pipe to close.
 _IDLE_AGENT = "/bin/sh -c 'exec cat'"

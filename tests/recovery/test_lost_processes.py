@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 import itertools
 import os
@@ -99,7 +100,8 @@ def test_a_core_that_crashes_or_had_forked_is_replaced(launch, tmp_path, eventua
         assert list(job) == list(running_totals(records))
         assert job.report().cores_lost == 2
     finally:
-        os.kill(int((tmp_path / "child").read_text()), signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int((tmp_path / "child").read_text()), signal.SIGKILL)
 
 
 def test_a_record_that_kills_or_hangs_its_core_is_singled_out(launch, tmp_path):

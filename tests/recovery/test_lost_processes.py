@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 
+import psutil
 import pytest
 
 import governor
@@ -45,26 +46,26 @@ def totalling():
     return snet.box(copies) >> snet.stateful(add, lambda record: record["x"] % 50, 0)
 
 
-@pytest.mark.timeout(60 + 6 * KILLS)
-def test_random_kills_lose_and_repeat_nothing(launch, eventually):
+@pytest.mark.timeout(120 + 6 * KILLS)
+def test_random_kills_lose_and_repeat_nothing(launch):
     """`make chaos` runs this with 100 kills."""
     instance, actors = launch()
     rng, done = random.Random(1), threading.Event()
 
     def kill():
-        for _ in range(KILLS):
+        # A core that has yet to work for the job is no loss to it.
+        while job.report(timeline=False).cores_lost < KILLS:
             time.sleep(rng.uniform(0.1, 0.8))
-            eventually(lambda: actors("Core"))
-            victim = rng.choice(actors("Core"))
-            victim.kill()
-            eventually(lambda victim=victim: victim not in actors("Core"))
+            if cores := actors("Core"):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    rng.choice(cores).kill()
         done.set()
 
     def source():
         return ({"x": x} for x in itertools.count())
 
-    threading.Thread(target=kill, daemon=True).start()
     job = instance.submit(totalling(), itertools.takewhile(lambda _: not done.is_set(), source()))
+    threading.Thread(target=kill, daemon=True).start()
 
     wrong = [
         (got, expected)
@@ -75,7 +76,7 @@ def test_random_kills_lose_and_repeat_nothing(launch, eventually):
     report = job.wait()
     assert wrong == []
     assert report.records_out == sum(x % 3 for x in range(report.records_in))
-    assert report.cores_lost >= KILLS // 2
+    assert report.cores_lost >= KILLS
     assert_balanced(report)
 
 

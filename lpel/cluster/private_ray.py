@@ -29,6 +29,8 @@ _ENVIRONMENT = {
     # Under `uv run`, Ray would copy the working directory.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AUTH_MODE": "token",
+    # Ray would wait longer each time before it starts a core again, up to five seconds.
+    "RAY_task_actor_unavailable_retry_max_delay_ms": "100",
     # Boxes see the GPUs that the user's own process sees.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     # By default Ray gives its workers a lower priority than the user's other programs.

@@ -12,11 +12,13 @@ from hwmodel import Chip
 from hwmodel.regulator import Regulator
 from lpel.control.observer import Observer, busy_seconds
 from lpel.control.timeline import ROW_SECONDS
+from lpel.monitor.census import Census
 from lpel.scheduler import Scheduler
 from lpel.wire import messages as m
 from lpel.wire.sealed import Sealed
 
 _ACCOUNTS = (m.Started, m.Accounted)
+_ABOUT_METRICS = {m.Expose, m.Scrape, m.MeterJoined}
 
 
 class Conductor:
@@ -37,6 +39,7 @@ class Conductor:
         self._sees_jobs = True
         self._metered_at = 0.0
         self._metered_work = [0.0] * chip.cores
+        self._census: Census | None = None
 
     @property
     def next_wake(self) -> float:
@@ -50,6 +53,10 @@ class Conductor:
         return self._setting.speeds[core] / self._slowdown
 
     def step(self, event: m.Message, at: float) -> list[m.Message]:
+        if self._census:
+            self._census.note(event)
+        if type(event) in _ABOUT_METRICS:
+            return self._serve_endpoint(event, at)
         if type(event) is m.Decided:
             return self._decided(event, at)
         if type(event) is m.GovernorLost or type(event) is m.GovernorJoined:
@@ -73,6 +80,8 @@ class Conductor:
     def _around_accounts(self, instructions: list[m.Message], at: float) -> list[m.Message]:
         """Bring the meter up to date before a job starts or reports, and idle when the last has ended."""
         out = self._meter(at) + instructions
+        if self._census:
+            self._census.note_accounts(instructions, at)
         is_running = any(flow.started is not None for flow in self.scheduler.flows.values())
         if is_running and self._observer is None:
             self._observer, self._is_first_observation = Observer(self.scheduler, self._slowdown, at), True
@@ -87,6 +96,15 @@ class Conductor:
             # The new job's target may be much shorter than the present period.
             out += self._observe(at)
         return out
+
+    def _serve_endpoint(self, event: m.Message, at: float) -> list[m.Message]:
+        if type(event) is m.Expose:
+            self._census = Census(self.scheduler, event, at)
+        if self._census is None:
+            return []
+        if type(event) is m.Scrape:
+            return [*self._meter(at), m.Counted(Sealed(self._census.samples(self._setting, at)))]
+        return [self._census.expose]
 
     def _wake(self, at: float) -> list[m.Message]:
         out: list[m.Message] = []

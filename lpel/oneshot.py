@@ -53,6 +53,9 @@ def running(net: Net, source: Iterable[Record], sink: SinkLike | None, options: 
     submission = Submission(net, source, sink, job_options, travels=not options.get("inline"))
     try:
         with launch(**launch_options) as session:
+            if options.get("metrics_port") == 0:
+                # The caller never sees the session, so has no other way to learn the port.
+                print(f"lpel: metrics are at {session.metrics_url}", file=sys.stderr)
             yield session.start(submission)
     finally:
         submission.outputs.abandon()

@@ -25,6 +25,8 @@ class LaunchOptions(TypedDict, total=False):
     governor: GovernorLike
     cores: int | None
     inline: bool
+    metrics_port: int | None
+    metrics_host: str
 
 
 class JobOptions(TypedDict, total=False):

@@ -17,6 +17,7 @@ from lpel.errors import Cancelled, InstanceError
 from lpel.io.sink import SinkLike
 from lpel.job import Job
 from lpel.link import Link
+from lpel.monitor.port import LOOPBACK, Port, open_port
 from lpel.options import ChipLike, JobOptions
 from lpel.submission import Submission
 from lpel.wire.messages import ToClient
@@ -27,28 +28,37 @@ _CLOSING_SECONDS = 2.0
 
 
 def launch(
-    *, chip: ChipLike = "host", governor: GovernorLike = None, cores: int | None = None, inline: bool = False
+    *,
+    chip: ChipLike = "host",
+    governor: GovernorLike = None,
+    cores: int | None = None,
+    inline: bool = False,
+    metrics_port: int | None = None,
+    metrics_host: str = LOOPBACK,
 ) -> Session:
     """Start an instance: on a private Ray, on the Ray that is already running, or `inline` in this process.
 
     `chip` is "host", the name of an emulated chip, or the path of a profile. `cores` is for the host.
+    With a `metrics_port`, Prometheus can scrape `session.metrics_url`; 0 picks a free port.
     """
     loaded = load_chip(chip, cores=1 if inline and chip == "host" and cores is None else cores)
     policy = choose_policy(governor, loaded)
     if inline:
         from lpel.local.inline import InlineLink
 
-        return Session(loaded, InlineLink(loaded, policy))
+        return Session(loaded, InlineLink(loaded, policy), open_port(metrics_host, metrics_port))
     from lpel.cluster.instance import RayLink
 
-    return Session(loaded, RayLink(loaded, policy))
+    return Session(loaded, RayLink(loaded, policy), open_port(metrics_host, metrics_port))
 
 
 class Session:
     """Leaving `with` waits for the jobs that have sinks, and cancels the rest. An exception cancels all."""
 
-    def __init__(self, chip: Chip, link: Link) -> None:
+    def __init__(self, chip: Chip, link: Link, port: Port | None = None) -> None:
         self.chip = chip
+        self.metrics_url = port.url if port else None
+        self._port = port
         self._link = link
         self._lock = threading.Lock()
         self._running: dict[int, Job] = {}
@@ -59,8 +69,10 @@ class Session:
         self._is_closed = False
         try:
             link.start(self._receive, self._lose)
+            if port:
+                link.send(port.lend())
         except BaseException:
-            link.close()
+            self._disconnect()
             raise
         atexit.register(self.close)
 
@@ -110,7 +122,7 @@ class Session:
                 job._ended.wait(_CLOSING_SECONDS)
         finally:
             self._lose(InstanceError("the session is closed"))
-            self._link.close()
+            self._disconnect()
             atexit.unregister(self.close)
 
     def __enter__(self) -> Self:
@@ -125,6 +137,11 @@ class Session:
             self.close()
         if failures:
             raise failures[0]
+
+    def _disconnect(self) -> None:
+        if self._port:
+            self._port.close()
+        self._link.close()
 
     def _receive(self, message: ToClient) -> None:
         if job := self._running.get(message.job):

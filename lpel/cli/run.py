@@ -72,6 +72,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     job.add_argument("--no-fuse", action="store_true", help="make every box a stage of its own")
     job.add_argument("--state-limit", default="2GB", metavar="SIZE", help="default: 2GB")
 
+    metrics = parser.add_argument_group("metrics, for Prometheus and `lpel top`")
+    metrics.add_argument("--metrics-port", type=int, metavar="P", help="0 picks a free one (default: none)")
+    metrics.add_argument("--metrics-host", default="127.0.0.1", metavar="H", help="default: %(default)s")
+
     failures = parser.add_argument_group("failures")
     failures.add_argument("--errors", metavar="FILE", help="write records that fail here, and go on")
     failures.add_argument("--checkpoint", metavar="DIR", help="save progress here, and resume from it")
@@ -180,6 +184,8 @@ def _options(arguments: argparse.Namespace) -> Options:
         "governor": load_governor(arguments.governor),
         "cores": arguments.cores,
         "inline": arguments.inline,
+        "metrics_port": arguments.metrics_port,
+        "metrics_host": arguments.metrics_host,
         "rate": arguments.rate,
         "trace": arguments.trace,
         "speedup": arguments.speedup,

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Iterator
 
 from hwmodel import Chip
 from lpel.wire.mailbox import Mailbox
-from lpel.wire.messages import Hello, MeterRestored, MeterSaved
+from lpel.wire.messages import Hello, Message, MeterRestored, MeterSaved, ToEndpoint
 from lpel.wire.sealed import Sealed
 
 _MESSAGES_BETWEEN_SAVES = 500
@@ -48,17 +49,28 @@ class Governor:
 class Meter:
     def serve(self, address: str, chip: Chip, governor: str, slowdown: float) -> None:
         from lpel.control.metering import Metering
+        from lpel.monitor.endpoint import Endpoint
 
         metering, handled = Metering(chip, governor, slowdown), 0
         with _joined(address, "meter") as mailbox:
+            sending = threading.Lock()
+
+            def send(message: Message) -> None:
+                with sending:
+                    mailbox.send(message)
+
+            endpoint = Endpoint(send)
             for message in mailbox:
                 if isinstance(message, MeterRestored):
                     metering = message.state.open()
                     continue
+                if isinstance(message, ToEndpoint):
+                    endpoint.handle(message, metering)
+                    continue
                 if reply := metering.handle(message):
-                    mailbox.send(reply)
+                    send(reply)
                 if (handled := handled + 1) == _MESSAGES_BETWEEN_SAVES:
-                    mailbox.send(MeterSaved(Sealed(metering), handled))
+                    send(MeterSaved(Sealed(metering), handled))
                     handled = 0
 
 

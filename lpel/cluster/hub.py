@@ -118,6 +118,8 @@ class Hub:
         elif isinstance(message, m.ToMeter):
             self._meter_log.append(message)
             mailbox = self._roles.get("meter")
+        elif isinstance(message, m.ToEndpoint):
+            mailbox = self._roles.get("meter")
         else:
             mailbox = self._roles.get("governor")
         if mailbox is None:
@@ -158,7 +160,10 @@ class Hub:
         if hello.role == "governor":
             self._step(m.GovernorJoined())
         elif hello.role == "meter":
-            for message in filter(None, [self._meter_state, *self._meter_log]):
+            if self._meter_state:
+                self._post(mailbox, self._meter_state)
+            self._step(m.MeterJoined())
+            for message in self._meter_log:
                 self._post(mailbox, message)
         is_complete = len(self._cores) == self._conductor.chip.cores and len(self._roles) == 3
         if is_complete and not self._is_ready:

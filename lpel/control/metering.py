@@ -9,6 +9,8 @@ from governor import Observation
 from hwmodel import Chip
 from hwmodel.meter import Meter
 from lpel.control.timeline import ROW_SECONDS, Row, Timeline
+from lpel.monitor.series import Samples
+from lpel.monitor.totals import Totals
 from lpel.report import Report
 from lpel.wire.messages import Accounted, Decided, Governed, Message, Reported, Spent, Started
 from lpel.wire.sealed import Sealed
@@ -39,9 +41,19 @@ class Metering:
         self._seconds = self._cycles = 0.0
         self._accounts: dict[int, _Account] = {}
         self._last_row: Row | None = None
+        self._totals: Totals | None = None
         self._begin_row()
 
+    def keep_totals(self) -> None:
+        """From now on, keep what `samples` needs."""
+        self._totals = self._totals or Totals(self._chip, self._governor, self._meter)
+
+    def samples(self) -> Samples:
+        return self._totals.samples(is_running=bool(self._accounts)) if self._totals else {}
+
     def handle(self, message: Message) -> Message | None:
+        if self._totals:
+            self._totals.note(message, is_running=bool(self._accounts))
         if type(message) is Governed:
             self._note(message.decided)
         elif type(message) is Spent:

@@ -42,18 +42,15 @@ class Observer:
         seen = {}
         for job, flow in self._scheduler.flows.items():
             was = self._seen.get(job, _NONE_YET)
-            is_held_back = flow.is_open and (flow.admission.ran_out or flow.admission.is_exhausted)
-            offered = max(was.offered, _due(flow, at) if is_held_back else 0, flow.records_in)
+            offered = max(was.offered, offered_by(flow, at))
             seen[job] = _Counts(offered, flow.finished, flow.latencies.records, flow.latencies.late)
             observation.offered += (offered - was.offered) / seconds
             observation.finished += (flow.finished - was.finished) / seconds
-            observation.backlog += (
-                (offered if flow.is_open else flow.records_in) - flow.finished - flow.dropped
-            )
+            observation.backlog += backlog(flow, offered)
             observation.longest_service = max(observation.longest_service, flow.longest_service)
             if not flow.sink_is_behind:
                 observation.sink_waiting = False
-                if is_held_back and flow.started is not None and not flow.submit.pace:
+                if _is_held_back(flow) and flow.started is not None and not flow.submit.pace:
                     observation.source_waiting = True
             flow.longest_service, flow.admission.ran_out = 0.0, False
         if with_jobs:
@@ -89,6 +86,19 @@ def busy_seconds(scheduler: Scheduler, at: float) -> list[float]:
     for core, (_, _, since) in scheduler.running.items():
         busy[core] += at - since
     return busy
+
+
+def offered_by(flow: Flow, at: float) -> int:
+    """How many records the source is known to have had ready. A later answer may be lower."""
+    return max(_due(flow, at) if _is_held_back(flow) else 0, flow.records_in)
+
+
+def backlog(flow: Flow, offered: int) -> int:
+    return (offered if flow.is_open else flow.records_in) - flow.finished - flow.dropped
+
+
+def _is_held_back(flow: Flow) -> bool:
+    return flow.is_open and (flow.admission.ran_out or flow.admission.is_exhausted)
 
 
 def _due(flow: Flow, at: float) -> int:

@@ -13,6 +13,7 @@ from hwmodel import Chip
 from hwmodel.throttle import host_slowdown
 from lpel.link import Lost, Receive
 from lpel.local.instance import LocalInstance
+from lpel.monitor.endpoint import Endpoint
 from lpel.stopwatch import TimedWorker
 from lpel.wire.messages import Message, Stop
 
@@ -45,7 +46,8 @@ class InlineLink:
         chip = self._chip
         try:
             cores = [TimedWorker(notify=self.send) for _ in range(chip.cores)]
-            instance = LocalInstance(chip, self._policy, host_slowdown(chip, 1), cores, receive)
+            slowdown = host_slowdown(chip, 1)
+            instance = LocalInstance(chip, self._policy, slowdown, cores, receive, Endpoint(self.send))
             while True:
                 instance.advance(time.monotonic())
                 wait = max(instance.next_time - time.monotonic(), 0)

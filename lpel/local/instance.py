@@ -13,6 +13,7 @@ from hwmodel.throttle import Throttle
 from lpel.conductor import Conductor
 from lpel.control.governing import Governing
 from lpel.control.metering import Metering
+from lpel.monitor.endpoint import Endpoint
 from lpel.wire import messages as m
 
 
@@ -38,10 +39,12 @@ class LocalInstance:
         slowdown: float,
         cores: Sequence[Core],
         to_client: Callable[[m.ToClient], m.Message | None],
+        endpoint: Endpoint | None = None,
     ) -> None:
         self.conductor = Conductor(chip, policy.period, slowdown)
         self._governing = Governing(policy)
         self._metering = Metering(chip, policy.name, slowdown)
+        self._endpoint = endpoint
         self._cores = cores
         self._to_client = to_client
         self._throttles = [Throttle(self.conductor.speed(core)) for core in range(chip.cores)]
@@ -92,6 +95,8 @@ class LocalInstance:
             self._events.append(self._cores[instruction.core].load(instruction))
         elif isinstance(instruction, m.Drop):
             self._events.append(self._cores[instruction.core].drop(instruction))
+        elif self._endpoint and isinstance(instruction, m.ToEndpoint):
+            self._endpoint.handle(instruction, self._metering)
         else:
             self._events.append(self._governing.handle(instruction))
 

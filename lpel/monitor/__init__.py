@@ -1,1 +1,1 @@
-"""Shows reports: as charts, as tables, and as a page that holds both."""
+"""Shows what an instance does: reports as charts and pages, and live figures as metrics."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Sequence
 from math import ceil, exp, inf, log
 
 _BUCKETS_PER_E = 500  # A quantile is high by 0.2% at most.
@@ -24,6 +26,15 @@ class Latencies:
             self.late += records
         if seconds > self.longest:
             self.longest = seconds
+
+    def histogram(self, bounds: Sequence[float]) -> tuple[list[float], float]:
+        """The records between each bound and the one before, and the sum of all their latencies."""
+        counts, total = [0.0] * len(bounds), 0.0
+        for bucket, records in self._records.items():
+            seconds = exp(bucket / _BUCKETS_PER_E)
+            counts[bisect_left(bounds, seconds)] += records
+            total += seconds * records
+        return counts, total
 
     def quantile(self, share: float) -> float:
         """The latency that this share of the records did not exceed; 0 if there were none."""

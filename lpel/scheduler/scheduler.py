@@ -78,6 +78,10 @@ class Scheduler:
         self._out.clear()
         return instructions
 
+    @property
+    def living_cores(self) -> int:
+        return len(self._alive)
+
     def prefer(self, merits: Sequence[float]) -> None:
         """From now on give work to the idle core with the highest merit."""
         tiers: dict[float, int] = {}
@@ -197,6 +201,7 @@ class Scheduler:
         flow.running -= 1
         stage, origin, task = flow.stages[frame.stage], frame.origin, self._tasks.pop(core)
         stage.cpu += result.cpu
+        stage.busy += at - since
         if origin.is_void or flow.is_closing:
             return
         origin.work[stage.index] = origin.work.get(stage.index, 0.0) + result.cpu + result.slept

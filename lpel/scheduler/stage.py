@@ -15,7 +15,7 @@ class Stage:
     """Tasks wait in input order: for any core, or for the one that has their state."""
 
     __slots__ = (
-        "cpu", "firings", "index", "keyed", "name", "pinned", "pinned_cores", "shared", "successors",
+        "busy", "cpu", "firings", "index", "keyed", "name", "pinned", "pinned_cores", "shared", "successors",
         "turns", "waiting",
     )  # fmt: skip
 
@@ -31,7 +31,7 @@ class Stage:
         self.pinned_cores = 0
         self.turns = 0
         self.firings = 0
-        self.cpu = 0.0
+        self.busy = self.cpu = 0.0
 
     def pin(self, core: int, task: Task) -> None:
         heappush(self.pinned.setdefault(core, []), task)

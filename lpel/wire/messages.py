@@ -392,3 +392,28 @@ class MeterSaved(Message):
 
 class MeterRestored(ToMeter):
     state: Sealed
+
+
+# To and from the metrics endpoint
+
+
+class ToEndpoint(Message):
+    """For the meter's process, but not part of the history from which a new meter is restored."""
+
+
+class Expose(ToEndpoint):
+    """From the owner, by way of the conductor: a listening socket, which travels as a spill does."""
+
+    listener: Parcel
+
+
+class Scrape(Message):
+    pass
+
+
+class Counted(ToEndpoint):
+    samples: Sealed
+
+
+class MeterJoined(Message):
+    pass

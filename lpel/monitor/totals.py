@@ -1,0 +1,82 @@
+"""The meter's part of a scrape: energy, and what the governor has decided. Saved with the meter."""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import islice
+from typing import NamedTuple
+
+from hwmodel import Chip
+from hwmodel.meter import Meter
+from lpel.monitor.labels import Vocabulary, label
+from lpel.monitor.series import Key, Samples
+from lpel.wire.messages import Decided, Governed, Message, Spent, Started
+
+MAX_REASONS = 50
+MAX_SIGNALS = 20
+_POWER_SECONDS = 1.0
+_MODELLED = "modelled"
+
+
+class _Reading(NamedTuple):
+    seconds: float
+    joules: tuple[float, ...]
+
+
+class Totals:
+    """`meter` is the instance's own, and is only read."""
+
+    def __init__(self, chip: Chip, governor: str, meter: Meter) -> None:
+        self._chip = chip
+        self._governor = label(governor)
+        self._meter = meter
+        self._at_top = Meter(chip)
+        self._seconds = 0.0
+        self._older = self._newer = self._read()
+        self._reasons = Vocabulary(MAX_REASONS)
+        self._signal_names = Vocabulary(MAX_SIGNALS)
+        self._decisions: Counter[Key] = Counter()
+        self._latest: tuple[Key, dict[str, float]] | None = None
+
+    def note(self, message: Message, *, is_running: bool) -> None:
+        """Call this before the meter is given the same message."""
+        if type(message) is Spent:
+            self._note_span(message)
+        elif type(message) is Governed:
+            self._note_decision(message.decided)
+        elif type(message) is Started and not is_running:
+            self._older = self._newer = self._read()
+            self._latest = None
+
+    def _note_span(self, spent: Spent) -> None:
+        top = self._chip.top
+        speeds = zip(spent.worked, spent.setting.open().speeds, top.speeds, strict=True)
+        self._at_top.add(spent.seconds, top, [worked * speed / fastest for worked, speed, fastest in speeds])
+        if self._seconds - self._newer.seconds >= _POWER_SECONDS:
+            self._older, self._newer = self._newer, self._read()
+        self._seconds += spent.seconds
+
+    def _note_decision(self, decided: Decided) -> None:
+        labels = self._reasons.admit(decided.governor, decided.reason)
+        self._decisions[labels] += 1
+        self._latest = (labels, decided.signals)
+
+    def samples(self, *, is_running: bool) -> Samples:
+        samples: Samples = {("governor_decisions_total", *key): n for key, n in self._decisions.items()}
+        samples["top_speed_energy_joules_total", _MODELLED] = sum(self._at_top.joules)
+        seconds = self._seconds - self._older.seconds
+        for island, (joules, before) in enumerate(zip(self._meter.joules, self._older.joules, strict=True)):
+            samples["island_energy_joules_total", str(island), _MODELLED] = joules
+            if is_running and seconds:
+                samples["island_power_watts", str(island), _MODELLED] = (joules - before) / seconds
+        governor = self._governor
+        if is_running and self._latest:
+            (governor, reason), signals = self._latest
+            samples["governor_last_decision_info", governor, reason] = 1
+            for name, value in islice(signals.items(), MAX_SIGNALS):
+                samples["governor_signal", *self._signal_names.admit(name)] = value
+        samples["instance_info", label(self._chip.name), governor] = 1
+        return samples
+
+    def _read(self) -> _Reading:
+        return _Reading(self._seconds, tuple(self._meter.joules))

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import time
@@ -5,6 +6,23 @@ import time
 import pytest
 
 import lpel
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+def fail_if_skipped(report):
+    """CI installs everything that tests need, so a skip there means that something went untested."""
+    if os.environ.get("LPEL_NO_SKIPS") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"LPEL_NO_SKIPS forbids this: {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,57 @@
+# A Ray cluster with `lpel serve` on its head. Needs the KubeRay operator, and the Dockerfile's kuberay image.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: lpel
+spec:
+  entrypoint: lpel serve --address auto --metrics-host 0.0.0.0
+  shutdownAfterJobFinishes: true
+  rayClusterSpec:
+    headGroupSpec:
+      rayStartParams:
+        dashboard-host: 0.0.0.0
+        # The conductor has the head to itself.
+        num-cpus: "0"
+      template:
+        metadata:
+          labels: { app: lpel-head }
+        spec:
+          securityContext: &unprivileged
+            runAsNonRoot: true
+          containers:
+            - name: ray-head
+              image: &image ralpel-kuberay:0.1.0
+              env: &environment
+                - { name: RAY_USAGE_STATS_ENABLED, value: "0" }
+              ports:
+                - { name: gcs-server, containerPort: 6379 }
+                - { name: dashboard, containerPort: 8265 }
+                - { name: lpel-metrics, containerPort: 9464 }
+              resources:
+                requests: { cpu: "2", memory: 4Gi }
+                limits: { cpu: "2", memory: 4Gi }
+    workerGroupSpecs:
+      - groupName: cores
+        replicas: 2
+        minReplicas: 1
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            securityContext: *unprivileged
+            containers:
+              - name: ray-worker
+                image: *image
+                env: *environment
+                resources:
+                  requests: { cpu: "4", memory: 4Gi }
+                  limits: { cpu: "4", memory: 4Gi }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: lpel-metrics
+spec:
+  selector: { app: lpel-head }
+  ports:
+    - { name: metrics, port: 9464, targetPort: lpel-metrics }

@@ -1,6 +1,4 @@
 # An instance, Prometheus and Grafana. None asks for a password, so every port is on loopback.
-name: ralpel
-
 services:
   lpel:
     build:

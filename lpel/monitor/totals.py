@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from itertools import islice
 from typing import NamedTuple
 
 from hwmodel import Chip
 from hwmodel.meter import Meter
-from lpel.monitor.labels import Vocabulary, label
+from lpel.monitor.labels import OTHER, Vocabulary, label
 from lpel.monitor.series import Key, Samples
 from lpel.wire.messages import Decided, Governed, Message, Spent, Started
 
 MAX_REASONS = 50
 MAX_SIGNALS = 20
+# A policy may change its name, as the default one does.
+_MAX_GOVERNORS = 5
 _POWER_SECONDS = 1.0
 _MODELLED = "modelled"
 
@@ -33,6 +34,7 @@ class Totals:
         self._at_top = Meter(chip)
         self._seconds = 0.0
         self._older = self._newer = self._read()
+        self._governors = Vocabulary(_MAX_GOVERNORS)
         self._reasons = Vocabulary(MAX_REASONS)
         self._signal_names = Vocabulary(MAX_SIGNALS)
         self._decisions: Counter[Key] = Counter()
@@ -57,7 +59,7 @@ class Totals:
         self._seconds += spent.seconds
 
     def _note_decision(self, decided: Decided) -> None:
-        labels = self._reasons.admit(decided.governor, decided.reason)
+        labels = self._governors.admit(decided.governor) + self._reasons.admit(decided.reason)
         self._decisions[labels] += 1
         self._latest = (labels, decided.signals)
 
@@ -73,8 +75,10 @@ class Totals:
         if is_running and self._latest:
             (governor, reason), signals = self._latest
             samples["governor_last_decision_info", governor, reason] = 1
-            for name, value in islice(signals.items(), MAX_SIGNALS):
-                samples["governor_signal", *self._signal_names.admit(name)] = value
+            for name, value in signals.items():
+                # Counts can be added up under one name, but levels cannot.
+                if (labels := self._signal_names.admit(name)) != (OTHER,):
+                    samples["governor_signal", *labels] = value
         samples["instance_info", label(self._chip.name), governor] = 1
         return samples
 

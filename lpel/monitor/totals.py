@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import zip_longest
 from typing import NamedTuple
 
-from hwmodel import Chip
+from hwmodel import Chip, Setting
 from hwmodel.meter import Meter
 from lpel.monitor.labels import OTHER, Vocabulary, label
 from lpel.monitor.series import Key, Samples
@@ -31,7 +32,7 @@ class Totals:
         self._chip = chip
         self._governor = label(governor)
         self._meter = meter
-        self._at_top = Meter(chip)
+        self._joules_at_top = 0.0
         self._seconds = 0.0
         self._older = self._newer = self._read()
         self._governors = Vocabulary(_MAX_GOVERNORS)
@@ -51,9 +52,7 @@ class Totals:
             self._latest = None
 
     def _note_span(self, spent: Spent) -> None:
-        top = self._chip.top
-        speeds = zip(spent.worked, spent.setting.open().speeds, top.speeds, strict=True)
-        self._at_top.add(spent.seconds, top, [worked * speed / fastest for worked, speed, fastest in speeds])
+        self._joules_at_top += _joules_at_top_speed(spent)
         if self._seconds - self._newer.seconds >= _POWER_SECONDS:
             self._older, self._newer = self._newer, self._read()
         self._seconds += spent.seconds
@@ -65,9 +64,10 @@ class Totals:
 
     def samples(self, *, is_running: bool) -> Samples:
         samples: Samples = {("governor_decisions_total", *key): n for key, n in self._decisions.items()}
-        samples["top_speed_energy_joules_total", _MODELLED] = sum(self._at_top.joules)
+        samples["top_speed_energy_joules_total", _MODELLED] = self._joules_at_top
         seconds = self._seconds - self._older.seconds
-        for island, (joules, before) in enumerate(zip(self._meter.joules, self._older.joules, strict=True)):
+        readings = zip_longest(self._meter.joules, self._older.joules, fillvalue=0.0)
+        for island, (joules, before) in enumerate(readings):
             samples["island_energy_joules_total", str(island), _MODELLED] = joules
             if is_running and seconds:
                 samples["island_power_watts", str(island), _MODELLED] = (joules - before) / seconds
@@ -84,3 +84,12 @@ class Totals:
 
     def _read(self) -> _Reading:
         return _Reading(self._seconds, tuple(self._meter.joules))
+
+
+def _joules_at_top_speed(spent: Spent) -> float:
+    """Each core does its work sooner, and waits for the rest of the span."""
+    setting: Setting = spent.setting.open()
+    top, meter = setting.chip.top, Meter(setting.chip)
+    speeds = zip(spent.worked, setting.speeds, top.speeds, strict=True)
+    meter.add(spent.seconds, top, [worked * speed / fastest for worked, speed, fastest in speeds])
+    return sum(meter.joules)

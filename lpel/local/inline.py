@@ -44,8 +44,8 @@ class InlineLink:
 
     def _serve(self, receive: Receive, lost: Lost) -> None:
         chip = self._chip
+        cores = [TimedWorker(notify=self.send) for _ in range(chip.cores)]
         try:
-            cores = [TimedWorker(notify=self.send) for _ in range(chip.cores)]
             slowdown = host_slowdown(chip, 1)
             instance = LocalInstance(chip, self._policy, slowdown, cores, receive, Endpoint(self.send))
             while True:
@@ -60,3 +60,6 @@ class InlineLink:
                         instance.send(message, time.monotonic())
         except BaseException as error:
             lost(error)
+        finally:
+            for core in cores:
+                core.close()

@@ -10,7 +10,12 @@ from hwmodel.power import draw
 
 class Meter:
     def __init__(self, chip: Chip) -> None:
-        self.joules = [0.0] * len(chip.islands)
+        self.joules: list[float] = []
+        self.grow(chip)
+
+    def grow(self, chip: Chip) -> None:
+        """Go on with a chip that has further islands after the present ones."""
+        self.joules += [0.0] * (len(chip.islands) - len(self.joules))
         self._island_of = [chip.tiles[tile].island for tile in chip.tile_of]
 
     def add(self, seconds: float, setting: Setting, busy: Sequence[float]) -> None:

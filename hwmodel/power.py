@@ -14,6 +14,8 @@ class Draw:
 
     idle: tuple[float, ...]
     working: tuple[float, ...]
+    # Each core's whole draw at work, with its part of the island's.
+    occupied: tuple[float, ...]
 
     @property
     def full(self) -> float:
@@ -27,10 +29,12 @@ def draw(setting: Setting) -> Draw:
     chip = setting.chip
     idle = [0.0] * len(chip.islands)
     working: list[float] = []
+    occupied: list[float] = []
     for tile, mhz in zip(chip.tiles, setting.mhz, strict=True):
         kind, volts = tile.kind, setting.volts[tile.island]
         dynamic = kind.dynamic_watts * mhz / 1000 * volts**2
         waiting = chip.constant_watts / chip.cores + kind.leakage_watts * volts**3 + kind.idle_share * dynamic
         idle[tile.island] += waiting * len(tile.cores)
         working += [dynamic * (1 - kind.idle_share)] * len(tile.cores)
-    return Draw(tuple(idle), tuple(working))
+        occupied += [waiting + working[-1]] * len(tile.cores)
+    return Draw(tuple(idle), tuple(working), tuple(occupied))

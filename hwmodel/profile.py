@@ -58,13 +58,20 @@ def chip_names() -> list[str]:
     return sorted(path.stem for path in _PROFILES.glob("*.toml"))
 
 
-def load_chip(chip: str | os.PathLike[str] | Chip = "host", *, cores: int | None = None) -> Chip:
+def load_chip(
+    chip: str | os.PathLike[str] | Chip = "host", *, cores: int | None = None, cluster_cpus: int | None = None
+) -> Chip:
     """The chip of this name, or the one described by the profile at this path.
 
-    `cores` is for the host alone, which by default has one for each CPU that this process may use.
+    `cores` is for the host alone, which by default has one for each CPU that this process may use, or
+    for each of `cluster_cpus`.
     """
     if chip == "host":
-        return _host(usable_cpus() if cores is None else cores)
+        cpus = usable_cpus() if cluster_cpus is None else cluster_cpus
+        if cores is not None and not 1 <= cores <= cpus:
+            owner = "this process may use" if cluster_cpus is None else "the cluster offers"
+            raise ChipError(f"cores={cores!r}, but {owner} 1 to {cpus} CPUs")
+        return _host(cores or cpus)
     if cores is not None:
         raise ChipError("cores= is for the host; any other chip has the cores that its profile gives it")
     if isinstance(chip, Chip):
@@ -85,8 +92,6 @@ def usable_cpus() -> int:
 
 
 def _host(cores: int) -> Chip:
-    if not 1 <= cores <= usable_cpus():
-        raise ChipError(f"cores={cores!r}, but this process may use 1 to {usable_cpus()} CPUs")
     one = _read(_PROFILES / "host.toml")
     kind = one.islands[0].kind
     return dataclasses.replace(

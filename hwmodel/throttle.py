@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from hwmodel.chip import Chip
 
 # Lateness beyond this is not paid back: the host fell behind, and the report should show it.
 _MAX_DEBT_SECONDS = 0.02
 
 
-def host_slowdown(chip: Chip, host_cpus: int) -> float:
-    """The constant that fits the whole emulated chip, at top speed, into half of the host."""
-    return max(1.0, sum(chip.top.speeds) / (host_cpus / 2)) if chip.emulated else 1.0
+def host_slowdown(chip: Chip, host_cpus: int, cores: Iterable[int] | None = None) -> float:
+    """The constant that fits these cores of an emulated chip, or all, into half of the host at top speed."""
+    speeds = chip.top.speeds if cores is None else [chip.top.speeds[core] for core in cores]
+    return max(1.0, sum(speeds) / (host_cpus / 2)) if chip.emulated else 1.0
 
 
 class Throttle:

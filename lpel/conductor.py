@@ -12,6 +12,7 @@ from hwmodel import Chip
 from hwmodel.regulator import Regulator
 from lpel.control.observer import Observer, busy_seconds
 from lpel.control.timeline import ROW_SECONDS
+from lpel.control.usage import Usage
 from lpel.scheduler import Scheduler
 from lpel.wire import messages as m
 from lpel.wire.sealed import Sealed
@@ -37,6 +38,7 @@ class Conductor:
         self._sees_jobs = True
         self._metered_at = 0.0
         self._metered_work = [0.0] * chip.cores
+        self._usage = Usage(self.scheduler, counts_waits=chip.emulated)
 
     @property
     def next_wake(self) -> float:
@@ -70,9 +72,21 @@ class Conductor:
             out.insert(0, m.Speed(event.core, at, self.speed(event.core)))
         return out
 
+    def grow(self, grown: m.Grown, at: float) -> list[m.Message]:
+        """Only the host grows, and it has but one setting."""
+        out = self._meter(at)
+        self.chip = chip = grown.chip.open()
+        self._regulator, self._setting = Regulator(chip.top), chip.top
+        self._metered_work += [0.0] * (chip.cores - self.scheduler.cores)
+        self.scheduler.grow(chip.cores)
+        if self._observer:
+            self._observer.grow()
+        return [*out, grown]
+
     def _around_accounts(self, instructions: list[m.Message], at: float) -> list[m.Message]:
         """Bring the meter up to date before a job starts or reports, and idle when the last has ended."""
         out = self._meter(at) + instructions
+        self._usage.follow_jobs()
         is_running = any(flow.started is not None for flow in self.scheduler.flows.values())
         if is_running and self._observer is None:
             self._observer, self._is_first_observation = Observer(self.scheduler, self._slowdown, at), True
@@ -142,8 +156,7 @@ class Conductor:
             return []
         # A real CPU that a box puts to sleep draws no more than an idle one.
         work = busy_seconds(self.scheduler, at) if self.chip.emulated else self.scheduler.cpu.copy()
-        spent = m.Spent(
-            at - self._metered_at, Sealed(self._setting), list(map(sub, work, self._metered_work))
-        )
+        worked = list(map(sub, work, self._metered_work))
+        spent = m.Spent(at - self._metered_at, Sealed(self._setting), worked, self._usage.take(at))
         self._metered_at, self._metered_work = at, work
         return [spent] if self._observer else []

@@ -5,12 +5,13 @@ from __future__ import annotations
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 from hwmodel import Chip
-from lpel.errors import Cancelled, Error, InstanceError
+from lpel.errors import EXPLAINED, Cancelled, Error, InstanceError
 from lpel.feeder import Feeder
+from lpel.link import Link
 from lpel.report import Report, Status
 from lpel.submission import Submission
 from lpel.wire import messages as m
@@ -21,17 +22,21 @@ from snet import Record
 Inbox = queue.SimpleQueue[m.ToClient | None]
 
 
+def show_id(job: int) -> str:
+    return f"{job:012x}"
+
+
 class Job:
     """Iterate over a job for its results, unless it has a sink."""
 
-    def __init__(
-        self, submission: Submission, submit: m.Submit, chip: Chip, send: Callable[[m.Message], None]
-    ) -> None:
+    def __init__(self, submission: Submission, submit: m.Submit, chip: Chip, link: Link) -> None:
+        self.id = show_id(submit.job)
         self.name = submit.name
         self.has_sink = submission.sink is not None
         self.was_awaited = False
         self._id = submit.job
-        self._send = send
+        self._send = link.send
+        self._is_listed = link.is_shared
         self._outputs = submission.outputs
         self._skipped = submission.skipped
         # Stopping is how a live source ends. Any other would have had more to give.
@@ -44,7 +49,7 @@ class Job:
         self._reported = threading.Condition()
         self._is_over = False
         self._ended = threading.Event()
-        self._sender = submission.sender(self._id, submission.source.open(), chip, send)
+        self._sender = submission.sender(self._id, submission.source.open(), chip, link.send)
         self._feeder = Feeder(self._sender, live=submission.source.live, skip=self._skipped, fail=self._fail)
         try:
             self._outputs.open()
@@ -131,6 +136,8 @@ class Job:
             if self._is_over:
                 return
             self._error = self._error or error
+            if report and report.status == "cancelled" and not self._error:
+                self._error = Cancelled(f"the job {self.name!r} was cancelled by another client")
             self._report, self._is_over = report, True
             self._reported.notify_all()
         self._wind_down()
@@ -175,6 +182,9 @@ class Job:
                 self._outputs.abandon()
         except BaseException as error:
             self._fail(error)
+        if self._is_listed:
+            status = self._report.status if self._report and not self._error else self.status()
+            self._send(m.Concluded(self._id, status, _explained(self._error) if self._error else None))
         self._ended.set()
 
     def _finish_outputs(self) -> None:
@@ -188,3 +198,7 @@ class Job:
         elif self.has_sink:
             report.warnings.append("the output was not complete, and no file was kept")
         report.warnings += self._outputs.warnings()
+
+
+def _explained(error: BaseException) -> str:
+    return str(error) if isinstance(error, EXPLAINED) else f"{type(error).__name__}: {error}"

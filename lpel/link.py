@@ -16,6 +16,8 @@ class Link(Protocol):
 
     # Whether programs have to be pickled.
     is_remote: bool
+    # Whether the instance may have other clients or other nodes. Jobs then bring their modules along.
+    is_shared: bool
 
     def start(self, receive: Receive, lost: Lost) -> None:
         """Returns when the instance is ready. `lost` is called if it later dies."""

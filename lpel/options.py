@@ -25,6 +25,7 @@ class LaunchOptions(TypedDict, total=False):
     governor: GovernorLike
     cores: int | None
     inline: bool
+    address: str | None
 
 
 class JobOptions(TypedDict, total=False):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from lpel.errors import PicklingError
+from lpel.modules.importer import Modules
 from lpel.wire.messages import StageShape
 from lpel.wire.parcels import why_unpicklable
 from lpel.wire.sealed import Sealed
@@ -40,6 +41,8 @@ class Program:
     epoch: float = 0.0
     directory: str = field(default_factory=os.getcwd)
     module_paths: list[str] = field(default_factory=module_paths)
+    # For cores that may not see the user's files, or that have run other versions of them.
+    modules: Modules | None = None
 
 
 def stage_shapes(plan: Plan) -> list[StageShape]:

@@ -14,6 +14,8 @@ Status = Literal["running", "finished", "stopped", "failed", "cancelled"]
 
 # Below this share of the intended speed, an emulated run no longer shows what the chip would do.
 _FAITHFUL_SPEED = 0.95
+# The summary tells of other jobs only if they took more than this share of the energy.
+_NOTABLE_SHARE = 0.001
 
 
 class StageReport(Struct):
@@ -56,6 +58,9 @@ class Report(Struct, kw_only=True):
 
     energy: Literal["measured", "modelled"] = "modelled"
     joules: float = 0.0
+    job_joules: float = 0.0
+    other_jobs_joules: float = 0.0
+    idle_joules: float = 0.0
     mean_watts: float = 0.0
     island_joules: list[float] = []
     mean_mhz: float | None = None
@@ -117,6 +122,11 @@ class Report(Struct, kw_only=True):
             f"{show_amount(self.joules)} J {self.energy}, {show_amount(self.mean_watts)} W"
             f" on {self.chip}{speed}",
         ]
+        if self.other_jobs_joules > _NOTABLE_SHARE * self.joules:
+            lines.append(
+                f"of that, {show_amount(self.job_joules)} J for this job,"
+                f" {show_amount(self.other_jobs_joules)} J for others, {show_amount(self.idle_joules)} J idle"
+            )
         return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
 
     def __repr__(self) -> str:

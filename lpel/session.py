@@ -13,13 +13,13 @@ from typing import Self, Unpack
 from governor import choose_policy
 from governor.choice import GovernorLike
 from hwmodel import Chip, load_chip
-from lpel.errors import Cancelled, InstanceError
+from lpel.errors import Cancelled, InstanceError, OptionError
 from lpel.io.sink import SinkLike
 from lpel.job import Job
 from lpel.link import Link
 from lpel.options import ChipLike, JobOptions
 from lpel.submission import Submission
-from lpel.wire.messages import ToClient
+from lpel.wire.messages import Described, ToClient
 from snet import Net, Record
 
 _ENDED_JOBS_KEPT = 100
@@ -27,12 +27,25 @@ _CLOSING_SECONDS = 2.0
 
 
 def launch(
-    *, chip: ChipLike = "host", governor: GovernorLike = None, cores: int | None = None, inline: bool = False
+    *,
+    chip: ChipLike = "host",
+    governor: GovernorLike = None,
+    cores: int | None = None,
+    inline: bool = False,
+    address: str | None = None,
 ) -> Session:
     """Start an instance: on a private Ray, on the Ray that is already running, or `inline` in this process.
 
     `chip` is "host", the name of an emulated chip, or the path of a profile. `cores` is for the host.
+    With the `address` of a Ray cluster, or "auto", the cores are spread over all its nodes.
     """
+    if address is not None:
+        if inline:
+            raise OptionError("an inline instance runs in this process, so it cannot have an address")
+        from lpel.cluster.spread import cluster_link
+
+        with cluster_link(address, chip, cores, governor) as link:
+            return Session(link.chip, link)
     loaded = load_chip(chip, cores=1 if inline and chip == "host" and cores is None else cores)
     policy = choose_policy(governor, loaded)
     if inline:
@@ -76,11 +89,11 @@ class Session:
             raise
 
     def start(self, submission: Submission) -> Job:
-        submit = submission.message(self.chip.cores)
+        submit = submission.message(self.chip.cores, with_modules=self._link.is_shared)
         with self._lock:
             if self._gone:
                 raise InstanceError(str(self._gone))
-            job = self._running[submit.job] = Job(submission, submit, self.chip, self._link.send)
+            job = self._running[submit.job] = Job(submission, submit, self.chip, self._link)
             self._unwatched = [
                 old
                 for old in self._unwatched
@@ -131,6 +144,8 @@ class Session:
             job._receive(message)
             if job._is_over:
                 self._retire(message.job)
+        elif isinstance(message, Described):
+            self.chip = message.chip.open()
 
     def _retire(self, job: int) -> None:
         with self._lock:

@@ -10,6 +10,7 @@ from hwmodel import Chip
 from lpel.errors import OptionError
 from lpel.io.sink import SinkLike, as_sink
 from lpel.io.source import Reader, as_source
+from lpel.modules.gathering import gather_modules
 from lpel.options import JobOptions, job_settings
 from lpel.outputs import Outputs
 from lpel.program import Program, pickled_net, stage_shapes, steps_of
@@ -43,6 +44,7 @@ class Submission:
                 "than any program runs, so nearly all of it would be dropped."
             )
         self._stages = stage_shapes(self.plan)
+        self._given_net = net
         self._net = pickled_net(net) if travels else Sealed(net)
         self._groups = [step.group for step in steps_of(net) if step.group]
         self._concurrency = sum(step.concurrency for step in steps_of(net))
@@ -52,7 +54,7 @@ class Submission:
         if self.outputs.were_finished:
             self._leave_nothing_to_do()
 
-    def message(self, cores: int) -> Submit:
+    def message(self, cores: int, *, with_modules: bool = False) -> Submit:
         settings, checkpointer = self.settings, self.outputs.checkpointer
         lanes = checkpointer.lanes(cores) if checkpointer else cores
         program = Program(
@@ -65,6 +67,7 @@ class Submission:
             sets_aside=settings.errors is not None,
             must_save=checkpointer is not None,
             epoch=time.time() - time.monotonic(),
+            modules=gather_modules(self._given_net) if with_modules else None,
         )
         names = (
             shape.name for shape, stage in zip(self._stages, self.plan.stages, strict=True) if stage.nodes

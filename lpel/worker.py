@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import socket
 from collections.abc import Callable
 
 from lpel.errors import EXPLAINED, InstanceError, PicklingError
@@ -80,7 +81,9 @@ class Worker:
         except EXPLAINED:
             raise
         except Exception as error:
-            raise PicklingError(f"a core cannot load the program:\n{user_traceback(error)}") from None
+            raise PicklingError(
+                f"a core cannot load the program on {socket.gethostname()}:\n{user_traceback(error)}"
+            ) from None
 
     def _failed(self, job: int, error: BaseException) -> m.Failed:
         if not isinstance(error, EXPLAINED):

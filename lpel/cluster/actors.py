@@ -16,11 +16,13 @@ _MESSAGES_BETWEEN_SAVES = 500
 
 
 class Conductor:
-    def listen(self, address: str, chip: Chip, period: float, slowdown: float) -> str:
+    def listen(self, address: str, chip: Chip, period: float, slowdown: float, budget: float) -> str:
         from lpel import conductor
         from lpel.cluster.hub import Hub
 
-        self._hub = Hub(conductor.Conductor(chip, period, slowdown), address)
+        pure = conductor.Conductor(chip, period, slowdown)
+        pure.scheduler.budget = budget
+        self._hub = Hub(pure, address)
         return address
 
     def serve(self) -> None:

@@ -19,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from hwmodel.throttle import Throttle
 from lpel.cluster.hub import INTERRUPT
 from lpel.cluster.time_limit import time_limit
+from lpel.modules.importer import Importer
 from lpel.program import Program
 from lpel.stopwatch import TimedWorker
 from lpel.wire import messages as m
@@ -43,6 +44,7 @@ class CoreProcess:
         self._program: Program | None = None
         self._is_interruptible = False
         self._own_paths = sys.path.copy()
+        self._importer = Importer()
 
     def serve(self) -> None:
         signal.signal(INTERRUPT, lambda number, frame: self._interrupt_if_dropped())
@@ -140,8 +142,12 @@ class CoreProcess:
             self._program = program
             sys.path[:] = dict.fromkeys([*program.module_paths, *self._own_paths])
             importlib.invalidate_caches()
-            with contextlib.suppress(OSError):
+            self._importer.switch_to(program.modules)
+            try:
                 os.chdir(program.directory)
+            except OSError:
+                # On a node without that folder, a relative path must not find another job's file.
+                os.chdir(os.sep)
 
 
 def _keep_sockets_from_forks() -> None:

@@ -13,12 +13,23 @@ from collections import deque
 from math import inf
 from typing import Any
 
+import msgspec
+
+from lpel.cluster.clients import REQUESTS, Clients
 from lpel.conductor import Conductor
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
+from lpel.wire.sealed import Sealed
 
 # Tells a core to look in its mailbox in the middle of a firing. Ignored by a process that does not expect it.
 INTERRUPT = signal.SIGURG
+
+
+def interrupt(pid: int) -> None:
+    """A core on another node has no number here, and is interrupted by its relay."""
+    if pid:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, INTERRUPT)
 
 
 class Hub:
@@ -38,7 +49,7 @@ class Hub:
         self._hellos: dict[Mailbox, m.Hello] = {}
         self._cores: dict[int, Mailbox] = {}
         self._roles: dict[str, Mailbox] = {}
-        self._clients: dict[int, Mailbox] = {}
+        self._clients = Clients(self._post, self._step)
         self._unflushed: set[Mailbox] = set()
         self._clogged: set[Mailbox] = set()
         self._pidfds: dict[Mailbox, int] = {}
@@ -85,7 +96,7 @@ class Hub:
     def _read(self, mailbox: Mailbox) -> None:
         try:
             messages = mailbox.receive()
-        except OSError:
+        except (OSError, msgspec.DecodeError):
             self._leave(mailbox)
             return
         for message in messages:
@@ -99,10 +110,19 @@ class Hub:
                 self._meter_state = m.MeterRestored(message.state)
                 for _ in range(message.count):
                     self._meter_log.popleft()
+            elif type(message) in REQUESTS:
+                self._clients.handle(message, mailbox, self._hellos[mailbox].pid)
+            elif type(message) is m.Grown:
+                self._grow(message)
             else:
-                if isinstance(message, m.Submit):
-                    self._clients[message.job] = mailbox
                 self._step(message)
+
+    def _grow(self, grown: m.Grown) -> None:
+        for instruction in self._conductor.grow(grown, time.monotonic()):
+            self._route(instruction)
+        for mailbox, hello in self._hellos.items():
+            if hello.role in ("owner", "guest"):
+                self._post(mailbox, m.Described(0, grown.chip))
 
     def _step(self, event: m.Message) -> None:
         for instruction in self._conductor.step(event, time.monotonic()):
@@ -112,9 +132,8 @@ class Hub:
         if isinstance(message, m.ToCore):
             mailbox = self._cores.get(message.core)
         elif isinstance(message, m.ToClient):
-            mailbox = self._clients.get(message.job)
-            if isinstance(message, m.Reported) and message.is_final:
-                self._clients.pop(message.job, None)
+            self._clients.tell(message)
+            return
         elif isinstance(message, m.ToMeter):
             self._meter_log.append(message)
             mailbox = self._roles.get("meter")
@@ -125,8 +144,7 @@ class Hub:
         self._post(mailbox, message)
         if isinstance(message, m.Drop) and message.interrupts:
             self._flush(mailbox)
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._hellos[mailbox].pid, INTERRUPT)
+            interrupt(self._hellos[mailbox].pid)
 
     def _post(self, mailbox: Mailbox, message: m.Message) -> None:
         mailbox.post(message)
@@ -153,6 +171,8 @@ class Hub:
         if hello.role == "core":
             self._cores[hello.core] = mailbox
             self._step(m.CoreJoined(hello.core))
+        elif hello.role == "guest":
+            self._post(mailbox, m.Described(0, Sealed(self._conductor.chip)))
         else:
             self._roles[hello.role] = mailbox
         if hello.role == "governor":
@@ -179,6 +199,8 @@ class Hub:
                 self._step(m.CoreLost(core))
             case m.Hello(role="owner"):
                 self._is_stopping = True
+            case m.Hello(role="guest"):
+                self._clients.leave(mailbox)
             case m.Hello(role=role):
                 del self._roles[role]
                 if role == "governor":

@@ -13,27 +13,31 @@ from hwmodel import Chip
 from hwmodel.profile import usable_cpus
 from hwmodel.throttle import host_slowdown
 from lpel.cluster import actors
+from lpel.cluster.crew import RESTARTED, Crew, own_node
 from lpel.cluster.janitor import private_folder
 from lpel.cluster.private_ray import ray_running
 from lpel.errors import InstanceError, PicklingError
 from lpel.link import Lost, Receive
 from lpel.program import module_paths
+from lpel.scheduler.scheduler import BUDGET_SECONDS
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.messages import Hello, Message, Stop, ToClient
 from lpel.wire.sealed import Sealed
 
 # How long class boxes have to close when the instance stops.
 _CLOSING_SECONDS = 2.0
-# Ray starts such an actor again when it dies, and makes the same call on it.
-_RESTARTED = {"max_restarts": -1, "max_task_retries": -1}
 
 
 class RayLink:
     is_remote = True
+    is_shared = False
+    # The conductor's socket.
+    path: str
+    _budget = BUDGET_SECONDS
     _mailbox: Mailbox
 
     def __init__(self, chip: Chip, policy: Policy) -> None:
-        self._chip = chip
+        self.chip = chip
         self._policy = policy
         try:
             self._pickled_policy = Sealed(policy).pickled()
@@ -45,9 +49,10 @@ class RayLink:
         self._is_closing = False
 
     def start(self, receive: Receive, lost: Lost) -> None:
-        self._cleanup.enter_context(ray_running(actors=self._chip.cores + 3))
+        self._cleanup.enter_context(ray_running(actors=self.chip.cores + 3))
         folder = self._cleanup.enter_context(private_folder())
-        address = self._start_actors(os.path.join(folder, "conductor"))
+        self.path = os.path.join(folder, "conductor")
+        address = self._start_actors(self.path)
         self._mailbox = Mailbox.connect(self._get(address))
         self._cleanup.callback(self._stop)
         self.send(Hello("owner", pid=os.getpid()))
@@ -63,31 +68,25 @@ class RayLink:
         self._cleanup.close()
 
     def _start_actors(self, path: str) -> Any:
-        import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-
-        def start(kind: type, count: int = 1, **options: int) -> list[Any]:
-            remote: Any = ray.remote(num_cpus=0, scheduling_strategy=here, **options)(kind)  # type: ignore[call-overload]
-            handles = [remote.remote() for _ in range(count)]
-            for handle in handles:
-                self._cleanup.callback(lambda handle=handle: ray.is_initialized() and ray.kill(handle))  # type: ignore[misc]
-            return handles
-
-        chip, slowdown = self._chip, host_slowdown(self._chip, usable_cpus())
+        self._crew = self._cleanup.enter_context(contextlib.closing(Crew(own_node())))
+        start, chip, slowdown = self._crew.start, self.chip, self._slowdown()
         [conductor] = start(actors.Conductor)
         # The others are given this future, so Ray holds them back until the conductor is listening.
-        address = conductor.listen.remote(path, chip, self._policy.period, slowdown)
-        cores = start(actors.Core, chip.cores, **_RESTARTED)
-        [governor], [meter] = start(actors.Governor, **_RESTARTED), start(actors.Meter, **_RESTARTED)
+        address = conductor.listen.remote(path, chip, self._policy.period, slowdown, self._budget)
+        [governor], [meter] = start(actors.Governor, **RESTARTED), start(actors.Meter, **RESTARTED)
         self._serving = [
             conductor.serve.remote(),
             governor.serve.remote(address, self._pickled_policy, module_paths()),
             meter.serve.remote(address, chip, self._policy.name, slowdown),
-            *(core.serve.remote(address, number, chip.emulated) for number, core in enumerate(cores)),
+            *self._start_cores(address),
         ]
         return address
+
+    def _slowdown(self) -> float:
+        return host_slowdown(self.chip, usable_cpus())
+
+    def _start_cores(self, address: Any) -> list[Any]:
+        return self._crew.start_cores(address, range(self.chip.cores), self.chip.emulated)
 
     def _await_ready(self) -> None:
         import ray

@@ -13,8 +13,9 @@ import secrets
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -35,7 +36,11 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
 }
-_OBJECT_STORE_BYTES = 100_000_000
+NODE_OPTIONS: dict[str, Any] = {
+    "resources": {"TPU": 0},  # Detecting TPUs is another query to a metadata address.
+    "object_store_memory": 100_000_000,
+    "include_dashboard": False,
+}
 
 _lock = threading.Lock()
 _users = 0
@@ -43,14 +48,19 @@ _cleanup = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
-def ray_running(actors: int) -> Iterator[None]:
-    """Ray runs inside this block. One that the user started is used as it is, and left running."""
+def ray_running(
+    actors: int = 0, join: Callable[[contextlib.ExitStack], None] | None = None
+) -> Iterator[None]:
+    """Ray runs inside this block. One that the user started is used as it is, and left running.
+
+    `join` connects to a cluster, where otherwise a private Ray would start.
+    """
     global _users
     try:
         with _lock:
             _users += 1
             if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
-                _start(actors)
+                join(_cleanup) if join else _start(actors)
         yield
     finally:
         with _lock:
@@ -59,34 +69,40 @@ def ray_running(actors: int) -> Iterator[None]:
                 _cleanup.close()
 
 
-def _start(actors: int) -> None:
-    folder = _cleanup.enter_context(private_folder())
+@contextlib.contextmanager
+def guarded(cleanup: contextlib.ExitStack) -> Iterator[str]:
+    """Nodes that start in this block are private. Gives their folder, which lasts as long as `cleanup`."""
+    folder = cleanup.enter_context(private_folder())
     token = Path(folder, "token")
     token.write_text(secrets.token_hex(32))
-    with mock.patch.dict(os.environ, _ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token)), _hooks_kept():
+    with mock.patch.dict(os.environ, _ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token)):
         os.environ.pop("RAY_AUTH_TOKEN", None)
-        import ray
-        from ray._private import node, ray_constants, worker
+        from ray._private import node, ray_constants
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         AuthenticationTokenLoader.instance().reset_cache()
-        _cleanup.callback(AuthenticationTokenLoader.instance().reset_cache)
-        _cleanup.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        _cleanup.callback(_stop, folder)
+        cleanup.callback(AuthenticationTokenLoader.instance().reset_cache)
+        cleanup.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # The API server asks cloud metadata addresses who it is. The other two only cost time and energy.
         unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
+        with mock.patch.multiple(node.Node, **unwanted):
+            yield folder
+
+
+def init_quietly(**options: Any) -> None:
+    with _hooks_kept():
+        import ray
+        from ray._private import worker
+
         # Ray would print its notices, such as that a core has died, among the results on standard output.
-        with mock.patch.multiple(node.Node, **unwanted), mock.patch.object(worker, "listen_error_messages"):
-            ray.init(
-                address="local",
-                num_cpus=actors,
-                resources={"TPU": 0},  # Detecting TPUs is another query to a metadata address.
-                object_store_memory=_OBJECT_STORE_BYTES,
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                _temp_dir=folder,
-            )
+        with mock.patch.object(worker, "listen_error_messages"):
+            ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+
+
+def _start(actors: int) -> None:
+    with guarded(_cleanup) as folder:
+        _cleanup.callback(_stop, folder)
+        init_quietly(address="local", num_cpus=actors, _temp_dir=folder, **NODE_OPTIONS)
 
 
 @contextlib.contextmanager

@@ -22,6 +22,9 @@ class Inspector:
         self._slowdown = slowdown
         self._work = [0.0] * scheduler.cores
 
+    def grow(self) -> None:
+        self._work += [0.0] * (self._scheduler.cores - len(self._work))
+
     def running(self, speeds: Sequence[float], since: float, at: float) -> dict[int, list[Running]]:
         """By job. A firing's cost stays unknown until it ends: its work so far is its time by its speed."""
         jobs, firing_work = defaultdict(list), self._work

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import zip_longest
+from operator import mul
 
 from governor import Observation
 from hwmodel import Chip
 from hwmodel.meter import Meter
+from hwmodel.power import draw
 from lpel.control.timeline import ROW_SECONDS, Row, Timeline
 from lpel.report import Report
-from lpel.wire.messages import Accounted, Decided, Governed, Message, Reported, Spent, Started
+from lpel.wire.messages import Accounted, Decided, Governed, Grown, Message, Reported, Spent, Started
 from lpel.wire.sealed import Sealed
 
 # A user's policy may make up a new reason each time.
@@ -25,6 +28,9 @@ class _Account:
     joules: list[float]
     cycles: float
     governor: str
+    # Since then: what cores drew while they worked for this job, and for any job.
+    own_joules: float = 0.0
+    work_joules: float = 0.0
     decisions: Counter[str] = field(default_factory=Counter)
     warnings: dict[str, None] = field(default_factory=dict)
     timeline: Timeline = field(default_factory=Timeline)
@@ -47,16 +53,27 @@ class Metering:
         elif type(message) is Spent:
             setting = message.setting.open()
             self._meter.add(message.seconds, setting, message.worked)
+            self._apportion(sum(map(mul, draw(setting).occupied, message.worked)), message.jobs)
             self._seconds += message.seconds
             self._cycles += message.seconds * setting.mean_mhz
         elif type(message) is Started:
             if not self._accounts:
                 self._begin_row()
             self._accounts[message.job] = self._open_account(message.at)
+        elif type(message) is Grown:
+            self._chip = message.chip.open()
+            self._meter.grow(self._chip)
         elif type(message) is Accounted:
             report = self._complete(message)
             return Reported(message.job, Sealed(report), report.status != "running", message.error)
         return None
+
+    def _apportion(self, joules: float, seconds: dict[int, float]) -> None:
+        """Share what the cores drew at work among the jobs, by the seconds that each had of them."""
+        if total := sum(seconds.values()):
+            for job, account in self._accounts.items():
+                account.own_joules += joules * seconds.get(job, 0.0) / total
+                account.work_joules += joules
 
     def _open_account(self, at: float) -> _Account:
         return _Account(at, self._meter.joules.copy(), self._cycles, self._governor)
@@ -104,9 +121,12 @@ class Metering:
         report.chip, report.cores, report.slowdown = self._chip.name, self._chip.cores, self._slowdown
         report.governor, report.decisions = account.governor, dict(account.decisions.most_common())
         report.island_joules = [
-            now - was for now, was in zip(self._meter.joules, account.joules, strict=True)
+            now - was for now, was in zip_longest(self._meter.joules, account.joules, fillvalue=0.0)
         ]
         report.joules = sum(report.island_joules)
+        report.job_joules = account.own_joules
+        report.other_jobs_joules = max(account.work_joules - account.own_joules, 0.0)
+        report.idle_joules = report.joules - account.work_joules
         if report.seconds:
             report.mean_watts = report.joules / report.seconds
             report.mean_mhz = (

@@ -32,6 +32,11 @@ class Observer:
         self._busy = busy_seconds(scheduler, at)
         self._seen: dict[int, _Counts] = {}
 
+    def grow(self) -> None:
+        """The scheduler has more cores now."""
+        self._busy += self._scheduler.busy[len(self._busy) :]
+        self._inspector.grow()
+
     def observe(self, setting: Setting, at: float, *, with_jobs: bool) -> Observation:
         """The time since the last call."""
         seconds, busy = at - self.since, busy_seconds(self._scheduler, at)

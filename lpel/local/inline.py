@@ -21,7 +21,7 @@ _STOPPING_SECONDS = 1.0
 
 
 class InlineLink:
-    is_remote = False
+    is_remote = is_shared = False
 
     def __init__(self, chip: Chip, policy: Policy) -> None:
         self._chip = chip

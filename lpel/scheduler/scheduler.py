@@ -32,6 +32,8 @@ class Scheduler:
 
     def __init__(self, cores: int, *, slowdown: float = 1.0, rank: Rank = demand) -> None:
         self.cores = cores
+        # Of a firing, unless its job's latency target calls for less.
+        self.budget = BUDGET_SECONDS
         self.flows: dict[int, Flow] = {}
         # Seconds for which each core was held by, and ran, the firings that have ended.
         self.busy = [0.0] * cores
@@ -85,6 +87,12 @@ class Scheduler:
             tiers[merit] = tiers.get(merit, 0) | 1 << core
         self._tiers = [tiers[merit] for merit in sorted(tiers, reverse=True)[:-1]]
 
+    def grow(self, cores: int) -> None:
+        """Make room for so many cores in all. Each gets work once it has joined."""
+        added, self.cores = [0.0] * (cores - self.cores), cores
+        self.busy += added
+        self.cpu += added
+
     def check_invariants(self) -> None:
         idle = {core for core in range(self.cores) if self._idle >> core & 1}
         assert sorted([*idle, *self.running]) == self._alive, "a living core is idle or running"
@@ -113,9 +121,7 @@ class Scheduler:
                 raise TypeError(f"the scheduler has no use for {event!r}")
 
     def _submit(self, submit: m.Submit, at: float) -> None:
-        budget = (
-            min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET) if submit.latency else BUDGET_SECONDS
-        )
+        budget = min(self.budget, submit.latency / _FIRINGS_PER_TARGET) if submit.latency else self.budget
         budget = max(budget / self._slowdown, _MIN_BUDGET_SECONDS)
         flow = Flow(submit, self.cores, self._alive, budget, self._slowdown, self._out)
         self.flows[submit.job] = flow

@@ -79,6 +79,7 @@ class Snapshot(Struct, array_like=True):
 class Hello(Message):
     role: str
     core: int = -1
+    # 0 for a process on another node.
     pid: int = 0
 
 
@@ -96,6 +97,12 @@ class CoreJoined(Message):
 
 class CoreLost(Message):
     core: int
+
+
+class Grown(ToMeter):
+    """Nodes have joined, and the host now has more cores. They have yet to start."""
+
+    chip: Sealed
 
 
 class GovernorLost(Message):
@@ -172,7 +179,38 @@ class Ask(Message):
     with_timeline: bool
 
 
+class Concluded(Message):
+    """How a job has ended in its client, which may know of a failure that the conductor does not."""
+
+    job: int
+    status: str
+    error: str | None
+
+
+class ListJobs(Message):
+    pass
+
+
 # To a client
+
+
+class Described(ToClient):
+    """The instance's chip: the first that a guest hears, and again whenever it grows."""
+
+    chip: Sealed
+
+
+class Listing(Struct, array_like=True):
+    job: int
+    name: str
+    # Of its client.
+    pid: int
+    status: str = "running"
+    error: str | None = None
+
+
+class Listed(ToClient):
+    jobs: list[Listing]
 
 
 class Credit(ToClient):
@@ -363,11 +401,12 @@ class Started(ToMeter):
 
 
 class Spent(ToMeter):
-    """A span of time at one setting, and the seconds that each core worked in it."""
+    """A span of time at one setting, and the seconds of work in it, by core and by job."""
 
     seconds: float
     setting: Sealed
     worked: list[float]
+    jobs: dict[int, float] = {}
 
 
 class Governed(ToMeter):

@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         # cloudpickle blanks the file name of code, and a traceback would then show neither file nor line.
         if type(value) is CodeType:
@@ -22,5 +22,5 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def dumps(value: object, buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
     file = io.BytesIO()
-    _Pickler(file, buffer_callback=buffer_callback).dump(value)
+    Pickler(file, buffer_callback=buffer_callback).dump(value)
     return file.getvalue()

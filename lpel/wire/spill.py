@@ -44,6 +44,10 @@ class Spill:
     def __len__(self) -> int:
         return self.size
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A descriptor means nothing on another node.
+        return Spill.of, (self.segments(),)
+
     def __del__(self, close: Any = os.close) -> None:
         close(self.descriptor)
 

@@ -1,0 +1,157 @@
+"""An instance whose cores are spread over a cluster's nodes, which may come and go."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from governor import Policy, choose_policy
+from governor.choice import GovernorLike
+from hwmodel import Chip, load_chip
+from hwmodel.throttle import host_slowdown
+from lpel.cluster.crew import Crew, own_node
+from lpel.cluster.instance import RayLink
+from lpel.cluster.joining import cluster_cpus, cluster_joined, node_name
+from lpel.cluster.layout import Layout
+from lpel.cluster.tunnel import Gateway, Relay
+from lpel.errors import InstanceError
+from lpel.link import Lost, Receive
+from lpel.options import ChipLike
+from lpel.wire.messages import Grown
+from lpel.wire.sealed import Sealed
+
+# A core on another node idles for a round trip through Ray, some 3 ms, after each firing.
+CLUSTER_BUDGET_SECONDS = 0.1
+_WATCH_SECONDS = 0.5
+_FAILURES_TO_GIVE_UP = 3
+
+_log = logging.getLogger("lpel")
+
+
+@contextlib.contextmanager
+def cluster_link(
+    address: str, chip: ChipLike, cores: int | None, governor: GovernorLike
+) -> Iterator[ClusterLink]:
+    """A link that is started inside the block stays joined to the cluster after it."""
+    with cluster_joined(address):
+        if not (cpus := cluster_cpus()):
+            raise InstanceError(f"no node of the Ray cluster at {address} has a CPU")
+        loaded = load_chip(chip, cores=cores, cluster_cpus=sum(cpus.values()))
+        yield ClusterLink(loaded, choose_policy(governor, loaded), cpus, grows=chip == "host" and not cores)
+
+
+class _Outpost:
+    """The actors on another node, and their gateway on this one."""
+
+    def __init__(self, node: str, conductor: Any) -> None:
+        self.crew, self._beside = Crew(node), Crew(own_node())
+        [relay], [gateway] = self.crew.start(Relay), self._beside.start(Gateway)
+        self.address = relay.open.remote(gateway, gateway.open.remote(conductor, relay))
+        self.has_opened = False
+        self._ends = [relay, gateway]
+        self._awaited = [self.address]
+
+    def fault(self) -> Exception | None:
+        """What has gone wrong, as far as is known without waiting."""
+        import ray
+
+        done, self._awaited = ray.wait(self._awaited, num_returns=len(self._awaited), timeout=0)
+        try:
+            ray.get(done)
+        except ray.exceptions.RayError as error:
+            return error
+        if not self._awaited:
+            self.has_opened = True
+            self._awaited = [end.check.remote() for end in self._ends]
+        return None
+
+    def close(self) -> None:
+        self._beside.close()
+        self.crew.close()
+
+
+class ClusterLink(RayLink):
+    """If it `grows`, the host gets a core for every CPU that joins."""
+
+    is_shared = True
+    _budget = CLUSTER_BUDGET_SECONDS
+
+    def __init__(self, chip: Chip, policy: Policy, cpus: dict[str, int], *, grows: bool) -> None:
+        super().__init__(chip, policy)
+        self._cpus = cpus
+        self._grows = grows
+        self._layout = Layout()
+        self._outposts: dict[str, _Outpost] = {}
+        self._failed_starts: Counter[str] = Counter()
+        self._is_over = threading.Event()
+
+    def start(self, receive: Receive, lost: Lost) -> None:
+        super().start(receive, lost)
+        watcher = threading.Thread(target=self._watch, name="lpel-nodes", daemon=True)
+        watcher.start()
+        self._cleanup.callback(watcher.join, 10 * _WATCH_SECONDS)
+        self._cleanup.callback(self._is_over.set)
+
+    def _slowdown(self) -> float:
+        placed = Layout().fill(self.chip, self._cpus)
+        return max(host_slowdown(self.chip, self._cpus[node], cores) for node, cores in placed.items())
+
+    def _start_cores(self, address: Any) -> list[Any]:
+        self._cleanup.callback(lambda: [outpost.close() for outpost in self._outposts.values()])
+        return self._fill(address)
+
+    def _get(self, future: Any) -> Any:
+        try:
+            return super()._get(future)
+        except InstanceError:
+            for node, outpost in self._outposts.items():
+                if fault := outpost.fault():
+                    raise InstanceError(
+                        f"the instance could not start on {node_name(node)}: {fault}"
+                    ) from None
+            raise
+
+    def _fill(self, conductor: Any) -> list[Any]:
+        serving = []
+        for node, cores in self._layout.fill(self.chip, self._cpus).items():
+            crew, address = self._crew, conductor
+            if node != own_node():
+                if node not in self._outposts:
+                    self._outposts[node] = _Outpost(node, conductor)
+                crew, address = self._outposts[node].crew, self._outposts[node].address
+            serving += crew.start_cores(address, cores, self.chip.emulated)
+        return serving
+
+    def _watch(self) -> None:
+        while not self._is_over.wait(_WATCH_SECONDS):
+            try:
+                self._follow_nodes()
+            except Exception as error:
+                _log.warning("lpel: cannot follow the cluster's nodes: %s", error)
+
+    def _follow_nodes(self) -> None:
+        import ray
+
+        living = cluster_cpus()
+        for node, outpost in list(self._outposts.items()):
+            if fault := outpost.fault() if node in living else "it has left the cluster":
+                self._give_up(node, fault)
+        self._cpus = {n: cpus for n, cpus in living.items() if self._failed_starts[n] < _FAILURES_TO_GIVE_UP}
+        if self._grows and (total := sum(self._cpus.values())) > self.chip.cores:
+            self.chip = load_chip("host", cluster_cpus=total)
+            self.send(Grown(Sealed(self.chip)))
+        if started := self._fill(self.path):
+            _, running = ray.wait(self._serving[1:], num_returns=len(self._serving) - 1, timeout=0)
+            self._serving = [self._serving[0], *running, *started]
+
+    def _give_up(self, node: str, cause: object) -> None:
+        """A node that still lives gets new actors, unless they keep failing to start."""
+        outpost = self._outposts.pop(node)
+        outpost.close()
+        self._layout.vacate(node)
+        self._failed_starts[node] += not outpost.has_opened
+        _log.warning("lpel: lost the cores on %s: %s", node_name(node), cause)

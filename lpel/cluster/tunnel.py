@@ -1,0 +1,164 @@
+"""Carries mailboxes between two nodes in Ray calls.
+
+    cores ◄──► relay ◄══ Ray ══► gateway ◄──► conductor
+
+Each core has a channel of its own, so both it and the conductor see an ordinary mailbox. One call is in
+flight each way, and takes all that has queued up. A call that fails may have lost messages, so it breaks
+the tunnel for good: the cores count as lost, and their work is done again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import pickle
+import queue
+import secrets
+import socket
+import struct
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from math import inf
+from typing import Any
+
+from lpel.cluster.hub import interrupt
+from lpel.errors import InstanceError
+from lpel.wire import messages as m
+from lpel.wire.mailbox import Mailbox
+
+# How fast two nodes' clocks may drift apart, in seconds a second.
+_DRIFT = 0.001
+_CREDENTIALS = struct.Struct("3i")
+
+
+class Skew:
+    """What to add to a time of another clock, judged by the message that came fastest."""
+
+    def __init__(self) -> None:
+        self.seconds = inf
+        self._at = -inf
+
+    def note(self, sent: float, received: float) -> None:
+        self.seconds = min(received - sent, self.seconds + _DRIFT * (received - self._at))
+        self._at = received
+
+
+class _Channel:
+    def __init__(self, mailbox: Mailbox) -> None:
+        self.mailbox = mailbox
+        self.pid = 0
+        # A busy core reads nothing, which must not hold up its neighbours.
+        self._writer = ThreadPoolExecutor(1, "lpel-channel")
+
+    def write(self, message: m.Message | None) -> None:
+        self._writer.submit(self._write, message)
+
+    def _write(self, message: m.Message | None) -> None:
+        with contextlib.suppress(OSError):
+            if message is None:
+                self.mailbox.socket.shutdown(socket.SHUT_RDWR)
+                return
+            self.mailbox.send(message)
+            if isinstance(message, m.Drop) and message.interrupts:
+                interrupt(self.pid)
+
+
+class _End:
+    """Ray makes an actor's calls one at a time, in order. None in the place of a message ends its channel."""
+
+    def __init__(self) -> None:
+        self._channels: dict[int, _Channel] = {}
+        self._outbox: queue.SimpleQueue[tuple[int, m.Message | None]] = queue.SimpleQueue()
+        self._skew = Skew()
+        self._fault: BaseException | None = None
+
+    def carry(self, sent: float, batch: bytes) -> None:
+        self._skew.note(sent, time.monotonic())
+        self.check()
+        for number, message in pickle.loads(batch):
+            self._arrive(number, message)
+            if channel := self._channels.get(number):
+                channel.write(message)
+
+    def check(self) -> None:
+        if self._fault:
+            raise InstanceError(f"the tunnel broke: {self._fault}")
+
+    def _arrive(self, number: int, message: m.Message | None) -> None:
+        raise NotImplementedError
+
+    def _spawn(self, work: Callable[..., None], *arguments: Any) -> None:
+        def guarded() -> None:
+            try:
+                work(*arguments)
+            except Exception as error:
+                self._fault = error
+                for channel in list(self._channels.values()):
+                    channel.write(None)
+
+        threading.Thread(target=guarded, name="lpel-tunnel", daemon=True).start()
+
+    def _attach(self, number: int, mailbox: Mailbox) -> None:
+        self._channels[number] = _Channel(mailbox)
+        self._spawn(self._read, number)
+
+    def _read(self, number: int) -> None:
+        channel = self._channels[number]
+        with contextlib.closing(channel.mailbox):
+            for message in channel.mailbox:
+                if isinstance(message, m.Hello):
+                    channel.pid, message.pid = message.pid, 0
+                self._outbox.put((number, message))
+            del self._channels[number]
+        self._outbox.put((number, None))
+
+    def _send(self, other_end: Any) -> None:
+        import ray
+
+        while True:
+            batch = [self._outbox.get()]
+            batch += [self._outbox.get() for _ in range(self._outbox.qsize())]
+            ray.get(other_end.carry.remote(time.monotonic(), pickle.dumps(batch)))
+
+
+class Gateway(_End):
+    """The end beside the conductor."""
+
+    def open(self, conductor: str, relay: Any) -> None:
+        self._conductor = conductor
+        self._spawn(self._send, relay)
+
+    def _arrive(self, number: int, message: m.Message | None) -> None:
+        if isinstance(message, m.Hello):
+            self._attach(number, Mailbox.connect(self._conductor))
+
+
+class Relay(_End):
+    """The end on the other node."""
+
+    def open(self, gateway: Any, gateway_is_open: None) -> str:
+        """The address for this node's cores. It has no file, so a node that dies leaves none behind."""
+        address = f"\0lpel-{secrets.token_hex(16)}"
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(address)
+        listener.listen(socket.SOMAXCONN)
+        self._spawn(self._accept, listener)
+        self._spawn(self._send, gateway)
+        return address
+
+    def _accept(self, listener: socket.socket) -> None:
+        for number in itertools.count():
+            connection, _ = listener.accept()
+            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            if _CREDENTIALS.unpack(credentials)[1] == os.geteuid():
+                self._attach(number, Mailbox(connection))
+            else:
+                connection.close()
+
+    def _arrive(self, number: int, message: m.Message | None) -> None:
+        # A core compares only these with its own clock.
+        if isinstance(message, m.Fire | m.Speed):
+            message.at += self._skew.seconds

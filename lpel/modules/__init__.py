@@ -1,0 +1,1 @@
+"""Takes the user's own modules to the cores, in the version that each job was submitted with."""

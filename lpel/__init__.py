@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from lpel.oneshot import run, stream
     from lpel.report import Report
     from lpel.session import Session, launch
+    from lpel.sharing.client import connect
     from lpel.simulation.comparison import Comparison, compare
     from lpel.simulation.scenario import simulate
     from lpel.simulation.tuning import Tuning, tune
@@ -45,6 +46,7 @@ _NAMES = {
     "oneshot": "run stream",
     "report": "Report",
     "session": "Session launch",
+    "sharing.client": "connect",
     "simulation.comparison": "Comparison compare",
     "simulation.scenario": "simulate",
     "simulation.tuning": "Tuning tune",
@@ -54,8 +56,8 @@ _NAMES = {
 __all__ = [
     "Cancelled", "CheckpointError", "Comparison", "Error", "InputError", "InstanceError", "Job",
     "OptionError", "OutputError", "PicklingError", "Report", "Session", "Sink", "Source", "Trace", "Tuning",
-    "compare", "generate", "launch", "merge", "read", "read_trace", "run", "simulate", "stream", "tune",
-    "write",
+    "compare", "connect", "generate", "launch", "merge", "read", "read_trace", "run", "simulate", "stream",
+    "tune", "write",
 ]  # fmt: skip
 
 

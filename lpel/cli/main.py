@@ -11,7 +11,8 @@ from importlib import import_module
 from types import FrameType
 
 # Each is a module with a docstring, `add_arguments(parser)` and `main(arguments)`, and imports little.
-_COMMANDS = ("run", "simulate", "compare", "tune", "demo", "reproduce", "check", "graph")
+_SHARING = ("serve", "submit", "jobs", "cancel", "stop")
+_COMMANDS = ("run", *_SHARING, "simulate", "compare", "tune", "demo", "reproduce", "check", "graph")
 
 
 def main(words: Sequence[str] | None = None) -> int:

@@ -9,10 +9,31 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lpel.options import Options
+    from lpel.io.reading import FileSource
+    from lpel.io.sink import Sink
+    from lpel.job import Job
+    from lpel.options import JobOptions, LaunchOptions
+    from snet import Net
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_job_arguments(parser)
+    chip = add_launch_arguments(parser)
+    chip.add_argument("--inline", action="store_true", help="run in this process, without Ray")
+
+
+def add_launch_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    chip = parser.add_argument_group("chip")
+    chip.add_argument(
+        "--chip", default="host", metavar="C", help="host (default), an emulated chip, or a profile"
+    )
+    chip.add_argument("--governor", metavar="G", help="a governor's name, or FILE.py:CLASS")
+    chip.add_argument("--cores", type=int, metavar="N", help="on the host (default: one per CPU)")
+    chip.add_argument("--address", metavar="A", help="use every node of this Ray cluster: HOST:PORT or auto")
+    return chip
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", metavar="PROGRAM", help="a .py file that defines `net`, or a .snet file")
     parser.add_argument("--net", metavar="NAME", help="the net to run, if the file has several")
     parser.add_argument("--boxes", metavar="FILE.py", help="the boxes of a .snet program")
@@ -54,14 +75,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tables.add_argument("--output-delimiter", type=_delimiter, metavar="D", help="default: by the format")
     tables.add_argument("--raw-formulas", action="store_true", help="write text such as =1+1 unmarked")
 
-    chip = parser.add_argument_group("chip")
-    chip.add_argument(
-        "--chip", default="host", metavar="C", help="host (default), an emulated chip, or a profile"
-    )
-    chip.add_argument("--governor", metavar="G", help="a governor's name, or FILE.py:CLASS")
-    chip.add_argument("--cores", type=int, metavar="N", help="on the host (default: one per CPU)")
-    chip.add_argument("--inline", action="store_true", help="run in this process, without Ray")
-
     job = parser.add_argument_group("job")
     pace = job.add_mutually_exclusive_group()
     pace.add_argument("--rate", type=float, metavar="R", help="offer R records a second")
@@ -87,13 +100,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    from lpel.oneshot import running
+    from lpel.options import Options
+
+    net, source, sink = load_job(arguments)
+    options = Options(**launch_options(arguments), **job_options(arguments))
+    options["inline"] = arguments.inline
+    return follow(arguments, source, running(net, source, sink, options))
+
+
+def load_job(arguments: argparse.Namespace) -> tuple[Net, FileSource, Sink]:
     from lpel.cli.program import load_program
-    from lpel.cli.progress import watch
     from lpel.io.reading import read
     from lpel.io.writing import write
-    from lpel.monitor.page import write_page
-    from lpel.oneshot import running
-    from lpel.stopping import Stopping
 
     net = load_program(arguments.program, arguments.net, arguments.boxes)
     source = read(
@@ -120,10 +139,22 @@ def main(arguments: argparse.Namespace) -> int:
     )
     if arguments.html is not None:
         _require_room_for_page(arguments)
+    return net, source, sink
+
+
+def follow(
+    arguments: argparse.Namespace, source: FileSource, running: contextlib.AbstractContextManager[Job]
+) -> int:
+    """Show a job's progress and then its report, and give the exit status."""
+    from lpel.cli.progress import watch
+    from lpel.monitor.page import write_page
+    from lpel.stopping import Stopping
+
+    to_stdout = arguments.output == "-"
     shares_terminal = (to_stdout and sys.stdout.isatty()) or (arguments.input == "-" and sys.stdin.isatty())
     with (
         contextlib.redirect_stdout(sys.stderr),
-        running(net, source, sink, _options(arguments)) as job,
+        running as job,
         Stopping(job) as stopping,
     ):
         report = watch(job, show=not shares_terminal)
@@ -170,16 +201,22 @@ def _require_room_for_page(arguments: argparse.Namespace) -> None:
             raise OutputError(f"cannot write the page to {arguments.html}: that is the job's {role} file")
 
 
-def _options(arguments: argparse.Namespace) -> Options:
+def launch_options(arguments: argparse.Namespace) -> LaunchOptions:
     from lpel.cli.program import load_governor
+
+    return {
+        "chip": arguments.chip,
+        "governor": load_governor(arguments.governor),
+        "cores": arguments.cores,
+        "address": arguments.address,
+    }
+
+
+def job_options(arguments: argparse.Namespace) -> JobOptions:
     from lpel.io.writing import write
 
     return {
         "name": os.path.basename(arguments.program),
-        "chip": arguments.chip,
-        "governor": load_governor(arguments.governor),
-        "cores": arguments.cores,
-        "inline": arguments.inline,
         "rate": arguments.rate,
         "trace": arguments.trace,
         "speedup": arguments.speedup,

@@ -86,7 +86,8 @@ class ClusterLink(RayLink):
         self._grows = grows
         self._layout = Layout()
         self._outposts: dict[str, _Outpost] = {}
-        self._failed_starts: Counter[str] = Counter()
+        # By node, since its tunnel last worked.
+        self._failures: Counter[str] = Counter()
         self._is_over = threading.Event()
 
     def start(self, receive: Receive, lost: Lost) -> None:
@@ -101,8 +102,12 @@ class ClusterLink(RayLink):
         return max(host_slowdown(self.chip, self._cpus[node], cores) for node, cores in placed.items())
 
     def _start_cores(self, address: Any) -> list[Any]:
-        self._cleanup.callback(lambda: [outpost.close() for outpost in self._outposts.values()])
+        self._cleanup.callback(self._close_outposts)
         return self._fill(address)
+
+    def _close_outposts(self) -> None:
+        for outpost in self._outposts.values():
+            outpost.close()
 
     def _get(self, future: Any) -> Any:
         try:
@@ -139,8 +144,10 @@ class ClusterLink(RayLink):
         living = cluster_cpus()
         for node, outpost in list(self._outposts.items()):
             if fault := outpost.fault() if node in living else "it has left the cluster":
-                self._give_up(node, fault)
-        self._cpus = {n: cpus for n, cpus in living.items() if self._failed_starts[n] < _FAILURES_TO_GIVE_UP}
+                self._replace(node, fault, is_alive=node in living)
+            elif outpost.has_opened:
+                del self._failures[node]
+        self._cpus = {node: cpus for node, cpus in living.items() if not self._failures[node]}
         if self._grows and (total := sum(self._cpus.values())) > self.chip.cores:
             self.chip = load_chip("host", cluster_cpus=total)
             self.send(Grown(Sealed(self.chip)))
@@ -148,10 +155,15 @@ class ClusterLink(RayLink):
             _, running = ray.wait(self._serving[1:], num_returns=len(self._serving) - 1, timeout=0)
             self._serving = [self._serving[0], *running, *started]
 
-    def _give_up(self, node: str, cause: object) -> None:
-        """A node that still lives gets new actors, unless they keep failing to start."""
+    def _replace(self, node: str, cause: object, *, is_alive: bool) -> None:
+        """Ray is slow to give a node up for dead, so it gets cores again only once a new tunnel opens."""
         outpost = self._outposts.pop(node)
         outpost.close()
         self._layout.vacate(node)
-        self._failed_starts[node] += not outpost.has_opened
-        _log.warning("lpel: lost the cores on %s: %s", node_name(node), cause)
+        self._failures[node] += 1
+        if outpost.has_opened:
+            _log.warning("lpel: lost the cores on %s: %s", node_name(node), cause)
+        if self._failures[node] == _FAILURES_TO_GIVE_UP:
+            _log.warning("lpel: cannot use %s: %s", node_name(node), cause)
+        elif is_alive:
+            self._outposts[node] = _Outpost(node, self.path)

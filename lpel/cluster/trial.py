@@ -37,7 +37,8 @@ class TrialCluster:
         """As a power cut would: all its processes at once."""
         doomed = self._nodes.pop(node)
         [raylet] = doomed.all_processes["raylet"]
-        kill([process := psutil.Process(raylet.process.pid), *process.children(recursive=True)])
+        process = psutil.Process(raylet.process.pid)
+        kill([process, *process.children(recursive=True)])
         self._cluster.remove_node(doomed, allow_graceful=False)
 
 

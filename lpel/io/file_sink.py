@@ -25,6 +25,7 @@ class FileSink(Sink):
     def __init__(self, path: str, format: Format, overwrite: bool) -> None:
         self._name = "standard output" if path == "-" else path
         self._path = path if path == "-" else os.path.abspath(path)
+        self.is_standard_stream = path == "-"
         self._overwrite = overwrite
         self._codec = codec_of(path)
         self._file: BinaryIO = io.BytesIO()

@@ -78,6 +78,7 @@ class FileSource(Source):
     ) -> None:
         self.name = _name(path)
         self.format = format
+        self.is_standard_stream = path == _STANDARD_INPUT
         self._files = {
             _name(file): file if file == _STANDARD_INPUT else os.path.abspath(file) for file in files
         }
@@ -92,6 +93,9 @@ class FileSource(Source):
                 os.stat(sys.stdin.fileno() if path == _STANDARD_INPUT else files[0]).st_mode
             )
         self._opened: io.BufferedReader | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_opened": None}
 
     def expect_records(self) -> None:
         """If the name does not tell the format, choose between XML and JSON Lines by the first character."""

@@ -14,8 +14,9 @@ _MEMORY = 0.75
 class Admission:
     """Credit is cumulative, so that a source never needs more than the latest."""
 
-    def __init__(self, submit: Submit, window: int, budget: float) -> None:
+    def __init__(self, submit: Submit, window: int) -> None:
         self.window = window
+        self.budget = 0.0
         self.batches = 0
         self.bytes = 0
         # Until a batch has finished, any record may be heavy.
@@ -24,7 +25,6 @@ class Admission:
         self.ran_out = False
         self._job = submit.job
         self._smallest, self._largest = submit.smallest_batch, submit.largest_batch
-        self._budget = budget
         self._finished = 0
         self._granted_batches = 0
         self._granted_bytes = 0
@@ -50,7 +50,7 @@ class Admission:
         self._records = records = self._records * _MEMORY + origin.count
         self._work = work = self._work * _MEMORY + heaviest
         self._size = self._size * _MEMORY + origin.size
-        self.records_are_heavy = work > records * self._budget
+        self.records_are_heavy = work > records * self.budget
 
     def grant(self, free_bytes: int, started: float) -> Credit | None:
         """New credit, once the source has used a quarter of its window."""
@@ -67,6 +67,6 @@ class Admission:
         """Aim at half the budget in the costliest stage, so that few batches overrun it."""
         if self.records_are_heavy:
             return self._smallest
-        in_time = self._records * self._budget / 2 / (self._work + 1e-9)
+        in_time = self._records * self.budget / 2 / (self._work + 1e-9)
         in_memory = self._records * MAX_BATCH_BYTES / (self._size + 1)
         return max(int(min(in_time, in_memory, self._largest)), self._smallest)

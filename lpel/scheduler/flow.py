@@ -22,11 +22,11 @@ class Flow:
     """Instructions are appended to `out`. `slowdown` turns seconds of work into seconds at top speed."""
 
     def __init__(
-        self, submit: Submit, cores: int, alive: list[int], budget: float, slowdown: float, out: list[Message]
+        self, submit: Submit, cores: int, alive: list[int], slowdown: float, out: list[Message]
     ) -> None:
         self.submit = submit
         self.job = submit.job
-        self.budget = budget
+        self.budget = 0.0
         self.memory_limit = max(64_000_000, 8_000_000 * cores)
         window = 4 * cores + 4
         self.outlet = Outlet(submit, window, out)
@@ -42,10 +42,7 @@ class Flow:
         for stage in self.keyed:
             stage.turns = snapshot.turns.get(stage.index, 0)
         self.lanes = Lanes((submit.lanes or cores) if self.keyed else 0, alive, snapshot)
-        # Cutting a batch up for the lanes takes time however small it is, and must not keep batches small.
-        self.admission = Admission(
-            submit, submit.window or window, budget + _LANE_SECONDS * len(self.lanes.homes)
-        )
+        self.admission = Admission(submit, submit.window or window)
         # None if there is nothing to save, or if the state cannot be pickled.
         self.journal = Journal(submit) if self.keyed or submit.checkpoint_seconds else None
         # The stages with tasks, oldest first. A dict keeps that order, and so keeps runs repeatable.
@@ -90,6 +87,11 @@ class Flow:
     @property
     def sink_is_behind(self) -> bool:
         return bool(self.outlet.waiting)
+
+    def set_budget(self, seconds: float) -> None:
+        self.budget = seconds
+        # Cutting a batch up for the lanes takes time however small it is, and must not keep batches small.
+        self.admission.budget = seconds + _LANE_SECONDS * len(self.lanes.homes)
 
     def start(self, at: float) -> None:
         self.started = self.heard_at = self.moved_at = at

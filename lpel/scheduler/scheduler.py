@@ -32,7 +32,7 @@ class Scheduler:
 
     def __init__(self, cores: int, *, slowdown: float = 1.0, rank: Rank = demand) -> None:
         self.cores = cores
-        # Of a firing, unless its job's latency target calls for less.
+        # Of a firing, unless a latency target calls for less.
         self.budget = BUDGET_SECONDS
         self.flows: dict[int, Flow] = {}
         # Seconds for which each core was held by, and ran, the firings that have ended.
@@ -121,16 +121,22 @@ class Scheduler:
                 raise TypeError(f"the scheduler has no use for {event!r}")
 
     def _submit(self, submit: m.Submit, at: float) -> None:
-        budget = min(self.budget, submit.latency / _FIRINGS_PER_TARGET) if submit.latency else self.budget
-        budget = max(budget / self._slowdown, _MIN_BUDGET_SECONDS)
-        flow = Flow(submit, self.cores, self._alive, budget, self._slowdown, self._out)
+        flow = Flow(submit, self.cores, self._alive, self._slowdown, self._out)
         self.flows[submit.job] = flow
+        self._set_budgets()
         # Where latency matters, imports and class boxes are out of the way before the first record is due.
         if submit.pace or submit.latency:
             flow.awaited = {core for core in self._alive if core not in self.running}
             for core in sorted(flow.awaited):
                 self._load(flow, core)
         self._progress(flow, at)
+
+    def _set_budgets(self) -> None:
+        """A job with a latency target also waits for others' firings, so those may not be unusually long."""
+        wanted = {flow: (flow.submit.latency or inf) / _FIRINGS_PER_TARGET for flow in self.flows.values()}
+        longest = min(self.budget, max(min(wanted.values(), default=inf), BUDGET_SECONDS))
+        for flow, budget in wanted.items():
+            flow.set_budget(max(min(budget, longest) / self._slowdown, _MIN_BUDGET_SECONDS))
 
     def _load(self, flow: Flow, core: int) -> None:
         flow.loaded.add(core)
@@ -263,6 +269,7 @@ class Scheduler:
     def _close(self, flow: Flow, status: Status, at: float, error: Sealed | None = None) -> None:
         self._drop(flow)
         del self.flows[flow.job]
+        self._set_budgets()
         self._out.append(m.Accounted(flow.job, Sealed(books(flow, status, self.running, at)), error=error))
 
     def _join(self, core: int) -> None:

@@ -1,0 +1,39 @@
+"""Keep an instance up, for `lpel submit` and `lpel.connect()` to share."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import sys
+
+from lpel.cli.instance import add_instance_name
+from lpel.cli.run import add_launch_arguments, launch_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_instance_name(parser)
+    add_launch_arguments(parser)
+    parser.add_argument("--metrics-port", type=int, default=9464, metavar="P", help="default: %(default)s")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from lpel.cluster.instance import RayLink
+    from lpel.session import launch
+    from lpel.sharing.guest import GuestLink
+    from lpel.sharing.registry import Entry, claimed
+
+    with (
+        # Ctrl-C and SIGTERM are how serving ends.
+        contextlib.suppress(KeyboardInterrupt, SystemExit),
+        claimed(arguments.name) as announce,
+        launch(**launch_options(arguments)) as session,
+    ):
+        link = session._link
+        assert isinstance(link, RayLink)
+        announce(Entry(os.getpid(), link.path))
+        chip = session.chip
+        print(f"lpel: serving {arguments.name!r} with {chip.cores} cores of {chip.name}", file=sys.stderr)
+        # Nothing was asked, so this only ever raises, when the conductor has died.
+        GuestLink(link.path).answer()
+    return 0

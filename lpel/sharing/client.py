@@ -1,0 +1,55 @@
+"""A session on an instance that `lpel serve` owns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Unpack
+
+from lpel.errors import OptionError
+from lpel.io.sink import SinkLike
+from lpel.options import JobOptions
+from lpel.session import Session
+from lpel.sharing import registry
+from lpel.sharing.detaching import start_detached
+from lpel.sharing.guest import GuestLink
+from lpel.sharing.listed import ListedJob, listings
+from snet import Net, Record
+
+
+def connect(name: str = registry.DEFAULT_NAME) -> SharedSession:
+    """Attach to the instance that `lpel serve` runs under this name, for this user on this machine."""
+    return SharedSession(name)
+
+
+class SharedSession(Session):
+    """Closing it ends its own jobs, and leaves the instance running."""
+
+    def __init__(self, name: str) -> None:
+        entry = registry.find(name)
+        link = GuestLink(entry.mailbox)
+        super().__init__(link.chip, link)
+        self.name = name
+        self.metrics_url = entry.metrics_url
+        self._address = entry.mailbox
+
+    def detach(
+        self, net: Net, source: Iterable[Record], sink: SinkLike, **options: Unpack[JobOptions]
+    ) -> ListedJob:
+        """Start a job that outlives this process. Its source and sink are pickled, and used elsewhere."""
+        return self.job(start_detached(self.name, net, source, sink, options))
+
+    def all_jobs(self) -> list[ListedJob]:
+        """Those of every client, oldest first: the running ones, and the last hundred that ended."""
+        return [ListedJob(self._address, listing) for listing in listings(self._address)]
+
+    def job(self, wanted: str) -> ListedJob:
+        """The job with this name, or whose id starts so. A running job is preferred to those that ended."""
+        found = [
+            job for job in self.all_jobs() if wanted and (wanted == job.name or job.id.startswith(wanted))
+        ]
+        found = [job for job in found if job.status() == "running"] or found[-1:]
+        if not found:
+            raise OptionError(f"the instance {self.name!r} has no job {wanted!r}")
+        if len(found) > 1:
+            raise OptionError(f"{wanted!r} could be any of the jobs {', '.join(job.id for job in found)}")
+        return found[0]

@@ -97,10 +97,10 @@ def on_every_node(client, nodes, net, **fields):
 
 def running_totals():
     def add(total, record):
-        total = (total or 0) + record["x"]
+        total += record["x"]
         return total, record | {"total": total}
 
-    return snet.stateful(lambda record: record["x"] % 7, add)
+    return snet.stateful(add, lambda record: record["x"] % 7, initial=0)
 
 
 def test_results_equal_those_of_one_node(client):

@@ -16,12 +16,14 @@ _MESSAGES_BETWEEN_SAVES = 500
 
 
 class Conductor:
-    def listen(self, address: str, chip: Chip, period: float, slowdown: float, budget: float) -> str:
+    def listen(
+        self, address: str, chip: Chip, period: float, slowdown: float, remote_budget: float | None
+    ) -> str:
         from lpel import conductor
         from lpel.cluster.hub import Hub
 
         pure = conductor.Conductor(chip, period, slowdown)
-        pure.scheduler.budget = budget
+        pure.scheduler.remote_budget = remote_budget
         self._hub = Hub(pure, address)
         return address
 

@@ -19,7 +19,6 @@ from lpel.cluster.private_ray import ray_running
 from lpel.errors import InstanceError, PicklingError
 from lpel.link import Lost, Receive
 from lpel.program import module_paths
-from lpel.scheduler.scheduler import BUDGET_SECONDS
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.messages import Hello, Message, Stop, ToClient
 from lpel.wire.sealed import Sealed
@@ -33,7 +32,7 @@ class RayLink:
     is_shared = False
     # The conductor's socket.
     path: str
-    _budget = BUDGET_SECONDS
+    _remote_budget: float | None = None
     _mailbox: Mailbox
 
     def __init__(self, chip: Chip, policy: Policy) -> None:
@@ -72,7 +71,7 @@ class RayLink:
         start, chip, slowdown = self._crew.start, self.chip, self._slowdown()
         [conductor] = start(actors.Conductor)
         # The others are given this future, so Ray holds them back until the conductor is listening.
-        address = conductor.listen.remote(path, chip, self._policy.period, slowdown, self._budget)
+        address = conductor.listen.remote(path, chip, self._policy.period, slowdown, self._remote_budget)
         [governor], [meter] = start(actors.Governor, **RESTARTED), start(actors.Meter, **RESTARTED)
         self._serving = [
             conductor.serve.remote(),

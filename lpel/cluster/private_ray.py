@@ -21,6 +21,7 @@ from unittest import mock
 import psutil
 
 from lpel.cluster.janitor import kill, private_folder, processes_of
+from lpel.cluster.lean_ray import lean
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -31,6 +32,8 @@ _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     # Boxes see the GPUs that the user's own process sees.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    # By default Ray gives its workers a lower priority than the user's other programs.
+    "RAY_worker_niceness": "0",
     # Each core is one CPU, so BLAS must not start threads.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -49,10 +52,13 @@ _cleanup = contextlib.ExitStack()
 
 @contextlib.contextmanager
 def ray_running(
-    actors: int = 0, join: Callable[[contextlib.ExitStack], None] | None = None
+    actors: int = 0,
+    object_store_bytes: int | None = None,
+    join: Callable[[contextlib.ExitStack], None] | None = None,
 ) -> Iterator[None]:
     """Ray runs inside this block. One that the user started is used as it is, and left running.
 
+    With `object_store_bytes` it is a whole Ray, fit for other work than an instance's.
     `join` connects to a cluster, where otherwise a private Ray would start.
     """
     global _users
@@ -60,7 +66,7 @@ def ray_running(
         with _lock:
             _users += 1
             if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
-                join(_cleanup) if join else _start(actors)
+                join(_cleanup) if join else _start(actors, object_store_bytes)
         yield
     finally:
         with _lock:
@@ -99,10 +105,11 @@ def init_quietly(**options: Any) -> None:
             ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
 
 
-def _start(actors: int) -> None:
-    with guarded(_cleanup) as folder:
+def _start(actors: int, object_store_bytes: int | None) -> None:
+    options = NODE_OPTIONS | ({"object_store_memory": object_store_bytes} if object_store_bytes else {})
+    with guarded(_cleanup) as folder, contextlib.nullcontext() if object_store_bytes else lean():
         _cleanup.callback(_stop, folder)
-        init_quietly(address="local", num_cpus=actors, _temp_dir=folder, **NODE_OPTIONS)
+        init_quietly(address="local", num_cpus=actors, _temp_dir=folder, **options)
 
 
 @contextlib.contextmanager

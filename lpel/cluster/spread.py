@@ -25,9 +25,11 @@ from lpel.wire.messages import Grown
 from lpel.wire.sealed import Sealed
 
 # A core on another node idles for a round trip through Ray, some 3 ms, after each firing.
-CLUSTER_BUDGET_SECONDS = 0.1
+_BUDGET_SECONDS = 0.1
 _WATCH_SECONDS = 0.5
 _FAILURES_TO_GIVE_UP = 3
+# Ray would report every call to its head.
+_UNRECORDED = {"enable_task_events": False}
 
 _log = logging.getLogger("lpel")
 
@@ -49,7 +51,7 @@ class _Outpost:
 
     def __init__(self, node: str, conductor: Any) -> None:
         self.crew, self._beside = Crew(node), Crew(own_node())
-        [relay], [gateway] = self.crew.start(Relay), self._beside.start(Gateway)
+        [relay], [gateway] = self.crew.start(Relay, **_UNRECORDED), self._beside.start(Gateway, **_UNRECORDED)
         self.address = relay.open.remote(gateway, gateway.open.remote(conductor, relay))
         self.has_opened = False
         self._ends = [relay, gateway]
@@ -78,7 +80,7 @@ class ClusterLink(RayLink):
     """If it `grows`, the host gets a core for every CPU that joins."""
 
     is_shared = True
-    _budget = CLUSTER_BUDGET_SECONDS
+    _remote_budget = _BUDGET_SECONDS
 
     def __init__(self, chip: Chip, policy: Policy, cpus: dict[str, int], *, grows: bool) -> None:
         super().__init__(chip, policy)

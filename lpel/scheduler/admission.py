@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from lpel.scheduler.frames import Origin
 from lpel.wire.messages import Credit, Submit
 
@@ -9,6 +11,7 @@ MAX_BATCH_BYTES = 4_000_000
 
 # The weight that the cost of earlier batches keeps when another finishes.
 _MEMORY = 0.75
+_PASSAGE_MEMORY = 0.98
 
 
 class Admission:
@@ -28,7 +31,7 @@ class Admission:
         self._finished = 0
         self._granted_batches = 0
         self._granted_bytes = 0
-        self._records = self._work = self._size = 0.0
+        self._records = self._work = self._size = self._passage = 0.0
 
     @property
     def is_exhausted(self) -> bool:
@@ -45,7 +48,9 @@ class Admission:
         if self.batches >= self._granted_batches or self.bytes >= self._granted_bytes:
             self.ran_out = True
 
-    def finish(self, origin: Origin, heaviest: float) -> None:
+    def finish(self, origin: Origin, heaviest: float, at: float) -> None:
+        passage, earlier = at - origin.arrived, self._passage * _PASSAGE_MEMORY
+        self._passage = passage if passage > earlier else earlier
         self._finished += 1
         self._records = records = self._records * _MEMORY + origin.count
         self._work = work = self._work * _MEMORY + heaviest
@@ -61,7 +66,9 @@ class Admission:
         if not (is_low and batches > self._granted_batches) and self.bytes < self._granted_bytes:
             return None
         self._granted_batches, self._granted_bytes = batches, self.bytes + free_bytes
-        return Credit(self._job, batches, self._granted_bytes, self._batch_size(), started)
+        return Credit(
+            self._job, batches, self._granted_bytes, self._batch_size(), started, self._passage or inf
+        )
 
     def _batch_size(self) -> int:
         """Aim at half the budget in the costliest stage, so that few batches overrun it."""

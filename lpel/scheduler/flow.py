@@ -127,9 +127,9 @@ class Flow:
         elif self.keyed:
             self._signal(Signal.END, at)
 
-    def acknowledge(self, at: float) -> None:
+    def acknowledge(self, count: int, at: float) -> None:
         was_behind = self.outlet.waiting or self.admission.is_exhausted
-        self.outlet.acknowledge(at)
+        self.outlet.acknowledge(count, at)
         if was_behind:
             self.moved_at = at
             self._grant(at)
@@ -297,7 +297,7 @@ class Flow:
             origin.parcel = None
         self.finished += origin.count
         self.blank += origin.blank
-        self.admission.finish(origin, self._heaviest(origin) if self.keyed else max(origin.work.values()))
+        self.admission.finish(origin, self._heaviest(origin) if self.keyed else max(origin.work.values()), at)
         self.just_finished.append(origin)
         if origin.first_fired is not None and at - origin.first_fired > self.longest_service:
             self.longest_service = at - origin.first_fired

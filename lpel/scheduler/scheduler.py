@@ -19,6 +19,8 @@ from lpel.wire.sealed import Sealed
 from snet import StateLimit
 
 BUDGET_SECONDS = 0.010
+# For a job that has the cores to itself, and neither a pace nor a target.
+_BULK_BUDGET_SECONDS = 0.040
 _MIN_BUDGET_SECONDS = 0.0005
 _FIRINGS_PER_TARGET = 20
 # How long the CPU time that a job has used counts against it.
@@ -32,8 +34,8 @@ class Scheduler:
 
     def __init__(self, cores: int, *, slowdown: float = 1.0, rank: Rank = demand) -> None:
         self.cores = cores
-        # Of a firing, unless a latency target calls for less.
-        self.budget = BUDGET_SECONDS
+        # Where cores are far away: the budget of all firings for as long as no job minds its latency.
+        self.remote_budget: float | None = None
         self.flows: dict[int, Flow] = {}
         # Seconds for which each core was held by, and ran, the firings that have ended.
         self.busy = [0.0] * cores
@@ -121,8 +123,7 @@ class Scheduler:
                 raise TypeError(f"the scheduler has no use for {event!r}")
 
     def _submit(self, submit: m.Submit, at: float) -> None:
-        flow = Flow(submit, self.cores, self._alive, self._slowdown, self._out)
-        self.flows[submit.job] = flow
+        flow = self.flows[submit.job] = Flow(submit, self.cores, self._alive, self._slowdown, self._out)
         self._set_budgets()
         # Where latency matters, imports and class boxes are out of the way before the first record is due.
         if submit.pace or submit.latency:
@@ -132,11 +133,16 @@ class Scheduler:
         self._progress(flow, at)
 
     def _set_budgets(self) -> None:
-        """A job with a latency target also waits for others' firings, so those may not be unusually long."""
-        wanted = {flow: (flow.submit.latency or inf) / _FIRINGS_PER_TARGET for flow in self.flows.values()}
-        longest = min(self.budget, max(min(wanted.values(), default=inf), BUDGET_SECONDS))
-        for flow, budget in wanted.items():
-            flow.set_budget(max(min(budget, longest) / self._slowdown, _MIN_BUDGET_SECONDS))
+        is_urgent = any(flow.submit.latency or flow.submit.pace for flow in self.flows.values())
+        for flow in self.flows.values():
+            submit = flow.submit
+            if submit.latency:
+                budget = min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET)
+            elif self.remote_budget and not is_urgent:
+                budget = self.remote_budget
+            else:
+                budget = BUDGET_SECONDS if submit.pace or len(self.flows) > 1 else _BULK_BUDGET_SECONDS
+            flow.set_budget(max(budget / self._slowdown, _MIN_BUDGET_SECONDS))
 
     def _load(self, flow: Flow, core: int) -> None:
         flow.loaded.add(core)
@@ -161,8 +167,8 @@ class Scheduler:
         flow.records_in += shed.count
         flow.dropped += shed.count
 
-    def _acknowledge(self, _: m.Acknowledge, flow: Flow, at: float) -> None:
-        flow.acknowledge(at)
+    def _acknowledge(self, acknowledge: m.Acknowledge, flow: Flow, at: float) -> None:
+        flow.acknowledge(acknowledge.count, at)
         if not flow.is_open:
             self._progress(flow, at)
 

@@ -57,7 +57,7 @@ def test_skew_ignores_a_slow_message_and_follows_drift():
 
 def test_long_firings_are_given_up_while_a_job_has_a_latency_target():
     scheduler = Scheduler(1)
-    scheduler.budget = 0.1
+    scheduler.remote_budget = 0.1
 
     scheduler.step(submit(1), 0.0)
     scheduler.step(submit(2, latency=0.1), 0.0)

@@ -27,6 +27,7 @@ class LaunchOptions(TypedDict, total=False):
     inline: bool
     metrics_port: int | None
     metrics_host: str
+    address: str | None
 
 
 class JobOptions(TypedDict, total=False):

@@ -32,9 +32,7 @@ def add_launch_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentG
     chip.add_argument("--address", metavar="A", help="use every node of this Ray cluster: HOST:PORT or auto")
 
     metrics = parser.add_argument_group("metrics, for Prometheus and `lpel top`")
-    metrics.add_argument(
-        "--metrics-port", type=int, metavar="P", help="0 picks a free one (default: %(default)s)"
-    )
+    metrics.add_argument("--metrics-port", type=int, metavar="P", help="0 for any (default: %(default)s)")
     metrics.add_argument("--metrics-host", default="127.0.0.1", metavar="H", help="default: %(default)s")
     return chip
 

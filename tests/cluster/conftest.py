@@ -15,10 +15,11 @@ def serving(folder, *options, environment=None):
     with subprocess.Popen(words, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True) as server:
         try:
             said = ""
-            while "lpel: serving" not in said:
+            while "lpel: metrics are at" not in said:
                 line = server.stderr.readline()
                 assert line, said
                 said += line
+            server.metrics_url = line.split()[-1]
             yield server
         finally:
             server.send_signal(signal.SIGTERM)

@@ -18,6 +18,7 @@ import pytest
 
 import lpel
 import snet
+from tests.metrics.scraper import Reading
 
 pytestmark = [pytest.mark.timeout(400), pytest.mark.xdist_group("nodes")]
 
@@ -220,7 +221,9 @@ def test_one_governor_slows_every_node_and_only_loopback_is_contacted(nodes, tmp
         assert {"127.0.0.1"} <= addresses_in(log) <= {"127.0.0.1", "::1"}
 
 
-def test_a_node_dies_and_a_larger_one_joins_while_a_job_with_state_loses_nothing(client, nodes, eventually):
+def test_a_node_dies_and_a_larger_one_joins_while_a_job_with_state_loses_nothing(
+    client, server, nodes, eventually
+):
     done, results, counts = threading.Event(), [], Counter()
 
     def take(record):
@@ -239,3 +242,6 @@ def test_a_node_dies_and_a_larger_one_joins_while_a_job_with_state_loses_nothing
     expected = lpel.stream(running_totals(), ({"x": x} for x in range(report.records_in)), inline=True)
     assert [(r["x"], r["total"]) for r in results] == [(r["x"], r["total"]) for r in expected]
     assert (report.cores_lost, report.cores, client.chip.cores, len(report.island_joules)) == (1, 4, 4, 4)
+    reading = Reading(server)
+    assert (reading.sum("cores"), len(reading.samples("island_energy_joules_total"))) == (4, 4)
+    assert reading.sum("cores_lost_total") >= 1

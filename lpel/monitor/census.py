@@ -33,7 +33,8 @@ class Census:
         }
 
     def note(self, event: m.Message) -> None:
-        if type(event) is m.CoreLost:
+        """An event about a core may come twice: once to end a rest, and once to be handled."""
+        if type(event) is m.CoreLost and event.core not in self._lost:
             self._lost.add(event.core)
             self._counters["cores_lost_total",] += 1
         elif type(event) is m.CoreJoined and event.core in self._lost:

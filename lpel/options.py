@@ -25,6 +25,9 @@ class LaunchOptions(TypedDict, total=False):
     governor: GovernorLike
     cores: int | None
     inline: bool
+    metrics_port: int | None
+    metrics_host: str
+    address: str | None
 
 
 class JobOptions(TypedDict, total=False):

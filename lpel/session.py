@@ -13,13 +13,14 @@ from typing import Self, Unpack
 from governor import choose_policy
 from governor.choice import GovernorLike
 from hwmodel import Chip, load_chip
-from lpel.errors import Cancelled, InstanceError
+from lpel.errors import Cancelled, InstanceError, OptionError
 from lpel.io.sink import SinkLike
 from lpel.job import Job
 from lpel.link import Link
+from lpel.monitor.port import LOOPBACK, Port, open_port
 from lpel.options import ChipLike, JobOptions
 from lpel.submission import Submission
-from lpel.wire.messages import ToClient
+from lpel.wire.messages import Described, ToClient
 from snet import Net, Record
 
 _ENDED_JOBS_KEPT = 100
@@ -27,28 +28,46 @@ _CLOSING_SECONDS = 2.0
 
 
 def launch(
-    *, chip: ChipLike = "host", governor: GovernorLike = None, cores: int | None = None, inline: bool = False
+    *,
+    chip: ChipLike = "host",
+    governor: GovernorLike = None,
+    cores: int | None = None,
+    inline: bool = False,
+    metrics_port: int | None = None,
+    metrics_host: str = LOOPBACK,
+    address: str | None = None,
 ) -> Session:
     """Start an instance: on a private Ray, on the Ray that is already running, or `inline` in this process.
 
     `chip` is "host", the name of an emulated chip, or the path of a profile. `cores` is for the host.
+    With a `metrics_port`, Prometheus can scrape `session.metrics_url`; 0 picks a free port.
+    With the `address` of a Ray cluster, or "auto", the cores are spread over all its nodes.
     """
+    if address is not None:
+        if inline:
+            raise OptionError("an inline instance runs in this process, so it cannot have an address")
+        from lpel.cluster.spread import cluster_link
+
+        with cluster_link(address, chip, cores, governor) as link:
+            return Session(link.chip, link, open_port(metrics_host, metrics_port))
     loaded = load_chip(chip, cores=1 if inline and chip == "host" and cores is None else cores)
     policy = choose_policy(governor, loaded)
     if inline:
         from lpel.local.inline import InlineLink
 
-        return Session(loaded, InlineLink(loaded, policy))
+        return Session(loaded, InlineLink(loaded, policy), open_port(metrics_host, metrics_port))
     from lpel.cluster.instance import RayLink
 
-    return Session(loaded, RayLink(loaded, policy))
+    return Session(loaded, RayLink(loaded, policy), open_port(metrics_host, metrics_port))
 
 
 class Session:
     """Leaving `with` waits for the jobs that have sinks, and cancels the rest. An exception cancels all."""
 
-    def __init__(self, chip: Chip, link: Link) -> None:
+    def __init__(self, chip: Chip, link: Link, port: Port | None = None) -> None:
         self.chip = chip
+        self.metrics_url = port.url if port else None
+        self._port = port
         self._link = link
         self._lock = threading.Lock()
         self._running: dict[int, Job] = {}
@@ -59,8 +78,10 @@ class Session:
         self._is_closed = False
         try:
             link.start(self._receive, self._lose)
+            if port:
+                link.send(port.lend())
         except BaseException:
-            link.close()
+            self._disconnect()
             raise
         atexit.register(self.close)
 
@@ -76,11 +97,11 @@ class Session:
             raise
 
     def start(self, submission: Submission) -> Job:
-        submit = submission.message(self.chip.cores)
+        submit = submission.message(self.chip.cores, with_modules=self._link.is_shared)
         with self._lock:
             if self._gone:
                 raise InstanceError(str(self._gone))
-            job = self._running[submit.job] = Job(submission, submit, self.chip, self._link.send)
+            job = self._running[submit.job] = Job(submission, submit, self.chip, self._link)
             self._unwatched = [
                 old
                 for old in self._unwatched
@@ -110,7 +131,7 @@ class Session:
                 job._ended.wait(_CLOSING_SECONDS)
         finally:
             self._lose(InstanceError("the session is closed"))
-            self._link.close()
+            self._disconnect()
             atexit.unregister(self.close)
 
     def __enter__(self) -> Self:
@@ -126,11 +147,18 @@ class Session:
         if failures:
             raise failures[0]
 
+    def _disconnect(self) -> None:
+        if self._port:
+            self._port.close()
+        self._link.close()
+
     def _receive(self, message: ToClient) -> None:
         if job := self._running.get(message.job):
             job._receive(message)
             if job._is_over:
                 self._retire(message.job)
+        elif isinstance(message, Described):
+            self.chip = message.chip.open()
 
     def _retire(self, job: int) -> None:
         with self._lock:

@@ -34,6 +34,8 @@ class Scheduler:
 
     def __init__(self, cores: int, *, slowdown: float = 1.0, rank: Rank = demand) -> None:
         self.cores = cores
+        # Where cores are far away: the budget of all firings for as long as no job minds its latency.
+        self.remote_budget: float | None = None
         self.flows: dict[int, Flow] = {}
         # Seconds for which each core was held by, and ran, the firings that have ended.
         self.busy = [0.0] * cores
@@ -80,12 +82,22 @@ class Scheduler:
         self._out.clear()
         return instructions
 
+    @property
+    def living_cores(self) -> int:
+        return len(self._alive)
+
     def prefer(self, merits: Sequence[float]) -> None:
         """From now on give work to the idle core with the highest merit."""
         tiers: dict[float, int] = {}
         for core, merit in enumerate(merits):
             tiers[merit] = tiers.get(merit, 0) | 1 << core
         self._tiers = [tiers[merit] for merit in sorted(tiers, reverse=True)[:-1]]
+
+    def grow(self, cores: int) -> None:
+        """Make room for so many cores in all. Each gets work once it has joined."""
+        added, self.cores = [0.0] * (cores - self.cores), cores
+        self.busy += added
+        self.cpu += added
 
     def check_invariants(self) -> None:
         idle = {core for core in range(self.cores) if self._idle >> core & 1}
@@ -125,10 +137,13 @@ class Scheduler:
         self._progress(flow, at)
 
     def _set_budgets(self) -> None:
+        is_urgent = any(flow.submit.latency or flow.submit.pace for flow in self.flows.values())
         for flow in self.flows.values():
             submit = flow.submit
             if submit.latency:
                 budget = min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET)
+            elif self.remote_budget and not is_urgent:
+                budget = self.remote_budget
             else:
                 budget = BUDGET_SECONDS if submit.pace or len(self.flows) > 1 else _BULK_BUDGET_SECONDS
             flow.set_budget(max(budget / self._slowdown, _MIN_BUDGET_SECONDS))
@@ -204,6 +219,7 @@ class Scheduler:
         flow.running -= 1
         stage, origin, task = flow.stages[frame.stage], frame.origin, self._tasks.pop(core)
         stage.cpu += result.cpu
+        stage.busy += at - since
         if origin.is_void or flow.is_closing:
             return
         origin.work[stage.index] = origin.work.get(stage.index, 0.0) + result.cpu + result.slept

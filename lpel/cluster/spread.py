@@ -28,8 +28,8 @@ from lpel.wire.sealed import Sealed
 _BUDGET_SECONDS = 0.1
 _WATCH_SECONDS = 0.5
 _FAILURES_TO_GIVE_UP = 3
-# Ray would report every call to its head.
-_UNRECORDED = {"enable_task_events": False}
+# One thread serves and one carries. Ray would report each of the many calls to its head.
+_TUNNEL_END = {"max_concurrency": 2, "enable_task_events": False}
 
 _log = logging.getLogger("lpel")
 
@@ -51,24 +51,22 @@ class _Outpost:
 
     def __init__(self, node: str, conductor: Any) -> None:
         self.crew, self._beside = Crew(node), Crew(own_node())
-        [relay], [gateway] = self.crew.start(Relay, **_UNRECORDED), self._beside.start(Gateway, **_UNRECORDED)
+        [relay], [gateway] = self.crew.start(Relay, **_TUNNEL_END), self._beside.start(Gateway, **_TUNNEL_END)
         self.address = relay.open.remote(gateway, gateway.open.remote(conductor, relay))
         self.has_opened = False
-        self._ends = [relay, gateway]
-        self._awaited = [self.address]
+        self._serving = [relay.serve.remote(), gateway.serve.remote()]
 
     def fault(self) -> Exception | None:
         """What has gone wrong, as far as is known without waiting."""
         import ray
 
-        done, self._awaited = ray.wait(self._awaited, num_returns=len(self._awaited), timeout=0)
+        awaited = [self.address, *self._serving]
+        done, _ = ray.wait(awaited, num_returns=len(awaited), timeout=0)
         try:
             ray.get(done)
         except ray.exceptions.RayError as error:
             return error
-        if not self._awaited:
-            self.has_opened = True
-            self._awaited = [end.check.remote() for end in self._ends]
+        self.has_opened = bool(done)
         return None
 
     def close(self) -> None:

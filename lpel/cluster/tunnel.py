@@ -67,25 +67,24 @@ class _Channel:
 
 
 class _End:
-    """Ray makes an actor's calls one at a time, in order. None in the place of a message ends its channel."""
+    """None in the place of a message ends its channel."""
 
     def __init__(self) -> None:
         self._channels: dict[int, _Channel] = {}
         self._outbox: queue.SimpleQueue[tuple[int, m.Message | None]] = queue.SimpleQueue()
         self._skew = Skew()
-        self._fault: BaseException | None = None
+        self._faults: queue.SimpleQueue[Exception] = queue.SimpleQueue()
 
     def carry(self, sent: float, batch: bytes) -> None:
         self._skew.note(sent, time.monotonic())
-        self.check()
         for number, message in pickle.loads(batch):
             self._arrive(number, message)
             if channel := self._channels.get(number):
                 channel.write(message)
 
-    def check(self) -> None:
-        if self._fault:
-            raise InstanceError(f"the tunnel broke: {self._fault}")
+    def serve(self) -> None:
+        """Only ever fails: when the tunnel breaks, or with this process."""
+        raise InstanceError(f"the tunnel broke: {self._faults.get()}")
 
     def _arrive(self, number: int, message: m.Message | None) -> None:
         raise NotImplementedError
@@ -95,7 +94,7 @@ class _End:
             try:
                 work(*arguments)
             except Exception as error:
-                self._fault = error
+                self._faults.put(error)
                 for channel in list(self._channels.values()):
                     channel.write(None)
 

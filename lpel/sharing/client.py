@@ -15,6 +15,9 @@ from lpel.sharing.guest import GuestLink
 from lpel.sharing.listed import ListedJob, listings
 from snet import Net, Record
 
+# Anything shorter could match some id by chance.
+_SHORTEST_ID = 4
+
 
 def connect(name: str = registry.DEFAULT_NAME) -> SharedSession:
     """Attach to the instance that `lpel serve` runs under this name, for this user on this machine."""
@@ -44,9 +47,10 @@ class SharedSession(Session):
 
     def job(self, wanted: str) -> ListedJob:
         """The job with this name, or whose id starts so. A running job is preferred to those that ended."""
-        found = [
-            job for job in self.all_jobs() if wanted and (wanted == job.name or job.id.startswith(wanted))
-        ]
+        jobs = self.all_jobs()
+        found = [job for job in jobs if job.name == wanted]
+        if not found and len(wanted) >= _SHORTEST_ID:
+            found = [job for job in jobs if job.id.startswith(wanted)]
         found = [job for job in found if job.status() == "running"] or found[-1:]
         if not found:
             raise OptionError(f"the instance {self.name!r} has no job {wanted!r}")

@@ -19,7 +19,7 @@ import pytest
 import lpel
 import snet
 
-pytestmark = [pytest.mark.timeout(400), pytest.mark.xdist_group("nodes")]
+pytestmark = pytest.mark.timeout(400)
 
 
 class Nodes:

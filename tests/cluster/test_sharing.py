@@ -14,8 +14,6 @@ import lpel
 import snet
 from tests.recovery.processes import is_alive
 
-pytestmark = pytest.mark.xdist_group("sharing")
-
 double = snet.box(lambda x: {"y": 2 * x})
 GATED = """
 import os, time, snet
@@ -95,6 +93,7 @@ job.wait()
 def test_a_job_that_another_client_cancels_raises_and_keeps_no_file(client, command, tmp_path):
     job = client.submit(double, endless(), lpel.write(tmp_path / "out.jsonl"), name="unwanted")
 
+    assert "has no job" in command("cancel", job.id[0]).stderr
     assert command("cancel", "unwanted").returncode == 0
 
     with pytest.raises(lpel.Cancelled, match="another client"):

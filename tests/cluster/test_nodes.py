@@ -20,7 +20,7 @@ import lpel
 import snet
 from tests.metrics.scraper import Reading
 
-pytestmark = [pytest.mark.timeout(400), pytest.mark.xdist_group("nodes")]
+pytestmark = pytest.mark.timeout(400)
 
 
 class Nodes:

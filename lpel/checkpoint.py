@@ -29,6 +29,8 @@ class Saved(msgspec.Struct, kw_only=True):
     lanes: int
     # How many items of the source are done with.
     position: int = 0
+    # What `Reader.position` gave for that point, if the source keeps a position of its own.
+    source_position: Any = None
     turns: dict[int, int] = {}
     states: dict[int, dict[int, bytes]] = {}
     # What `Sink.save` gave, for "sink" and "errors".

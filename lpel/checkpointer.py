@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from lpel.checkpoint import CheckpointFolder, Saved
 from lpel.errors import CheckpointError
 from lpel.io.sink import Sink
-from lpel.io.source import Source
+from lpel.io.source import Reader, Source
 from lpel.wire.messages import Snapshot
 from lpel.wire.parcels import as_bytes, as_parcel
 from snet.plan import Plan
@@ -22,14 +22,14 @@ class Checkpointer:
     ) -> None:
         if "sink" not in outputs or not all(output.can_resume for output in outputs.values()):
             raise CheckpointError(
-                "a job with checkpoints must write to files, or to sinks that have save() and resume(): "
-                "what went to a loop, a function or a pipe cannot be taken back"
+                "a job with checkpoints must write to files or brokers, or to sinks that have save() and "
+                "resume(): what went to a loop, a function or a pipe cannot be taken back"
             )
         fingerprint = source.fingerprint()
         if fingerprint is None:
             raise CheckpointError(
                 "a job with checkpoints needs a source that can be replayed, such as a file or a list; "
-                "a generator or a pipe cannot be"
+                "a generator, a pipe, a camera, a merged log or broker, or MQTT without client_id cannot be"
             )
         self._outputs = outputs
         self._saved = Saved(shape=shape_of(plan), code=code_of(plan), source=fingerprint, lanes=0)
@@ -43,6 +43,16 @@ class Checkpointer:
             self.close()
             raise
         self.position = self._saved.position
+        # Items that the reader must pass over, because it cannot start behind them.
+        self.to_skip = self.position if self._saved.source_position is None else 0
+        self._reader = Reader(iter(()))
+
+    def open_reader(self, source: Source) -> Reader:
+        self._reader = source.resume(self._saved.source_position)
+        if not self._saved.is_finished:
+            # Where a source starts may depend on when: the next run must start there too.
+            self._saved.source_position = self._reader.position(0)
+        return self._reader
 
     def lanes(self, cores: int) -> int:
         self._saved.lanes = self._saved.lanes or cores
@@ -68,10 +78,13 @@ class Checkpointer:
                 stage: {lane: as_bytes(parcel) for lane, parcel in lanes.items()}
                 for stage, lanes in snapshot.states.items()
             }
+            saved.source_position = self._reader.position(snapshot.position)
         if is_finished:
             saved.is_finished, saved.states = True, {}
         saved.outputs = {role: output.save() for role, output in self._outputs.items()}
         self._folder.write(saved)
+        if snapshot:
+            self._reader.acknowledge(snapshot.position)
 
     def close(self) -> None:
         self._folder.close()

@@ -14,6 +14,8 @@ from lpel.sender import Closed, Sender
 # A record of a live source waits this long for others to share its batch, but only if it came this promptly.
 _LINGER_SECONDS = 0.002
 _PROMPT_SECONDS = 0.0005
+# How long a reader that has been interrupted may take to return.
+_WAKING_SECONDS = 5.0
 
 
 @dataclass(slots=True)
@@ -39,6 +41,10 @@ class Feeder:
         self._draw = _Draw()
         self._lingering = threading.Event()
         self._is_over = False
+        # The reader is closed by whichever comes last: the end of drawing, or `release`.
+        self._closing = threading.Lock()
+        self._has_drawn = threading.Event()
+        self._is_released = self._is_closed = False
 
     def start(self) -> None:
         self._spawn(self._feed)
@@ -52,7 +58,28 @@ class Feeder:
     def close(self) -> None:
         self._is_over = True
         self._lingering.set()
+        # In this order, or the reader's return would pass for the end of the input.
         self._sender.close()
+        self._sender.reader.interrupt()
+
+    def acknowledge(self, count: int) -> None:
+        with self._closing:
+            if not self._is_closed:
+                self._sender.reader.acknowledge(count)
+
+    def release(self) -> None:
+        """The job is over: close the reader, now if it can be woken, or else when it returns."""
+        self.close()
+        if self._sender.reader.interrupt():
+            self._has_drawn.wait(_WAKING_SECONDS)
+        self._is_released = True
+        self._close_reader_if_unused()
+
+    def _close_reader_if_unused(self) -> None:
+        with self._closing:
+            if self._is_released and self._has_drawn.is_set() and not self._is_closed:
+                self._is_closed = True
+                self._sender.reader.close()
 
     def _spawn(self, work: Callable[[], None]) -> None:
         def guarded() -> None:
@@ -67,11 +94,14 @@ class Feeder:
     def _feed(self) -> None:
         sender = self._sender
         feed_once = self._draw_and_offer if self._live or sender.pace else sender.send_next
-        with contextlib.closing(sender.reader):
+        try:
             sender.reader.skip(self._skip)
             sender.await_room()
             while feed_once():
                 sender.await_room()
+        finally:
+            self._has_drawn.set()
+            self._close_reader_if_unused()
         sender.end(is_early=False)
         self.close()
 

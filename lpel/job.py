@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import queue
 import sys
 import threading
@@ -44,8 +45,10 @@ class Job:
         self._reported = threading.Condition()
         self._is_over = False
         self._ended = threading.Event()
-        self._sender = submission.sender(self._id, submission.source.open(), chip, send)
-        self._feeder = Feeder(self._sender, live=submission.source.live, skip=self._skipped, fail=self._fail)
+        self._sender = submission.sender(self._id, submission.open_reader(), chip, send)
+        self._feeder = Feeder(
+            self._sender, live=submission.source.live, skip=submission.to_skip, fail=self._fail
+        )
         try:
             self._outputs.open()
         except BaseException:
@@ -148,10 +151,22 @@ class Job:
 
     def _taken(self, inbox: Inbox) -> Iterator[m.ToClient]:
         while not isinstance(self._error, Cancelled) and (message := inbox.get()) is not None:
+            if type(message) is m.Progress:
+                self._pass_on(message, inbox)
+                continue
             if type(message) is not m.Costs:
                 self._send(m.Acknowledge(self._id))
             yield message
         inbox.put(None)
+
+    def _pass_on(self, progress: m.Progress, inbox: Inbox) -> None:
+        """It follows the results through the sinks and the caller's loop before it reaches the source."""
+        if inbox is self._for_writer:
+            self._outputs.flush()
+            if not self.has_sink:
+                return self._for_reader.put(progress)
+        self._feeder.acknowledge(progress.count)
+        return self._send(m.Acknowledge(self._id))
 
     def _batches(self) -> Iterator[Iterator[Record]]:
         yield self._records
@@ -167,12 +182,12 @@ class Job:
 
     def _write(self) -> None:
         try:
-            try:
+            with contextlib.ExitStack() as ending:
+                ending.callback(self._feeder.release)
+                ending.callback(self._outputs.abandon)
                 for message in self._taken(self._for_writer):
                     self._outputs.take(message)
                 self._finish_outputs()
-            finally:
-                self._outputs.abandon()
         except BaseException as error:
             self._fail(error)
         self._ended.set()
@@ -183,6 +198,9 @@ class Job:
             return
         if report.status == "finished" or self._may_end_early:
             self._outputs.close()
+            if self._outputs.checkpointer:
+                # No snapshot follows the last records of a source that has ended.
+                self._feeder.acknowledge(self._sender.offered)
         elif self._outputs.checkpointer:
             report.warnings.append("the output is not complete yet; run the job again to go on")
         elif self.has_sink:

@@ -68,6 +68,10 @@ class Outputs:
             case m.Costs() if self.recorder:
                 self.recorder.add(message)
 
+    def flush(self) -> None:
+        for output in self._opened:
+            output.flush()
+
     def close(self) -> None:
         """The output is complete."""
         with self._abandoned_on_error():

@@ -42,7 +42,7 @@ class Sender:
         self._overflow = overflow
         self._send = send
         self._changed = threading.Condition()
-        self._offered = self._batches = self._bytes = self._shed = 0
+        self.offered = self._batches = self._bytes = self._shed = 0
         self._shed_at = 0.0
         # With overflow="latest": the newest items for which there was no room, and when they were due.
         self._kept: list[Any] = []
@@ -71,6 +71,7 @@ class Sender:
         taken = self.reader.take(self.credit.batch_size, self._entry)
         with self._changed:
             if taken:
+                self.offered += taken[0]
                 self._send_batch(*taken, [arrived])
         return taken is not None
 
@@ -80,7 +81,7 @@ class Sender:
             with self._changed:
                 count, due = self._await_due(len(items), arrived)
                 some, items = items[:count], items[count:]
-                self._offered += count
+                self.offered += count
                 if self._overflow == "block":
                     self._await_credit()
                 if self._overflow == "block" or self._has_credit():
@@ -113,7 +114,7 @@ class Sender:
         self._tell_of_drops()
         self._batches += 1
         self._bytes += len(parcel)
-        self._send(Batch(self._job, count, parcel, due, self.reader.ended))
+        self._send(Batch(self._job, count, parcel, due, self.reader.ended, self.reader.arrived()))
 
     def _overflow_with(self, items: list[Any], due: list[float]) -> None:
         if self._overflow == "latest":
@@ -137,7 +138,7 @@ class Sender:
 
     def _await_due(self, most: int, arrived: float) -> tuple[int, list[float]]:
         """How many records to send next, and when they were due."""
-        pace, started, first = self.pace, self.credit.started, self._offered
+        pace, started, first = self.pace, self.credit.started, self.offered
         if pace is None:
             return most, [arrived]
         until = started + min(pace.due(first) + self.hold, pace.due(first + self.credit.batch_size - 1))

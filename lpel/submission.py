@@ -46,9 +46,13 @@ class Submission:
         self._net = pickled_net(net) if travels else Sealed(net)
         self._groups = [step.group for step in steps_of(net) if step.group]
         self._concurrency = sum(step.concurrency for step in steps_of(net))
+        self._wants_progress = self.source.acknowledges and not settings.checkpoint
+        if self._wants_progress:
+            self._require_nothing_held_back()
         self.outputs = Outputs(self.sink, settings, self.plan, self._stages, self.source)
         checkpointer = self.outputs.checkpointer
         self.skipped = checkpointer.position if checkpointer else 0
+        self.to_skip = checkpointer.to_skip if checkpointer else 0
         if self.outputs.were_finished:
             self._leave_nothing_to_do()
 
@@ -77,7 +81,7 @@ class Submission:
             program=Sealed(program),
             stages=self._stages,
             has_initialisers=bool(self.plan.graph.starts),
-            ordered=settings.ordered or checkpointer is not None,
+            ordered=settings.ordered or checkpointer is not None or self._wants_progress,
             latency=settings.latency,
             pace=settings.pace,
             state_limit=settings.state_limit,
@@ -87,11 +91,16 @@ class Submission:
             smallest_batch=max((size for size, _ in self._groups), default=1),
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
             resumes=checkpointer.snapshot() if checkpointer else None,
+            wants_progress=self._wants_progress,
         )
         if self._concurrency:
             # Waiting costs no CPU time, so nothing else would keep these batches small.
             submit.largest_batch = max(self._concurrency // 4, 1)
         return submit
+
+    def open_reader(self) -> Reader:
+        checkpointer = self.outputs.checkpointer
+        return checkpointer.open_reader(self.source) if checkpointer else self.source.open()
 
     def sender(self, job: int, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
         holds = [wait for _, wait in self._groups]
@@ -106,6 +115,18 @@ class Submission:
             hold=min(holds, default=0.0),
             overflow=self.overflow,
             send=send,
+        )
+
+    def _require_nothing_held_back(self) -> None:
+        if any(stage.keyed for stage in self._stages):
+            holder = "the program's state"
+        elif any(sink and sink.is_provisional for sink in (self.sink, self.settings.errors)):
+            holder = "an unfinished file"
+        else:
+            return
+        raise OptionError(
+            f"the broker forgets what this job acknowledges, so a failure would lose what is in {holder}. "
+            "Pass checkpoint= or --checkpoint, or read without client_id or group."
         )
 
     def _leave_nothing_to_do(self) -> None:

@@ -23,8 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--input",
         default="-",
         metavar="FILE",
-        help="or a folder or pattern (default: -, standard input)",
+        help="or a folder, pattern or URL (default: -, standard input)",
     )
+    files.add_argument("--follow", action="store_true", help="go on reading the input as it grows")
+    files.add_argument("--realtime", action="store_true", help="play a video at its own frame rate")
     files.add_argument("-o", "--output", default="-", metavar="FILE", help="default: -, standard output")
     files.add_argument("--overwrite", action="store_true", help="replace the output and page if they exist")
     files.add_argument(
@@ -89,7 +91,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     from lpel.cli.program import load_program
     from lpel.cli.progress import watch
-    from lpel.io.reading import read
+    from lpel.io.reading import FileSource, read
     from lpel.io.writing import write
     from lpel.monitor.page import write_page
     from lpel.oneshot import running
@@ -105,11 +107,13 @@ def main(arguments: argparse.Namespace) -> int:
         delimiter=arguments.delimiter,
         decimal=arguments.decimal,
         quotes=not arguments.no_quotes,
+        **{name: getattr(arguments, name) for name in ("follow", "realtime") if getattr(arguments, name)},
     )
-    if arguments.program.lower().endswith(".snet") and not arguments.input_format:
-        source.expect_records()
+    file = source if isinstance(source, FileSource) else None
+    if file and arguments.program.lower().endswith(".snet") and not arguments.input_format:
+        file.expect_records()
     to_stdout = arguments.output == "-"
-    same_format = "xml" if to_stdout and source.format == "xml" else None
+    same_format = "xml" if to_stdout and file and file.format == "xml" else None
     sink = write(
         arguments.output,
         format=arguments.output_format or same_format,

@@ -43,12 +43,15 @@ class Observer:
         for job, flow in self._scheduler.flows.items():
             was = self._seen.get(job, _NONE_YET)
             is_held_back = flow.is_open and (flow.admission.ran_out or flow.admission.is_exhausted)
-            offered = max(was.offered, _due(flow, at) if is_held_back else 0, flow.records_in)
+            due = _due(flow, at) if is_held_back else 0
+            offered = max(was.offered, due, flow.records_in, 0 if flow.submit.pace else flow.records_arrived)
             seen[job] = _Counts(offered, flow.finished, flow.latencies.records, flow.latencies.late)
             observation.offered += (offered - was.offered) / seconds
             observation.finished += (flow.finished - was.finished) / seconds
+            # A source's own count may be an estimate, which it lowers again.
+            arrived = offered if flow.submit.pace else max(flow.records_in, flow.records_arrived)
             observation.backlog += (
-                (offered if flow.is_open else flow.records_in) - flow.finished - flow.dropped
+                (arrived if flow.is_open else flow.records_in) - flow.finished - flow.dropped
             )
             observation.longest_service = max(observation.longest_service, flow.longest_service)
             if not flow.sink_is_behind:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import heapq
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
+from lpel.connectors.merged import Members
+from lpel.connectors.source import StretchSource
 from lpel.errors import InputError
 from lpel.io.source import Reader, Source, as_source
 from snet import Record
@@ -36,26 +38,33 @@ class _Merged(Source):
         self._by = by
         self.names = tuple(sources)
         self.live = any(source.live for source in sources.values())
+        self.acknowledges = any(source.acknowledges for source in sources.values())
+        if any(isinstance(source, _Merged) and source.acknowledges for source in sources.values()):
+            raise InputError("a source with client_id or group cannot be in a merge inside a merge")
 
     def __iter__(self) -> Iterator[Record]:
-        return self._records([])
+        return self._records(self._sources, [])
 
     def open(self) -> Reader:
         ended: list[str] = []
-        return _MergedReader(self._records(ended), ended)
+        members = Members(self._sources)
+        return _MergedReader(self._records(members.streams, ended), ended, members)
 
-    def _records(self, ended: list[str]) -> Iterator[Record]:
+    def _records(self, sources: Mapping[str, Iterable[Record]], ended: list[str]) -> Iterator[Record]:
         """Each source's name is appended to `ended` before the first record that comes after its end."""
         if self.live and self._by is None:
             return _as_they_arrive(
-                {name: _named(name, source, []) for name, source in self._sources.items()}, ended
+                {name: _named(name, source, []) for name, source in sources.items()}, ended
             )
-        streams = [_named(name, source, ended) for name, source in self._sources.items()]
+        streams = [_named(name, source, ended) for name, source in sources.items()]
         if self._by is not None:
             return heapq.merge(*streams, key=self._by if callable(self._by) else self._value)
         return _in_turn(streams)
 
     def fingerprint(self) -> str | None:
+        # Those go on from positions of their own, and not in an order that could be repeated.
+        if any(isinstance(source, StretchSource) for source in self._sources.values()):
+            return None
         parts = {name: source.fingerprint() for name, source in self._sources.items()}
         return None if None in parts.values() else repr((parts, key_name(self._by)))
 
@@ -71,8 +80,10 @@ class _Merged(Source):
 class _MergedReader(Reader):
     """Cuts a batch where a source ends, so that watermarks do not depend on the other cuts."""
 
-    def __init__(self, records: Iterator[Record], ended: list[str]) -> None:
-        super().__init__(records)
+    def __init__(self, records: Iterator[Record], ended: list[str], members: Members) -> None:
+        super().__init__(members.noted(records))
+        self._members = members
+        self._drawn = 0
         self._ended = ended
         self._kept: list[Record] = []
 
@@ -88,9 +99,23 @@ class _MergedReader(Reader):
                     return
                 self.ended = tuple(ended)
             into.append(record)
+            self._drawn += 1
+
+    def acknowledge(self, count: int) -> None:
+        self._members.acknowledge(count)
+
+    def arrived(self) -> int:
+        return self._drawn + waiting if (waiting := self._members.waiting) else 0
+
+    def interrupt(self) -> bool:
+        return self._members.interrupt()
+
+    def close(self) -> None:
+        super().close()
+        self._members.close()
 
 
-def _named(name: str, source: Source, ended: list[str]) -> Iterator[Record]:
+def _named(name: str, source: Iterable[Record], ended: list[str]) -> Iterator[Record]:
     for record in source:
         try:
             named = {**record, "source": name}

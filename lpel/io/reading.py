@@ -14,10 +14,11 @@ import tempfile
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import xxhash
 
+from lpel.connectors.choice import connector_source
 from lpel.errors import InputError, OptionError
 from lpel.io.block import refuse
 from lpel.io.compression import DAMAGE, decompressed
@@ -46,16 +47,25 @@ def read(
     delimiter: str | None = None,
     decimal: str | None = None,
     quotes: bool = True,
-) -> FileSource:
+    **settings: Any,
+) -> Source:
     """The records of a file, or of the files in a folder or matching a pattern; "-" is standard input.
 
     The suffix tells the format unless `format` does: CSV, TSV, JSON Lines, Parquet or S-Net's XML. Any
     other file is text, which gives `{"line": ...}`. Compressed files are recognised.
 
+    `follow=True` follows a growing log. That, video and the URLs of brokers take the `settings` in
+    docs/connectors.md.
+
     The rest is for CSV and TSV, and is found out if not given. `types` maps labels to str, int, float, bool
     or a function of the cell's text. `header` is the number of its line, or the labels if there is none.
     """
     path = os.fspath(path)
+    options = CsvOptions(delimiter, decimal, header, dict(types or {}), quotes)
+    if source := connector_source(
+        path, format, settings, plain=(options, encoding) == (CsvOptions(), "utf-8")
+    ):
+        return source
     files = [path] if path == _STANDARD_INPUT else files_of(path)
     formats = {format_of(file, format, format_of(path, format, "text")): file for file in files}
     if len(formats) > 1:
@@ -64,7 +74,6 @@ def read(
             "Choose some with a pattern, or name the format."
         )
     [chosen] = formats
-    options = CsvOptions(delimiter, decimal, header, dict(types or {}), quotes)
     if chosen not in DELIMITERS and options != CsvOptions():
         raise OptionError(
             f"types, header, delimiter, decimal and quotes are for CSV and TSV; {path} is {chosen}"

@@ -41,6 +41,9 @@ class Sink:
     def write(self, records: list[Record]) -> None:
         raise NotImplementedError
 
+    def flush(self) -> None:
+        """Return when all that was written is safe. Called before a broker is told to forget its input."""
+
     def close(self) -> None:
         """Called when the job has finished and every record has been written."""
 
@@ -67,6 +70,11 @@ class Sink:
     @property
     def can_resume(self) -> bool:
         return type(self).save is not Sink.save
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether `abort` takes back what was written."""
+        return self.can_resume
 
     def take(self, parcel: bytes) -> None:
         self.write(unpack(parcel))

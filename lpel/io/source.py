@@ -35,12 +35,18 @@ class Source:
     overflow: Overflow = "block"
     # The names of the sources that were merged into this one.
     names: tuple[str, ...] = ()
+    # Whether its reader wants `acknowledge` even without checkpoints, and never gives those items again.
+    acknowledges = False
 
     def __iter__(self) -> Iterator[Record]:
         raise NotImplementedError
 
     def open(self) -> Reader:
         return _WatchfulReader(iter(self)) if self.live else Reader(iter(self))
+
+    def resume(self, position: Any) -> Reader:
+        """Called instead of `open` in a job with checkpoints: with `Reader.position`, or None at first."""
+        return self.open()
 
     def fingerprint(self) -> str | None:
         """Text that changes whenever the records would. None if they cannot be read a second time."""
@@ -86,7 +92,24 @@ class Reader:
             self.discard(items)
             count = count - len(items) if items else 0
 
+    # Other threads call the next four, even while `draw` is blocked. Counts start where this pass did.
+
+    def position(self, count: int) -> Any:
+        """Plain data for `Source.resume` to go on after `count` items. None if `skip` is to do that."""
+
+    def acknowledge(self, count: int) -> None:
+        """All that came of the first `count` items is safely in the sink, or in a checkpoint on disk."""
+
+    def arrived(self) -> int:
+        """How many items the source has had for this pass, drawn or not. 0 if it cannot tell."""
+        return 0
+
+    def interrupt(self) -> bool:
+        """Make `draw` return as at the end, now and from now on. False if it may stay blocked."""
+        return False
+
     def close(self) -> None:
+        """Called once, when nothing more is drawn or acknowledged."""
         if close := getattr(self._items, "close", None):
             close()
 

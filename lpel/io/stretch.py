@@ -109,26 +109,15 @@ class _Several(Block):
         return self.stretches[0].table() if len(self.stretches) == 1 else None
 
 
-class StretchReader(Reader):
-    """Goes through files in turn. An item that is drawn is a stretch and a position in it."""
+class ReaderOfStretches(Reader):
+    """An item that is drawn is a stretch and a position in it."""
 
-    def __init__(self, cutters: Generator[Cutter], name: str) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__(chain.from_iterable(zip(repeat(s), range(s.count)) for s in self.stretches()))
-        self._cutters = cutters
-        self._cutter: Cutter | None = None
         self._name = name
 
     def stretches(self) -> Iterator[Stretch]:
-        while stretch := self._next(lambda cutter: cutter.cut(_DRAWN_AHEAD)):
-            yield stretch
-
-    def take(self, wanted: int, entry: int) -> tuple[int, Parcel] | None:
-        stretch = self._next(lambda cutter: cutter.cut(wanted))
-        return None if stretch is None else (stretch.count, pack(stretch, (), self._name))
-
-    def skip(self, count: int) -> None:
-        while count and (skipped := self._next(lambda cutter: cutter.skip(count))):  # noqa: B023
-            count -= skipped
+        raise NotImplementedError
 
     def draw(self, tickets: list[None], into: list[Any]) -> None:
         into.extend(map(itemgetter(1), zip(tickets, self._items, strict=False)))
@@ -143,6 +132,27 @@ class StretchReader(Reader):
             stretches[-1:] = stretches[-1].joined(part) if stretches else [part]
             at += count
         return pack(_Several(stretches), (), self._name)
+
+
+class StretchReader(ReaderOfStretches):
+    """Goes through files in turn."""
+
+    def __init__(self, cutters: Generator[Cutter], name: str) -> None:
+        super().__init__(name)
+        self._cutters = cutters
+        self._cutter: Cutter | None = None
+
+    def stretches(self) -> Iterator[Stretch]:
+        while stretch := self._next(lambda cutter: cutter.cut(_DRAWN_AHEAD)):
+            yield stretch
+
+    def take(self, wanted: int, entry: int) -> tuple[int, Parcel] | None:
+        stretch = self._next(lambda cutter: cutter.cut(wanted))
+        return None if stretch is None else (stretch.count, pack(stretch, (), self._name))
+
+    def skip(self, count: int) -> None:
+        while count and (skipped := self._next(lambda cutter: cutter.skip(count))):  # noqa: B023
+            count -= skipped
 
     def close(self) -> None:
         self._cutters.close()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
+from lpel.connectors.choice import connector_sink
 from lpel.errors import OptionError
 from lpel.io.compression import codec_of
 from lpel.io.delimited.encoding import CsvEncoder
@@ -25,16 +27,22 @@ def write(
     columns: Sequence[str] | None = None,
     delimiter: str | None = None,
     raw_formulas: bool = False,
+    **settings: Any,
 ) -> Sink:
     """A sink that writes a file; "-" is standard output. The file gets its name when the job has finished.
 
     The suffix tells the format unless `format` does: CSV, TSV, Parquet, S-Net's XML, or for `.txt` and
     `.log` each record's "line". Any other file is JSON Lines. `.gz`, `.bz2`, `.xz` and `.zst` compress.
 
+    Video and the URLs of brokers take the `settings` in docs/connectors.md.
+
     The rest is for CSV and TSV. `columns` names the labels to write, in order. Text that a spreadsheet
     would run as a formula gets a leading apostrophe, unless `raw_formulas`.
     """
     path = os.fspath(path)
+    is_plain = columns is None and delimiter is None and not raw_formulas
+    if sink := connector_sink(path, format, overwrite, settings, plain=is_plain):
+        return sink
     chosen = format_of(path, format, "jsonl")
     if chosen in DELIMITERS:
         delimiter = DELIMITERS[chosen] if delimiter is None else delimiter

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from heapq import heappush
+from math import inf
 
 from lpel.scheduler.admission import Admission
 from lpel.scheduler.frames import Frame, Frames, Origin
@@ -73,6 +74,8 @@ class Flow:
 
         self.held: dict[str, int] = {}
         self.records_in = self.finished = self.dropped = self.blank = 0
+        # Counts what still waits at the source too, if the source can tell.
+        self.records_arrived = 0
         # For the observer, which empties it.
         self.just_finished: deque[Origin] = deque(maxlen=256)
         self.longest_service = 0.0
@@ -85,7 +88,7 @@ class Flow:
 
     @property
     def is_drained(self) -> bool:
-        return not (self.is_open or self.frames.head or self.outlet.waiting)
+        return not (self.is_open or self.frames.head) and self.outlet.is_clear
 
     @property
     def sink_is_behind(self) -> bool:
@@ -104,6 +107,7 @@ class Flow:
             self._origins, batch.count, batch.due, at, batch.parcel, size, {}, self.records_in, batch.ended
         )
         self.records_in += batch.count
+        self.records_arrived = batch.arrived
         self.heard_at = at
         if self.frames.head is None:
             self.moved_at = at
@@ -117,6 +121,15 @@ class Flow:
     def tick(self, at: float) -> None:
         self.lanes.alarms.clear()
         self._signal(Signal.TICK, at, at - self.heard_at)
+
+    def save_if_due(self, at: float) -> float:
+        """Checkpoint the last records of a source that has fallen silent. Says when to ask again."""
+        journal, interval = self.journal, self.submit.checkpoint_seconds
+        if not (journal and interval and self.is_open and journal.snapshot.position < self.records_in):
+            return inf
+        if journal.wants_snapshot(0, self.lanes.bytes, at):
+            self._signal(Signal.SNAPSHOT, at)
+        return at + interval
 
     def end(self, is_early: bool, at: float) -> None:
         self.is_open, self.ended_early = False, is_early

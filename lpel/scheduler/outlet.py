@@ -6,7 +6,7 @@ from collections import deque
 
 from lpel.scheduler.frames import Frame, Origin
 from lpel.scheduler.latency import Latencies
-from lpel.wire.messages import DeadLetters, Deliver, Message, Submit
+from lpel.wire.messages import DeadLetters, Deliver, Message, Progress, Submit
 
 
 class Outlet:
@@ -18,9 +18,15 @@ class Outlet:
         # A message with its size, or a batch whose latency ends when all before it has been sent.
         self.waiting: deque[tuple[Message, int] | Origin] = deque()
         self._job = submit.job
+        self._wants_progress = submit.wants_progress
         self._window = window
         self._out = out
         self._unacknowledged: deque[int] = deque()
+
+    @property
+    def is_clear(self) -> bool:
+        """A source that is to hear of progress must stay open until the client has heard the last."""
+        return not (self.waiting or (self._wants_progress and self._unacknowledged))
 
     def release(self, frame: Frame, at: float) -> None:
         """Frames of one batch come in order. Outputs that an earlier attempt has sent are left out."""
@@ -42,6 +48,8 @@ class Outlet:
             return
         if origin.rejected:
             self._post_dead_letters(origin)
+        if self._wants_progress and origin.count:
+            self.post(Progress(self._job, origin.first + origin.count), 0)
         if self.waiting:
             self.waiting.append(origin)
         else:

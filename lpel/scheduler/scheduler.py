@@ -142,8 +142,9 @@ class Scheduler:
 
     def _admit(self, batch: m.Batch, flow: Flow, at: float) -> None:
         flow.admit(batch, at)
-        if at + flow.patience < self.next_alarm:
-            self.next_alarm = at + flow.patience
+        wait = min(flow.patience, flow.submit.checkpoint_seconds or inf)
+        if at + wait < self.next_alarm:
+            self.next_alarm = at + wait
 
     def _shed(self, shed: m.Shed, flow: Flow, at: float) -> None:
         flow.records_in += shed.count
@@ -177,6 +178,7 @@ class Scheduler:
         elif alarm <= at:
             flow.tick(at)
             alarm = inf
+        alarm = min(alarm, flow.save_if_due(at))
         if not (flow.frames.head or flow.sink_is_behind):
             return alarm
         if at >= flow.moved_at + flow.patience:

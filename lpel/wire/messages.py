@@ -132,6 +132,7 @@ class Submit(Message):
     # If set, the client gets a snapshot this often.
     checkpoint_seconds: float | None = None
     resumes: Snapshot | None = None
+    wants_progress: bool = False
 
 
 class Batch(Message):
@@ -142,6 +143,8 @@ class Batch(Message):
     due: list[float]
     # The merged sources that had ended before it.
     ended: tuple[str, ...] = ()
+    # How many items the source has had so far, sent or not, if it can tell.
+    arrived: int = 0
 
 
 class Shed(Message):
@@ -185,7 +188,7 @@ class Credit(ToClient):
 
 
 class Deliver(ToClient):
-    """Like the next two, this must be acknowledged."""
+    """Like the next three, this must be acknowledged."""
 
     count: int
     parcel: Parcel
@@ -201,6 +204,12 @@ class Checkpoint(ToClient):
     """All that came of the input before this snapshot has been delivered, and nothing else."""
 
     snapshot: Snapshot
+
+
+class Progress(ToClient):
+    """All that came of the first `count` items of the source has been delivered."""
+
+    count: int
 
 
 class Costs(ToClient):

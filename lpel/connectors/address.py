@@ -1,0 +1,77 @@
+"""Takes a URL apart. Only `Address.name`, which holds no secret, is ever shown or stored."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import msgspec
+
+from lpel.errors import OptionError
+
+# How long a server may take to answer when a job starts.
+CONNECT_SECONDS = 5.0
+
+_SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
+_HOST = r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::\d{1,5})?"
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+@dataclass(frozen=True)
+class Address:
+    scheme: str
+    hosts: str
+    path: str
+    user: str = field(repr=False)
+    password: str = field(repr=False)
+    query: dict[str, str] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.scheme}://{self.hosts}/{self.path}"
+
+
+def scheme_of(text: str) -> str:
+    """Empty for a path."""
+    found = _SCHEME.match(text)
+    return found[1].lower() if found else ""
+
+
+def parse(url: str) -> Address:
+    """Unlike `urlsplit`, this keeps MQTT's "#", and never takes part of a password for the host or path."""
+    scheme = scheme_of(url)
+    credentials, _, rest = url[len(scheme) + 3 :].rpartition("@")
+    rest, _, query = rest.partition("?")
+    hosts, _, path = rest.partition("/")
+    if re.search(r"\?.*=", credentials) or not re.fullmatch(rf"{_HOST}(?:,{_HOST})*", hosts):
+        raise OptionError(
+            f"cannot make out the host of the {scheme}:// URL. Its form is "
+            f"{scheme}://[user:password@]host[:port]/path[?option=value], with %40 for any other @."
+        )
+    user, _, password = credentials.partition(":")
+    pairs = (pair.partition("=") for pair in query.split("&") if pair)
+    options = {unquote(name): unquote(value) for name, _, value in pairs}
+    return Address(scheme, hosts, unquote(path), unquote(user), unquote(password), options)
+
+
+def settings_of(kind: type[S], given: Mapping[str, Any], name: str) -> S:
+    """Values may be text, as in a URL."""
+    if unknown := given.keys() - set(kind.__struct_fields__):
+        known = ", ".join(kind.__struct_fields__)
+        raise OptionError(f"{min(unknown)} is not an option for {name}. Its options are {known}.")
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise OptionError(f"a bad option for {name}: {str(error).replace('$.', '')}") from None
+
+
+def without(secrets: Iterable[object], text: object) -> str:
+    """A library's message, in case it quotes what it was given."""
+    shown = str(text)
+    for secret in filter(None, secrets):
+        shown = shown.replace(str(secret), "***")
+    return shown

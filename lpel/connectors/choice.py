@@ -1,0 +1,89 @@
+"""Finds the connector that a path or URL asks for."""
+
+from __future__ import annotations
+
+import os
+import re
+from importlib import import_module
+from typing import Any
+
+from lpel.connectors.address import scheme_of
+from lpel.errors import OptionError
+from lpel.io.sink import Sink
+from lpel.io.source import Source
+
+# FFmpeg's name for the container of each suffix.
+VIDEO_CONTAINERS = {
+    ".mp4": "mp4",
+    ".m4v": "mp4",
+    ".mov": "mov",
+    ".mkv": "matroska",
+    ".webm": "webm",
+    ".avi": "avi",
+}
+
+_BROKERS = {"mqtt": "mqtt", "mqtts": "mqtt", "kafka": "kafka"}
+_STREAMS = {"rtsp", "rtsps", "rtmp", "rtmps", "srt", "udp"}
+_LIBRARIES = {"follow": "watchdog", "kafka": "confluent_kafka", "mqtt": "paho", "video": "av"}
+
+
+def connector_source(
+    path: str, format: str | None, settings: dict[str, Any], *, plain: bool
+) -> Source | None:
+    """None for an ordinary file. `plain` says that no option for such files was given."""
+    kind = _kind(path, format)
+    if kind is None and settings.pop("follow", False):
+        kind = "follow"
+    if kind is None:
+        _refuse_any(settings, path)
+        return None
+    source: Source = _module(kind, "source", plain).source(path, format, settings)
+    return source
+
+
+def connector_sink(
+    path: str, format: str | None, overwrite: bool, settings: dict[str, Any], *, plain: bool
+) -> Sink | None:
+    if (kind := _kind(path, format)) is None:
+        _refuse_any(settings, path)
+        return None
+    sink: Sink = _module(kind, "sink", plain).sink(path, overwrite if kind == "video" else format, settings)
+    return sink
+
+
+def is_camera(path: str) -> bool:
+    return re.fullmatch(r"/dev/(video\d+|v4l/.+)", path) is not None
+
+
+def _kind(path: str, format: str | None) -> str | None:
+    scheme = scheme_of(path)
+    if scheme in _BROKERS:
+        return _BROKERS[scheme]
+    if format == "video" or scheme in _STREAMS or is_camera(path):
+        return "video"
+    if scheme:
+        known = ", ".join([*_BROKERS, *sorted(_STREAMS)])
+        raise OptionError(
+            f"{scheme}:// is not supported. A URL starts with one of {known}; "
+            "for a camera with another kind, pass format='video'."
+        )
+    return "video" if format is None and os.path.splitext(path)[1].lower() in VIDEO_CONTAINERS else None
+
+
+def _module(kind: str, role: str, plain: bool) -> Any:
+    if not plain:
+        raise OptionError(f"the {kind} connector takes neither an encoding nor the options of CSV and TSV")
+    try:
+        return import_module(f"lpel.connectors.{kind}.{role}")
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != _LIBRARIES[kind]:
+            raise
+        raise OptionError(
+            f"the {kind} connector needs a library that is not installed. "
+            f"In a checkout of RALPEL, run: pip install '.[{kind}]'"
+        ) from None
+
+
+def _refuse_any(settings: dict[str, Any], path: str) -> None:
+    if settings:
+        raise OptionError(f"{min(settings)} is not an option for the file {path}")

@@ -1,0 +1,1 @@
+"""A growing log, watched with watchdog."""

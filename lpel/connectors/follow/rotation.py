@@ -1,0 +1,138 @@
+"""The files that a log consists of as it is rotated: renamed and begun again, or copied and truncated."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from lpel.connectors.follow.logfile import LogFile, Place
+from lpel.connectors.source import log
+from lpel.errors import CheckpointError
+from lpel.io.compression import codec_of
+
+# A server's workers turn to the new file one by one, so the old one is read until it has rested this long.
+GRACE_SECONDS = 2.0
+
+
+class RotatingLog:
+    """`files` are open, oldest first. The last is, or was last seen, under the log's own name."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.files: list[LogFile] = []
+        # Copies that were made for a truncation. Their unfinished lines go on in the truncated file.
+        self._copies: set[LogFile] = set()
+
+    @property
+    def places(self) -> list[Place]:
+        return [file.place for file in self.files]
+
+    @property
+    def is_retiring(self) -> bool:
+        """Whether an old file will be done with once it has rested."""
+        return len(self.files) > 1 and any(file.size for file in self.files[1:])
+
+    def resume(self, places: Sequence[Place]) -> None:
+        for place in places:
+            if not (file := self._find(place)):
+                raise CheckpointError(
+                    f"cannot resume {self.path}: the file that was being read is gone, changed or "
+                    "compressed. Put it back beside the log, or delete the checkpoint to start again."
+                )
+            self.files.append(file)
+        last = self.files[-1]
+        if last.path != self.path:
+            self._open_those_rotated_since(last)
+            self.notice_new_file()
+            if last.inode != places[-1].inode == self.files[-1].inode:
+                self._join_cut_line(self.files[-2], self.files[-1])
+
+    def notice_new_file(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if os.stat(self.path).st_ino not in (file.inode for file in self.files):
+                for file in self.files:
+                    file.active_at = time.monotonic()
+                self.files.append(LogFile(self.path))
+
+    def read(self) -> tuple[LogFile, Place, bytes] | None:
+        """The next whole lines, with their file and the place where they start."""
+        index = 0
+        while index < len(self.files):
+            file = self.files[index]
+            start, data = file.place, file.lines()
+            if data is None:
+                self._begin_again(index)
+                continue
+            is_done = not data and index == 0 and self._is_done(file)
+            if data or (is_done and file not in self._copies and (data := file.last_line())):
+                return file, start, data
+            if is_done:
+                self._copies.discard(file)
+                self.files.pop(0).close()
+            else:
+                index += 1
+        return None
+
+    def close(self) -> None:
+        while self.files:
+            self.files.pop().close()
+
+    def _is_done(self, file: LogFile) -> bool:
+        has_rested = time.monotonic() >= file.active_at + GRACE_SECONDS
+        return file in self._copies or (has_rested and self.is_retiring)
+
+    def _begin_again(self, index: int) -> None:
+        file = self.files[index]
+        copy = self._find(file.place) if file.place.offset else None
+        if copy and copy.inode == file.inode:
+            copy.close()
+            copy = None
+        file.place, file.unfinished = Place(file.inode, carried=file.unfinished), b""
+        if copy:
+            self.files.insert(index, copy)
+            self._join_cut_line(copy, file)
+        else:
+            log.warning("lpel: %s was truncated, and is read again from its start", self.path)
+
+    def _join_cut_line(self, copy: LogFile, truncated: LogFile) -> None:
+        self._copies.add(copy)
+        truncated.place = replace(truncated.place, carried=copy.take_unfinished())
+
+    def _find(self, place: Place) -> LogFile | None:
+        """The file itself under any name in the log's folder, or else a copy that is named after the log."""
+        same = [entry.path for entry in self._neighbours() if entry.stat().st_ino == place.inode]
+        if os.path.exists(self.path) and os.stat(self.path).st_ino == place.inode:
+            same = [self.path]
+        for path in same + (self._rotated()[::-1] if place.head_bytes else []):
+            file = LogFile(path, place)
+            if file.is_intact:
+                return file
+            file.close()
+        return None
+
+    def _open_those_rotated_since(self, last: LogFile) -> None:
+        since = os.stat(last.path).st_mtime_ns
+        for path in self._rotated():
+            status = os.stat(path)
+            if status.st_mtime_ns > since and status.st_ino not in (file.inode for file in self.files):
+                if codec_of(path):
+                    raise CheckpointError(f"cannot resume {self.path}: decompress {path}, which is unread")
+                self.files.append(LogFile(path))
+
+    def _rotated(self) -> list[str]:
+        """Such as access.log.1 and access.log-20260101, oldest first."""
+        name = os.path.basename(os.path.realpath(self.path))
+        found = [
+            entry
+            for entry in self._neighbours()
+            if entry.name.startswith(name) and entry.name[len(name) :][1:2].isdigit()
+        ]
+        return [entry.path for entry in sorted(found, key=lambda entry: entry.stat().st_mtime_ns)]
+
+    def _neighbours(self) -> list[os.DirEntry[str]]:
+        with os.scandir(os.path.dirname(os.path.realpath(self.path))) as entries:
+            return [entry for entry in entries if entry.is_file()]

@@ -1,0 +1,177 @@
+"""A log as a source: read to its end, and then woken by the operating system when it grows."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+from watchdog import events
+from watchdog.observers import Observer
+
+from lpel.connectors.address import settings_of
+from lpel.connectors.follow.logfile import LogFile, Place
+from lpel.connectors.follow.rotation import GRACE_SECONDS, RotatingLog
+from lpel.connectors.ledger import Ledger
+from lpel.connectors.source import StretchSource
+from lpel.errors import InputError, OptionError
+from lpel.io.compression import codec_of
+from lpel.io.formats import JsonLines, TextLines
+from lpel.io.names import format_of
+from lpel.io.stretch import ReaderOfStretches, Stretch, TextStretch
+
+_CHANGES: list[type[events.FileSystemEvent]] = [
+    events.FileModifiedEvent, events.FileCreatedEvent, events.FileMovedEvent
+]  # fmt: skip
+
+
+class _Settings(msgspec.Struct):
+    start: Literal["earliest", "latest"] = "earliest"
+
+
+def source(path: str, format: str | None, settings: dict[str, Any]) -> StretchSource:
+    chosen = format_of(path, format, "text")
+    if chosen not in ("text", "jsonl") or codec_of(path):
+        raise OptionError(f"cannot follow {path}: only uncompressed text and JSON Lines can be followed")
+    if not os.path.isfile(path):
+        raise InputError(f"cannot follow {path}: there is no such file")
+    return _Log(os.path.abspath(path), chosen, settings_of(_Settings, settings, "a followed log"))
+
+
+class _Log(StretchSource):
+    def __init__(self, path: str, format: str, settings: _Settings) -> None:
+        self._path = path
+        self._format = format
+        self._settings = settings
+
+    def open(self) -> ReaderOfStretches:
+        return self._reader(None, keeps_places=False)
+
+    def resume(self, position: Any) -> ReaderOfStretches:
+        return self._reader(position, keeps_places=True)
+
+    def fingerprint(self) -> str:
+        return f"follow {self._format} {self._path}"
+
+    def _reader(self, position: Any, *, keeps_places: bool) -> ReaderOfStretches:
+        log = RotatingLog(self._path)
+        with contextlib.ExitStack() as unless_opened, _explaining(self._path):
+            unless_opened.callback(log.close)
+            if position:
+                log.resume(msgspec.convert(position, list[Place]))
+            else:
+                log.files.append(LogFile(self._path))
+                # Read, not sought past, so that errors can still name their line.
+                while self._settings.start == "latest" and log.read():
+                    pass
+            reader = _LogReader(log, TextLines if self._format == "text" else JsonLines, keeps_places)
+            unless_opened.pop_all()
+        return reader
+
+
+class _Mark(NamedTuple):
+    """Lines that were read from one of the log's files, and where all its files stood after that."""
+
+    data: bytes
+    file: int
+    places: list[Place]
+
+    def places_after(self, lines: int) -> list[Place]:
+        rest, places = self.data.split(b"\n", lines)[-1], self.places.copy()
+        end = places[self.file]
+        places[self.file] = replace(end, offset=end.offset - len(rest), line=end.line - rest.count(b"\n"))
+        return places
+
+
+class _LogReader(ReaderOfStretches, events.FileSystemEventHandler):
+    def __init__(self, log: RotatingLog, kind: type[TextStretch], keeps_places: bool) -> None:
+        super().__init__(log.path)
+        self._log = log
+        self._kind = kind
+        self._ledger = Ledger[_Mark](is_kept=keeps_places)
+        self._places = log.places
+        self._bytes_read = 0
+        self._changed = threading.Condition()
+        self._is_interrupted = False
+        self._folders: set[str] = set()
+        self._watcher = Observer()
+        self._watch()
+        self._watcher.start()
+
+    def on_any_event(self, event: events.FileSystemEvent) -> None:
+        # Opened at once: a job that is behind might otherwise miss a whole file. It meets any error itself.
+        with self._changed, contextlib.suppress(OSError):
+            self._changed.notify()
+            self._log.notice_new_file()
+
+    def stretches(self) -> Iterator[Stretch]:
+        with _explaining(self._name):
+            while stretch := self._await_lines():
+                yield stretch
+                if stretch.first == 1:
+                    self._watch()
+
+    def position(self, count: int) -> Any:
+        if settled := list(self._ledger.settle(count)):
+            mark, lines = settled[-1]
+            self._places = mark.places_after(lines.stop)
+        return [msgspec.structs.asdict(place) for place in self._places]
+
+    def arrived(self) -> int:
+        """Unread lines are taken to be as long as those so far."""
+        with self._changed:
+            unread, lines = sum(file.unread_bytes for file in self._log.files), self._ledger.total
+            return lines + unread * lines // max(self._bytes_read, 1)
+
+    def interrupt(self) -> bool:
+        with self._changed:
+            self._is_interrupted = True
+            self._changed.notify()
+        return True
+
+    def close(self) -> None:
+        self._watcher.stop()
+        self._watcher.join()
+        with self._changed:
+            self._log.close()
+
+    def _watch(self) -> None:
+        """The log's name may be a link into another folder, and into yet another after a rotation."""
+        folders = {
+            os.path.realpath(os.path.dirname(self._name)),
+            os.path.dirname(os.path.realpath(self._name)),
+        }
+        for folder in folders - self._folders:
+            self._watcher.schedule(self, folder, event_filter=_CHANGES)
+        self._folders |= folders
+
+    def _await_lines(self) -> TextStretch | None:
+        log = self._log
+        with self._changed:
+            while not self._is_interrupted:
+                log.notice_new_file()
+                if found := log.read():
+                    return self._stretch(*found)
+                self._changed.wait(GRACE_SECONDS if log.is_retiring else None)
+        return None
+
+    def _stretch(self, file: LogFile, start: Place, data: bytes) -> TextStretch:
+        count = max(file.place.line - start.line, 1)
+        self._ledger.add(count, _Mark(data, self._log.files.index(file), self._log.places))
+        self._bytes_read += len(data)
+        text = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+        text = text if start.offset else text.removeprefix(codecs.BOM_UTF8)
+        return self._kind(self._name, "utf-8", start.line, count, text)
+
+
+@contextlib.contextmanager
+def _explaining(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot follow {path}: {error.strerror or error}") from None

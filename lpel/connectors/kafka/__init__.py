@@ -1,0 +1,1 @@
+"""Kafka, with confluent-kafka."""

@@ -1,0 +1,209 @@
+"""Every partition of a topic as a source."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from lpel.connectors.address import CONNECT_SECONDS, Address, parse
+from lpel.connectors.decoding import (
+    ID_HEADER,
+    MAX_MESSAGE_BYTES,
+    Messages,
+    added_labels,
+    payload_format,
+    within_limit,
+)
+from lpel.connectors.kafka.cluster import Cluster, Settings, kafka_settings
+from lpel.connectors.ledger import Ledger
+from lpel.connectors.source import StretchSource, log
+from lpel.errors import InputError
+from lpel.io.stretch import ReaderOfStretches, Stretch
+
+_MESSAGES_AT_ONCE = 4096
+# A message ends a wait at once, but nothing else can: this is how soon the end of the job is noticed.
+_WAIT_SECONDS = 0.5
+_NEW_PARTITIONS_SECONDS = 60.0
+
+
+def _text(data: Any) -> str | None:
+    return None if data is None else data.decode(errors="surrogateescape")
+
+
+_FACTS: dict[str, Any] = {
+    "partition": Message.partition,
+    "offset": Message.offset,
+    "key": lambda message: _text(message.key()),
+    "timestamp": lambda message: message.timestamp()[1] / 1000,
+    "id": lambda message: _text(dict(message.headers() or ()).get(ID_HEADER)),
+}
+
+
+class _Settings(Settings):
+    group: str = ""
+    start: Literal["earliest", "latest"] = "earliest"
+    follow: bool = True
+    add: str | list[str] = []  # noqa: RUF012
+
+
+def source(url: str, format: str | None, settings: dict[str, Any]) -> StretchSource:
+    address = parse(url)
+    return _Topic(address, format, kafka_settings(_Settings, address, settings))
+
+
+class _Topic(StretchSource):
+    def __init__(self, address: Address, format: str | None, settings: _Settings) -> None:
+        self.address = address
+        self.settings = settings
+        self.format = payload_format(format, address.name)
+        self.add = added_labels(settings.add, list(_FACTS), address.name)
+        self.live = settings.follow
+        self.acknowledges = bool(settings.group)
+
+    def open(self) -> ReaderOfStretches:
+        return _TopicReader(self, None, keeps_offsets=self.acknowledges)
+
+    def resume(self, position: Any) -> ReaderOfStretches:
+        return _TopicReader(self, position, keeps_offsets=True)
+
+    def fingerprint(self) -> str:
+        """Brokers come and go, so the position names the cluster instead."""
+        return f"kafka {self.address.path} {self.format}"
+
+
+class _TopicReader(ReaderOfStretches):
+    """Partitions are assigned, not shared with a group, so no rebalance can take one from under the job."""
+
+    def __init__(self, source: _Topic, position: Any, *, keeps_offsets: bool) -> None:
+        super().__init__(source.address.name)
+        self._source = source
+        self._cluster = cluster = Cluster(source.address, source.settings, InputError)
+        self._ledger = Ledger[tuple[list[int], list[int]]](is_kept=keeps_offsets)
+        # By partition: the offset at which this pass began, and that of the first unfinished message.
+        self._starts: dict[int, int] = {}
+        self._finished: dict[int, int] = {}
+        self._at_end: set[int] = set()
+        self._arrived = 0
+        self._is_interrupted = False
+        config = cluster.config(
+            # By default, fetching rests for a whole second whenever the queue has been full.
+            {"fetch.queue.backoff.ms": 10},
+            {
+                "group.id": source.settings.group or "lpel",
+                "enable.auto.commit": False,
+                "enable.partition.eof": not source.live,
+                "auto.offset.reset": "error",
+                "on_commit": self._hear_of_commit,
+            },
+        )
+        with cluster.explaining("read"), contextlib.ExitStack() as unless_opened:
+            self._consumer = Consumer(config)
+            unless_opened.callback(self._consumer.close)
+            partitions = cluster.partitions(self._consumer)
+            self._cluster_id = self._consumer.list_topics(cluster.topic, CONNECT_SECONDS).cluster_id
+            if position and position["cluster"] != self._cluster_id:
+                raise cluster.failure("resume", "the checkpoint is of another cluster")
+            known = dict(position["offsets"]) if position else self._committed(partitions)
+            self._assign(partitions, known, from_end=not position and source.settings.start == "latest")
+            unless_opened.pop_all()
+
+    def stretches(self) -> Iterator[Stretch]:
+        consumer, looked_at = self._consumer, time.monotonic()
+        with self._cluster.explaining("read"):
+            while not self._is_interrupted and len(self._at_end) < len(self._starts):
+                # Asked for many, it would wait until it has them all.
+                messages = consumer.consume(_MESSAGES_AT_ONCE, 0) or consumer.consume(1, _WAIT_SECONDS)
+                if any(map(Message.error, messages)):
+                    messages = list(filter(self._is_data, messages))
+                if messages:
+                    yield self._stretch(messages)
+                if self._source.live and time.monotonic() > looked_at + _NEW_PARTITIONS_SECONDS:
+                    looked_at = time.monotonic()
+                    # If the cluster is away just now, the next look will do.
+                    with contextlib.suppress(KafkaException):
+                        self._assign(self._cluster.partitions(consumer), {}, from_end=False)
+
+    def position(self, count: int) -> Any:
+        self._settle(count)
+        return {"cluster": self._cluster_id, "offsets": sorted(self._finished.items())}
+
+    def acknowledge(self, count: int) -> None:
+        if self._source.acknowledges:
+            self._settle(count)
+            with self._cluster.explaining("commit to"):
+                self._consumer.commit(offsets=self._places(self._finished), asynchronous=True)
+
+    def arrived(self) -> int:
+        return self._arrived
+
+    def interrupt(self) -> bool:
+        self._is_interrupted = True
+        return True
+
+    def close(self) -> None:
+        """This waits for the commits that are under way."""
+        self._consumer.close()
+
+    def _committed(self, partitions: list[int]) -> dict[int, int]:
+        if not self._source.acknowledges:
+            return {}
+        found = self._consumer.committed(self._places(dict.fromkeys(partitions, 0)), 2 * CONNECT_SECONDS)
+        return {place.partition: place.offset for place in found if place.offset >= 0}
+
+    def _assign(self, partitions: list[int], known: dict[int, int], *, from_end: bool) -> None:
+        starts = {}
+        for partition in set(partitions) - self._starts.keys():
+            place = TopicPartition(self._cluster.topic, partition)
+            first, end = self._consumer.get_watermark_offsets(place, CONNECT_SECONDS)
+            starts[partition] = start = known.get(partition, end if from_end else first)
+            if not first <= start <= end:
+                cause = (
+                    f"partition {partition} is to go on at offset {start}, but holds only {first} to {end}"
+                )
+                raise self._cluster.failure("read", cause)
+        if starts:
+            self._starts.update(starts)
+            self._finished.update(starts)
+            self._consumer.incremental_assign(self._places(starts))
+
+    def _is_data(self, message: Message) -> bool:
+        error = message.error()
+        if error and error.code() == KafkaError._PARTITION_EOF:
+            self._at_end.add(message.partition() or 0)
+        elif error and not (error.retriable() or error.code() == KafkaError._TRANSPORT):
+            raise self._cluster.failure("read", f"partition {message.partition()}: {error.str()}")
+        return not error
+
+    def _stretch(self, messages: list[Message]) -> Messages:
+        source = self._source
+        payloads: list[Any] = list(map(Message.value, messages))
+        if max(map(len, messages)) > MAX_MESSAGE_BYTES:
+            payloads = list(map(within_limit, payloads))
+        facts = {label: list(map(_FACTS[label], messages)) for label in ("partition", "offset", *source.add)}
+        self._ledger.add(len(messages), (facts["partition"], facts["offset"]))
+        self._arrived = self._ledger.total + self._lag()
+        return Messages(source.format, payloads, facts, source.add, self._name)
+
+    def _lag(self) -> int:
+        """Each answer to a fetch tells where its partition ends, so this asks the brokers nothing."""
+        lag = 0
+        for place in self._consumer.position(self._places(self._starts)):
+            _, end = self._consumer.get_watermark_offsets(place, cached=True)
+            lag += max(end - max(place.offset, self._starts[place.partition]), 0)
+        return lag
+
+    def _settle(self, count: int) -> None:
+        for (partitions, offsets), part in self._ledger.settle(count):
+            last = dict(zip(partitions[part], offsets[part], strict=True))
+            self._finished.update({partition: offset + 1 for partition, offset in last.items()})
+
+    def _places(self, offsets: dict[int, int]) -> list[TopicPartition]:
+        return [TopicPartition(self._cluster.topic, *place) for place in offsets.copy().items()]
+
+    def _hear_of_commit(self, error: KafkaError | None, places: list[TopicPartition]) -> None:
+        if error := error or next((place.error for place in places if place.error), None):
+            log.warning("lpel: %s has not stored the group's offsets: %s", self._name, error.str())

@@ -1,0 +1,121 @@
+"""A connection that fails clearly at the start, and from then on comes back by itself."""
+
+from __future__ import annotations
+
+import queue
+import secrets
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.properties import Properties
+
+from lpel.connectors.address import CONNECT_SECONDS, Address
+from lpel.connectors.source import log
+from lpel.errors import Error, OptionError
+
+_KEEPALIVE_SECONDS = 30
+_MAX_RETRY_SECONDS = 5
+
+
+class Access(msgspec.Struct, kw_only=True):
+    username: str = ""
+    password: str = ""
+    # For paho's `tls_set`.
+    ca_certs: str | None = None
+    certfile: str | None = None
+    keyfile: str | None = None
+    keyfile_password: str | None = None
+
+
+def properties(packet: int, **values: Any) -> Properties:
+    made = Properties(packet)  # type: ignore[no-untyped-call]
+    for name, value in values.items():
+        setattr(made, name, value)
+    return made
+
+
+def require_topic(address: Address) -> None:
+    if not address.path or "," in address.hosts:
+        raise OptionError(
+            f"{address.name} must name one host and a topic, as mqtt://localhost/sensors/hall does"
+        )
+
+
+class Connection:
+    """paho's own thread runs the callbacks. `failure` is the kind of error to raise."""
+
+    def __init__(self, address: Address, access: Access, failure: type[Error], client_id: str = "") -> None:
+        self.client = client = paho.Client(
+            CallbackAPIVersion.VERSION2, client_id or f"lpel{secrets.token_hex(8)}", protocol=paho.MQTTv5
+        )
+        # Hears whether the broker has kept the session.
+        self.on_connect: Callable[[bool], None] = lambda has_session: None
+        self.max_packet_bytes: int | None = None
+        self._address = address
+        self._access = access
+        self._failure = failure
+        self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self.is_open = self._is_up = False
+        client.connect_timeout = CONNECT_SECONDS
+        client.reconnect_delay_set(1, _MAX_RETRY_SECONDS)
+        client.on_connect, client.on_disconnect = self._connected, self._disconnected
+        client.on_subscribe = lambda client, data, mid, reasons, extra: self._answer(reasons[0])
+
+    def open(self, *, subscribes: bool = False, **options: Any) -> None:
+        address, access = self._address, self._access
+        if user := access.username or address.user:
+            self.client.username_pw_set(user, access.password or address.password)
+        try:
+            self._secure()
+            server = urlsplit(f"//{address.hosts}")
+            port = server.port or (8883 if address.scheme == "mqtts" else 1883)
+            self.client.connect(server.hostname or "", port, _KEEPALIVE_SECONDS, **options)
+            self.client.loop_start()
+            cause = self._answers.get(timeout=CONNECT_SECONDS)
+            if subscribes and not cause:
+                cause = self._answers.get(timeout=CONNECT_SECONDS)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or str(error)
+        except queue.Empty:
+            cause = f"no answer in {CONNECT_SECONDS:.0f} s"
+        if cause:
+            self.close()
+            raise self._failure(f"cannot connect to {address.name}: {cause}")
+        self.is_open = True
+
+    def close(self, **options: Any) -> None:
+        self.is_open = False
+        self.client.disconnect(**options)
+        self.client.loop_stop()
+
+    def _secure(self) -> None:
+        access = self._access
+        if self._address.scheme == "mqtts":
+            self.client.tls_set(
+                access.ca_certs, access.certfile, access.keyfile, keyfile_password=access.keyfile_password
+            )
+        elif access.ca_certs or access.certfile:
+            raise ValueError("certificates are for TLS, whose URL starts with mqtts://")
+
+    def _connected(self, client: paho.Client, data: Any, flags: Any, reason: Any, extra: Any) -> None:
+        self._answer(reason)
+        if not reason.is_failure:
+            self._is_up, self.max_packet_bytes = True, getattr(extra, "MaximumPacketSize", None)
+            self.on_connect(flags.session_present)
+
+    def _disconnected(self, client: paho.Client, data: Any, flags: Any, reason: Any, extra: Any) -> None:
+        if not self.is_open:
+            self._answers.put("it hung up. It must speak MQTT 5, and with TLS the URL starts with mqtts://")
+        elif self._is_up:
+            log.warning("lpel: lost %s (%s); reconnecting", self._address.name, reason)
+        self._is_up = False
+
+    def _answer(self, reason: Any) -> None:
+        if not self.is_open:
+            self._answers.put(f"the broker answers: {reason}" if reason.is_failure else "")
+        elif reason.is_failure:
+            log.warning("lpel: %s answers: %s", self._address.name, reason)

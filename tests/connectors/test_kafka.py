@@ -1,0 +1,136 @@
+import pytest
+
+import lpel
+import snet
+
+SAME = snet.map(dict)
+RECORDS = [{"n": n, "user": f"u{n % 7}"} for n in range(2000)]
+# The mock cluster answers an empty fetch only when this has passed, even if a message comes meanwhile.
+QUICK = "fetch.wait.max.ms=10"
+
+
+def whole(kafka, topic, options=""):
+    return list(lpel.read(f"{kafka.url}/{topic}?follow=false&{QUICK}&{options}"))
+
+
+def by_number(records):
+    return sorted(records, key=lambda record: record["n"])
+
+
+def test_each_key_keeps_its_partition_and_its_order(anywhere, kafka):
+    anywhere.submit(SAME, RECORDS, lpel.write(kafka.url + "/t", key="user")).wait(60)
+    source = lpel.read(f"{kafka.url}/t?{QUICK}", follow=False, add=["key", "partition", "id"])
+    found = list(anywhere.submit(SAME, source))
+
+    assert len({record["id"] for record in found}) == len(found) == 2000
+    assert len({record["partition"] for record in found}) > 1
+    for user in range(7):
+        own = [record for record in found if record["key"] == f"u{user}"]
+        assert [record["n"] for record in own] == list(range(user, 2000, 7))
+        assert len({record["partition"] for record in own}) == 1
+
+
+def test_a_group_commits_only_what_reached_the_sink_and_goes_on_from_there(inline, kafka, eventually):
+    source, written = lpel.read(f"{kafka.url}/t?{QUICK}", group="g"), []
+
+    def write(record):
+        if len(written) == 1500:
+            raise OSError("the database is away")
+        written.append(record)
+
+    kafka.publish("t", RECORDS)
+    with pytest.raises(OSError, match="away"):
+        inline.submit(SAME, source, write).wait(60)
+    committed = kafka.committed("t", "g")
+    rest = list(inline.submit(SAME, lpel.read(f"{kafka.url}/t?{QUICK}", group="g", follow=False)))
+
+    assert 0 < committed <= 1500
+    assert by_number(written[:committed] + rest) == RECORDS
+    assert kafka.committed("t", "g") == 2000
+
+
+def test_kill_and_resume_gives_each_message_once_and_the_group_follows(
+    inline, kafka, tmp_path, kill_and_resume
+):
+    url = f"{kafka.url}/t?group=g&follow=false&{QUICK}"
+    (tmp_path / "same.py").write_text("import snet\nnet = snet.map(dict)\n")
+    kafka.publish("t", RECORDS)
+
+    done = kill_and_resume("same.py", "-i", url, "-o", "out.jsonl", "--rate", 200)
+    assert kafka.committed("t", "g") <= done < 2000
+    sink = lpel.write(tmp_path / "out.jsonl")
+    inline.submit(SAME, lpel.read(url), sink, checkpoint=tmp_path / "saved", accept_changes=True).wait(60)
+
+    assert by_number(lpel.read(tmp_path / "out.jsonl")) == RECORDS
+    assert kafka.committed("t", "g") == 2000
+
+
+def test_what_a_resumed_job_writes_again_has_the_same_id(inline, kafka, tmp_path, eventually):
+    def start(**options):
+        sink = lpel.write(kafka.url + "/t")
+        return inline.submit(SAME, RECORDS, sink, checkpoint=tmp_path, checkpoint_every="1h", **options)
+
+    job = start(rate=200)
+    eventually(lambda: whole(kafka, "t"))
+    job.cancel()
+    assert job._ended.wait(30)
+    start().wait(60)
+
+    found = whole(kafka, "t", "add=id")
+    assert len(found) > 2000
+    assert [record["n"] for record in by_number({r["id"]: r for r in found}.values())] == list(range(2000))
+
+
+def test_latest_means_when_the_first_run_began(inline, kafka, tmp_path, eventually):
+    def run(count):
+        source, sink = lpel.read(f"{kafka.url}/t?start=latest&{QUICK}"), lpel.write(tmp_path / "out.jsonl")
+        job = inline.submit(SAME, source, sink, checkpoint=tmp_path / "saved")
+        eventually(lambda: job.report().records_out == count)
+        job.stop()
+        job.wait(30)
+
+    kafka.publish("t", RECORDS[:10])
+    run(0)
+    kafka.publish("t", RECORDS[10:20])
+    run(10)
+    assert by_number(lpel.read(tmp_path / "out.jsonl")) == RECORDS[10:20]
+
+
+def test_messages_that_expired_unread_are_an_error(kafka):
+    kafka.publish("t", RECORDS[:4])
+    source = lpel.read(kafka.url + "/t")
+    reader = source.resume(None)
+    position = reader.position(0)
+    reader.close()
+    kafka.publish("t", [b"x" * 500_000] * 60)
+    with pytest.raises(lpel.InputError, match="is to go on at offset 0, but holds only"):
+        source.resume(position)
+
+
+def test_the_backlog_counts_what_is_not_yet_fetched_from_the_library(kafka):
+    kafka.publish("t", [b"{}"] * 40_000)
+    reader = lpel.read(kafka.url + "/t").open()
+    first = next(reader.stretches())
+    arrived = reader.arrived()
+    reader.close()
+    assert first.count < 10_000 <= arrived <= 40_000
+
+
+def test_a_bad_message_names_its_place_and_bytes_pass_untouched(inline, kafka):
+    kafka.publish("t", [{"n": 1}, b"\xff", None])
+    bad = []
+    good = list(inline.submit(SAME, lpel.read(f"{kafka.url}/t?{QUICK}", follow=False), errors=bad.append))
+    raw = lpel.read(f"{kafka.url}/t?{QUICK}", format="bytes", follow=False)
+
+    assert good == [{"n": 1}]
+    first, second = sorted(letter["error"] for letter in bad)
+    assert "partition 1, offset 0: " in first
+    assert "tombstone" in second
+    assert {record["value"] for record in raw} == {b'{"n": 1}', b"\xff", None}
+
+
+def test_what_cannot_be_produced_fails_the_job(inline, kafka):
+    with pytest.raises(lpel.OutputError, match="needs the label 'id', which this record lacks"):
+        inline.submit(SAME, RECORDS, lpel.write(kafka.url + "/t?key=id")).wait(30)
+    with pytest.raises(lpel.OutputError, match="too large"):
+        inline.submit(SAME, [{"a": "x" * 2_000_000}], lpel.write(kafka.url + "/t")).wait(30)

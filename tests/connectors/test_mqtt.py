@@ -1,0 +1,190 @@
+import json
+import shutil
+import subprocess
+import threading
+
+import pytest
+
+import lpel
+import snet
+
+SAME = snet.map(dict)
+RECORDS = [{"n": n} for n in range(300)]
+
+
+def test_records_go_from_topic_to_topic(anywhere, mqtt, eventually):
+    heard = mqtt.listen("out/#")
+    sink = lpel.write(mqtt.url + "/out/{topic}/{n}")
+    job = anywhere.submit(SAME, lpel.read(mqtt.url + "/in/#?add=topic&client_id=job"), sink)
+    mqtt.publish("in/a", RECORDS)
+    eventually(lambda: len(heard) == 300)
+    job.stop()
+
+    assert job.wait(30).records_out == 300
+    assert [(m.topic, json.loads(m.payload)) for m in heard] == [
+        (f"out/in/a/{n}", {"n": n, "topic": "in/a"}) for n in range(300)
+    ]
+    assert len({m.properties.UserProperty[0] for m in heard}) == 300
+
+
+def drain(session, mqtt, source, eventually):
+    """What the session still holds."""
+    seen = []
+    job = session.submit(SAME, source, lambda record: seen.append(record["n"]))
+    mqtt.publish("t", [{"n": "end"}])
+    eventually(lambda: "end" in seen)
+    job.stop()
+    job.wait(30)
+    return seen[:-1]
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_only_what_reached_the_sink_is_acknowledged(inline, mqtt, eventually, merged):
+    source, written = lpel.read(mqtt.url + "/t", client_id="job"), []
+
+    def write(record):
+        if record["n"] == 200:
+            raise OSError("the database is away")
+        written.append(record["n"])
+
+    job = inline.submit(SAME, lpel.merge(a=source, b=[{"n": -1}]) if merged else source, write)
+    mqtt.publish("t", RECORDS[:100])
+    eventually(lambda: 99 in written)
+    mqtt.publish("t", RECORDS[100:])
+    with pytest.raises(OSError, match="away"):
+        job.wait(30)
+
+    again = drain(inline, mqtt, source, eventually)
+    assert 100 <= again[0] <= 200
+    assert again == list(range(again[0], 300))
+    assert drain(inline, mqtt, source, eventually) == []
+
+
+def test_a_loop_acknowledges_only_what_it_has_been_through(inline, mqtt, eventually):
+    source = lpel.read(mqtt.url + "/t", client_id="job")
+    job = inline.submit(SAME, source)
+    mqtt.publish("t", RECORDS)
+    eventually(lambda: job.report().records_out > 1)
+    assert next(iter(job)) == {"n": 0}
+    job.cancel()
+    assert job._ended.wait(30)
+    assert drain(inline, mqtt, source, eventually) == list(range(300))
+
+
+def test_a_restart_of_the_broker_loses_nothing_and_repeats_nothing_that_the_job_holds(
+    inline, mqtt, eventually, caplog
+):
+    seen, go_on = [], threading.Event()
+    source = lpel.read(mqtt.url + "/t", client_id="job")
+    job = inline.submit(SAME, source, lambda record: go_on.wait() and seen.append(record))
+    mqtt.publish("t", RECORDS[:150])
+    eventually(lambda: job.report().records_in)
+    mqtt.stop()
+    eventually(lambda: "reconnecting" in caplog.text)
+    go_on.set()
+    mqtt.start()
+    mqtt.publish("t", RECORDS[150:])
+    eventually(lambda: RECORDS[-1] in seen)
+    job.stop()
+    job.wait(30)
+
+    assert seen == RECORDS
+    assert drain(inline, mqtt, source, eventually) == []
+
+
+def test_a_sink_outlasts_a_restart_of_the_broker(inline, mqtt, eventually):
+    heard = mqtt.listen("t")
+    job = inline.submit(SAME, RECORDS, lpel.write(mqtt.url + "/t"), rate=300)
+    eventually(lambda: heard)
+    mqtt.stop()
+    mqtt.start()
+    job.wait(60)
+    eventually(lambda: len({m.payload for m in heard}) == 300)
+    assert len({m.properties.UserProperty[0] for m in heard}) == 300
+
+
+def test_kill_and_resume(inline, mqtt, tmp_path, kill_and_resume, eventually):
+    url = mqtt.url + "/t?client_id=job"
+    (tmp_path / "same.py").write_text("import snet\nnet = snet.map(dict)\n")
+    lpel.read(url).open().close()
+    mqtt.publish("t", [{"n": n} for n in range(3000)])
+
+    done = kill_and_resume("same.py", "-i", url, "-o", "out.jsonl", "--rate", 300)
+    seen = []
+    net = snet.where(lambda record: seen.append(record["n"]) or True)
+    sink = lpel.write(tmp_path / "out.jsonl")
+    job = inline.submit(net, lpel.read(url), sink, checkpoint=tmp_path / "saved", accept_changes=True)
+    eventually(lambda: 2999 in seen)
+    job.stop()
+    job.wait(30)
+
+    assert 0 < done < 3000
+    assert list(dict.fromkeys(r["n"] for r in lpel.read(tmp_path / "out.jsonl"))) == list(range(3000))
+
+
+def test_the_last_messages_before_a_silence_are_checkpointed_and_acknowledged(
+    inline, mqtt, tmp_path, eventually
+):
+    source, sink = lpel.read(mqtt.url + "/t", client_id="job"), lpel.write(tmp_path / "out.jsonl")
+    job = inline.submit(SAME, source, sink, checkpoint=tmp_path / "saved", checkpoint_every="200ms")
+    mqtt.publish("t", RECORDS[:3])
+    eventually(lambda: job.report().records_out == 3 and not job._sender.reader._owed)
+    job.cancel()
+    assert job._ended.wait(30)
+    assert drain(inline, mqtt, source, eventually) == []
+
+
+def test_bad_messages_name_their_topic_and_can_be_set_aside(inline, mqtt, eventually):
+    good, bad = [], []
+    inline.submit(SAME, lpel.read(mqtt.url + "/t/+"), good.append, errors=bad.append)
+    mqtt.publish("t/a", [b"21.5", b"x" * 16_000_001, b"\xff", {"n": 1}])
+    eventually(lambda: good and len(bad) == 3)
+
+    assert good == [{"n": 1}]
+    assert "topic t/a: Expected `object`" in bad[0]["error"]
+    assert "16,000,001 bytes, and the limit" in bad[1]["error"]
+
+
+def test_passwords_and_certificates_reach_the_broker_and_no_checkpoint(start_mosquitto, inline, tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    key, certificate, users = tmp_path / "key", tmp_path / "certificate", tmp_path / "users"
+    subprocess.run(["mosquitto_passwd", "-b", "-c", users, "ann", "s3/c#r@t"], check=True)
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    port = start_mosquitto(f"password_file {users}", f"certfile {certificate}", f"keyfile {key}").port
+
+    def url(password):
+        return f"mqtts://ann:{password}@127.0.0.1:{port}/t"
+
+    source = lpel.read(url("s3/c#r@t"), ca_certs=str(certificate), client_id="job")
+    sink = lpel.write(url("s3%2Fc%23r%40t") + f"/out?ca_certs={certificate}")
+    job = inline.submit(SAME, source, sink, checkpoint=tmp_path / "saved")
+    job.stop()
+    assert "s3" not in job.wait(30).to_json()
+    assert b"s3/" not in (tmp_path / "saved" / "checkpoint").read_bytes()
+    with pytest.raises(lpel.InputError, match="Not authorized"):
+        lpel.read(url("wrong"), ca_certs=str(certificate)).open()
+    with pytest.raises(lpel.InputError, match="certificate verify failed"):
+        lpel.read(url("wrong")).open()
+
+
+def test_what_the_broker_refuses_fails_the_job(start_mosquitto, inline, tmp_path):
+    (tmp_path / "rights").write_text("topic readwrite open\n")
+    mqtt = start_mosquitto("allow_anonymous true", f"acl_file {tmp_path}/rights", "max_packet_size 1000")
+    with pytest.raises(lpel.OutputError, match="Not authorized"):
+        inline.submit(SAME, RECORDS, lpel.write(mqtt.url + "/closed")).wait(30)
+    with pytest.raises(lpel.OutputError, match="it takes 1,000"):
+        inline.submit(SAME, [{"a": "x" * 2000}], lpel.write(mqtt.url + "/open")).wait(30)
+
+
+def test_the_sensor_example(inline, mqtt, tmp_path, eventually):
+    from examples.sensor_alerts import net
+
+    heard = mqtt.listen("alerts/#")
+    source = lpel.read(mqtt.url + "/sensors/+?client_id=alerts&add=topic")
+    inline.submit(net, source, lpel.write(mqtt.url + "/alerts/{sensor}"), checkpoint=tmp_path / "saved")
+    mqtt.publish("sensors/hall", [{"time": 0, "celsius": 20}])
+    mqtt.publish("sensors/oven", [{"time": time, "celsius": 31 + time} for time in (1, 3, 13)])
+    eventually(lambda: heard)
+    assert (heard[0].topic, json.loads(heard[0].payload)["mean"]) == ("alerts/oven", 33)

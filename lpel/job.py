@@ -36,7 +36,7 @@ class Job:
         self._outputs = submission.outputs
         self._skipped = submission.skipped
         # Stopping is how a live source ends. Any other would have had more to give.
-        self._may_end_early = submission.source.live and not self._outputs.checkpointer
+        self._is_live = submission.source.live
         self._for_reader, self._for_writer = Inbox(), Inbox()
         self._records: Iterator[Record] = iter(())
         self._reader: threading.Thread | None = None
@@ -196,11 +196,13 @@ class Job:
         report = self._report
         if self._error or report is None:
             return
-        if report.status == "finished" or self._may_end_early:
+        if report.status == "finished" or (self._is_live and not self._outputs.checkpointer):
             self._outputs.close()
             if self._outputs.checkpointer:
                 # No snapshot follows the last records of a source that has ended.
                 self._feeder.acknowledge(self._sender.offered)
+        elif self._is_live:
+            self._outputs.show()
         elif self._outputs.checkpointer:
             report.warnings.append("the output is not complete yet; run the job again to go on")
         elif self.has_sink:

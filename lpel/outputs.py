@@ -86,6 +86,13 @@ class Outputs:
         self._is_recording = False
         self.abandon()
 
+    def show(self) -> None:
+        """A live source has no end, so this is as complete as the output of a job with checkpoints gets."""
+        assert self.checkpointer
+        for output in self._opened:
+            output.show()
+        self.checkpointer.save()
+
     def abandon(self) -> None:
         """The output is not complete. With checkpoints, it is kept for the next run."""
         with contextlib.ExitStack() as steps:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import io
 import os
 import secrets
@@ -32,6 +33,8 @@ class FileSink(Sink):
         self._is_durable = False
         # What was resumed from, if the earlier run had already given the file its name.
         self._finished: dict[str, Any] | None = None
+        # The size and time of the file that `show` has left, which is this job's to replace.
+        self._shown: list[int] | None = None
         self._ending = b""
         if format == "xml":
             from lpel.io.xml_records import TERMINATE, encode_records
@@ -84,11 +87,11 @@ class FileSink(Sink):
         self._is_durable = True
         with self._explaining():
             os.fsync(self._file.fileno())
-        return {"path": self._path, "partial": self._partial, "size": self._file.tell()}
+        return {"path": self._path, "partial": self._partial, "size": self._file.tell(), "shown": self._shown}
 
     def resume(self, saved: dict[str, Any]) -> None:
         self._require_same_path(saved)
-        partial, size = saved["partial"], saved["size"]
+        partial, size, self._shown = saved["partial"], saved["size"], saved.get("shown")
         if os.path.isfile(partial) and os.path.getsize(partial) >= size:
             self.check()
             self._partial, self._is_durable = partial, True
@@ -100,6 +103,20 @@ class FileSink(Sink):
             self._finished = saved
         else:
             raise self._gone()
+
+    def show(self) -> None:
+        """Finishes a copy, because finishing may rewrite the file from which the next run goes on."""
+        assert self._partial
+        twin = copy.copy(self)
+        try:
+            with self._explaining(), open(self._partial, "rb") as written:
+                twin._open_partial(self._partial.removesuffix(".partial") + ".copy.partial")
+                shutil.copyfileobj(written, twin._file)
+            twin.close()
+        finally:
+            if twin._partial != self._partial:
+                twin.abort()
+        self._shown = self._stamp()
 
     def suspend(self) -> None:
         with contextlib.suppress(OSError):
@@ -118,8 +135,12 @@ class FileSink(Sink):
             raise OutputError(f"cannot write {self._name}: it is a folder")
         if not os.path.isdir(os.path.dirname(self._path)):
             raise OutputError(f"cannot write {self._name}: its folder does not exist")
-        if os.path.isfile(self._path) and not self._overwrite:
+        if os.path.isfile(self._path) and not (self._overwrite or self._shown == self._stamp()):
             raise self._exists()
+
+    def _stamp(self) -> list[int]:
+        status = os.stat(self._path)
+        return [status.st_size, status.st_mtime_ns]
 
     def _open_partial(self, path: str) -> None:
         self._partial, self._file = path, open(path, "wb")  # noqa: SIM115

@@ -120,6 +120,9 @@ class ParquetSink(FileSink):
             self._widen(schema)
         self._open_spool()
 
+    def show(self) -> None:
+        """Each checkpoint has published its part already."""
+
     def suspend(self) -> None:
         super().suspend()
         with contextlib.suppress(OSError):

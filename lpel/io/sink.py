@@ -67,6 +67,9 @@ class Sink:
     def suspend(self) -> None:
         """Called instead of `abort` when a later run may resume."""
 
+    def show(self) -> None:
+        """Make the output so far usable, and stay resumable: a live job with checkpoints was stopped."""
+
     @property
     def can_resume(self) -> bool:
         return type(self).save is not Sink.save

@@ -154,8 +154,8 @@ def test_each_stop_leaves_a_whole_file_and_the_next_run_goes_on(log, tmp_path, i
 
     append(log, '{"n": 1}\n')
     assert run(1) == run(0) == [{"n": 1}]
-    append(log, '{"n": 2}\n{"n": 3}\n')
-    assert run(2) == [{"n": 1}, {"n": 2}, {"n": 3}]
+    append(log, '{"n": 2}\n{"n": 3, "new": 4}\n')
+    assert [(record["n"], record.get("new")) for record in run(2)] == [(1, None), (2, None), (3, 4)]
 
 
 def test_a_log_that_was_replaced_meanwhile_is_refused(log, tmp_path, inline, eventually):

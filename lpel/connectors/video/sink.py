@@ -86,12 +86,13 @@ class _VideoFile(FileSink):
         return self._finished or {
             "path": self._path,
             "partial": str(self._folder),
+            "shown": self._shown,
             "state": [self._segments, self._frames, self._last_tick, self._first_time, self._size],
         }
 
     def resume(self, saved: dict[str, Any]) -> None:
         self._require_same_path(saved)
-        self._folder = Path(saved["partial"])
+        self._folder, self._shown = Path(saved["partial"]), saved["shown"]
         self._segments, self._frames, self._last_tick, self._first_time, self._size = saved["state"]
         if self._folder.is_dir() and all(self._segment_path(n).is_file() for n in range(self._segments)):
             self.check()
@@ -106,12 +107,17 @@ class _VideoFile(FileSink):
         self._end_segment()
         if not self._segments:
             raise OutputError(f"cannot write {self._name}: no record came, and a video needs a frame")
-        with self._explaining():
-            whole = self._folder / "whole"
-            self._join_segments(whole)
-            self._sync(whole)
-            self._take_name(str(whole))
+        self.show()
         self.abort()
+
+    def show(self) -> None:
+        if self._segments:
+            with self._explaining():
+                whole = self._folder / "whole"
+                self._join_segments(whole)
+                self._sync(whole)
+                self._take_name(str(whole))
+                self._shown = self._stamp()
 
     def suspend(self) -> None:
         segment, self._segment = self._segment, None

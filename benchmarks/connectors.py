@@ -208,7 +208,10 @@ def kafka_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
 
     def produce(topic: str) -> None:
         failures = []
-        own = {"on_delivery": lambda error, message: error and failures.append(error)}
+        own = {
+            "on_delivery": lambda error, message: error and failures.append(error),
+            "queue.buffering.max.messages": 0,  # No limit, so that it never has to wait.
+        }
         with Producer({"bootstrap.servers": kafka.hosts, "enable.idempotence": True} | own) as producer:
             producer.list_topics(topic)
             for number, record in enumerate(records):

@@ -6,7 +6,7 @@ from collections import deque
 
 from lpel.scheduler.frames import Frame, Origin
 from lpel.scheduler.latency import Latencies
-from lpel.wire.messages import DeadLetters, Deliver, Message, Progress, Submit
+from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, DeadLetters, Deliver, Message, Progress, Submit
 
 
 class Outlet:
@@ -25,6 +25,11 @@ class Outlet:
 
     @property
     def is_clear(self) -> bool:
+        """Whether the sink may have taken everything, and so cannot be counted on to free memory."""
+        return len(self._unacknowledged) < OWED_DELIVERIES and self.bytes < 2 * OWED_BYTES
+
+    @property
+    def is_drained(self) -> bool:
         """A source that is to hear of progress must stay open until the client has heard the last."""
         return not (self.waiting or (self._wants_progress and self._unacknowledged))
 
@@ -63,9 +68,10 @@ class Outlet:
             self._unacknowledged.append(size)
             self._out.append(message)
 
-    def acknowledge(self, at: float) -> None:
+    def acknowledge(self, count: int, at: float) -> None:
         waiting, unacknowledged = self.waiting, self._unacknowledged
-        self.bytes -= unacknowledged.popleft()
+        for _ in range(count):
+            self.bytes -= unacknowledged.popleft()
         while waiting:
             first = waiting[0]
             if isinstance(first, Origin):

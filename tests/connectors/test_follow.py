@@ -1,8 +1,10 @@
+import contextlib
 import json
 import os
 import shutil
 import threading
 import tracemalloc
+from itertools import islice
 
 import pytest
 
@@ -138,6 +140,23 @@ def test_kill_and_resume_across_rotations(log, tmp_path, kill_and_resume, inline
 
     assert 0 < done < 5000
     assert list(lpel.read(tmp_path / "out.jsonl")) == [{"n": n, "line": str(n)} for n in range(5000)]
+
+
+@pytest.mark.parametrize("rotate", [rename, copy_and_truncate])
+def test_a_log_that_was_empty_at_the_checkpoint_is_found_after_rotations(log, rotate):
+    append(log, "before the job\n")
+    rotate(log, 1)
+    os.utime(f"{log}.1", (1, 1))
+    source = lpel.read(log, follow=True)
+    with contextlib.closing(source.resume(None)) as reader:
+        position = reader.position(0)
+    for turn in 2, 3:
+        append(log, f"{turn}\n")
+        rotate(log, turn)
+        os.utime(f"{log}.{turn}", (turn, turn))
+    append(log, "4\n")
+    with contextlib.closing(source.resume(position)) as reader:
+        assert [stretch.data for stretch in islice(reader.stretches(), 3)] == [b"2\n", b"3\n", b"4\n"]
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.jsonl.gz", "out.parquet"])

@@ -26,6 +26,10 @@ class Place(msgspec.Struct, frozen=True):
     head_hash: str = xxh3_64_hexdigest(b"")
     # The start of the first line, if truncation cut that line in two.
     carried: bytes = b""
+    # This is the copy that was made for a truncation, so its unfinished line goes on in the next file.
+    is_copy: bool = False
+    # For a file that has no head yet: the time of the newest rotated file, after which any is a copy of it.
+    newest_rotated: int = 0
 
 
 class LogFile:
@@ -52,6 +56,11 @@ class LogFile:
         place = self.place
         return self.size >= place.offset and self._hash(place.head_bytes) == place.head_hash
 
+    def learn_head(self) -> None:
+        """Before it is read, so that a truncation is noticed even then."""
+        if not self.place.head_bytes and (size := min(self.size, _HEAD_BYTES)):
+            self.place = replace(self.place, head_bytes=size, head_hash=self._hash(size))
+
     def lines(self) -> bytes | None:
         """The next whole lines, if there are any. None if the file has been truncated."""
         data, end = self._read_to_line_end()
@@ -66,8 +75,8 @@ class LogFile:
         rest, self.unfinished = self.unfinished, b""
         return self._advance(rest) + b"\n" if rest else b""
 
-    def take_unfinished(self) -> bytes:
-        """Find what follows the last line end, for the caller to complete."""
+    def find_unfinished(self) -> bytes:
+        """What follows the last line end, however much is unread before it."""
         size = self.size
         start = max(self.place.offset, size - _CHUNK_BYTES)
         return os.pread(self._file.fileno(), size - start, start).rpartition(b"\n")[2]
@@ -94,9 +103,9 @@ class LogFile:
     def _advance(self, data: bytes) -> bytes:
         was = self.place
         offset, line = was.offset + len(data), was.line + data.count(b"\n")
-        head_bytes = min(offset, _HEAD_BYTES)
+        head_bytes = max(min(offset, _HEAD_BYTES), was.head_bytes)
         head_hash = was.head_hash if head_bytes == was.head_bytes else self._hash(head_bytes)
-        self.place = Place(self.inode, offset, line, head_bytes, head_hash)
+        self.place = Place(self.inode, offset, line, head_bytes, head_hash, is_copy=was.is_copy)
         self.active_at = time.monotonic()
         return was.carried + data
 

@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 from collections.abc import Sequence
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -24,12 +25,14 @@ class RotatingLog:
     def __init__(self, path: str) -> None:
         self.path = path
         self.files: list[LogFile] = []
-        # Copies that were made for a truncation. Their unfinished lines go on in the truncated file.
-        self._copies: set[LogFile] = set()
 
     @property
     def places(self) -> list[Place]:
-        return [file.place for file in self.files]
+        self.files[-1].learn_head()
+        places = [file.place for file in self.files]
+        if not places[-1].head_bytes and (rotated := self._rotated()):
+            places[-1] = replace(places[-1], newest_rotated=os.stat(rotated[-1]).st_mtime_ns)
+        return places
 
     @property
     def is_retiring(self) -> bool:
@@ -44,12 +47,16 @@ class RotatingLog:
                     "compressed. Put it back beside the log, or delete the checkpoint to start again."
                 )
             self.files.append(file)
-        last = self.files[-1]
+        last, place = self.files[-1], places[-1]
         if last.path != self.path:
-            self._open_those_rotated_since(last)
+            self.files += self._rotated_since(os.stat(last.path).st_mtime_ns)
             self.notice_new_file()
-            if last.inode != places[-1].inode == self.files[-1].inode:
-                self._join_cut_line(self.files[-2], self.files[-1])
+        elif not place.head_bytes and (copies := self._rotated_since(place.newest_rotated)):
+            copies[0].place = replace(copies[0].place, carried=place.carried)
+            self.files[-1:] = [*copies, last]
+        if self.files[-1].inode == place.inode:
+            for copy, following in pairwise(self.files[len(places) - 1 :]):
+                _join_cut_line(copy, following)
 
     def notice_new_file(self) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -57,6 +64,7 @@ class RotatingLog:
                 for file in self.files:
                     file.active_at = time.monotonic()
                 self.files.append(LogFile(self.path))
+            self.files[-1].learn_head()
 
     def read(self) -> tuple[LogFile, Place, bytes] | None:
         """The next whole lines, with their file and the place where they start."""
@@ -68,10 +76,9 @@ class RotatingLog:
                 self._begin_again(index)
                 continue
             is_done = not data and index == 0 and self._is_done(file)
-            if data or (is_done and file not in self._copies and (data := file.last_line())):
+            if data or (is_done and not start.is_copy and (data := file.last_line())):
                 return file, start, data
             if is_done:
-                self._copies.discard(file)
                 self.files.pop(0).close()
             else:
                 index += 1
@@ -83,24 +90,20 @@ class RotatingLog:
 
     def _is_done(self, file: LogFile) -> bool:
         has_rested = time.monotonic() >= file.active_at + GRACE_SECONDS
-        return file in self._copies or (has_rested and self.is_retiring)
+        return file.place.is_copy or (has_rested and self.is_retiring)
 
     def _begin_again(self, index: int) -> None:
         file = self.files[index]
-        copy = self._find(file.place) if file.place.offset else None
+        copy = self._find(file.place) if file.place.head_bytes else None
         if copy and copy.inode == file.inode:
             copy.close()
             copy = None
         file.place, file.unfinished = Place(file.inode, carried=file.unfinished), b""
         if copy:
             self.files.insert(index, copy)
-            self._join_cut_line(copy, file)
+            _join_cut_line(copy, file)
         else:
             log.warning("lpel: %s was truncated, and is read again from its start", self.path)
-
-    def _join_cut_line(self, copy: LogFile, truncated: LogFile) -> None:
-        self._copies.add(copy)
-        truncated.place = replace(truncated.place, carried=copy.take_unfinished())
 
     def _find(self, place: Place) -> LogFile | None:
         """The file itself under any name in the log's folder, or else a copy that is named after the log."""
@@ -114,14 +117,15 @@ class RotatingLog:
             file.close()
         return None
 
-    def _open_those_rotated_since(self, last: LogFile) -> None:
-        since = os.stat(last.path).st_mtime_ns
+    def _rotated_since(self, since: int) -> list[LogFile]:
+        unread = []
         for path in self._rotated():
             status = os.stat(path)
             if status.st_mtime_ns > since and status.st_ino not in (file.inode for file in self.files):
                 if codec_of(path):
                     raise CheckpointError(f"cannot resume {self.path}: decompress {path}, which is unread")
-                self.files.append(LogFile(path))
+                unread.append(path)
+        return list(map(LogFile, unread))
 
     def _rotated(self) -> list[str]:
         """Such as access.log.1 and access.log-20260101, oldest first."""
@@ -136,3 +140,8 @@ class RotatingLog:
     def _neighbours(self) -> list[os.DirEntry[str]]:
         with os.scandir(os.path.dirname(os.path.realpath(self.path))) as entries:
             return [entry for entry in entries if entry.is_file()]
+
+
+def _join_cut_line(copy: LogFile, following: LogFile) -> None:
+    copy.place = replace(copy.place, is_copy=True)
+    following.place = replace(following.place, carried=copy.find_unfinished())

@@ -107,7 +107,8 @@ class _LogReader(ReaderOfStretches, events.FileSystemEventHandler):
         # Opened at once: a job that is behind might otherwise miss a whole file. It meets any error itself.
         with self._changed, contextlib.suppress(OSError):
             self._changed.notify()
-            self._log.notice_new_file()
+            if not self._is_interrupted:
+                self._log.notice_new_file()
 
     def stretches(self) -> Iterator[Stretch]:
         with _explaining(self._name):

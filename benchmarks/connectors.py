@@ -1,7 +1,7 @@
 """Each reader and writer beside its library used directly, and beside Bytewax's connector where it has one.
 
-    pip install '.[dev,bench]'      # and Debian's mosquitto
-    python benchmarks/connectors.py [GROUP ...]
+    pip install '.[bench]'      # and Debian's mosquitto
+    python -m benchmarks.connectors [GROUP ...]
 
 A reader must give every record to Python code, which keeps one in a thousand; those must be equal. A writer
 gets a list of dicts, and what it wrote is read back and must be equal. Times include connecting and closing,
@@ -42,8 +42,6 @@ from xxhash import xxh3_64_hexdigest
 import lpel
 import snet
 from lpel.connectors.mqtt.connection import properties
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.connectors.brokers import MOSQUITTO, MockKafka, Mosquitto
 
 Record = dict[str, Any]

@@ -12,7 +12,7 @@ from xxhash import xxh3_64_hexdigest
 
 from lpel.connectors.decoding import MAX_MESSAGE_BYTES
 from lpel.errors import OutputError
-from lpel.io.formats import encode_jsonl
+from lpel.io.formats import encode_jsonl, to_json
 from lpel.io.sink import Sink
 from snet import Record
 from snet.errors import brief
@@ -22,6 +22,13 @@ DELIVERY_SECONDS = 120.0
 
 # A message's topic or key, its payload, and its id.
 Outgoing = tuple[Any, bytes, str]
+
+
+def key_of(label: str, record: Record) -> bytes | None:
+    key = record[label]
+    if key is None or isinstance(key, bytes):
+        return key
+    return (key if isinstance(key, str) else to_json(key)).encode(errors="surrogateescape")
 
 
 @dataclass

@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 from watchdog import events
 from watchdog.observers import Observer
+from watchdog.observers.api import ObservedWatch
 
 from lpel.connectors.address import settings_of
 from lpel.connectors.follow.logfile import LogFile, Place
@@ -96,26 +97,36 @@ class _LogReader(ReaderOfStretches, events.FileSystemEventHandler):
         self._ledger = Ledger[_Mark](is_kept=keeps_places)
         self._places = log.places
         self._bytes_read = 0
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._changed = threading.Event()
         self._is_interrupted = False
-        self._folders: set[str] = set()
+        self._watches: dict[str, ObservedWatch] = {}
         self._watcher = Observer()
         self._watch()
         self._watcher.start()
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         # Opened at once: a job that is behind might otherwise miss a whole file. It meets any error itself.
-        with self._changed, contextlib.suppress(OSError):
-            self._changed.notify()
-            if not self._is_interrupted:
-                self._log.notice_new_file()
+        with self._lock, contextlib.suppress(OSError):
+            self._log.notice_new_file()
+        self._changed.set()
 
     def stretches(self) -> Iterator[Stretch]:
+        log = self._log
         with _explaining(self._name):
-            while stretch := self._await_lines():
-                yield stretch
-                if stretch.first == 1:
-                    self._watch()
+            while True:
+                # Before looking, so that no change can fall between the look and the wait.
+                self._changed.clear()
+                if self._is_interrupted:
+                    return
+                self._watch()
+                with self._lock:
+                    log.notice_new_file()
+                    stretch = self._stretch(*found) if (found := log.read()) else None
+                if stretch:
+                    yield stretch
+                else:
+                    self._changed.wait(GRACE_SECONDS if log.is_retiring else None)
 
     def position(self, count: int) -> Any:
         if settled := list(self._ledger.settle(count)):
@@ -125,41 +136,31 @@ class _LogReader(ReaderOfStretches, events.FileSystemEventHandler):
 
     def arrived(self) -> int:
         """Unread lines are taken to be as long as those so far."""
-        with self._changed:
+        with self._lock:
             unread, lines = sum(file.unread_bytes for file in self._log.files), self._ledger.total
             return lines + unread * lines // max(self._bytes_read, 1)
 
     def interrupt(self) -> bool:
-        with self._changed:
-            self._is_interrupted = True
-            self._changed.notify()
+        self._is_interrupted = True
+        self._changed.set()
         return True
 
     def close(self) -> None:
         self._watcher.stop()
         self._watcher.join()
-        with self._changed:
+        with self._lock:
             self._log.close()
 
     def _watch(self) -> None:
         """The log's name may be a link into another folder, and into yet another after a rotation."""
-        folders = {
-            os.path.realpath(os.path.dirname(self._name)),
-            os.path.dirname(os.path.realpath(self._name)),
-        }
-        for folder in folders - self._folders:
-            self._watcher.schedule(self, folder, event_filter=_CHANGES)
-        self._folders |= folders
-
-    def _await_lines(self) -> TextStretch | None:
-        log = self._log
-        with self._changed:
-            while not self._is_interrupted:
-                log.notice_new_file()
-                if found := log.read():
-                    return self._stretch(*found)
-                self._changed.wait(GRACE_SECONDS if log.is_retiring else None)
-        return None
+        real = os.path.realpath
+        folders = set(
+            filter(os.path.isdir, [real(os.path.dirname(self._name)), os.path.dirname(real(self._name))])
+        )
+        for folder in self._watches.keys() - folders:
+            self._watcher.unschedule(self._watches.pop(folder))
+        for folder in folders - self._watches.keys():
+            self._watches[folder] = self._watcher.schedule(self, folder, event_filter=_CHANGES)
 
     def _stretch(self, file: LogFile, start: Place, data: bytes) -> TextStretch:
         count = max(file.place.line - start.line, 1)

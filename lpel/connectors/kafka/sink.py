@@ -11,10 +11,8 @@ from confluent_kafka import KafkaError, Message, Producer
 from lpel.connectors.address import Address, parse
 from lpel.connectors.decoding import ID_HEADER, payload_format
 from lpel.connectors.kafka.cluster import Cluster, Settings, kafka_settings
-from lpel.connectors.publishing import DELIVERY_SECONDS, BrokerSink, MessageEncoder, Outgoing
+from lpel.connectors.publishing import DELIVERY_SECONDS, BrokerSink, MessageEncoder, Outgoing, key_of
 from lpel.errors import OutputError
-from lpel.io.formats import to_json
-from snet import Record
 
 _DEFAULTS = {
     "enable.idempotence": True,
@@ -34,16 +32,9 @@ def sink(url: str, format: str | None, settings: dict[str, Any]) -> BrokerSink:
     return _TopicWriter(address, format, kafka_settings(_Settings, address, settings))
 
 
-def _key_of(label: str, record: Record) -> bytes | None:
-    key = record[label]
-    if key is None or isinstance(key, bytes):
-        return key
-    return (key if isinstance(key, str) else to_json(key)).encode(errors="surrogateescape")
-
-
 class _TopicWriter(BrokerSink):
     def __init__(self, address: Address, format: str | None, settings: _Settings) -> None:
-        route = partial(_key_of, settings.key) if settings.key else None
+        route = partial(key_of, settings.key) if settings.key else None
         super().__init__(address.name, MessageEncoder(payload_format(format, address.name), route))
         self._cluster = Cluster(address, settings, OutputError)
         self._refusal: KafkaError | None = None

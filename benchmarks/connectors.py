@@ -4,8 +4,10 @@
     python -m benchmarks.connectors [GROUP ...]
 
 A reader must give every record to Python code, which keeps one in a thousand; those must be equal. A writer
-gets a list of dicts, and what it wrote is read back and must be equal. Times include connecting and closing,
-but not launching Ray. Bytewax runs as one worker, with batches of 1000 and msgspec for JSON.
+gets dicts from a function, which each engine calls where it runs its programs; what it wrote is read back and
+must be equal. The row "from a list" shows the cost of sending the client's own dicts through the cores first.
+Times include connecting and closing, but not launching Ray.
+Bytewax runs as one worker, with batches of 1000 and msgspec for JSON.
 """
 
 from __future__ import annotations
@@ -63,10 +65,12 @@ class Case(NamedTuple):
     result: Callable[[Any], Any] = lambda records: sorted(map(encode, records))
 
 
-def orders(number: int) -> list[Record]:
-    return [
-        {"id": n, "user": f"user{n % 997}", "price": n % 5000 + 0.25, "city": "Zug"} for n in range(number)
-    ]
+def order(n: int) -> Record:
+    return {"id": n, "user": f"user{n % 997}", "price": n % 5000 + 0.25, "city": "Zug"}
+
+
+def order_line(n: int) -> Record:
+    return {"line": f"{n},user{n % 997},{n % 5000 + 0.25},Zug"}
 
 
 def is_sampled(record: Record) -> bool:
@@ -74,7 +78,7 @@ def is_sampled(record: Record) -> bool:
 
 
 def is_sampled_line(record: Record) -> bool:
-    return "999," in record["line"][:14]
+    return "999,u" in record["line"]
 
 
 def sample(records: Iterable[Record], test: Callable[[Record], bool] = is_sampled) -> list[Record]:
@@ -91,7 +95,7 @@ def peer_sample(source: Any, parse: Callable[[Any], Record], test: Any = is_samp
     return kept
 
 
-def peer_write(records: list[Record], convert: Callable[[Record], Any], sink: Any) -> None:
+def peer_write(records: Iterable[Record], convert: Callable[[Record], Any], sink: Any) -> None:
     flow = Dataflow("write")
     items = op.input("in", flow, TestingSource(records, PEER_BATCH))
     op.output("out", op.flat_map_batch("encode", items, lambda batch: list(map(convert, batch))), sink)
@@ -108,13 +112,13 @@ def until(session: Any, source: Any, test: Any, wanted: int) -> list[Record]:
 
 
 def file_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
-    records = orders(int(600 * scale) * 1000)
-    lines = [{"line": encode(record).decode()} for record in records]
+    numbers = range(int(600 * scale) * 1000)
 
     def write_directly(path: Path) -> None:
+        records = list(map(order_line if path.suffix == ".txt" else order, numbers))
         match path.suffix:
             case ".txt":
-                path.write_text("".join([record["line"] + "\n" for record in lines]))
+                path.write_text("".join([record["line"] + "\n" for record in records]))
             case ".jsonl":
                 path.write_bytes(msgspec.json.Encoder().encode_lines(records))
             case ".parquet":
@@ -147,9 +151,9 @@ def file_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
             "ralpel": lambda _: list(session.submit(snet.where(test), lpel.read(path))),
             "library": lambda _: sample(read_directly(path), test),
         }
-        given = lines if format == "txt" else records
+        make = order_line if format == "txt" else order
         writers = {
-            "ralpel": lambda out: session.submit(SAME, given, lpel.write(out)).wait(),
+            "ralpel": lambda out: session.submit(SAME, lpel.generate(make, numbers), lpel.write(out)).wait(),
             "library": write_directly,
         }
         if format in ("txt", "jsonl"):
@@ -158,24 +162,33 @@ def file_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
                 (lambda r: ("all", encode(r).decode())) if format == "jsonl" else lambda r: ("all", r["line"])
             )
             readers["bytewax"] = lambda _: peer_sample(peer_files.FileSource(path, PEER_BATCH), parse, test)
-            writers["bytewax"] = lambda out: peer_write(given, text, peer_files.FileSink(out))
+            writers["bytewax"] = lambda out: peer_write(map(make, numbers), text, peer_files.FileSink(out))
         elif format != "parquet":
             dialect = csv.excel if format == "csv" else csv.excel_tab
             readers["bytewax"] = lambda _: peer_sample(
                 peer_files.CSVSource(path, PEER_BATCH, dialect=dialect), typed
             )
-        yield Case(f"read {format}", len(records), readers)
+        yield Case(f"read {format}", len(numbers), readers)
         if format == "txt":
-            wanted = len(sample(lines, test))
+            wanted = len(numbers) // 1000
             follow = {"ralpel": lambda _: until(session, lpel.read(path, follow=True), test, wanted)}
-            yield Case("follow", len(records), follow | {"library": readers["library"]})
-        yield Case(
+            yield Case("follow", len(numbers), follow | {"library": readers["library"]})
+        writing = Case(
             f"write {format}",
-            len(records),
+            len(numbers),
             writers,
             lambda: folder / f"{next(fresh)}.{format}",
             lambda out: xxh3_64_hexdigest(b"".join(map(encode, read_directly(out)))),
         )
+        yield writing
+        if format == "jsonl":
+            listed = list(map(order, numbers))
+            from_list = {
+                "ralpel": lambda out: session.submit(SAME, listed, lpel.write(out)).wait(),
+                "library": lambda out: out.write_bytes(msgspec.json.Encoder().encode_lines(listed)),
+            }
+            yield writing._replace(name="  from a list", engines=from_list)
+            listed.clear()
 
     for format in ("txt", "jsonl", "csv", "tsv", "parquet"):
         yield from cases_of(format)
@@ -188,14 +201,14 @@ def with_id(number: int, payload: bytes) -> tuple[str, str]:
 
 def kafka_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
     # The mock cluster keeps only 5 MB of each partition, and answers an empty fetch only after the full wait.
-    records, config = orders(int(120 * scale) * 1000), {"fetch.wait.max.ms": "10"}
+    numbers, config = range(int(120 * scale) * 1000), {"fetch.wait.max.ms": "10"}
 
     def consume(topic: str) -> Iterator[Record]:
         own = {"bootstrap.servers": kafka.hosts, "group.id": "g", "enable.auto.commit": False}
         with Consumer(config | own | {"fetch.queue.backoff.ms": 10}) as consumer:
             consumer.list_topics(topic)
             consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(4)])
-            left = len(records)
+            left = len(numbers)
             while left and (messages := consumer.consume(min(left, PEER_BATCH), 10)):
                 left -= len(messages)
                 yield from (decode(message.value()) for message in messages)
@@ -212,7 +225,7 @@ def kafka_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
         }
         with Producer({"bootstrap.servers": kafka.hosts, "enable.idempotence": True} | own) as producer:
             producer.list_topics(topic)
-            for number, record in enumerate(records):
+            for number, record in enumerate(map(order, numbers)):
                 payload = encode(record)
                 producer.produce(topic, payload, record["user"], headers=[with_id(number, payload)])
                 if number % PEER_BATCH == 0:
@@ -224,24 +237,26 @@ def kafka_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
         return peer_kafka.KafkaSinkMessage(record["user"], payload, headers=[with_id(record["id"], payload)])
 
     with contextlib.closing(MockKafka()) as kafka:
-        kafka.publish("in", map(encode, records))
+        kafka.publish("in", map(encode, map(order, numbers)))
         source = lpel.read(kafka.url + "/in", follow=False, config=config)
         readers = {
             "ralpel": lambda _: list(session.submit(snet.where(is_sampled), source)),
             "library": lambda _: sample(consume("in")),
             "bytewax": peer_read,
         }
-        yield Case("read kafka", len(records), readers)
+        yield Case("read kafka", len(numbers), readers)
         writers = {
             "ralpel": lambda t: session.submit(
-                SAME, records, lpel.write(f"{kafka.url}/{t}", key="user")
+                SAME, lpel.generate(order, numbers), lpel.write(f"{kafka.url}/{t}", key="user")
             ).wait(),
             "library": produce,
-            "bytewax": lambda t: peer_write(records, peer_message, peer_kafka.KafkaSink([kafka.hosts], t)),
+            "bytewax": lambda t: peer_write(
+                map(order, numbers), peer_message, peer_kafka.KafkaSink([kafka.hosts], t)
+            ),
         }
         yield Case(
             "write kafka",
-            len(records),
+            len(numbers),
             writers,
             lambda: f"t{next(fresh)}",
             lambda t: sorted(map(encode, consume(t))),
@@ -249,7 +264,7 @@ def kafka_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
 
 
 def mqtt_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
-    records = orders(max(int(15 * scale), 1) * 1000)
+    numbers = range(max(int(10 * scale), 1) * 1000)
     kept = properties(PacketTypes.CONNECT, SessionExpiryInterval=600, ReceiveMaximum=30_000)
 
     def subscribed() -> str:
@@ -259,7 +274,7 @@ def mqtt_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
         return name
 
     def filled() -> str:
-        broker.publish(name := subscribed(), map(encode, records))
+        broker.publish(name := subscribed(), map(encode, map(order, numbers)))
         return name
 
     def receive(name: str) -> list[Record]:
@@ -267,7 +282,7 @@ def mqtt_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
 
         def take(client: Any, data: Any, message: Any) -> None:
             received.append(decode(message.payload))
-            if len(received) == len(records):
+            if len(received) == len(numbers):
                 client.disconnect()
 
         client.on_message = take
@@ -277,10 +292,10 @@ def mqtt_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
 
     def publish(name: str) -> None:
         client, confirmed, done = broker.client(), count(1), threading.Event()
-        client.on_publish = lambda *_: next(confirmed) == len(records) and done.set()
+        client.on_publish = lambda *_: next(confirmed) == len(numbers) and done.set()
         client.connect("127.0.0.1", broker.port)
         client.loop_start()
-        for number, record in enumerate(records):
+        for number, record in enumerate(map(order, numbers)):
             payload = encode(record)
             extra = properties(PacketTypes.PUBLISH, UserProperty=with_id(number, payload))
             client.publish(name, payload, 1, properties=extra)
@@ -289,31 +304,36 @@ def mqtt_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
 
     def read(name: str) -> list[Record]:
         source = lpel.read(f"{broker.url}/{name}", client_id=name)
-        return until(session, source, is_sampled, len(records) // 1000)
+        return until(session, source, is_sampled, len(numbers) // 1000)
 
     if not MOSQUITTO:
         print("MQTT is left out, because mosquitto is not installed.", file=sys.stderr)
         return
     with contextlib.closing(Mosquitto(folder)) as broker:
         yield Case(
-            "read mqtt", len(records), {"ralpel": read, "library": lambda n: sample(receive(n))}, filled
+            "read mqtt", len(numbers), {"ralpel": read, "library": lambda n: sample(receive(n))}, filled
         )
         writers = {
-            "ralpel": lambda name: session.submit(SAME, records, lpel.write(f"{broker.url}/{name}")).wait(),
+            "ralpel": lambda name: session.submit(
+                SAME, lpel.generate(order, numbers), lpel.write(f"{broker.url}/{name}")
+            ).wait(),
             "library": publish,
         }
-        yield Case("write mqtt", len(records), writers, subscribed, receive)
+        yield Case("write mqtt", len(numbers), writers, subscribed, receive)
 
 
 def video_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
     tile = np.random.default_rng(0).integers(0, 255, (45, 80, 3), np.uint8).repeat(8, 0).repeat(8, 1)
-    records = [{"image": np.roll(tile, n, 1)} for n in range(int(400 * scale))]
+    numbers = range(int(400 * scale))
+
+    def picture(n: int) -> Record:
+        return {"image": np.roll(tile, n, 1)}
 
     def film(path: Path) -> None:
         with av.open(str(path), "w") as video:
             stream = video.add_stream("libx264", 25, {"preset": "veryfast", "bf": "0"})
             stream.height, stream.width = tile.shape[:2]
-            for record in records:
+            for record in map(picture, numbers):
                 video.mux(stream.encode(av.VideoFrame.from_ndarray(record["image"], "rgb24")))
             video.mux(stream.encode(None))
 
@@ -329,7 +349,7 @@ def video_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
 
     def likeness(path: Path) -> list[bool]:
         """Encoding loses a little, and not the same each time."""
-        pairs = zip(frames(path), records, strict=True)
+        pairs = zip(frames(path), map(picture, numbers), strict=True)
         return [bool(np.abs(a["image"][::8].astype(int) - b["image"][::8]).mean() < 20) for a, b in pairs]
 
     film(path := folder / "in.mp4")
@@ -337,9 +357,10 @@ def video_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
         "ralpel": lambda _: list(session.submit(snet.map(checksum), lpel.read(path))),
         "library": lambda _: list(map(checksum, frames(path))),
     }
-    yield Case("read video", len(records), readers)
-    writers = {"ralpel": lambda out: session.submit(SAME, records, lpel.write(out)).wait(), "library": film}
-    yield Case("write video", len(records), writers, lambda: folder / f"{next(fresh)}.mp4", likeness)
+    yield Case("read video", len(numbers), readers)
+    made = lpel.generate(picture, numbers)
+    writers = {"ralpel": lambda out: session.submit(SAME, made, lpel.write(out)).wait(), "library": film}
+    yield Case("write video", len(numbers), writers, lambda: folder / f"{next(fresh)}.mp4", likeness)
 
 
 def measure(case: Case, repeats: int) -> Record:

@@ -96,7 +96,7 @@ class Feeder:
         try:
             sender.reader.skip(self._skip)
             sender.await_room()
-            while feed_once():
+            while sender.send_next() if sender.has_batch_waiting else feed_once():
                 sender.await_room()
         finally:
             self._has_drawn.set()

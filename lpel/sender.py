@@ -14,6 +14,8 @@ from lpel.wire.messages import Batch, Credit, End, Message, Shed
 
 # Drops are told of before the next batch, or after this long.
 _SHED_SECONDS = 0.1
+# So many items make a batch that is not worth holding back for more.
+_BULK_ITEMS = 1000
 # Holding a batch, and then running it this many times as slowly as of late, takes this share of the target.
 _PASSAGES = 3
 _TARGET_SHARE = 0.85
@@ -75,6 +77,12 @@ class Sender:
                 self._await_credit()
             if self._is_ending:
                 raise Closed
+
+    @property
+    def has_batch_waiting(self) -> bool:
+        """Whether a live source is so far ahead that its items need be neither timed nor dropped singly."""
+        is_plain = self.reader.takes_what_it_has and self._overflow == "block" and not self.pace
+        return is_plain and self.reader.arrived() - self.offered > min(self.credit.batch_size, _BULK_ITEMS)
 
     def send_next(self) -> bool:
         """Take a batch straight from the reader. False at the end."""

@@ -58,6 +58,8 @@ class Reader:
 
     # The merged sources that had ended before the items drawn last.
     ended: tuple[str, ...] = ()
+    # Whether `take` never waits for more once it has an item, so that a live job can use it on a backlog.
+    takes_what_it_has = False
 
     def __init__(self, items: Iterator[Any]) -> None:
         self._items = items

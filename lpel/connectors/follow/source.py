@@ -19,12 +19,12 @@ from lpel.connectors.address import settings_of
 from lpel.connectors.follow.logfile import LogFile, Place
 from lpel.connectors.follow.rotation import GRACE_SECONDS, RotatingLog
 from lpel.connectors.ledger import Ledger
-from lpel.connectors.source import StretchSource
+from lpel.connectors.source import LiveReader, StretchSource
 from lpel.errors import InputError, OptionError
 from lpel.io.compression import codec_of
 from lpel.io.formats import JsonLines, TextLines
 from lpel.io.names import format_of
-from lpel.io.stretch import ReaderOfStretches, Stretch, TextStretch
+from lpel.io.stretch import Stretch, TextStretch
 
 _CHANGES: list[type[events.FileSystemEvent]] = [
     events.FileModifiedEvent, events.FileCreatedEvent, events.FileMovedEvent
@@ -50,16 +50,16 @@ class _Log(StretchSource):
         self._format = format
         self._settings = settings
 
-    def open(self) -> ReaderOfStretches:
+    def open(self) -> LiveReader:
         return self._reader(None, keeps_places=False)
 
-    def resume(self, position: Any) -> ReaderOfStretches:
+    def resume(self, position: Any) -> LiveReader:
         return self._reader(position, keeps_places=True)
 
     def fingerprint(self) -> str:
         return f"follow {self._format} {self._path}"
 
-    def _reader(self, position: Any, *, keeps_places: bool) -> ReaderOfStretches:
+    def _reader(self, position: Any, *, keeps_places: bool) -> LiveReader:
         log = RotatingLog(self._path)
         with contextlib.ExitStack() as unless_opened, _explaining(self._path):
             unless_opened.callback(log.close)
@@ -89,7 +89,7 @@ class _Mark(NamedTuple):
         return places
 
 
-class _LogReader(ReaderOfStretches, events.FileSystemEventHandler):
+class _LogReader(LiveReader, events.FileSystemEventHandler):
     def __init__(self, log: RotatingLog, kind: type[TextStretch], keeps_places: bool) -> None:
         super().__init__(log.path)
         self._log = log

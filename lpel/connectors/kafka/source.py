@@ -20,11 +20,11 @@ from lpel.connectors.decoding import (
 )
 from lpel.connectors.kafka.cluster import Cluster, Settings, kafka_settings
 from lpel.connectors.ledger import Ledger
-from lpel.connectors.source import StretchSource, log
+from lpel.connectors.source import LiveReader, StretchSource, log
 from lpel.errors import InputError
-from lpel.io.stretch import ReaderOfStretches, Stretch
+from lpel.io.stretch import Stretch
 
-_MESSAGES_AT_ONCE = 4096
+_MESSAGES_AT_ONCE = 8192
 # A message ends a wait at once, but nothing else can: this is how soon the end of the job is noticed.
 _WAIT_SECONDS = 0.5
 _NEW_PARTITIONS_SECONDS = 60.0
@@ -64,10 +64,10 @@ class _Topic(StretchSource):
         self.live = settings.follow
         self.acknowledges = bool(settings.group)
 
-    def open(self) -> ReaderOfStretches:
+    def open(self) -> LiveReader:
         return _TopicReader(self, None, keeps_offsets=self.acknowledges)
 
-    def resume(self, position: Any) -> ReaderOfStretches:
+    def resume(self, position: Any) -> LiveReader:
         return _TopicReader(self, position, keeps_offsets=True)
 
     def fingerprint(self) -> str:
@@ -75,7 +75,7 @@ class _Topic(StretchSource):
         return f"kafka {self.address.path} {self.format}"
 
 
-class _TopicReader(ReaderOfStretches):
+class _TopicReader(LiveReader):
     """Partitions are assigned, not shared with a group, so no rebalance can take one from under the job."""
 
     def __init__(self, source: _Topic, position: Any, *, keeps_offsets: bool) -> None:

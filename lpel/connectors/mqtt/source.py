@@ -15,9 +15,9 @@ from lpel.connectors.address import Address, parse, settings_of
 from lpel.connectors.decoding import ID_HEADER, Messages, added_labels, payload_format, within_limit
 from lpel.connectors.ledger import Ledger
 from lpel.connectors.mqtt.connection import Access, Connection, properties, require_topic
-from lpel.connectors.source import StretchSource, log
+from lpel.connectors.source import LiveReader, StretchSource, log
 from lpel.errors import InputError, OptionError
-from lpel.io.stretch import ReaderOfStretches, Stretch
+from lpel.io.stretch import Stretch
 
 # How many messages the broker may have sent that are not yet acknowledged.
 _WINDOW = 30_000
@@ -52,7 +52,7 @@ class _Subscription(StretchSource):
         # A session without a name ends with its job, so holding back its acknowledgements would save nothing.
         self.acknowledges = bool(settings.client_id)
 
-    def open(self) -> ReaderOfStretches:
+    def open(self) -> LiveReader:
         return _Subscriber(self)
 
     def fingerprint(self) -> str | None:
@@ -69,7 +69,7 @@ class _Receipt:
     is_finished: bool = False
 
 
-class _Subscriber(ReaderOfStretches):
+class _Subscriber(LiveReader):
     def __init__(self, source: _Subscription) -> None:
         super().__init__(source.address.name)
         self._source = source

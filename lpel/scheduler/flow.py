@@ -29,7 +29,8 @@ class Flow:
         "held_seconds", "intended_seconds", "is_closing", "is_open", "job", "journal", "just_finished",
         "keepers", "keyed", "lanes", "latencies", "loaded", "loading", "longest_service",
         "lost_while_loading", "memory_limit", "moved_at", "outlet", "parked", "patience", "ready",
-        "records_in", "running", "sink", "stages", "started", "submit", "usage", "usage_at",
+        "records_arrived", "records_in", "running", "sink", "stages", "started", "submit", "usage",
+        "usage_at",
     )  # fmt: skip
 
     def __init__(

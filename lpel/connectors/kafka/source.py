@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -86,6 +87,7 @@ class _TopicReader(LiveReader):
         # By partition: the offset at which this pass began, and that of the first unfinished message.
         self._starts: dict[int, int] = {}
         self._finished: dict[int, int] = {}
+        self._to_commit: deque[list[TopicPartition]] = deque(maxlen=1)
         self._at_end: set[int] = set()
         self._arrived = 0
         self._is_interrupted = False
@@ -115,6 +117,7 @@ class _TopicReader(LiveReader):
         consumer, looked_at = self._consumer, time.monotonic()
         with self._cluster.explaining("read"):
             while not self._is_interrupted and len(self._at_end) < len(self._starts):
+                self._commit()
                 # Asked for many, it would wait until it has them all.
                 messages = consumer.consume(_MESSAGES_AT_ONCE, 0) or consumer.consume(1, _WAIT_SECONDS)
                 if any(map(Message.error, messages)):
@@ -132,10 +135,10 @@ class _TopicReader(LiveReader):
         return {"cluster": self._cluster_id, "offsets": sorted(self._finished.items())}
 
     def acknowledge(self, count: int) -> None:
+        """The consumer serves one thread at a time, so the reading thread does the commit."""
         if self._source.acknowledges:
             self._settle(count)
-            with self._cluster.explaining("commit to"):
-                self._consumer.commit(offsets=self._places(self._finished), asynchronous=True)
+            self._to_commit.append(self._places(self._finished))
 
     def arrived(self) -> int:
         return self._arrived
@@ -146,7 +149,12 @@ class _TopicReader(LiveReader):
 
     def close(self) -> None:
         """This waits for the commits that are under way."""
-        self._consumer.close()
+        with self._cluster.explaining("commit to"), contextlib.closing(self._consumer):
+            self._commit()
+
+    def _commit(self) -> None:
+        if self._to_commit:
+            self._consumer.commit(offsets=self._to_commit.pop(), asynchronous=True)
 
     def _committed(self, partitions: list[int]) -> dict[int, int]:
         if not self._source.acknowledges:

@@ -99,7 +99,7 @@ class FileSink(Sink):
                 self._file = open(partial, "r+b")  # noqa: SIM115
                 self._file.truncate(size)
                 self._file.seek(size)
-        elif os.path.isfile(self._path) and self._is_finished(size):
+        elif not self._shown and os.path.isfile(self._path) and self._is_finished(size):
             self._finished = saved
         else:
             raise self._gone()

@@ -177,7 +177,7 @@ def test_each_stop_leaves_a_whole_file_and_the_next_run_goes_on(log, tmp_path, i
     assert [(record["n"], record.get("new")) for record in run(2)] == [(1, None), (2, None), (3, 4)]
 
 
-def test_a_log_that_was_replaced_meanwhile_is_refused(log, tmp_path, inline, eventually):
+def test_a_partial_file_or_log_that_has_gone_meanwhile_is_refused(log, tmp_path, inline, eventually):
     def start():
         sink = lpel.write(tmp_path / "out.jsonl")
         return inline.submit(SAME, lpel.read(log, follow=True), sink, checkpoint=tmp_path / "saved")
@@ -187,6 +187,9 @@ def test_a_log_that_was_replaced_meanwhile_is_refused(log, tmp_path, inline, eve
     eventually(lambda: job.report().records_finished)
     job.stop()
     job.wait(30)
+    next(tmp_path.glob("*.partial")).unlink()
+    with pytest.raises(lpel.OutputError, match="what the earlier run wrote is gone"):
+        start()
     log.write_text("another log\n")
     with pytest.raises(lpel.CheckpointError, match="is gone, changed"):
         start()

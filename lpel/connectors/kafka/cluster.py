@@ -86,7 +86,9 @@ class Cluster:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._trouble = error.str()
         elif self._is_open:
-            log.warning("lpel: lost %s (%s); reconnecting", self._name, self._shown(self._trouble or error.str()))
+            log.warning(
+                "lpel: lost %s (%s); reconnecting", self._name, self._shown(self._trouble or error.str())
+            )
 
     def _shown(self, text: object) -> str:
         words = ("password", "secret", "key.pem", "jaas", "oauthbearer.config")

@@ -96,7 +96,7 @@ class _VideoFile(FileSink):
         self._segments, self._frames, self._last_tick, self._first_time, self._size = saved["state"]
         if self._folder.is_dir() and all(self._segment_path(n).is_file() for n in range(self._segments)):
             self.check()
-        elif os.path.isfile(self._path):
+        elif not self._shown and os.path.isfile(self._path):
             self._finished = saved
         else:
             raise self._gone()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import queue
 import sys
 import threading
@@ -41,7 +42,7 @@ class Job:
         self._outputs = submission.outputs
         self._skipped = submission.skipped
         # Stopping is how a live source ends. Any other would have had more to give.
-        self._may_end_early = submission.source.live and not self._outputs.checkpointer
+        self._is_live = submission.source.live
         self._for_reader, self._for_writer = Inbox(), Inbox()
         self._records: Iterator[Record] = iter(())
         self._reader: threading.Thread | None = None
@@ -51,8 +52,10 @@ class Job:
         self._owed = (0, 0)
         self._is_over = False
         self._ended = threading.Event()
-        self._sender = submission.sender(self._id, submission.source.open(), chip, link.send)
-        self._feeder = Feeder(self._sender, live=submission.source.live, skip=self._skipped, fail=self._fail)
+        self._sender = submission.sender(self._id, submission.open_reader(), chip, link.send)
+        self._feeder = Feeder(
+            self._sender, live=submission.source.live, skip=submission.to_skip, fail=self._fail
+        )
         try:
             self._outputs.open()
         except BaseException:
@@ -158,12 +161,26 @@ class Job:
 
     def _taken(self, inbox: Inbox) -> Iterator[m.ToClient]:
         while not isinstance(self._error, Cancelled) and (message := inbox.get()) is not None:
+            if type(message) is m.Progress:
+                self._pass_on(message, inbox)
+                continue
             if type(message) is m.Deliver:
                 self._acknowledge(len(message.parcel))
             elif type(message) is not m.Costs:
                 self._send(m.Acknowledge(self._id))
             yield message
         inbox.put(None)
+
+    def _pass_on(self, progress: m.Progress, inbox: Inbox) -> None:
+        """It follows the results through the sinks and the caller's loop before it reaches the source."""
+        if inbox is self._for_writer:
+            self._outputs.flush()
+            if not self.has_sink:
+                return self._for_reader.put(progress)
+        self._feeder.acknowledge(progress.count)
+        # The job ends only when nothing is owed.
+        owed, self._owed = self._owed[0], (0, 0)
+        return self._send(m.Acknowledge(self._id, owed + 1))
 
     def _acknowledge(self, size: int) -> None:
         """Each acknowledgement wakes the conductor, so small deliveries share one."""
@@ -186,12 +203,12 @@ class Job:
 
     def _write(self) -> None:
         try:
-            try:
+            with contextlib.ExitStack() as ending:
+                ending.callback(self._feeder.release)
+                ending.callback(self._outputs.abandon)
                 for message in self._taken(self._for_writer):
                     self._outputs.take(message)
                 self._finish_outputs()
-            finally:
-                self._outputs.abandon()
         except BaseException as error:
             self._fail(error)
         if self._is_listed:
@@ -203,8 +220,13 @@ class Job:
         report = self._report
         if self._error or report is None:
             return
-        if report.status == "finished" or self._may_end_early:
+        if report.status == "finished" or (self._is_live and not self._outputs.checkpointer):
             self._outputs.close()
+            if self._outputs.checkpointer:
+                # No snapshot follows the last records of a source that has ended.
+                self._feeder.acknowledge(self._sender.offered)
+        elif self._is_live:
+            self._outputs.show()
         elif self._outputs.checkpointer:
             report.warnings.append("the output is not complete yet; run the job again to go on")
         elif self.has_sink:

@@ -68,6 +68,10 @@ class Outputs:
             case m.Costs() if self.recorder:
                 self.recorder.add(message)
 
+    def flush(self) -> None:
+        for output in self._opened:
+            output.flush()
+
     def close(self) -> None:
         """The output is complete."""
         with self._abandoned_on_error():
@@ -81,6 +85,13 @@ class Outputs:
                 self._opened.pop()
         self._is_recording = False
         self.abandon()
+
+    def show(self) -> None:
+        """A live source has no end, so this is as complete as the output of a job with checkpoints gets."""
+        assert self.checkpointer
+        for output in self._opened:
+            output.show()
+        self.checkpointer.save()
 
     def abandon(self) -> None:
         """The output is not complete. With checkpoints, it is kept for the next run."""

@@ -14,6 +14,8 @@ from lpel.wire.messages import Batch, Credit, End, Message, Shed
 
 # Drops are told of before the next batch, or after this long.
 _SHED_SECONDS = 0.1
+# So many items make a batch that is not worth holding back for more.
+_BULK_ITEMS = 1000
 # Holding a batch, and then running it this many times as slowly as of late, takes this share of the target.
 _PASSAGES = 3
 _TARGET_SHARE = 0.85
@@ -49,7 +51,7 @@ class Sender:
         self._overflow = overflow
         self._send = send
         self._changed = threading.Condition()
-        self._offered = self._batches = self._bytes = self._shed = 0
+        self.offered = self._batches = self._bytes = self._shed = 0
         self._shed_at = 0.0
         # With overflow="latest": the newest items for which there was no room, and when they were due.
         self._kept: list[Any] = []
@@ -76,12 +78,19 @@ class Sender:
             if self._is_ending:
                 raise Closed
 
+    @property
+    def has_batch_waiting(self) -> bool:
+        """Whether a live source is so far ahead that its items need be neither timed nor dropped singly."""
+        is_plain = self.reader.takes_what_it_has and self._overflow == "block" and not self.pace
+        return is_plain and self.reader.arrived() - self.offered > min(self.credit.batch_size, _BULK_ITEMS)
+
     def send_next(self) -> bool:
         """Take a batch straight from the reader. False at the end."""
         arrived = time.monotonic()
         taken = self.reader.take(self.credit.batch_size, self._entry)
         with self._changed:
             if taken:
+                self.offered += taken[0]
                 self._send_batch(*taken, [arrived])
         return taken is not None
 
@@ -91,7 +100,7 @@ class Sender:
             with self._changed:
                 count, due = self._await_due(len(items), arrived)
                 some, items = items[:count], items[count:]
-                self._offered += count
+                self.offered += count
                 if self._overflow == "block":
                     self._await_credit()
                 if self._overflow == "block" or self._has_credit():
@@ -124,7 +133,7 @@ class Sender:
         self._tell_of_drops()
         self._batches += 1
         self._bytes += len(parcel)
-        self._send(Batch(self._job, count, parcel, due, self.reader.ended))
+        self._send(Batch(self._job, count, parcel, due, self.reader.ended, self.reader.arrived()))
 
     def _overflow_with(self, items: list[Any], due: list[float]) -> None:
         if self._overflow == "latest":
@@ -148,7 +157,7 @@ class Sender:
 
     def _await_due(self, most: int, arrived: float) -> tuple[int, list[float]]:
         """How many records to send next, and when they were due."""
-        pace, started, first = self.pace, self.credit.started, self._offered
+        pace, started, first = self.pace, self.credit.started, self.offered
         if pace is None:
             return most, [arrived]
         until = started + min(pace.due(first) + self.hold, pace.due(first + self.credit.batch_size - 1))

@@ -9,7 +9,7 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lpel.io.reading import FileSource
+    from lpel.io.source import Source
     from lpel.io.sink import Sink
     from lpel.job import Job
     from lpel.options import JobOptions, LaunchOptions
@@ -48,8 +48,10 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         "--input",
         default="-",
         metavar="FILE",
-        help="or a folder or pattern (default: -, standard input)",
+        help="or a folder, pattern or URL (default: -, standard input)",
     )
+    files.add_argument("--follow", action="store_true", help="go on reading the input as it grows")
+    files.add_argument("--realtime", action="store_true", help="play a video at its own frame rate")
     files.add_argument("-o", "--output", default="-", metavar="FILE", help="default: -, standard output")
     files.add_argument("--overwrite", action="store_true", help="replace the output and page if they exist")
     files.add_argument(
@@ -113,9 +115,9 @@ def main(arguments: argparse.Namespace) -> int:
     return follow(arguments, source, running(net, source, sink, options))
 
 
-def load_job(arguments: argparse.Namespace) -> tuple[Net, FileSource, Sink]:
+def load_job(arguments: argparse.Namespace) -> tuple[Net, Source, Sink]:
     from lpel.cli.program import load_program
-    from lpel.io.reading import read
+    from lpel.io.reading import FileSource, read
     from lpel.io.writing import write
 
     net = load_program(arguments.program, arguments.net, arguments.boxes)
@@ -128,11 +130,13 @@ def load_job(arguments: argparse.Namespace) -> tuple[Net, FileSource, Sink]:
         delimiter=arguments.delimiter,
         decimal=arguments.decimal,
         quotes=not arguments.no_quotes,
+        **{name: getattr(arguments, name) for name in ("follow", "realtime") if getattr(arguments, name)},
     )
-    if arguments.program.lower().endswith(".snet") and not arguments.input_format:
-        source.expect_records()
+    file = source if isinstance(source, FileSource) else None
+    if file and arguments.program.lower().endswith(".snet") and not arguments.input_format:
+        file.expect_records()
     to_stdout = arguments.output == "-"
-    same_format = "xml" if to_stdout and source.format == "xml" else None
+    same_format = "xml" if to_stdout and file and file.format == "xml" else None
     sink = write(
         arguments.output,
         format=arguments.output_format or same_format,
@@ -147,7 +151,7 @@ def load_job(arguments: argparse.Namespace) -> tuple[Net, FileSource, Sink]:
 
 
 def follow(
-    arguments: argparse.Namespace, source: FileSource, running: contextlib.AbstractContextManager[Job]
+    arguments: argparse.Namespace, source: Source, running: contextlib.AbstractContextManager[Job]
 ) -> int:
     """Show a job's progress and then its report, and give the exit status."""
     from lpel.cli.progress import watch

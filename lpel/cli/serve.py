@@ -31,7 +31,7 @@ def main(arguments: argparse.Namespace) -> int:
     ):
         link = session._link
         assert isinstance(link, RayLink)
-        announce(Entry(os.getpid(), link.path))
+        announce(Entry(os.getpid(), link.path, session.metrics_url))
         chip = session.chip
         print(f"lpel: serving {arguments.name!r} with {chip.cores} cores of {chip.name}", file=sys.stderr)
         print(f"lpel: metrics are at {session.metrics_url}", file=sys.stderr)

@@ -95,11 +95,15 @@ def busy_seconds(scheduler: Scheduler, at: float) -> list[float]:
 
 def offered_by(flow: Flow, at: float) -> int:
     """How many records the source is known to have had ready. A later answer may be lower."""
+    if not flow.submit.pace:
+        return max(flow.records_arrived, flow.records_in)
     return max(_due(flow, at) if _is_held_back(flow) else 0, flow.records_in)
 
 
 def backlog(flow: Flow, offered: int) -> int:
-    return (offered if flow.is_open else flow.records_in) - flow.finished - flow.dropped
+    # A source's own count may be an estimate, which it lowers again.
+    arrived = offered if flow.submit.pace else max(flow.records_arrived, flow.records_in)
+    return (arrived if flow.is_open else flow.records_in) - flow.finished - flow.dropped
 
 
 def _is_held_back(flow: Flow) -> bool:

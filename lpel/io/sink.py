@@ -41,6 +41,9 @@ class Sink:
     def write(self, records: list[Record]) -> None:
         raise NotImplementedError
 
+    def flush(self) -> None:
+        """Return when all that was written is safe. Called before a broker is told to forget its input."""
+
     def close(self) -> None:
         """Called when the job has finished and every record has been written."""
 
@@ -64,9 +67,17 @@ class Sink:
     def suspend(self) -> None:
         """Called instead of `abort` when a later run may resume."""
 
+    def show(self) -> None:
+        """Make the output so far usable, and stay resumable: a live job with checkpoints was stopped."""
+
     @property
     def can_resume(self) -> bool:
         return type(self).save is not Sink.save
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether `abort` takes back what was written."""
+        return self.can_resume
 
     def take(self, parcel: bytes) -> None:
         self.write(unpack(parcel))

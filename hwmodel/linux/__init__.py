@@ -1,0 +1,1 @@
+"""The real machine, as Linux shows it: its CPUs, their frequencies, and its energy sensors."""

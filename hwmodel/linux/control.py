@@ -1,0 +1,149 @@
+"""Takes charge of the machine's frequencies, in such a way that they are always put back."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from hwmodel.linux import custody
+from hwmodel.linux.cpufreq import POLICY_FOLDER, FrequencyPolicy, find_policies, require_writable
+from hwmodel.linux.cpus import allowed_cpus
+from hwmodel.linux.keeper import MAX_PACKET, Orders
+from hwmodel.linux.remedies import GRANT_ACCESS, ControlError
+from hwmodel.linux.tree import explain
+
+_PATIENCE_SECONDS = 10.0
+_KEEPER_LOST = "the process that sets frequencies was lost, so they were left to the host from then on"
+
+
+class Control(NamedTuple):
+    policies: list[FrequencyPolicy]
+    # For a `Remote`, in any process of this user on this machine.
+    address: str
+
+
+def controllable_policies(root: Path, cores: int) -> list[FrequencyPolicy]:
+    """The policies of the `cores` fastest CPUs that this process may use. Raises `ControlError`."""
+    allowed = allowed_cpus(root)
+    policies = find_policies(root, allowed)
+    speeds = {cpu: policy.capacity * policy.frequencies[-1] for policy in policies for cpu in policy.cpus}
+    if len(speeds) < cores:
+        missing = ", ".join(str(cpu) for cpu in allowed if cpu not in speeds)
+        raise ControlError(
+            f"{root / POLICY_FOLDER} has no policy" + (f" for the CPUs {missing}" if speeds else ""),
+            "On hardware, enable frequency scaling in the firmware and load its cpufreq driver. "
+            "A virtual machine usually has none.",
+        )
+    chosen = set(sorted(speeds, key=lambda cpu: -speeds[cpu])[:cores])
+    policies = [
+        msgspec.structs.replace(policy, cpus=cpus)
+        for policy in policies
+        if (cpus := tuple(cpu for cpu in policy.cpus if cpu in chosen))
+    ]
+    try:
+        for policy in policies:
+            require_writable(root, policy)
+    except OSError as error:
+        is_denied = isinstance(error, PermissionError)
+        remedy = GRANT_ACCESS if is_denied else "In a container, mount /sys/devices/system/cpu for writing."
+        raise ControlError(f"cannot write {explain(error)}", remedy) from None
+    return policies
+
+
+@contextlib.contextmanager
+def controlling(root: Path, cores: int) -> Iterator[Control]:
+    """No setting changes until a `Remote` asks. The keeper and this process each stand in for the other."""
+    controllable_policies(root, cores)
+    with custody.locked(root) as lock, tempfile.TemporaryDirectory(prefix="lpel", dir="/tmp") as folder:
+        # Limits that a killed instance left would pass for the owner's.
+        custody.restore(root)
+        control = Control(controllable_policies(root, cores), os.path.join(folder, "keeper"))
+        with _keeper(Orders(str(root), control.policies, control.address, os.getpid(), lock)):
+            yield control
+
+
+def restore_abandoned(root: Path) -> dict[str, str]:
+    """Finish for an instance that was killed together with its keeper. Returns as `custody.restore` does."""
+    if not os.path.exists(custody.record_path(root)):
+        return {}
+    with custody.locked(root):
+        return custody.restore(root)
+
+
+@contextlib.contextmanager
+def _keeper(orders: Orders) -> Iterator[None]:
+    packages = str(Path(__file__).parents[2])
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "hwmodel.linux.keeper"],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        pass_fds=[orders.lock],
+        # Out of reach of what is sent to the job's process group.
+        start_new_session=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([packages, *filter(None, sys.path)])},
+    )
+    assert process.stdin and process.stdout
+
+    def stand_in() -> None:
+        process.wait()
+        for name, cause in custody.restore(Path(orders.root)).items():
+            print(f"lpel: {name} is not restored ({cause}); run `lpel doctor --restore`", file=sys.stderr)
+
+    watcher = threading.Thread(target=stand_in, name="lpel-keeper", daemon=True)
+    watcher.start()
+    with process:
+        try:
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.write(msgspec.json.encode(orders) + b"\n")
+            if not process.stdout.readline():
+                raise ControlError("the process that sets frequencies did not start", "Its error is above.")
+            yield
+        finally:
+            process.terminate()
+            watcher.join(_PATIENCE_SECONDS)
+            process.kill()
+            watcher.join()
+
+
+class Remote:
+    """Tells the keeper what to do, without waiting for it. If this goes away, the settings are put back."""
+
+    def __init__(self, address: str) -> None:
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket.setblocking(False)
+        # A failure shows in `warnings`.
+        self._socket.connect_ex(address)
+
+    def set(self, khz: Sequence[int] | None) -> None:
+        """A frequency for each policy. None gives the machine back until the next call."""
+        try:
+            self._socket.send(msgspec.json.encode(khz))
+        except OSError:
+            # It is dead, or hundreds of settings behind.
+            self.close()
+
+    def warnings(self) -> list[str]:
+        """Those that have come since the last call."""
+        warnings = []
+        try:
+            while packet := self._socket.recv(MAX_PACKET):
+                warnings.append(packet.decode())
+        except BlockingIOError:
+            return warnings
+        except OSError:
+            pass
+        return [*warnings, _KEEPER_LOST]
+
+    def close(self) -> None:
+        self._socket.close()

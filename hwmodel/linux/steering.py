@@ -1,0 +1,106 @@
+"""Holds cpufreq policies at the frequencies asked for, and notices when they do not stay there."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hwmodel.linux import custody
+from hwmodel.linux.cpufreq import FrequencyPolicy, State, read_state, write_state
+from hwmodel.linux.tree import explain
+
+# The kernel applies new limits from a work queue.
+_SETTLING_SECONDS = 0.02
+# A policy that is found wrong so many times running is given up, rather than fought over.
+_STRIKES = 3
+
+
+@dataclass
+class _Held:
+    policy: FrequencyPolicy
+    found: State
+    wanted: State
+    has_obeyed: bool = False
+    strikes: int = 0
+
+
+class Steering:
+    """The caller has the machine's lock. `warn` is told of each kind of trouble once between releases."""
+
+    def __init__(self, root: Path, policies: Sequence[FrequencyPolicy], warn: Callable[[str], None]) -> None:
+        self.is_engaged = False
+        self._root = root
+        self._policies = policies
+        self._warn = warn
+        self._held: dict[str, _Held] = {}
+        self._warned: set[str] = set()
+
+    def set(self, khz: Sequence[int]) -> None:
+        """One frequency for each policy."""
+        if not self.is_engaged:
+            self._engage()
+        for policy, one in zip(self._policies, khz, strict=True):
+            if (held := self._held.get(policy.name)) and policy.state_at(one, held.found) != held.wanted:
+                present, held.wanted = held.wanted, policy.state_at(one, held.found)
+                with self._tolerating(policy):
+                    write_state(self._root, policy.name, held.wanted, present)
+
+    def check(self) -> None:
+        """Read every policy back, and set again those that are wrong."""
+        if suspects := [held for held in self._held.values() if self._deviation(held)]:
+            time.sleep(_SETTLING_SECONDS)
+        for held in suspects:
+            if present := self._deviation(held):
+                self._correct(held, present)
+
+    def release(self) -> None:
+        """Give the machine back as it was found."""
+        if self.is_engaged:
+            custody.restore(self._root)
+        self.is_engaged, self._held, self._warned = False, {}, set()
+
+    def _engage(self) -> None:
+        # What could not be put back last time is still the state to return to.
+        saved = custody.saved_states(self._root)
+        for policy in self._policies:
+            with self._tolerating(policy):
+                present = read_state(self._root, policy.name)
+                self._held[policy.name] = _Held(policy, saved.setdefault(policy.name, present), present)
+        custody.save_states(self._root, saved)
+        self.is_engaged = True
+
+    def _deviation(self, held: _Held) -> State | None:
+        with self._tolerating(held.policy):
+            if not (present := read_state(self._root, held.policy.name)).matches(held.wanted):
+                return present
+            held.has_obeyed, held.strikes = True, 0
+        return None
+
+    def _correct(self, held: _Held, present: State) -> None:
+        name = held.policy.name
+        seen = f"{name} was set to {held.wanted}, but shows {present}"
+        held.strikes += 1
+        if held.strikes == _STRIKES:
+            del self._held[name]
+            held.wanted = held.found
+            cause = f"{held.policy.driver} ignores writes, or a power daemon or thermal limit undoes them"
+            self._tell("given up", f"{seen}: {cause}. It is left to the host.")
+        elif held.has_obeyed:
+            self._tell("changed", f"{seen}: something else changes it. `lpel doctor` names power daemons.")
+        with self._tolerating(held.policy):
+            write_state(self._root, name, held.wanted, present, force=True)
+
+    @contextlib.contextmanager
+    def _tolerating(self, policy: FrequencyPolicy) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._tell("failed", f"{policy.name} is offline or refused a setting ({explain(error)})")
+
+    def _tell(self, kind: str, warning: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            self._warn(warning)

@@ -29,12 +29,12 @@ GovernorLike = str | Policy | type[Policy] | None
 def choose_policy(asked: GovernorLike, chip: Chip) -> Policy:
     """A fresh policy for one instance. None asks for the default."""
     if asked is None:
-        return Default() if chip.emulated else Untouched()
+        return Default() if chip.is_governed else Untouched()
     policy = _make(asked)
-    if not chip.emulated:
+    if not chip.is_governed:
         raise GovernorError(
             f"the governor {policy.name!r} cannot act on the chip 'host', whose frequency is left alone. "
-            "Choose an emulated chip, such as 'scc-island', or leave the governor out."
+            "Add control=True (--control), or choose an emulated chip, such as 'scc-island'."
         )
     checked_period(policy)
     return policy

@@ -65,7 +65,7 @@ class Island:
 
 @dataclass(frozen=True, eq=False)
 class Chip:
-    """`emulated` chips are played by throttling; the other kind is the host, which is left alone."""
+    """`emulated` chips are played by throttling; the other kind is the host, left alone or `controlled`."""
 
     name: str
     tiles: tuple[Tile, ...]
@@ -73,6 +73,11 @@ class Chip:
     constant_watts: float
     voltage_change_seconds: float
     emulated: bool = True
+    controlled: bool = False
+
+    @property
+    def is_governed(self) -> bool:
+        return self.emulated or self.controlled
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Chip) and self._description == other._description)
@@ -85,9 +90,8 @@ class Chip:
         # Text keeps its hash, and settings are looked up by theirs many times a second.
         kinds = [(island.kind, island.tiles) for island in self.islands]
         cores = [tile.cores for tile in self.tiles]
-        return repr(
-            (self.name, kinds, cores, self.constant_watts, self.voltage_change_seconds, self.emulated)
-        )
+        flags = (self.emulated, self.controlled)
+        return repr((self.name, kinds, cores, self.constant_watts, self.voltage_change_seconds, flags))
 
     @cached_property
     def cores(self) -> int:

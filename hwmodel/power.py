@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import lru_cache
 
-from hwmodel.chip import Setting
+from hwmodel.chip import Chip, Setting
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,16 @@ class Draw:
     def full(self) -> float:
         """The whole chip with every core at work."""
         return sum(self.idle) + sum(self.working)
+
+
+def describe_model(chip: Chip) -> str:
+    """The coefficients, by the names that a profile gives them."""
+    kinds = dict.fromkeys(
+        f"{kind.name}: dynamic_watts {kind.dynamic_watts:.3g}, leakage_watts {kind.leakage_watts:.3g},"
+        f" idle_share {kind.idle_share:.3g}"
+        for kind in (island.kind for island in chip.islands)
+    )
+    return "; ".join([f"constant_watts {chip.constant_watts:.3g}", *kinds])
 
 
 @lru_cache(maxsize=4096)

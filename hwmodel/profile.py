@@ -13,6 +13,8 @@ import msgspec
 from msgspec import Meta
 
 from hwmodel.chip import Chip, ChipError, CoreKind, Island, Point, Tile
+from hwmodel.linux.cpus import usable_count
+from hwmodel.linux.tree import system_root
 
 MAX_CORES = 4096
 MAX_PROFILE_BYTES = 1_000_000
@@ -81,7 +83,7 @@ def load_chip(chip: str | os.PathLike[str] | Chip = "host", *, cores: int | None
 
 
 def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_count(system_root())
 
 
 def _host(cores: int) -> Chip:

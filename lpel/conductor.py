@@ -47,7 +47,10 @@ class Conductor:
 
     def speed(self, core: int) -> float:
         """Seconds of the host's CPU time that this core works off per second."""
-        return self._setting.speeds[core] / self._slowdown
+        return self._setting.speeds[core] / self._slowdown if self.chip.emulated else 1.0
+
+    def close(self) -> None:
+        """This class holds nothing to let go of. One that is joined to a real machine does."""
 
     def step(self, event: m.Message, at: float) -> list[m.Message]:
         if type(event) is m.Decided:
@@ -134,7 +137,7 @@ class Conductor:
         if after.mhz != before.mhz:
             self.scheduler.prefer(after.speeds)
             speeds = enumerate(zip(before.speeds, after.speeds, strict=True))
-            out += [m.Speed(core, at, new / self._slowdown) for core, (old, new) in speeds if new != old]
+            out += [m.Speed(core, at, self.speed(core)) for core, (old, new) in speeds if new != old]
         return out
 
     def _meter(self, at: float) -> list[m.Message]:

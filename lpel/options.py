@@ -24,6 +24,7 @@ class LaunchOptions(TypedDict, total=False):
     chip: ChipLike
     governor: GovernorLike
     cores: int | None
+    control: bool
     inline: bool
 
 

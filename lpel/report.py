@@ -55,9 +55,11 @@ class Report(Struct, kw_only=True):
     latency_target: float | None
 
     energy: Literal["measured", "modelled"] = "modelled"
+    energy_source: str = ""
     joules: float = 0.0
     mean_watts: float = 0.0
     island_joules: list[float] = []
+    sensor_joules: dict[str, float] = {}
     mean_mhz: float | None = None
     decisions: dict[str, int] = {}
     slowdown: float = 1.0

@@ -10,10 +10,11 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import Self, Unpack
 
-from governor import choose_policy
+from governor import Policy, choose_policy
 from governor.choice import GovernorLike
 from hwmodel import Chip, load_chip
 from lpel.errors import Cancelled, InstanceError
+from lpel.host.site import Site, prepared
 from lpel.io.sink import SinkLike
 from lpel.job import Job
 from lpel.link import Link
@@ -27,21 +28,34 @@ _CLOSING_SECONDS = 2.0
 
 
 def launch(
-    *, chip: ChipLike = "host", governor: GovernorLike = None, cores: int | None = None, inline: bool = False
+    *,
+    chip: ChipLike = "host",
+    governor: GovernorLike = None,
+    cores: int | None = None,
+    control: bool = False,
+    inline: bool = False,
 ) -> Session:
     """Start an instance: on a private Ray, on the Ray that is already running, or `inline` in this process.
 
     `chip` is "host", the name of an emulated chip, or the path of a profile. `cores` is for the host.
+    With `control`, the governor sets this machine's real frequencies while a job runs.
     """
     loaded = load_chip(chip, cores=1 if inline and chip == "host" and cores is None else cores)
-    policy = choose_policy(governor, loaded)
+    with contextlib.ExitStack() as machine:
+        loaded, site = machine.enter_context(prepared(loaded, control=control))
+        session = Session(loaded, _link(loaded, choose_policy(governor, loaded), site, inline=inline))
+        session._machine.push(machine.pop_all())
+    return session
+
+
+def _link(chip: Chip, policy: Policy, site: Site | None, *, inline: bool) -> Link:
     if inline:
         from lpel.local.inline import InlineLink
 
-        return Session(loaded, InlineLink(loaded, policy))
+        return InlineLink(chip, policy, site)
     from lpel.cluster.instance import RayLink
 
-    return Session(loaded, RayLink(loaded, policy))
+    return RayLink(chip, policy, site)
 
 
 class Session:
@@ -50,6 +64,7 @@ class Session:
     def __init__(self, chip: Chip, link: Link) -> None:
         self.chip = chip
         self._link = link
+        self._machine = contextlib.ExitStack()
         self._lock = threading.Lock()
         self._running: dict[int, Job] = {}
         self._ended: deque[Job] = deque(maxlen=_ENDED_JOBS_KEPT)
@@ -110,7 +125,8 @@ class Session:
                 job._ended.wait(_CLOSING_SECONDS)
         finally:
             self._lose(InstanceError("the session is closed"))
-            self._link.close()
+            with self._machine:
+                self._link.close()
             atexit.unregister(self.close)
 
     def __enter__(self) -> Self:

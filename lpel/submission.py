@@ -102,8 +102,8 @@ class Submission:
             entry=self.plan.graph.entry,
             pace=self.settings.pace,
             wait=min((wait for _, wait in self._groups), default=None),
-            # On an emulated chip, the governor spends that slack.
-            target=None if chip.emulated else self.settings.latency,
+            # Where there is a governor, it spends that slack.
+            target=None if chip.is_governed else self.settings.latency,
             overflow=self.overflow,
             send=send,
         )

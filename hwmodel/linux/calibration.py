@@ -10,13 +10,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
 from hwmodel.chip import ChipError
 from hwmodel.linux.control import Remote, controlling
 from hwmodel.linux.cpufreq import FrequencyPolicy
-from hwmodel.linux.cpus import pin, usable_count
+from hwmodel.linux.cpus import pin
 from hwmodel.linux.meter import MachineMeter
 from hwmodel.linux.sensors import require_sensors
 
@@ -40,7 +41,8 @@ class Curve(Struct):
     fitted_watts: list[float]
 
 
-class Calibration(Struct):
+class Calibration(Struct, kw_only=True):
+    format: Literal[1] = 1
     sensors: list[str]
     idle_watts: float
     curves: list[Curve]
@@ -51,7 +53,7 @@ def calibrate(root: Path, name: str, seconds: float, announce: Callable[[str], N
     """Each step takes `seconds`: one with the machine idle, and one for each frequency of each kind."""
     sensors = require_sensors(root)
     meter = MachineMeter(sensors)
-    with controlling(root, usable_count(root)) as control:
+    with controlling(root, None) as control:
         policies, curves = control.policies, []
         with contextlib.closing(Remote(control.address)) as remote:
 
@@ -70,7 +72,8 @@ def calibrate(root: Path, name: str, seconds: float, announce: Callable[[str], N
                 cpus = sum(len(policy.cpus) for policy in alike)
                 added = [(watts_with(alike, khz) - idle) / cpus for khz in alike[0].frequencies]
                 curves.append(fit_curve(alike, added))
-    return Calibration([one.name for one in sensors], idle, curves, _profile(name, policies, idle, curves))
+    profile = _profile(name, policies, idle, curves)
+    return Calibration(sensors=[one.name for one in sensors], idle_watts=idle, curves=curves, profile=profile)
 
 
 def fit_curve(alike: Sequence[FrequencyPolicy], watts: list[float]) -> Curve:

@@ -17,7 +17,7 @@ import msgspec
 
 from hwmodel.linux import custody
 from hwmodel.linux.cpufreq import POLICY_FOLDER, FrequencyPolicy, find_policies, require_writable
-from hwmodel.linux.cpus import allowed_cpus
+from hwmodel.linux.cpus import allowed_cpus, usable_count
 from hwmodel.linux.keeper import MAX_PACKET, Orders
 from hwmodel.linux.remedies import GRANT_ACCESS, ControlError
 from hwmodel.linux.tree import explain
@@ -32,9 +32,9 @@ class Control(NamedTuple):
     address: str
 
 
-def controllable_policies(root: Path, cores: int) -> list[FrequencyPolicy]:
-    """The policies of the `cores` fastest CPUs that this process may use. Raises `ControlError`."""
-    allowed = allowed_cpus(root)
+def controllable_policies(root: Path, cores: int | None) -> list[FrequencyPolicy]:
+    """The policies of the fastest `cores` usable CPUs, or of all of them. Raises `ControlError`."""
+    allowed, cores = allowed_cpus(root), cores or usable_count(root)
     policies = find_policies(root, allowed)
     speeds = {cpu: policy.capacity * policy.frequencies[-1] for policy in policies for cpu in policy.cpus}
     if len(speeds) < cores:
@@ -61,7 +61,7 @@ def controllable_policies(root: Path, cores: int) -> list[FrequencyPolicy]:
 
 
 @contextlib.contextmanager
-def controlling(root: Path, cores: int) -> Iterator[Control]:
+def controlling(root: Path, cores: int | None) -> Iterator[Control]:
     """No setting changes until a `Remote` asks. The keeper and this process each stand in for the other."""
     controllable_policies(root, cores)
     with custody.locked(root) as lock, tempfile.TemporaryDirectory(prefix="lpel", dir="/tmp") as folder:

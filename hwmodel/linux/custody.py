@@ -27,10 +27,6 @@ class _Record(Struct, forbid_unknown_fields=True):
     policies: dict[Annotated[str, Meta(pattern=r"^policy\d+$")], State]
 
 
-class Taken(ControlError):
-    """Another process has the machine."""
-
-
 @contextlib.contextmanager
 def locked(root: Path) -> Iterator[int]:
     """Gives the lock's descriptor. A child that inherits it keeps the lock if this process is killed."""
@@ -43,7 +39,7 @@ def locked(root: Path) -> Iterator[int]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             remedy = f"Wait for it or stop it; `fuser -v {folder}` names its processes."
-            raise Taken("another instance controls it", remedy) from None
+            raise ControlError("another instance controls it", remedy) from None
         try:
             yield lock
         finally:

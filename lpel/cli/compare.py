@@ -1,12 +1,21 @@
-"""Simulate a trace or a program under every governor, beside the least energy possible."""
+"""Simulate a job under every governor, or measure it --live under the stock governor and ours."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
 import sys
+from typing import TYPE_CHECKING
 
-from lpel.cli.simulate import add_job_arguments, job_of, write_html
+from lpel.cli.simulate import SIMULATED_CHIP, add_job_arguments, job_of, source_of, write_html
+
+if TYPE_CHECKING:
+    from lpel.options import Options
+    from lpel.report import Report
+
+_ROUNDS = 5
+_ONLY_SIMULATED = ("peak_load", "service", "spread", "seed", "stages", "html")
+_ONLY_LIVE = ("rounds", "cores", "inline")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,14 +25,68 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--html", metavar="FILE", help="also write a page with charts")
 
+    live = parser.add_argument_group("on this machine (--chip is then the host, or a calibrated profile)")
+    live.add_argument("--live", action="store_true", help="run PROGRAM for real, and measure its energy")
+    live.add_argument(
+        "--rounds", type=int, metavar="N", help=f"runs under each governor (default: {_ROUNDS})"
+    )
+    live.add_argument("--cores", type=int, metavar="N", help="default: one per CPU")
+    live.add_argument("--inline", action="store_true", default=None, help="run in this process, without Ray")
+    parser.set_defaults(chip=None)
+
 
 def main(arguments: argparse.Namespace) -> int:
     from lpel.cli.program import load_governor
+    from lpel.errors import OptionError
     from lpel.simulation.comparison import compare
 
+    for name in _ONLY_SIMULATED if arguments.live else _ONLY_LIVE:
+        if getattr(arguments, name) is not None:
+            raise OptionError(
+                f"--{name.replace('_', '-')} {'is not for' if arguments.live else 'needs'} --live"
+            )
+    arguments.chip = arguments.chip or ("host" if arguments.live else SIMULATED_CHIP)
+    if arguments.live:
+        return _live(arguments)
     governors = arguments.governor and list(map(load_governor, arguments.governor))
     with contextlib.redirect_stdout(sys.stderr):
         comparison = compare(governors=governors, **job_of(arguments))
     print(comparison.to_json() if arguments.json else comparison)
     write_html(arguments.html, comparison.reports, comparison.floor_joules)
+    return 0
+
+
+def _live(arguments: argparse.Namespace) -> int:
+    from lpel.cli.program import load_governor, load_program
+    from lpel.errors import OptionError
+    from lpel.host.trial import run_trial
+    from lpel.oneshot import run
+
+    if not (arguments.program and arguments.input) or source_of(arguments).live or arguments.input == "-":
+        raise OptionError("--live needs a PROGRAM, and an --input FILE that can be read again for each run")
+    governor, *others = arguments.governor or [None]
+    if others:
+        raise OptionError("--live compares one --governor with the machine's own")
+    net = load_program(arguments.program, arguments.net, arguments.boxes)
+
+    def run_once(options: Options) -> Report:
+        report = run(net, source_of(arguments), **options)
+        print(
+            f"{report.governor if options.get('control') else 'stock'}: {report.joules:.2f} J {report.energy}"
+        )
+        return report
+
+    options: Options = {
+        "chip": arguments.chip,
+        "governor": load_governor(governor),
+        "cores": arguments.cores,
+        "inline": bool(arguments.inline),
+        "rate": arguments.rate,
+        "trace": arguments.trace,
+        "speedup": arguments.speedup,
+        "latency": arguments.latency,
+    }
+    with contextlib.redirect_stdout(sys.stderr):
+        trial = run_trial(run_once, options, _ROUNDS if arguments.rounds is None else arguments.rounds)
+    print(trial.to_json() if arguments.json else trial)
     return 0

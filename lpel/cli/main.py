@@ -11,7 +11,18 @@ from importlib import import_module
 from types import FrameType
 
 # Each is a module with a docstring, `add_arguments(parser)` and `main(arguments)`, and imports little.
-_COMMANDS = ("run", "simulate", "compare", "tune", "demo", "reproduce", "check", "graph")
+_COMMANDS = (
+    "run",
+    "simulate",
+    "compare",
+    "tune",
+    "demo",
+    "reproduce",
+    "check",
+    "graph",
+    "doctor",
+    "calibrate",
+)
 
 
 def main(words: Sequence[str] | None = None) -> int:

@@ -59,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--chip", default="host", metavar="C", help="host (default), an emulated chip, or a profile"
     )
     chip.add_argument("--governor", metavar="G", help="a governor's name, or FILE.py:CLASS")
+    chip.add_argument("--control", action="store_true", help="let the governor set real frequencies")
     chip.add_argument("--cores", type=int, metavar="N", help="on the host (default: one per CPU)")
     chip.add_argument("--inline", action="store_true", help="run in this process, without Ray")
 
@@ -179,6 +180,7 @@ def _options(arguments: argparse.Namespace) -> Options:
         "chip": arguments.chip,
         "governor": load_governor(arguments.governor),
         "cores": arguments.cores,
+        "control": arguments.control,
         "inline": arguments.inline,
         "rate": arguments.rate,
         "trace": arguments.trace,

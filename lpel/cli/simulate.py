@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from lpel.io.reading import FileSource
     from lpel.report import Report
 
+SIMULATED_CHIP = "scc"
 _OPTIONS = ("trace", "rate", "speedup", "peak_load", "service", "spread", "seed", "stages", "chip", "latency")
 
 
@@ -66,7 +68,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     program.add_argument("--rate", type=float, metavar="R", help="offer R records a second")
 
     parser.add_argument(
-        "--chip", default="scc", metavar="C", help="an emulated chip or a profile (default: scc)"
+        "--chip", default=SIMULATED_CHIP, metavar="C", help="an emulated chip or a profile (default: scc)"
     )
     parser.add_argument("--latency", metavar="T", help="the target for p99, such as 2s")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -75,17 +77,23 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 def job_of(arguments: argparse.Namespace) -> dict[str, Any]:
     from lpel.cli.program import load_program
     from lpel.errors import OptionError
-    from lpel.io.reading import read
 
     job = {name: getattr(arguments, name) for name in _OPTIONS}
     if not (arguments.input if arguments.program else arguments.trace and not arguments.input):
         raise OptionError("give --trace FILE, or a PROGRAM and its --input FILE")
     if arguments.program:
         job["net"] = load_program(arguments.program, arguments.net, arguments.boxes)
-        job["source"] = read(arguments.input)
-        if arguments.program.lower().endswith(".snet"):
-            job["source"].expect_records()
+        job["source"] = source_of(arguments)
     return job
+
+
+def source_of(arguments: argparse.Namespace) -> FileSource:
+    from lpel.io.reading import read
+
+    source = read(arguments.input)
+    if arguments.program.lower().endswith(".snet"):
+        source.expect_records()
+    return source
 
 
 def write_html(path: str | None, reports: Mapping[str, Report], floor_joules: float | None = None) -> None:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from hwmodel import Chip
+from lpel.host.site import Site
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.messages import Hello, MeterRestored, MeterSaved
 from lpel.wire.sealed import Sealed
@@ -16,11 +17,11 @@ _MESSAGES_BETWEEN_SAVES = 500
 
 
 class Conductor:
-    def listen(self, address: str, chip: Chip, period: float, slowdown: float) -> str:
-        from lpel import conductor
+    def listen(self, address: str, chip: Chip, period: float, slowdown: float, site: Site | None) -> str:
         from lpel.cluster.hub import Hub
+        from lpel.host.conductor import conductor_at
 
-        self._hub = Hub(conductor.Conductor(chip, period, slowdown), address)
+        self._hub = Hub(conductor_at(site, chip, period, slowdown), address)
         return address
 
     def serve(self) -> None:

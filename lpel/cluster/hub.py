@@ -152,7 +152,7 @@ class Hub:
             self._selector.register(self._pidfds[mailbox], selectors.EVENT_READ, mailbox)
         if hello.role == "core":
             self._cores[hello.core] = mailbox
-            self._step(m.CoreJoined(hello.core))
+            self._step(m.CoreJoined(hello.core, hello.pid))
         else:
             self._roles[hello.role] = mailbox
         if hello.role == "governor":

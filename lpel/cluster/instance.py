@@ -16,6 +16,7 @@ from lpel.cluster import actors
 from lpel.cluster.janitor import private_folder
 from lpel.cluster.private_ray import ray_running
 from lpel.errors import InstanceError, PicklingError
+from lpel.host.site import Site
 from lpel.link import Lost, Receive
 from lpel.program import module_paths
 from lpel.wire.mailbox import Mailbox
@@ -32,9 +33,10 @@ class RayLink:
     is_remote = True
     _mailbox: Mailbox
 
-    def __init__(self, chip: Chip, policy: Policy) -> None:
+    def __init__(self, chip: Chip, policy: Policy, site: Site | None = None) -> None:
         self._chip = chip
         self._policy = policy
+        self._site = site
         try:
             self._pickled_policy = Sealed(policy).pickled()
         except Exception as error:
@@ -78,7 +80,7 @@ class RayLink:
         chip, slowdown = self._chip, host_slowdown(self._chip, usable_cpus())
         [conductor] = start(actors.Conductor)
         # The others are given this future, so Ray holds them back until the conductor is listening.
-        address = conductor.listen.remote(path, chip, self._policy.period, slowdown)
+        address = conductor.listen.remote(path, chip, self._policy.period, slowdown, self._site)
         cores = start(actors.Core, chip.cores, **_RESTARTED)
         [governor], [meter] = start(actors.Governor, **_RESTARTED), start(actors.Meter, **_RESTARTED)
         self._serving = [

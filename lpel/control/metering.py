@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from governor import Observation
 from hwmodel import Chip
 from hwmodel.meter import Meter
+from hwmodel.power import describe_model
+from lpel.control.measuring import MEASURED_WATTS, Tally
 from lpel.control.timeline import ROW_SECONDS, Row, Timeline
 from lpel.report import Report
-from lpel.wire.messages import Accounted, Decided, Governed, Message, Reported, Spent, Started
+from lpel.wire.messages import Accounted, Decided, Governed, Message, Reported, Sensed, Spent, Started
 from lpel.wire.sealed import Sealed
 
 # A user's policy may make up a new reason each time.
@@ -28,6 +30,7 @@ class _Account:
     decisions: Counter[str] = field(default_factory=Counter)
     warnings: dict[str, None] = field(default_factory=dict)
     timeline: Timeline = field(default_factory=Timeline)
+    measured: Tally = field(default_factory=Tally)
 
 
 class Metering:
@@ -39,6 +42,7 @@ class Metering:
         self._seconds = self._cycles = 0.0
         self._accounts: dict[int, _Account] = {}
         self._last_row: Row | None = None
+        self._row_joules: float | None
         self._begin_row()
 
     def handle(self, message: Message) -> Message | None:
@@ -49,6 +53,8 @@ class Metering:
             self._meter.add(message.seconds, setting, message.worked)
             self._seconds += message.seconds
             self._cycles += message.seconds * setting.mean_mhz
+        elif type(message) is Sensed:
+            self._note_sensed(message)
         elif type(message) is Started:
             if not self._accounts:
                 self._begin_row()
@@ -58,11 +64,21 @@ class Metering:
             return Reported(message.job, Sealed(report), report.status != "running", message.error)
         return None
 
+    def _note_sensed(self, sensed: Sensed) -> None:
+        if sensed.measurement:
+            self._row_joules = (self._row_joules or 0.0) + sum(sensed.measurement.joules.values())
+        for account in self._accounts.values():
+            account.warnings |= dict.fromkeys(sensed.warnings)
+            if sensed.measurement:
+                account.measured.add(sensed.measurement)
+
     def _open_account(self, at: float) -> _Account:
         return _Account(at, self._meter.joules.copy(), self._cycles, self._governor)
 
     def _begin_row(self) -> None:
         self._reading = (self._seconds, sum(self._meter.joules), self._cycles)
+        # What sensors saw since, if there are any.
+        self._row_joules = None
         # Sums over the time observed since.
         self._observed = self._offered = self._finished = self._waiting = 0.0
 
@@ -90,7 +106,9 @@ class Metering:
             "waiting_cores": self._waiting / self._observed,
             "watts": (sum(self._meter.joules) - was_joules) / seconds,
         }
-        if self._chip.emulated:
+        if self._row_joules is not None:
+            row[MEASURED_WATTS] = self._row_joules / seconds
+        if self._chip.is_governed:
             row["mhz"] = (self._cycles - was_cycles) / seconds
         self._begin_row()
         for account in self._accounts.values():
@@ -110,11 +128,13 @@ class Metering:
         if report.seconds:
             report.mean_watts = report.joules / report.seconds
             report.mean_mhz = (
-                (self._cycles - account.cycles) / report.seconds if self._chip.emulated else None
+                (self._cycles - account.cycles) / report.seconds if self._chip.is_governed else None
             )
         if accounted.with_timeline:
             report.timeline = account.timeline.rows(account.started)
         elif self._last_row and self._last_row["t"] > account.started:
             report.timeline = [self._last_row | {"t": self._last_row["t"] - account.started}]
         report.warnings = [*report.find_warnings(), *account.warnings]
+        report.energy_source = describe_model(self._chip)
+        account.measured.correct(report)
         return report

@@ -10,7 +10,9 @@ from math import inf
 
 from governor import Policy
 from hwmodel import Chip
+from hwmodel.linux.cpus import pin
 from hwmodel.throttle import host_slowdown
+from lpel.host.site import Site
 from lpel.link import Lost, Receive
 from lpel.local.instance import LocalInstance
 from lpel.stopwatch import TimedWorker
@@ -23,9 +25,10 @@ _STOPPING_SECONDS = 1.0
 class InlineLink:
     is_remote = False
 
-    def __init__(self, chip: Chip, policy: Policy) -> None:
+    def __init__(self, chip: Chip, policy: Policy, site: Site | None = None) -> None:
         self._chip = chip
         self._policy = policy
+        self._site = site
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
@@ -44,8 +47,13 @@ class InlineLink:
     def _serve(self, receive: Receive, lost: Lost) -> None:
         chip = self._chip
         cores = [TimedWorker(notify=self.send) for _ in range(chip.cores)]
+        if self._site and self._site.cpus:
+            pin(0, self._site.cpus)
+        instance = None
         try:
-            instance = LocalInstance(chip, self._policy, host_slowdown(chip, 1), cores, receive)
+            instance = LocalInstance(
+                chip, self._policy, host_slowdown(chip, 1), cores, receive, site=self._site
+            )
             while True:
                 instance.advance(time.monotonic())
                 wait = max(instance.next_time - time.monotonic(), 0)
@@ -59,5 +67,7 @@ class InlineLink:
         except BaseException as error:
             lost(error)
         finally:
+            if instance:
+                instance.conductor.close()
             for core in cores:
                 core.close()

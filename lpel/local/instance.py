@@ -10,9 +10,10 @@ from typing import Any, Protocol
 from governor import Policy
 from hwmodel import Chip
 from hwmodel.throttle import Throttle
-from lpel.conductor import Conductor
 from lpel.control.governing import Governing
 from lpel.control.metering import Metering
+from lpel.host.conductor import conductor_at
+from lpel.host.site import Site
 from lpel.wire import messages as m
 
 
@@ -38,8 +39,10 @@ class LocalInstance:
         slowdown: float,
         cores: Sequence[Core],
         to_client: Callable[[m.ToClient], m.Message | None],
+        *,
+        site: Site | None = None,
     ) -> None:
-        self.conductor = Conductor(chip, policy.period, slowdown)
+        self.conductor = conductor_at(site, chip, policy.period, slowdown)
         self._governing = Governing(policy)
         self._metering = Metering(chip, policy.name, slowdown)
         self._cores = cores

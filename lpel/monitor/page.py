@@ -37,9 +37,13 @@ def require_writable(path: PathLike, *, overwrite: bool = True) -> None:
 
 
 def write_template(path: PathLike, template: str, **values: object) -> None:
+    write_whole(path, _render(template, values))
+
+
+def write_whole(path: PathLike, text: str) -> None:
     file = _file(path, overwrite=True)
     # A name from the file system may hold bytes that are not UTF-8.
-    page = _render(template, values).encode(errors="replace")
+    page = text.encode(errors="replace")
     file.open()
     try:
         file.take(page)

@@ -38,6 +38,8 @@ class Scheduler:
         # Seconds for which each core was held by, and ran, the firings that have ended.
         self.busy = [0.0] * cores
         self.cpu = [0.0] * cores
+        # Of cores whose frequency is real, so that CPU time on them is worth less work when they are slow.
+        self.real_speeds: Sequence[float] = ()
         self.running: dict[int, tuple[Flow, Frame, float]] = {}
         # When a `Wake` is wanted. It may prove to be too early.
         self.next_alarm = inf
@@ -206,8 +208,9 @@ class Scheduler:
         stage.cpu += result.cpu
         if origin.is_void or flow.is_closing:
             return
-        origin.work[stage.index] = origin.work.get(stage.index, 0.0) + result.cpu + result.slept
-        frame.depth += result.cpu + result.slept
+        work = (result.cpu * self.real_speeds[core] if self.real_speeds else result.cpu) + result.slept
+        origin.work[stage.index] = origin.work.get(stage.index, 0.0) + work
+        frame.depth += work
         origin.blank = origin.blank or result.blank
         flow.intended_seconds += result.intended
         flow.held_seconds += at - since

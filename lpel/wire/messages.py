@@ -10,6 +10,7 @@ from math import inf
 
 from msgspec import Struct
 
+from hwmodel.linux.meter import Measurement
 from lpel.pace import Pace
 from lpel.wire.sealed import Sealed
 from lpel.wire.spill import Parcel
@@ -97,6 +98,7 @@ class Stop(Message):
 
 class CoreJoined(Message):
     core: int
+    pid: int = 0
 
 
 class CoreLost(Message):
@@ -376,6 +378,13 @@ class Spent(ToMeter):
     seconds: float
     setting: Sealed
     worked: list[float]
+
+
+class Sensed(ToMeter):
+    """What the real machine used in the span that follows, and what is amiss with its control."""
+
+    measurement: Measurement | None
+    warnings: list[str]
 
 
 class Governed(ToMeter):

@@ -1,0 +1,39 @@
+"""Say what this machine can measure and control, and how to mend what it cannot."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--restore", action="store_true", help="first put back the settings that a killed instance left"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from hwmodel.linux.tree import system_root
+    from lpel.host.diagnosis import diagnose
+
+    root = system_root()
+    is_whole = _restore(root) if arguments.restore else True
+    diagnosis = diagnose(root)
+    print(diagnosis.to_json() if arguments.json else diagnosis)
+    return 0 if is_whole else 1
+
+
+def _restore(root: Path) -> bool:
+    from hwmodel.linux.control import restore_abandoned
+    from hwmodel.linux.custody import saved_states
+
+    saved = saved_states(root)
+    failures = restore_abandoned(root)
+    for name, state in saved.items():
+        failure = f"is not restored ({failures.get(name)}). If its CPUs are offline, bring them online first."
+        print(f"lpel: {name} {failure if name in failures else f'is back at {state}'}", file=sys.stderr)
+    if not saved:
+        print("lpel: there is nothing to restore", file=sys.stderr)
+    return not failures

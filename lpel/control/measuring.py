@@ -1,0 +1,52 @@
+"""Adds up what sensors saw during a job, and decides whether its report may be called measured."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from hwmodel.linux.meter import Measurement
+from lpel.report import Report, show_seconds
+
+# The timeline holds both kinds of power under way, since it is not yet known which the report will give.
+MEASURED_WATTS = "measured watts"
+# Gaps are bridged only up to this share of a job's time.
+_MOST_BLIND = 0.05
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._joules: dict[str, float] = defaultdict(float)
+        self._blind_seconds = 0.0
+        self._fault: str | None = None
+
+    def add(self, measurement: Measurement) -> None:
+        for sensor, joules in measurement.joules.items():
+            self._joules[sensor] += joules
+        self._blind_seconds += measurement.blind_seconds
+        self._fault = self._fault or measurement.fault
+
+    def correct(self, report: Report) -> None:
+        """Replace a report's modelled energy, or else warn of why it stays."""
+        if not self._joules:
+            return
+        still = [sensor for sensor, joules in self._joules.items() if not joules]
+        if still or self._blind_seconds > _MOST_BLIND * report.seconds:
+            report.warnings.append(f"energy is modelled, because {self._fault or f'{still[0]} did not move'}")
+        else:
+            self._replace_energy(report)
+        report.timeline = [_with_one_power(row, report.energy == "measured") for row in report.timeline]
+
+    def _replace_energy(self, report: Report) -> None:
+        report.energy, report.energy_source = "measured", " + ".join(self._joules)
+        report.joules, report.sensor_joules = sum(self._joules.values()), dict(self._joules)
+        report.mean_watts = report.joules / report.seconds if report.seconds else 0.0
+        report.island_joules = []
+        if self._fault:
+            gap = show_seconds(self._blind_seconds)
+            report.warnings.append(f"{gap} of the measurement is filled in at mean power: {self._fault}")
+
+
+def _with_one_power(row: dict[str, float], is_measured: bool) -> dict[str, float]:
+    row = row.copy()
+    measured = row.pop(MEASURED_WATTS)
+    return row | {"watts": measured} if is_measured else row

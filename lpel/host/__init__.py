@@ -1,0 +1,1 @@
+"""Measuring and saving energy on the real machine."""

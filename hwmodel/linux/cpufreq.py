@@ -54,9 +54,10 @@ class FrequencyPolicy(Struct, frozen=True):
     capacity: float
 
     def state_at(self, khz: int, found: State) -> State:
-        """What holds the policy at this frequency."""
+        """What holds the policy at this frequency, or as near to it as the limits that were found allow."""
+        khz = min(max(khz, found.lowest), found.highest)
         if self.has_userspace:
-            return State("userspace", found.lowest, found.highest, min(max(khz, found.lowest), found.highest))
+            return State("userspace", found.lowest, found.highest, khz)
         return State(found.governor, khz, khz)
 
 

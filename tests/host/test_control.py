@@ -1,0 +1,236 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+import lpel
+import snet
+from governor.fixed import Fixed
+from hwmodel import ChipError
+from tests.host.machines import Machine, amd, arm, intel, replace
+from tests.recovery.conftest import launch  # noqa: F401
+from tests.recovery.processes import is_alive
+
+SLOWEST = ("powersave", "800000", "800000")
+OWNER = """
+import itertools, lpel, snet
+from governor.fixed import Fixed
+records = ({} for _ in itertools.count())
+lpel.run(snet.map(dict), records, rate=20, control=True, governor=Fixed(0), inline=True)
+"""
+
+
+def keeper_of(pid=None):
+    [keeper] = [
+        child for child in psutil.Process(pid).children() if "hwmodel.linux.keeper" in child.cmdline()
+    ]
+    return keeper
+
+
+def mhz(machine, policy):
+    governor, _, highest = machine.settings()[policy]
+    speed = (
+        (machine.cpufreq / policy / "scaling_setspeed").read_text() if governor == "userspace" else highest
+    )
+    return int(speed) / 1000 if speed.strip().isdecimal() else None
+
+
+@pytest.mark.parametrize("latency", [None, "500ms"])
+@pytest.mark.parametrize(("build", "lowest"), [(intel, 800), (amd, 400), (arm, 600)])
+def test_the_default_governor_slows_a_light_job_and_then_gives_the_machine_back(
+    root, kernel, endless, eventually, build, lowest, latency
+):
+    machine = kernel(build(root))
+    found = machine.settings()
+    with lpel.launch(control=True, inline=True, cores=len(machine.cpus)) as session:
+        assert machine.settings() == found
+        job = endless(session, latency=latency)
+        eventually(lambda: mhz(machine, "policy0") == lowest)
+        job.stop()
+        report = job.wait()
+        eventually(lambda: not machine.record.exists())
+        assert machine.settings() == found
+    assert (report.energy, report.governor) == ("measured", "target" if latency else "ema")
+    assert lowest < report.mean_mhz < session.chip.top.mean_mhz
+
+
+def test_cpu_time_on_a_slow_core_counts_as_less_work_and_is_not_throttled(root, tmp_path):
+    def burn(record):
+        until = time.thread_time() + 0.01
+        while time.thread_time() < until:
+            pass
+        return record
+
+    intel(root)
+    options = {"control": True, "governor": Fixed(0), "inline": True, "record": tmp_path / "trace.csv"}
+    report = lpel.run(snet.map(burn), [{}] * 20, rate=30, **options)
+    assert report.delivered_speed is None
+    assert min(lpel.read_trace(tmp_path / "trace.csv").work) == pytest.approx(0.01 * 800 / 4200, rel=0.3)
+
+
+def test_nothing_runs_while_no_job_does(root, endless, eventually):
+    machine = intel(root)
+    with lpel.launch(control=True, inline=True) as session:
+        job = endless(session)
+        eventually(machine.record.exists)
+        job.cancel()
+        eventually(lambda: not machine.record.exists())
+        eventually(lambda: "lpel-sensors" not in [thread.name for thread in threading.enumerate()])
+        keeper = keeper_of()
+        switches = keeper.num_ctx_switches().voluntary
+        time.sleep(1)
+        assert keeper.num_ctx_switches().voluntary - switches <= 2
+    assert not is_alive(keeper)
+
+
+def test_a_daemon_that_keeps_writing_back_is_named_in_the_report(root, kernel, endless, eventually):
+    (root / "daemon").touch()
+    kernel(intel(root))
+    with lpel.launch(control=True, governor=Fixed(0), inline=True) as session:
+        job = endless(session)
+        eventually(lambda: any("power daemon" in warning for warning in job.report().warnings))
+        job.cancel()
+
+
+def test_two_instances_never_control_one_machine(root, endless, eventually, command):
+    machine = intel(root)
+    with lpel.launch(control=True, governor=Fixed(0), inline=True) as session:
+        job = endless(session)
+        eventually(lambda: machine.settings()["policy0"] == SLOWEST)
+        with pytest.raises(ChipError, match="another instance controls it"):
+            lpel.launch(control=True, inline=True)
+        lpel.launch(inline=True).close()
+        assert "another instance controls it" in command("doctor", "--restore").stderr
+        assert machine.settings()["policy0"] == SLOWEST
+        job.cancel()
+    lpel.launch(control=True, inline=True).close()
+
+
+@pytest.mark.parametrize("closed", ["sys/devices/system/cpu/cpufreq/policy3/scaling_max_freq", "run"])
+def test_without_permission_nothing_starts_and_nothing_changes(root, unprivileged, program, tmp_path, closed):
+    machine = intel(root)
+    machine.put("run")
+    (root / closed).chmod(0o555)
+    before = machine.files()
+    done = unprivileged("run", *program, "--control", "--cores", "4", "--output", "out.jsonl")
+    assert done.returncode == 1
+    assert str(root / closed) in done.stderr
+    assert "deploy/90-lpel.rules" in done.stderr
+    assert machine.files() == before
+    assert not list(tmp_path.glob("*out.jsonl*"))
+
+
+def test_a_virtual_machine_cannot_be_controlled(root):
+    Machine(root)
+    with pytest.raises(ChipError, match="cpufreq has no policy"):
+        lpel.launch(control=True)
+
+
+def test_a_launch_that_fails_lets_go_of_the_machine(root):
+    intel(root)
+    with pytest.raises(ChipError, match="'scc' has other cores"):
+        lpel.launch(control=True, chip="scc")
+    lpel.launch(control=True, inline=True).close()
+
+
+@pytest.fixture
+def owner(root, eventually):
+    """A machine, its settings as found, a process whose job holds it at its slowest, and the keeper."""
+    machine = intel(root)
+    found = machine.settings()
+    process = subprocess.Popen([sys.executable, "-c", OWNER], start_new_session=True)
+    try:
+        eventually(lambda: machine.settings()["policy0"] == SLOWEST)
+        yield machine, found, process, keeper_of(process.pid)
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL], ids=lambda one: one.name)
+def test_settings_come_back_after_a_signal_to_the_whole_job(owner, eventually, number):
+    machine, found, process, keeper = owner
+    os.killpg(process.pid, number)
+    eventually(lambda: not is_alive(keeper))
+    assert machine.settings() == found
+    assert not machine.record.exists()
+
+
+def test_settings_come_back_if_the_keeper_is_killed_and_the_report_says_so(root, endless, eventually):
+    machine = intel(root)
+    found = machine.settings()
+    with lpel.launch(control=True, governor=Fixed(0), inline=True) as session:
+        job = endless(session)
+        eventually(lambda: machine.settings()["policy0"] == SLOWEST)
+        keeper_of().kill()
+        eventually(lambda: machine.settings() == found)
+        job.stop()
+        assert any("left to the host" in warning for warning in job.wait().warnings)
+
+
+@pytest.mark.parametrize("finisher", ["doctor", "launch", "control"])
+def test_the_record_lets_another_finish_when_every_process_was_killed(owner, eventually, command, finisher):
+    machine, found, process, keeper = owner
+    keeper.suspend()
+    process.kill()
+    process.wait()
+    keeper.kill()
+    eventually(lambda: not is_alive(keeper))
+    assert machine.settings() != found
+    if finisher == "doctor":
+        assert "lpel doctor --restore" in command("doctor").stdout
+        assert "policy0 is back at powersave within 800 to 4200 MHz" in command("doctor", "--restore").stderr
+    else:
+        with lpel.launch(control=finisher == "control", inline=True) as session:
+            assert len(session.chip.frequencies) == (12 if finisher == "control" else 1)
+    assert machine.settings() == found
+
+
+@pytest.mark.parametrize("record", ["", '{"format": 2, "policies": {}}'])
+def test_a_record_that_cannot_be_read_stops_control(root, record):
+    intel(root).put("run/lpel", **{"cpufreq.json": record})
+    with pytest.raises(ChipError, match=r"cannot read the saved settings in .*cpufreq\.json"):
+        lpel.launch(control=True, inline=True)
+
+
+def test_on_ray_cores_are_pinned_and_no_death_loses_a_joule_or_a_setting(
+    launch,  # noqa: F811
+    root,
+    endless,
+    eventually,
+):
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    machine = intel(root, cpus)
+    found, counter = machine.settings(), root / "sys/class/powercap/intel-rapl:0/energy_uj"
+    instance, actors = launch(control=True, governor=Fixed(0))
+    job = endless(instance)
+    eventually(lambda: job.report().records_out)
+    added = 0
+
+    def use_a_joule():
+        nonlocal added
+        added += 1
+        replace(counter, (50_000 + added) * 1_000_000)
+        time.sleep(0.05)
+
+    def pins():
+        return sorted(core.cpu_affinity() for core in actors("Core"))
+
+    assert pins() == [[cpu] for cpu in cpus]
+    use_a_joule()
+    assert job.report().sensor_joules == {"package-0": 1}
+    dead = [actors("Meter")[0], actors("Core")[0]]
+    for process in dead:
+        process.kill()
+    eventually(lambda: use_a_joule() or not any(map(is_alive, dead)))
+    eventually(lambda: use_a_joule() or (actors("Meter") and pins() == [[cpu] for cpu in cpus]), seconds=120)
+    assert job.report().sensor_joules == {"package-0": added}
+    assert set(machine.settings().values()) == {SLOWEST}
+
+    actors("Conductor")[0].kill()
+    eventually(lambda: machine.settings() == found)

@@ -82,5 +82,9 @@ class PaperDfs(Paper):
 
 def step(observation: Observation, steps: int) -> float:
     """The frequency so many steps from the present one, or the end of the range."""
-    frequencies = observation.chip.frequencies
-    return frequencies[min(max(frequencies.index(observation.mhz) + steps, 0), len(frequencies) - 1)]
+    chip, frequencies = observation.chip, observation.chip.frequencies
+    index = min(max(frequencies.index(observation.mhz) + steps, 0), len(frequencies) - 1)
+    # The fastest tile rounds a frequency that only other tiles have back up to where it is.
+    while steps < 0 < index and max(chip.setting(frequencies[index]).mhz) == observation.mhz:
+        index -= 1
+    return frequencies[index]

@@ -39,13 +39,14 @@ def watch(job: Job, *, show: bool = True, prefix: str = "") -> Report:
 
 def progress_line(before: Report, now: Report) -> str:
     seconds = now.seconds - before.seconds or 1
+    watts = (now.joules - before.joules) / seconds if now.energy == before.energy else now.mean_watts
     parts = [
         f"{now.records_finished:,} records",
         f"{(now.records_finished - before.records_finished) / seconds:,.0f}/s",
         f"p99 {show_seconds(now.latency_p99)}",
         *([f"{now.records_dropped:,} dropped"] if now.records_dropped else []),
         *(f"{row['mhz']:,.0f} MHz" for row in now.timeline[-1:] if "mhz" in row),
-        f"{show_amount((now.joules - before.joules) / seconds)} W {now.energy}",
+        f"{show_amount(watts)} W {now.energy}",
     ]
     if (now.records_finished, now.records_out) == (
         before.records_finished,

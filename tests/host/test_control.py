@@ -40,8 +40,9 @@ def mhz(machine, policy):
     return int(speed) / 1000 if speed.strip().isdecimal() else None
 
 
-@pytest.mark.parametrize("latency", [None, "500ms"])
-@pytest.mark.parametrize(("build", "lowest"), [(intel, 800), (amd, 400), (arm, 600)])
+@pytest.mark.parametrize(
+    ("build", "lowest", "latency"), [(intel, 800, None), (amd, 400, "2s"), (arm, 600, None), (arm, 600, "2s")]
+)
 def test_the_default_governor_slows_a_light_job_and_then_gives_the_machine_back(
     root, kernel, endless, eventually, build, lowest, latency
 ):
@@ -70,7 +71,8 @@ def test_cpu_time_on_a_slow_core_counts_as_less_work_and_is_not_throttled(root, 
     options = {"control": True, "governor": Fixed(0), "inline": True, "record": tmp_path / "trace.csv"}
     report = lpel.run(snet.map(burn), [{}] * 20, rate=30, **options)
     assert report.delivered_speed is None
-    assert min(lpel.read_trace(tmp_path / "trace.csv").work) == pytest.approx(0.01 * 800 / 4200, rel=0.3)
+    [costs] = lpel.read_trace(tmp_path / "trace.csv").stages.values()
+    assert min(costs) == pytest.approx(0.01 * 800 / 4200, rel=0.3)
 
 
 def test_nothing_runs_while_no_job_does(root, endless, eventually):

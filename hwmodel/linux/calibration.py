@@ -15,10 +15,11 @@ from typing import Literal
 from msgspec import Struct
 
 from hwmodel.chip import ChipError
-from hwmodel.linux.control import Remote, controlling
+from hwmodel.linux.control import controlling
 from hwmodel.linux.cpufreq import FrequencyPolicy
 from hwmodel.linux.cpus import pin
 from hwmodel.linux.meter import MachineMeter
+from hwmodel.linux.remote import Remote
 from hwmodel.linux.sensors import require_sensors
 
 # The share of each step that is not measured, while clocks and sensors follow the change.

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,12 +17,11 @@ import msgspec
 from hwmodel.linux import custody
 from hwmodel.linux.cpufreq import POLICY_FOLDER, FrequencyPolicy, find_policies, require_writable
 from hwmodel.linux.cpus import allowed_cpus, usable_count
-from hwmodel.linux.keeper import MAX_PACKET, Orders
+from hwmodel.linux.keeper import Orders
 from hwmodel.linux.remedies import GRANT_ACCESS, ControlError
 from hwmodel.linux.tree import explain
 
 _PATIENCE_SECONDS = 10.0
-_KEEPER_LOST = "the process that sets frequencies was lost, so they were left to the host from then on"
 
 
 class Control(NamedTuple):
@@ -72,14 +70,6 @@ def controlling(root: Path, cores: int | None) -> Iterator[Control]:
             yield control
 
 
-def restore_abandoned(root: Path) -> dict[str, str]:
-    """Finish for an instance that was killed together with its keeper. Returns as `custody.restore` does."""
-    if not os.path.exists(custody.record_path(root)):
-        return {}
-    with custody.locked(root):
-        return custody.restore(root)
-
-
 @contextlib.contextmanager
 def _keeper(orders: Orders) -> Iterator[None]:
     packages = str(Path(__file__).parents[2])
@@ -114,36 +104,3 @@ def _keeper(orders: Orders) -> Iterator[None]:
             watcher.join(_PATIENCE_SECONDS)
             process.kill()
             watcher.join()
-
-
-class Remote:
-    """Tells the keeper what to do, without waiting for it. If this goes away, the settings are put back."""
-
-    def __init__(self, address: str) -> None:
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._socket.setblocking(False)
-        # A failure shows in `warnings`.
-        self._socket.connect_ex(address)
-
-    def set(self, khz: Sequence[int] | None) -> None:
-        """A frequency for each policy. None gives the machine back until the next call."""
-        try:
-            self._socket.send(msgspec.json.encode(khz))
-        except OSError:
-            # It is dead, or hundreds of settings behind.
-            self.close()
-
-    def warnings(self) -> list[str]:
-        """Those that have come since the last call."""
-        warnings = []
-        try:
-            while packet := self._socket.recv(MAX_PACKET):
-                warnings.append(packet.decode())
-        except BlockingIOError:
-            return warnings
-        except OSError:
-            pass
-        return [*warnings, _KEEPER_LOST]
-
-    def close(self) -> None:
-        self._socket.close()

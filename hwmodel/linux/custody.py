@@ -78,6 +78,8 @@ def saved_states(root: Path) -> dict[str, State]:
         return msgspec.json.decode(path.read_bytes(), type=_Record).policies
     except FileNotFoundError:
         return {}
+    except PermissionError as error:
+        raise ControlError(f"cannot read {explain(error)}", GRANT_ACCESS) from None
     except (OSError, msgspec.DecodeError) as error:
         remedy = "Check the settings with `cpupower frequency-info`, or reboot; then delete that file."
         raise ControlError(f"cannot read the saved settings in {path}: {error}", remedy) from None
@@ -109,3 +111,11 @@ def restore(root: Path) -> dict[str, str]:
             failures[name] = explain(error)
     save_states(root, {name: saved[name] for name in failures})
     return failures
+
+
+def restore_abandoned(root: Path) -> dict[str, str]:
+    """Finish for an instance that was killed together with its keeper. Returns as `restore` does."""
+    if not os.path.exists(record_path(root)):
+        return {}
+    with locked(root):
+        return restore(root)

@@ -19,9 +19,9 @@ import msgspec
 
 from hwmodel.linux import custody
 from hwmodel.linux.cpufreq import FrequencyPolicy
+from hwmodel.linux.remote import MAX_PACKET
 from hwmodel.linux.steering import Steering
 
-MAX_PACKET = 65_536
 _CHECK_SECONDS = 0.25
 
 

@@ -26,14 +26,15 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _restore(root: Path) -> bool:
-    from hwmodel.linux.control import restore_abandoned
-    from hwmodel.linux.custody import saved_states
+    from hwmodel.linux.custody import restore_abandoned, saved_states
 
     saved = saved_states(root)
     failures = restore_abandoned(root)
     for name, state in saved.items():
-        failure = f"is not restored ({failures.get(name)}). If its CPUs are offline, bring them online first."
-        print(f"lpel: {name} {failure if name in failures else f'is back at {state}'}", file=sys.stderr)
+        outcome = f"is back at {state}"
+        if name in failures:
+            outcome = f"is not restored ({failures[name]}). If its CPUs are offline, bring them online first."
+        print(f"lpel: {name} {outcome}", file=sys.stderr)
     if not saved:
         print("lpel: there is nothing to restore", file=sys.stderr)
     return not failures

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from hwmodel import Chip, Setting
-from hwmodel.linux.control import Remote
 from hwmodel.linux.cpus import pin
 from hwmodel.linux.meter import MachineMeter
+from hwmodel.linux.remote import Remote
 from lpel.conductor import Conductor
 from lpel.host.site import Site
 from lpel.wire import messages as m

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hwmodel import Chip
-from hwmodel.linux.chip import controlled_chip
-from hwmodel.linux.control import controlling, restore_abandoned
+from hwmodel.linux.custody import restore_abandoned
 from hwmodel.linux.remedies import ControlError
 from hwmodel.linux.sensors import Sensor, find_sensors
 from hwmodel.linux.tree import system_root
@@ -38,6 +37,9 @@ def prepared(chip: Chip, *, control: bool) -> Iterator[tuple[Chip, Site | None]]
             restore_abandoned(root)
         yield chip, Site(sensors) if sensors else None
         return
+    from hwmodel.linux.chip import controlled_chip
+    from hwmodel.linux.control import controlling
+
     with controlling(root, None if chip.emulated else chip.cores) as (policies, keeper):
         cpus = [cpu for policy in policies for cpu in policy.cpus]
         yield controlled_chip(policies, chip if chip.emulated else None), Site(sensors, cpus, keeper)

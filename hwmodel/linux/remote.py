@@ -1,0 +1,44 @@
+"""The way to the keeper, from whichever process decides frequencies."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Sequence
+
+import msgspec
+
+MAX_PACKET = 65_536
+_KEEPER_LOST = "the process that sets frequencies was lost, so they were left to the host from then on"
+
+
+class Remote:
+    """Tells the keeper what to do, without waiting for it. If this goes away, the settings are put back."""
+
+    def __init__(self, address: str) -> None:
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket.setblocking(False)
+        # A failure shows in `warnings`.
+        self._socket.connect_ex(address)
+
+    def set(self, khz: Sequence[int] | None) -> None:
+        """A frequency for each policy. None gives the machine back until the next call."""
+        try:
+            self._socket.send(msgspec.json.encode(khz))
+        except OSError:
+            # It is dead, or hundreds of settings behind.
+            self.close()
+
+    def warnings(self) -> list[str]:
+        """Those that have come since the last call."""
+        warnings = []
+        try:
+            while packet := self._socket.recv(MAX_PACKET):
+                warnings.append(packet.decode())
+        except BlockingIOError:
+            return warnings
+        except OSError:
+            pass
+        return [*warnings, _KEEPER_LOST]
+
+    def close(self) -> None:
+        self._socket.close()

@@ -26,11 +26,11 @@ from benchmarks.work import Record
 RATE = 200
 SECONDS = 8
 _TICKER = f"""
-import time
+import os, time
 began = time.monotonic() + 0.3
 for n in range({RATE * SECONDS}):
     time.sleep(max(began + n / {RATE} - time.monotonic(), 0))
-    print(time.monotonic(), flush=True)
+    os.write(1, b"%f\\n" % time.monotonic())
 """
 Take = Callable[[Record], None]
 

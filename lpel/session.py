@@ -10,10 +10,11 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import Self, Unpack
 
-from governor import choose_policy
+from governor import Policy, choose_policy
 from governor.choice import GovernorLike
 from hwmodel import Chip, load_chip
 from lpel.errors import Cancelled, InstanceError, OptionError
+from lpel.host.site import Site, prepared
 from lpel.io.sink import SinkLike
 from lpel.job import Job
 from lpel.link import Link
@@ -32,6 +33,7 @@ def launch(
     chip: ChipLike = "host",
     governor: GovernorLike = None,
     cores: int | None = None,
+    control: bool = False,
     inline: bool = False,
     metrics_port: int | None = None,
     metrics_host: str = LOOPBACK,
@@ -40,25 +42,36 @@ def launch(
     """Start an instance: on a private Ray, on the Ray that is already running, or `inline` in this process.
 
     `chip` is "host", the name of an emulated chip, or the path of a profile. `cores` is for the host.
+    With `control`, the governor sets this machine's real frequencies while a job runs.
     With a `metrics_port`, Prometheus can scrape `session.metrics_url`; 0 picks a free port.
     With the `address` of a Ray cluster, or "auto", the cores are spread over all its nodes.
     """
     if address is not None:
         if inline:
             raise OptionError("an inline instance runs in this process, so it cannot have an address")
+        if control:
+            raise OptionError("control is for one machine, and cannot be used with an address")
         from lpel.cluster.spread import cluster_link
 
-        with cluster_link(address, chip, cores, governor) as link:
-            return Session(link.chip, link, open_port(metrics_host, metrics_port))
+        with cluster_link(address, chip, cores, governor) as spread:
+            return Session(spread.chip, spread, open_port(metrics_host, metrics_port))
     loaded = load_chip(chip, cores=1 if inline and chip == "host" and cores is None else cores)
-    policy = choose_policy(governor, loaded)
+    with contextlib.ExitStack() as machine:
+        loaded, site = machine.enter_context(prepared(loaded, control=control))
+        link = _link(loaded, choose_policy(governor, loaded), site, inline=inline)
+        session = Session(loaded, link, open_port(metrics_host, metrics_port))
+        session._machine.push(machine.pop_all())
+    return session
+
+
+def _link(chip: Chip, policy: Policy, site: Site | None, *, inline: bool) -> Link:
     if inline:
         from lpel.local.inline import InlineLink
 
-        return Session(loaded, InlineLink(loaded, policy), open_port(metrics_host, metrics_port))
+        return InlineLink(chip, policy, site)
     from lpel.cluster.instance import RayLink
 
-    return Session(loaded, RayLink(loaded, policy), open_port(metrics_host, metrics_port))
+    return RayLink(chip, policy, site)
 
 
 class Session:
@@ -69,6 +82,7 @@ class Session:
         self.metrics_url = port.url if port else None
         self._port = port
         self._link = link
+        self._machine = contextlib.ExitStack()
         self._lock = threading.Lock()
         self._running: dict[int, Job] = {}
         self._ended: deque[Job] = deque(maxlen=_ENDED_JOBS_KEPT)
@@ -131,7 +145,8 @@ class Session:
                 job._ended.wait(_CLOSING_SECONDS)
         finally:
             self._lose(InstanceError("the session is closed"))
-            self._disconnect()
+            with self._machine:
+                self._disconnect()
             atexit.unregister(self.close)
 
     def __enter__(self) -> Self:

@@ -11,8 +11,9 @@ from importlib import import_module
 from types import FrameType
 
 # Each is a module with a docstring, `add_arguments(parser)` and `main(arguments)`, and imports little.
-_SHARING = ("serve", "submit", "jobs", "cancel", "stop")
-_COMMANDS = ("run", *_SHARING, "top", "simulate", "compare", "tune", "demo", "reproduce", "check", "graph")
+_SHARING = ("serve", "submit", "jobs", "cancel", "stop", "top")
+_ENERGY = ("simulate", "compare", "tune", "doctor", "calibrate", "demo", "reproduce")
+_COMMANDS = ("run", *_SHARING, *_ENERGY, "check", "graph")
 
 
 def main(words: Sequence[str] | None = None) -> int:

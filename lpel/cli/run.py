@@ -9,8 +9,8 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lpel.io.source import Source
     from lpel.io.sink import Sink
+    from lpel.io.source import Source
     from lpel.job import Job
     from lpel.options import JobOptions, LaunchOptions
     from snet import Net
@@ -28,6 +28,7 @@ def add_launch_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentG
         "--chip", default="host", metavar="C", help="host (default), an emulated chip, or a profile"
     )
     chip.add_argument("--governor", metavar="G", help="a governor's name, or FILE.py:CLASS")
+    chip.add_argument("--control", action="store_true", help="let the governor set real frequencies")
     chip.add_argument("--cores", type=int, metavar="N", help="on the host (default: one per CPU)")
     chip.add_argument("--address", metavar="A", help="use every node of this Ray cluster: HOST:PORT or auto")
 
@@ -216,6 +217,7 @@ def launch_options(arguments: argparse.Namespace) -> LaunchOptions:
         "chip": arguments.chip,
         "governor": load_governor(arguments.governor),
         "cores": arguments.cores,
+        "control": arguments.control,
         "address": arguments.address,
         "metrics_port": arguments.metrics_port,
         "metrics_host": arguments.metrics_host,

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 
 from hwmodel import Chip
+from lpel.host.site import Site
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.messages import Hello, Message, MeterRestored, MeterSaved, ToEndpoint
 from lpel.wire.sealed import Sealed
@@ -18,12 +19,18 @@ _MESSAGES_BETWEEN_SAVES = 500
 
 class Conductor:
     def listen(
-        self, address: str, chip: Chip, period: float, slowdown: float, remote_budget: float | None
+        self,
+        address: str,
+        chip: Chip,
+        period: float,
+        slowdown: float,
+        remote_budget: float | None,
+        site: Site | None,
     ) -> str:
-        from lpel import conductor
         from lpel.cluster.hub import Hub
+        from lpel.host.conductor import conductor_at
 
-        pure = conductor.Conductor(chip, period, slowdown)
+        pure = conductor_at(site, chip, period, slowdown)
         pure.scheduler.remote_budget = remote_budget
         self._hub = Hub(pure, address)
         return address

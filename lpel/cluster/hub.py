@@ -174,7 +174,7 @@ class Hub:
             self._selector.register(self._pidfds[mailbox], selectors.EVENT_READ, mailbox)
         if hello.role == "core":
             self._cores[hello.core] = mailbox
-            self._step(m.CoreJoined(hello.core))
+            self._step(m.CoreJoined(hello.core, hello.pid))
         elif hello.role == "guest":
             self._post(mailbox, m.Described(0, Sealed(self._conductor.chip)))
         else:

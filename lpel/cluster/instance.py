@@ -17,6 +17,7 @@ from lpel.cluster.crew import RESTARTED, Crew, own_node
 from lpel.cluster.janitor import private_folder
 from lpel.cluster.private_ray import ray_running
 from lpel.errors import InstanceError, PicklingError
+from lpel.host.site import Site
 from lpel.link import Lost, Receive
 from lpel.program import module_paths
 from lpel.wire.mailbox import Mailbox
@@ -35,9 +36,10 @@ class RayLink:
     _remote_budget: float | None = None
     _mailbox: Mailbox
 
-    def __init__(self, chip: Chip, policy: Policy) -> None:
+    def __init__(self, chip: Chip, policy: Policy, site: Site | None = None) -> None:
         self.chip = chip
         self._policy = policy
+        self._site = site
         try:
             self._pickled_policy = Sealed(policy).pickled()
         except Exception as error:
@@ -71,7 +73,9 @@ class RayLink:
         start, chip, slowdown = self._crew.start, self.chip, self._slowdown()
         [conductor] = start(actors.Conductor)
         # The others are given this future, so Ray holds them back until the conductor is listening.
-        address = conductor.listen.remote(path, chip, self._policy.period, slowdown, self._remote_budget)
+        address = conductor.listen.remote(
+            path, chip, self._policy.period, slowdown, self._remote_budget, self._site
+        )
         [governor], [meter] = start(actors.Governor, **RESTARTED), start(actors.Meter, **RESTARTED)
         self._serving = [
             conductor.serve.remote(),

@@ -10,7 +10,9 @@ from math import inf
 
 from governor import Policy
 from hwmodel import Chip
+from hwmodel.linux.cpus import pin
 from hwmodel.throttle import host_slowdown
+from lpel.host.site import Site
 from lpel.link import Lost, Receive
 from lpel.local.instance import LocalInstance
 from lpel.monitor.endpoint import Endpoint
@@ -24,9 +26,10 @@ _STOPPING_SECONDS = 1.0
 class InlineLink:
     is_remote = is_shared = False
 
-    def __init__(self, chip: Chip, policy: Policy) -> None:
+    def __init__(self, chip: Chip, policy: Policy, site: Site | None = None) -> None:
         self._chip = chip
         self._policy = policy
+        self._site = site
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
@@ -45,9 +48,14 @@ class InlineLink:
     def _serve(self, receive: Receive, lost: Lost) -> None:
         chip = self._chip
         cores = [TimedWorker(notify=self.send) for _ in range(chip.cores)]
+        if self._site and self._site.cpus:
+            pin(0, self._site.cpus)
+        instance = None
         try:
             slowdown = host_slowdown(chip, 1)
-            instance = LocalInstance(chip, self._policy, slowdown, cores, receive, Endpoint(self.send))
+            instance = LocalInstance(
+                chip, self._policy, slowdown, cores, receive, Endpoint(self.send), site=self._site
+            )
             while True:
                 instance.advance(time.monotonic())
                 wait = max(instance.next_time - time.monotonic(), 0)
@@ -61,5 +69,7 @@ class InlineLink:
         except BaseException as error:
             lost(error)
         finally:
+            if instance:
+                instance.conductor.close()
             for core in cores:
                 core.close()

@@ -61,7 +61,7 @@ class Census:
             samples["tile_cores", *labels] = len(tile.cores)
             samples["tile_busy_seconds_total", *labels] = sum(busy[core] for core in tile.cores)
             # The host's profile only carries its power figures: nothing reads its real frequency.
-            if chip.emulated:
+            if chip.is_governed:
                 samples["tile_frequency_hertz", *labels] = setting.mhz[number] * 1e6
                 samples["island_voltage_volts", str(tile.island)] = setting.volts[tile.island]
         return samples

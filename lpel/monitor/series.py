@@ -64,10 +64,13 @@ SERIES = {
     "stage_firings_total": Series("counter", _STAGE, "Firings of the stage."),
     "tile_cores": Series("gauge", _TILE, "Cores that the tile has."),
     "tile_busy_seconds_total": Series("counter", _TILE, "Time for which the tile's cores had a firing."),
-    "tile_frequency_hertz": Series("gauge", _TILE, "The frequency of an emulated tile."),
-    "island_voltage_volts": Series("gauge", ("island",), "The voltage of an emulated island."),
+    "tile_frequency_hertz": Series("gauge", _TILE, "The frequency of an emulated or controlled tile."),
+    "island_voltage_volts": Series("gauge", ("island",), "The voltage of an island, by its profile."),
     "island_power_watts": Series("gauge", _ENERGY, "Mean power over the last second or two of running."),
     "island_energy_joules_total": Series("counter", _ENERGY, "Energy used while jobs ran."),
+    "sensor_energy_joules_total": Series(
+        "counter", ("sensor", "energy"), "Energy that a sensor measured while jobs ran."
+    ),
     "top_speed_energy_joules_total": Series(
         "counter", ("energy",), "Modelled energy of the same work, in the same time, at top speed."
     ),

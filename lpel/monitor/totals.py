@@ -10,7 +10,7 @@ from hwmodel import Chip, Setting
 from hwmodel.meter import Meter
 from lpel.monitor.labels import OTHER, Vocabulary, label
 from lpel.monitor.series import Key, Samples
-from lpel.wire.messages import Decided, Governed, Message, Spent, Started
+from lpel.wire.messages import Decided, Governed, Message, Sensed, Spent, Started
 
 MAX_REASONS = 50
 MAX_SIGNALS = 20
@@ -33,6 +33,7 @@ class Totals:
         self._governor = label(governor)
         self._meter = meter
         self._joules_at_top = 0.0
+        self._measured: dict[str, float] = {}
         self._seconds = 0.0
         self._older = self._newer = self._read()
         self._governors = Vocabulary(_MAX_GOVERNORS)
@@ -47,6 +48,9 @@ class Totals:
             self._note_span(message)
         elif type(message) is Governed:
             self._note_decision(message.decided)
+        elif type(message) is Sensed and message.measurement:
+            for sensor, joules in message.measurement.joules.items():
+                self._measured[sensor] = self._measured.get(sensor, 0.0) + joules
         elif type(message) is Started and not is_running:
             self._older = self._newer = self._read()
             self._latest = None
@@ -65,6 +69,8 @@ class Totals:
     def samples(self, *, is_running: bool) -> Samples:
         samples: Samples = {("governor_decisions_total", *key): n for key, n in self._decisions.items()}
         samples["top_speed_energy_joules_total", _MODELLED] = self._joules_at_top
+        for sensor, joules in self._measured.items():
+            samples["sensor_energy_joules_total", label(sensor), "measured"] = joules
         seconds = self._seconds - self._older.seconds
         readings = zip_longest(self._meter.joules, self._older.joules, fillvalue=0.0)
         for island, (joules, before) in enumerate(readings):

@@ -92,7 +92,8 @@ def test_prometheus_scrapes_a_job_and_answers_every_query_of_the_dashboard(prome
 
 
 def test_promtool_accepts_every_series(program, busy, eventually):
-    eventually(lambda: all(f"\nlpel_{name}" in fetch(busy.metrics_url) for name in SERIES))
+    expected = SERIES.keys() - {"sensor_energy_joules_total"}
+    eventually(lambda: all(f"\nlpel_{name}" in fetch(busy.metrics_url) for name in expected))
 
     assert (
         succeeds(program("promtool", "prometheus"), "check", "metrics", input=fetch(busy.metrics_url)) == ""

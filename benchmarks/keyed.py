@@ -1,8 +1,5 @@
 """Keyed windows and joins beside Bytewax's: JSON Lines in, JSON Lines out, results checked equal.
 
-    pip install bytewax==0.21.1
-    python benchmarks/keyed.py
-
 Bytewax runs as one process, and as one per core with the input already sharded by key. It has msgspec for
 JSON, unordered windows, and the frozen clock that suits a replay. The ratios are against its faster set-up.
 """

@@ -76,4 +76,5 @@ class Admission:
             return self._smallest
         in_time = self._records * self.budget / 2 / (self._work + 1e-9)
         in_memory = self._records * MAX_BATCH_BYTES / (self._size + 1)
-        return max(int(min(in_time, in_memory, self._largest)), self._smallest)
+        # Whole groups, for a box that takes groups.
+        return max(int(min(in_time, in_memory, self._largest)) // self._smallest, 1) * self._smallest

@@ -35,4 +35,5 @@ class Untouched(Policy):
     period = 0.5
 
     def decide(self, observation: Observation) -> Decision:
-        return Decision(None, "frequency is left to the host")
+        is_quiet = not observation.offered and not observation.backlog
+        return Decision(None, "frequency is left to the host", rests=is_quiet)

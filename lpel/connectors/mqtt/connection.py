@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import queue
 import secrets
+import threading
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
@@ -86,6 +87,16 @@ class Connection:
             self.close()
             raise self._failure(f"cannot connect to {address.name}: {cause}")
         self.is_open = True
+
+    def await_broker(self) -> None:
+        """Until it has read all that was sent, which it may discard once the socket closes.
+
+        Packets are handled in order, so any request with an answer will do.
+        """
+        answered = threading.Event()
+        self.client.on_unsubscribe = lambda *answer: answered.set()
+        if self.client.unsubscribe(f"lpel/{secrets.token_hex(8)}")[0] == paho.MQTT_ERR_SUCCESS:
+            answered.wait(CONNECT_SECONDS)
 
     def close(self, **options: Any) -> None:
         self.is_open = False

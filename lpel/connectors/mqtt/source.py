@@ -127,6 +127,8 @@ class _Subscriber(LiveReader):
 
     def close(self) -> None:
         self.interrupt()
+        if self._source.acknowledges:
+            self._connection.await_broker()
         ending = properties(PacketTypes.DISCONNECT, SessionExpiryInterval=0)
         self._connection.close(properties=None if self._source.acknowledges else ending)
 

@@ -8,7 +8,6 @@ import importlib
 import io
 import os
 import select
-import signal
 import stat
 import sys
 import threading
@@ -19,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from hwmodel.throttle import Throttle
 from lpel.cluster.hub import INTERRUPT
+from lpel.cluster.interrupts import handle_surely
 from lpel.cluster.time_limit import time_limit
 from lpel.modules.importer import Importer
 from lpel.program import Program
@@ -51,7 +51,7 @@ class CoreProcess:
         self._importer = Importer()
 
     def serve(self) -> None:
-        signal.signal(INTERRUPT, lambda number, frame: self._interrupt_if_dropped())
+        handle_surely(INTERRUPT, self._interrupt_if_dropped)
         _keep_sockets_from_forks()
         keep_freed_memory()
         # A batch makes thousands of dicts, and the collector would go through Ray's objects again and again.

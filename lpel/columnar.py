@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from operator import methodcaller
 from typing import TYPE_CHECKING
 
 from snet.codegen import Code
+from snet.explode import Explode
 from snet.graph import EXIT
 from snet.machine import Machine
 from snet.plan import Plan
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class LeadingSteps:
-    """The steps at the entry of a net that can take a table: column boxes and S-Net's filters."""
+    """The steps at the entry of a net that can take a table: column boxes, `explode` and S-Net's filters."""
 
     def __init__(self, plan: Plan, machine: Machine, *, sink_takes_tables: bool) -> None:
         self._graph = graph = plan.graph
@@ -27,7 +29,10 @@ class LeadingSteps:
             self._steps[node] = step
             [node] = graph.nodes[node].targets
         ends_well = sink_takes_tables if node == EXIT else type(graph.nodes[node].step) is Fold
-        self.want_tables = bool(self._steps) or ends_well
+        # No file gives the lists that `explode` needs.
+        self.want_tables = graph.nodes[graph.entry].step.kind != "explode" and (
+            bool(self._steps) or ends_well
+        )
 
     def run(self, table: Table) -> tuple[int, Batch]:
         """What `table` has become, and the node that it has reached."""
@@ -37,6 +42,8 @@ class LeadingSteps:
             if (result := self._steps[node](batch)) is None:
                 break
             batch, [node] = result, self._graph.nodes[node].targets
+            if not isinstance(batch, list) and self._graph.nodes[node].step.kind != "explode":
+                batch = batch.without_nested_arrays()
         return node, batch
 
 
@@ -45,6 +52,8 @@ def _on_tables(machine: Machine, node: int) -> Callable[[Table], Batch | None] |
     # A grouped box is slow enough to need the machine, which stops between groups when time is up.
     if step.gathers and not step.group:
         return step.calls(Code(machine, node)).on_table  # type: ignore[attr-defined,no-any-return]
+    if isinstance(step, Explode):
+        return methodcaller("exploded", step.label)
     return partial(_filtered, step) if step.kind == "filter" else None
 
 

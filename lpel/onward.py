@@ -18,6 +18,7 @@ from snet.keyed import Emitted, Operator, Part
 from snet.machine import Context, Run, runs_of
 from snet.plan import Plan
 from snet.state.fold import Fold
+from snet.state.scratchpad import Scratchpad, spread
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
@@ -40,6 +41,12 @@ class Onward:
         self._sink = len(plan.stages)
         self._keyed = [index for index, stage in enumerate(plan.stages) if stage.operator] + [self._sink]
         self._titles = [f"the stage {plan.name(index)!r}" for index in range(self._sink)]
+        # By the stage of their fold. They are empty between firings.
+        self.scratchpads = {
+            index: Scratchpad(stage.operator, context)
+            for index, stage in enumerate(plan.stages)
+            if isinstance(stage.operator, Fold) and stage.operator.combines
+        }
 
     def piece(
         self, stage: int, records: list[Record], places: list[Place], *, signals: bool, raw: bool
@@ -51,7 +58,7 @@ class Onward:
         same_place = not places or places.count(places[0]) == len(places)
         nodes = {place[0] for place in (places[:1] if same_place else places)}
         following = min((self._plan.stage_of[node] for node in nodes), default=self._sink)
-        if signals:
+        if signals or self.scratchpads.get(stage + 1):
             following = min(following, self._keyed[bisect_right(self._keyed, stage)])
         where = self._titles[stage]
         if following == self._sink:
@@ -74,9 +81,10 @@ class Onward:
         step, encoder = self._plan.graph.nodes[node].step, self._program.encoder
         if node == EXIT and isinstance(encoder, TableEncoder) and not raw:
             return Piece(self._sink, len(table), [encoder.encode_table(table)])
-        if type(step) is Fold and (parts := folding.scatter(step, table, self._program.lanes)):
-            packed = {lane: pack(part, (), self._titles[0]) for lane, part in parts.items()}
-            return Piece(self._plan.stage_of[node], len(table), [], packed)
+        if type(step) is Fold and (subtotals := folding.fold_table(step, table)):
+            parts = spread(subtotals, 0, self._program.lanes, to_all=False)
+            packed = {lane: pack(part, (), step.title) for lane, part in parts.items()}
+            return Piece(self._plan.stage_of[node], subtotals.size, [], packed)
         return None
 
     def chunks(self, stage: int, runs: list[Run], ways: int, size: int = 1) -> Iterator[Piece]:
@@ -126,10 +134,14 @@ class Onward:
         if charge := self._context.charge:
             for record in batch.records:
                 charge(operator, record)
-        parts = operator.scatter_sound(batch, self._program.lanes, self._context, to_all=signals)
+        count = len(records)
+        if (scratchpad := self.scratchpads.get(stage)) is None:
+            parts = operator.scatter_sound(batch, self._program.lanes, self._context, to_all=signals)
+        else:
+            scratchpad.add_all(batch.paths, batch.records)
+            count = len(scratchpad) + len(past.records)
+            parts = spread(scratchpad.empty(), batch.size, self._program.lanes, to_all=signals)
         bypass = [pack(past, records, where)] if past.records else []
         if not parts:
             return Piece(stage + 1, len(past.records), bypass)
-        return Piece(
-            stage, len(records), bypass, {n: pack(part, records, where) for n, part in parts.items()}
-        )
+        return Piece(stage, count, bypass, {n: pack(part, records, where) for n, part in parts.items()})

@@ -36,7 +36,8 @@ class StatelessStages:
         """Compile the stages and build the class boxes, so that no firing is charged for it."""
         for index, stage in enumerate(self._plan.stages):
             if stage.operator is None:
-                machine = self._machines[index] = self._plan.machine(index, self._context)
+                scratchpad = self.onward.scratchpads.get(index + 1)
+                machine = self._machines[index] = self._plan.machine(index, self._context, scratchpad)
                 for node in stage.nodes[:1] if index else [self._plan.graph.entry]:
                     machine.run([(node, (), iter(()))], [], [])
         self._leading = LeadingSteps(self._plan, self._machines[0], sink_takes_tables=self._sink_takes_tables)
@@ -57,7 +58,7 @@ class StatelessStages:
         context.deadline = context.clock() + fire.budget
         machine.run(stack, out, places, until_several=fire.share)
         rest = self._hand_back(fire, machine, stack) if stack else []
-        if out or not rest:
+        if out or not rest or self.onward.scratchpads.get(fire.stage + 1):
             signals = fire.signal >= Signal.TICK and not rest
             result.pieces.append(self.onward.piece(fire.stage, out, places, signals=signals, raw=fire.raw))
         result.pieces += rest

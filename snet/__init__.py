@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from snet.box import box
 from snet.cell import sync
 from snet.errors import BoxError, Error, MissingLabel, ProgramError, StateLimit
+from snet.explode import explode
 from snet.net import Net
 from snet.patterns import Record
 from snet.state.aggregates import Aggregate, aggregate, collect, count, max, mean, min, sum
@@ -45,6 +46,7 @@ __all__ = [
     "collect",
     "count",
     "counted",
+    "explode",
     "flat_map",
     "fold",
     "join",

@@ -7,9 +7,11 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from types import GeneratorType
 from typing import Any, SupportsIndex, overload
 
-from snet.codegen import Code
+from snet.codegen import Code, indented
 from snet.errors import Error, ProgramError, Refusal, brief, missing_label
 from snet.guard import Guard
 from snet.machine import Context
@@ -87,12 +89,14 @@ class Box(Step):
         context = code.machine.context
         function = code.once(lambda: self.function(context))
         code.attempt(f"result = {code.bind(function)}({', '.join(self._call_arguments(code.bind))})")
-        several = (code.targets[0], f"{code.bind(self.outputs_of)}(r, result, {code.bind(context)})")
+        kept = f"{code.bind(self._kept)}(r)" if self.drop else "r"
+        outputs = f"{code.bind(self.outputs_of)}(r, results, {code.bind(context)})"
+        several = code.several(kept if self.outputs is None else None, outputs)
         if inspect.isgeneratorfunction(function):
-            code.fan_out(several)
+            code.end("results = result", *several)
             return
         code.add("if type(result) is not dict:", f"    if result is None: {code.DROP}")
-        code.add(*(f"    {line}" for line in code.hand_over(several)))
+        code.add(f"    results = {code.bind(results_in)}(result)", *indented(several))
         if self.outputs is not None:
             code.attempt(f"{code.bind(self._check)}(result)")
         if self.drop and not code.owned:
@@ -115,15 +119,23 @@ class Box(Step):
 
     def outputs_of(self, record: Record, results: Any, context: Context) -> Iterator[Record]:
         try:
-            kept = copy.copy(record)
-            for label in self.drop:
-                kept.pop(label, None)
-            for result in each_record(results):
+            kept = self._kept(record)
+            for result in results_in(results):
+                if type(result) is not dict:
+                    if result is None:
+                        continue
+                    result = as_record(result)
                 if self.outputs is not None:
                     self._check(result)
                 yield kept | result
         except (Exception, SystemExit) as error:
             context.reject(self.failure(record, error))
+
+    def _kept(self, record: Record) -> Record:
+        kept = copy.copy(record)
+        for label in self.drop:
+            kept.pop(label, None)
+        return kept
 
     def _check(self, result: Record) -> None:
         if self.outputs is not None and result.keys() not in self.outputs:
@@ -197,15 +209,22 @@ def box(code: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
 def each_record(results: Any) -> Iterator[Record]:
     """The records in what a user's function gave back: one, none or several."""
-    if results is None:
-        return
-    if isinstance(results, Mapping | str | bytes) or not isinstance(results, Iterable):
-        results = [results]
-    for result in results:
+    for result in results_in(results):
         if type(result) is dict:
             yield result
         elif result is not None:
             yield as_record(result)
+
+
+def results_in(results: Any) -> Iterator[Any]:
+    """Its members if it is a collection or a generator, or else itself. They have yet to be checked."""
+    if type(results) is GeneratorType:
+        return results
+    if type(results) is list:
+        return iter(results)
+    is_one = isinstance(results, Mapping | str | bytes) or not isinstance(results, Iterable)
+    # The user's `__iter__` may raise, and must do so where the results are drawn.
+    return iter([results]) if is_one else chain.from_iterable([results])
 
 
 def as_record(result: Any) -> Record:

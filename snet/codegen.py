@@ -6,7 +6,7 @@ as values, so nothing in a program can become code.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,6 +14,7 @@ from snet.patterns import Record
 
 if TYPE_CHECKING:
     from snet.machine import Machine
+    from snet.state.scratchpad import Scratchpad
 
 T = TypeVar("T")
 
@@ -66,9 +67,7 @@ class Code:
 
     def attempt(self, *lines: str) -> None:
         """Add lines that may raise; the error then names this step and `r`."""
-        failure = self.bind(self.machine.graph.nodes[self.node].step.failure)
-        self.add("try:", *_indented(lines))
-        self.add("except (Exception, SystemExit) as error:", f"    {self.reject(f'{failure}(r, error)')}")
+        self.add(*self._attempted(lines))
 
     def reject(self, error: str) -> str:
         """A line that raises the error which this expression gives, or sets the record aside."""
@@ -80,7 +79,7 @@ class Code:
             f"if type({result}) is dict: r = {result}",
             f"elif {result} is None: {self.DROP}",
             "else:",
-            *_indented(self.hand_over((self.targets[0], f"iter({result})"))),
+            *indented(self.hand_over((self.targets[0], f"iter({result})"))),
         )
         self.owned = False
 
@@ -91,22 +90,41 @@ class Code:
 
     def fan_out(self, *entries: tuple[int, str]) -> None:
         """End this run of nodes by handing over."""
-        self.add(*self.hand_over(*entries))
+        self.end(*self.hand_over(*entries))
+
+    def end(self, *lines: str) -> None:
+        """End this run of nodes with lines that leave nothing of `r` to go on with."""
+        self.add(*lines, self.DROP)
         self._ended = True
+
+    def scratchpad_ahead(self) -> Scratchpad | None:
+        """Where this node's outputs are folded, if they go straight there."""
+        return self.machine.scratchpads.get(self.targets[0])
+
+    def several(self, kept: str | None, outputs: str) -> list[str]:
+        """Lines that go on with the records that `outputs` makes of the iterator `results`.
+
+        If each is just `kept | result`, a fold can take the results as they are.
+        """
+        hand_over = self.hand_over((self.targets[0], outputs))
+        if kept is None or (scratchpad := self.scratchpad_ahead()) is None:
+            return hand_over
+        adding = f"if not {self.bind(scratchpad.add_results)}({kept}, results): {self.DROP}"
+        return [*self._attempted([adding]), *hand_over]
 
     def switch(self, index: str) -> None:
         """End this run of nodes by going to the target that the variable `index` picks."""
         for number, target in enumerate(self.targets):
             # Python nests each elif in the one before, and cannot compile thousands of them.
             keyword = "elif" if number % _MAX_NODES else "if"
-            self.add(f"{keyword} {index} == {number}:", *_indented(self._jump(target)))
+            self.add(f"{keyword} {index} == {number}:", *indented(self._jump(target)))
         self._ended = True
 
     def compile(self) -> Advance:
         body: list[str] = []
         while self._block < len(self._blocks):
             head = self._blocks[self._block]
-            body += [f"if at == {head}:", *_indented(self._write_block(head))]
+            body += [f"if at == {head}:", *indented(self._write_block(head))]
             self._block += 1
         source = [
             "def advance(entry, stack, out, places, deadline):",
@@ -114,7 +132,7 @@ class Code:
             "    for r in records:",
             f"        at = {self._start}; path = base",
             "        while True:",
-            *_indented(body, 3),
+            *indented(body, 3),
             "        if clock() > deadline:",
             "            stack.append(entry)",
             "            return",
@@ -122,6 +140,10 @@ class Code:
         exec(compile("\n".join(source), "<snet stage>", "exec"), self._names)
         advance: Advance = self._names["advance"]
         return advance
+
+    def _attempted(self, lines: Sequence[str]) -> list[str]:
+        rejection = self.reject(f"{self.bind(self.machine.graph.nodes[self.node].step.failure)}(r, error)")
+        return ["try:", *indented(lines), "except (Exception, SystemExit) as error:", f"    {rejection}"]
 
     def _write_block(self, node: int) -> list[str]:
         self._lines, self._ended, self.owned = [], False, False
@@ -150,12 +172,14 @@ class Code:
         if self._blocks.index(node) > self._block:
             return [f"at = {node}"]
         # A loop may never end, so each round looks at the clock.
-        return ["if clock() > deadline:", *_indented(pause), f"at = {node}", "continue"]
+        return ["if clock() > deadline:", *indented(pause), f"at = {node}", "continue"]
 
     def _leave(self, node: int) -> list[str]:
+        if (scratchpad := self.machine.scratchpads.get(node)) is not None:
+            return [f"{self.bind(scratchpad.add)}(r)", "break"]
         mark = [f"places.append(({node}, path))"] if self.machine.marks_places else []
         return ["out.append(r)", *mark, "break"]
 
 
-def _indented(lines: list[str] | tuple[str, ...], levels: int = 1) -> list[str]:
+def indented(lines: Sequence[str], levels: int = 1) -> list[str]:
     return ["    " * levels + line for line in lines]

@@ -44,6 +44,8 @@ class Graph:
         self.nodes = [Node(Identity(), ())]
         # Where to put a `Start` record when this graph's instance is made.
         self.starts: list[int] = []
+        # The nodes inside a split.
+        self.replicated: set[int] = set()
         self._enclosed = enclosed
         self._types = types or Types()
         # Whether the paths of the nodes now being wired end in the depth of a star.
@@ -103,7 +105,10 @@ class Graph:
     def _wire_split(self, split: Split, then: int) -> int:
         if split.has_state:
             then = self._add(LeaveReplica(), then)
-        return self._add(EnterSplit(split.key, split.has_state), self._wire_replica(split, then))
+        first = len(self.nodes)
+        replica = self._wire_replica(split, then)
+        self.replicated.update(range(first, len(self.nodes)))
+        return self._add(EnterSplit(split.key, split.has_state), replica)
 
     def _wire_star(self, star: Star, then: int) -> int:
         body = star.body

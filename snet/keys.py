@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import enum
@@ -75,6 +76,11 @@ def key_failure(step: Step, key: Key | None, record: Any) -> Error | None:
 
 def lanes_of(keys: Sequence[Hashable], lanes: int) -> list[int]:
     """The lane that each key belongs to. Raises TypeError for one that is not hashable."""
+    if set(map(type, keys)) == {str}:
+        # As `partition` does, but with no call to Python code.
+        with contextlib.suppress(UnicodeError):
+            texts: Any = keys
+            return [code % PARTITIONS % lanes for code in map(zlib.crc32, map(str.encode, texts))]
     homes = {key: partition(key) % lanes for key in set(keys)}
     return list(map(homes.__getitem__, keys))
 

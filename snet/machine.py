@@ -20,6 +20,7 @@ from snet.store import Store
 
 if TYPE_CHECKING:
     from snet.graph import Graph
+    from snet.state.scratchpad import Scratchpad
 
 T = TypeVar("T")
 
@@ -106,6 +107,8 @@ class Machine:
         self.marks_places = marks_places
         # The nodes of the loops whose body this graph is.
         self.within = within
+        # By the node of a fold. Records that reach it are added to this, instead of leaving.
+        self.scratchpads: dict[int, Scratchpad] = {}
         self._stores: Counter[int] = Counter()
         self._compiled: dict[int, Advance] = {}
         self._made: dict[int, Any] = {}

@@ -9,6 +9,7 @@ from snet.graph import EXIT, Graph
 from snet.keyed import Operator
 from snet.machine import Context, Machine
 from snet.net import Net, _not_a_net
+from snet.state.scratchpad import Scratchpad
 
 
 @dataclass
@@ -69,8 +70,11 @@ class Plan:
                     open_nodes += self.graph.nodes[node].targets
         return {self.stage_of[node] for node in seen if node in self.stage_of} - {stage}
 
-    def machine(self, stage: int, context: Context) -> Machine:
-        """What runs a stateless stage: its own nodes, and every router that it meets."""
+    def machine(self, stage: int, context: Context, scratchpad: Scratchpad | None = None) -> Machine:
+        """What runs a stateless stage: its own nodes, and every router that it meets.
+
+        `scratchpad` is that of a fold which is the next stage. Where it can, the machine fills that itself.
+        """
         only_exits = stage == len(self.stages) - 1 and (self._fuse or stage == 0)
 
         def runs(node: int) -> bool:
@@ -78,4 +82,9 @@ class Plan:
 
         if gathering := [node for node in self.stages[stage].nodes if self.graph.nodes[node].step.gathers]:
             return GatheringMachine(self.graph, context, runs, gathering)
-        return Machine(self.graph, context, runs, marks_places=not only_exits)
+        machine = Machine(self.graph, context, runs, marks_places=not only_exits)
+        if scratchpad is not None and not context.charge:
+            [fold] = self.stages[stage + 1].nodes
+            if fold not in self.graph.replicated:
+                machine.scratchpads[fold] = scratchpad
+        return machine

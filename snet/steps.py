@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from snet.box import as_record, each_record, require_function
+from snet.box import as_record, each_record, require_function, results_in
 from snet.codegen import Code
 from snet.errors import ProgramError
 from snet.machine import Context
@@ -38,12 +38,14 @@ class FlatMap(_Function):
     kind = "flat_map"
 
     def write(self, code: Code) -> None:
-        code.fan_out((code.targets[0], f"{code.bind(self._each)}(r, {code.bind(code.machine.context)})"))
+        code.attempt(f"results = {code.bind(results_in)}({code.bind(self.function)}(r))")
+        copies = f"{code.bind(self._each)}(r, results, {code.bind(code.machine.context)})"
+        code.end(*code.several(code.bind({}), copies))
 
-    def _each(self, record: Record, context: Context) -> Iterator[Record]:
+    def _each(self, record: Record, results: Iterator[Any], context: Context) -> Iterator[Record]:
         try:
             # Copies, because `[record] * 3` and a generator that reuses its dict both mean separate records.
-            for result in each_record(self.function(record)):
+            for result in each_record(results):
                 yield result.copy()
         except (Exception, SystemExit) as error:
             context.reject(self.failure(record, error))

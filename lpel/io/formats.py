@@ -39,6 +39,19 @@ class TextLines(TextStretch):
         except UnicodeDecodeError:
             return self.one_by_one(lambda line: {"line": line}, reject)
 
+    def table(self) -> Table | None:
+        if self.count < MIN_TABLE_ITEMS:
+            return None
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        from snet.columns.table import Table
+
+        lines = pc.split_pattern(pa.array([self.data]), b"\n").flatten()[:-1]
+        with contextlib.suppress(pa.ArrowInvalid):
+            return Table({"line": lines.cast(pa.string())}, self.count)
+        return None
+
 
 class JsonLines(TextStretch):
     def records(self, reject: Reject) -> tuple[list[Record], int]:

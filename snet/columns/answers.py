@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from snet.box import as_record
-from snet.columns.table import Batch, Column, Rows, Table, as_arrow, plain, values_of
+from snet.columns.table import Batch, Column, Rows, Table, as_arrow, is_plain_lists, plain, values_of
 from snet.errors import Refusal, brief
 
 _SAME_FOR_ALL = (str, bytes, Number, datetime.date, type(None))
@@ -64,7 +64,7 @@ def _column(given: Any, length: int, what: str) -> Column:
     if isinstance(given, _SAME_FOR_ALL):
         return [given] * length
     if isinstance(given, pa.Array | pa.ChunkedArray):
-        column = plain(given)
+        column = given if is_plain_lists(given) else plain(given)
     elif hasattr(given, "__array__"):
         column = _from_numpy(np.asanyarray(given))
     elif isinstance(given, list | tuple | range):

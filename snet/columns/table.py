@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from snet.patterns import Record
 
 # An Arrow array has a type that `plain` gives. Those survive the trip through Python values, so nothing
-# can tell whether a column has been a list on its way.
+# can tell whether a column has been a list on its way. Only an `explode` is given arrays of lists.
 Column: TypeAlias = "pa.Array | list[Any]"
 Rows = NDArray[np.intp]
 
@@ -35,6 +35,24 @@ class Table:
     def take(self, rows: Rows) -> Table:
         """The records at these positions, which are in rising order."""
         return self if len(rows) == self.length else self._pick(rows)
+
+    def exploded(self, label: str) -> Table | None:
+        """As `snet.explode`, or None if the column is not an array of lists."""
+        import pyarrow.compute as pc
+
+        if not is_plain_lists(lists := self.columns.get(label)):
+            return None
+        items = plain(pc.list_flatten(lists))
+        others = Table({name: column for name, column in self.columns.items() if name != label}, self.length)
+        if others.columns:
+            # Unlike `list_parent_indices`, this leaves out what a null list may hide.
+            sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
+            others = others._pick(np.repeat(np.arange(self.length), sizes))
+        return Table({name: others.columns.get(name, items) for name in self.columns}, len(items))
+
+    def without_nested_arrays(self) -> Table:
+        lists = {label: values_of(column) for label, column in self.columns.items() if is_plain_lists(column)}
+        return Table(self.columns | lists, self.length) if lists else self
 
     def records(self) -> list[Record]:
         if not self.columns:
@@ -97,6 +115,14 @@ def plain(array: pa.Array | pa.ChunkedArray) -> Column:
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return array.cast(pa.string())
     return array if kind in (pa.bool_(), pa.date32()) else array.to_pylist()
+
+
+def is_plain_lists(column: Any) -> bool:
+    """Whether it is an Arrow array of lists of text or numbers."""
+    if not isinstance(column, pa.ListArray):
+        return False
+    kind = column.type.value_type
+    return bool(kind in ARROW_TYPES.values() or pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def as_arrow(column: Column) -> pa.Array | None:

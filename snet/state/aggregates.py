@@ -20,7 +20,7 @@ from snet.patterns import Record
 Totals = list[Any]
 Add = Callable[[Totals, tuple[Any, ...]], None]
 
-_PLAIN = frozenset({int, float, bool, type(None)})
+PLAIN = frozenset({int, float, bool, type(None)})
 
 
 def _unchanged(value: Any) -> Any:
@@ -36,13 +36,15 @@ class Aggregate:
     # The value to take from each record. None if the aggregate needs none.
     of: Key | None
     start: Callable[[], Any]
-    # A function from total and value to the new total, or a statement to compile into the operator's loop.
+    # A function from total and value to the new total, or statements to compile into the operator's loop.
     add: Callable[[Any, Any], Any] | str
     merge: Callable[[Any, Any], Any] | None
     finish: Callable[[Any], Any] = _unchanged
     numeric: bool = False
     # Names a built-in aggregate that `snet.columns.folding` can add a whole column to.
     kind: str = ""
+    # What the statements of `add` call as `{assist}`.
+    assist: Callable[..., Any] | None = None
 
 
 def count(of: Key | None = None) -> Aggregate:
@@ -84,7 +86,8 @@ def max(of: Key) -> Aggregate:
 
 def collect(of: Key | None = None) -> Aggregate:
     """A list of the values, or of the whole records, in the order in which they came."""
-    return Aggregate(_copy if of is None else checked_key(of), list, "{total}.append({value})", _joined)
+    of = _copy if of is None else checked_key(of)
+    return Aggregate(of, list, "{total}.append({value})", operator.iadd, kind="collect")
 
 
 def aggregate(
@@ -98,7 +101,8 @@ def aggregate(
     """An aggregate of your own: `add(total, value)` returns the new total, and may change the old one.
 
     `initial` is the first total, or a function that makes it. The value is the whole record unless `of`
-    names a label. Session windows need `merge(older, newer)`. `finish(total)` gives the result.
+    names a label. `finish(total)` gives the result. `merge(older, newer)` joins two totals, each of which
+    began as `initial`: sessions need it, and with it every core folds a share of the records.
     """
     for function in (add, finish, *([merge] if merge else [])):
         require_function(function, "snet.aggregate")
@@ -109,7 +113,7 @@ def maker_of(initial: Any) -> Callable[[], Any]:
     """A function that makes a first state which no other key shares."""
     if callable(initial):
         return initial  # type: ignore[no-any-return]
-    return partial(_unchanged if type(initial) in _PLAIN else copy.deepcopy, initial)
+    return partial(_unchanged if type(initial) in PLAIN else copy.deepcopy, initial)
 
 
 def require_options(user: str, **options: Any) -> None:
@@ -130,11 +134,6 @@ def _extreme(of: Key, sign: str, beats: Callable[[Any, Any], Any]) -> Aggregate:
     )
 
 
-def _joined(older: list[Any], newer: list[Any]) -> list[Any]:
-    older += newer
-    return older
-
-
 class Aggregates:
     """The named aggregates of one operator. `taken` are the labels that its results already have."""
 
@@ -151,23 +150,24 @@ class Aggregates:
             if labels.count(label) > 1:
                 raise ProgramError(f"the results of {user} would have the label {label!r} twice; rename one")
         # Aggregates of the same value share a column.
-        self._columns = list(dict.fromkeys((a.of, a.numeric) for a in named.values() if a.of is not None))
+        self.columns = list(dict.fromkeys((a.of, a.numeric) for a in named.values() if a.of is not None))
         self._starts = [a.start for a in named.values()]
-        self.labels = tuple(label for of, _ in self._columns for label in key_labels(of))
+        self.can_merge = all(a.merge for a in named.values())
+        self.labels = tuple(label for of, _ in self.columns for label in key_labels(of))
 
     def read(self, step: Operator, batch: Part, *, keep_records: bool = False) -> None:
         """Fill in the batch's values. Records stay only if adding could fail, for the error to show."""
         keep_records |= any(callable(a.add) for a in self.named.values())
-        for of, numeric in self._columns:
+        for of, numeric in self.columns:
             values = step.each(key_function(of), batch.records)
-            if numeric and not _PLAIN.issuperset(map(type, values)):
-                values = step.each(partial(self._number, of), batch.records, values)
-                keep_records |= not _PLAIN.issuperset(map(type, values))
+            if numeric and not PLAIN.issuperset(map(type, values)):
+                values = step.each(partial(self.number, of), batch.records, values)
+                keep_records |= not PLAIN.issuperset(map(type, values))
             batch.values.append(values)
         if not keep_records:
             batch.records = []
 
-    def _number(self, of: Key, value: Any) -> Any:
+    def number(self, of: Key, value: Any) -> Any:
         if isinstance(value, str | bytes | bytearray):
             name = next(name for name, a in self.named.items() if a.numeric and a.of == of)
             raise Refusal(
@@ -182,16 +182,26 @@ class Aggregates:
     def compile(self) -> Add:
         """One function that adds a record's values to all the totals. No label enters its source."""
         names: dict[str, Any] = {}
-        unpacked = "".join(f"value{n}, " for n in range(len(self._columns)))
-        lines = ["def add(totals, values):", f"({unpacked}) = values"]
-        for n, a in enumerate(self.named.values()):
-            names[f"add{n}"] = a.add
-            statement = a.add if isinstance(a.add, str) else "{total} = {add}({total}, {value})"
-            column = None if a.of is None else self._columns.index((a.of, a.numeric))
-            lines.append(statement.format(total=f"totals[{n}]", value=f"value{column}", add=f"add{n}"))
+        unpacked = "".join(f"value{n}, " for n in range(len(self.columns)))
+        lines = ["def add(totals, values):", f"({unpacked}) = values", *self.statements(names)]
         exec(compile("\n    ".join(lines), "<snet aggregates>", "exec"), names)
         add: Add = names["add"]
         return add
+
+    def statements(self, names: dict[str, Any]) -> list[str]:
+        """Lines that add `value0` and so on to `totals`. What they call is put in `names`.
+
+        The user's functions go first, so that the built-in aggregates leave out a record that they fail on.
+        """
+        lines: list[str] = []
+        for n, a in sorted(enumerate(self.named.values()), key=lambda pair: not callable(pair[1].add)):
+            names[f"add{n}"] = a.assist or a.add
+            statement = a.add if isinstance(a.add, str) else "{total} = {assist}({total}, {value})"
+            column = None if a.of is None else self.columns.index((a.of, a.numeric))
+            lines += statement.format(total=f"totals[{n}]", value=f"value{column}", assist=f"add{n}").split(
+                "\n"
+            )
+        return lines
 
     def merge(self, older: Totals, newer: Totals) -> Totals:
         return [a.merge and a.merge(x, y) for a, x, y in zip(self.named.values(), older, newer, strict=True)]

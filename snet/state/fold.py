@@ -1,26 +1,27 @@
-"""Aggregation that needs no clock: over the whole input, or over every so many records of a key."""
+"""Aggregation over the whole input."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from operator import attrgetter
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-from msgspec import Struct
-
 from snet.codegen import Path
-from snet.errors import BoxError
-from snet.keyed import Emitted, Lane, Moment, Operator, Part, Rank, Row
+from snet.errors import BoxError, blame
+from snet.keyed import Emitted, Lane, Moment, Operator, Part, Rank
 from snet.keys import key_fields, key_outputs, keyed_name
 from snet.machine import Context
 from snet.net import Key, Net, checked_key
 from snet.patterns import Record
 from snet.state.aggregates import Aggregate, Aggregates, Totals, require_options
-from snet.state.shapes import Counted
+from snet.state.sums import exact
+
+_KEYS_BETWEEN_LOOKS = 2048
 
 
-class Fold(Operator):
-    kind = "fold"
+class Aggregating(Operator):
+    """An operator that keeps aggregates for each key, and needs no clock."""
 
     def __init__(self, key: Key | None, aggregates: Mapping[str, Aggregate], name: str | None) -> None:
         self.key = None if key is None else checked_key(key)
@@ -39,116 +40,95 @@ class Fold(Operator):
     def rank(self, position: int) -> Rank:
         return (position,)
 
+    def emit(
+        self, rank: Rank, path: Path, key: Any, totals: Totals, emitted: Emitted, context: Context
+    ) -> None:
+        try:
+            emitted.add(rank, path, self.aggregates.finish(self, key_fields(self.key, key), totals))
+        except BoxError as error:
+            context.reject(error)
+
+
+class Fold(Aggregating):
+    kind = "fold"
+
+    @property
+    def combines(self) -> bool:
+        """Whether a core can fold a batch by itself, and send on only the totals."""
+        return self.aggregates.can_merge
+
     def lane(self, context: Context) -> Lane:
         return _FoldLane(self, context)
 
 
-class CountWindow(Fold):
-    kind = "window"
+@dataclass(slots=True)
+class Subtotals(Part):
+    """A batch that is already folded: a row for each key, and in `values` the totals of each aggregate.
 
-    def __init__(
-        self, shape: Counted, key: Key | None, aggregates: Mapping[str, Aggregate], name: str
-    ) -> None:
-        super().__init__(key, aggregates, name)
-        self.shape = shape
-
-    def settings(self) -> object:
-        return super().settings(), self.shape.size, self.shape.every
-
-    def lane(self, context: Context) -> Lane:
-        return _CountLane(self, context)
-
-
-class _Group(Struct, eq=False):
-    # The turn and position of its first record.
-    opened: tuple[int, int]
-    path: Path
-    key: Any
-    totals: Totals
-    count: int = 0
+    Positions only say in which order the keys first came.
+    """
 
 
 class _FoldLane(Lane):
+    """A key's entry is its totals, then the turn and position of its first record, and then its path."""
+
     remembers = ("_store.entries",)
 
     def __init__(self, fold: Fold, context: Context) -> None:
         self._fold = fold
         self._context = context
         self._store = context.store(fold.title)
-        self._add = self._add_record = fold.aggregates.compile()
+        self._add = fold.aggregates.compile()
+        self._merges = list(enumerate(a.merge for a in fold.aggregates.named.values()))
 
     def consume(self, part: Part, moment: Moment, emitted: Emitted) -> Iterator[None]:
-        context, clock, accept, turn = self._context, self._context.clock, self._accept, moment.turn
-        # A part that was made from a table has whole runs of values in each row.
-        adder = getattr(part, "adder", None)
-        self._add = adder(list(self._fold.aggregates.named.values())) if adder else self._add_record
-        for position, row in zip(part.positions, part.rows(), strict=True):
-            self._store.latest = row[0]
-            try:
-                full = accept(turn, position, row)
-            except (Exception, SystemExit) as error:
-                context.reject(self._fold.failure(row[-1], error))
-                continue
-            if full:
-                self._emit((position,), full, emitted)
-            if clock() > context.deadline:
-                yield
+        yield from (self._merge if type(part) is Subtotals else self._add_records)(part, moment.turn)
         if moment.ends:
-            groups = self._newest_first()
-            self._store.entries.clear()
-            while groups:
-                group = groups.pop()
-                self._emit((part.size, group.opened), group, emitted)
-                if clock() > context.deadline:
-                    yield
+            yield from self._emit_all(part.size, emitted)
 
-    def _accept(self, turn: int, position: int, row: Row) -> _Group | None:
-        """Add a record, and return the group that it completes."""
-        slot, path, key, values, _ = row
-        groups = self._store.entries
-        group = groups.get(slot)
-        if group is None:
-            group = groups[slot] = _Group((turn, position), path, key, self._fold.aggregates.start())
-        self._add(group.totals, values)
-        return None
+    def _add_records(self, part: Part, turn: int) -> Iterator[None]:
+        context, entries = self._context, self._store.entries
+        for position, (slot, path, _, values, record) in zip(part.positions, part.rows(), strict=True):
+            self._store.latest = slot
+            try:
+                if slot not in entries:
+                    entries[slot] = [*self._fold.aggregates.start(), turn, position, path]
+                self._add(entries[slot], values)
+            except (Exception, SystemExit) as error:
+                context.reject(self._fold.failure(record, error))
+            if context.clock() > context.deadline:
+                yield
 
-    def _newest_first(self) -> list[_Group]:
-        return list(reversed(self._store.entries.values()))
+    def _merge(self, part: Part, turn: int) -> Iterator[None]:
+        context, entries, slots = self._context, self._store.entries, part.slots()
+        merges: list[tuple[int, Any]] = self._merges
+        self._store.latest = slots[0] if slots else None
+        turns = [turn] * len(slots)
+        rows = zip(slots, zip(*part.values, turns, part.positions, part.paths, strict=True), strict=True)
+        for _ in range(0, len(slots), _KEYS_BETWEEN_LOOKS):
+            for slot, row in islice(rows, _KEYS_BETWEEN_LOOKS):
+                if (entry := entries.get(slot)) is None:
+                    entries[slot] = list(row)
+                    continue
+                try:
+                    for n, merge in merges:
+                        entry[n] = merge(entry[n], row[n])
+                except (Exception, SystemExit) as error:
+                    # No single record is to blame, so none can be set aside.
+                    key = key_fields(self._fold.key, slot[1] if row[-1] else slot)  # type: ignore[index]
+                    raise blame(self._fold.title, self._fold.name, key, error)  # noqa: B904 - blame() sets the cause
+            if context.clock() > context.deadline:
+                yield
 
-    def _emit(self, rank: Rank, group: _Group, emitted: Emitted) -> None:
-        fold = self._fold
-        try:
-            result = fold.aggregates.finish(fold, key_fields(fold.key, group.key), group.totals)
-        except BoxError as error:
-            self._context.reject(error)
-        else:
-            emitted.add(rank, group.path, result)
-
-
-class _CountLane(_FoldLane):
-    """Each key has a list of open windows, the oldest first."""
-
-    def __init__(self, window: CountWindow, context: Context) -> None:
-        super().__init__(window, context)
-        self._shape = window.shape
-
-    def _accept(self, turn: int, position: int, row: Row) -> _Group | None:
-        slot, path, key, values, _ = row
-        groups: list[_Group] = self._store.entries.setdefault(slot, [])
-        if not groups or groups[-1].count == self._shape.every:
-            groups.append(_Group((turn, position), path, key, self._fold.aggregates.start()))
-        for group in groups:
-            self._add(group.totals, values)
-            group.count += 1
-        if groups[0].count < self._shape.size:
-            return None
-        if len(groups) == 1:
-            del self._store.entries[slot]
-        return groups.pop(0)
-
-    def _newest_first(self) -> list[_Group]:
-        groups = (group for groups in self._store.entries.values() for group in groups)
-        return sorted(groups, key=attrgetter("opened"), reverse=True)
+    def _emit_all(self, size: int, emitted: Emitted) -> Iterator[None]:
+        context, emit = self._context, self._fold.emit
+        newest_first = list(reversed(self._store.entries.items()))
+        self._store.entries.clear()
+        while newest_first:
+            slot, (*totals, turn, position, path) = newest_first.pop()
+            emit((size, turn, position), path, slot[1] if path else slot, totals, emitted, context)
+            if context.clock() > context.deadline:
+                yield
 
 
 def fold(key: Key | None = None, *, name: str | None = None, **aggregates: Aggregate) -> Net:
@@ -157,4 +137,4 @@ def fold(key: Key | None = None, *, name: str | None = None, **aggregates: Aggre
     `fold("word", n=snet.count())` gives records such as `{"word": "the", "n": 3}`.
     """
     require_options("snet.fold", name=name)
-    return Fold(key, aggregates, name)
+    return Fold(key, {n: exact(a) if isinstance(a, Aggregate) else a for n, a in aggregates.items()}, name)

@@ -19,7 +19,7 @@ from snet.machine import Context
 from snet.net import Key, Net, checked_key
 from snet.patterns import Record
 from snet.state.aggregates import Aggregate, Aggregates, Totals, collect, require_options
-from snet.state.fold import CountWindow
+from snet.state.count_window import CountWindow
 from snet.state.shapes import Counted, Fixed, Session, Shape, tumbling
 from snet.state.timed import Late, Outputs, Timed, TimedLane, Timing
 from snet.state.times import Time

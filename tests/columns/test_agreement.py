@@ -14,6 +14,7 @@ from snet.columns.filters import filtered
 from snet.columns.table import Table, as_arrow, records_of
 from snet.keyed import Emitted, Moment, Part, gather
 from snet.machine import Context
+from snet.state.scratchpad import spread
 
 STEPS = {
     "grow": lambda n: {"n": n + 3},
@@ -171,7 +172,7 @@ def folded(fold, tables, lanes, by_table):
     for turn, table in enumerate([*tables, Table({}, 0)]):
         size = len(table)
         if by_table and size:
-            parts = folding.scatter(fold, table, lanes)
+            parts = spread(folding.fold_table(fold, table), size, lanes, to_all=False)
         else:
             batch = Part(size, list(range(size)), [()] * size, records=table.records())
             parts = fold.scatter(batch, lanes, context, to_all=not size)
@@ -197,7 +198,10 @@ def test_a_fold_of_tables_equals_that_of_records_to_the_last_bit(seed):
             "v": [value() for _ in range(size)],
         }
         tables.append(Table({label: as_arrow(c) if seed % 2 else c for label, c in columns.items()}, size))
-    aggregates = {kind.__name__: kind("v") for kind in (snet.count, snet.sum, snet.mean, snet.min, snet.max)}
+    aggregates = {
+        kind.__name__: kind("v")
+        for kind in (snet.count, snet.sum, snet.mean, snet.min, snet.max, snet.collect)
+    }
     fold = snet.fold([None, "a", ("b", "a")][seed % 3], n=snet.count(), **aggregates)
 
     assert repr(folded(fold, tables, 3, by_table=True)) == repr(folded(fold, tables, 1, by_table=False))

@@ -23,7 +23,7 @@ from snet.plan import Plan
 
 # The most batches that are let in to keep a box's calls going.
 _MAX_EXTRA_WINDOW = 256
-# So many dicts would not stay in the CPU's cache, but columns do.
+# So many dicts would not stay in the CPU's cache, but columns do, and so do records that are folded at once.
 _MAX_COLUMN_BATCH = 131_072
 
 
@@ -96,7 +96,8 @@ class Submission:
             resumes=checkpointer.snapshot() if checkpointer else None,
             wants_progress=self._wants_progress,
         )
-        if any(node.step.gathers for node in self.plan.graph.nodes):
+        submit.combines = self.plan.begins_with_combining
+        if submit.combines or any(node.step.gathers for node in self.plan.graph.nodes):
             submit.largest_batch = _MAX_COLUMN_BATCH
         if self._concurrency:
             # Waiting costs no CPU time, so nothing else would keep these batches small.

@@ -9,6 +9,7 @@ from snet.graph import EXIT, Graph
 from snet.keyed import Operator
 from snet.machine import Context, Machine
 from snet.net import Net, _not_a_net
+from snet.state.fold import Fold
 from snet.state.scratchpad import Scratchpad
 
 
@@ -47,6 +48,12 @@ class Plan:
                 self.stages.append(Stage())
         # A record that has left the net is at the stage after the last.
         self.stage_of[EXIT] = len(self.stages)
+
+    @property
+    def begins_with_combining(self) -> bool:
+        """Whether the first state is a fold whose records never leave the core that made them."""
+        first = next((stage.operator for stage in self.stages if stage.operator), None)
+        return isinstance(first, Fold) and first.combines
 
     def name(self, stage: int) -> str:
         names = [self.graph.nodes[node].step.name for node in self.stages[stage].nodes]

@@ -41,6 +41,13 @@ def engine(variant: str) -> Iterator[Run]:
         (rows.write_csv if task.job == "csv" else rows.write_json)(str(task.output.parent))
         return None
 
+    with started() as data:
+        yield run
+
+
+@contextlib.contextmanager
+def started() -> Iterator[Any]:
+    """The module `ray.data`, on a private Ray."""
     # Ray's own default for the object store is 30% of the memory.
     store = min(int(psutil.virtual_memory().available * 0.3), psutil.disk_usage("/dev/shm").free * 9 // 10)
     with ray_running(len(os.sched_getaffinity(0)), object_store_bytes=store):
@@ -48,4 +55,4 @@ def engine(variant: str) -> Iterator[Run]:
 
         data.DataContext.get_current().enable_progress_bars = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
-        yield run
+        yield data

@@ -21,6 +21,10 @@ from snet import StateLimit
 BUDGET_SECONDS = 0.010
 # For a job that has the cores to itself, and neither a pace nor a target.
 _BULK_BUDGET_SECONDS = 0.040
+# A firing before a fold sends a total for each key, so long ones send less. They grow with the job's age,
+# which keeps a short job from ending with one core at work.
+_FOLDING_BUDGET_SECONDS = 0.5
+_FOLDING_SHARE_OF_AGE = 0.5
 _MIN_BUDGET_SECONDS = 0.0005
 _FIRINGS_PER_TARGET = 20
 # How long the CPU time that a job has used counts against it.
@@ -148,6 +152,9 @@ class Scheduler:
                 budget = self.remote_budget
             else:
                 budget = BUDGET_SECONDS if submit.pace or len(self.flows) > 1 else _BULK_BUDGET_SECONDS
+            if submit.combines and flow.started is not None and not is_urgent and len(self.flows) == 1:
+                age = flow.heard_at - flow.started
+                budget = max(budget, min(age * _FOLDING_SHARE_OF_AGE, _FOLDING_BUDGET_SECONDS))
             flow.set_budget(max(budget / self._slowdown, _MIN_BUDGET_SECONDS))
 
     def _load(self, flow: Flow, core: int) -> None:
@@ -166,6 +173,8 @@ class Scheduler:
 
     def _admit(self, batch: m.Batch, flow: Flow, at: float) -> None:
         flow.admit(batch, at)
+        if flow.submit.combines and len(self.flows) == 1:
+            self._set_budgets()
         wait = min(flow.patience, flow.submit.checkpoint_seconds or inf)
         if at + wait < self.next_alarm:
             self.next_alarm = at + wait

@@ -143,6 +143,8 @@ class Submit(Message):
     window: int = 0
     smallest_batch: int = 1
     largest_batch: int = 8192
+    # Its first keyed stage is a fold, to which each firing sends only totals.
+    combines: bool = False
     # If set, the client gets a snapshot this often.
     checkpoint_seconds: float | None = None
     resumes: Snapshot | None = None

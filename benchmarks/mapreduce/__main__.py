@@ -1,0 +1,3 @@
+from benchmarks.mapreduce.comparison import main
+
+main()

@@ -81,10 +81,9 @@ class Onward:
         step, encoder = self._plan.graph.nodes[node].step, self._program.encoder
         if node == EXIT and isinstance(encoder, TableEncoder) and not raw:
             return Piece(self._sink, len(table), [encoder.encode_table(table)])
-        if type(step) is Fold and (subtotals := folding.fold_table(step, table)):
-            parts = spread(subtotals, 0, self._program.lanes, to_all=False)
+        if type(step) is Fold and (parts := folding.scatter(step, table, self._program.lanes)):
             packed = {lane: pack(part, (), step.title) for lane, part in parts.items()}
-            return Piece(self._plan.stage_of[node], subtotals.size, [], packed)
+            return Piece(self._plan.stage_of[node], sum(map(len, parts.values())), [], packed)
         return None
 
     def chunks(self, stage: int, runs: list[Run], ways: int, size: int = 1) -> Iterator[Piece]:

@@ -41,7 +41,9 @@ def _size(value: Any, depth: int, seen: set[int]) -> int:
         return 0
     seen.add(id(value))
     # An array that views another's memory does not count it as its own.
-    own = max(sys.getsizeof(value), nbytes if type(nbytes := getattr(value, "nbytes", 0)) is int else 0)
+    if type(nbytes := getattr(value, "nbytes", None)) is int:
+        return max(sys.getsizeof(value), nbytes)
+    own = sys.getsizeof(value)
     members = _members(value) if depth < _MAX_DEPTH else ()
     if not members:
         return own

@@ -29,7 +29,7 @@ PEERS = {
 ENGINES = PEERS | {
     "ours": (engines.ours, "", BOTH),
     "ours, a generator box": (engines.ours, "generator", WORD_COUNT),
-    "ours, columns": (engines.ours, "columns", WORD_COUNT),
+    "ours, columns": (engines.ours, "columns", BOTH),
     "ours, shuffling every pair": (engines.ours, "shuffled", WORD_COUNT),
     "lpel run": (None, "", BOTH),
     "DuckDB": (engines.duckdb, "", BOTH),

@@ -42,7 +42,7 @@ def our_net(job: str, variant: str) -> Any:
     from examples.mapreduce import inverted_index, word_count
 
     if job == "inverted_index":
-        return inverted_index.net
+        return inverted_index.in_columns if variant else inverted_index.net
     if variant == "generator":
         return snet.box(each_word) >> snet.fold("word", n=snet.count())
     if variant == "shuffled":
@@ -162,6 +162,8 @@ def _joined_lists(table: Any) -> Any:
 @contextlib.contextmanager
 def duckdb(variant: str) -> Iterator[Run]:
     import duckdb
+
+    duckdb.execute("set enable_progress_bar = false")
 
     queries = {
         "word_count": """select word, count(*) n from (select unnest(string_split(line, ' ')) word

@@ -28,6 +28,10 @@ class Admission:
         self.ran_out = False
         self._job = submit.job
         self._smallest, self._largest = submit.smallest_batch, submit.largest_batch
+        # A batch that is folded at once leaves little to keep.
+        self._most_bytes = MAX_BATCH_BYTES * (2 if submit.combines else 1)
+        # The last batch may overshoot its credit, and past the memory limit only one core would work.
+        self._headroom = 2 * self._most_bytes if submit.combines else 0
         self._finished = 0
         self._granted_batches = 0
         self._granted_bytes = 0
@@ -59,7 +63,7 @@ class Admission:
 
     def grant(self, free_bytes: int, started: float) -> Credit | None:
         """New credit, once the source has used a quarter of its window."""
-        batches = self._finished + self.window
+        batches, free_bytes = self._finished + self.window, free_bytes - self._headroom
         if free_bytes <= 0 or batches <= self.batches:
             return None
         is_low = self._granted_batches - self.batches <= self.window * 3 // 4
@@ -75,6 +79,6 @@ class Admission:
         if self.records_are_heavy:
             return self._smallest
         in_time = self._records * self.budget / 2 / (self._work + 1e-9)
-        in_memory = self._records * MAX_BATCH_BYTES / (self._size + 1)
+        in_memory = self._records * self._most_bytes / (self._size + 1)
         # Whole groups, for a box that takes groups.
         return max(int(min(in_time, in_memory, self._largest)) // self._smallest, 1) * self._smallest

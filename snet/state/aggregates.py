@@ -84,10 +84,16 @@ def max(of: Key) -> Aggregate:
     return _extreme(of, ">", operator.gt)
 
 
-def collect(of: Key | None = None) -> Aggregate:
-    """A list of the values, or of the whole records, in the order in which they came."""
+def collect(of: Key | None = None, *, repeats: bool = True) -> Aggregate:
+    """A list of the values, or of the whole records, in the order in which they came.
+
+    Without `repeats`, a value that equals the one before it is left out, as `uniq` would.
+    """
     of = _copy if of is None else checked_key(of)
-    return Aggregate(of, list, "{total}.append({value})", operator.iadd, kind="collect")
+    if repeats:
+        return Aggregate(of, list, "{total}.append({value})", operator.iadd, kind="collect")
+    add = "if not {total} or {total}[-1] != {value}: {total}.append({value})"
+    return Aggregate(of, list, add, _joined_without_repeat, kind="collect changes")
 
 
 def aggregate(
@@ -132,6 +138,11 @@ def _extreme(of: Key, sign: str, beats: Callable[[Any, Any], Any]) -> Aggregate:
     return Aggregate(
         checked_key(of), type(None), add, merge, numeric=True, kind="min" if sign == "<" else "max"
     )
+
+
+def _joined_without_repeat(older: list[Any], newer: list[Any]) -> list[Any]:
+    older += newer[1:] if older and newer and older[-1] == newer[0] else newer
+    return older
 
 
 class Aggregates:

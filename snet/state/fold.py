@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -18,6 +18,7 @@ from snet.state.aggregates import Aggregate, Aggregates, Totals, require_options
 from snet.state.sums import exact
 
 _KEYS_BETWEEN_LOOKS = 2048
+_POSITION_BITS = 32
 
 
 class Aggregating(Operator):
@@ -70,41 +71,61 @@ class Subtotals(Part):
 
 
 class _FoldLane(Lane):
-    """A key's entry is its totals, then the turn and position of its first record, and then its path."""
+    """A key's entry is its totals, then a number that says when it first came, and then its path."""
 
-    remembers = ("_store.entries",)
+    remembers = ("_store.entries", "_piled.entries")
 
     def __init__(self, fold: Fold, context: Context) -> None:
         self._fold = fold
         self._context = context
         self._store = context.store(fold.title)
+        # At most one entry: a pile of the tables that have come since any other part did.
+        self._piled = context.store(fold.title)
         self._add = fold.aggregates.compile()
-        self._merges = list(enumerate(a.merge for a in fold.aggregates.named.values()))
+        self._merges: list[tuple[int, Any]] = list(enumerate(a.merge for a in fold.aggregates.named.values()))
 
-    def consume(self, part: Part, moment: Moment, emitted: Emitted) -> Iterator[None]:
-        yield from (self._merge if type(part) is Subtotals else self._add_records)(part, moment.turn)
+    def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
+        opened = moment.turn << _POSITION_BITS
+        if not isinstance(part, Part):
+            yield from self._pile_up(part, opened)
+            return
+        if part.positions or moment.ends:
+            yield from self._merge_pile()
+        yield from (self._merge if type(part) is Subtotals else self._add_records)(part, opened)
         if moment.ends:
             yield from self._emit_all(part.size, emitted)
 
-    def _add_records(self, part: Part, turn: int) -> Iterator[None]:
+    def _pile_up(self, table: Any, opened: int) -> Iterator[None]:
+        from snet.columns.folding import Pile
+
+        piled = self._piled.entries
+        if piled and not piled[None].takes(table):
+            yield from self._merge_pile()
+        piled.setdefault(None, Pile(table)).add(table, opened)
+
+    def _merge_pile(self) -> Iterator[None]:
+        if piled := self._piled.entries:
+            yield from self._merge(piled.pop(None).subtotals(self._fold), 0)
+
+    def _add_records(self, part: Part, opened: int) -> Iterator[None]:
         context, entries = self._context, self._store.entries
         for position, (slot, path, _, values, record) in zip(part.positions, part.rows(), strict=True):
             self._store.latest = slot
             try:
                 if slot not in entries:
-                    entries[slot] = [*self._fold.aggregates.start(), turn, position, path]
+                    entries[slot] = [*self._fold.aggregates.start(), opened + position, path]
                 self._add(entries[slot], values)
             except (Exception, SystemExit) as error:
                 context.reject(self._fold.failure(record, error))
             if context.clock() > context.deadline:
                 yield
 
-    def _merge(self, part: Part, turn: int) -> Iterator[None]:
-        context, entries, slots = self._context, self._store.entries, part.slots()
-        merges: list[tuple[int, Any]] = self._merges
+    def _merge(self, part: Part, opened: int) -> Iterator[None]:
+        context, entries, merges = self._context, self._store.entries, self._merges
+        slots: Sequence[Any] = part.slots()
         self._store.latest = slots[0] if slots else None
-        turns = [turn] * len(slots)
-        rows = zip(slots, zip(*part.values, turns, part.positions, part.paths, strict=True), strict=True)
+        columns = (*part.values, map(opened.__add__, part.positions), part.paths)
+        rows = zip(slots, zip(*columns, strict=True), strict=True)
         for _ in range(0, len(slots), _KEYS_BETWEEN_LOOKS):
             for slot, row in islice(rows, _KEYS_BETWEEN_LOOKS):
                 if (entry := entries.get(slot)) is None:
@@ -115,8 +136,8 @@ class _FoldLane(Lane):
                         entry[n] = merge(entry[n], row[n])
                 except (Exception, SystemExit) as error:
                     # No single record is to blame, so none can be set aside.
-                    key = key_fields(self._fold.key, slot[1] if row[-1] else slot)  # type: ignore[index]
-                    raise blame(self._fold.title, self._fold.name, key, error)  # noqa: B904 - blame() sets the cause
+                    key = key_fields(self._fold.key, slot[1] if row[-1] else slot)
+                    raise blame(self._fold.title, self._fold.name, key, error)  # noqa: B904 - it sets the cause
             if context.clock() > context.deadline:
                 yield
 
@@ -125,8 +146,8 @@ class _FoldLane(Lane):
         newest_first = list(reversed(self._store.entries.items()))
         self._store.entries.clear()
         while newest_first:
-            slot, (*totals, turn, position, path) = newest_first.pop()
-            emit((size, turn, position), path, slot[1] if path else slot, totals, emitted, context)
+            slot, (*totals, opened, path) = newest_first.pop()
+            emit((size, opened), path, slot[1] if path else slot, totals, emitted, context)
             if context.clock() > context.deadline:
                 yield
 

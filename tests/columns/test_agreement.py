@@ -14,7 +14,6 @@ from snet.columns.filters import filtered
 from snet.columns.table import Table, as_arrow, records_of
 from snet.keyed import Emitted, Moment, Part, gather
 from snet.machine import Context
-from snet.state.scratchpad import spread
 
 STEPS = {
     "grow": lambda n: {"n": n + 3},
@@ -172,7 +171,7 @@ def folded(fold, tables, lanes, by_table):
     for turn, table in enumerate([*tables, Table({}, 0)]):
         size = len(table)
         if by_table and size:
-            parts = spread(folding.fold_table(fold, table), size, lanes, to_all=False)
+            parts = folding.scatter(fold, table, lanes)
         else:
             batch = Part(size, list(range(size)), [()] * size, records=table.records())
             parts = fold.scatter(batch, lanes, context, to_all=not size)

@@ -20,7 +20,7 @@ lint: $(READY)
 
 # Bytewax has wheels for Python 3.11 and 3.12 only. The peers get an environment of their own.
 bench: $(BENCH)/ready
-	for name in throughput keyed quiet waiting scheduler connectors; do $(BENCH)/bin/python -m benchmarks.$$name || exit; done
+	for name in throughput keyed quiet waiting scheduler connectors mapreduce shared_data; do $(BENCH)/bin/python -m benchmarks.$$name || exit; done
 
 chaos: $(READY)
 	LPEL_KILLS=100 $(BIN)/pytest tests/recovery -k random_kills

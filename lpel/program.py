@@ -17,6 +17,7 @@ from lpel.wire.sealed import Sealed
 from snet import Net, Record
 from snet.net import Step
 from snet.plan import Plan
+from snet.shared_data import Values, current_values
 
 Encoder = Callable[[list[Record]], bytes]
 
@@ -45,6 +46,7 @@ class Program:
     module_paths: list[str] = field(default_factory=module_paths)
     # For cores that may not see the user's files, or that have run other versions of them.
     modules: Modules | None = None
+    shared: Values = field(default_factory=current_values)
 
 
 def stage_shapes(plan: Plan) -> list[StageShape]:

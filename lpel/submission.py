@@ -17,6 +17,7 @@ from lpel.program import Program, pickled_net, stage_shapes, steps_of
 from lpel.sender import Sender
 from lpel.wire.messages import Message, Submit
 from lpel.wire.sealed import Sealed
+from lpel.wire.shared_values import as_parcels
 from snet import Net, Record
 from snet.net import Identity
 from snet.plan import Plan
@@ -45,6 +46,7 @@ class Submission:
             )
         self._stages = stage_shapes(self.plan)
         self._given_net = net
+        self._travels = travels
         self._net = pickled_net(net) if travels else Sealed(net)
         self._groups = [step.group for step in steps_of(net) if step.group]
         self._concurrency = sum(step.concurrency for step in steps_of(net))
@@ -96,6 +98,8 @@ class Submission:
             resumes=checkpointer.snapshot() if checkpointer else None,
             wants_progress=self._wants_progress,
         )
+        if self._travels:
+            submit.shared = as_parcels(program.shared.values())
         submit.combines = self.plan.begins_with_combining
         if submit.combines or any(node.step.gathers for node in self.plan.graph.nodes):
             submit.largest_batch = _MAX_COLUMN_BATCH

@@ -5,16 +5,22 @@ from __future__ import annotations
 import contextlib
 import socket
 from collections.abc import Callable
+from typing import TypeVar
 
 from lpel.errors import EXPLAINED, InstanceError, PicklingError
 from lpel.firing import Firings
 from lpel.program import Program
 from lpel.wire import messages as m
 from lpel.wire.sealed import Sealed
+from lpel.wire.shared_values import received
 from lpel.wire.spill import free_kept_files
 from snet import BoxError
 from snet.errors import brief, user_traceback
+from snet.frozen import Frozen
 from snet.machine import Context
+from snet.shared_data import of_job
+
+T = TypeVar("T")
 
 
 class Interrupted(BaseException):
@@ -39,21 +45,21 @@ class Worker:
         self._enter = enter
         self._notify = notify
         self._jobs: dict[int, tuple[Program, Firings]] = {}
+        # Kept until the next job comes, since that may be the next round on the same data.
+        self._shared: list[Frozen] = []
 
     def load(self, load: m.Load) -> m.Message:
         if load.program is None:
             return m.Loaded(load.core, load.job)
         try:
+            self._shared = received(load.shared)
             program: Program = load.program.open()
-            self._enter(program)
-            firings = self._open(program)
-            self._jobs[load.job] = (program, firings)
-            firings.prepare()
+            self._within(program, self._prepare, load.job, program)
         except BaseException as error:
             with contextlib.suppress(KeyError, *EXPLAINED):
                 self._jobs.pop(load.job)[1].context.close()
             return self._failed(load.job, error)
-        return m.Loaded(load.core, load.job, firings.context.keeps_something)
+        return m.Loaded(load.core, load.job, self._jobs[load.job][1].context.keeps_something)
 
     def fire(self, fire: m.Fire) -> tuple[m.Result, m.Failed | None]:
         """A failure must be sent before the result, which is then empty."""
@@ -61,8 +67,7 @@ class Worker:
             return m.Result(fire.core, []), None
         program, firings = self._jobs[fire.job]
         try:
-            self._enter(program)
-            return firings.fire(fire), None
+            return self._within(program, firings.fire, fire), None
         except BaseException as error:
             return m.Result(fire.core, []), self._failed(fire.job, error)
 
@@ -72,12 +77,25 @@ class Worker:
         if drop.job in self._jobs:
             program, firings = self._jobs.pop(drop.job)
             try:
-                self._enter(program)
                 held = firings.held(drop.generation)
-                firings.context.close()
+                self._within(program, firings.context.close)
             except BaseException as error:
                 return self._failed(drop.job, error)
         return m.Dropped(drop.core, drop.job, held)
+
+    def _within(self, program: Program, action: Callable[..., T], *arguments: object) -> T:
+        """Call what may run the user's code."""
+        self._enter(program)
+        outer = of_job.set(program.shared)
+        try:
+            return action(*arguments)
+        finally:
+            of_job.reset(outer)
+
+    def _prepare(self, job: int, program: Program) -> None:
+        firings = self._open(program)
+        self._jobs[job] = (program, firings)
+        firings.prepare()
 
     def _open(self, program: Program) -> Firings:
         try:

@@ -8,6 +8,7 @@ from snet.errors import BoxError, Error, MissingLabel, ProgramError, StateLimit
 from snet.explode import explode
 from snet.net import Net
 from snet.patterns import Record
+from snet.shared_data import Shared, shared
 from snet.state.aggregates import Aggregate, aggregate, collect, count, max, mean, min, sum
 from snet.state.fold import fold
 from snet.state.join import join
@@ -39,6 +40,7 @@ __all__ = [
     "Net",
     "ProgramError",
     "Record",
+    "Shared",
     "StateLimit",
     "aggregate",
     "box",
@@ -56,6 +58,7 @@ __all__ = [
     "mean",
     "min",
     "session",
+    "shared",
     "sliding",
     "stateful",
     "sum",

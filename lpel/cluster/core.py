@@ -28,6 +28,7 @@ from lpel.wire.mailbox import Mailbox
 from lpel.wire.spill import keep_freed_memory
 from lpel.worker import Interrupted, seal_for_travel
 from snet.machine import Context
+from snet.shared_data import see_everywhere
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
@@ -150,6 +151,7 @@ class CoreProcess:
             sys.path[:] = dict.fromkeys([*program.module_paths, *self._own_paths])
             importlib.invalidate_caches()
             self._importer.switch_to(program.modules)
+            see_everywhere(program.shared)
             try:
                 os.chdir(program.directory)
             except OSError:

@@ -28,6 +28,7 @@ from lpel.cluster.hub import interrupt
 from lpel.errors import InstanceError
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
+from lpel.wire.shared_values import NodeValues
 
 # How fast two nodes' clocks may drift apart, in seconds a second.
 _DRIFT = 0.001
@@ -73,6 +74,7 @@ class _End:
         self._channels: dict[int, _Channel] = {}
         self._outbox: queue.SimpleQueue[tuple[int, m.Message | None]] = queue.SimpleQueue()
         self._skew = Skew()
+        self._shared = NodeValues()
         self._faults: queue.SimpleQueue[Exception] = queue.SimpleQueue()
 
     def carry(self, sent: float, batch: bytes) -> None:
@@ -88,6 +90,9 @@ class _End:
 
     def _arrive(self, number: int, message: m.Message | None) -> None:
         raise NotImplementedError
+
+    def _depart(self, number: int, message: m.Message | None) -> None:
+        pass
 
     def _spawn(self, work: Callable[..., None], *arguments: Any) -> None:
         def guarded() -> None:
@@ -120,6 +125,8 @@ class _End:
         while True:
             batch = [self._outbox.get()]
             batch += [self._outbox.get() for _ in range(self._outbox.qsize())]
+            for number, message in batch:
+                self._depart(number, message)
             ray.get(other_end.carry.remote(time.monotonic(), pickle.dumps(batch)))
 
 
@@ -133,6 +140,9 @@ class Gateway(_End):
     def _arrive(self, number: int, message: m.Message | None) -> None:
         if isinstance(message, m.Hello):
             self._attach(number, Mailbox.connect(self._conductor))
+
+    def _depart(self, number: int, message: m.Message | None) -> None:
+        self._shared.leave(number, message)
 
 
 class Relay(_End):
@@ -158,6 +168,7 @@ class Relay(_End):
                 connection.close()
 
     def _arrive(self, number: int, message: m.Message | None) -> None:
+        self._shared.arrive(number, message)
         # A core compares only these with its own clock.
         if isinstance(message, m.Fire | m.Speed):
             message.at += self._skew.seconds

@@ -15,8 +15,8 @@ from types import CodeType
 from typing import Any
 
 from lpel.modules.importer import ModuleFile, Modules, users_file
-from lpel.wire.pickling import Pickler
 from snet import Net
+from snet.pickling import Pickler
 
 
 def gather_modules(net: Net) -> Modules:

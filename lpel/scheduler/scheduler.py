@@ -158,7 +158,8 @@ class Scheduler:
             flow.set_budget(max(budget / self._slowdown, _MIN_BUDGET_SECONDS))
 
     def _load(self, flow: Flow, core: int) -> None:
-        self._out.append(m.Load(core, flow.job, None if core in flow.loaded else flow.submit.program))
+        contents = (None, {}) if core in flow.loaded else (flow.submit.program, flow.submit.shared)
+        self._out.append(m.Load(core, flow.job, *contents))
         flow.loaded.add(core)
         flow.loading.add(core)
 

@@ -15,12 +15,15 @@ from lpel.program import module_paths
 from lpel.sharing import registry
 from lpel.wire.pickling import dumps
 from snet import Net, Record
+from snet.shared_data import current_values
 
 
 def start_detached(name: str, net: Net, source: Iterable[Record], sink: SinkLike, options: JobOptions) -> str:
     """The job's id, once it has started. What keeps it from starting is raised here."""
     parts = {"program": net, "source": source, "sink": as_sink(sink), "options": options}
-    pickled = [_pickled(role, part) for role, part in parts.items()]
+    values = current_values()
+    pickled = [_pickled(role, part) for role, part in (parts | {"shared values": values}).items()]
+    data = {each.id: bytes(each.data) for each in values.values()}
     for end in (source, sink, options.get("errors")):
         if getattr(end, "is_standard_stream", False):
             raise OptionError("a detached job has no standard input or output. Give it files.")
@@ -28,7 +31,7 @@ def start_detached(name: str, net: Net, source: Iterable[Record], sink: SinkLike
     with log.open("ab") as printed:
         keeper = subprocess.run(
             [sys.executable, "-P", "-m", "lpel.sharing.keeper", name],
-            input=pickle.dumps(pickled),
+            input=pickle.dumps((data, pickled)),
             stdout=subprocess.PIPE,
             stderr=printed,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(module_paths())},

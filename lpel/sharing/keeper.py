@@ -6,6 +6,18 @@ import contextlib
 import os
 import pickle
 import sys
+from typing import Any
+
+
+def _read_job() -> list[Any]:
+    from lpel.wire.shared_values import received
+    from snet.shared_data import see_everywhere
+
+    data, (*parts, values) = pickle.load(sys.stdin.buffer)
+    held = received(data)
+    see_everywhere(pickle.loads(values))
+    del held
+    return list(map(pickle.loads, parts))
 
 
 def _keep(name: str) -> None:
@@ -21,7 +33,7 @@ def _keep(name: str) -> None:
         with open(os.dup(sys.stdout.fileno()), "wb") as answer:
             os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
             try:
-                net, source, sink, options = map(pickle.loads, pickle.load(sys.stdin.buffer))
+                net, source, sink, options = _read_job()
                 session = cleanup.enter_context(connect(name))
                 job = session.submit(net, source, sink, **options)
                 # Once this is answered, the instance lists the job.

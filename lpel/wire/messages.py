@@ -149,6 +149,8 @@ class Submit(Message):
     checkpoint_seconds: float | None = None
     resumes: Snapshot | None = None
     wants_progress: bool = False
+    # The data of `snet.shared`, by id, which every core gets with the program.
+    shared: dict[str, Parcel] = {}
 
 
 class Batch(Message):
@@ -289,6 +291,7 @@ class Load(ToCore):
     job: int
     # None only asks for a sign of life.
     program: Sealed | None
+    shared: dict[str, Parcel] = {}
 
 
 class Fire(ToCore):

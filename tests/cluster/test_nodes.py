@@ -122,6 +122,21 @@ def test_every_node_works_and_large_arrays_come_back_whole(client, nodes):
     assert all(np.array_equal(record["array"], array + x) for x, record in enumerate(results))
 
 
+def test_shared_data_goes_to_each_node_once_and_can_change_between_jobs(client, nodes):
+    large, small = snet.shared(np.arange(100_000.0)), snet.shared(1)
+
+    def look():
+        file = os.fstat(snet.shared_data.of_job.get()[large._name].descriptor).st_ino
+        return {"file": file, "seen": large.value[-1] + small.value}
+
+    first = on_every_node(client, nodes, snet.box(look))
+    small.set(2)
+    second = on_every_node(client, nodes, snet.box(look))
+
+    assert [{record["seen"] for record in results} for results in (first, second)] == [{100_000}, {100_001}]
+    assert len({(record["node"], record["file"]) for record in first + second}) == len(nodes.ids)
+
+
 def test_modules_reach_nodes_that_cannot_see_their_files(client, nodes, tmp_path, monkeypatch):
     package = tmp_path / "travelling"
     package.mkdir()

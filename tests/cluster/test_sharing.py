@@ -135,6 +135,15 @@ def test_a_detached_job_outlives_its_client(server, command, tmp_path):
     assert (tmp_path / "out.csv").read_text().split() == ["line,length", "a,1", "bb,2"]
 
 
+def test_a_detached_job_takes_its_shared_data_along(client, command, tmp_path):
+    data = snet.shared(bytes(100_000))
+
+    job = client.detach(snet.box(lambda: {"n": len(data.value)}), [{}], lpel.write(tmp_path / "out.jsonl"))
+    command("jobs", job, "--wait")
+
+    assert list(lpel.read(tmp_path / "out.jsonl")) == [{"n": 100_000}]
+
+
 def test_what_keeps_a_detached_job_from_starting_is_raised_in_its_client(client, tmp_path):
     sink = lpel.write(tmp_path / "out.jsonl")
 

@@ -249,3 +249,15 @@ def test_cores_that_die_together_do_not_make_a_record_look_guilty():
 
     assert only(m.Accounted, instructions) == []
     assert [fire.poison for fire in only(m.Fire, instructions)] == [""] * 8
+
+
+def test_the_firings_before_a_fold_grow_with_its_age_unless_something_else_needs_the_cores():
+    def budget(age, others=0, **options):
+        scheduler = Scheduler(1)
+        for job in range(others + 1):
+            submit(scheduler, job + 1, combines=True, **options)
+        scheduler.step(m.Loaded(0, 1), 0.0)
+        return only(m.Fire, admit(scheduler, at=age))[0].budget
+
+    assert [budget(age) for age in (0, 0.4, 60)] == [0.040, 0.2, 0.5]
+    assert (budget(60, others=1), budget(60, latency=0.02)) == (0.010, 0.001)

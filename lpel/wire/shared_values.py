@@ -1,0 +1,52 @@
+"""How the data of `snet.shared` travels: as a descriptor within a node, and once to each other node."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from lpel.wire import messages as m
+from lpel.wire.spill import Parcel, Spill
+from snet.frozen import Frozen, known
+
+
+def as_parcels(values: Iterable[Frozen]) -> dict[str, Parcel]:
+    return {
+        each.id: each.data if each.descriptor is None else Spill(os.dup(each.descriptor), len(each.data))
+        for each in values
+    }
+
+
+def received(parcels: dict[str, Parcel]) -> list[Frozen]:
+    """For as long as these are held, pickles that name them can be opened."""
+    return [known(id) or _frozen(id, parcel) for id, parcel in parcels.items()]
+
+
+def _frozen(id: str, parcel: Parcel) -> Frozen:
+    return Frozen(id, os.dup(parcel.descriptor)) if type(parcel) is Spill else Frozen.of_parts(id, [parcel])
+
+
+class NodeValues:
+    """The values of the last job that each core of another node has loaded.
+
+    Both ends of the tunnel hold one, and see the same messages in the same order.
+    """
+
+    def __init__(self) -> None:
+        self._by_channel: dict[int, list[Frozen]] = {}
+
+    def leave(self, channel: int, message: m.Message | None) -> None:
+        """Put bytes in the place of descriptors, or nothing if the node has that value."""
+        if isinstance(message, m.Load) and message.program:
+            there = {each.id for values in self._by_channel.values() for each in values}
+            values = self._by_channel[channel] = received(message.shared)
+            message.shared = {each.id: None if each.id in there else bytes(each.data) for each in values}
+        elif message is None:
+            self._by_channel.pop(channel, None)
+
+    def arrive(self, channel: int, message: m.Message | None) -> None:
+        if isinstance(message, m.Load) and message.program:
+            values = self._by_channel[channel] = received(message.shared)
+            message.shared = as_parcels(values)
+        elif message is None:
+            self._by_channel.pop(channel, None)

@@ -1,0 +1,180 @@
+import asyncio
+import contextlib
+import gc
+import glob
+import importlib
+import os
+import pickle
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pytest
+
+import lpel
+import snet
+from lpel.wire.messages import Load
+from lpel.wire.sealed import Sealed
+from lpel.wire.shared_values import NodeValues, as_parcels
+from snet.frozen import Frozen
+
+
+def mapped_file(array):
+    """The inode of the file in whose pages an array lies, or 0."""
+    with open("/proc/self/maps") as maps:
+        for words in map(str.split, maps):
+            start, end = (int(address, 16) for address in words[0].split("-"))
+            if start <= array.ctypes.data < end:
+                return int(words[4])
+    return 0
+
+
+def test_cores_read_arrays_in_the_one_place_where_they_lie(session):
+    numbers = np.arange(400_000.0)
+    data = snet.shared({"whole": numbers, "scattered": numbers[::2], "arrow": pa.array(numbers), "n": 3})
+
+    def look(name):
+        array = np.asarray(data.value[name])
+        return {"file": mapped_file(array), "last": array[-1]}
+
+    results = list(
+        session.submit(snet.box(look), [{"name": name} for name in ("whole", "scattered", "arrow")] * 20)
+    )
+
+    assert {result["file"] for result in results} == {mapped_file(data.value["whole"])} != {0}
+    assert [result["last"] for result in results[:3]] == [399_999, 399_998, 399_999]
+    assert len(pickle.dumps(data)) < 200
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_the_value_is_a_copy_that_cannot_be_written_to(anywhere, size):
+    original = np.zeros(size)
+    data = snet.shared(original)
+    original += 1
+
+    assert list(anywhere.submit(snet.box(lambda: {"sum": data.value.sum()}), [{}])) == [{"sum": 0}]
+    with pytest.raises(snet.BoxError, match="read-only"):
+        list(anywhere.submit(snet.box(lambda: data.value.fill(2)), [{}]))
+    with pytest.raises(snet.ProgramError, match="a box cannot set a shared value"):
+        list(anywhere.submit(snet.box(lambda: data.set(1)), [{}]))
+
+
+@pytest.mark.parametrize("kind", ["plain", "async", "class"])
+def test_a_job_keeps_the_value_that_it_was_submitted_with(anywhere, kind):
+    round_number, gate = snet.shared(1), threading.Event()
+
+    async def waiting():
+        await asyncio.sleep(0)
+        return {"round": round_number.value}
+
+    class Built:
+        def __init__(self):
+            self.round = round_number.value
+
+        def __call__(self):
+            return {"round": self.round}
+
+    def gated():
+        yield {}
+        gate.wait()
+        yield from [{}] * 5
+
+    net = snet.box({"plain": lambda: {"round": round_number.value}, "async": waiting, "class": Built}[kind])
+    first = anywhere.submit(net, gated())
+    round_number.set(2)
+    second = list(anywhere.submit(net, [{}] * 5))
+    gate.set()
+
+    assert (list(first), second, round_number.value) == ([{"round": 1}] * 6, [{"round": 2}] * 5, 2)
+
+
+def test_it_reaches_records_generated_sources_and_the_threads_of_a_box(anywhere):
+    data = snet.shared("here")
+
+    def look(carried, made):
+        with ThreadPoolExecutor() as pool:
+            return {"seen": [made, carried.value, pool.submit(lambda: data.value).result()]}
+
+    source = lpel.generate(lambda n: {"made": data.value, "carried": data}, range(1))
+
+    assert [result["seen"] for result in anywhere.submit(snet.box(look), source)] == [["here"] * 3]
+
+
+def test_a_value_made_by_importing_a_module_is_not_made_again_on_the_cores(session, tmp_path, monkeypatch):
+    (tmp_path / "with_shared_values.py").write_text(
+        "import os, snet\n"
+        "values = [snet.shared((n, os.getpid())) for n in range(2)]\n"
+        "@snet.box\n"
+        "def look():\n"
+        "    return {'seen': [each.value for each in values]}\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("with_shared_values")
+    try:
+        [before] = session.submit(module.look, [{}])
+        module.values[1].set("changed")
+        [after] = session.submit(module.look, [{}])
+    finally:
+        del sys.modules[module.__name__]
+
+    assert before["seen"] == [(0, os.getpid()), (1, os.getpid())]
+    assert after["seen"] == [(0, os.getpid()), "changed"]
+
+
+def test_a_value_made_after_its_job_is_an_error_that_says_so(session):
+    gate = threading.Event()
+
+    def late():
+        gate.wait()
+        yield {"data": snet.shared(1)}
+
+    job = session.submit(snet.box(lambda data: {"seen": data.value}), late())
+    gate.set()
+
+    with pytest.raises(snet.ProgramError, match="made after its job was submitted"):
+        list(job)
+
+
+def test_the_cores_of_another_node_share_one_copy_until_they_move_on():
+    values, data = NodeValues(), Frozen.of(np.ones(100_000))
+
+    def is_sent(core, *held):
+        load = Load(core, 1, Sealed("program"), as_parcels(held))
+        values.leave(core, load)
+        return any(load.shared.values())
+
+    assert [is_sent(0, data), is_sent(1, data), is_sent(0), is_sent(1, data)] == [True, False, False, False]
+    assert [is_sent(1), is_sent(0, data)] == [False, True]
+
+
+def test_what_cannot_be_pickled_is_refused_at_once():
+    with pytest.raises(snet.ProgramError, match=r"snet\.shared cannot store <unlocked"):
+        snet.shared(threading.Lock())
+
+
+def test_old_values_are_freed_in_every_process(anywhere, eventually):
+    def is_open(inode):
+        for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+            for file in glob.glob(f"/proc/{process.pid}/fd/*"):
+                with contextlib.suppress(OSError):
+                    if "snet-shared" in os.readlink(file) and os.stat(file).st_ino == inode:
+                        return True
+        return False
+
+    def one_round():
+        data = snet.shared(np.ones(100_000))
+        list(anywhere.submit(snet.box(lambda: {"sum": data.value.sum()}), [{}] * 20, latency="1s"))
+        return mapped_file(data.value), weakref.ref(data)
+
+    inode, first = one_round()
+
+    def is_freed():
+        gc.collect()
+        one_round()
+        return first() is None and not is_open(inode)
+
+    eventually(is_freed)

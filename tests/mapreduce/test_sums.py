@@ -1,0 +1,81 @@
+"""A fold's sums are those of exact arithmetic, rounded once, however the terms are shared out."""
+
+import math
+import random
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import snet
+from snet.state.aggregates import Aggregates
+from snet.state.sums import exact, layers
+
+
+def summed(values, rng):
+    """In shares of random sizes."""
+    aggregate = exact(snet.sum("v"))
+    add, total = Aggregates({"sum": aggregate}, "test", ()).compile(), aggregate.start()
+    values = list(values)
+    while values:
+        share, size = [aggregate.start()], rng.choice([1, 3, 200])
+        for value in values[:size]:
+            add(share, (value,))
+        total, values = aggregate.merge(total, share[0]), values[size:]
+    return aggregate.finish(total)
+
+
+def wild_float(rng):
+    return rng.uniform(-1, 1) * 10.0 ** rng.choice([0, 0, 5, 17, -30, -320, 250])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_floats_and_integers_are_summed_exactly(seed):
+    rng = random.Random(seed)
+    values = [wild_float(rng) for _ in range(300)] + rng.choices([3, -(2**53) - 1, 10**40], k=seed)
+    # Nearly everything cancels, so any rounding on the way would show.
+    values += [-value for value in values if abs(value) > 1e18]
+    rng.shuffle(values)
+
+    assert summed(values, rng) == float(sum(map(Fraction, values)))
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([0.1] * 10, "1.0"),
+        ([1, 2, None], "3"),
+        ([1, 0.0], "1.0"),
+        ([True, True], "2"),
+        ([1e308] * 100 + [-1e308] * 99, "1e+308"),
+        ([1e308] * 100, "inf"),
+        ([1.0] * 100 + [-math.inf], "-inf"),
+        ([math.inf, -math.inf] * 100, "nan"),
+        ([math.nan] + [1.0] * 100, "nan"),
+        ([Decimal("1e30"), Decimal("0.01"), Decimal("-1e30"), 1], "Decimal('1.01')"),
+        ([Fraction(1, 3)] * 3, "Fraction(1, 1)"),
+        ([np.array([200, 1], np.uint8)] * 2, "array([400,   2])"),
+        ([np.array([0.5, math.inf], np.float32)] * 3 + [1], "array([2.5, inf], dtype=float32)"),
+    ],
+)
+def test_the_order_of_the_terms_does_not_matter(values, expected):
+    for rng in map(random.Random, range(8)):
+        assert repr(summed(rng.sample(values, len(values)), rng)) == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_arrays_are_summed_exactly_element_by_element(seed):
+    rng = random.Random(seed)
+    arrays = np.array([wild_float(rng) for _ in range(1500 * 6)]).reshape(1500, 2, 3)
+
+    assert summed(arrays, rng).tolist() == np.apply_along_axis(math.fsum, 0, arrays).tolist()
+
+
+def test_layers_can_be_summed_in_any_order_without_rounding():
+    rng = random.Random(1)
+    values = np.array([wild_float(rng) for _ in range(2000)])
+
+    sums = [Fraction(np.random.default_rng(1).permutation(layer).sum()) for layer in layers(values)]
+
+    assert sum(sums) == sum(map(Fraction, values))

@@ -28,7 +28,8 @@ class LeadingSteps:
         while plan.stage_of.get(node) == 0 and (step := _on_tables(machine, node)):
             self._steps[node] = step
             [node] = graph.nodes[node].targets
-        ends_well = sink_takes_tables if node == EXIT else type(graph.nodes[node].step) is Fold
+        last = graph.nodes[node].step
+        ends_well = sink_takes_tables if node == EXIT else isinstance(last, Fold) and last.takes_tables
         # No file gives the lists that `explode` needs.
         self.want_tables = graph.nodes[graph.entry].step.kind != "explode" and (
             bool(self._steps) or ends_well

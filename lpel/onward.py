@@ -18,7 +18,7 @@ from snet.keyed import Emitted, Operator, Part
 from snet.machine import Context, Run, runs_of
 from snet.plan import Plan
 from snet.state.fold import Fold
-from snet.state.scratchpad import Scratchpad, spread
+from snet.state.scratchpad import Scratchpad
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
@@ -138,8 +138,8 @@ class Onward:
             parts = operator.scatter_sound(batch, self._program.lanes, self._context, to_all=signals)
         else:
             scratchpad.add_all(batch.paths, batch.records)
-            count = len(scratchpad) + len(past.records)
-            parts = spread(scratchpad.empty(), batch.size, self._program.lanes, to_all=signals)
+            parts = scratchpad.empty(batch.size, self._program.lanes, to_all=signals)
+            count = sum(map(len, parts.values())) + len(past.records)
         bypass = [pack(past, records, where)] if past.records else []
         if not parts:
             return Piece(stage + 1, len(past.records), bypass)

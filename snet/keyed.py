@@ -50,7 +50,7 @@ class Part:
             return [column[index] for index in indices] if column else []
 
         values = list(map(pick, self.values))
-        return Part(
+        return type(self)(
             self.size, pick(self.positions), pick(self.paths), pick(self.keys), pick(self.records), values
         )
 
@@ -167,10 +167,7 @@ class Operator(Step):
         except (TypeError, Refusal):
             self.each(lambda slot: lanes_of([slot], lanes), batch.records, batch.slots())
             raise
-        members: dict[int, list[int]] = {lane: [] for lane in (range(lanes) if to_all else set(homes))}
-        for index, lane in enumerate(homes):
-            members[lane].append(index)
-        return members
+        return members_by_lane(homes, lanes, to_all=to_all)
 
     def read(self, batch: Part) -> None:
         """Fill `batch.values`, and clear `batch.records` if the lanes can do without them."""
@@ -201,6 +198,13 @@ class Operator(Step):
             if label not in record:
                 return missing_label(self.title, self.name, label, record)
         return key_failure(self, self.key, record) or super().failure(record, error)
+
+
+def members_by_lane(homes: list[int], lanes: int, *, to_all: bool) -> dict[int, list[int]]:
+    members: dict[int, list[int]] = {lane: [] for lane in (range(lanes) if to_all else set(homes))}
+    for index, lane in enumerate(homes):
+        members[lane].append(index)
+    return members
 
 
 def gather(shares: Sequence[Emitted]) -> tuple[list[Path], list[Record]]:

@@ -73,9 +73,9 @@ class Pile:
 
 def _columns(fold: Fold, table: Table) -> dict[Any, pa.Array] | None:
     """The columns that the fold reads, if no record can make it fail."""
-    aggregates = fold.aggregates.named.values()
-    if callable(fold.key) or not all(aggregate.kind and aggregate.merge for aggregate in aggregates):
+    if not fold.takes_tables:
         return None
+    aggregates = fold.aggregates.named.values()
     wanted: list[tuple[Any, Any]] = [(label, _KEY_TYPES) for label in key_labels(fold.key)]
     wanted += [(a.of, a.numeric and _NUMBER_TYPES) for a in aggregates if a.of is not None]
     columns = {label: as_arrow(table.columns[label]) for label in dict(wanted) if label in table.columns}

@@ -20,7 +20,7 @@ from snet.patterns import Record
 Totals = list[Any]
 Add = Callable[[Totals, tuple[Any, ...]], None]
 
-PLAIN = frozenset({int, float, bool, type(None)})
+PLAIN: frozenset[type] = frozenset({int, float, bool, type(None)})
 
 
 def _unchanged(value: Any) -> Any:

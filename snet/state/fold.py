@@ -58,6 +58,13 @@ class Fold(Aggregating):
         """Whether a core can fold a batch by itself, and send on only the totals."""
         return self.aggregates.can_merge
 
+    @property
+    def takes_tables(self) -> bool:
+        """Whether `snet.columns.folding` knows its aggregates, and it reads nothing but labels."""
+        aggregates = self.aggregates.named.values()
+        is_known = all(a.kind and a.merge and isinstance(a.of, str | None) for a in aggregates)
+        return is_known and not callable(self.key)
+
     def lane(self, context: Context) -> Lane:
         return _FoldLane(self, context)
 
@@ -68,6 +75,9 @@ class Subtotals(Part):
 
     Positions only say in which order the keys first came.
     """
+
+    def __len__(self) -> int:
+        return len(self.keys)
 
 
 class _FoldLane(Lane):

@@ -13,7 +13,14 @@ import lpel
 import snet
 from lpel import onward
 from snet.columns import folding
+from snet.state import scratchpad
 from snet.state.fold import Fold
+
+
+@pytest.fixture(params=["in a dict", "listed for Arrow"])
+def either_way(request, monkeypatch):
+    if request.param != "in a dict":
+        monkeypatch.setattr(scratchpad, "_MANY_KEYS", 0)
 
 
 def run(net, source, **options):
@@ -85,7 +92,7 @@ def documents(tmp_path_factory):
 
 @pytest.mark.parametrize("key", ["word", ("b", "word"), None, lambda record: record["word"] < "c"])
 @pytest.mark.parametrize("splitter", SPLITTERS)
-def test_every_way_into_a_fold_gives_what_shuffling_gives(splitter, key, documents):
+def test_every_way_into_a_fold_gives_what_shuffling_gives(splitter, key, documents, either_way):
     fold = every_aggregate(key)
     expected = run(SPLITTERS["generator"] >> shuffling(fold), lpel.read(documents))
 
@@ -135,7 +142,7 @@ def test_only_totals_travel_even_if_one_key_has_all_the_records(monkeypatch):
     assert sum(map(len, sent)) < 5_000
 
 
-def test_a_generator_that_outlasts_its_firing_loses_nothing():
+def test_a_generator_that_outlasts_its_firing_loses_nothing(either_way):
     def many(n):
         for number in range(n):
             yield {"key": number % 3, "number": number}
@@ -175,6 +182,22 @@ def test_a_bad_record_is_named_and_left_out_of_every_total(splitter, bad, cause)
     assert repr([letter["record"] for letter in letters]) == repr([bad | {"x": 1}])
     with pytest.raises(snet.BoxError, match=f"^fold .*{cause}"):
         run(net, records)
+
+
+@pytest.mark.parametrize("splitter", ["generator", "explode", "filtered"])
+@pytest.mark.parametrize("odd", [{"v": "text"}, {"v": 2**70}, {"b": 0.5}, {"id": (1,)}, {"b": []}, {"v": 1}])
+def test_an_odd_record_among_listed_ones_changes_nothing_else(splitter, odd, documents, either_way):
+    records, fold = list(lpel.read(documents)), every_aggregate(("word", "b"))
+    records[300] |= odd
+    del records[500]["v"]
+    outcomes = []
+
+    for each in (fold, shuffling(fold)):
+        letters = []
+        results = run(SPLITTERS[splitter] >> each, records, errors=letters.append)
+        outcomes.append((repr(results), [letter["record"] for letter in letters]))
+
+    assert outcomes[0] == outcomes[1]
 
 
 def test_a_generator_that_fails_is_blamed_and_keeps_what_it_gave():

@@ -63,7 +63,9 @@ class Admission:
 
     def grant(self, free_bytes: int, started: float) -> Credit | None:
         """New credit, once the source has used a quarter of its window."""
-        batches, free_bytes = self._finished + self.window, free_bytes - self._headroom
+        batches = self._finished + self.window
+        if self.batches > self._finished:
+            free_bytes -= self._headroom
         if free_bytes <= 0 or batches <= self.batches:
             return None
         is_low = self._granted_batches - self.batches <= self.window * 3 // 4

@@ -9,19 +9,19 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
+
+from benchmarks.engines import loopback_addresses
 
 Record = dict[str, Any]
 
@@ -155,14 +155,12 @@ def peer_flow(work: str, folder: str, shards: int, output: str, lateness: int) -
 
 
 def run_peer(work: str, folder: Path, output: Path, processes: int, lateness: int = 0) -> None:
-    flow = f"keyed:peer_flow({work!r}, {str(folder)!r}, {processes}, {str(output)!r}, {lateness})"
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(processes)]
-        addresses = ";".join(f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners)
+    flow = f"benchmarks.keyed:peer_flow({work!r}, {str(folder)!r}, {processes}, {str(output)!r}, {lateness})"
+    addresses = ";".join(loopback_addresses(processes))
     running = [
         subprocess.Popen(
             [sys.executable, "-m", "bytewax.run", flow, *(["-i", str(n), "-a", addresses] * (processes > 1))],
-            cwd=Path(__file__).parent,
+            cwd=Path(__file__).parents[1],
             stdout=subprocess.DEVNULL,
         )
         for n in range(processes)

@@ -15,6 +15,9 @@ T = TypeVar("T")
 
 _MAX_SHAPES = 4096
 
+# Values of these types can stand in two records at once.
+IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
+
 
 def binding_tags(labels: Iterable[str]) -> Variant:
     return frozenset(label for label in labels if isinstance(label, str) and label.startswith("<#"))

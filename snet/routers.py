@@ -10,7 +10,7 @@ from snet.codegen import Code
 from snet.errors import Error, MissingLabel, brief
 from snet.keys import key_failure, key_function, key_name
 from snet.net import Key, Parallel, Step
-from snet.patterns import ByShape, Pattern, Record, Test, any_of, name_of, show
+from snet.patterns import IMMUTABLE, ByShape, Pattern, Record, Test, any_of, name_of, show
 from snet.routing import Types
 
 
@@ -74,11 +74,8 @@ class Copy(Router):
         code.fan_out(*((target, f"iter((copies[{n}],))") for n, target in enumerate(code.targets)))
 
 
-_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
-
-
 def _copied(record: Record) -> Record:
-    return record.copy() if _IMMUTABLE.issuperset(map(type, record.values())) else copy.deepcopy(record)
+    return record.copy() if IMMUTABLE.issuperset(map(type, record.values())) else copy.deepcopy(record)
 
 
 class EnterSplit(Router):

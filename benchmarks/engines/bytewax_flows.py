@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
-import socket
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +16,7 @@ from bytewax.inputs import DynamicSource, StatelessSourcePartition
 from bytewax.outputs import DynamicSink, StatelessSinkPartition
 from bytewax.testing import cluster_main, run_main
 
-from benchmarks.engines import Run, Task
+from benchmarks.engines import Run, Task, loopback_addresses
 from benchmarks.engines.plain import CSV_HEADER, chunks, encode, parse
 from benchmarks.work import checksum
 
@@ -80,12 +79,6 @@ def work_share(task: Task, process: int, addresses: list[str]) -> list[list[floa
 
 def _parsed(task: Task, lines: list[str]) -> Any:
     return parse(task.job, lines[lines[0].startswith("id,") :] if lines else lines)
-
-
-def loopback_addresses(count: int) -> list[str]:
-    with contextlib.ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners]
 
 
 @contextlib.contextmanager

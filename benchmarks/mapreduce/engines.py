@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from benchmarks.engines import loopback_addresses
 from benchmarks.mapreduce.corpus import Corpus
 
 Run = Callable[[Corpus, Path], None]
@@ -60,7 +61,6 @@ def each_word(line: str) -> Iterator[dict[str, str]]:
 @contextlib.contextmanager
 def bytewax(variant: str) -> Iterator[Run]:
     """One process for each core, with a shard each."""
-    from benchmarks.engines.bytewax_flows import loopback_addresses
 
     def run(corpus: Corpus, out: Path) -> None:
         pool.map(partial(_bytewax_process, variant, corpus, out, loopback_addresses(CORES)), range(CORES), 1)

@@ -18,12 +18,12 @@ from lpel.wire.parcels import pack
 from lpel.wire.spill import Parcel
 from snet import Record
 from snet.errors import brief
+from snet.patterns import IMMUTABLE
 
 Overflow = Literal["block", "latest", "drop"]
 
 # A generator is watched for so many records, to see whether it fills the same list or array again.
 _WATCHED_RECORDS = 8
-_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Source:
@@ -129,7 +129,7 @@ class _WatchfulReader(Reader):
             return super().draw(tickets, into)
         for _, given in zip(tickets, self._items, strict=False):
             record = _as_record(given)
-            mutable = {label: value for label, value in record.items() if type(value) not in _IMMUTABLE}
+            mutable = {label: value for label, value in record.items() if type(value) not in IMMUTABLE}
             self._watch(mutable.values())
             # What cannot be copied cannot be pickled either, and `pack` will explain that.
             with contextlib.suppress(Exception):

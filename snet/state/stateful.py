@@ -15,7 +15,7 @@ from snet.keyed import Lane, Row
 from snet.keys import key_failure, key_function, keyed_name
 from snet.machine import Context
 from snet.net import Key, Net, Step, checked_key
-from snet.patterns import Record, name_of
+from snet.patterns import IMMUTABLE, Record, name_of
 from snet.state.aggregates import maker_of
 from snet.state.timed import Outputs, Timed, TimedLane, Timing
 from snet.state.times import Time, span
@@ -23,8 +23,6 @@ from snet.store import Store
 from snet.units import Duration
 
 Update = Callable[[Any, Record], tuple[Any, Any]]
-
-_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Stateful(Step):
@@ -74,12 +72,12 @@ class Stateful(Step):
 
 def _detached(output: Record, record: Record) -> Record:
     """A copy that shares nothing with the state, which may change again before the output has left."""
-    if _IMMUTABLE.issuperset(map(type, output.values())):
+    if IMMUTABLE.issuperset(map(type, output.values())):
         return output.copy()
     # What only passes through may be a large array. If the record itself is returned, that cannot be told.
     passing = {} if output is record else record
     return {
-        label: value if type(value) in _IMMUTABLE or value is passing.get(label) else copy.deepcopy(value)
+        label: value if type(value) in IMMUTABLE or value is passing.get(label) else copy.deepcopy(value)
         for label, value in output.items()
     }
 

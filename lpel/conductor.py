@@ -68,7 +68,10 @@ class Conductor:
             return self._replace_governor(is_there=type(event) is m.GovernorJoined, at=at)
         if self._is_resting:
             # Any event may bring work. The rest is observed apart, so as not to dilute the next period.
-            return self._observe(at) + self.step(event, at)
+            return self._observe(at) + self._schedule(event, at)
+        return self._schedule(event, at)
+
+    def _schedule(self, event: m.Message, at: float) -> list[m.Message]:
         out = self.scheduler.step(event, at)
         for instruction in out:
             if type(instruction) in _ACCOUNTS:

@@ -24,6 +24,7 @@ class Census:
         self._scheduler = scheduler
         self._began = at
         self._jobs = JobSeries(scheduler)
+        # A core that comes with a new node is not a restart.
         self._lost: set[int] = set()
         # An increase only shows against an earlier zero.
         self._counters: Samples = {
@@ -33,8 +34,7 @@ class Census:
         }
 
     def note(self, event: m.Message) -> None:
-        """An event about a core may come twice: once to end a rest, and once to be handled."""
-        if type(event) is m.CoreLost and event.core not in self._lost:
+        if type(event) is m.CoreLost:
             self._lost.add(event.core)
             self._counters["cores_lost_total",] += 1
         elif type(event) is m.CoreJoined and event.core in self._lost:

@@ -14,6 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.recovery.processes import is_alive
+
 ENDLESS = """
 import itertools, sys, lpel, snet
 source = ({"x": x} for x in itertools.count())
@@ -48,12 +50,6 @@ def start(tmp_path):
     left = [*temporary.iterdir(), *(tmp_path / "home").iterdir()]
     shutil.rmtree(temporary)
     assert left == []
-
-
-def is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -84,23 +85,25 @@ def _keeper(orders: Orders) -> Iterator[None]:
         env=os.environ | {"PYTHONPATH": os.pathsep.join([packages, *filter(None, sys.path)])},
     )
     assert process.stdin and process.stdout
+    said = process.stdout
 
     def stand_in() -> None:
-        process.wait()
+        said.read()  # It ends with the keeper.
         for name, cause in custody.restore(Path(orders.root)).items():
             print(f"lpel: {name} is not restored ({cause}); run `lpel doctor --restore`", file=sys.stderr)
 
     watcher = threading.Thread(target=stand_in, name="lpel-keeper", daemon=True)
-    watcher.start()
     with process:
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(msgspec.json.encode(orders) + b"\n")
+        if not said.readline():
+            raise ControlError("the process that sets frequencies did not start", "Its error is above.")
+        watcher.start()
         try:
-            with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(msgspec.json.encode(orders) + b"\n")
-            if not process.stdout.readline():
-                raise ControlError("the process that sets frequencies did not start", "Its error is above.")
             yield
         finally:
-            process.terminate()
-            watcher.join(_PATIENCE_SECONDS)
-            process.kill()
-            watcher.join()
+            # The keeper is the child of `process`, whose number names their group until it is waited for.
+            for number in (signal.SIGTERM, signal.SIGKILL):
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, number)
+                watcher.join(_PATIENCE_SECONDS)

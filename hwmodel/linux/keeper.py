@@ -80,14 +80,18 @@ class _Keeper:
             self._socket.send(warning.encode())
 
 
-def _endings(owner: int) -> list[int]:
-    # A signal only wakes the loop, so that it cannot interrupt a write or the restoring.
+def _signals() -> int:
+    """A signal only wakes the loop, so that it cannot interrupt a write or the restoring."""
     signalled, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, lambda number, frame: None)
-    endings = [signalled, sys.stdin.fileno()]
+    return signalled
+
+
+def _endings_of(owner: int) -> list[int]:
+    endings = [sys.stdin.fileno()]
     # The pipe alone would not do: a child that the owner forked keeps it open.
     with contextlib.suppress(AttributeError, OSError):
         endings.append(os.pidfd_open(owner))
@@ -96,17 +100,20 @@ def _endings(owner: int) -> list[int]:
 
 def _main() -> None:
     orders = msgspec.json.decode(sys.stdin.buffer.readline(), type=Orders)
+    # Whoever kills the owner may kill its children too, as Ray does with an actor's.
+    if os.fork():
+        os._exit(0)
+    signalled, owner_gone = _signals(), _endings_of(orders.owner)
     try:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             listener.bind(orders.address)
             listener.listen()
-            endings = _endings(orders.owner)
             os.write(sys.stdout.fileno(), b"ready\n")
-            _Keeper(orders, listener).serve(endings)
+            _Keeper(orders, listener).serve([signalled, *owner_gone])
     finally:
         shutil.rmtree(os.path.dirname(orders.address), ignore_errors=True)
         # An owner that is still there keeps the machine until it lets go itself.
-        if os.getppid() != orders.owner:
+        if select.select(owner_gone, [], [], 0)[0]:
             custody.unlock(orders.lock)
 
 

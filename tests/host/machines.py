@@ -1,9 +1,14 @@
 """Trees of sysfs and proc, laid out as the kernel's documentation describes them."""
 
+import contextlib
+import uuid
 from pathlib import Path
+
+import psutil
 
 RANGE = 262_143_328_850
 WRITABLE = ("scaling_governor", "scaling_min_freq", "scaling_max_freq")
+KEEPER = "hwmodel.linux.keeper"
 GENERIC = "conservative ondemand userspace powersave performance schedutil"
 
 
@@ -18,6 +23,7 @@ class Machine:
         self.record = self.root / "run/lpel/cpufreq.json"
         listed = ",".join(map(str, self.cpus))
         self.put("proc/self", status=f"Name:\tpython\nCpus_allowed_list:\t{listed}", cgroup="0::/")
+        self.put("proc/sys/kernel/random", boot_id=uuid.uuid4())
         self.put("sys/devices/system/cpu", online=listed)
 
     def put(self, folder, **files):
@@ -64,6 +70,16 @@ def replace(path, value):
     draft = path.with_name(f".{path.name}")
     draft.write_text(f"{value}\n")
     draft.replace(path)
+
+
+def keeper_of(root):
+    """It is nobody's child, but it holds this machine's lock."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            held = Path(f"/proc/{process.pid}/fd").iterdir() if KEEPER in process.cmdline() else ()
+            if root / "run/lpel" in (path.resolve() for path in held):
+                return process
+    raise LookupError(f"{root} has no keeper")
 
 
 def intel(root, cpus=range(4)):

@@ -12,7 +12,8 @@ import lpel
 import snet
 from governor.fixed import Fixed
 from hwmodel import ChipError
-from tests.host.machines import Machine, amd, arm, intel, replace
+from lpel.cluster.janitor import kill
+from tests.host.machines import Machine, amd, arm, intel, keeper_of, replace
 from tests.recovery.conftest import launch  # noqa: F401
 from tests.recovery.processes import is_alive
 
@@ -23,13 +24,6 @@ from governor.fixed import Fixed
 records = ({} for _ in itertools.count())
 lpel.run(snet.map(dict), records, rate=20, control=True, governor=Fixed(0), inline=True)
 """
-
-
-def keeper_of(pid=None):
-    [keeper] = [
-        child for child in psutil.Process(pid).children() if "hwmodel.linux.keeper" in child.cmdline()
-    ]
-    return keeper
 
 
 def mhz(machine, policy):
@@ -83,7 +77,7 @@ def test_nothing_runs_while_no_job_does(root, endless, eventually):
         job.cancel()
         eventually(lambda: not machine.record.exists())
         eventually(lambda: "lpel-sensors" not in [thread.name for thread in threading.enumerate()])
-        keeper = keeper_of()
+        keeper = keeper_of(root)
         switches = keeper.num_ctx_switches().voluntary
         time.sleep(1)
         assert keeper.num_ctx_switches().voluntary - switches <= 2
@@ -148,7 +142,7 @@ def owner(root, eventually):
     process = subprocess.Popen([sys.executable, "-c", OWNER], start_new_session=True)
     try:
         eventually(lambda: machine.settings()["policy0"] == SLOWEST)
-        yield machine, found, process, keeper_of(process.pid)
+        yield machine, found, process, keeper_of(root)
     finally:
         process.kill()
         process.wait()
@@ -163,13 +157,20 @@ def test_settings_come_back_after_a_signal_to_the_whole_job(owner, eventually, n
     assert not machine.record.exists()
 
 
+def test_settings_come_back_after_the_job_and_all_its_descendants_are_killed(owner, eventually):
+    machine, found, process, keeper = owner
+    kill([*psutil.Process(process.pid).children(recursive=True), psutil.Process(process.pid)])
+    eventually(lambda: not is_alive(keeper))
+    assert machine.settings() == found
+
+
 def test_settings_come_back_if_the_keeper_is_killed_and_the_report_says_so(root, endless, eventually):
     machine = intel(root)
     found = machine.settings()
     with lpel.launch(control=True, governor=Fixed(0), inline=True) as session:
         job = endless(session)
         eventually(lambda: machine.settings()["policy0"] == SLOWEST)
-        keeper_of().kill()
+        keeper_of(root).kill()
         eventually(lambda: machine.settings() == found)
         job.stop()
         assert any("left to the host" in warning for warning in job.wait().warnings)

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import msgspec
 
 from hwmodel.linux import custody
-from hwmodel.linux.cpufreq import POLICY_FOLDER, FrequencyPolicy, find_policies, require_writable
-from hwmodel.linux.cpus import allowed_cpus, usable_count
+from hwmodel.linux.cpufreq import FrequencyPolicy, fastest_policies, require_writable
+from hwmodel.linux.cpus import usable_count
 from hwmodel.linux.keeper import Orders
 from hwmodel.linux.remedies import GRANT_ACCESS, ControlError
 from hwmodel.linux.tree import explain
@@ -33,22 +33,7 @@ class Control(NamedTuple):
 
 def controllable_policies(root: Path, cores: int | None) -> list[FrequencyPolicy]:
     """The policies of the fastest `cores` usable CPUs, or of all of them. Raises `ControlError`."""
-    allowed, cores = allowed_cpus(root), cores or usable_count(root)
-    policies = find_policies(root, allowed)
-    speeds = {cpu: policy.capacity * policy.frequencies[-1] for policy in policies for cpu in policy.cpus}
-    if len(speeds) < cores:
-        missing = ", ".join(str(cpu) for cpu in allowed if cpu not in speeds)
-        raise ControlError(
-            f"{root / POLICY_FOLDER} has no policy" + (f" for the CPUs {missing}" if speeds else ""),
-            "On hardware, enable frequency scaling in the firmware and load its cpufreq driver. "
-            "A virtual machine usually has none.",
-        )
-    chosen = set(sorted(speeds, key=lambda cpu: -speeds[cpu])[:cores])
-    policies = [
-        msgspec.structs.replace(policy, cpus=cpus)
-        for policy in policies
-        if (cpus := tuple(cpu for cpu in policy.cpus if cpu in chosen))
-    ]
+    policies = fastest_policies(root, cores or usable_count(root))
     try:
         for policy in policies:
             require_writable(root, policy)

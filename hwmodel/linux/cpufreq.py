@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import math
 import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from hwmodel.linux import tree
-from hwmodel.linux.cpus import CPU_FOLDER
+from hwmodel.linux.cpus import CPU_FOLDER, allowed_cpus
+from hwmodel.linux.remedies import ControlError
 
 POLICY_FOLDER = f"{CPU_FOLDER}/cpufreq"
 
@@ -74,6 +76,26 @@ def find_policies(root: Path, cpus: Collection[int]) -> list[FrequencyPolicy]:
     return policies
 
 
+def fastest_policies(root: Path, cores: int) -> list[FrequencyPolicy]:
+    """Those of so many usable CPUs. Raises `ControlError` if too few have one."""
+    allowed = allowed_cpus(root)
+    policies = find_policies(root, allowed)
+    speeds = {cpu: policy.capacity * policy.frequencies[-1] for policy in policies for cpu in policy.cpus}
+    if len(speeds) < cores:
+        missing = ", ".join(str(cpu) for cpu in allowed if cpu not in speeds)
+        raise ControlError(
+            f"{root / POLICY_FOLDER} has no policy" + (f" for the CPUs {missing}" if speeds else ""),
+            "On hardware, enable frequency scaling in the firmware and load its cpufreq driver. "
+            "A virtual machine usually has none.",
+        )
+    chosen = set(sorted(speeds, key=lambda cpu: -speeds[cpu])[:cores])
+    return [
+        structs.replace(policy, cpus=cpus)
+        for policy in policies
+        if (cpus := tuple(cpu for cpu in policy.cpus if cpu in chosen))
+    ]
+
+
 def require_writable(root: Path, policy: FrequencyPolicy) -> None:
     """Raises `OSError`, and changes nothing."""
     by_userspace = ("scaling_governor", "scaling_setspeed") if policy.has_userspace else ()
@@ -115,6 +137,8 @@ def write_state(root: Path, name: str, wanted: State, present: State, *, force: 
 
 def _describe(root: Path, folder: Path, cpus: list[int], is_unequal: bool) -> FrequencyPolicy:
     state = read_state(root, folder.name)
+    if not state.highest:
+        raise OSError(errno.ENODATA, "its driver knows no frequency", str(folder))
     listed = sorted(set(map(int, tree.read_or(folder / "scaling_available_frequencies").split())))
     within = [khz for khz in listed if state.lowest <= khz <= state.highest]
     # This is a CPU's speed at its top frequency.
@@ -132,4 +156,4 @@ def _describe(root: Path, folder: Path, cpus: list[int], is_unequal: bool) -> Fr
 
 def _steps(lowest: int, highest: int) -> list[int]:
     step = _STEP_KHZ * max(math.ceil((highest - lowest) / _STEP_KHZ / _MOST_STEPS), 1)
-    return [*range(lowest, highest - step // 2, step), highest]
+    return [*range(lowest or step, highest - step // 2, step), highest]

@@ -9,8 +9,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from hwmodel import load_chip
 from hwmodel.linux import custody, tree
+from hwmodel.linux.chip import discovered_chip
 from hwmodel.linux.control import controllable_policies
 from hwmodel.linux.cpufreq import FrequencyPolicy, find_policies
 from hwmodel.linux.cpus import allowed_cpus, cpu_quota, usable_count
@@ -79,7 +79,7 @@ def diagnose(root: Path) -> Diagnosis:
         cpus=cpus,
         quota=cpu_quota(root),
         energy="measured" if sensors else "modelled",
-        energy_source=sensors or describe_model(load_chip("host")),
+        energy_source=sensors or describe_model(discovered_chip(root, usable_count(root))),
         measuring_obstacles=survey.obstacles,
         policies=policies,
         can_control=not obstacles,

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hwmodel import Chip
+from hwmodel.linux.chip import controlled_chip, discovered_chip
 from hwmodel.linux.custody import restore_abandoned
 from hwmodel.linux.remedies import ControlError
 from hwmodel.linux.sensors import Sensor, find_sensors
@@ -35,9 +36,8 @@ def prepared(chip: Chip, *, control: bool) -> Iterator[tuple[Chip, Site | None]]
         # The settings may be a live instance's, or not this user's to restore.
         with contextlib.suppress(ControlError, OSError):
             restore_abandoned(root)
-        yield chip, Site(sensors) if sensors else None
+        yield discovered_chip(root, chip.cores), Site(sensors) if sensors else None
         return
-    from hwmodel.linux.chip import controlled_chip
     from hwmodel.linux.control import controlling
 
     with controlling(root, None if chip.emulated else chip.cores) as (policies, keeper):

@@ -190,7 +190,7 @@ def test_the_record_lets_another_finish_when_every_process_was_killed(owner, eve
         assert "policy0 is back at powersave within 800 to 4200 MHz" in command("doctor", "--restore").stderr
     else:
         with lpel.launch(control=finisher == "control", inline=True) as session:
-            assert len(session.chip.frequencies) == (12 if finisher == "control" else 1)
+            assert len(session.chip.frequencies) == 12
     assert machine.settings() == found
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+import lpel
 from hwmodel import ChipError, load_chip
 from hwmodel.linux.chip import controlled_chip
 from hwmodel.linux.control import controllable_policies
@@ -105,6 +106,21 @@ def test_unequal_clusters_become_islands_and_the_fast_one_is_used_first(root):
     assert chip.frequencies == (600, 800, 1200, 1800, 2400)
     assert chip.top.speeds == pytest.approx([400 / 1024] * 4 + [1, 1])
     assert [policy.cpus for policy in controllable_policies(root, 3)] == [(0,), (4, 5)]
+
+
+def test_without_control_the_host_has_the_same_islands_and_needs_no_permission(root):
+    machine = arm(root)
+    before = machine.files()
+    with lpel.launch(inline=True, cores=6) as session:
+        chip = session.chip
+    assert (chip.tiles, chip.is_governed) == (controlled_chip(controllable_policies(root, None)).tiles, False)
+    assert machine.files() == before
+
+
+def test_a_driver_that_knows_no_frequency_leaves_the_host_flat(root):
+    Machine(root, [0]).policy([0], "intel_pstate", "powersave", "powersave", 0, 0)
+    with lpel.launch(inline=True) as session:
+        assert session.chip == load_chip("host")
 
 
 def test_operating_points_stay_within_the_limits_that_the_owner_set(root):

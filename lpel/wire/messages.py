@@ -465,6 +465,47 @@ class MeterRestored(ToMeter):
     state: Sealed
 
 
+# To and from the stewards of a cluster's nodes, each of which is known by the role in its `Hello`
+
+
+class StewardJoined(Message):
+    steward: str
+    node: str
+    # The same for all nodes that share one machine.
+    machine: str
+    # Why it has no sensors.
+    obstacle: str | None = None
+    # The tiles whose frequencies it sets, and they as a chip.
+    tiles: tuple[int, ...] = ()
+    chip: Sealed | None = None
+
+
+class StewardLost(Message):
+    """From the owner, once the node's cores have gone too."""
+
+    steward: str
+
+
+class ToSteward(Message):
+    steward: str
+
+
+class Steer(ToSteward):
+    """A frequency for each of its tiles, or None while no job runs."""
+
+    mhz: list[float] | None
+
+
+class Read(ToSteward):
+    round: int
+
+
+class Reading(Message):
+    steward: str
+    round: int
+    sensed: Sensed
+
+
 # To and from the metrics endpoint
 
 

@@ -42,18 +42,16 @@ def launch(
     """Start an instance: on a private Ray, on the Ray that is already running, or `inline` in this process.
 
     `chip` is "host", the name of an emulated chip, or the path of a profile. `cores` is for the host.
-    With `control`, the governor sets this machine's real frequencies while a job runs.
+    With `control`, the governor sets the real frequencies while a job runs.
     With a `metrics_port`, Prometheus can scrape `session.metrics_url`; 0 picks a free port.
     With the `address` of a Ray cluster, or "auto", the cores are spread over all its nodes.
     """
     if address is not None:
         if inline:
             raise OptionError("an inline instance runs in this process, so it cannot have an address")
-        if control:
-            raise OptionError("control is for one machine, and cannot be used with an address")
-        from lpel.cluster.spread import cluster_link
+        from lpel.cluster.launching import cluster_link
 
-        with cluster_link(address, chip, cores, governor) as spread:
+        with cluster_link(address, chip, cores, governor, control=control) as spread:
             return Session(spread.chip, spread, open_port(metrics_host, metrics_port))
     loaded = load_chip(chip, cores=1 if inline and chip == "host" and cores is None else cores)
     with contextlib.ExitStack() as machine:

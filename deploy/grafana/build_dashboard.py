@@ -95,7 +95,7 @@ def papers_panels() -> list[timeseries.Panel]:
     offered = {"{{job_name}}": rate("records_offered_total", JOBS)}
     finished = {"{{job_name}}": rate("records_finished_total", JOBS)}
     power = {
-        "{{energy}}": f"sum by (energy) ({rate('island_energy_joules_total')})",
+        "{{energy}}": f"{rate('energy_joules_total')} > 0",
         "modelled at top speed": rate("top_speed_energy_joules_total"),
     }
     return [
@@ -103,7 +103,7 @@ def papers_panels() -> list[timeseries.Panel]:
         chart("Output rate", RECORDS_A_SECOND, 12, "Input records finished.", finished),
         predictor("Predicted overload", "overload", "percentunit"),
         predictor("Predicted waiting cores", "waiting", "none"),
-        chart("Power", "watt", 24, "The whole chip's, while jobs run.", power),
+        chart("Power", "watt", 24, "While jobs run. Measured if every machine has sensors.", power),
     ]
 
 
@@ -137,7 +137,7 @@ def stages() -> list[timeseries.Panel]:
 
 
 def islands() -> list[timeseries.Panel]:
-    island, emulated = "island {{island}}", "Only on an emulated chip."
+    island, emulated = "island {{island}}", "Only on an emulated or controlled chip."
     busy = f"{rate('tile_busy_seconds_total')} / lpel_tile_cores{{{INSTANCE}}}"
     decisions = {"{{governor}}: {{reason}}": rate("governor_decisions_total")}
     return [

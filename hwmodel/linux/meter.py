@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from hwmodel.linux.sensors import Sensor
 from hwmodel.linux.tree import explain
@@ -21,11 +21,18 @@ _GAUGE_SECONDS = 0.1
 
 
 class Measurement(Struct, frozen=True):
-    """For `blind_seconds` some sensor gave nothing usable, and its mean power so far stands in."""
+    """For up to `blind_seconds` the sensors in `gaps` gave nothing usable, and their mean power stands in."""
 
     joules: dict[str, float]
     blind_seconds: float = 0.0
     fault: str | None = None
+    gaps: tuple[str, ...] = ()
+    # Of several machines: which are left out, and why.
+    omission: str | None = None
+
+    def part(self, share: float) -> Measurement:
+        joules = {sensor: joules * share for sensor, joules in self.joules.items()}
+        return structs.replace(self, joules=joules, blind_seconds=self.blind_seconds * share)
 
 
 class MachineMeter:
@@ -57,7 +64,8 @@ class MachineMeter:
                 track.advance(self._clock())
             worst = max(self._tracks, key=lambda track: track.blind_seconds)
             joules = {track.sensor.name: track.joules for track in self._tracks}
-            taken = Measurement(joules, worst.blind_seconds, worst.fault if worst.blind_seconds else None)
+            gaps = tuple(track.sensor.name for track in self._tracks if track.blind_seconds)
+            taken = Measurement(joules, worst.blind_seconds, worst.fault if gaps else None, gaps)
             for track in self._tracks:
                 track.joules = track.blind_seconds = 0.0
         return taken

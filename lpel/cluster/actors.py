@@ -7,8 +7,10 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from functools import partial
 
 from hwmodel import Chip
+from hwmodel.linux.cpus import pin
 from lpel.host.site import Site
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.messages import Hello, Message, MeterRestored, MeterSaved, ToEndpoint
@@ -27,10 +29,12 @@ class Conductor:
         remote_budget: float | None,
         site: Site | None,
     ) -> str:
+        from lpel.cluster.conductor import ClusterConductor
         from lpel.cluster.hub import Hub
         from lpel.host.conductor import conductor_at
 
-        pure = conductor_at(site, chip, period, slowdown)
+        has_stewards = remote_budget and not chip.emulated
+        pure = (ClusterConductor if has_stewards else partial(conductor_at, site))(chip, period, slowdown)
         pure.scheduler.remote_budget = remote_budget
         self._hub = Hub(pure, address)
         return address
@@ -40,9 +44,11 @@ class Conductor:
 
 
 class Core:
-    def serve(self, address: str, core: int, emulated: bool) -> None:
+    def serve(self, address: str, core: int, emulated: bool, cpu: int | None) -> None:
         from lpel.cluster.core import CoreProcess
 
+        if cpu is not None:
+            pin(0, [cpu])
         CoreProcess(address, core, emulated).serve()
 
 

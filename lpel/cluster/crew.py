@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 from lpel.cluster import actors
@@ -32,10 +33,14 @@ class Crew:
         self._handles += handles
         return handles
 
-    def start_cores(self, address: Any, numbers: Sequence[int], emulated: bool) -> list[Any]:
-        """Futures that are done when each core has ended for good."""
+    def start_cores(
+        self, address: Any, numbers: Sequence[int], emulated: bool, cpus: Sequence[int] = ()
+    ) -> list[Any]:
+        """Futures that are done when each core has ended for good. Each is pinned to its own of `cpus`."""
         cores = self.start(actors.Core, len(numbers), **RESTARTED)
-        return [core.serve.remote(address, n, emulated) for n, core in zip(numbers, cores, strict=True)]
+        return [
+            core.serve.remote(address, n, emulated, cpu) for core, n, cpu in zip_longest(cores, numbers, cpus)
+        ]
 
     def close(self) -> None:
         import ray

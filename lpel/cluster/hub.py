@@ -23,6 +23,7 @@ from lpel.wire.sealed import Sealed
 
 # Tells a core to look in its mailbox in the middle of a firing. Ignored by a process that does not expect it.
 INTERRUPT = signal.SIGURG
+_NEEDED = {"owner", "governor", "meter"}
 
 
 def interrupt(pid: int) -> None:
@@ -141,6 +142,8 @@ class Hub:
             mailbox = self._roles.get("meter")
         elif isinstance(message, m.ToEndpoint):
             mailbox = self._roles.get("meter")
+        elif isinstance(message, m.ToSteward):
+            mailbox = self._roles.get(message.steward)
         else:
             mailbox = self._roles.get("governor")
         if mailbox is None:
@@ -187,7 +190,7 @@ class Hub:
             self._step(m.MeterJoined())
             for message in self._meter_log:
                 self._post(mailbox, message)
-        is_complete = len(self._cores) == self._conductor.chip.cores and len(self._roles) == 3
+        is_complete = len(self._cores) == self._conductor.chip.cores and self._roles.keys() >= _NEEDED
         if is_complete and not self._is_ready:
             self._is_ready = True
             self._post(self._roles["owner"], m.Ready())

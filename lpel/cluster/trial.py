@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -25,10 +26,13 @@ class TrialCluster:
     def address(self) -> str:
         return str(self._cluster.address)
 
-    def add_node(self, cpus: int) -> str:
-        """Returns its id. The first is the head."""
+    def add_node(self, cpus: int, environment: Mapping[str, str] | None = None) -> str:
+        """Returns its id. The first is the head. Its processes get these variables too."""
         # Ray would make this the cluster that "auto" finds, for every program of this user.
-        with mock.patch("ray._private.utils.write_ray_address"):
+        with (
+            mock.patch("ray._private.utils.write_ray_address"),
+            mock.patch.dict(os.environ, environment or {}),
+        ):
             node = self._cluster.add_node(num_cpus=cpus, temp_dir=self._folder, **NODE_OPTIONS)
         self._nodes[node.node_id] = node
         return str(node.node_id)

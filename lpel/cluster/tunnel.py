@@ -24,6 +24,7 @@ from concurrent.futures import ThreadPoolExecutor
 from math import inf
 from typing import Any
 
+from lpel.cluster.crew import Crew
 from lpel.cluster.hub import interrupt
 from lpel.errors import InstanceError
 from lpel.wire import messages as m
@@ -33,6 +34,15 @@ from lpel.wire.shared_values import NodeValues
 # How fast two nodes' clocks may drift apart, in seconds a second.
 _DRIFT = 0.001
 _CREDENTIALS = struct.Struct("3i")
+# One thread serves and one carries. Ray would report each of the many calls to its head.
+_END = {"max_concurrency": 2, "enable_task_events": False}
+
+
+def open_tunnel(far: Crew, beside: Crew, conductor: Any) -> tuple[Any, list[Any]]:
+    """Futures: of the address that stands for the conductor's on the far node, and of each end failing."""
+    [relay], [gateway] = far.start(Relay, **_END), beside.start(Gateway, **_END)
+    address = relay.open.remote(gateway, gateway.open.remote(conductor, relay))
+    return address, [relay.serve.remote(), gateway.serve.remote()]
 
 
 class Skew:

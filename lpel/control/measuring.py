@@ -18,23 +18,31 @@ class Tally:
         self._joules: dict[str, float] = defaultdict(float)
         self._blind_seconds = 0.0
         self._fault: str | None = None
+        self._omission: str | None = None
 
     def add(self, measurement: Measurement) -> None:
         for sensor, joules in measurement.joules.items():
             self._joules[sensor] += joules
         self._blind_seconds += measurement.blind_seconds
         self._fault = self._fault or measurement.fault
+        self._omission = self._omission or measurement.omission
 
     def correct(self, report: Report) -> None:
         """Replace a report's modelled energy, or else warn of why it stays."""
-        if not self._joules:
-            return
-        still = [sensor for sensor, joules in self._joules.items() if not joules]
-        if still or self._blind_seconds > _MOST_BLIND * report.seconds:
-            report.warnings.append(f"energy is modelled, because {self._fault or f'{still[0]} did not move'}")
-        else:
+        if flaw := self._flaw(report.seconds):
+            report.warnings.append(f"energy is modelled, because {flaw}")
+        elif self._joules:
             self._replace_energy(report)
         report.timeline = [_with_one_power(row, report.energy == "measured") for row in report.timeline]
+
+    def _flaw(self, seconds: float) -> str | None:
+        """Having no sensors anywhere is nothing to warn of."""
+        if self._omission and self._joules:
+            return self._omission
+        if self._blind_seconds > _MOST_BLIND * seconds:
+            return self._fault
+        still = [sensor for sensor, joules in self._joules.items() if not joules]
+        return self._fault or f"{still[0]} did not move" if still else None
 
     def _replace_energy(self, report: Report) -> None:
         report.energy, report.energy_source = "measured", " + ".join(self._joules)
@@ -52,6 +60,8 @@ class Tally:
 
 
 def _with_one_power(row: dict[str, float], is_measured: bool) -> dict[str, float]:
+    if MEASURED_WATTS not in row:
+        return row
     row = row.copy()
     measured = row.pop(MEASURED_WATTS)
     return row | {"watts": measured} if is_measured else row

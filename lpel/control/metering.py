@@ -168,4 +168,19 @@ class Metering:
         report.warnings = [*report.find_warnings(), *account.warnings]
         report.energy_source = describe_model(self._chip)
         account.measured.correct(report)
+        if accounted.with_timeline and report.seconds and not report.timeline:
+            report.timeline = [_whole_as_row(report)]
         return report
+
+
+def _whole_as_row(report: Report) -> Row:
+    """For a job that was over before the governor's first period."""
+    row = {
+        "t": report.seconds,
+        "offered": report.records_in / report.seconds,
+        "finished": report.records_finished / report.seconds,
+        "backlog": report.records_in_flight,
+        "waiting_cores": max(report.cores - report.cpu_seconds * report.slowdown / report.seconds, 0.0),
+        "watts": report.mean_watts,
+    }
+    return row | {"mhz": report.mean_mhz} if report.mean_mhz else row

@@ -58,6 +58,8 @@ class Overview(Struct):
     energy: str
     joules: float
     modelled_joules_at_top_speed: float
+    measured_joules: float
+    measured_watts: float
     islands: list[Island]
     jobs: list[Job]
 
@@ -99,6 +101,8 @@ def overview(before: Scrape, now: Scrape) -> Overview:
         energy=next(energy for _, energy in joules),
         joules=sum(joules.values()),
         modelled_joules_at_top_speed=sum(now["top_speed_energy_joules_total"].values()),
+        measured_joules=interval.level("energy_joules_total", "measured"),
+        measured_watts=interval.rate("energy_joules_total", "measured"),
         islands=[_island(interval, island, energy) for island, energy in joules],
         jobs=sorted(jobs, key=lambda job: (not job.running, job.name)),
     )

@@ -39,6 +39,8 @@ def _heading(overview: Overview) -> list[Text]:
     if overview.reason:
         governor.append(f": {overview.reason}", "cyan")
     lines = [instance, Text(_energy(overview)), governor]
+    if overview.measured_joules:
+        lines.insert(1, Text(_used("measured", overview.measured_joules, overview.measured_watts)))
     if overview.signals:
         lines.append(
             Text("  ".join(f"{name} {value:.2f}" for name, value in overview.signals.items()), "dim")
@@ -46,11 +48,12 @@ def _heading(overview: Overview) -> list[Text]:
     return lines
 
 
+def _used(energy: str, joules: float, watts: float) -> str:
+    return f"{energy} energy {show_amount(joules)} J" + (f", now {show_amount(watts)} W" if watts else "")
+
+
 def _energy(overview: Overview) -> str:
-    watts = sum(island.watts or 0 for island in overview.islands)
-    text = f"{overview.energy} energy {show_amount(overview.joules)} J"
-    if watts:
-        text += f", now {show_amount(watts)} W"
+    text = _used(overview.energy, overview.joules, sum(island.watts or 0 for island in overview.islands))
     if overview.islands[0].volts and overview.modelled_joules_at_top_speed:
         saved = max(1 - overview.joules / overview.modelled_joules_at_top_speed, 0)
         text += f", {saved:.0%} saved against top speed"

@@ -68,6 +68,9 @@ SERIES = {
     "island_voltage_volts": Series("gauge", ("island",), "The voltage of an island, by its profile."),
     "island_power_watts": Series("gauge", _ENERGY, "Mean power over the last second or two of running."),
     "island_energy_joules_total": Series("counter", _ENERGY, "Energy used while jobs ran."),
+    "energy_joules_total": Series(
+        "counter", ("energy",), "Energy used while jobs ran: measured whenever all of it was, else modelled."
+    ),
     "sensor_energy_joules_total": Series(
         "counter", ("sensor", "energy"), "Energy that a sensor measured while jobs ran."
     ),

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from hwmodel import Chip, Setting
+from hwmodel.linux.meter import Measurement
 from hwmodel.meter import Meter
 from lpel.monitor.labels import OTHER, Vocabulary, label
 from lpel.monitor.series import Key, Samples
@@ -17,7 +18,7 @@ MAX_SIGNALS = 20
 # A policy may change its name, as the default one does.
 _MAX_GOVERNORS = 5
 _POWER_SECONDS = 1.0
-_MODELLED = "modelled"
+_MEASURED, _MODELLED = "measured", "modelled"
 
 
 class _Reading(NamedTuple):
@@ -34,6 +35,9 @@ class Totals:
         self._meter = meter
         self._joules_at_top = 0.0
         self._measured: dict[str, float] = {}
+        self._joules = {_MODELLED: 0.0}
+        # Of the span that comes next.
+        self._measurement: Measurement | None = None
         self._seconds = 0.0
         self._older = self._newer = self._read()
         self._governors = Vocabulary(_MAX_GOVERNORS)
@@ -49,14 +53,22 @@ class Totals:
         elif type(message) is Governed:
             self._note_decision(message.decided)
         elif type(message) is Sensed and message.measurement:
+            self._measurement = message.measurement
             for sensor, joules in message.measurement.joules.items():
-                self._measured[sensor] = self._measured.get(sensor, 0.0) + joules
+                if sensor not in message.measurement.gaps:
+                    self._measured[sensor] = self._measured.get(sensor, 0.0) + joules
         elif type(message) is Started and not is_running:
             self._older = self._newer = self._read()
             self._latest = None
 
     def _note_span(self, spent: Spent) -> None:
-        self._joules_at_top += _joules_at_top_speed(spent)
+        setting: Setting = spent.setting.open()
+        self._joules_at_top += _joules_at_top_speed(spent, setting)
+        seen, self._measurement = self._measurement, None
+        if seen and seen.joules and not (seen.blind_seconds or seen.omission):
+            self._joules[_MEASURED] = self._joules.get(_MEASURED, 0.0) + sum(seen.joules.values())
+        else:
+            self._joules[_MODELLED] += _modelled_joules(spent.seconds, setting, spent.worked)
         if self._seconds - self._newer.seconds >= _POWER_SECONDS:
             self._older, self._newer = self._newer, self._read()
         self._seconds += spent.seconds
@@ -69,8 +81,10 @@ class Totals:
     def samples(self, *, is_running: bool) -> Samples:
         samples: Samples = {("governor_decisions_total", *key): n for key, n in self._decisions.items()}
         samples["top_speed_energy_joules_total", _MODELLED] = self._joules_at_top
+        for energy, joules in self._joules.items():
+            samples["energy_joules_total", energy] = joules
         for sensor, joules in self._measured.items():
-            samples["sensor_energy_joules_total", label(sensor), "measured"] = joules
+            samples["sensor_energy_joules_total", label(sensor), _MEASURED] = joules
         seconds = self._seconds - self._older.seconds
         readings = zip_longest(self._meter.joules, self._older.joules, fillvalue=0.0)
         for island, (joules, before) in enumerate(readings):
@@ -92,10 +106,16 @@ class Totals:
         return _Reading(self._seconds, tuple(self._meter.joules))
 
 
-def _joules_at_top_speed(spent: Spent) -> float:
+def _joules_at_top_speed(spent: Spent, setting: Setting) -> float:
     """Each core does its work sooner, and waits for the rest of the span."""
-    setting: Setting = spent.setting.open()
-    top, meter = setting.chip.top, Meter(setting.chip)
+    top = setting.chip.top
     speeds = zip(spent.worked, setting.speeds, top.speeds, strict=True)
-    meter.add(spent.seconds, top, [worked * speed / fastest for worked, speed, fastest in speeds])
+    return _modelled_joules(
+        spent.seconds, top, [worked * speed / fastest for worked, speed, fastest in speeds]
+    )
+
+
+def _modelled_joules(seconds: float, setting: Setting, worked: list[float]) -> float:
+    meter = Meter(setting.chip)
+    meter.add(seconds, setting, worked)
     return sum(meter.joules)

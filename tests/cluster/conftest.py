@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import lpel
+from tests.host.conftest import endless, kernel  # noqa: F401
 
 
 @contextlib.contextmanager

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 import threading
 import time
@@ -18,31 +17,10 @@ import pytest
 
 import lpel
 import snet
+from tests.cluster.nodes import three_nodes
 from tests.metrics.scraper import Reading
 
 pytestmark = pytest.mark.timeout(400)
-
-
-class Nodes:
-    def __init__(self, process):
-        self._process = process
-        self.address, self.ids, self.environment = json.loads(process.stdout.readline())
-
-    def add(self, cpus):
-        self.ids.append(self._call("add_node", cpus))
-        return self.ids[-1]
-
-    def kill(self, node):
-        self._call("kill_node", node)
-        self.ids.remove(node)
-
-    def python(self, script, *wrapper):
-        words = [*wrapper, sys.executable, "-c", script, self.address]
-        return subprocess.run(words, env=self.environment, capture_output=True, text=True)
-
-    def _call(self, *call):
-        print(json.dumps(call), file=self._process.stdin, flush=True)
-        return json.loads(self._process.stdout.readline())
 
 
 def traced(log):
@@ -60,10 +38,9 @@ def logs(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def nodes(registry, logs):
-    words = [*traced(logs / "nodes"), sys.executable, "-P", Path(__file__).with_name("nodes.py")]
-    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield Nodes(process)
+def nodes(registry, logs, tmp_path_factory):
+    with three_nodes(tmp_path_factory.mktemp("roots"), *traced(logs / "nodes")) as started:
+        yield started
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,4 @@
-import ctypes
 import itertools
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,8 +6,7 @@ from pathlib import Path
 import pytest
 
 import snet
-
-_DROP_CAPABILITY, _DAC_OVERRIDE, _DAC_READ_SEARCH = 24, 1, 2
+from tests.host.machines import give_up_privilege
 
 
 @pytest.fixture(autouse=True)
@@ -22,14 +19,14 @@ def root(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def kernel(root, eventually):
+def kernel(eventually):
     """Call it with a finished tree, to bring that to life."""
     processes = []
 
     def start(machine):
-        command = [sys.executable, "-m", "tests.host.kernel", root]
+        command = [sys.executable, "-m", "tests.host.kernel", machine.root]
         processes.append(subprocess.Popen(command, cwd=Path(__file__).parents[2]))
-        eventually((root / "watts").exists)
+        eventually((machine.root / "watts").exists)
         return machine
 
     yield start
@@ -52,12 +49,6 @@ def endless():
 @pytest.fixture
 def unprivileged(tmp_path):
     """Runs `lpel` so that the modes of files bind it, even if the tests run as root."""
-    prctl = ctypes.CDLL(None).prctl
-
-    def give_up_privilege():
-        if os.geteuid() == 0:
-            for capability in (_DAC_OVERRIDE, _DAC_READ_SEARCH):
-                assert prctl(_DROP_CAPABILITY, capability, 0, 0, 0) == 0
 
     def run(*arguments):
         command = [sys.executable, "-m", "lpel", *arguments]

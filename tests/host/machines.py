@@ -1,6 +1,8 @@
 """Trees of sysfs and proc, laid out as the kernel's documentation describes them."""
 
 import contextlib
+import ctypes
+import os
 import uuid
 from pathlib import Path
 
@@ -10,6 +12,9 @@ RANGE = 262_143_328_850
 WRITABLE = ("scaling_governor", "scaling_min_freq", "scaling_max_freq")
 KEEPER = "hwmodel.linux.keeper"
 GENERIC = "conservative ondemand userspace powersave performance schedutil"
+
+_DROP_CAPABILITY, _DAC_OVERRIDE, _DAC_READ_SEARCH = 24, 1, 2
+_prctl = ctypes.CDLL(None).prctl
 
 
 class Machine:
@@ -70,6 +75,13 @@ def replace(path, value):
     draft = path.with_name(f".{path.name}")
     draft.write_text(f"{value}\n")
     draft.replace(path)
+
+
+def give_up_privilege():
+    """For `preexec_fn`: the modes of files then bind the new process, even if the tests run as root."""
+    if os.geteuid() == 0:
+        for capability in (_DAC_OVERRIDE, _DAC_READ_SEARCH):
+            assert _prctl(_DROP_CAPABILITY, capability, 0, 0, 0) == 0
 
 
 def keeper_of(root):

@@ -24,6 +24,8 @@ from hwmodel.linux.sensors import require_sensors
 
 # The share of each step that is not measured, while clocks and sensors follow the change.
 _SETTLING_SHARE = 0.3
+# Of a cycle's energy at the top frequency. A slow CPU may add less than the sensors can tell from noise.
+_LEAST_SHARE = 0.01
 # It ends by itself if its parent is killed.
 _SPINNER = """
 import os, sys
@@ -34,12 +36,16 @@ while os.getppid() == int(sys.argv[1]):
 
 
 class Curve(Struct):
-    """For policies that are alike: the watts that one working CPU adds, at each of their frequencies."""
+    """For policies that are alike: the watts that one working CPU adds, at each of their frequencies.
+
+    One that waits adds `idle_share` of that.
+    """
 
     policies: list[str]
     mhz: list[float]
     measured_watts: list[float]
     fitted_watts: list[float]
+    idle_share: float
 
 
 class Calibration(Struct, kw_only=True):
@@ -51,49 +57,52 @@ class Calibration(Struct, kw_only=True):
 
 
 def calibrate(root: Path, name: str, seconds: float, announce: Callable[[str], None]) -> Calibration:
-    """Each step takes `seconds`: one with the machine idle, and one for each frequency of each kind."""
+    """Each step takes `seconds`: the machine idle, and each kind at each frequency and idle at its top."""
     sensors = require_sensors(root)
     meter = MachineMeter(sensors)
     with controlling(root, None) as control:
         policies, curves = control.policies, []
         with contextlib.closing(Remote(control.address)) as remote:
 
-            def watts_with(working: Sequence[FrequencyPolicy], khz: int) -> float:
-                remote.set([khz if policy in working else policy.frequencies[0] for policy in policies])
-                with spinning([cpu for policy in working for cpu in policy.cpus]):
+            def watts_with(kind: Sequence[FrequencyPolicy], khz: int, *, works: bool) -> float:
+                remote.set([khz if policy in kind else policy.frequencies[0] for policy in policies])
+                with spinning([cpu for policy in kind for cpu in policy.cpus if works]):
                     watts = _mean_watts(meter, seconds)
                 if warnings := remote.warnings():
                     raise ChipError(f"cannot calibrate: {warnings[0]}")
-                step = f"{working[0].name} at {khz / 1000:g} MHz" if working else "idle"
-                announce(f"{step}: {watts:.2f} W")
+                step = f"{kind[0].name} at {khz / 1000:g} MHz" if kind else "all at their slowest"
+                announce(f"{step}, {'working' if works else 'idle'}: {watts:.2f} W")
                 return watts
 
-            idle = watts_with([], 0)
+            idle = watts_with([], 0, works=False)
             for alike in _kinds(policies):
                 cpus = sum(len(policy.cpus) for policy in alike)
-                added = [(watts_with(alike, khz) - idle) / cpus for khz in alike[0].frequencies]
-                curves.append(fit_curve(alike, added))
+                steps = alike[0].frequencies
+                waiting = (watts_with(alike, steps[-1], works=False) - idle) / cpus
+                added = [(watts_with(alike, khz, works=True) - idle) / cpus for khz in steps]
+                curves.append(fit_curve(alike, added, waiting))
     profile = _profile(name, policies, idle, curves)
     return Calibration(sensors=[one.name for one in sensors], idle_watts=idle, curves=curves, profile=profile)
 
 
-def fit_curve(alike: Sequence[FrequencyPolicy], watts: list[float]) -> Curve:
+def fit_curve(alike: Sequence[FrequencyPolicy], watts: list[float], waiting_watts: float) -> Curve:
     """The least-squares fit in which the energy of a cycle never falls as frequency rises.
 
-    A profile needs that, since it stands for a voltage.
+    A profile needs that, since it stands for a voltage. `waiting_watts` are at the top frequency.
     """
     from scipy.optimize import isotonic_regression
 
     mhz = [khz / 1000 for khz in alike[0].frequencies]
     per_cycle = [one / at for one, at in zip(watts, mhz, strict=True)]
     rising = isotonic_regression(per_cycle, weights=[at**2 for at in mhz]).x
-    if rising[0] <= 0 or (len(watts) > 1 and watts[-1] <= watts[0]):
+    if rising[-1] <= 0 or (len(watts) > 1 and watts[-1] <= watts[0]):
         raise ChipError(
             f"cannot calibrate: the power of {alike[0].name} did not rise with load and frequency. "
             "Stop other work, give slow sensors more --seconds, and see `lpel doctor`."
         )
-    fitted = [float(one) * at for one, at in zip(rising, mhz, strict=True)]
-    return Curve([policy.name for policy in alike], mhz, watts, fitted)
+    fitted = [float(max(one, _LEAST_SHARE * rising[-1])) * at for one, at in zip(rising, mhz, strict=True)]
+    idle_share = min(max(waiting_watts / fitted[-1], 0.0), 1.0)
+    return Curve([policy.name for policy in alike], mhz, watts, fitted, idle_share)
 
 
 @contextlib.contextmanager
@@ -142,7 +151,12 @@ def _profile(name: str, policies: Sequence[FrequencyPolicy], idle_watts: float, 
     for curve in curves:
         per_ghz = [watts / mhz * 1000 for watts, mhz in zip(curve.fitted_watts, curve.mhz, strict=True)]
         kind = curve.policies[0]
-        lines += ["", f"[kinds.{kind}]", f"dynamic_watts = {per_ghz[-1]:.6g}", "idle_share = 0"]
+        lines += [
+            "",
+            f"[kinds.{kind}]",
+            f"dynamic_watts = {per_ghz[-1]:.6g}",
+            f"idle_share = {curve.idle_share:.3f}",
+        ]
         lines += [f"capacity = {capacities[kind]:.6g}", "points = ["]
         for mhz, one in zip(curve.mhz, per_ghz, strict=True):
             lines.append(f"    {{ mhz = {mhz}, volts = {(one / per_ghz[-1]) ** 0.5:.6g} }},")

@@ -115,6 +115,12 @@ def read_state(root: Path, name: str) -> State:
     )
 
 
+def running_khz(root: Path, name: str) -> int:
+    """On x86 this is a measurement, and elsewhere mostly what the driver last asked for. 0 if unknown."""
+    shown = tree.read_or(root / POLICY_FOLDER / name / "scaling_cur_freq")
+    return int(shown) if shown.isdecimal() else 0
+
+
 def write_state(root: Path, name: str, wanted: State, present: State, *, force: bool = False) -> None:
     """A limit that is as wanted is not written, unless forced: the kernel shows new limits after a delay,
     so a `present` that was just read may be out of date."""

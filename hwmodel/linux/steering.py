@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hwmodel.linux import custody
-from hwmodel.linux.cpufreq import FrequencyPolicy, State, read_state, write_state
+from hwmodel.linux.cpufreq import FrequencyPolicy, State, read_state, running_khz, write_state
 from hwmodel.linux.tree import explain
 
 # The kernel applies new limits from a work queue.
 _SETTLING_SECONDS = 0.02
 # A policy that is found wrong so many times running is given up, rather than fought over.
 _STRIKES = 3
+# A policy that runs so many times faster than it was set, at as many checks, has not taken the setting.
+_TOO_FAST = 1.25
 
 
 @dataclass
@@ -25,6 +27,7 @@ class _Held:
     wanted: State
     has_obeyed: bool = False
     strikes: int = 0
+    times_too_fast: int = 0
 
 
 class Steering:
@@ -45,6 +48,7 @@ class Steering:
         for policy, one in zip(self._policies, khz, strict=True):
             if (held := self._held.get(policy.name)) and policy.state_at(one, held.found) != held.wanted:
                 present, held.wanted = held.wanted, policy.state_at(one, held.found)
+                held.times_too_fast = 0
                 with self._tolerating(policy):
                     write_state(self._root, policy.name, held.wanted, present)
 
@@ -55,6 +59,9 @@ class Steering:
         for held in suspects:
             if present := self._deviation(held):
                 self._correct(held, present)
+        for held in self._held.values():
+            if not held.strikes:
+                self._check_speed(held)
 
     def release(self) -> None:
         """Give the machine back as it was found."""
@@ -78,6 +85,16 @@ class Steering:
                 return present
             held.has_obeyed, held.strikes = True, 0
         return None
+
+    def _check_speed(self, held: _Held) -> None:
+        """Some drivers show new limits and never pass them on. Setting them again would not help."""
+        name, wanted = held.policy.name, held.wanted.speed or held.wanted.highest
+        running = running_khz(self._root, name)
+        held.times_too_fast = held.times_too_fast + 1 if running > _TOO_FAST * wanted else 0
+        if held.times_too_fast == _STRIKES:
+            seen = f"{name} was set to {wanted / 1000:g} MHz, but runs at {running / 1000:g} MHz"
+            cause = f"{held.policy.driver} ignores writes, or it shares a clock with a faster CPU"
+            self._tell("too fast", f"{seen}: {cause}")
 
     def _correct(self, held: _Held, present: State) -> None:
         name = held.policy.name

@@ -37,9 +37,11 @@ def test_doctor_says_why_a_virtual_machine_can_do_neither(root, command):
 def test_a_calibrated_profile_predicts_the_machine(root, kernel, tmp_path, monkeypatch, eventually, capsys):
     machine = kernel(arm(root))
     found, spinning, path = machine.settings(), calibration.spinning, tmp_path / "board.toml"
-    steps = iter(
-        [0, *(4 * cpu_watts(mhz) for mhz in (600, 1200, 1800)), *(2 * cpu_watts(m) for m in (800, 2400))]
+    little, big = (
+        [4 * cpu_watts(mhz) for mhz in (600, 1200, 1800)],
+        [2 * cpu_watts(mhz) for mhz in (800, 2400)],
     )
+    steps = iter([0, 0, *little, 0, *big])
 
     @contextlib.contextmanager
     def in_step_with_the_kernel(cpus):
@@ -68,9 +70,16 @@ def test_a_calibrated_profile_predicts_the_machine(root, kernel, tmp_path, monke
 def test_a_fit_smooths_noise_and_refuses_power_that_does_not_rise(root):
     arm(root)
     little = controllable_policies(root, None)[:1]
-    assert calibration.fit_curve(little, [0.7, 1.15, 3.0]).fitted_watts == pytest.approx([0.6, 1.2, 3.0])
+    assert calibration.fit_curve(little, [0.7, 1.15, 3.0], 0).fitted_watts == pytest.approx([0.6, 1.2, 3.0])
     with pytest.raises(ChipError, match="did not rise"):
-        calibration.fit_curve(little, [2.0, 2.0, 2.0])
+        calibration.fit_curve(little, [2.0, 2.0, 2.0], 0)
+
+
+def test_a_machine_that_draws_as_much_idle_as_at_work_is_fitted_too(root):
+    arm(root)
+    curve = calibration.fit_curve(controllable_policies(root, None)[:1], [-0.01, 1.0, 3.0], 3.02)
+    assert curve.fitted_watts == pytest.approx([0.01, 1.0, 3.0])
+    assert curve.idle_share == 1
 
 
 def test_a_live_comparison_alternates_and_shows_a_real_saving(root, kernel, command, program, tmp_path):

@@ -80,6 +80,18 @@ def test_a_driver_that_accepts_a_write_and_ignores_it_is_found_out(rig):
     assert "intel_pstate ignores writes" in warning
 
 
+def test_a_driver_that_shows_new_limits_but_keeps_its_speed_is_found_out(rig):
+    rig.machine.put(rig.machine.cpufreq / "policy1", scaling_cur_freq=4_200_000)
+    for khz in (800_000, 1_100_000) * 3:
+        rig.steering.set([khz, khz])
+        rig.steering.check()
+    assert rig.warnings == []
+    for _ in range(5):
+        rig.steering.check()
+    [warning] = rig.warnings
+    assert "policy1 was set to 1100 MHz, but runs at 4200 MHz" in warning
+
+
 def test_a_driver_that_rounds_is_not_blamed(rig):
     rig.steering.set([2_000_000, 2_000_000])
     rig.machine.put(rig.machine.cpufreq / "policy0", scaling_min_freq=1_970_000, scaling_max_freq=1_970_000)

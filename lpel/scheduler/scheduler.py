@@ -27,6 +27,8 @@ _FOLDING_BUDGET_SECONDS = 0.5
 _FOLDING_SHARE_OF_AGE = 0.5
 _MIN_BUDGET_SECONDS = 0.0005
 _FIRINGS_PER_TARGET = 20
+# A remote core waits for a round trip after each firing, so short ones cost it much of its time.
+_REMOTE_FIRINGS_PER_TARGET = 8
 # How long the CPU time that a job has used counts against it.
 _FAIRNESS_SECONDS = 0.5
 # A source that is held back is not silent, so its alarms are put off by this much.
@@ -38,7 +40,7 @@ class Scheduler:
 
     def __init__(self, cores: int, *, slowdown: float = 1.0, rank: Rank = demand) -> None:
         self.cores = cores
-        # Where cores are far away: the budget of all firings for as long as no job minds its latency.
+        # Where cores are far away: the budget of all firings, unless some job needs shorter ones.
         self.remote_budget: float | None = None
         self.flows: dict[int, Flow] = {}
         # Seconds for which each core was held by, and ran, the firings that have ended.
@@ -146,10 +148,10 @@ class Scheduler:
         is_urgent = any(flow.submit.latency or flow.submit.pace for flow in self.flows.values())
         for flow in self.flows.values():
             submit = flow.submit
-            if submit.latency:
+            if self.remote_budget:
+                budget = min(self.remote_budget, *map(_longest_remote_budget, self.flows.values()))
+            elif submit.latency:
                 budget = min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET)
-            elif self.remote_budget and not is_urgent:
-                budget = self.remote_budget
             else:
                 budget = BUDGET_SECONDS if submit.pace or len(self.flows) > 1 else _BULK_BUDGET_SECONDS
             if submit.combines and flow.started is not None and not is_urgent and len(self.flows) == 1:
@@ -362,6 +364,13 @@ class Scheduler:
             if frame.record is not None:
                 fire.poison = origin.suspicion.poisoned.get(frame.record, "")
         self._out.append(fire)
+
+
+def _longest_remote_budget(flow: Flow) -> float:
+    """That this job can bear, in its own firings and in those that it waits behind."""
+    if flow.submit.latency:
+        return flow.submit.latency / _REMOTE_FIRINGS_PER_TARGET
+    return _BULK_BUDGET_SECONDS if flow.submit.pace else inf
 
 
 def _visit(flow: Flow, frame: Frame, lane: int) -> m.Visit:

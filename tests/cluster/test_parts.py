@@ -14,6 +14,7 @@ from lpel.cluster.layout import Layout
 from lpel.cluster.tunnel import Skew
 from lpel.local.instance import LocalInstance
 from lpel.modules.gathering import gather_modules
+from lpel.pace import Pace
 from lpel.scheduler import Scheduler
 from lpel.sharing import registry
 from lpel.wire import messages as m
@@ -55,15 +56,20 @@ def test_skew_ignores_a_slow_message_and_follows_drift():
     assert skew.seconds == pytest.approx(-4989.8)
 
 
-def test_long_firings_are_given_up_while_a_job_has_a_latency_target():
+def test_remote_firings_are_as_long_as_the_most_urgent_job_allows():
     scheduler = Scheduler(1)
     scheduler.remote_budget = 0.1
 
     scheduler.step(submit(1), 0.0)
-    scheduler.step(submit(2, latency=0.1), 0.0)
-    assert [flow.budget for flow in scheduler.flows.values()] == [0.01, 0.005]
-    scheduler.step(m.Cancel(2), 0.0)
-    assert scheduler.flows[1].budget == 0.1
+    for options, budget in [
+        ({"latency": 0.2}, 0.025),
+        ({"latency": 60}, 0.1),
+        ({"pace": Pace.of_rate(5)}, 0.04),
+    ]:
+        scheduler.step(submit(2, **options), 0.0)
+        assert [flow.budget for flow in scheduler.flows.values()] == [budget, budget]
+        scheduler.step(m.Cancel(2), 0.0)
+        assert scheduler.flows[1].budget == 0.1
 
 
 class FixedCostCore:

@@ -1,4 +1,4 @@
-"""The option by which commands choose a served instance."""
+"""The options by which commands choose a served instance."""
 
 from __future__ import annotations
 
@@ -9,3 +9,8 @@ def add_instance_name(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--name", default="default", metavar="N", help="the name of the instance (default: %(default)s)"
     )
+
+
+def add_instance_anywhere(parser: argparse.ArgumentParser) -> None:
+    add_instance_name(parser)
+    parser.add_argument("--address", metavar="A", help="find it on this Ray cluster: HOST:PORT or auto")

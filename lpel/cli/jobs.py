@@ -6,7 +6,7 @@ import argparse
 import json
 import sys
 
-from lpel.cli.instance import add_instance_name
+from lpel.cli.instance import add_instance_anywhere
 
 _HEADERS = ("job", "name", "status", "client", "in", "out", "time", "p99", "own J", "error")
 _ERROR_CHARACTERS = 60
@@ -14,7 +14,7 @@ _ERROR_CHARACTERS = 60
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", nargs="?", metavar="JOB", help="its name, or the start of its id")
-    add_instance_name(parser)
+    add_instance_anywhere(parser)
     parser.add_argument(
         "--wait", action="store_true", help="until JOB has ended, or else all; fail if one does"
     )
@@ -27,12 +27,12 @@ def main(arguments: argparse.Namespace) -> int:
     from lpel.report import show_amount, show_seconds
     from lpel.sharing.client import connect
 
-    with connect(arguments.name) as session:
+    with connect(arguments.name, address=arguments.address) as session:
         jobs = session.all_jobs() if arguments.job is None else [session.job(arguments.job)]
-    if arguments.wait:
-        for job in [job for job in jobs if arguments.job or job.status() == "running"]:
-            job.wait()
-    reports = {job: job.report(timeline=bool(arguments.job)) for job in jobs}
+        if arguments.wait:
+            for job in [job for job in jobs if arguments.job or job.status() == "running"]:
+                job.wait()
+        reports = {job: job.report(timeline=bool(arguments.job)) for job in jobs}
     if arguments.json:
         rows = [{"id": j.id, "pid": j.pid, "error": j.error, **r.to_dict()} for j, r in reports.items()]
         print(json.dumps(rows[0] if arguments.job else rows))

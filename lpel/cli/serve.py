@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     from lpel.cluster.instance import RayLink
+    from lpel.cluster.visiting import signposted
     from lpel.session import launch
     from lpel.sharing.guest import GuestLink
     from lpel.sharing.registry import Entry, claimed
@@ -28,9 +29,12 @@ def main(arguments: argparse.Namespace) -> int:
         contextlib.suppress(KeyboardInterrupt, SystemExit),
         claimed(arguments.name) as announce,
         launch(**launch_options(arguments)) as session,
+        contextlib.ExitStack() as cleanup,
     ):
         link = session._link
         assert isinstance(link, RayLink)
+        if arguments.address:
+            cleanup.enter_context(signposted(arguments.name, link.path, session.metrics_url))
         announce(Entry(os.getpid(), link.path, session.metrics_url))
         chip = session.chip
         print(f"lpel: serving {arguments.name!r} with {chip.cores} cores of {chip.name}", file=sys.stderr)

@@ -6,11 +6,11 @@ import argparse
 import contextlib
 
 from lpel.cli import run
-from lpel.cli.instance import add_instance_name
+from lpel.cli.instance import add_instance_anywhere
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_instance_name(parser)
+    add_instance_anywhere(parser)
     parser.add_argument(
         "-d", "--detach", action="store_true", help="print the job's id, and leave it running"
     )
@@ -23,7 +23,7 @@ def main(arguments: argparse.Namespace) -> int:
 
     if arguments.detach and (arguments.json or arguments.html):
         raise OptionError("a detached job has no report yet. Get it later with `lpel jobs JOB --json`.")
-    with connect(arguments.name) as session:
+    with connect(arguments.name, address=arguments.address) as session:
         net, source, sink = run.load_job(arguments)
         options = run.job_options(arguments)
         if arguments.detach:

@@ -23,7 +23,7 @@ class Crew:
         self._node = node
         self._handles: list[Any] = []
 
-    def start(self, kind: type, count: int = 1, **options: int) -> list[Any]:
+    def start(self, kind: type, count: int = 1, **options: Any) -> list[Any]:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 

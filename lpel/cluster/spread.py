@@ -108,7 +108,7 @@ class ClusterLink(RayLink):
         if not self.chip.emulated:
             outpost.hire_steward()
         outpost.connect(conductor)
-        return outpost.stewarding
+        return [*outpost.stewarding]
 
     def _vacate(self, node: str) -> None:
         self._layout.vacate(node)

@@ -1,6 +1,6 @@
 """Carries mailboxes between two nodes in Ray calls.
 
-    cores ◄──► relay ◄══ Ray ══► gateway ◄──► conductor
+    cores or a client ◄──► relay ◄══ Ray ══► gateway ◄──► conductor
 
 Each core has a channel of its own, so both it and the conductor see an ordinary mailbox. One call is in
 flight each way, and takes all that has queued up. A call that fails may have lost messages, so it breaks
@@ -150,6 +150,8 @@ class Gateway(_End):
     def _arrive(self, number: int, message: m.Message | None) -> None:
         if isinstance(message, m.Hello):
             self._attach(number, Mailbox.connect(self._conductor))
+        elif isinstance(message, m.Batch):
+            message.due = [due + self._skew.seconds for due in message.due]
 
     def _depart(self, number: int, message: m.Message | None) -> None:
         self._shared.leave(number, message)
@@ -179,6 +181,8 @@ class Relay(_End):
 
     def _arrive(self, number: int, message: m.Message | None) -> None:
         self._shared.arrive(number, message)
-        # A core compares only these with its own clock.
+        # Cores and clients compare only these with their own clock.
         if isinstance(message, m.Fire | m.Speed):
             message.at += self._skew.seconds
+        elif isinstance(message, m.Credit):
+            message.started += self._skew.seconds

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from typing import Unpack
 
@@ -17,29 +18,41 @@ from snet import Net, Record
 
 # Anything shorter could match some id by chance.
 _SHORTEST_ID = 4
+_PARTING_SECONDS = 30.0
 
 
-def connect(name: str = registry.DEFAULT_NAME) -> SharedSession:
-    """Attach to the instance that `lpel serve` runs under this name, for this user on this machine."""
-    return SharedSession(name)
+def connect(name: str = registry.DEFAULT_NAME, *, address: str | None = None) -> SharedSession:
+    """Attach to the instance that `lpel serve` runs under this name, for this user on this machine.
+
+    With the `address` of a Ray cluster, or "auto", it may be served on any node of that.
+    """
+    if address is None:
+        entry = registry.find(name)
+        return SharedSession(name, None, entry.mailbox, entry.metrics_url)
+    from lpel.cluster.visiting import visit
+
+    with contextlib.ExitStack() as tunnel:
+        session = SharedSession(name, address, *tunnel.enter_context(visit(name, address)))
+        session._machine.push(tunnel.pop_all())
+    return session
 
 
 class SharedSession(Session):
     """Closing it ends its own jobs, and leaves the instance running."""
 
-    def __init__(self, name: str) -> None:
-        entry = registry.find(name)
-        link = GuestLink(entry.mailbox)
+    def __init__(self, name: str, cluster: str | None, mailbox: str, metrics_url: str | None) -> None:
+        link = self._guest = GuestLink(mailbox)
+        self._cluster = cluster
         super().__init__(link.chip, link)
         self.name = name
-        self.metrics_url = entry.metrics_url
-        self._address = entry.mailbox
+        self.metrics_url = metrics_url
+        self._address = mailbox
 
     def detach(
         self, net: Net, source: Iterable[Record], sink: SinkLike, **options: Unpack[JobOptions]
     ) -> ListedJob:
         """Start a job that outlives this process. Its source and sink are pickled, and used elsewhere."""
-        return self.job(start_detached(self.name, net, source, sink, options))
+        return self.job(start_detached(self.name, self._cluster, net, source, sink, options))
 
     def all_jobs(self) -> list[ListedJob]:
         """Those of every client, oldest first: the running ones, and the last hundred that ended."""
@@ -57,3 +70,9 @@ class SharedSession(Session):
         if len(found) > 1:
             raise OptionError(f"{wanted!r} could be any of the jobs {', '.join(job.id for job in found)}")
         return found[0]
+
+    def _disconnect(self) -> None:
+        if self._cluster:
+            # The tunnel ends with this session, and may still hold the news of how its jobs ended.
+            self._guest.await_arrival(_PARTING_SECONDS)
+        super()._disconnect()

@@ -18,7 +18,9 @@ from snet import Net, Record
 from snet.shared_data import current_values
 
 
-def start_detached(name: str, net: Net, source: Iterable[Record], sink: SinkLike, options: JobOptions) -> str:
+def start_detached(
+    name: str, cluster: str | None, net: Net, source: Iterable[Record], sink: SinkLike, options: JobOptions
+) -> str:
     """The job's id, once it has started. What keeps it from starting is raised here."""
     parts = {"program": net, "source": source, "sink": as_sink(sink), "options": options}
     values = current_values()
@@ -30,7 +32,7 @@ def start_detached(name: str, net: Net, source: Iterable[Record], sink: SinkLike
     log = registry.log_path(name)
     with log.open("ab") as printed:
         keeper = subprocess.run(
-            [sys.executable, "-P", "-m", "lpel.sharing.keeper", name],
+            [sys.executable, "-P", "-m", "lpel.sharing.keeper", name, cluster or ""],
             input=pickle.dumps((data, pickled)),
             stdout=subprocess.PIPE,
             stderr=printed,

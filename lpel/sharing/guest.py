@@ -24,6 +24,7 @@ class GuestLink:
         except OSError:
             raise InstanceError(_GONE) from None
         self._sending = threading.Lock()
+        self._has_arrived = threading.Event()
         self._messages = iter(self._mailbox)
         self.send(m.Hello("guest", pid=os.getpid()))
         described = self._next()
@@ -43,6 +44,11 @@ class GuestLink:
             pass
         return message
 
+    def await_arrival(self, seconds: float) -> None:
+        """Of all that was sent, for a link that was started. It works once."""
+        self.send(m.ListJobs())
+        self._has_arrived.wait(seconds)
+
     def close(self) -> None:
         self._mailbox.close()
 
@@ -54,8 +60,12 @@ class GuestLink:
     def _listen(self, receive: Receive, lost: Lost) -> None:
         try:
             while True:
-                receive(self._next())
+                if type(message := self._next()) is m.Listed:
+                    self._has_arrived.set()
+                else:
+                    receive(message)
         except Exception as error:
+            self._has_arrived.set()
             lost(error)
 
 

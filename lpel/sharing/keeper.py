@@ -20,7 +20,7 @@ def _read_job() -> list[Any]:
     return list(map(pickle.loads, parts))
 
 
-def _keep(name: str) -> None:
+def _keep(name: str, cluster: str) -> None:
     # The parent's end tells whoever started it that nothing is left for them to wait for, or to kill.
     if os.fork():
         os._exit(0)
@@ -34,7 +34,7 @@ def _keep(name: str) -> None:
             os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
             try:
                 net, source, sink, options = _read_job()
-                session = cleanup.enter_context(connect(name))
+                session = cleanup.enter_context(connect(name, address=cluster or None))
                 job = session.submit(net, source, sink, **options)
                 # Once this is answered, the instance lists the job.
                 job.report(timeline=False)
@@ -51,4 +51,4 @@ def _keep(name: str) -> None:
 
 
 if __name__ == "__main__":
-    _keep(sys.argv[1])
+    _keep(*sys.argv[1:])

@@ -22,7 +22,10 @@ def listings(address: str, *first: m.Message) -> list[m.Listing]:
 
 
 class ListedJob:
-    """It can be watched and cancelled, but its results go to its own client, whose process is `pid`."""
+    """It can be watched and cancelled, but its results go to its own client, whose process is `pid`.
+
+    That is 0 for a client that came through Ray.
+    """
 
     def __init__(self, address: str, listing: m.Listing) -> None:
         self.id, self.name, self.pid = show_id(listing.job), listing.name, listing.pid

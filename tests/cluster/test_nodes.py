@@ -161,6 +161,41 @@ def test_cancelling_interrupts_boxes_on_other_nodes(client, nodes, tmp_path, eve
     assert {record["node"] for record in on_every_node(client, nodes, snet.map(dict))} == set(nodes.ids)
 
 
+VISITOR = """
+import itertools, os, sys, lpel, numpy, snet
+from lpel.cluster import visiting
+
+# Nodes on one machine share an address, so Ray would put this process on the conductor's.
+visiting.own_node = lambda: %r
+try:
+    lpel.connect("absent", address=sys.argv[1])
+except lpel.InstanceError as error:
+    print(error)
+session = lpel.connect(address=sys.argv[1])
+arrays = [{"array": numpy.zeros(40_000)}] * 5
+job = session.submit(snet.box(lambda array: {"array": array + 1}), arrays, rate=50)
+print([int(record["array"].sum()) for record in job], job.report().records_out)
+session.detach(snet.map(dict), [{"x": 1}], lpel.write(%r), name="left behind")
+session.submit(snet.map(dict), itertools.repeat({}), lambda _: None, rate=10, name="orphan").report()
+sys.stdout.flush()
+os._exit(0)
+"""
+
+
+def test_a_client_on_another_node_reaches_the_instance_through_ray(client, nodes, tmp_path, eventually):
+    output = tmp_path / "out.jsonl"
+
+    done = nodes.python(VISITOR % (nodes.ids[1], str(output)))
+
+    assert done.returncode == 0, done.stderr
+    refusal, results = done.stdout.splitlines()
+    assert "no instance named 'absent' is served on the cluster" in refusal
+    assert results == f"{[40_000] * 5} 5"
+    assert client.job("left behind").wait(120).records_out == 1
+    assert json.loads(output.read_text()) == {"x": 1}
+    eventually(lambda: client.job("orphan").status() == "cancelled", 120)
+
+
 GOVERNED = """
 import json, sys, time, lpel, snet
 from governor import Decision, Policy

@@ -1,8 +1,11 @@
 """The parts of clusters and sharing that need no process."""
 
 import importlib
+import pickle
 import socket
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +14,7 @@ import snet
 from governor import choose_policy
 from hwmodel import load_chip
 from lpel.cluster.layout import Layout
-from lpel.cluster.tunnel import Skew
+from lpel.cluster.tunnel import Gateway, Relay, Skew
 from lpel.local.instance import LocalInstance
 from lpel.modules.gathering import gather_modules
 from lpel.pace import Pace
@@ -54,6 +57,24 @@ def test_skew_ignores_a_slow_message_and_follows_drift():
     assert skew.seconds == pytest.approx(-4990, abs=0.003)
     skew.note(sent=9000.0, received=4010.2)
     assert skew.seconds == pytest.approx(-4989.8)
+
+
+@pytest.mark.parametrize(
+    ("end", "message", "time_of"),
+    [
+        (Relay, m.Speed(0, 5002.0, 1.0), lambda speed: speed.at),
+        (Relay, m.Credit(1, 1, 1, 1, started=5002.0), lambda credit: credit.started),
+        (Gateway, m.Batch(1, 1, b"", due=[5002.0]), lambda batch: batch.due[0]),
+    ],
+)
+def test_a_tunnel_puts_times_on_the_clock_of_the_node_that_they_reach(end, message, time_of):
+    end, arrived = end(), []
+    end._channels[0] = SimpleNamespace(write=arrived.append)
+
+    before = time.monotonic()
+    end.carry(5003.0, pickle.dumps([(0, message)]))
+
+    assert before - 1.001 <= time_of(*arrived) <= time.monotonic() - 0.999
 
 
 def test_remote_firings_are_as_long_as_the_most_urgent_job_allows():

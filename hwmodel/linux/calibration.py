@@ -122,7 +122,6 @@ def spinning(cpus: Sequence[int]) -> Iterator[None]:
 def _mean_watts(meter: MachineMeter, seconds: float) -> float:
     time.sleep(seconds * _SETTLING_SHARE)
     meter.start()
-    began = time.monotonic()
     try:
         time.sleep(seconds * (1 - _SETTLING_SHARE))
         measured = meter.take()
@@ -130,7 +129,7 @@ def _mean_watts(meter: MachineMeter, seconds: float) -> float:
         meter.stop()
     if measured.fault:
         raise ChipError(f"cannot calibrate: {measured.fault}")
-    return sum(measured.joules.values()) / (time.monotonic() - began)
+    return sum(measured.joules.values()) / measured.seconds
 
 
 def _kinds(policies: Sequence[FrequencyPolicy]) -> list[list[FrequencyPolicy]]:

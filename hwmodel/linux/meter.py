@@ -27,12 +27,15 @@ class Measurement(Struct, frozen=True):
     blind_seconds: float = 0.0
     fault: str | None = None
     gaps: tuple[str, ...] = ()
+    seconds: float = 0.0
     # Of several machines: which are left out, and why.
     omission: str | None = None
 
     def part(self, share: float) -> Measurement:
         joules = {sensor: joules * share for sensor, joules in self.joules.items()}
-        return structs.replace(self, joules=joules, blind_seconds=self.blind_seconds * share)
+        return structs.replace(
+            self, joules=joules, blind_seconds=self.blind_seconds * share, seconds=self.seconds * share
+        )
 
 
 class MachineMeter:
@@ -45,12 +48,14 @@ class MachineMeter:
         self._lock = threading.Lock()
         self._tracks: list[_Track] = []
         self._stopped = threading.Event()
+        self._since = 0.0
 
     def start(self) -> None:
         """Count from now."""
         self.stop()
         now, self._stopped = self._clock(), threading.Event()
         self._tracks = [(_Counter if one.kind == "counter" else _Gauge)(one, now) for one in self._sensors]
+        self._since = now
         work = (self._tracks, self._stopped)
         threading.Thread(target=self._follow, args=work, name="lpel-sensors", daemon=True).start()
 
@@ -60,12 +65,14 @@ class MachineMeter:
     def take(self) -> Measurement:
         """What was used since `start`, or since the last call."""
         with self._lock:
+            now = self._clock()
+            seconds, self._since = now - self._since, now
             for track in self._tracks:
-                track.advance(self._clock())
+                track.advance(now)
             worst = max(self._tracks, key=lambda track: track.blind_seconds)
             joules = {track.sensor.name: track.joules for track in self._tracks}
             gaps = tuple(track.sensor.name for track in self._tracks if track.blind_seconds)
-            taken = Measurement(joules, worst.blind_seconds, worst.fault if gaps else None, gaps)
+            taken = Measurement(joules, worst.blind_seconds, worst.fault if gaps else None, gaps, seconds)
             for track in self._tracks:
                 track.joules = track.blind_seconds = 0.0
         return taken

@@ -154,6 +154,7 @@ class Rounds:
             worst.blind_seconds,
             worst.fault,
             tuple(sensor for part in parts for sensor in part.gaps),
+            done.seconds,
             _omission([member for member in done.members if member.machine not in read]),
         )
 

@@ -34,10 +34,6 @@ def machines(nodes, tmp_path):
     return built
 
 
-def joules_so_far(machine):
-    return int((machine.root / "sys/class/powercap/intel-rapl:0/energy_uj").read_text()) / 1e6
-
-
 def refusal(nodes):
     words = [
         sys.executable,
@@ -80,7 +76,7 @@ def test_each_machine_is_measured_once_until_a_node_without_sensors_joins(
     real = [kernel(machines[first]), kernel(machines[second])]
 
     def used():
-        return sum(map(joules_so_far, real))
+        return sum(machine.joules() for machine in real)
 
     with (
         serving(registry, "--address", nodes.address, environment=nodes.environment) as server,

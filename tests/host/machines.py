@@ -66,6 +66,10 @@ class Machine:
             for policy in self.cpufreq.iterdir()
         }
 
+    def joules(self):
+        """What the first package has counted."""
+        return int((self.root / "sys/class/powercap/intel-rapl:0/energy_uj").read_text()) / 1e6
+
     def files(self):
         return {path: path.read_bytes() for path in self.root.rglob("*") if path.is_file()}
 

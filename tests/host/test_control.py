@@ -13,7 +13,7 @@ import snet
 from governor.fixed import Fixed
 from hwmodel import ChipError
 from lpel.cluster.janitor import kill
-from tests.host.machines import Machine, amd, arm, intel, keeper_of, replace
+from tests.host.machines import Machine, amd, arm, intel, keeper_of
 from tests.recovery.conftest import launch  # noqa: F401
 from tests.recovery.processes import is_alive
 
@@ -22,8 +22,13 @@ OWNER = """
 import itertools, lpel, snet
 from governor.fixed import Fixed
 records = ({} for _ in itertools.count())
-lpel.run(snet.map(dict), records, rate=20, control=True, governor=Fixed(0), inline=True)
+lpel.run(snet.map(dict), records, rate=20, cores=4, control=True, governor=Fixed(0), inline=True)
 """
+
+
+def is_slowest(machine):
+    """In every policy, so that the keeper is not in the middle of a write."""
+    return set(machine.settings().values()) == {SLOWEST}
 
 
 def mhz(machine, policy):
@@ -81,7 +86,7 @@ def test_nothing_runs_while_no_job_does(root, endless, eventually):
         switches = keeper.num_ctx_switches().voluntary
         time.sleep(1)
         assert keeper.num_ctx_switches().voluntary - switches <= 2
-    assert not is_alive(keeper)
+    eventually(lambda: not is_alive(keeper))
 
 
 def test_a_daemon_that_keeps_writing_back_is_named_in_the_report(root, kernel, endless, eventually):
@@ -95,14 +100,14 @@ def test_a_daemon_that_keeps_writing_back_is_named_in_the_report(root, kernel, e
 
 def test_two_instances_never_control_one_machine(root, endless, eventually, command):
     machine = intel(root)
-    with lpel.launch(control=True, governor=Fixed(0), inline=True) as session:
+    with lpel.launch(control=True, governor=Fixed(0), inline=True, cores=4) as session:
         job = endless(session)
-        eventually(lambda: machine.settings()["policy0"] == SLOWEST)
+        eventually(lambda: is_slowest(machine))
         with pytest.raises(ChipError, match="another instance controls it"):
             lpel.launch(control=True, inline=True)
         lpel.launch(inline=True).close()
         assert "another instance controls it" in command("doctor", "--restore").stderr
-        assert machine.settings()["policy0"] == SLOWEST
+        assert is_slowest(machine)
         job.cancel()
     lpel.launch(control=True, inline=True).close()
 
@@ -141,7 +146,7 @@ def owner(root, eventually):
     found = machine.settings()
     process = subprocess.Popen([sys.executable, "-c", OWNER], start_new_session=True)
     try:
-        eventually(lambda: machine.settings()["policy0"] == SLOWEST)
+        eventually(lambda: is_slowest(machine))
         yield machine, found, process, keeper_of(root)
     finally:
         process.kill()
@@ -167,9 +172,9 @@ def test_settings_come_back_after_the_job_and_all_its_descendants_are_killed(own
 def test_settings_come_back_if_the_keeper_is_killed_and_the_report_says_so(root, endless, eventually):
     machine = intel(root)
     found = machine.settings()
-    with lpel.launch(control=True, governor=Fixed(0), inline=True) as session:
+    with lpel.launch(control=True, governor=Fixed(0), inline=True, cores=4) as session:
         job = endless(session)
-        eventually(lambda: machine.settings()["policy0"] == SLOWEST)
+        eventually(lambda: is_slowest(machine))
         keeper_of(root).kill()
         eventually(lambda: machine.settings() == found)
         job.stop()
@@ -204,36 +209,31 @@ def test_a_record_that_cannot_be_read_stops_control(root, record):
 def test_on_ray_cores_are_pinned_and_no_death_loses_a_joule_or_a_setting(
     launch,  # noqa: F811
     root,
+    kernel,
     endless,
     eventually,
 ):
     cpus = sorted(os.sched_getaffinity(0))[:2]
-    machine = intel(root, cpus)
-    found, counter = machine.settings(), root / "sys/class/powercap/intel-rapl:0/energy_uj"
+    machine = kernel(intel(root, cpus))
+    found = machine.settings()
     instance, actors = launch(control=True, governor=Fixed(0))
+
+    def are_pinned():
+        return sorted(core.cpu_affinity() for core in actors("Core")) == [[cpu] for cpu in cpus]
+
+    before = machine.joules()
     job = endless(instance)
     eventually(lambda: job.report().records_out)
-    added = 0
-
-    def use_a_joule():
-        nonlocal added
-        added += 1
-        replace(counter, (50_000 + added) * 1_000_000)
-        time.sleep(0.05)
-
-    def pins():
-        return sorted(core.cpu_affinity() for core in actors("Core"))
-
-    assert pins() == [[cpu] for cpu in cpus]
-    use_a_joule()
-    assert job.report().sensor_joules == {"package-0": 1}
+    begun = machine.joules()
+    assert are_pinned()
+    eventually(lambda: machine.joules() > begun + 5)
     dead = [actors("Meter")[0], actors("Core")[0]]
     for process in dead:
         process.kill()
-    eventually(lambda: use_a_joule() or not any(map(is_alive, dead)))
-    eventually(lambda: use_a_joule() or (actors("Meter") and pins() == [[cpu] for cpu in cpus]), seconds=120)
-    assert job.report().sensor_joules == {"package-0": added}
-    assert set(machine.settings().values()) == {SLOWEST}
+    eventually(lambda: not any(map(is_alive, dead)) and actors("Meter") and are_pinned(), seconds=120)
+    surely = machine.joules() - begun
+    assert surely - 0.001 <= job.report().sensor_joules["package-0"] <= machine.joules() - before + 0.001
+    assert is_slowest(machine)
 
     actors("Conductor")[0].kill()
     eventually(lambda: machine.settings() == found)

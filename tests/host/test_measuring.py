@@ -4,11 +4,15 @@ import pytest
 
 import lpel
 import snet
+from hwmodel import load_chip
 from hwmodel.linux.meter import MachineMeter, Measurement
 from hwmodel.linux.sensors import find_sensors
 from lpel.control.measuring import Tally
+from lpel.control.metering import Metering
+from lpel.wire.messages import Sensed, Spent
+from lpel.wire.sealed import Sealed
 from tests.host.machines import RANGE, Machine, amd, arm, intel, replace
-from tests.metrics.scraper import fetch
+from tests.metrics.scraper import Reading
 
 TOP = RANGE / 1e6
 
@@ -98,27 +102,54 @@ def short_job(**options):
     ("build", "source"),
     [(intel, "package-0"), (amd, "package-0-die-0 + package-1-die-0"), (arm, "ina226/hwmon1/power1")],
 )
-def test_a_job_is_measured_and_the_machine_left_alone(root, kernel, build, source):
+def test_a_job_is_measured_and_the_machine_left_alone(root, kernel, endless, eventually, build, source):
     machine = kernel(build(root))
     before = machine.settings()
-    report = short_job()
+
+    def is_true(report):
+        watts = float((root / "watts").read_text()) * len(report.sensor_joules)
+        return report.seconds > 0.6 and report.mean_watts == pytest.approx(watts, rel=0.05)
+
+    with lpel.launch(inline=True) as session:
+        job = endless(session)
+        # The kernel may be late with a count, which matters less the longer the job runs.
+        eventually(lambda: is_true(job.report()))
+        job.stop()
+        report = job.wait()
     assert (report.energy, report.energy_source, report.warnings) == ("measured", source, [])
     assert report.joules == pytest.approx(sum(report.sensor_joules.values()))
     assert report.job_joules + report.other_jobs_joules + report.idle_joules == pytest.approx(report.joules)
-    watts = float((root / "watts").read_text()) * len(report.sensor_joules)
-    assert report.mean_watts == pytest.approx(watts, rel=0.4)
     assert all("watts" in row and "measured watts" not in row for row in report.timeline)
     assert machine.settings() == before
     assert not (root / "run").exists()
 
 
-def test_prometheus_gets_the_measured_energy(root, kernel):
+def test_prometheus_and_top_get_the_measured_energy(root, kernel, endless, eventually, command):
     kernel(intel(root))
     with lpel.launch(inline=True, metrics_port=0) as session:
-        session.submit(snet.map(dict), [{}] * 35, lambda _: None, rate=50).wait()
-        assert 'lpel_sensor_energy_joules_total{energy="measured",sensor="package-0"}' in fetch(
-            session.metrics_url
-        )
+        job = endless(session)
+        eventually(lambda: Reading(session).sum("sensor_energy_joules_total", energy="measured"))
+        shown = command("top", session.metrics_url, "--interval", "0.1").stdout
+        job.cancel()
+    assert "\nmeasured energy " in shown
+
+
+def test_a_gap_is_not_exported_as_measured():
+    chip = load_chip(cluster_cpus=1)
+    metering = Metering(chip, "none", 1.0)
+    metering.keep_totals()
+    for gap in [(), (1.0, "it stood still", ("package-0",))]:
+        metering.handle(Sensed(Measurement({"package-0": 30.0}, *gap), []))
+        metering.handle(Spent(1.0, Sealed(chip.top), [1.0]))
+    samples = metering.samples()
+    assert samples["sensor_energy_joules_total", "package-0", "measured"] == 30
+    assert [samples["energy_joules_total", energy] for energy in ("measured", "modelled")] == [30, 5]
+
+
+def test_a_job_shorter_than_the_governors_period_has_a_timeline(root):
+    report = lpel.run(snet.map(dict), [{}] * 3, inline=True)
+    assert report.timeline
+    assert all(row["watts"] > 0 < row["t"] <= report.seconds for row in report.timeline)
 
 
 def test_a_machine_without_sensors_names_its_model(root):

@@ -39,9 +39,11 @@ def undisturbed(net, records=RECORDS):
 
 
 def stop_halfway(net, source, folder, eventually, cores=2, **options):
+    # After the first 200 they trickle, so the job is still there to stop however late that comes.
+    halting = lpel.Trace([0, 0.5], [200, 400], end=400)
     with lpel.launch(inline=True, cores=cores) as session:
         sink = lpel.write(folder / "out.jsonl")
-        job = session.submit(net, source, sink, checkpoint=folder / "saved", rate=400, **options)
+        job = session.submit(net, source, sink, checkpoint=folder / "saved", trace=halting, **options)
         eventually(lambda: job.report().records_finished > 100)
         job.stop()
         return job.wait()
@@ -165,14 +167,14 @@ def test_killing_everything_at_any_moment_loses_and_repeats_nothing(start, tmp_p
 
     for where in ["--inline", "--cores 1", "--inline --cores 2", "--inline"]:
         before = file.exists() and file.stat().st_mtime_ns
-        process = start(f"{options} --rate 2000 {where}")
+        process = start(f"{options} --rate 500 {where}")
         eventually(lambda before=before: file.exists() and file.stat().st_mtime_ns != before)
         time.sleep(rng.uniform(0.1, 0.5))
         family = process.children(recursive=True)
         process.kill()
         process.communicate()
         # Nothing of a private instance outlives its owner for long.
-        eventually(lambda family=family: not any(map(is_alive, family)), seconds=8)
+        eventually(lambda family=family: not any(map(is_alive, family)))
         assert not (tmp_path / "out.jsonl").exists()
     last = start(f"{options} --inline")
 

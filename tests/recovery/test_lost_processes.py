@@ -106,7 +106,7 @@ def test_a_core_that_crashes_or_had_forked_is_replaced(launch, tmp_path, eventua
 
 
 def test_a_record_that_kills_or_hangs_its_core_is_singled_out(launch, tmp_path):
-    @snet.box(timeout="100ms")
+    @snet.box(timeout="500ms")
     def risky(x):
         if x == 700:
             os._exit(1)

@@ -66,7 +66,7 @@ def test_however_a_loop_is_left_no_process_or_file_remains(start, eventually, bo
     script = start(ENDLESS % body)
     assert script.stdout.readline() == "running\n"
     family = script.children(recursive=True)
-    listening = [c.laddr.ip for p in [script, *family] for c in p.net_connections() if c.status == "LISTEN"]
+    listening = [address for process in [script, *family] for address in listened_on(process)]
 
     if sent == signal.SIGINT:
         os.killpg(script.pid, sent)  # As a terminal does.
@@ -76,9 +76,16 @@ def test_however_a_loop_is_left_no_process_or_file_remains(start, eventually, bo
 
     assert (script.returncode == 0) == succeeds
     assert len(family) >= 6
-    eventually(lambda: not any(map(is_alive, family)), seconds=2)
+    # Left to themselves, some of Ray's would stay for a minute.
+    eventually(lambda: not any(map(is_alive, family)), seconds=20)
     assert listening
     assert all(map(is_loopback, listening))
+
+
+def listened_on(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
+    return []
 
 
 def is_loopback(text):

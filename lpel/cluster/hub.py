@@ -9,13 +9,13 @@ import selectors
 import signal
 import socket
 import time
-from collections import deque
 from math import inf
 from typing import Any
 
 import msgspec
 
 from lpel.cluster.clients import REQUESTS, Clients
+from lpel.cluster.meter_log import MeterLog
 from lpel.conductor import Conductor
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
@@ -54,9 +54,7 @@ class Hub:
         self._unflushed: set[Mailbox] = set()
         self._clogged: set[Mailbox] = set()
         self._pidfds: dict[Mailbox, int] = {}
-        # What a new meter needs to go on: the last one's saved state, and all that it was told since.
-        self._meter_state: m.MeterRestored | None = None
-        self._meter_log: deque[m.Message] = deque()
+        self._meter_log = MeterLog()
         self._is_ready = False
         self._is_stopping = False
 
@@ -104,15 +102,14 @@ class Hub:
             return
         for message in messages:
             if isinstance(message, m.ToClient):
-                self._route(message)
+                if type(message) is not m.Reported or self._meter_log.is_news():
+                    self._route(message)
             elif isinstance(message, m.Hello):
                 self._join(mailbox, message)
             elif isinstance(message, m.Stop):
                 self._is_stopping = True
             elif isinstance(message, m.MeterSaved):
-                self._meter_state = m.MeterRestored(message.state)
-                for _ in range(message.count):
-                    self._meter_log.popleft()
+                self._meter_log.shorten(message)
             elif type(message) in REQUESTS:
                 self._clients.handle(message, mailbox, self._hellos[mailbox].pid)
             elif type(message) is m.Grown:
@@ -138,7 +135,7 @@ class Hub:
             self._clients.tell(message)
             return
         elif isinstance(message, m.ToMeter):
-            self._meter_log.append(message)
+            self._meter_log.messages.append(message)
             mailbox = self._roles.get("meter")
         elif isinstance(message, m.ToEndpoint):
             mailbox = self._roles.get("meter")
@@ -185,10 +182,10 @@ class Hub:
         if hello.role == "governor":
             self._step(m.GovernorJoined())
         elif hello.role == "meter":
-            if self._meter_state:
-                self._post(mailbox, self._meter_state)
+            if self._meter_log.state:
+                self._post(mailbox, self._meter_log.state)
             self._step(m.MeterJoined())
-            for message in self._meter_log:
+            for message in self._meter_log.replay():
                 self._post(mailbox, message)
         is_complete = len(self._cores) == self._conductor.chip.cores and self._roles.keys() >= _NEEDED
         if is_complete and not self._is_ready:

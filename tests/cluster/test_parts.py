@@ -14,6 +14,7 @@ import snet
 from governor import choose_policy
 from hwmodel import load_chip
 from lpel.cluster.layout import Layout
+from lpel.cluster.meter_log import MeterLog
 from lpel.cluster.tunnel import Gateway, Relay, Skew
 from lpel.local.instance import LocalInstance
 from lpel.modules.gathering import gather_modules
@@ -75,6 +76,16 @@ def test_a_tunnel_puts_times_on_the_clock_of_the_node_that_they_reach(end, messa
     end.carry(5003.0, pickle.dumps([(0, message)]))
 
     assert before - 1.001 <= time_of(*arrived) <= time.monotonic() - 0.999
+
+
+def test_a_new_meter_is_heard_only_on_what_the_last_one_left_unanswered():
+    log = MeterLog()
+    log.messages += [m.Started(1, 0.0), *(m.Accounted(1, Sealed()) for _ in range(4))]
+    assert [log.is_news() for _ in range(3)] == [True] * 3
+    log.shorten(m.MeterSaved(Sealed(), 2))
+
+    assert [log.is_news() for _ in log.replay()] == [False, False, True]
+    assert [log.is_news() for _ in log.replay()] == [False] * 3
 
 
 def test_remote_firings_are_as_long_as_the_most_urgent_job_allows():

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import lpel
-from tests.host.conftest import endless, kernel  # noqa: F401
+from tests.host.conftest import endless, in_memory, kernel  # noqa: F401
 
 
 @contextlib.contextmanager

@@ -26,9 +26,9 @@ def nodes(registry, tmp_path_factory):
 
 
 @pytest.fixture
-def machines(nodes, tmp_path):
+def machines(nodes, in_memory):
     """By node. Each has one CPU, which the real machine has too."""
-    built = {node: intel(tmp_path / node[:8], [CPUS[n % len(CPUS)]]) for n, node in enumerate(nodes.ids)}
+    built = {node: intel(in_memory / node[:8], [CPUS[n % len(CPUS)]]) for n, node in enumerate(nodes.ids)}
     for node, machine in built.items():
         nodes.put_on(node, machine.root)
     return built
@@ -69,7 +69,7 @@ def test_if_one_node_lacks_permission_nothing_starts_and_nothing_changes(nodes, 
 
 
 def test_each_machine_is_measured_once_until_a_node_without_sensors_joins(
-    nodes, machines, registry, kernel, endless, eventually, tmp_path
+    nodes, machines, registry, kernel, endless, eventually, in_memory
 ):
     first, second, twin = nodes.ids
     nodes.put_on(twin, machines[second].root)
@@ -96,7 +96,7 @@ def test_each_machine_is_measured_once_until_a_node_without_sensors_joins(
         assert reading.sum("energy_joules_total", energy="measured") >= report.joules - 0.001
         assert reading.labels("sensor_energy_joules_total", "sensor") == report.sensor_joules.keys()
 
-        virtual = nodes.add(1, Machine(tmp_path / "virtual").root)
+        virtual = nodes.add(1, Machine(in_memory / "virtual").root)
         eventually(lambda: job.report().energy == "modelled", 120)
         job.stop()
         [warning] = job.wait().warnings
@@ -105,7 +105,7 @@ def test_each_machine_is_measured_once_until_a_node_without_sensors_joins(
 
 
 def test_one_governor_drives_nodes_that_come_and_go_and_every_setting_comes_back(
-    nodes, machines, registry, endless, eventually, tmp_path
+    nodes, machines, registry, endless, eventually, in_memory
 ):
     def are_slowest(*which):
         return all(set(machine.settings().values()) == SLOWEST for machine in which)
@@ -125,7 +125,7 @@ def test_one_governor_drives_nodes_that_come_and_go_and_every_setting_comes_back
         nodes.kill(nodes.ids[-1])
         eventually(lambda: is_as_found(gone) and job.report().cores_lost, 120)
 
-        larger = intel(tmp_path / "larger", [CPUS[-1], CPUS[-1] + 1])
+        larger = intel(in_memory / "larger", [CPUS[-1], CPUS[-1] + 1])
         machines[nodes.add(2, larger.root)] = larger
         eventually(lambda: are_slowest(*machines.values()) and Reading(server).sum("cores") == cores + 1, 120)
         assert (client.chip.cores, len(client.chip.islands)) == (cores + 2, cores + 2)

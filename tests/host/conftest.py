@@ -1,6 +1,7 @@
 import itertools
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,18 +10,25 @@ import snet
 from tests.host.machines import give_up_privilege
 
 
+@pytest.fixture
+def in_memory():
+    """A folder for trees. Like sysfs it never waits for a disk, which would pass for a stuck sensor."""
+    with tempfile.TemporaryDirectory(prefix="lpel", dir="/dev/shm") as folder:
+        yield Path(folder)
+
+
 @pytest.fixture(autouse=True)
-def root(tmp_path, monkeypatch):
+def root(in_memory, monkeypatch):
     """No test here can reach the real /sys."""
-    (tree := tmp_path / "root").mkdir()
+    (tree := in_memory / "root").mkdir()
     monkeypatch.setenv("LPEL_SYSROOT", str(tree))
     monkeypatch.delenv("LPEL_SENSORS", raising=False)
     return tree
 
 
 @pytest.fixture
-def kernel(eventually):
-    """Call it with a finished tree, to bring that to life."""
+def kernel(in_memory, eventually):
+    """Call it with a finished tree, to bring that to life. It ends before the tree is removed."""
     processes = []
 
     def start(machine):

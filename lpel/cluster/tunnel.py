@@ -29,7 +29,7 @@ from lpel.cluster.hub import interrupt
 from lpel.errors import InstanceError
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
-from lpel.wire.shared_values import NodeValues
+from lpel.wire.shared_values import NodeValues, as_parcels, received
 
 # How fast two nodes' clocks may drift apart, in seconds a second.
 _DRIFT = 0.001
@@ -52,9 +52,9 @@ class Skew:
         self.seconds = inf
         self._at = -inf
 
-    def note(self, sent: float, received: float) -> None:
-        self.seconds = min(received - sent, self.seconds + _DRIFT * (received - self._at))
-        self._at = received
+    def note(self, sent: float, arrived: float) -> None:
+        self.seconds = min(arrived - sent, self.seconds + _DRIFT * (arrived - self._at))
+        self._at = arrived
 
 
 class _Channel:
@@ -150,6 +150,8 @@ class Gateway(_End):
     def _arrive(self, number: int, message: m.Message | None) -> None:
         if isinstance(message, m.Hello):
             self._attach(number, Mailbox.connect(self._conductor))
+        elif isinstance(message, m.Submit):
+            message.shared = as_parcels(received(message.shared))
         elif isinstance(message, m.Batch):
             message.due = [due + self._skew.seconds for due in message.due]
 
@@ -186,3 +188,7 @@ class Relay(_End):
             message.at += self._skew.seconds
         elif isinstance(message, m.Credit):
             message.started += self._skew.seconds
+
+    def _depart(self, number: int, message: m.Message | None) -> None:
+        if isinstance(message, m.Submit):
+            message.shared = {each.id: bytes(each.data) for each in received(message.shared)}

@@ -172,8 +172,8 @@ try:
 except lpel.InstanceError as error:
     print(error)
 session = lpel.connect(address=sys.argv[1])
-arrays = [{"array": numpy.zeros(40_000)}] * 5
-job = session.submit(snet.box(lambda array: {"array": array + 1}), arrays, rate=50)
+arrays, ones = [{"array": numpy.zeros(40_000)}] * 5, snet.shared(numpy.ones(40_000))
+job = session.submit(snet.box(lambda array: {"array": array + ones.value}), arrays, rate=50)
 print([int(record["array"].sum()) for record in job], job.report().records_out)
 session.detach(snet.map(dict), [{"x": 1}], lpel.write(%r), name="left behind")
 session.submit(snet.map(dict), itertools.repeat({}), lambda _: None, rate=10, name="orphan").report()

@@ -53,10 +53,10 @@ def test_a_core_of_the_host_waits_for_a_free_cpu():
 def test_skew_ignores_a_slow_message_and_follows_drift():
     skew = Skew()
 
-    skew.note(sent=5000.0, received=10.001)
-    skew.note(sent=5001.0, received=11.5)
+    skew.note(sent=5000.0, arrived=10.001)
+    skew.note(sent=5001.0, arrived=11.5)
     assert skew.seconds == pytest.approx(-4990, abs=0.003)
-    skew.note(sent=9000.0, received=4010.2)
+    skew.note(sent=9000.0, arrived=4010.2)
     assert skew.seconds == pytest.approx(-4989.8)
 
 

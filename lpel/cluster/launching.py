@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from governor import choose_policy
 from governor.choice import GovernorLike
 from hwmodel import load_chip
-from lpel.cluster.controlled import ControlledLink, Estate
+from lpel.cluster.controlled import ControlledLink
+from lpel.cluster.estate import Estate
 from lpel.cluster.joining import cluster_cpus, cluster_joined
 from lpel.cluster.layout import Layout
 from lpel.cluster.spread import ClusterLink

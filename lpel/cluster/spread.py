@@ -69,6 +69,7 @@ class ClusterLink(RayLink):
         # A node without cores is not waited for otherwise.
         for outpost in self._outposts.values():
             self._get(outpost.address)
+            outpost.has_opened = True
 
     def _get(self, future: Any) -> Any:
         try:
@@ -97,11 +98,8 @@ class ClusterLink(RayLink):
 
     def _open_own(self, conductor: Any) -> list[Any]:
         """The conductor and the clients use energy too, so their node is metered even if it has no core."""
-        return (
-            []
-            if own_node() in self._outposts or self._failures[own_node()]
-            else self._open(own_node(), conductor)
-        )
+        node = own_node()
+        return [] if node in self._outposts or self._failures[node] else self._open(node, conductor)
 
     def _open(self, node: str, conductor: Any) -> list[Any]:
         outpost = self._outposts[node] = Outpost(node)
@@ -112,6 +110,9 @@ class ClusterLink(RayLink):
 
     def _vacate(self, node: str) -> None:
         self._layout.vacate(node)
+
+    def _is_given_up(self, node: str) -> bool:
+        return self._failures[node] >= _FAILURES_TO_GIVE_UP
 
     def _watch(self) -> None:
         while not self._is_over.wait(_WATCH_SECONDS):
@@ -144,7 +145,7 @@ class ClusterLink(RayLink):
         self._failures[node] += 1
         if outpost.has_opened:
             _log.warning("lpel: lost the cores on %s: %s", outpost.name, cause)
-        if self._failures[node] == _FAILURES_TO_GIVE_UP:
+        if self._is_given_up(node):
             _log.warning("lpel: cannot use %s: %s", outpost.name, cause)
         elif is_alive:
             self._open(node, self.path)

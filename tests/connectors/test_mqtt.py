@@ -178,6 +178,36 @@ def test_what_the_broker_refuses_fails_the_job(start_mosquitto, inline, tmp_path
         inline.submit(SAME, [{"a": "x" * 2000}], lpel.write(mqtt.url + "/open")).wait(30)
 
 
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("lpel.connectors.mqtt.connection._RETRY_SECONDS", (0.05, 0.05))
+
+
+def test_a_broker_that_hangs_up_on_a_message_fails_the_job(start_mosquitto, inline, quick_retries):
+    mqtt = start_mosquitto("allow_anonymous true", "max_qos 0")
+    with pytest.raises(lpel.OutputError, match=r"keeps hanging up .* the topic 't/0'"):
+        inline.submit(SAME, RECORDS, lpel.write(mqtt.url + "/t/{n}")).wait(60)
+
+
+def test_a_reader_that_is_no_longer_let_in_fails(mqtt, inline, tmp_path, quick_retries):
+    job = inline.submit(SAME, lpel.read(mqtt.url + "/t"), lambda record: None)
+    mqtt.stop()
+    config = tmp_path / "mosquitto.conf"
+    config.write_text(config.read_text().replace("allow_anonymous true", "allow_anonymous false"))
+    mqtt.start()
+    with pytest.raises(lpel.InputError, match="Not authorized"):
+        job.wait(60)
+
+
+def test_two_readers_with_one_client_id_do_not_take_turns_for_ever(mqtt, inline, eventually, quick_retries):
+    source = lpel.read(mqtt.url + "/t", client_id="job")
+    jobs = [inline.submit(SAME, source, lambda record: None)]
+    with pytest.raises(lpel.InputError, match=r"another client have|hung up"):
+        jobs.append(inline.submit(SAME, source, lambda record: None))
+        eventually(lambda: any(job.status() == "failed" for job in jobs))
+        next(job for job in jobs if job.status() == "failed").wait(30)
+
+
 def test_the_sensor_example(inline, mqtt, tmp_path, eventually):
     from examples.sensor_alerts import net
 

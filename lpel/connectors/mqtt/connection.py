@@ -1,10 +1,11 @@
-"""A connection that fails clearly at the start, and from then on comes back by itself."""
+"""A connection that fails clearly at the start, and from then on comes back for as long as it is welcome."""
 
 from __future__ import annotations
 
 import queue
 import secrets
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,7 +20,11 @@ from lpel.connectors.source import log
 from lpel.errors import Error, OptionError
 
 _KEEPALIVE_SECONDS = 30
-_MAX_RETRY_SECONDS = 5
+_RETRY_SECONDS = (1, 5)
+# A broker that is away may come back. One that answers, and then sends us away so often in a row, means it.
+_MAX_REBUFFS = 4
+_LASTING_SECONDS = 10.0
+_PASSING_REFUSALS = ("Server unavailable", "Server busy", "Connection rate exceeded")
 
 
 class Access(msgspec.Struct, kw_only=True):
@@ -55,16 +60,22 @@ class Connection:
         )
         # Hears whether the broker has kept the session.
         self.on_connect: Callable[[bool], None] = lambda has_session: None
+        # Hears why connecting again is of no use.
+        self.on_failure: Callable[[str], None] = lambda cause: None
         self.max_packet_bytes: int | None = None
+        self.max_unconfirmed = 1
+        # The owner may clear this when the connection has been of use.
+        self.rebuffs = 0
+        self._up_since: float | None = None
         self._address = address
         self._access = access
         self._failure = failure
         self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
-        self.is_open = self._is_up = False
+        self.is_open = False
         client.connect_timeout = CONNECT_SECONDS
-        client.reconnect_delay_set(1, _MAX_RETRY_SECONDS)
+        client.reconnect_delay_set(*_RETRY_SECONDS)
         client.on_connect, client.on_disconnect = self._connected, self._disconnected
-        client.on_subscribe = lambda client, data, mid, reasons, extra: self._answer(reasons[0])
+        client.on_subscribe = self._subscribed
 
     def open(self, *, subscribes: bool = False, **options: Any) -> None:
         address, access = self._address, self._access
@@ -113,20 +124,40 @@ class Connection:
             raise ValueError("certificates are for TLS, whose URL starts with mqtts://")
 
     def _connected(self, client: paho.Client, data: Any, flags: Any, reason: Any, extra: Any) -> None:
-        self._answer(reason)
         if not reason.is_failure:
-            self._is_up, self.max_packet_bytes = True, getattr(extra, "MaximumPacketSize", None)
+            self._up_since = time.monotonic()
+            self.max_packet_bytes = getattr(extra, "MaximumPacketSize", None)
+            self.max_unconfirmed = getattr(extra, "ReceiveMaximum", 0xFFFF)
             self.on_connect(flags.session_present)
-
-    def _disconnected(self, client: paho.Client, data: Any, flags: Any, reason: Any, extra: Any) -> None:
         if not self.is_open:
-            self._answers.put("it hung up. It must speak MQTT 5, and with TLS the URL starts with mqtts://")
-        elif self._is_up:
-            log.warning("lpel: lost %s (%s); reconnecting", self._address.name, reason)
-        self._is_up = False
-
-    def _answer(self, reason: Any) -> None:
-        if not self.is_open:
-            self._answers.put(f"the broker answers: {reason}" if reason.is_failure else "")
+            self._answers.put(_refusal(reason))
         elif reason.is_failure:
             log.warning("lpel: %s answers: %s", self._address.name, reason)
+            if str(reason) not in _PASSING_REFUSALS:
+                self._count_rebuff(_refusal(reason))
+
+    def _subscribed(self, client: paho.Client, data: Any, mid: int, reasons: Any, extra: Any) -> None:
+        if not self.is_open:
+            self._answers.put(_refusal(reasons[0]))
+        elif reasons[0].is_failure:
+            self.on_failure(_refusal(reasons[0]))
+
+    def _disconnected(self, client: paho.Client, data: Any, flags: Any, reason: Any, extra: Any) -> None:
+        since, self._up_since = self._up_since, None
+        if not self.is_open:
+            self._answers.put("it hung up. It must speak MQTT 5, and with TLS the URL starts with mqtts://")
+        elif since is not None:
+            cause = str(reason) if flags.is_disconnect_packet_from_server else "no reason given"
+            log.warning("lpel: lost %s (%s); reconnecting", self._address.name, cause)
+            if time.monotonic() > since + _LASTING_SECONDS:
+                self.rebuffs = 0
+            self._count_rebuff(f"the broker keeps hanging up ({cause})")
+
+    def _count_rebuff(self, cause: str) -> None:
+        self.rebuffs += 1
+        if self.rebuffs >= _MAX_REBUFFS:
+            self.on_failure(cause)
+
+
+def _refusal(reason: Any) -> str:
+    return f"the broker answers: {reason}" if reason.is_failure else ""

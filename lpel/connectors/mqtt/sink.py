@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 import threading
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,54 +42,73 @@ class _Publisher(BrokerSink):
         self._address = address
         self._access = access
         self._changed = threading.Condition()
-        self._sent = self._confirmed = self._awaited = self._bytes_since_flush = 0
+        # The topics of the unconfirmed messages. A broker confirms them in order.
+        self._unconfirmed: deque[str] = deque()
+        self._awaited = self._bytes_since_flush = 0
         self._refusal = ""
+        self._has_confirmed = False
 
     def flush(self) -> None:
-        self._await_confirmed(self._sent)
+        self._await_at_most(0)
         self._bytes_since_flush = 0
 
     def abort(self) -> None:
         self._connection.close()
 
     def _connect(self) -> None:
-        self._sent = self._confirmed = 0
+        self._unconfirmed.clear()
+        self._refusal, self._has_confirmed = "", False
         self._connection = Connection(self._address, self._access, OutputError)
+        self._connection.on_failure = self._refuse
+        # paho's own limit heeds neither the broker's nor, after a reconnection, itself.
+        self._connection.client.max_inflight_messages_set(0)
         self._connection.client.on_publish = self._confirm
         self._connection.open()
 
     def _publish(self, messages: Iterable[Outgoing]) -> None:
         client, limit = self._connection.client, self._connection.max_packet_bytes
+        window = min(self._connection.max_unconfirmed, _UNCONFIRMED_MESSAGES)
         for topic, payload, given_id in messages:
             # The broker would hang up, and paho would send the message again for ever.
             if limit and len(payload) + len(topic.encode()) + _HEADER_BYTES > limit:
                 raise OutputError(f"cannot write {len(payload):,} bytes to {self._name}: it takes {limit:,}")
             extra = properties(PacketTypes.PUBLISH, UserProperty=(ID_HEADER, given_id))
+            # The first goes alone: if a broker refuses it and hangs up, more writes would lose its answer.
+            # And one that is sent during a handshake would overtake those that are to be sent again.
+            if not (self._has_confirmed and client.is_connected()):
+                self.flush()
+            self._unconfirmed.append(topic)
             try:
                 client.publish(topic, payload, qos=1, properties=extra)
             except ValueError as error:
                 raise OutputError(f"cannot write to the topic {topic!r} of {self._name}: {error}") from None
-            self._sent += 1
             self._bytes_since_flush += len(payload)
             if self._bytes_since_flush > _UNCONFIRMED_BYTES:
                 self.flush()
-            elif self._sent - self._confirmed > _UNCONFIRMED_MESSAGES or self._refusal:
-                self._await_confirmed(self._sent - _UNCONFIRMED_MESSAGES // 2)
+            elif len(self._unconfirmed) >= window or self._refusal:
+                self._await_at_most(window // 2)
 
     def _confirm(self, client: Any, data: Any, mid: int, reason: Any, extra: Any) -> None:
         with self._changed:
-            self._confirmed += 1
             if reason.is_failure:
-                self._refusal = f"the broker answers: {reason}"
-            if self._confirmed == self._awaited or self._refusal:
+                self._refuse(f"the broker answers: {reason}")
+            self._unconfirmed.popleft()
+            self._has_confirmed, self._connection.rebuffs = True, 0
+            if len(self._unconfirmed) <= self._awaited:
                 self._changed.notify()
 
-    def _await_confirmed(self, count: int) -> None:
+    def _refuse(self, cause: str) -> None:
         with self._changed:
-            self._awaited = count
+            culprit = f", at a message to the topic {self._unconfirmed[0]!r}" if self._unconfirmed else ""
+            self._refusal = self._refusal or cause + culprit
+            self._changed.notify()
+
+    def _await_at_most(self, unconfirmed: int) -> None:
+        with self._changed:
+            self._awaited = unconfirmed
             if not self._changed.wait_for(
-                lambda: self._confirmed >= count or self._refusal, DELIVERY_SECONDS
+                lambda: len(self._unconfirmed) <= unconfirmed or self._refusal, DELIVERY_SECONDS
             ):
-                self._refusal = f"the broker has not confirmed its messages in {DELIVERY_SECONDS:.0f} s"
+                self._refuse(f"the broker has confirmed too little in {DELIVERY_SECONDS:.0f} s")
             if self._refusal:
                 raise OutputError(f"cannot write {self._name}: {self._refusal}")

@@ -77,10 +77,11 @@ class _Subscriber(LiveReader):
         self._inbox: list[tuple[Any, str, str | None, _Receipt | None]] = []
         self._inbox_bytes = self._arrived = self._connections = 0
         self._is_interrupted = False
+        self._failure = ""
         self._ledger = Ledger[list[_Receipt | None]](is_kept=source.acknowledges)
         self._owed: dict[int, _Receipt] = {}
         self._connection = Connection(source.address, source.settings, InputError, source.settings.client_id)
-        self._connection.on_connect = self._subscribe
+        self._connection.on_connect, self._connection.on_failure = self._subscribe, self._fail
         self._client = self._connection.client
         self._client.on_message = self._receive
         self._client.manual_ack_set(source.acknowledges)
@@ -95,9 +96,11 @@ class _Subscriber(LiveReader):
         source = self._source
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._inbox or self._is_interrupted)
+                self._changed.wait_for(lambda: self._inbox or self._is_interrupted or self._failure)
                 if self._is_interrupted:
                     return
+                if self._failure:
+                    raise InputError(f"cannot read {self._name}: {self._failure}")
                 taken, self._inbox, self._inbox_bytes = self._inbox, [], 0
                 self._changed.notify_all()
             payloads, topics, ids, receipts = map(list, zip(*taken, strict=True))
@@ -131,6 +134,12 @@ class _Subscriber(LiveReader):
             self._connection.await_broker()
         ending = properties(PacketTypes.DISCONNECT, SessionExpiryInterval=0)
         self._connection.close(properties=None if self._source.acknowledges else ending)
+
+    def _fail(self, cause: str) -> None:
+        has_rival = self._source.acknowledges and "hanging up" in cause
+        with self._changed:
+            self._failure = cause + (". Does another client have this client_id?" if has_rival else "")
+            self._changed.notify_all()
 
     def _subscribe(self, has_session: bool) -> None:
         with self._changed:

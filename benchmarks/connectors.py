@@ -214,7 +214,9 @@ def kafka_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
                 yield from (decode(message.value()) for message in messages)
 
     def peer_read(_: None) -> list[Record]:
-        source = peer_kafka.KafkaSource([kafka.hosts], ["in"], tail=False, add_config=config)
+        # It gives its settings to an admin client too, which would warn of those for consumers.
+        own = config | {"log_level": "3"}
+        source = peer_kafka.KafkaSource([kafka.hosts], ["in"], tail=False, add_config=own)
         return peer_sample(source, lambda message: decode(message.value))
 
     def produce(topic: str) -> None:

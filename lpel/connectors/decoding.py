@@ -11,7 +11,7 @@ import msgspec
 
 from lpel.errors import MalformedRecord, OptionError
 from lpel.io.block import Reject
-from lpel.io.formats import JSON_ERRORS
+from lpel.io.formats import JSON_ERRORS, decode_objects
 from lpel.io.stretch import Stretch
 from snet import Record
 from snet.errors import brief
@@ -58,23 +58,37 @@ class Messages(Stretch):
         facts = {label: values[start:stop] for label, values in self.facts.items()}
         return replace(self, payloads=self.payloads[start:stop], facts=facts)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Five times as quick as pickle, which remembers each payload in case it comes twice.
+        lists = msgspec.msgpack.encode((self.payloads, self.facts))
+        return _unpacked, (type(self), self.format, lists, self.add, self.name)
+
+    def known(self) -> dict[str, list[Any]]:
+        """The facts as a user sees them."""
+        return self.facts
+
     def records(self, reject: Reject) -> tuple[list[Record], int]:
+        facts = self.known()
         if self.format == "json":
             with contextlib.suppress(*JSON_ERRORS):
-                records = list(map(_DECODERS["json"], self.payloads))
+                records = self._objects()
                 for label in self.add:
-                    for record, value in zip(records, self.facts[label], strict=True):
+                    for record, value in zip(records, facts[label], strict=True):
                         record[label] = value
                 return records, 0
         records = []
         for index, payload in enumerate(self.payloads):
             try:
-                records.append(
-                    self._decoded(payload) | {label: self.facts[label][index] for label in self.add}
-                )
+                records.append(self._decoded(payload) | {label: facts[label][index] for label in self.add})
             except JSON_ERRORS as error:
-                reject(self._malformed(index, error))
+                own = {label: values[index] for label, values in facts.items()}
+                reject(self._malformed(payload, own, error))
         return records, 0
+
+    def _objects(self) -> list[Record]:
+        lines = b"\n".join(self.payloads)
+        at_once = lines.count(b"\n") == self.count - 1 and decode_objects(lines, self.count)
+        return at_once or list(map(_DECODERS["json"], self.payloads))
 
     def _decoded(self, payload: Any) -> Record:
         if type(payload) is int:
@@ -86,12 +100,16 @@ class Messages(Stretch):
         except JSON_ERRORS as error:
             raise ValueError(f"{error}. It must be a JSON object, or be read as text or bytes") from None
 
-    def _malformed(self, index: int, error: Exception) -> MalformedRecord:
-        facts, payload = {label: values[index] for label, values in self.facts.items()}, self.payloads[index]
+    def _malformed(self, payload: Any, facts: Record, error: Exception) -> MalformedRecord:
         text = payload.decode(errors="backslashreplace") if isinstance(payload, bytes) else ""
         place = ", ".join(f"{label} {value}" for label, value in facts.items())
         message = f"{self.name}, {place}: {error}\nmessage: {brief(text[:_SHOWN_BYTES])}"
         return MalformedRecord(message, "read", {**facts, "line": text})
+
+
+def _unpacked(kind: type[Messages], format: str, lists: bytes, add: list[str], name: str) -> Messages:
+    payloads, facts = msgspec.msgpack.decode(lists)
+    return kind(format, payloads, facts, add, name)
 
 
 def within_limit(payload: bytes | None) -> bytes | int | None:

@@ -55,12 +55,8 @@ class TextLines(TextStretch):
 
 class JsonLines(TextStretch):
     def records(self, reject: Reject) -> tuple[list[Record], int]:
-        # msgspec takes any space for the end of an object. No object holds this, so these are the lines.
-        if self.data.count(b"}\n{") == self.count - 1:
-            with contextlib.suppress(*JSON_ERRORS):
-                if len(records := _decoder.decode_lines(self.data)) == self.count:
-                    return records, 0
-        return self.one_by_one(_json_record, reject)
+        records = decode_objects(self.data, self.count)
+        return self.one_by_one(_json_record, reject) if records is None else (records, 0)
 
     def table(self) -> Table | None:
         if self.count < MIN_TABLE_ITEMS:
@@ -72,6 +68,16 @@ class JsonLines(TextStretch):
             if _are_simple(first):
                 return read_table(self.data, first)
         return None
+
+
+def decode_objects(data: bytes, lines: int) -> list[Record] | None:
+    """The object on each of so many lines. None if they need a closer look."""
+    # msgspec takes any space for the end of an object. No object holds this, so these are the lines.
+    if data.count(b"}\n{") == lines - 1:
+        with contextlib.suppress(*JSON_ERRORS):
+            if len(records := _decoder.decode_lines(data)) == lines:
+                return records
+    return None
 
 
 def _json_record(line: str) -> Record | None:

@@ -1,7 +1,10 @@
+import time
+
 import pytest
 
 import lpel
 import snet
+from lpel.connectors.kafka.cluster import Cluster
 
 SAME = snet.map(dict)
 RECORDS = [{"n": n, "user": f"u{n % 7}"} for n in range(2000)]
@@ -94,6 +97,31 @@ def test_latest_means_when_the_first_run_began(inline, kafka, tmp_path, eventual
     kafka.publish("t", RECORDS[10:20])
     run(10)
     assert by_number(lpel.read(tmp_path / "out.jsonl")) == RECORDS[10:20]
+
+
+def test_a_new_partition_is_read_from_its_start(inline, kafka, monkeypatch, eventually):
+    """The mock cluster cannot add one, so its last is hidden at first."""
+    hidden, partitions, seen = {3}, Cluster.partitions, []
+    monkeypatch.setattr(Cluster, "partitions", lambda *both: sorted(set(partitions(*both)) - hidden))
+    monkeypatch.setattr("lpel.connectors.kafka.source._NEW_PARTITIONS_SECONDS", 0)
+    kafka.publish("t", RECORDS[:4])
+    job = inline.submit(SAME, lpel.read(f"{kafka.url}/t?{QUICK}", group="g", start="latest"), seen.append)
+    hidden.clear()
+    eventually(lambda: seen)
+    job.stop()
+    job.wait(30)
+    assert seen == [RECORDS[3]]
+    assert kafka.committed("t", "g") == 4
+
+
+def test_a_message_is_one_record_whatever_lines_it_holds(inline, kafka):
+    for payload in b'{"a": 1}\n{"b": 2}', b'{"c":', b'{"d": 3}}', b'{\n"e": 4}':
+        kafka.publish("t", [payload])
+    bad, began = [], time.time()
+    source = lpel.read(f"{kafka.url}/t?{QUICK}", follow=False, add="timestamp,key")
+    [good] = inline.submit(SAME, source, errors=bad.append)
+    assert (good["e"], good["key"], len(bad)) == (4, "0", 3)
+    assert began - 3600 < good["timestamp"] <= began + 1
 
 
 def test_messages_that_expired_unread_are_an_error(kafka):

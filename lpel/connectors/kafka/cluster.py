@@ -37,6 +37,8 @@ class Cluster:
 
     def __init__(self, address: Address, settings: Settings, failure: type[Error]) -> None:
         self.topic = address.path
+        # Known once `partitions` has been called.
+        self.id = ""
         self._name = address.name
         self._failure = failure
         # Its own log would repeat, many times a second, what `error_cb` hears.
@@ -59,12 +61,13 @@ class Cluster:
 
     def partitions(self, client: Any) -> list[int]:
         try:
-            found = client.list_topics(self.topic, timeout=CONNECT_SECONDS).topics[self.topic]
+            answer = client.list_topics(self.topic, timeout=CONNECT_SECONDS)
         except KafkaException as error:
             if self._is_open:
                 raise
             client.poll(0)  # Hands over the cause, such as a refused connection or password.
             raise self.failure("connect to", self._trouble or error.args[0].str()) from None
+        self.id, found = answer.cluster_id, answer.topics[self.topic]
         if found.error:
             raise KafkaException(found.error)
         self._is_open = True

@@ -20,6 +20,7 @@ _DEFAULTS = {
     "partitioner": "murmur2_random",
     "delivery.timeout.ms": int(DELIVERY_SECONDS * 1000),
     "queue.buffering.max.kbytes": 64_000,
+    "queue.buffering.max.messages": 200_000,
 }
 
 
@@ -50,8 +51,9 @@ class _TopicWriter(BrokerSink):
 
     def _connect(self) -> None:
         self._refusal = None
+        fixed = {"on_delivery": self._hear, "delivery.report.only.error": True}
         with self._cluster.explaining("write"):
-            self._producer = Producer(self._cluster.config(_DEFAULTS, {"on_delivery": self._hear}))
+            self._producer = Producer(self._cluster.config(_DEFAULTS, fixed))
             try:
                 self._cluster.partitions(self._producer)
             except BaseException:

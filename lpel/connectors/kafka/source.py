@@ -11,15 +11,9 @@ from typing import Any, Literal
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from lpel.connectors.address import CONNECT_SECONDS, Address, parse
-from lpel.connectors.decoding import (
-    ID_HEADER,
-    MAX_MESSAGE_BYTES,
-    Messages,
-    added_labels,
-    payload_format,
-    within_limit,
-)
+from lpel.connectors.decoding import MAX_MESSAGE_BYTES, added_labels, payload_format, within_limit
 from lpel.connectors.kafka.cluster import Cluster, Settings, kafka_settings
+from lpel.connectors.kafka.messages import KafkaMessages
 from lpel.connectors.ledger import Ledger
 from lpel.connectors.source import LiveReader, StretchSource, log
 from lpel.errors import InputError
@@ -30,17 +24,12 @@ _MESSAGES_AT_ONCE = 8192
 _WAIT_SECONDS = 0.5
 _NEW_PARTITIONS_SECONDS = 60.0
 
-
-def _text(data: Any) -> str | None:
-    return None if data is None else data.decode(errors="surrogateescape")
-
-
 _FACTS: dict[str, Any] = {
     "partition": Message.partition,
     "offset": Message.offset,
-    "key": lambda message: _text(message.key()),
-    "timestamp": lambda message: message.timestamp()[1] / 1000,
-    "id": lambda message: _text(dict(message.headers() or ()).get(ID_HEADER)),
+    "key": Message.key,
+    "timestamp": Message.timestamp,
+    "id": Message.headers,
 }
 
 
@@ -106,7 +95,7 @@ class _TopicReader(LiveReader):
             self._consumer = Consumer(config)
             unless_opened.callback(self._consumer.close)
             partitions = cluster.partitions(self._consumer)
-            self._cluster_id = self._consumer.list_topics(cluster.topic, CONNECT_SECONDS).cluster_id
+            self._cluster_id = cluster.id
             if position and position["cluster"] != self._cluster_id:
                 raise cluster.failure("resume", "the checkpoint is of another cluster")
             known = dict(position["offsets"]) if position else self._committed(partitions)
@@ -186,7 +175,7 @@ class _TopicReader(LiveReader):
             raise self._cluster.failure("read", f"partition {message.partition()}: {error.str()}")
         return not error
 
-    def _stretch(self, messages: list[Message]) -> Messages:
+    def _stretch(self, messages: list[Message]) -> KafkaMessages:
         source = self._source
         payloads: list[Any] = list(map(Message.value, messages))
         if max(map(len, messages)) > MAX_MESSAGE_BYTES:
@@ -194,7 +183,7 @@ class _TopicReader(LiveReader):
         facts = {label: list(map(_FACTS[label], messages)) for label in ("partition", "offset", *source.add)}
         self._ledger.add(len(messages), (facts["partition"], facts["offset"]))
         self._arrived = self._ledger.total + self._lag()
-        return Messages(source.format, payloads, facts, source.add, self._name)
+        return KafkaMessages(source.format, payloads, facts, source.add, self._name)
 
     def _lag(self) -> int:
         """Each answer to a fetch tells where its partition ends, so this asks the brokers nothing."""

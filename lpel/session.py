@@ -110,10 +110,13 @@ class Session:
 
     def start(self, submission: Submission) -> Job:
         submit = submission.message(self.chip.cores, with_modules=self._link.is_shared)
+        if self._gone:
+            raise InstanceError(str(self._gone))
+        # Outside the lock, which other jobs need: this opens the source and the sinks, and they may be slow.
+        job = Job(submission, submit, self.chip, self._link)
         with self._lock:
-            if self._gone:
-                raise InstanceError(str(self._gone))
-            job = self._running[submit.job] = Job(submission, submit, self.chip, self._link)
+            gone = self._gone
+            self._running[submit.job] = job
             self._unwatched = [
                 old
                 for old in self._unwatched
@@ -121,8 +124,11 @@ class Session:
             ]
             if job.has_sink:
                 self._unwatched.append(job)
-            self._link.send(submit)
+            if not gone:
+                self._link.send(submit)
         job._feeder.start()
+        if gone:
+            self._lose(gone)
         return job
 
     def jobs(self) -> list[Job]:

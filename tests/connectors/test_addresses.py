@@ -1,12 +1,15 @@
 import socket
 import sys
+import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import lpel
 import snet
 from lpel.connectors.address import parse
+from lpel.io.source import Reader
 from tests.connectors.brokers import closed_port
 
 SAME = snet.map(dict)
@@ -34,6 +37,30 @@ def test_a_server_that_never_answers_is_given_up(monkeypatch):
     monkeypatch.setattr("lpel.connectors.mqtt.connection.CONNECT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(lpel.InputError, match="no answer"):
         lpel.read(f"mqtt://127.0.0.1:{silent.getsockname()[1]}/t").open()
+
+
+def test_a_source_that_is_slow_to_open_holds_up_neither_other_jobs_nor_the_end(inline):
+    opening, go_on, closed = threading.Event(), threading.Event(), threading.Event()
+
+    class Slow(lpel.Source):
+        def open(self):
+            opening.set()
+            go_on.wait()
+            reader = Reader(iter([]))
+            reader.close = closed.set
+            return reader
+
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(inline.submit, SAME, Slow(), print)
+        assert opening.wait(30)
+        try:
+            assert list(inline.submit(SAME, [{"n": 1}])) == [{"n": 1}]
+            inline.close()
+        finally:
+            go_on.set()
+    with pytest.raises(lpel.InstanceError, match="the session is closed"):
+        slow.result().wait(30)
+    assert closed.wait(30)
 
 
 def test_a_url_keeps_its_wildcards_and_an_unescaped_password():

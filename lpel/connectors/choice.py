@@ -23,7 +23,7 @@ VIDEO_CONTAINERS = {
 }
 
 _BROKERS = {"mqtt": "mqtt", "mqtts": "mqtt", "kafka": "kafka"}
-_STREAMS = {"rtsp", "rtsps", "rtmp", "rtmps", "srt", "udp"}
+STREAMS = {"rtsp", "rtsps", "rtmp", "rtmps", "srt", "udp"}
 _LIBRARIES = {"follow": "watchdog", "kafka": "confluent_kafka", "mqtt": "paho", "video": "av"}
 
 
@@ -59,10 +59,10 @@ def _kind(path: str, format: str | None) -> str | None:
     scheme = scheme_of(path)
     if scheme in _BROKERS:
         return _BROKERS[scheme]
-    if format == "video" or scheme in _STREAMS or is_camera(path):
+    if format == "video" or scheme in STREAMS or is_camera(path):
         return "video"
     if scheme:
-        known = ", ".join([*_BROKERS, *sorted(_STREAMS)])
+        known = ", ".join([*_BROKERS, *sorted(STREAMS)])
         raise OptionError(
             f"{scheme}:// is not supported. A URL starts with one of {known}; "
             "for a camera with another kind, pass format='video'."

@@ -1,8 +1,10 @@
+import contextlib
 import functools
 import http.server
 import os
 import threading
 import time
+from itertools import islice, pairwise
 from pathlib import Path
 
 import av
@@ -81,15 +83,58 @@ def test_in_real_time_stale_frames_are_dropped_and_counted(inline, tmp_path):
     assert frames[-1] == 59
 
 
-def test_a_stream_is_live(inline, tmp_path):
+@pytest.fixture
+def stream_url(tmp_path):
     film(tmp_path / "camera.ts", bars(20))
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        source = lpel.read(f"http://127.0.0.1:{server.server_port}/camera.ts", format="video")
-        report = inline.submit(SAME, source, len).wait(60)
+        yield f"http://127.0.0.1:{server.server_port}/camera.ts"
         server.shutdown()
+
+
+def test_a_stream_is_live(inline, stream_url):
+    source = lpel.read(stream_url, format="video")
+    report = inline.submit(SAME, source, len).wait(60)
     assert (source.overflow, report.records_out + report.records_dropped) == ("latest", 20)
+
+
+def test_a_stream_that_comes_back_goes_on_in_number_and_time(stream_url, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("lpel.connectors.video.source._RETRY_SECONDS", 0.01)
+    with contextlib.closing(iter(lpel.read(stream_url, format="video", reconnect=True))) as frames:
+        records = list(islice(frames, 20))
+        away = (tmp_path / "camera.ts").rename(tmp_path / "away")
+        threading.Timer(0.1, away.rename, [tmp_path / "camera.ts"]).start()
+        records += islice(frames, 20)
+    assert [record["frame"] for record in records] == list(range(40))
+    assert all(earlier["time"] < later["time"] for earlier, later in pairwise(records))
+    assert "it has ended; reconnecting" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixels"),
+    [
+        ("in.mp4", "libx264", "yuv420p"),
+        ("in.mkv", "ffv1", "yuv422p10le"),
+        ("in.avi", "mjpeg", "yuvj420p"),
+        ("in.avi", "rawvideo", "bgr24"),
+        ("in.mov", "png", "pal8"),
+    ],
+)
+def test_the_cores_convert_a_frame_as_the_library_would(anywhere, tmp_path, name, codec, pixels):
+    noise = np.random.default_rng(0).integers(0, 255, (34, 50, 3), np.uint8)
+    frame = av.VideoFrame.from_ndarray(noise, "rgb24")
+    if pixels == "pal8":
+        frame = av.VideoFrame.from_ndarray((noise[:, :, 0], np.resize(noise, (256, 4))), pixels)
+    with av.open(str(tmp_path / name), "w") as video:
+        stream = video.add_stream(codec, 25, width=50, height=34, pix_fmt=pixels)
+        if codec == "libx264":
+            stream.codec_context.colorspace = 1  # BT.709, where the default is BT.601.
+        video.mux(stream.encode(frame) + stream.encode(None))
+    with av.open(str(tmp_path / name)) as video:
+        wanted = next(video.decode(video=0)).to_ndarray(format="rgb24")
+    [record] = anywhere.submit(SAME, lpel.read(tmp_path / name))
+    assert np.array_equal(record["image"], wanted)
 
 
 def test_kill_and_resume(command, tmp_path, kill_and_resume):

@@ -8,30 +8,34 @@ import os
 import threading
 import time
 from collections.abc import Iterator
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
 import av
 import msgspec
-import numpy as np
 import xxhash
-from av.video.reformatter import VideoReformatter
+from av.container import InputContainer
 
 from lpel.connectors.address import CONNECT_SECONDS, parse, scheme_of, settings_of
-from lpel.connectors.choice import is_camera
-from lpel.errors import InputError
+from lpel.connectors.choice import STREAMS, is_camera
+from lpel.connectors.source import log
+from lpel.connectors.video.frames import Frames, Item, record_of
+from lpel.errors import InputError, OptionError
 from lpel.io.source import Reader, Source
+from lpel.wire.parcels import pack
 from lpel.wire.spill import Parcel
 from snet import Record
 
 _SILENCE_SECONDS = 10.0
-
-# A frame's number, its time, and the frame as it was decoded.
-_Item = tuple[int, float, av.VideoFrame]
+_RETRY_SECONDS = 1.0
+# More than FFmpeg would choose: the frames that they have under way bridge the pauses between batches.
+_FILE_THREADS = min(2 * (os.cpu_count() or 1) + 2, 16)
 
 
 class _Settings(msgspec.Struct):
     realtime: bool = False
+    reconnect: bool | None = None
     # For FFmpeg.
     config: dict[str, str] = {}
 
@@ -53,11 +57,17 @@ class _Video(Source):
         self.path = os.path.abspath(path) if self.is_file else path
         self.settings = settings
         self.live = settings.realtime or not self.is_file
+        # Over HTTP may come a file as well as a camera, and a file would be read again and again.
+        usual = is_camera(path) or scheme_of(path) in STREAMS
+        self.is_endless = usual if settings.reconnect is None else settings.reconnect
+        if self.is_endless and self.is_file:
+            raise OptionError(f"reconnect is for a camera or stream, and {path} is a file")
         self.overflow = "latest" if self.live else "block"
 
     def __iter__(self) -> Iterator[Record]:
         with contextlib.closing(_FrameReader(self)) as reader:
-            yield from map(reader.record, reader.frames())
+            for number, seconds, frame in reader.frames():
+                yield record_of(number, seconds, frame, frame.rotation)
 
     def open(self) -> Reader:
         return _FrameReader(self)
@@ -76,49 +86,41 @@ class _FrameReader(Reader):
         super().__init__(self.frames())
         self._video = video
         self._interrupted = threading.Event()
-        self._converter = VideoReformatter()
-        with _explaining(video.name):
-            self._container = av.open(
-                video.path,
-                format="v4l2" if is_camera(video.path) else None,
-                container_options=video.settings.config,
-                timeout=None if video.is_file else (CONNECT_SECONDS, _SILENCE_SECONDS),
-            )
-        if not self._container.streams.video:
-            self._container.close()
-            raise InputError(f"cannot read {video.name}: it holds no video")
+        self._container = self._open()
 
-    def frames(self) -> Iterator[_Item]:
-        video, stream = self._video, self._container.streams.video[0]
-        # Decoding several frames at once delays each.
-        stream.thread_type = "SLICE" if video.live else "AUTO"
-        period = 1 / float(stream.guessed_rate or 25)
-        first: float | None = None
-        began = seconds = 0.0
-        with _explaining(video.name):
-            for number, frame in enumerate(self._container.decode(stream)):
-                if first is None:
-                    first, began = frame.time or 0.0, time.monotonic()
-                else:
-                    seconds = seconds + period if frame.time is None else frame.time - first
-                if self._interrupted.wait(
-                    began + seconds - time.monotonic() if video.settings.realtime else 0
-                ):
+    def frames(self) -> Iterator[Item]:
+        """A stream's own times start anew with each connection, so the clock bridges the gaps."""
+        video, number, began, seconds = self._video, 0, 0.0, 0.0
+        while True:
+            first: float | None = None
+            try:
+                for frame, period in self._decoded():
+                    if first is None:
+                        began = began or time.monotonic()
+                        seconds = max(time.monotonic() - began, seconds + period) if number else 0.0
+                        first = (frame.time or 0.0) - seconds
+                    else:
+                        seconds = seconds + period if frame.time is None else frame.time - first
+                    early = began + seconds - time.monotonic() if video.settings.realtime else 0
+                    if self._interrupted.wait(early):
+                        return
+                    yield number, seconds, frame
+                    number += 1
+                loss = InputError(f"cannot read {video.name}: it has ended")
+                if not video.is_endless:
                     return
-                yield number, seconds, frame
-
-    def record(self, item: _Item) -> Record:
-        number, seconds, frame = item
-        image = self._converter.reformat(frame, format="rgb24").to_ndarray()
-        # A phone stores its pictures as the sensor saw them, with a note of how it was held.
-        upright = np.rot90(image, round(frame.rotation / 90)) if frame.rotation else image
-        return {"frame": number, "time": seconds, "image": np.ascontiguousarray(upright)}
+            except InputError as error:
+                loss = error
+                if not video.is_endless:
+                    raise
+            if not self._reconnect(loss):
+                return
 
     def draw(self, tickets: list[None], into: list[Any]) -> None:
         into.extend(map(itemgetter(1), zip(tickets, self._items, strict=False)))
 
     def pack(self, items: list[Any], entry: int) -> Parcel:
-        return super().pack(list(map(self.record, items)), entry)
+        return pack(Frames(items), (), self._video.name)
 
     def interrupt(self) -> bool:
         """A silent stream holds its thread until it times out, and is closed then."""
@@ -128,6 +130,40 @@ class _FrameReader(Reader):
     def close(self) -> None:
         super().close()
         self._container.close()
+
+    def _open(self) -> InputContainer:
+        video = self._video
+        with _explaining(video.name):
+            container = av.open(
+                video.path,
+                format="v4l2" if is_camera(video.path) else None,
+                container_options=video.settings.config,
+                timeout=None if video.is_file else (CONNECT_SECONDS, _SILENCE_SECONDS),
+            )
+        if not container.streams.video:
+            container.close()
+            raise InputError(f"cannot read {video.name}: it holds no video")
+        return container
+
+    def _decoded(self) -> Iterator[tuple[av.VideoFrame, float]]:
+        """Each frame, with the usual time between two."""
+        stream = self._container.streams.video[0]
+        # Decoding several frames at once delays each.
+        stream.thread_type = "SLICE" if self._video.live else "AUTO"
+        stream.thread_count = 0 if self._video.live else _FILE_THREADS
+        with _explaining(self._video.name):
+            yield from zip(self._container.decode(stream), repeat(1 / float(stream.guessed_rate or 25)))
+
+    def _reconnect(self, loss: InputError) -> bool:
+        """False if the job ends first."""
+        if not self._interrupted.is_set():
+            log.warning("lpel: %s; reconnecting", loss)
+        self._container.close()
+        while not self._interrupted.wait(_RETRY_SECONDS):
+            with contextlib.suppress(InputError):
+                self._container = self._open()
+                return True
+        return False
 
 
 @contextlib.contextmanager

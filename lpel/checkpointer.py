@@ -29,7 +29,8 @@ class Checkpointer:
         if fingerprint is None:
             raise CheckpointError(
                 "a job with checkpoints needs a source that can be replayed, such as a file or a list; "
-                "a generator, a pipe, a camera, a merged log or broker, or MQTT without client_id cannot be"
+                "a generator, a pipe, a camera, MQTT without client_id, or a live merge inside a merge "
+                "cannot be"
             )
         self._outputs = outputs
         self._saved = Saved(shape=shape_of(plan), code=code_of(plan), source=fingerprint, lanes=0)

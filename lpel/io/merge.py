@@ -6,13 +6,17 @@ import heapq
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from lpel.connectors.merged import Members
 from lpel.connectors.source import StretchSource
 from lpel.errors import InputError
+from lpel.io.block import Block, Reject
+from lpel.io.merge_members import Malformed, Members
 from lpel.io.source import Reader, Source, as_source
+from lpel.wire.parcels import pack
+from lpel.wire.spill import Parcel
 from snet import Record
 from snet.errors import brief
 from snet.keys import key_name
@@ -39,6 +43,8 @@ class _Merged(Source):
         self.names = tuple(sources)
         self.live = any(source.live for source in sources.values())
         self.acknowledges = any(source.acknowledges for source in sources.values())
+        # Its order may be another next time, so it cannot be resumed by passing over so many records.
+        self._needs_positions = self.live or any(isinstance(s, StretchSource) for s in sources.values())
         if any(isinstance(source, _Merged) and source.acknowledges for source in sources.values()):
             raise InputError("a source with client_id or group cannot be in a merge inside a merge")
 
@@ -46,8 +52,13 @@ class _Merged(Source):
         return self._records(self._sources, [])
 
     def open(self) -> Reader:
+        return self._reader(Members(self._sources, None))
+
+    def resume(self, position: Any) -> Reader:
+        return self._reader(Members(self._sources, position or {})) if self._needs_positions else self.open()
+
+    def _reader(self, members: Members) -> Reader:
         ended: list[str] = []
-        members = Members(self._sources)
         return _MergedReader(self._records(members.streams, ended), ended, members)
 
     def _records(self, sources: Mapping[str, Iterable[Record]], ended: list[str]) -> Iterator[Record]:
@@ -58,19 +69,22 @@ class _Merged(Source):
             )
         streams = [_named(name, source, ended) for name, source in sources.items()]
         if self._by is not None:
-            return heapq.merge(*streams, key=self._by if callable(self._by) else self._value)
+            return heapq.merge(*streams, key=self._rank)
         return _in_turn(streams)
 
     def fingerprint(self) -> str | None:
-        # Those go on from positions of their own, and not in an order that could be repeated.
-        if any(isinstance(source, StretchSource) for source in self._sources.values()):
+        if any(isinstance(source, _Merged) and source._needs_positions for source in self._sources.values()):
             return None
         parts = {name: source.fingerprint() for name, source in self._sources.items()}
         return None if None in parts.values() else repr((parts, key_name(self._by)))
 
-    def _value(self, record: Record) -> Any:
+    def _rank(self, record: Record) -> tuple[Any, ...]:
+        if type(record) is Malformed:
+            return ()
+        if callable(self._by):
+            return (self._by(record),)
         try:
-            return record[str(self._by)]
+            return (record[str(self._by)],)
         except KeyError:
             raise InputError(
                 f"merge goes by {self._by!r}, which this record lacks: {brief(record)}"
@@ -101,6 +115,14 @@ class _MergedReader(Reader):
             into.append(record)
             self._drawn += 1
 
+    def pack(self, items: list[Any], entry: int) -> Parcel:
+        if Malformed in map(type, items):
+            return pack(_WithMalformed(items), items, "the source")
+        return super().pack(items, entry)
+
+    def position(self, count: int) -> Any:
+        return self._members.position(count)
+
     def acknowledge(self, count: int) -> None:
         self._members.acknowledge(count)
 
@@ -115,8 +137,23 @@ class _MergedReader(Reader):
         self._members.close()
 
 
+@dataclass
+class _WithMalformed(Block):
+    items: list[Record]
+
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        for item in self.items:
+            if type(item) is Malformed:
+                reject(item.error)
+        return [item for item in self.items if type(item) is not Malformed], 0
+
+
 def _named(name: str, source: Iterable[Record], ended: list[str]) -> Iterator[Record]:
     for record in source:
+        if type(record) is Malformed:
+            record["source"] = name
+            yield record
+            continue
         try:
             named = {**record, "source": name}
         except TypeError:

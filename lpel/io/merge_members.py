@@ -1,0 +1,163 @@
+"""Keeps the sources inside a merge in touch with their job: resumed, acknowledged, woken and closed."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from lpel.connectors.source import StretchSource
+from lpel.io.reading import FileSource
+from lpel.io.source import Reader, Source
+from lpel.io.stretch import ReaderOfStretches, Stretch
+from snet import Record
+
+# A source's own position if it keeps one, and how many of its items are done with.
+Position = tuple[Any, int]
+
+
+class Malformed(dict[str, Any]):
+    """Stands in for a record that could not be read, so that a core can set it aside."""
+
+    error: Exception
+
+
+class _Member:
+    """Any source. Its items are its records."""
+
+    def __init__(self, source: Source, position: Position | None) -> None:
+        self.reader = Reader(iter(()))
+        self.may_block = source.live
+        # Items of this pass: those that were read, and those that the job has finished.
+        self.taken = self.finished = 0
+        self._source = source
+        self._before = position[1] if position else 0
+
+    def __iter__(self) -> Iterator[Record]:
+        return islice(self._source, self._before, None)
+
+    def finish(self, records: int) -> None:
+        self.finished += records
+
+    def position(self) -> Position:
+        return self.reader.position(self.finished), self._before + self.finished
+
+    def close(self) -> None:
+        pass
+
+
+class _StretchMember(_Member):
+    """A file, log or broker. Some of its items may be blank, and give no record."""
+
+    reader: ReaderOfStretches
+
+    def __init__(self, source: Source, position: Position | None, *, is_tracked: bool) -> None:
+        super().__init__(source, position)
+        reader = source.resume(position[0]) if position else source.open()
+        assert isinstance(reader, ReaderOfStretches)
+        self.reader, self.may_block = reader, False
+        self._to_skip = self._before if position and position[0] is None else 0
+        self._reading = threading.Lock()
+        self._given = self._finished_records = 0
+        # For each blank item, how many records came before it.
+        self._blanks: deque[int] = deque(maxlen=None if is_tracked else 0)
+
+    def __iter__(self) -> Iterator[Record]:
+        with self._reading:
+            self.reader.skip(self._to_skip)
+        stretches = self.reader.stretches()
+        while True:
+            with self._reading:
+                if not (stretch := next(stretches, None)):
+                    return
+            self.taken += stretch.count
+            yield from self._records(stretch)
+
+    def finish(self, records: int) -> None:
+        self._finished_records += records
+        self.finished += records
+        while self._blanks and self._blanks[0] < self._finished_records:
+            self._blanks.popleft()
+            self.finished += 1
+
+    def close(self) -> None:
+        self.reader.interrupt()
+        with self._reading:
+            self.reader.close()
+
+    def _records(self, stretch: Stretch) -> list[Record]:
+        errors: list[Exception] = []
+        records, blank = stretch.records(errors.append)
+        if (errors or blank) and stretch.count > 1:
+            half = stretch.count // 2
+            return self._records(stretch.slice(0, half)) + self._records(stretch.slice(half, stretch.count))
+        if blank:
+            self._blanks.append(self._given)
+        elif errors:
+            records = [stand_in := Malformed()]
+            stand_in.error = errors[0]
+        self._given += len(records)
+        return records
+
+
+class Members:
+    """With `positions`, even if empty, the job has checkpoints and each source goes on from its own."""
+
+    def __init__(self, sources: Mapping[str, Source], positions: Mapping[str, Position] | None) -> None:
+        self._keeps_positions = positions is not None
+        self._is_tracked = self._keeps_positions or any(source.acknowledges for source in sources.values())
+        self.streams: dict[str, _Member] = {}
+        with contextlib.ExitStack() as closing:
+            for name, source in sources.items():
+                position = None if positions is None else positions.get(name, (None, 0))
+                self.streams[name] = self._member(source, position)
+                closing.callback(self.streams[name].close)
+            self.close = closing.pop_all().close
+        # The source of each record that has been drawn and is not yet finished.
+        self._names: deque[str] = deque()
+        self._finished = 0
+
+    @property
+    def waiting(self) -> int:
+        return sum(max(member.reader.arrived() - member.taken, 0) for member in self.streams.values())
+
+    def noted(self, merged: Iterator[Record]) -> Iterator[Record]:
+        return self._noting(merged) if self._is_tracked else merged
+
+    def position(self, count: int) -> dict[str, Position] | None:
+        if not self._keeps_positions:
+            return None
+        self._finish(count)
+        return {name: member.position() for name, member in self.streams.items()}
+
+    def acknowledge(self, count: int) -> None:
+        if self._is_tracked:
+            self._finish(count)
+            for member in self.streams.values():
+                member.reader.acknowledge(member.finished)
+
+    def interrupt(self) -> bool:
+        for member in self.streams.values():
+            member.reader.interrupt()
+        return not any(member.may_block for member in self.streams.values())
+
+    def _member(self, source: Source, position: Position | None) -> _Member:
+        # A pipe cannot be woken, so closing its reader would wait for ever.
+        is_file = isinstance(source, FileSource) and source.format != "xml" and not source.live
+        if is_file or isinstance(source, StretchSource):
+            return _StretchMember(source, position, is_tracked=self._is_tracked)
+        return _Member(source, position)
+
+    def _finish(self, count: int) -> None:
+        counts = Counter(self._names.popleft() for _ in range(count - self._finished))
+        self._finished = count
+        for name, records in counts.items():
+            self.streams[name].finish(records)
+
+    def _noting(self, merged: Iterator[Record]) -> Iterator[Record]:
+        for record in merged:
+            self._names.append(record["source"])
+            yield record

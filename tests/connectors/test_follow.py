@@ -208,6 +208,21 @@ def test_starting_at_the_end_still_names_the_line_of_an_error(log, inline):
     assert "app.log, line 7" in bad[0]["error"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_a_log_in_utf_16_is_refused(log, encoding):
+    log.write_text("one\ntwo\n", encoding)
+    with pytest.raises(lpel.InputError, match="line 1: this is not UTF-8"):
+        next(iter(lpel.read(log, follow=True)))
+
+
+def test_a_log_that_has_only_carriage_returns_does_not_just_seem_silent(log, follow, eventually, caplog):
+    append(log, "10%\r90%\r")
+    _, expect = follow()
+    eventually(lambda: "only a line feed ends" in caplog.text)
+    append(log, "done\n")
+    expect("10%\r90%\rdone")
+
+
 def test_an_endless_line_is_refused_in_bounded_memory(log):
     with open(log, "wb") as file:
         file.write(b"fine\nx")

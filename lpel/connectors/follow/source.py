@@ -19,7 +19,7 @@ from lpel.connectors.address import settings_of
 from lpel.connectors.follow.logfile import LogFile, Place
 from lpel.connectors.follow.rotation import GRACE_SECONDS, RotatingLog
 from lpel.connectors.ledger import Ledger
-from lpel.connectors.source import LiveReader, StretchSource
+from lpel.connectors.source import LiveReader, StretchSource, log
 from lpel.errors import InputError, OptionError
 from lpel.io.compression import codec_of
 from lpel.io.formats import JsonLines, TextLines
@@ -99,7 +99,7 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
         self._bytes_read = 0
         self._lock = threading.Lock()
         self._changed = threading.Event()
-        self._is_interrupted = False
+        self._is_interrupted = self._has_warned = False
         self._watches: dict[str, ObservedWatch] = {}
         self._watcher = Observer()
         self._watch()
@@ -126,6 +126,7 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
                 if stretch:
                     yield stretch
                 else:
+                    self._warn_of_carriage_returns()
                     self._changed.wait(GRACE_SECONDS if log.is_retiring else None)
 
     def position(self, count: int) -> Any:
@@ -162,7 +163,17 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
         for folder in folders - self._watches.keys():
             self._watches[folder] = self._watcher.schedule(self, folder, event_filter=_CHANGES)
 
+    def _warn_of_carriage_returns(self) -> None:
+        """They are no error, because a progress bar writes them too."""
+        file = self._log.files[-1]
+        if not self._has_warned and file.place.line == 1 and b"\r" in file.unfinished[:-1]:
+            self._has_warned = True
+            log.warning("lpel: %s has carriage returns, but only a line feed ends its lines", self._name)
+
     def _stretch(self, file: LogFile, start: Place, data: bytes) -> TextStretch:
+        # UTF-16 has a NUL beside every letter, and may still pass for UTF-8.
+        if start.line == 1 and b"\0" in data[: data.find(b"\n")]:
+            raise InputError(f"{file.path}, line 1: this is not UTF-8 text, which a followed log must be")
         count = max(file.place.line - start.line, 1)
         self._ledger.add(count, _Mark(data, self._log.files.index(file), self._log.places))
         self._bytes_read += len(data)

@@ -1,6 +1,8 @@
 """The share of server errors in each minute of an Apache or nginx access log, as it is written.
 
 lpel run examples/error_rates.py --input /var/log/nginx/access.log --follow
+
+A line of another format ends the job, unless you add --errors bad.jsonl.
 """
 
 import re
@@ -13,6 +15,8 @@ REQUEST = re.compile(r'\[(?P<time>[^\]]+)\] "(?:[^"\\]|\\.)*" (?P<status>\d{3}) 
 
 @snet.box(drop=["line"])
 def parse(line):
+    if not line.strip():
+        return None
     request = REQUEST.search(line)
     if request is None:
         raise ValueError("this is not a line of the common or combined log format")

@@ -35,6 +35,7 @@ from snet import Record
 from snet.patterns import name_of
 
 _STANDARD_INPUT = "-"
+_MAX_BATCH_LINES = 32_768
 
 
 def read(
@@ -102,6 +103,7 @@ class FileSource(Source):
                 os.stat(sys.stdin.fileno() if path == _STANDARD_INPUT else files[0]).st_mode
             )
         self._opened: io.BufferedReader | None = None
+        self.largest_batch = _MAX_BATCH_LINES if format in ("text", "jsonl") and not self.live else None
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_opened": None}

@@ -37,6 +37,8 @@ class Source:
     names: tuple[str, ...] = ()
     # Whether its reader wants `acknowledge` even without checkpoints, and never gives those items again.
     acknowledges = False
+    # The most items for a batch, if they cost so little that the usual limit would be a brake.
+    largest_batch: int | None = None
 
     def __iter__(self) -> Iterator[Record]:
         raise NotImplementedError

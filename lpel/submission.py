@@ -100,6 +100,7 @@ class Submission:
         )
         if self._travels:
             submit.shared = as_parcels(program.shared.values())
+        submit.largest_batch = self.source.largest_batch or submit.largest_batch
         submit.combines = self.plan.begins_with_combining
         if submit.combines or any(node.step.gathers for node in self.plan.graph.nodes):
             submit.largest_batch = _MAX_COLUMN_BATCH

@@ -57,7 +57,9 @@ def test_lines_come_whole_as_they_are_written(anywhere, log, follow):
     assert job.wait(30).records_out == 2
 
 
-def test_a_renamed_log_is_read_for_as_long_as_a_worker_still_writes_to_it(log, follow):
+def test_a_renamed_log_is_read_for_as_long_as_a_worker_still_writes_to_it(log, follow, monkeypatch):
+    monkeypatch.setattr(rotation, "GRACE_SECONDS", 600)
+    monkeypatch.setattr("lpel.connectors.follow.source.GRACE_SECONDS", 0.05)
     append(log, "a\n")
     _, expect = follow()
     expect("a")
@@ -65,6 +67,8 @@ def test_a_renamed_log_is_read_for_as_long_as_a_worker_still_writes_to_it(log, f
     append(log, "b\n")
     expect("a", "b")
     append(old, "late\nlast without an end")
+    expect("a", "b", "late")
+    monkeypatch.setattr(rotation, "GRACE_SECONDS", 0)
     expect("a", "b", "late", "last without an end")
 
 

@@ -156,13 +156,18 @@ class _FrameReader(Reader):
 
     def _reconnect(self, loss: InputError) -> bool:
         """False if the job ends first."""
-        if not self._interrupted.is_set():
-            log.warning("lpel: %s; reconnecting", loss)
         self._container.close()
-        while not self._interrupted.wait(_RETRY_SECONDS):
-            with contextlib.suppress(InputError):
-                self._container = self._open()
-                return True
+        told = ""
+        while not self._interrupted.is_set():
+            if str(loss) != told:
+                log.warning("lpel: %s; reconnecting", told := str(loss))
+            if not self._interrupted.wait(_RETRY_SECONDS):
+                try:
+                    self._container = self._open()
+                except InputError as error:
+                    loss = error
+                else:
+                    return True
         return False
 
 

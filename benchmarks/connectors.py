@@ -223,10 +223,12 @@ def kafka_cases(session: Any, folder: Path, scale: float) -> Iterator[Case]:
         failures = []
         own = {
             "on_delivery": lambda error, message: error and failures.append(error),
+            "reconnect.backoff.ms": 20,
             "queue.buffering.max.messages": 0,  # No limit, so that it never has to wait.
         }
         with Producer({"bootstrap.servers": kafka.hosts, "enable.idempotence": True} | own) as producer:
             producer.list_topics(topic)
+            producer.list_topics(topic)  # As we do: it can save half a second of waiting for a producer id.
             for number, record in enumerate(map(order, numbers)):
                 payload = encode(record)
                 producer.produce(topic, payload, record["user"], headers=[with_id(number, payload)])

@@ -19,6 +19,8 @@ _DEFAULTS = {
     # A key then goes to the partition that Java's producers would choose.
     "partitioner": "murmur2_random",
     "delivery.timeout.ms": int(DELIVERY_SECONDS * 1000),
+    # Half of this passes before the first broker is reached. It doubles with each failure, up to 10 s.
+    "reconnect.backoff.ms": 20,
     "queue.buffering.max.kbytes": 64_000,
     "queue.buffering.max.messages": 200_000,
 }
@@ -55,6 +57,8 @@ class _TopicWriter(BrokerSink):
         with self._cluster.explaining("write"):
             self._producer = Producer(self._cluster.config(_DEFAULTS, fixed))
             try:
+                self._cluster.partitions(self._producer)
+                # A second answer makes the library fetch its producer id now, and not half a second later.
                 self._cluster.partitions(self._producer)
             except BaseException:
                 self.abort()

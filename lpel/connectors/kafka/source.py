@@ -19,7 +19,10 @@ from lpel.connectors.source import LiveReader, StretchSource, log
 from lpel.errors import InputError
 from lpel.io.stretch import Stretch
 
-_MESSAGES_AT_ONCE = 8192
+# Fewer than the 700 live objects that start Python's garbage collector, which took a third of the time.
+_MESSAGES_AT_ONCE = 500
+_STRETCH_MESSAGES = 8192
+_STRETCH_BYTES = 16_000_000
 # A message ends a wait at once, but nothing else can: this is how soon the end of the job is noticed.
 _WAIT_SECONDS = 0.5
 _NEW_PARTITIONS_SECONDS = 60.0
@@ -107,12 +110,8 @@ class _TopicReader(LiveReader):
         with self._cluster.explaining("read"):
             while not self._is_interrupted and len(self._at_end) < len(self._starts):
                 self._commit()
-                # Asked for many, it would wait until it has them all.
-                messages = consumer.consume(_MESSAGES_AT_ONCE, 0) or consumer.consume(1, _WAIT_SECONDS)
-                if any(map(Message.error, messages)):
-                    messages = list(filter(self._is_data, messages))
-                if messages:
-                    yield self._stretch(messages)
+                if stretch := self._fetch():
+                    yield stretch
                 if self._source.live and time.monotonic() > looked_at + _NEW_PARTITIONS_SECONDS:
                     looked_at = time.monotonic()
                     # If the cluster is away just now, the next look will do.
@@ -175,15 +174,32 @@ class _TopicReader(LiveReader):
             raise self._cluster.failure("read", f"partition {message.partition()}: {error.str()}")
         return not error
 
-    def _stretch(self, messages: list[Message]) -> KafkaMessages:
+    def _fetch(self) -> KafkaMessages | None:
         source = self._source
-        payloads: list[Any] = list(map(Message.value, messages))
-        if max(map(len, messages)) > MAX_MESSAGE_BYTES:
-            payloads = list(map(within_limit, payloads))
-        facts = {label: list(map(_FACTS[label], messages)) for label in ("partition", "offset", *source.add)}
-        self._ledger.add(len(messages), (facts["partition"], facts["offset"]))
+        payloads: list[Any] = []
+        facts: dict[str, list[Any]] = {label: [] for label in ("partition", "offset", *source.add)}
+        # Asked for many, it would wait until it has them all.
+        size = self._add(self._consumer.consume(1, _WAIT_SECONDS), payloads, facts)
+        while size and len(payloads) <= _STRETCH_MESSAGES - _MESSAGES_AT_ONCE and size < _STRETCH_BYTES:
+            if not (more := self._add(self._consumer.consume(_MESSAGES_AT_ONCE, 0), payloads, facts)):
+                break
+            size += more
+        if not payloads:
+            return None
+        self._ledger.add(len(payloads), (facts["partition"], facts["offset"]))
         self._arrived = self._ledger.total + self._lag()
         return KafkaMessages(source.format, payloads, facts, source.add, self._name)
+
+    def _add(self, messages: list[Message], payloads: list[Any], facts: dict[str, list[Any]]) -> int:
+        """About how many bytes that was: 0 only if there was no message."""
+        if any(map(Message.error, messages)):
+            messages = list(filter(self._is_data, messages))
+        size = sum(map(len, messages))
+        values = map(Message.value, messages)
+        payloads += map(within_limit, values) if size > MAX_MESSAGE_BYTES else values
+        for label, known in facts.items():
+            known += map(_FACTS[label], messages)
+        return size + len(messages)
 
     def _lag(self) -> int:
         """Each answer to a fetch tells where its partition ends, so this asks the brokers nothing."""

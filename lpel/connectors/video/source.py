@@ -29,8 +29,8 @@ from snet import Record
 
 _SILENCE_SECONDS = 10.0
 _RETRY_SECONDS = 1.0
-# More than FFmpeg would choose: the frames that they have under way bridge the pauses between batches.
-_FILE_THREADS = min(2 * (os.cpu_count() or 1) + 2, 16)
+# The most that FFmpeg advises, even on few CPUs: frames under way bridge the pauses between batches.
+_FILE_THREADS = 16
 
 
 class _Settings(msgspec.Struct):

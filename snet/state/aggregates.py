@@ -18,7 +18,7 @@ from snet.patterns import Record
 
 # One running total for each aggregate.
 Totals = list[Any]
-Add = Callable[[Totals, tuple[Any, ...]], None]
+Add = Callable[[Totals, tuple[Any, ...]], Totals]
 
 PLAIN: frozenset[type] = frozenset({int, float, bool, type(None)})
 
@@ -191,28 +191,34 @@ class Aggregates:
         return [start() for start in self._starts]
 
     def compile(self) -> Add:
-        """One function that adds a record's values to all the totals. No label enters its source."""
+        """One function that adds a record's values to all the totals, and returns those."""
         names: dict[str, Any] = {}
         unpacked = "".join(f"value{n}, " for n in range(len(self.columns)))
         lines = ["def add(totals, values):", f"({unpacked}) = values", *self.statements(names)]
-        exec(compile("\n    ".join(lines), "<snet aggregates>", "exec"), names)
+        exec(compile("\n    ".join([*lines, "return totals"]), "<snet aggregates>", "exec"), names)
         add: Add = names["add"]
         return add
 
     def statements(self, names: dict[str, Any]) -> list[str]:
-        """Lines that add `value0` and so on to `totals`. What they call is put in `names`.
+        """Lines that add `value0` and so on to `totals`. What they call is put in `names`, and no
+        label enters their source.
 
-        The user's functions go first, so that the built-in aggregates leave out a record that they fail on.
+        What is likeliest to fail goes first, so that a record which fails is left out of every total.
         """
-        lines: list[str] = []
-        for n, a in sorted(enumerate(self.named.values()), key=lambda pair: not callable(pair[1].add)):
+        calls: list[str] = []
+        arithmetic: list[str] = []
+        rest: list[str] = []
+        for n, a in enumerate(self.named.values()):
             names[f"add{n}"] = a.assist or a.add
-            statement = a.add if isinstance(a.add, str) else "{total} = {assist}({total}, {value})"
-            column = None if a.of is None else self.columns.index((a.of, a.numeric))
-            lines += statement.format(total=f"totals[{n}]", value=f"value{column}", assist=f"add{n}").split(
-                "\n"
-            )
-        return lines
+            total = f"totals[{n}]"
+            value = "None" if a.of is None else f"value{self.columns.index((a.of, a.numeric))}"
+            if isinstance(a.add, str):
+                lines = a.add.format(total=total, value=value, assist=f"add{n}").split("\n")
+                (arithmetic if a.numeric else rest).extend(lines)
+            else:
+                calls.append(f"new{n} = add{n}({total}, {value})")
+                rest.append(f"{total} = new{n}")
+        return calls + arithmetic + rest
 
     def merge(self, older: Totals, newer: Totals) -> Totals:
         return [a.merge and a.merge(x, y) for a, x, y in zip(self.named.values(), older, newer, strict=True)]

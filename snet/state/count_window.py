@@ -39,7 +39,7 @@ class _Group(Struct, eq=False):
     path: Path
     key: Any
     totals: Totals
-    count: int = 0
+    count: int
 
 
 class _CountLane(Lane):
@@ -77,12 +77,14 @@ class _CountLane(Lane):
     def _accept(self, turn: int, position: int, row: Row) -> _Group | None:
         """Add a record, and return the group that it completes."""
         slot, path, key, values, _ = row
-        groups: list[_Group] = self._store.entries.setdefault(slot, [])
-        if not groups or groups[-1].count == self._window.shape.every:
-            groups.append(_Group((turn, position), path, key, self._window.aggregates.start()))
+        groups: list[_Group] = self._store.entries.get(slot) or []
         for group in groups:
             self._add(group.totals, values)
             group.count += 1
+        if not groups or groups[-1].count > self._window.shape.every:
+            totals = self._add(self._window.aggregates.start(), values)
+            groups.append(_Group((turn, position), path, key, totals, 1))
+            self._store.entries[slot] = groups
         if groups[0].count < self._window.shape.size:
             return None
         if len(groups) == 1:

@@ -118,13 +118,14 @@ class _FoldLane(Lane):
             yield from self._merge(piled.pop(None).subtotals(self._fold), 0)
 
     def _add_records(self, part: Part, opened: int) -> Iterator[None]:
-        context, entries = self._context, self._store.entries
+        context, entries, start = self._context, self._store.entries, self._fold.aggregates.start
         for position, (slot, path, _, values, record) in zip(part.positions, part.rows(), strict=True):
             self._store.latest = slot
             try:
-                if slot not in entries:
-                    entries[slot] = [*self._fold.aggregates.start(), opened + position, path]
-                self._add(entries[slot], values)
+                if (entry := entries.get(slot)) is None:
+                    entries[slot] = [*self._add(start(), values), opened + position, path]
+                else:
+                    self._add(entry, values)
             except (Exception, SystemExit) as error:
                 context.reject(self._fold.failure(record, error))
             if context.clock() > context.deadline:

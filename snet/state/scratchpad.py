@@ -191,12 +191,17 @@ class Scratchpad:
             if numeric:
                 lines.append(f"if type(value{n}) not in plain: value{n} = number({self._bind(of)}, value{n})")
         starts = ("0" if a.start is int else f"{self._bind(a.start)}()" for a in aggregates.named.values())
+        statements = aggregates.statements(self._names)
         lines += [
             "totals = find(slot)",
             "if totals is None:",
             "    if type(slot) is not str: check_key(slot)",
-            f"    totals = table[slot] = [{', '.join(starts)}]",
-            *aggregates.statements(self._names),
+            f"    totals = [{', '.join(starts)}]",
+            *indented(statements),
+            # Only now, since a record that fails must not leave its key behind.
+            "    table[slot] = totals",
+            "else:",
+            *indented(statements or ["pass"]),
         ]
         return ["try:", *indented(lines), f"except (Exception, SystemExit) as error: refuse({record}, error)"]
 

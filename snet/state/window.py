@@ -103,8 +103,10 @@ class _WindowLane(TimedLane[_Open]):
         self._bounds: tuple[int, int, Record] = (0, 0, {})
 
     def _open(self, row: Row, start: int, number: int) -> _Open:
-        slot, path, key, _, _ = row
-        window = _Open(slot, path, key, start, start + self._size, number, self._window.aggregates.start())
+        """A window that holds this record. If adding it fails, none is opened."""
+        slot, path, key, values, _ = row
+        totals = self._add(self._window.aggregates.start(), values)
+        window = _Open(slot, path, key, start, start + self._size, number, totals)
         heappush(self.due, (window.end, number, window))
         return window
 
@@ -140,8 +142,9 @@ class _FixedLane(_WindowLane):
         while end > mark:
             window = windows.get(place)
             if window is None:
-                window = windows[place] = self._open(row, end - self._size, number)
-            self._add(window.totals, values)
+                windows[place] = self._open(row, end - self._size, number)
+            else:
+                self._add(window.totals, values)
             end -= every
             if end <= time:
                 return ()
@@ -190,9 +193,18 @@ class _SessionLane(_WindowLane):
         queue: _Sessions = self._entries.get(slot) or _Sessions()
         starts = queue.starts
         after = bisect_right(starts, time, queue.head)
+        reaches_next = after < len(starts) and starts[after] < end
         if after > queue.head and time < (session := queue.sessions[after - 1]).end:
-            if end > session.end:
-                session.end = end
+            if reaches_next:
+                # Added apart, so that a record which fails joins no sessions.
+                aggregates = self._window.aggregates
+                own = self._add(aggregates.start(), row[3])
+                session = self._merge(queue, after)
+                session.totals = aggregates.merge(session.totals, own)
+            else:
+                self._add(session.totals, row[3])
+                if end > session.end:
+                    session.end = end
         elif end <= mark or time < self._recent.get(slot, self._earlier.get(slot, time)):
             return None
         else:
@@ -200,11 +212,9 @@ class _SessionLane(_WindowLane):
             starts.insert(after, time)
             queue.sessions.insert(after, session)
             self._entries[slot] = queue
-            after += 1
-        if after < len(starts) and starts[after] < end:
-            session = self._merge(queue, after)
+            if reaches_next:
+                self._merge(queue, after + 1)
         self.store.latest = slot
-        self._add(session.totals, row[3])
         return ()
 
     def _merge(self, queue: _Sessions, second: int) -> _Open:

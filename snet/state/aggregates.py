@@ -6,6 +6,8 @@ import copy
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -14,6 +16,7 @@ from snet.errors import ProgramError, Refusal, blame, brief
 from snet.keyed import Operator, Part
 from snet.keys import key_function, key_labels
 from snet.net import Key, checked_key
+from snet.numpy_values import from_numpy, is_array
 from snet.patterns import Record
 
 # One running total for each aggregate.
@@ -21,6 +24,8 @@ Totals = list[Any]
 Add = Callable[[Totals, tuple[Any, ...]], Totals]
 
 PLAIN: frozenset[type] = frozenset({int, float, bool, type(None)})
+_REAL = PLAIN | {Decimal, Fraction}
+_TEXT = (str, bytes, bytearray)
 
 
 def _unchanged(value: Any) -> Any:
@@ -140,6 +145,27 @@ def _extreme(of: Key, sign: str, beats: Callable[[Any, Any], Any]) -> Aggregate:
     )
 
 
+def _can_be_summed(value: Any) -> bool:
+    if is_array(value):
+        return value.dtype.kind in "biufcmO"
+    try:
+        0 + value
+    except TypeError:
+        return False
+    return True
+
+
+def _can_be_ordered(value: Any) -> bool:
+    # As a first total, one of these would make every number after it fail. Tuples are how to find an argmax.
+    if isinstance(value, (list, set, frozenset)):
+        return False
+    try:
+        bool(value < value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def _joined_without_repeat(older: list[Any], newer: list[Any]) -> list[Any]:
     older += newer[1:] if older and newer and older[-1] == newer[0] else newer
     return older
@@ -163,6 +189,11 @@ class Aggregates:
         # Aggregates of the same value share a column.
         self.columns = list(dict.fromkeys((a.of, a.numeric) for a in named.values() if a.of is not None))
         self._starts = [a.start for a in named.values()]
+        self._tests: dict[Any, list[tuple[str, Callable[[Any], bool]]]] = {}
+        for name, a in named.items():
+            if a.numeric:
+                takes = _can_be_ordered if a.kind in ("min", "max") else _can_be_summed
+                self._tests.setdefault(a.of, []).append((name, takes))
         self.can_merge = all(a.merge for a in named.values())
         self.labels = tuple(label for of, _ in self.columns for label in key_labels(of))
 
@@ -179,13 +210,16 @@ class Aggregates:
             batch.records = []
 
     def number(self, of: Key, value: Any) -> Any:
-        if isinstance(value, str | bytes | bytearray):
-            name = next(name for name, a in self.named.items() if a.numeric and a.of == of)
-            raise Refusal(
-                f"needs a number for {name!r}, but got the text {brief(value)}. Convert it upstream."
-            )
-        # NumPy's small integers would wrap round in a sum.
-        return value.item() if type(value).__module__ == "numpy" and value.shape == () else value
+        """The value as the numeric aggregates of `of` take it. Refused here, it has changed no total."""
+        if type(value).__module__ == "numpy" and value.shape == ():
+            # NumPy's small integers would wrap round in a sum.
+            value = from_numpy(value)
+        if type(value) not in _REAL:
+            for name, takes in self._tests[of]:
+                if (is_text := isinstance(value, _TEXT)) or not takes(value):
+                    what = f"{'text' if is_text else type(value).__name__} {brief(value)}"
+                    raise Refusal(f"needs a number for {name!r}, but got the {what}. Convert it upstream.")
+        return value
 
     def start(self) -> Totals:
         return [start() for start in self._starts]

@@ -13,6 +13,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
+from snet.numpy_values import is_array
 from snet.state.aggregates import Aggregate
 
 Total = list[Any]
@@ -65,7 +66,7 @@ def rounded(total: Total) -> Any:
         return +whole if isinstance(whole, decimal.Decimal) else whole
     if type(whole) is int:
         return _nearest(terms, whole)
-    if not _is_array(whole):
+    if not is_array(whole):
         return whole + _nearest(terms, 0)
     import numpy as np
 
@@ -78,7 +79,7 @@ def rounded(total: Total) -> Any:
 def condense(total: Total) -> None:
     """Replace the floats by a few that have the very same sum."""
     terms = total[1:]
-    if _is_array(total[0]):
+    if is_array(total[0]):
         import numpy as np
 
         with np.errstate(invalid="ignore", over="ignore"):
@@ -124,11 +125,11 @@ def _add(total: Total, value: Any) -> None:
         condense(total)
     elif isinstance(value, float):
         total.append(float(value))
-    elif not _is_array(value):
+    elif not is_array(value):
         total[0] = _plus(total[0], value)
     elif value.dtype.kind == "f":
         whole = total[0]
-        if not (_is_array(whole) and whole.shape == value.shape and whole.dtype == value.dtype):
+        if not (is_array(whole) and whole.shape == value.shape and whole.dtype == value.dtype):
             # Zeros, which give the sum its shape and type, and refuse an array that does not fit.
             total[0] = whole + (value != value) * value.dtype.type(0)
         total.append(value.astype(float))
@@ -162,7 +163,3 @@ def _nearest(terms: list[float], whole: int) -> float:
         return float(exactly)
     except OverflowError:
         return math.inf if exactly > 0 else -math.inf
-
-
-def _is_array(value: Any) -> bool:
-    return type(value).__name__ == "ndarray"

@@ -1,7 +1,9 @@
 """A record that an aggregate cannot take is set aside, and the results are as if it had never come."""
 
 import operator
+from datetime import date
 
+import numpy as np
 import pytest
 
 import lpel
@@ -41,3 +43,29 @@ def test_a_record_that_a_users_aggregate_fails_on(kind):
     )
 
     assert_leaves_no_trace(net, 2, 0, "ZeroDivisionError")
+
+
+@pytest.mark.parametrize("kind", ["fold", "shuffling fold", "sliding"])
+@pytest.mark.parametrize(
+    ("aggregate", "bad"),
+    [
+        (snet.sum, [1]),
+        (snet.sum, np.array(["1", "2"])),
+        (snet.mean, date(2024, 1, 1)),
+        (snet.max, [1]),
+        (snet.max, np.ones(2)),
+        (snet.min, {"amount": 1}),
+    ],
+)
+def test_a_value_that_is_no_number(kind, aggregate, bad):
+    net = OPERATORS[kind](n=snet.count(), last=snet.max("t"), x=aggregate("v"))
+
+    assert_leaves_no_trace(net, 2, bad, f"needs a number for 'x', but got the {type(bad).__name__}")
+
+
+def test_an_array_of_another_shape_is_not_counted():
+    net, records = snet.window(snet.counted(2), n=snet.count(), x=snet.sum("v")), np.split(np.ones(7), [2, 5])
+
+    [result] = lpel.stream(net, [{"v": v} for v in records], inline=True, errors=lambda letter: None)
+
+    assert (result["n"], result["x"].tolist()) == (2, [2, 2])

@@ -68,6 +68,15 @@ def test_numeric_aggregates_take_arrays_decimals_and_dates():
     assert total(snet.max, datetime(2024, 1, 1), datetime(2023, 1, 1)) == datetime(2024, 1, 1)
 
 
+def test_times_in_nanoseconds_stay_times():
+    late, short = np.datetime64(10**18 + 1, "ns"), np.timedelta64(5, "ns")
+    records = [{"at": at, "took": short} for at in (late - short, np.datetime64("NaT", "ns"), late)]
+
+    [result] = whole(snet.fold(last=snet.max("at"), total=snet.sum("took")), records)
+
+    assert repr(result) == repr({"last": late, "total": 3 * short})
+
+
 def test_a_users_aggregate_starts_afresh_for_each_key():
     def add(seen, value):
         seen.add(value)
@@ -81,7 +90,7 @@ def test_a_users_aggregate_starts_afresh_for_each_key():
 @pytest.mark.parametrize("make", [snet.fold, lambda **named: snet.window(10, time=lambda _: 0, **named)])
 @pytest.mark.parametrize(
     ("aggregate", "record"),
-    [(snet.aggregate(lambda total, value: 1 / value, 0, of="v"), {"v": 0}), (snet.sum("v"), {"v": [1]})],
+    [(snet.aggregate(lambda total, value: 1 / value, 0, of="v"), {"v": 0}), (snet.max("v"), {"v": (1,)})],
 )
 def test_a_failing_aggregate_names_the_step_and_the_record(make, aggregate, record):
     with pytest.raises(snet.BoxError, match=r"'mine' raised \w+Error") as raised:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, MappingView, Sequence, Set
 from typing import Any
 
 from snet.codegen import Code
 from snet.errors import Error, ProgramError, Refusal, brief, missing_label
 from snet.net import Flow, Net, Step
+from snet.numpy_values import from_numpy, is_array
 from snet.patterns import Record, Variant
+
+_NO_LISTS = (str, bytes, bytearray, Mapping)
 
 
 class Explode(Step):
@@ -46,12 +49,18 @@ class Explode(Step):
 def _items(value: Any) -> Sequence[Any]:
     if value is None:
         return ()
-    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+    dimensions = getattr(value, "ndim", 1)
+    if isinstance(value, _NO_LISTS) or not (isinstance(value, Iterable) and dimensions):
         raise Refusal(f"needs a list, but got the {type(value).__name__} {brief(value)}.")
-    if isinstance(value, Set):
+    if isinstance(value, Set) and not isinstance(value, MappingView):
         # The order of a set of strings differs from one process to the next.
-        return sorted(value)
-    return value.tolist() if getattr(value, "ndim", 0) == 1 else list(value)  # type: ignore[attr-defined]
+        try:
+            return sorted(value)
+        except TypeError:
+            raise Refusal(f"cannot sort the set {brief(value)}. Give it a list.") from None
+    if dimensions == 1 and hasattr(value, "tolist"):
+        return from_numpy(value) if is_array(value) else value.tolist()  # type: ignore[no-any-return]
+    return list(value)
 
 
 def explode(label: str) -> Net:

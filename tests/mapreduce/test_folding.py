@@ -6,6 +6,7 @@ import operator
 import random
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
@@ -220,17 +221,33 @@ def test_totals_that_cannot_be_merged_end_the_job_even_with_a_sink_for_errors():
 
 @pytest.mark.parametrize(
     ("value", "items"),
-    [([1, [2]], [1, [2]]), (None, []), ({"b", "a"}, ["a", "b"]), (np.arange(2), [0, 1]), (range(1), [0])],
+    [
+        ([1, [2]], [1, [2]]),
+        (None, []),
+        ({"b", "a"}, ["a", "b"]),
+        (np.arange(2), [0, 1]),
+        (range(1), [0]),
+        ({"b": 1, "a": 2}.keys(), ["b", "a"]),
+        (pa.array([1, None]), [1, None]),
+        (np.array([1], "M8[ns]"), [np.datetime64(1, "ns")]),
+    ],
 )
 def test_explode_gives_a_record_for_each_item(value, items):
-    results = run(snet.explode("v"), [{"v": value, "z": 0}])
+    results = run(snet.box(lambda: {"v": value}) >> snet.explode("v"), [{"v": 0, "z": 0}])
 
     assert repr(results) == repr([{"v": item, "z": 0} for item in items])
 
 
 @pytest.mark.parametrize(
     ("record", "cause"),
-    [({"v": "ab"}, "needs a list, but got the str"), ({"v": 1}, "int"), ({}, "needs 'v'")],
+    [
+        ({"v": "ab"}, "needs a list, but got the str"),
+        ({"v": 1}, "int"),
+        ({"v": bytearray(1)}, "bytearray"),
+        ({"v": np.array(1)}, "needs a list"),
+        ({"v": {"a", None}}, "cannot sort the set"),
+        ({}, "needs 'v'"),
+    ],
 )
 def test_explode_refuses_what_is_no_list(record, cause):
     with pytest.raises(snet.BoxError, match=cause):

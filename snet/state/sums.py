@@ -96,7 +96,12 @@ def condense(total: Total) -> None:
     except ValueError:
         fewer = [math.nan]
     except OverflowError:
-        return  # Later terms may yet bring the sum back into range.
+        # Later terms may yet bring the sum back into range, and floats this large are whole numbers.
+        huge = [int(term) for term in total[1:] if HUGE <= abs(term) < math.inf]
+        if huge and type(total[0]) is int:
+            total[:] = [total[0] + sum(huge), *(t for t in total[1:] if not HUGE <= abs(t) < math.inf)]
+            condense(total)
+        return
     total[1:] = fewer or [0.0]
 
 

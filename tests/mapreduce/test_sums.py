@@ -64,6 +64,17 @@ def test_the_order_of_the_terms_does_not_matter(values, expected):
         assert repr(summed(rng.sample(values, len(values)), rng)) == expected
 
 
+def test_a_total_stays_small_while_it_is_beyond_the_range_of_floats():
+    aggregate = exact(snet.sum("v"))
+    add, totals = Aggregates({"sum": aggregate}, "test", ()).compile(), [aggregate.start()]
+
+    for value in [1.7e308, 0.5] * 1000:
+        add(totals, (value,))
+
+    assert len(totals[0]) < 100
+    assert aggregate.finish(aggregate.merge(totals[0], [0, *[-1.7e308] * 1000])) == 500
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_arrays_are_summed_exactly_element_by_element(seed):
     rng = random.Random(seed)

@@ -44,8 +44,8 @@ class Stateful(Step):
             raise Refusal(f"must return a pair (state, output), not {brief(result)}.")
         state, output = result
         if type(output) is dict:
-            return state, [_detached(output, record)]
-        return state, [_detached(each, record) for each in each_record(output)]
+            return state, [_detached(output, record, state)]
+        return state, [_detached(each, record, state) for each in each_record(output)]
 
     def write(self, code: Code) -> None:
         apply = code.once(lambda: self._build(code.machine.store(code.node)))
@@ -70,14 +70,16 @@ class Stateful(Step):
         return key_failure(self, self.key, record) or super().failure(record, error)
 
 
-def _detached(output: Record, record: Record) -> Record:
+def _detached(output: Record, record: Record, state: Any) -> Record:
     """A copy that shares nothing with the state, which may change again before the output has left."""
     if IMMUTABLE.issuperset(map(type, output.values())):
         return output.copy()
     # What only passes through may be a large array. If the record itself is returned, that cannot be told.
     passing = {} if output is record else record
     return {
-        label: value if type(value) in IMMUTABLE or value is passing.get(label) else copy.deepcopy(value)
+        label: value
+        if type(value) in IMMUTABLE or (value is passing.get(label) and value is not state)
+        else copy.deepcopy(value)
         for label, value in output.items()
     }
 

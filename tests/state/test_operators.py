@@ -128,6 +128,16 @@ def test_an_output_does_not_change_with_the_state_that_it_shows():
     assert [output["seen"] for output in outputs] == [[1], [2], [1, 3]]
 
 
+def test_an_output_does_not_change_with_a_state_that_began_as_its_value():
+    def running_total(total, record):
+        if total is None:
+            return record["v"], {"v": record["v"]}
+        total += record["v"]
+        return total, {"v": total}
+
+    assert whole(snet.stateful(running_total), values([1], [2])) == values([1], [1, 2])
+
+
 def test_a_state_of_none_forgets_the_key():
     driver = Driver(snet.stateful(lambda state, record: (None if state else 1, {"was": state}), "v", 0))
     assert driver.feed(values(*"aaaa")) == [{"was": 0}, {"was": 1}] * 2

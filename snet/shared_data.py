@@ -53,7 +53,7 @@ class Shared(Generic[T]):
 
     def _freeze(self, value: T) -> None:
         try:
-            self._frozen = Frozen.of(value)
+            self._frozen = Frozen.of(value, handles=(Shared,))
         except Exception as error:
             raise ProgramError(f"snet.shared cannot store {brief(value)}: {error}") from None
 

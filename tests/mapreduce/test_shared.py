@@ -50,6 +50,65 @@ def test_cores_read_arrays_in_the_one_place_where_they_lie(session):
     assert len(pickle.dumps(data)) < 200
 
 
+@pytest.mark.parametrize("kind", ["M8[s]", "m8[ns]", [("at", "M8[D]"), ("n", "i4")]])
+def test_arrays_of_times_are_not_copied_either(kind):
+    times = np.arange(20_000).reshape(2, -1).T.astype(kind)
+
+    found = snet.shared(times).value
+
+    assert (found.dtype, found.tolist()) == (times.dtype, times.tolist())
+    assert mapped_file(found)
+    assert not found.flags.writeable
+
+
+def test_a_value_keeps_the_shared_values_inside_it(anywhere):
+    outer = snet.shared({"inner": snet.shared(5)})
+    gc.collect()
+
+    assert list(anywhere.submit(snet.box(lambda: {"x": outer.value["inner"].value}), [{}])) == [{"x": 5}]
+
+
+def test_a_class_in_a_value_sees_what_a_box_would_see(anywhere):
+    class Model:
+        def predict(self):
+            return str(scale)
+
+    model = snet.shared(Model())
+    predict = snet.box(lambda: {"y": model.value.predict()})
+
+    for scale in (1, 2):
+        assert list(anywhere.submit(predict, [{}] * 9)) == [{"y": str(scale)}] * 9
+        assert model.value.predict() == Model().predict() == str(scale)
+
+
+def test_a_class_that_cannot_travel_fails_only_the_jobs_that_read_it(session):
+    class Guarded:
+        lock = threading.Lock()
+
+    data = snet.shared(Guarded())
+
+    assert list(session.submit(snet.map(dict), [{}])) == [{}]
+    with pytest.raises(snet.ProgramError, match=r"snet\.shared value cannot be pickled.*lock"):
+        list(session.submit(snet.box(lambda: {"x": data.value}), [{}]))
+
+
+def test_a_program_file_can_share_its_own_classes_and_functions(command, tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import dataclasses, snet\n"
+        "@dataclasses.dataclass(frozen=True)\n"
+        "class Key: name: str\n"
+        "def shout(text): return text.upper() + ending\n"
+        "actions = snet.shared({Key('a'): shout})\n"
+        "ending = '!'\n"
+        "net = snet.map(lambda record: {'out': actions.value[Key(record['line'])]('hi')})\n"
+    )
+    (tmp_path / "in.txt").write_text("a\n")
+
+    done = command("run", "program.py", "--input", "in.txt", "--output", "-")
+
+    assert done.stdout.strip() == '{"out":"HI!"}', done.stderr
+
+
 @pytest.mark.parametrize("size", [3, 100_000])
 def test_the_value_is_a_copy_that_cannot_be_written_to(anywhere, size):
     original = np.zeros(size)

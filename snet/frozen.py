@@ -11,6 +11,7 @@ import struct
 import sys
 import tempfile
 import weakref
+import zlib
 from collections.abc import Sequence
 from functools import cached_property
 from types import FunctionType
@@ -95,6 +96,14 @@ class Frozen:
 def known(id: str) -> Frozen | None:
     """The one with this id, if this process still holds it."""
     return _known.get(id)
+
+
+def checksum(value: object, handles: tuple[type, ...]) -> int:
+    """Mostly the same for equal values in different processes."""
+    total = 0
+    for segment in _pickled(value, handles)[0]:
+        total = zlib.crc32(segment, total)
+    return total
 
 
 def _arrived(id: str, outside: bytes | str) -> Frozen | None:

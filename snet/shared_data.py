@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import secrets
 import weakref
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
+from importlib.machinery import ModuleSpec
 from typing import Any, Generic, TypeVar
 
 from snet.errors import ProgramError, brief
-from snet.frozen import Frozen
+from snet.frozen import Frozen, checksum
 
 T = TypeVar("T")
 
@@ -29,26 +31,31 @@ _made: weakref.WeakValueDictionary[str, Shared[Any]] = weakref.WeakValueDictiona
 class Shared(Generic[T]):
     """It pickles as its name, and so costs nothing in a closure, an argument or a record."""
 
-    def __init__(self, name: str, place: str = "") -> None:
-        self._name = name
-        self._place = place
+    def __init__(self, name: str, places: Sequence[str] = ()) -> None:
+        # What a job's values may call it, the surest first.
+        self._names = (name, *places)
         self._frozen: Frozen | None = None
 
     @property
     def value(self) -> T:
         """In a box, the value as it was when the job was submitted. Its arrays cannot be written to."""
         values = of_job.get(_of_process)
-        frozen = values.get(self._name) or values.get(self._place) or self._frozen
-        if frozen is None:
+        for name in self._names:
+            if frozen := values.get(name):
+                return frozen.value  # type: ignore[no-any-return]
+        if self._frozen is None:
             raise ProgramError("this snet.shared value was made after its job was submitted. Make it before.")
-        return frozen.value  # type: ignore[no-any-return]
+        return self._frozen.value  # type: ignore[no-any-return]
 
     def set(self, value: T) -> None:
         """Give the jobs that are submitted from now on a copy of `value`."""
-        if of_job.get(None) is not None:
-            raise ProgramError(
-                "a box cannot set a shared value. Do it between jobs, where they are submitted."
-            )
+        if (values := of_job.get(None)) is not None:
+            if not _importing():
+                raise ProgramError(
+                    "a box cannot set a shared value. Do it between jobs, where they are submitted."
+                )
+            if not values.keys().isdisjoint(self._names):
+                return  # This core repeats what the client did when it imported the module.
         self._freeze(value)
 
     def _freeze(self, value: T) -> None:
@@ -58,7 +65,7 @@ class Shared(Generic[T]):
             raise ProgramError(f"snet.shared cannot store {brief(value)}: {error}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _named, (self._name,)
+        return _named, (self._names[0],)
 
 
 def shared(value: T) -> Shared[T]:
@@ -66,11 +73,12 @@ def shared(value: T) -> Shared[T]:
 
     Cores use NumPy and Arrow arrays in it where they lie. Each builds other objects for itself, once.
     """
-    made = Shared[T](secrets.token_hex(16), _place_in_import())
+    name, places = secrets.token_hex(16), _places_in_import(value)
+    made = Shared[T](name, places)
     # A core that imports the user's module gets here again, and is to use the job's value, not its own.
-    if made._place not in of_job.get(_of_process):
+    if of_job.get(_of_process).keys().isdisjoint(places):
         made._freeze(value)
-        _made[made._name] = made
+        _made[name] = made
     return made
 
 
@@ -82,9 +90,9 @@ def see_everywhere(values: Values) -> None:
 def current_values() -> dict[str, Frozen]:
     """All that a job submitted now could come upon."""
     values = dict(_of_process)
-    for name, each in list(_made.items()):
+    for each in list(_made.values()):
         if each._frozen:
-            values |= dict.fromkeys(filter(None, (name, each._place)), each._frozen)
+            values |= dict.fromkeys(each._names, each._frozen)
     return values
 
 
@@ -92,16 +100,28 @@ def _named(name: str) -> Shared[Any]:
     return _made.get(name) or Shared(name)
 
 
-def _place_in_import() -> str:
-    """Names this call in the same way in every process, if it is made by the import of a module."""
+def _importing() -> tuple[ModuleSpec, int] | None:
+    """The module and its line, if the import of one has led to this call."""
     frame = inspect.currentframe()
     while frame and frame.f_code.co_name != "<module>":
         frame = frame.f_back
     if not frame or frame.f_globals.get("__name__") == "__main__":
-        return ""
-    if not (spec := frame.f_globals.get("__spec__")):
-        return ""
+        return None
+    return (spec, frame.f_lineno) if (spec := frame.f_globals.get("__spec__")) else None
+
+
+def _places_in_import(value: object) -> list[str]:
+    """Names this call in the same way in every process, if it is made by the import of a module.
+
+    A loop over a set or a folder may go in another order elsewhere, so the value says more than the count.
+    """
+    if not (importing := _importing()):
+        return []
+    spec, line = importing
+    places = [f"{spec.name}, line {line}"]
+    with contextlib.suppress(Exception):  # Storing it will say what is wrong.
+        places.insert(0, f"{places[0]}, value {checksum(value, (Shared,))}")
     # Each import or reload has a new spec, so the count starts again.
-    calls: Counter[int] = vars(spec).setdefault("_shared_values", Counter())
-    calls[frame.f_lineno] += 1
-    return f"{spec.name}, line {frame.f_lineno}, call {calls[frame.f_lineno]}"
+    calls: Counter[str] = vars(spec).setdefault("_shared_values", Counter())
+    calls.update(places)
+    return [f"{place}, call {calls[place]}" for place in places]

@@ -5,6 +5,7 @@ import glob
 import importlib
 import os
 import pickle
+import secrets
 import sys
 import threading
 import weakref
@@ -163,25 +164,46 @@ def test_it_reaches_records_generated_sources_and_the_threads_of_a_box(anywhere)
     assert [result["seen"] for result in anywhere.submit(snet.box(look), source)] == [["here"] * 3]
 
 
-def test_a_value_made_by_importing_a_module_is_not_made_again_on_the_cores(session, tmp_path, monkeypatch):
-    (tmp_path / "with_shared_values.py").write_text(
-        "import os, snet\n"
-        "values = [snet.shared((n, os.getpid())) for n in range(2)]\n"
-        "@snet.box\n"
-        "def look():\n"
-        "    return {'seen': [each.value for each in values]}\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    module = importlib.import_module("with_shared_values")
-    try:
-        [before] = session.submit(module.look, [{}])
-        module.values[1].set("changed")
-        [after] = session.submit(module.look, [{}])
-    finally:
-        del sys.modules[module.__name__]
+@pytest.fixture
+def imported(tmp_path, monkeypatch):
+    """Imports a module with these lines and a box that gives the contents of its dict `values`."""
+    name = f"shares_{secrets.token_hex(4)}"
 
-    assert before["seen"] == [(0, os.getpid()), (1, os.getpid())]
-    assert after["seen"] == [(0, os.getpid()), "changed"]
+    def load(*lines):
+        look = "@snet.box\ndef look(): return {name: each.value for name, each in values.items()}"
+        (tmp_path / f"{name}.py").write_text("\n".join(["import os, snet", *lines, look]))
+        monkeypatch.syspath_prepend(tmp_path)
+        return importlib.import_module(name)
+
+    yield load
+    del sys.modules[name]
+
+
+def test_a_value_made_by_importing_a_module_is_not_made_again_on_the_cores(session, imported):
+    module = imported("values = {name: snet.shared((name, os.getpid())) for name in 'ab'}")
+
+    [before] = session.submit(module.look, [{}])
+    module.values["b"].set("changed")
+    [after] = session.submit(module.look, [{}])
+
+    assert before == {"a": ("a", os.getpid()), "b": ("b", os.getpid())}
+    assert after == before | {"b": "changed"}
+
+
+def test_a_module_may_make_its_values_in_another_order_on_the_cores(session, imported):
+    module = imported(
+        f"names = 'abc' if os.getpid() == {os.getpid()} else 'cab'",
+        "values = {name: snet.shared(name.upper()) for name in names}",
+    )
+    module.values["b"].set("changed")
+
+    assert list(session.submit(module.look, [{}])) == [{"a": "A", "b": "changed", "c": "C"}]
+
+
+def test_a_module_may_set_its_value_as_it_is_imported(session, imported):
+    module = imported("values = {'a': snet.shared(None)}", "values['a'].set(os.getpid())")
+
+    assert list(session.submit(module.look, [{}])) == [{"a": os.getpid()}]
 
 
 def test_a_value_made_after_its_job_is_an_error_that_says_so(session):

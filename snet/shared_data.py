@@ -90,9 +90,13 @@ def see_everywhere(values: Values) -> None:
 def current_values() -> dict[str, Frozen]:
     """All that a job submitted now could come upon."""
     values = dict(_of_process)
-    for each in list(_made.values()):
+    # What a reloaded module has made takes the place of what it made before.
+    taken: set[str] = set()
+    for each in reversed(list(_made.values())):
         if each._frozen:
-            values |= dict.fromkeys(each._names, each._frozen)
+            names = each._names[:1] if each._names[-1] in taken else each._names
+            values |= dict.fromkeys(names, each._frozen)
+            taken.add(each._names[-1])
     return values
 
 

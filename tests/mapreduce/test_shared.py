@@ -200,6 +200,17 @@ def test_a_module_may_make_its_values_in_another_order_on_the_cores(session, imp
     assert list(session.submit(module.look, [{}])) == [{"a": "A", "b": "changed", "c": "C"}]
 
 
+def test_a_reloaded_module_replaces_its_values_on_the_cores(session, imported, tmp_path):
+    (data := tmp_path / "data.txt").write_text("old")
+    module = imported("import pathlib", f"values = {{'a': snet.shared(pathlib.Path('{data}').read_text())}}")
+    before, old = list(session.submit(module.look, [{}] * 9)), module.values["a"]
+
+    data.write_text("new")
+    after = list(session.submit(importlib.reload(module).look, [{}] * 9))
+
+    assert (before, after, old.value) == ([{"a": "old"}] * 9, [{"a": "new"}] * 9, "old")
+
+
 def test_a_module_may_set_its_value_as_it_is_imported(session, imported):
     module = imported("values = {'a': snet.shared(None)}", "values['a'].set(os.getpid())")
 

@@ -6,11 +6,13 @@ import contextlib
 import dataclasses
 import datetime
 import enum
+import functools
 import uuid
 import zlib
 from collections.abc import Callable, Hashable, Sequence
 from numbers import Number
 from operator import itemgetter
+from types import FunctionType
 from typing import Any
 
 from snet.errors import Error, Refusal, brief, missing_label
@@ -18,6 +20,8 @@ from snet.net import Key, Step
 from snet.patterns import Record, name_of
 
 PARTITIONS = 5040  # Divides evenly among most core counts.
+
+_COPYING_METHODS = ("__eq__", "__reduce__", "__reduce_ex__")
 
 
 def key_function(key: Key | None) -> Callable[[Record], Hashable]:
@@ -113,6 +117,13 @@ def _stable_hash(key: Any) -> int:
         return hash(frozenset(map(_stable_hash, key)))
     if isinstance(key, enum.Enum):
         return _stable_hash(key.name)
+    if key is None:
+        return 0
+    if _equals_no_copy(kind := type(key)):
+        raise Refusal(
+            f"cannot use {brief(key)} as a key: its copy on another core would not equal it. "
+            f"Use one of its attributes, or give {kind.__name__} __eq__ and __hash__."
+        )
     if dataclasses.is_dataclass(key):
         return _stable_hash(
             tuple(getattr(key, field.name) for field in dataclasses.fields(key) if field.compare)
@@ -120,3 +131,10 @@ def _stable_hash(key: Any) -> int:
     if type(key).__module__ == "numpy":
         return _stable_hash(key.item())
     return 0  # Nothing is known of its equality, so all such keys share a partition.
+
+
+@functools.lru_cache(64)
+def _equals_no_copy(kind: type) -> bool:
+    """Classes and functions come back from a pickle as themselves, and so may what has its own way there."""
+    is_plain = all(getattr(kind, name) is getattr(object, name) for name in _COPYING_METHODS)
+    return is_plain and not issubclass(kind, type | FunctionType)

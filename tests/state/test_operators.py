@@ -3,8 +3,10 @@
 import math
 import subprocess
 import sys
+import uuid
 from datetime import datetime
 from decimal import Decimal
+from pathlib import PurePath
 
 import numpy as np
 import pytest
@@ -29,11 +31,18 @@ def test_keys_are_equal_as_in_a_dict(lanes):
 
 
 @pytest.mark.parametrize(
-    ("key", "reason"), [([1], "not hashable"), (math.nan, "NaN"), ((1, math.nan), "NaN")]
+    ("key", "reason"),
+    [([1], "not hashable"), (math.nan, "NaN"), ((1, math.nan), "NaN"), (object(), "would not equal it")],
 )
 def test_a_key_that_could_not_be_found_again_is_refused(key, reason):
     with pytest.raises(snet.BoxError, match=f"fold 'n by v' cannot use .*{reason}"):
         whole(snet.fold("v", n=snet.count()), values(1, key))
+
+
+@pytest.mark.parametrize("key", [int, len, values, Ellipsis, uuid.SafeUUID.safe, PurePath("a")])
+def test_what_is_equal_to_its_copy_is_a_key(key):
+    driver = Driver(snet.fold("v", n=snet.count()))
+    assert driver.feed(values(key)) + driver.end(values(key)) == [{"v": key, "n": 2}]
 
 
 @pytest.mark.parametrize(

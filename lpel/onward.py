@@ -143,4 +143,6 @@ class Onward:
         bypass = [pack(past, records, where)] if past.records else []
         if not parts:
             return Piece(stage + 1, len(past.records), bypass)
+        if scratchpad is not None:
+            records, where = [], operator.title
         return Piece(stage, count, bypass, {n: pack(part, records, where) for n, part in parts.items()})

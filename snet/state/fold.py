@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from snet.codegen import Path
-from snet.errors import BoxError, blame
+from snet.errors import BoxError, blame, brief
 from snet.keyed import Emitted, Lane, Moment, Operator, Part, Rank
 from snet.keys import key_fields, key_outputs, keyed_name
 from snet.machine import Context
@@ -148,7 +148,8 @@ class _FoldLane(Lane):
                 except (Exception, SystemExit) as error:
                     # No single record is to blame, so none can be set aside.
                     key = key_fields(self._fold.key, slot[1] if row[-1] else slot)
-                    raise blame(self._fold.title, self._fold.name, key, error)  # noqa: B904 - it sets the cause
+                    title = f"{self._fold.title}, merging its totals{f' for {brief(key)}' if key else ''},"
+                    raise blame(title, self._fold.name, None, error)  # noqa: B904 - it sets the cause
             if context.clock() > context.deadline:
                 yield
 

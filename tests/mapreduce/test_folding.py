@@ -215,8 +215,15 @@ def test_a_generator_that_fails_is_blamed_and_keeps_what_it_gave():
 def test_totals_that_cannot_be_merged_end_the_job_even_with_a_sink_for_errors():
     own = snet.aggregate(operator.add, 0, of="v", merge=lambda a, b: 1 / 0)
 
-    with pytest.raises(snet.BoxError, match=r"(?s)ZeroDivisionError.*'k': 'a'"):
+    with pytest.raises(snet.BoxError, match=r"merging its totals for \{'k': 'a'\}, raised ZeroDivisionError"):
         run(snet.fold("k", own=own), [{"k": "a", "v": 1}] * 50, errors=lambda letter: None)
+
+
+def test_a_total_that_cannot_be_pickled_is_put_down_to_its_fold():
+    own = snet.aggregate(lambda total, record: (n for n in ()), None, merge=max)
+
+    with pytest.raises(lpel.PicklingError, match="what fold 'own' gave cannot be pickled"):
+        run(snet.fold(own=own), [{}])
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,8 @@ def _stable_hash(key: Any) -> int:
         return _stable_hash(key.name)
     if key is None:
         return 0
-    if _equals_no_copy(kind := type(key)):
+    kind: type = type(key)
+    if _equals_no_copy(kind):
         raise Refusal(
             f"cannot use {brief(key)} as a key: its copy on another core would not equal it. "
             f"Use one of its attributes, or give {kind.__name__} __eq__ and __hash__."

@@ -32,6 +32,7 @@ class Shared(Generic[T]):
     """It pickles as its name, and so costs nothing in a closure, an argument or a record."""
 
     def __init__(self, name: str, places: Sequence[str] = ()) -> None:
+        self._name = name
         # What a job's values may call it, the surest first.
         self._names = (name, *places)
         self._frozen: Frozen | None = None
@@ -65,7 +66,7 @@ class Shared(Generic[T]):
             raise ProgramError(f"snet.shared cannot store {brief(value)}: {error}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _named, (self._names[0],)
+        return _named, (self._name,)
 
 
 def shared(value: T) -> Shared[T]:
@@ -94,7 +95,7 @@ def current_values() -> dict[str, Frozen]:
     taken: set[str] = set()
     for each in reversed(list(_made.values())):
         if each._frozen:
-            names = each._names[:1] if each._names[-1] in taken else each._names
+            names = [each._name] if each._names[-1] in taken else each._names
             values |= dict.fromkeys(names, each._frozen)
             taken.add(each._names[-1])
     return values

@@ -9,10 +9,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from snet.box import Box
 from snet.graph import Graph
 from snet.keys import key_labels
 from snet.net import Step
 from snet.plan import Plan
+from snet.region import Region
 
 _PLAIN = (str, bytes, int, float, bool, type(None))
 _MAX_DEPTH = 6
@@ -37,7 +39,8 @@ def code_of(plan: Plan) -> str:
 
 def source_text(code: Any, depth: int = 0) -> str:
     if isinstance(code, functools.partial):
-        return source_text(code.func, depth) + repr(list(_users_parts([code.args, code.keywords], depth)))
+        given = [*_users_parts([code.args, code.keywords], depth), *_plain(code.args, code.keywords)]
+        return source_text(code.func, depth) + repr(given)
     try:
         text = inspect.getsource(code)
     except (OSError, TypeError):
@@ -46,6 +49,7 @@ def source_text(code: Any, depth: int = 0) -> str:
             constants = [value for value in code.__code__.co_consts if isinstance(value, _PLAIN)]
             text += repr((code.__code__.co_code, code.__code__.co_names, constants))
     if inspect.isfunction(code) and depth < _MAX_DEPTH:
+        text += "".join(_plain(code.__defaults__ or (), code.__kwdefaults__ or {}))
         used = inspect.getclosurevars(code)
         for name, value in sorted({**used.globals, **used.nonlocals}.items()):
             if isinstance(value, _PLAIN):
@@ -69,7 +73,7 @@ def _steps(graph: Graph) -> Iterator[Step]:
     for node in reversed(graph.nodes):
         if isinstance(body := getattr(node.step, "body", None), Graph):
             yield from _steps(body)
-        else:
+        if not isinstance(node.step, Region):
             yield node.step
 
 
@@ -88,8 +92,12 @@ def _users_parts(value: Any, depth: int) -> Iterator[str]:
         yield from _users_parts([cell.cell_contents for cell in value.__closure__ or ()], depth)
     elif not inspect.isclass(value):
         yield from _users_parts(getattr(value, "__dict__", None), depth)
-        args, kwargs = getattr(value, "_arguments", ((), {}))
-        yield from (repr(each) for each in (*args, *kwargs.values()) if isinstance(each, _PLAIN))
+        if isinstance(value, Box):
+            yield repr((_plain(*value._arguments), value.required, value.drop))
+
+
+def _plain(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+    return [repr(each) for each in (*args, *kwargs.values()) if isinstance(each, _PLAIN)]
 
 
 def _without_line(name: str) -> str:

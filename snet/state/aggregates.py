@@ -197,6 +197,9 @@ class Aggregates:
         self.can_merge = all(a.merge for a in named.values())
         self.labels = tuple(label for of, _ in self.columns for label in key_labels(of))
 
+    def settings(self) -> list[str]:
+        return [f"{name}={a.kind or 'own'}({', '.join(key_labels(a.of))})" for name, a in self.named.items()]
+
     def read(self, step: Operator, batch: Part, *, keep_records: bool = False) -> None:
         """Fill in the batch's values. Records stay only if adding could fail, for the error to show."""
         keep_records |= any(callable(a.add) for a in self.named.values())

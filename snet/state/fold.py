@@ -33,7 +33,7 @@ class Aggregating(Operator):
         return (*super().needs(record), *self.aggregates.labels)
 
     def settings(self) -> object:
-        return list(self.aggregates.named)
+        return self.aggregates.settings()
 
     def read(self, batch: Part) -> None:
         self.aggregates.read(self, batch)

@@ -56,6 +56,7 @@ class Timed(Operator):
             raise ProgramError(f"late must be 'count', 'emit' or 'raise', not {timing.late!r}")
         self.time = None if timing.time is ARRIVAL else timing.time
         self.scale = Scale(timing.time_unit if self.time else "s")
+        self._time_unit = timing.time_unit
         self.late = timing.late
         self.duration = duration
         self._sources = [timing.sources] if isinstance(timing.sources, str) else timing.sources
@@ -65,7 +66,7 @@ class Timed(Operator):
         self._max_jump = _JUMP_SIZES * duration if jump is None else _span_or_never(jump, "max_jump")
 
     def settings(self) -> object:
-        return self.duration, key_labels(self.time)
+        return self.duration, key_labels(self.time), self._time_unit
 
     def horizon(self, time: int) -> int:
         """The watermark at which all that a record of this time can have opened has ended."""

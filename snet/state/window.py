@@ -42,7 +42,7 @@ class Window(Timed):
         return (*super().needs(record), *self.aggregates.labels)
 
     def settings(self) -> object:
-        return super().settings(), list(self.aggregates.named)
+        return super().settings(), self.aggregates.settings()
 
     def read(self, batch: Part) -> None:
         self.aggregates.read(self, batch, keep_records=self.late != "count")

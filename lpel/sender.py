@@ -96,10 +96,12 @@ class Sender:
 
     def offer(self, items: list[Any], arrived: float) -> None:
         """Send items that have been drawn, each when it is due. For one thread at a time."""
-        while items:
+        sent = 0
+        while sent < len(items):
             with self._changed:
-                count, due = self._await_due(len(items), arrived)
-                some, items = items[:count], items[count:]
+                count, due = self._await_due(len(items) - sent, arrived)
+                some = items[sent : sent + count]
+                sent += count
                 self.offered += count
                 if self._overflow == "block":
                     self._await_credit()

@@ -14,6 +14,7 @@ from lpel.modules.gathering import gather_modules
 from lpel.options import JobOptions, job_settings
 from lpel.outputs import Outputs
 from lpel.program import Program, pickled_net, stage_shapes, steps_of
+from lpel.scheduler.admission import usual_window
 from lpel.sender import Sender
 from lpel.wire.messages import Message, Submit
 from lpel.wire.sealed import Sealed
@@ -79,7 +80,7 @@ class Submission:
             shape.name for shape, stage in zip(self._stages, self.plan.stages, strict=True) if stage.nodes
         )
         # Records that queue inside the job are no longer the latest.
-        window = cores if self.overflow == "latest" else 4 * cores + 4
+        window = cores if self.overflow == "latest" else usual_window(cores)
         submit = Submit(
             job=secrets.randbits(48),
             name=settings.name or next(names, "[]"),

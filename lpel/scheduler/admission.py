@@ -14,6 +14,11 @@ _MEMORY = 0.75
 _PASSAGE_MEMORY = 0.98
 
 
+def usual_window(cores: int) -> int:
+    """How many batches a job may have in flight."""
+    return 4 * cores + 4
+
+
 class Admission:
     """Credit is cumulative, so that a source never needs more than the latest."""
 

@@ -6,7 +6,7 @@ from collections import deque
 from heapq import heappush
 from math import inf
 
-from lpel.scheduler.admission import Admission
+from lpel.scheduler.admission import Admission, usual_window
 from lpel.scheduler.frames import Frame, Frames, Origin
 from lpel.scheduler.journal import Journal
 from lpel.scheduler.lanes import Lanes
@@ -40,7 +40,7 @@ class Flow:
         self.job = submit.job
         self.budget = 0.0
         self.memory_limit = max(64_000_000, 8_000_000 * cores)
-        window = 4 * cores + 4
+        window = usual_window(cores)
         self.outlet = Outlet(submit, window, out)
         self.latencies = self.outlet.latencies
         self.frames = Frames()

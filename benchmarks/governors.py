@@ -19,6 +19,7 @@ from tabulate import tabulate
 
 import lpel
 from governor import GOVERNORS
+from governor.choice import FOR_DEADLINES
 
 BASE = {"chip": "scc", "service": 0.2, "spread": 0.25, "latency": 2.0, "peak_load": 0.7}
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -77,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
-    parser.add_argument("--governors", nargs="+", default=list(GOVERNORS))
+    parser.add_argument("--governors", nargs="+", default=[g for g in GOVERNORS if g not in FOR_DEADLINES])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()

@@ -1,15 +1,18 @@
 """Which operating point to run at."""
 
 from governor.choice import GOVERNORS, choose_policy
+from governor.deadline import Deadline
 from governor.ema import Ema
 from governor.fixed import Fixed, Max
 from governor.linux import Ondemand, Schedutil
 from governor.paper import Paper, PaperDfs
 from governor.policy import Decision, GovernorError, Observation, Policy
+from governor.slots import Slots
 from governor.target import Target
 
 __all__ = [
     "GOVERNORS",
+    "Deadline",
     "Decision",
     "Ema",
     "Fixed",
@@ -21,6 +24,7 @@ __all__ = [
     "PaperDfs",
     "Policy",
     "Schedutil",
+    "Slots",
     "Target",
     "choose_policy",
 ]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 
+from governor.deadline import Deadline, Default
 from governor.ema import Ema
 from governor.fixed import Max, Untouched
 from governor.linux import Ondemand, Schedutil
 from governor.paper import Paper, PaperDfs
 from governor.policy import GovernorError, Policy, checked_period
-from governor.target import Default, Target
+from governor.slots import Slots
+from governor.target import Target
 from hwmodel import Chip
 
 GOVERNORS: dict[str, Callable[..., Policy]] = {
@@ -21,7 +23,11 @@ GOVERNORS: dict[str, Callable[..., Policy]] = {
     "paper": Paper,
     "ema": Ema,
     "target": Target,
+    "slots": Slots,
+    "deadline": Deadline,
 }
+# These are of use only to a job with a deadline.
+FOR_DEADLINES = ("slots", "deadline")
 
 GovernorLike = str | Policy | type[Policy] | None
 

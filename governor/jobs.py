@@ -32,6 +32,38 @@ class Finished(Struct, gc=False):
     depth: float
 
 
+class Block(Struct, gc=False):
+    """A part of the input: its share of the records, and all its work, done or not."""
+
+    share: float
+    work: float
+
+
+class Remaining(Struct, gc=False):
+    """Estimates, which allow for the share of the cores' time that the job has been unable to use."""
+
+    work: float = 0.0
+    # It is unlikely to be outside these.
+    least: float = 0.0
+    most: float = 0.0
+    # Work at the very end that cores cannot share: the last firing, and giving out what state there is.
+    tail: float = 0.0
+    # The share of the records that is finished.
+    position: float = 0.0
+    blocks: list[Block] = []
+
+
+class Due(Struct, gc=False):
+    """A deadline in seconds from the job's start, and what is left of that."""
+
+    seconds: float
+    left: float
+    # None until the input has been counted and sampled.
+    remaining: Remaining | None = None
+    # Even top speed is not enough.
+    is_hopeless: bool = False
+
+
 class Job(Struct, gc=False):
     number: int
     # For p99, in seconds.
@@ -48,3 +80,6 @@ class Job(Struct, gc=False):
     finished: list[Finished]
     # For a source without a pace: how many more batches it may send before it is held back.
     room: int | None = None
+    # Its source has no pace, and has more to give than there is room for.
+    is_held_back: bool = False
+    due: Due | None = None

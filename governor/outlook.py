@@ -49,6 +49,11 @@ class Outlook:
     def knows_costs(self) -> bool:
         return self._costs.spread is not None
 
+    @property
+    def demand(self) -> float:
+        """The speed at which work has been arriving."""
+        return self._rate * self._costs.mean
+
     def learn(self, job: Job, seconds: float) -> None:
         self._job = job
         weight = -expm1(-seconds / (self._target * _RATE_MEMORY))
@@ -88,7 +93,7 @@ class Outlook:
             # Even the costliest must start while top speed can still save it.
             spare = left - spread.worst
             urgent = max(urgent, (ahead + spread.high) / left, ahead / spare) if spare > 0 else inf
-        demand = self._rate * mean
+        demand = self.demand
         level = _QUEUE_LEVEL * demand * max(limit - spread.worst, 0)
         steady = demand + (backlog - level) / (_CORRECTION * self._target)
         if job.room is not None:

@@ -65,6 +65,7 @@ class Decision:
     `reason` is a short phrase from a small set, since reports count decisions by it. `signals` are the
     policy's own figures, kept in the report's timeline. With `rests`, an instance that has no records does
     not ask again until it has news. A `warning` appears once in the report of each running job.
+    `finishes` says, by job number, in how many seconds a job with a deadline is planned to end.
     """
 
     mhz: float | Sequence[float] | None
@@ -73,6 +74,7 @@ class Decision:
     signals: Mapping[str, float] = field(default_factory=dict)
     rests: bool = False
     warning: str | None = None
+    finishes: Mapping[int, float] = field(default_factory=dict)
 
 
 class Policy:

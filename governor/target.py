@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 
@@ -10,6 +11,7 @@ from governor.jobs import Job
 from governor.mixing import Mixer
 from governor.outlook import ALLOWED_LATE, Outlook
 from governor.policy import Decision, Observation, Policy
+from hwmodel import Chip
 
 _PERIODS_PER_TARGET = 10
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.005, 1.0
@@ -30,24 +32,34 @@ class Target(Policy):
         self._is_hopeless = False
 
     def decide(self, observation: Observation) -> Decision:
-        targets = [job.target for job in observation.jobs if job.target]
-        if not targets:
+        if not any(job.target for job in observation.jobs):
             self.period = self._ema.period
             return self._without_target(observation)
-        self.period = min(max(min(targets) / _PERIODS_PER_TARGET, _SHORTEST_PERIOD), _LONGEST_PERIOD)
+        self._learn(observation, observation.jobs)
+        return self._serve(observation, observation.jobs, 0.0)
+
+    def _learn(self, observation: Observation, jobs: Sequence[Job]) -> float:
+        """Gives the speed at which work arrives for those of these jobs that are not held back."""
         known, self._outlooks = self._outlooks, {}
-        missing = []
-        for job in observation.jobs:
+        for job in jobs:
             outlook = self._outlooks[job.number] = known.get(job.number) or Outlook(observation.chip, job)
             outlook.learn(job, observation.seconds)
-            if outlook.late_share > ALLOWED_LATE:
-                missing.append(job)
-        if missing:
+        return sum([self._outlooks[job.number].demand for job in jobs if not job.is_held_back])
+
+    def _serve(self, observation: Observation, jobs: Sequence[Job], besides: float) -> Decision:
+        """For the jobs that were last learnt of, with so much speed `besides` for any others."""
+        period = min([job.target / _PERIODS_PER_TARGET for job in jobs if job.target], default=inf)
+        self.period = min(max(period, _SHORTEST_PERIOD), _LONGEST_PERIOD)
+        if missing := [job for job in jobs if self._outlooks[job.number].late_share > ALLOWED_LATE]:
             return self._recover(observation, missing)
         self._missing_since, self._is_hopeless = inf, False
-        if observation.source_waiting:
+        if any(job.is_held_back for job in jobs):
             return Decision(inf, "the source is waiting")
-        return self._plan(observation)
+        return self._plan(observation, jobs, besides)
+
+    def _mixer_for(self, chip: Chip) -> Mixer:
+        self._mixer = self._mixer or Mixer(chip)
+        return self._mixer
 
     def _without_target(self, observation: Observation) -> Decision:
         warning = "the governor 'target' had no latency target to meet, so it followed the rule of 'ema'"
@@ -65,21 +77,21 @@ class Target(Policy):
         warning = f"at times a target could not be met, {cause}"
         return Decision(inf, "the target cannot be met", warning=warning)
 
-    def _plan(self, observation: Observation) -> Decision:
+    def _plan(self, observation: Observation, jobs: Sequence[Job], besides: float) -> Decision:
         chip, outlooks = observation.chip, self._outlooks.values()
-        mixer = self._mixer = self._mixer or Mixer(chip)
+        mixer = self._mixer_for(chip)
         least = list(mixer.slowest)
         steady = urgent = 0.0
         # A queue beside idle cores waits for particular ones, and only those need to hurry.
         is_full = sum(len(job.running) for job in observation.jobs) == chip.cores
-        for job, outlook in zip(observation.jobs, outlooks, strict=True):
+        for job, outlook in zip(jobs, outlooks, strict=True):
             follows, needs = outlook.speeds()
             steady += max(follows, 0)
             if is_full:
                 urgent = max(urgent, needs * chip.cores)
             if job.target or not outlook.knows_costs:
                 outlook.hurry(least, self.period, 0.0 if is_full else needs)
-        steady = mixer.nearest_corner(steady)
+        steady = steady + besides if besides else mixer.nearest_corner(steady)
         mhz = mixer.mix(max(steady, urgent), least)
         if not all(outlook.knows_costs for outlook in outlooks):
             reason = "costs are not known yet"
@@ -90,16 +102,3 @@ class Target(Policy):
         else:
             reason = "following demand"
         return Decision(mhz, reason, rests=mhz == observation.setting.mhz and not any(observation.busy))
-
-
-class Default(Target):
-    """`target` while a job has a latency target, and `ema` otherwise."""
-
-    name = Ema.name
-
-    def decide(self, observation: Observation) -> Decision:
-        self.name = Target.name if any(job.target for job in observation.jobs) else Ema.name
-        return super().decide(observation)
-
-    def _without_target(self, observation: Observation) -> Decision:
-        return self._ema.decide(observation)

@@ -37,6 +37,11 @@ def ladder(chip: Chip) -> tuple[Rung, ...]:
     return tuple(rungs)
 
 
+def thriftiest(chip: Chip, idle_watts: float) -> Rung:
+    """The rung on which work takes the least energy, if the chip draws `idle_watts` once it is done."""
+    return min(ladder(chip)[1:], key=lambda rung: (rung.watts - idle_watts) / rung.speed)
+
+
 def lower_hull(points: Sequence[tuple[float, float]], *, skip_straight: bool) -> list[tuple[int, float]]:
     """From the first of these points, sorted by x: the index of each next one on the hull, and the slope."""
     steps, last = [], 0

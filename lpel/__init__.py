@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from lpel.report import Report
     from lpel.session import Session, launch
     from lpel.sharing.client import connect
-    from lpel.simulation.comparison import Comparison, compare
+    from lpel.simulation.comparison import compare
+    from lpel.simulation.results import Comparison
     from lpel.simulation.scenario import simulate
     from lpel.simulation.tuning import Tuning, tune
     from lpel.trace import Trace, read_trace
@@ -47,7 +48,8 @@ _NAMES = {
     "report": "Report",
     "session": "Session launch",
     "sharing.client": "connect",
-    "simulation.comparison": "Comparison compare",
+    "simulation.comparison": "compare",
+    "simulation.results": "Comparison",
     "simulation.scenario": "simulate",
     "simulation.tuning": "Tuning tune",
     "trace": "Trace read_trace",

@@ -33,6 +33,8 @@ class Saved(msgspec.Struct, kw_only=True):
     source_position: Any = None
     turns: dict[int, int] = {}
     states: dict[int, dict[int, bytes]] = {}
+    # Of a job with a deadline that was stopped: each `Sampled` from beyond `position`, pickled.
+    ahead: list[bytes] = []
     # What `Sink.save` gave, for "sink" and "errors".
     outputs: dict[str, Any] = {}
     # Whether any snapshot was taken, and whether the job has run to its end.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pickle
+
 from msgspec.structs import replace
 
 from lpel.checkpoint import CheckpointFolder, Saved
@@ -12,6 +14,9 @@ from lpel.wire.messages import Snapshot
 from lpel.wire.parcels import as_bytes, as_parcel
 from snet.plan import Plan
 from snet.signature import code_of, shape_of
+
+# Such a class would be a stranger to its namesake in the next run, so a sample that holds one runs again.
+_CLASS_BY_VALUE = b"_make_skeleton_"
 
 
 class Checkpointer:
@@ -39,7 +44,8 @@ class Checkpointer:
             self.earlier = self._folder.read()
             if self.earlier:
                 self._require_same_job(self.earlier, accept_changes)
-                self._saved = replace(self.earlier, code=self._saved.code)
+                ahead = self.earlier.ahead if self.earlier.code == self._saved.code else []
+                self._saved = replace(self.earlier, code=self._saved.code, ahead=ahead)
         except BaseException:
             self.close()
             raise
@@ -65,7 +71,8 @@ class Checkpointer:
         states = {
             stage: {n: as_parcel(data) for n, data in lanes.items()} for stage, lanes in saved.states.items()
         }
-        return Snapshot(0, saved.turns, states) if saved.has_begun else None
+        ahead = list(map(pickle.loads, saved.ahead))
+        return Snapshot(0, saved.turns, states, ahead) if saved.has_begun else None
 
     def save(self, snapshot: Snapshot | None = None, *, is_finished: bool = False) -> None:
         saved = self._saved
@@ -80,8 +87,10 @@ class Checkpointer:
                 for stage, lanes in snapshot.states.items()
             }
             saved.source_position = self._reader.position(snapshot.position)
+            ahead = (pickle.dumps(replace(s, first=s.first - snapshot.position)) for s in snapshot.ahead)
+            saved.ahead = [pickled for pickled in ahead if _CLASS_BY_VALUE not in pickled]
         if is_finished:
-            saved.is_finished, saved.states = True, {}
+            saved.is_finished, saved.states, saved.ahead = True, {}, []
         saved.outputs = {role: output.save() for role, output in self._outputs.items()}
         self._folder.write(saved)
         if snapshot:

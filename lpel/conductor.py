@@ -8,8 +8,11 @@ from __future__ import annotations
 from math import inf
 from operator import sub
 
+from governor.deadline import period_for
+from governor.jobs import Due
 from hwmodel import Chip
 from hwmodel.regulator import Regulator
+from lpel.batch.deadlines import Deadlines
 from lpel.control.observer import Observer, busy_seconds
 from lpel.control.timeline import ROW_SECONDS
 from lpel.control.usage import Usage
@@ -34,6 +37,7 @@ class Conductor:
         self._regulator = Regulator(chip.top)
         self._setting = chip.top
         self._observer: Observer | None = None
+        self._deadlines: Deadlines | None = None
         self._next_observation = inf
         self._is_first_observation = True
         self._is_undecided = self._is_resting = False
@@ -102,10 +106,14 @@ class Conductor:
         if self._census:
             self._census.note_accounts(instructions, at)
         self._usage.follow_jobs()
+        self._follow_deadlines(at)
         is_running = any(flow.started is not None for flow in self.scheduler.flows.values())
         if is_running and self._observer is None:
             self._observer, self._is_first_observation = Observer(self.scheduler, self._slowdown, at), True
             self._period, self._sees_jobs = self._first_period, True
+            deadlines = [flow.submit.deadline for flow in self.scheduler.flows.values()]
+            if dues := [Due(deadline, deadline) for deadline in deadlines if deadline]:
+                self._period = min(self._period, period_for(dues))
             self._next_observation = at + self._period
         elif not is_running and self._observer:
             self._observer, self._next_observation, self._is_resting = None, inf, False
@@ -116,6 +124,15 @@ class Conductor:
             # The new job's target may be much shorter than the present period.
             out += self._observe(at)
         return out
+
+    def _follow_deadlines(self, at: float) -> None:
+        flows = self.scheduler.flows.values()
+        if any(flow.ahead for flow in flows):
+            self._deadlines = self._deadlines or Deadlines(self.scheduler, self._slowdown, at)
+        elif self._deadlines:
+            self._deadlines = None
+            for flow in flows:
+                flow.weight = 1.0
 
     def _serve_endpoint(self, event: m.Message, at: float) -> list[m.Message]:
         if type(event) is m.Expose:
@@ -135,13 +152,15 @@ class Conductor:
 
     def _observe(self, at: float) -> list[m.Message]:
         self._next_observation, self._is_resting = at + self._period, False
+        out = self._deadlines.update(self._setting, at) if self._deadlines else []
         # A slow policy is asked less often, rather than about the past.
         if self._is_undecided or self._observer is None or at == self._observer.since:
-            return []
-        observation = self._observer.observe(self._regulator.target, at, with_jobs=self._sees_jobs)
+            return out
+        dues = self._deadlines.dues if self._deadlines else {}
+        observation = self._observer.observe(self._regulator.target, at, dues, with_jobs=self._sees_jobs)
         observed = m.Observed(Sealed(observation), self._is_first_observation)
         self._is_undecided, self._is_first_observation = True, False
-        return [*self._meter(at), observed] if at - self._metered_at >= ROW_SECONDS else [observed]
+        return [*out, *(self._meter(at) if at - self._metered_at >= ROW_SECONDS else ()), observed]
 
     def _decided(self, decided: m.Decided, at: float) -> list[m.Message]:
         self._is_undecided = False
@@ -151,6 +170,8 @@ class Conductor:
         self._period, self._sees_jobs = decided.period, decided.sees_jobs
         self._is_resting = decided.rests and not any(f.frames.head for f in self.scheduler.flows.values())
         self._next_observation = inf if self._is_resting else self._observer.since + self._period
+        if self._deadlines:
+            self._deadlines.note_plans(decided.finishes)
         out: list[m.Message] = [m.Governed(decided)]
         if decided.setting is not None:
             self._regulator.request(decided.setting.open(), at)

@@ -52,7 +52,7 @@ class Job:
         self._owed = (0, 0)
         self._is_over = False
         self._ended = threading.Event()
-        self._sender = submission.sender(self._id, submission.open_reader(), chip, link.send)
+        self._sender = submission.sender(submit, submission.open_reader(), chip, link.send)
         self._feeder = Feeder(
             self._sender, live=submission.source.live, skip=submission.to_skip, fail=self._fail
         )
@@ -119,9 +119,9 @@ class Job:
         match message:
             case m.Deliver() if not self.has_sink:
                 self._for_reader.put(message)
-            case m.Credit():
+            case m.Credit() | m.Readings():
                 try:
-                    self._sender.grant(message)
+                    self._sender.hear(message)
                 except Exception as error:
                     self._fail(error)
             case m.Printed(text=text):

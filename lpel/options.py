@@ -34,6 +34,7 @@ class LaunchOptions(TypedDict, total=False):
 class JobOptions(TypedDict, total=False):
     name: str | None
     latency: Duration | None
+    deadline: Duration | None
     rate: float | None
     trace: str | os.PathLike[str] | Trace | None
     speedup: float | None
@@ -56,6 +57,7 @@ class Options(LaunchOptions, JobOptions, total=False):
 class JobSettings:
     name: str | None
     latency: float | None
+    deadline: float | None
     pace: Pace | None
     ordered: bool
     fuse: bool
@@ -80,6 +82,7 @@ def job_settings(options: JobOptions) -> JobSettings:
         return JobSettings(
             name=options.get("name"),
             latency=None if latency is None else units.seconds(latency, "latency"),
+            deadline=_deadline(options),
             pace=_pace(options.get("rate"), options.get("trace"), options.get("speedup")),
             ordered=options.get("ordered", True),
             fuse=options.get("fuse", True),
@@ -93,6 +96,18 @@ def job_settings(options: JobOptions) -> JobSettings:
         )
     except ValueError as error:
         raise OptionError(str(error)) from None
+
+
+def _deadline(options: JobOptions) -> float | None:
+    if (deadline := options.get("deadline")) is None:
+        return None
+    if options.get("latency") is not None:
+        raise ValueError(
+            "a job has a latency target for each record, or a deadline for them all, but not both"
+        )
+    if options.get("rate") is not None or options.get("trace") is not None:
+        raise ValueError("a job with a deadline sets its own pace, so it cannot have a rate or a trace")
+    return units.seconds(deadline, "deadline")
 
 
 def _pace(

@@ -46,6 +46,7 @@ class Report(Struct, kw_only=True):
     records_late: int
     records_held: dict[str, int]
     records_skipped: int = 0
+    records_sampled: int = 0
     dead_letters: int = 0
     cores_lost: int = 0
 
@@ -55,6 +56,9 @@ class Report(Struct, kw_only=True):
     latency_p99: float
     latency_max: float
     latency_target: float | None
+    deadline: float | None = None
+    deadline_met: bool | None = None
+    predicted_seconds: float | None = None
 
     energy: Literal["measured", "modelled"] = "modelled"
     energy_source: str = ""
@@ -110,6 +114,21 @@ class Report(Struct, kw_only=True):
             )
         return warnings
 
+    def describe_deadline(self) -> str:
+        """How the job stands against it, or nothing if it has none."""
+        if self.deadline is None:
+            return ""
+        deadline = f"deadline {show_seconds(self.deadline)}"
+        if self.predicted_seconds is not None:
+            late = ", late" if self.predicted_seconds > self.deadline else ""
+            return f"{deadline}, predicted finish {show_seconds(self.predicted_seconds)}{late}"
+        if self.deadline_met is None:
+            return deadline
+        gap = show_seconds(abs(self.deadline - self.seconds))
+        if self.deadline_met:
+            return f"{deadline} met, with {gap} to spare"
+        return f"{deadline} missed by {gap}" if self.status == "finished" else f"{deadline} missed"
+
     def __str__(self) -> str:
         rate = self.records_finished / self.seconds if self.seconds else 0
         ending = "" if self.status == "finished" else f" ({self.status})"
@@ -120,7 +139,8 @@ class Report(Struct, kw_only=True):
         lines = [
             f"{self.records_in:,} records in, {self.records_out:,} out, in {show_seconds(self.seconds)}"
             f" ({rate:,.0f}/s){ending}",
-            f"latency p50 {show_seconds(self.latency_p50)}, p99 {show_seconds(self.latency_p99)}{dropped}",
+            self.describe_deadline()
+            or f"latency p50 {show_seconds(self.latency_p50)}, p99 {show_seconds(self.latency_p99)}{dropped}",
             f"{show_amount(self.joules)} J {self.energy}, {show_amount(self.mean_watts)} W"
             f" on {self.chip}{speed}",
         ]

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
+from lpel.batch.surveying import SurveyingReader
 from lpel.io.source import Overflow, Reader
 from lpel.pace import Pace, due_samples
-from lpel.wire.messages import Batch, Credit, End, Message, Shed
+from lpel.wire.messages import Batch, Credit, End, Message, Readings, Shed
 
 # Drops are told of before the next batch, or after this long.
 _SHED_SECONDS = 0.1
@@ -58,6 +59,12 @@ class Sender:
         self._kept_due: list[float] = []
         self._wants_credit = False
         self._is_ending = self._is_closed = False
+
+    def hear(self, message: Credit | Readings) -> None:
+        if isinstance(message, Credit):
+            self.grant(message)
+        elif isinstance(self.reader, SurveyingReader):
+            self.reader.hear(message)
 
     def grant(self, credit: Credit) -> None:
         with self._changed:

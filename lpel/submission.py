@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Iterable
 
 from hwmodel import Chip
+from lpel.batch.itinerary import Itinerary
+from lpel.batch.surveying import SurveyingReader, required_extent
 from lpel.errors import OptionError
 from lpel.io.sink import SinkLike, as_sink
-from lpel.io.source import Reader, as_source
+from lpel.io.source import Extent, Reader, as_source
 from lpel.modules.gathering import gather_modules
 from lpel.options import JobOptions, job_settings
 from lpel.outputs import Outputs
@@ -44,6 +46,11 @@ class Submission:
             raise OptionError(
                 f"overflow={self.overflow!r} is for a live or paced source. A file or list is read faster "
                 "than any program runs, so nearly all of it would be dropped."
+            )
+        self._extent = required_extent(self.source) if settings.deadline else None
+        if self._extent and self.overflow != "block":
+            raise OptionError(
+                f"a job with a deadline takes every record, so it cannot have overflow={self.overflow!r}"
             )
         self._stages = stage_shapes(self.plan)
         self._given_net = net
@@ -98,10 +105,13 @@ class Submission:
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
             resumes=checkpointer.snapshot() if checkpointer else None,
             wants_progress=self._wants_progress,
+            deadline=settings.deadline,
         )
         if self._travels:
             submit.shared = as_parcels(program.shared.values())
         submit.largest_batch = self.source.largest_batch or submit.largest_batch
+        if self._extent and not self._extent.repeats:
+            submit.items = self._extent.items - self.skipped
         submit.combines = self.plan.begins_with_combining
         if submit.combines or any(node.step.gathers for node in self.plan.graph.nodes):
             submit.largest_batch = _MAX_COLUMN_BATCH
@@ -114,9 +124,12 @@ class Submission:
         checkpointer = self.outputs.checkpointer
         return checkpointer.open_reader(self.source) if checkpointer else self.source.open()
 
-    def sender(self, job: int, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
+    def sender(self, submit: Submit, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
+        if self._extent and self._extent.repeats:
+            itinerary = Itinerary(submit, chip.cores)
+            reader = SurveyingReader(reader, self.source, self._extent.items, itinerary, send)
         return Sender(
-            job,
+            submit.job,
             reader,
             entry=self.plan.graph.entry,
             pace=self.settings.pace,
@@ -141,4 +154,5 @@ class Submission:
 
     def _leave_nothing_to_do(self) -> None:
         self.plan, self.source, self._net = Plan(Identity()), as_source([]), Sealed(Identity())
+        self._extent = self._extent and Extent(0, repeats=False)
         self._stages = stage_shapes(self.plan)

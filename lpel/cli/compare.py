@@ -85,6 +85,7 @@ def _live(arguments: argparse.Namespace) -> int:
         "trace": arguments.trace,
         "speedup": arguments.speedup,
         "latency": arguments.latency,
+        "deadline": arguments.deadline,
     }
     with contextlib.redirect_stdout(sys.stderr):
         trial = run_trial(run_once, options, _ROUNDS if arguments.rounds is None else arguments.rounds)

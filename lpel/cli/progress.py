@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import shutil
 import sys
+from typing import TextIO
 
 from lpel.job import Job
 from lpel.report import Report, show_amount, show_seconds
@@ -17,6 +19,25 @@ def watch(job: Job, *, show: bool = True, prefix: str = "") -> Report:
     """Wait for a job that has a sink."""
     if not (show and sys.stderr.isatty()):
         return job.wait()
+    terminal = sys.stderr
+    with contextlib.redirect_stderr(_AboveProgress(terminal)):
+        return _follow(job, prefix, terminal)
+
+
+class _AboveProgress(io.TextIOBase):
+    """Whatever else is printed takes the place of the progress line, which comes back below it."""
+
+    def __init__(self, terminal: TextIO) -> None:
+        self._terminal = terminal
+        self._starts_line = True
+
+    def write(self, text: str) -> int:
+        print(_CLEAR_LINE * self._starts_line + text, end="", file=self._terminal, flush=True)
+        self._starts_line = text.endswith("\n")
+        return len(text)
+
+
+def _follow(job: Job, prefix: str, terminal: TextIO) -> Report:
     before = job.report(timeline=False)
     try:
         while True:
@@ -27,14 +48,14 @@ def watch(job: Job, *, show: bool = True, prefix: str = "") -> Report:
             print(
                 _CLEAR_LINE + line[: shutil.get_terminal_size().columns - 1],
                 end="",
-                file=sys.stderr,
+                file=terminal,
                 flush=True,
             )
             before = now
             if job.status() != "running":
                 return job.wait()
     finally:
-        print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
+        print(_CLEAR_LINE, end="", file=terminal, flush=True)
 
 
 def progress_line(before: Report, now: Report) -> str:
@@ -43,7 +64,7 @@ def progress_line(before: Report, now: Report) -> str:
     parts = [
         f"{now.records_finished:,} records",
         f"{(now.records_finished - before.records_finished) / seconds:,.0f}/s",
-        f"p99 {show_seconds(now.latency_p99)}",
+        now.describe_deadline() or f"p99 {show_seconds(now.latency_p99)}",
         *([f"{now.records_dropped:,} dropped"] if now.records_dropped else []),
         *(f"{row['mhz']:,.0f} MHz" for row in now.timeline[-1:] if "mhz" in row),
         f"{show_amount(watts)} W {now.energy}",

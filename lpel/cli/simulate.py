@@ -14,7 +14,19 @@ if TYPE_CHECKING:
     from lpel.report import Report
 
 SIMULATED_CHIP = "scc"
-_OPTIONS = ("trace", "rate", "speedup", "peak_load", "service", "spread", "seed", "stages", "chip", "latency")
+_OPTIONS = (
+    "trace",
+    "rate",
+    "speedup",
+    "peak_load",
+    "service",
+    "spread",
+    "seed",
+    "stages",
+    "chip",
+    "latency",
+    "deadline",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,6 +83,9 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         "--chip", default=SIMULATED_CHIP, metavar="C", help="an emulated chip or a profile (default: scc)"
     )
     parser.add_argument("--latency", metavar="T", help="the target for p99, such as 2s")
+    parser.add_argument(
+        "--deadline", metavar="T", help="take all records as one batch, to finish in this time"
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 

@@ -42,6 +42,7 @@ class Governing:
             if decision.mhz is not None:
                 setting = observation.chip.setting(decision.mhz, top_voltage=decision.top_voltage)
             signals = {str(name): float(value) for name, value in decision.signals.items()}
+            finishes = {int(job): float(seconds) for job, seconds in decision.finishes.items()}
         except (ChipError, TypeError, ValueError, AttributeError) as error:
             raise GovernorError(f"the governor {policy.name!r} returned {decision!r}: {error}") from None
         return Decided(
@@ -54,4 +55,5 @@ class Governing:
             float(checked_period(policy)),
             bool(policy.sees_jobs),
             bool(decision.rests),
+            finishes,
         )

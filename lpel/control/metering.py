@@ -165,7 +165,7 @@ class Metering:
             report.timeline = account.timeline.rows(account.started)
         elif self._last_row and self._last_row["t"] > account.started:
             report.timeline = [self._last_row | {"t": self._last_row["t"] - account.started}]
-        report.warnings = [*report.find_warnings(), *account.warnings]
+        report.warnings = [*report.find_warnings(), *report.warnings, *account.warnings]
         report.energy_source = describe_model(self._chip)
         account.measured.correct(report)
         if accounted.with_timeline and report.seconds and not report.timeline:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from governor import Observation
-from governor.jobs import Job
+from governor.jobs import Due, Job
 from hwmodel import Setting
 from lpel.control.inspection import Inspector
 from lpel.scheduler import Scheduler
@@ -37,14 +38,16 @@ class Observer:
         self._busy += self._scheduler.busy[len(self._busy) :]
         self._inspector.grow()
 
-    def observe(self, setting: Setting, at: float, *, with_jobs: bool) -> Observation:
-        """The time since the last call."""
+    def observe(
+        self, setting: Setting, at: float, dues: Mapping[int, Due], *, with_jobs: bool
+    ) -> Observation:
+        """The time since the last call. `dues` has the deadlines, by job."""
         seconds, busy = at - self.since, busy_seconds(self._scheduler, at)
         shares = [(now - before) / seconds for now, before in zip(busy, self._busy, strict=True)]
         observation = Observation(at, seconds, setting, 0.0, 0.0, len(shares) - sum(shares), 0, busy=shares)
         # Slowing down for one job's sink would hold the others up.
         observation.sink_waiting = True
-        seen = {}
+        seen, held_back = {}, set()
         for job, flow in self._scheduler.flows.items():
             was = self._seen.get(job, _NONE_YET)
             offered = max(was.offered, offered_by(flow, at))
@@ -56,10 +59,13 @@ class Observer:
             if not flow.sink_is_behind:
                 observation.sink_waiting = False
                 if _is_held_back(flow) and flow.started is not None and not flow.submit.pace:
-                    observation.source_waiting = True
+                    held_back.add(job)
             flow.longest_service, flow.admission.ran_out = 0.0, False
+        observation.source_waiting = bool(held_back)
         if with_jobs:
             observation.jobs = self._jobs(seen, setting, at)
+            for shown in observation.jobs:
+                shown.is_held_back, shown.due = shown.number in held_back, dues.get(shown.number)
         self.since, self._busy, self._seen = at, busy, seen
         return observation
 

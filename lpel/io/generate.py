@@ -11,7 +11,7 @@ import xxhash
 
 from lpel.errors import InputError, PicklingError
 from lpel.io.block import Block, Reject, refuse
-from lpel.io.source import Reader, Source
+from lpel.io.source import Extent, Glance, Reader, Source
 from lpel.wire.parcels import pack
 from lpel.wire.sealed import Sealed
 from lpel.wire.spill import Parcel
@@ -51,6 +51,9 @@ class _Generated(Source):
     def open(self) -> Reader:
         return _ItemReader(self._name, self._make, self._items)
 
+    def extent(self) -> Extent:
+        return Extent(len(self._items), repeats=True)
+
     def fingerprint(self) -> str:
         return xxhash.xxh3_128_hexdigest(repr((self._text, self._items)).encode())
 
@@ -73,6 +76,10 @@ class _ItemReader(Reader):
 
     def skip(self, count: int) -> None:
         self._next += count
+
+    def glance(self, wanted: int) -> Glance:
+        items = self._slice(wanted)
+        return Glance(len(items), lambda count: list(items[-count:]))
 
     def close(self) -> None:
         pass

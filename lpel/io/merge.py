@@ -14,7 +14,7 @@ from lpel.connectors.source import StretchSource
 from lpel.errors import InputError
 from lpel.io.block import Block, Reject
 from lpel.io.merge_members import Malformed, Members
-from lpel.io.source import Reader, Source, as_source
+from lpel.io.source import Extent, Reader, Source, as_source
 from lpel.wire.parcels import pack
 from lpel.wire.spill import Parcel
 from snet import Record
@@ -71,6 +71,10 @@ class _Merged(Source):
         if self._by is not None:
             return heapq.merge(*streams, key=self._rank)
         return _in_turn(streams)
+
+    def extent(self) -> Extent:
+        extents = [source.extent() for source in self._sources.values()]
+        return Extent(sum(items for items, _ in extents), all(repeats for _, repeats in extents))
 
     def fingerprint(self) -> str | None:
         if any(isinstance(source, _Merged) and source._needs_positions for source in self._sources.values()):

@@ -52,6 +52,7 @@ class ParquetCutter:
         for label, count in Counter(self._file.schema_arrow.names).items():
             if count > 1:
                 raise InputError(f"cannot read {name}: it has {count} columns named {label!r}")
+        self.rows: int = self._file.metadata.num_rows
         self._next_group = 0
         self._batches: Iterator[pa.RecordBatch] = iter(())
         self._left_in_group = 0

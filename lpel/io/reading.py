@@ -29,13 +29,15 @@ from lpel.io.delimited.stretch import CsvRows
 from lpel.io.formats import JsonLines, TextLines
 from lpel.io.lines import Lines
 from lpel.io.names import DELIMITERS, Format, files_of, format_of
-from lpel.io.source import Reader, Source
+from lpel.io.source import Extent, Reader, Source, UnknownLength
 from lpel.io.stretch import Cutter, LineCutter, StretchReader
 from snet import Record
 from snet.patterns import name_of
 
 _STANDARD_INPUT = "-"
 _MAX_BATCH_LINES = 32_768
+# So much of a file is read to guess how many items it has.
+_GUESSING_BYTES = 1 << 20
 
 
 def read(
@@ -130,6 +132,24 @@ class FileSource(Source):
 
     def open(self) -> Reader:
         return super().open() if self.format == "xml" else StretchReader(self._cutters(), self.name)
+
+    def extent(self) -> Extent:
+        if self.live or self.is_standard_stream:
+            raise UnknownLength(f"{self.name} can be read only once, so it cannot be counted")
+        with _explaining(self.name):
+            sizes = {name: os.path.getsize(path) for name, path in self._files.items()}
+        name = max(sizes, key=sizes.__getitem__)
+        # Not by `_open_file`, which may have the first file waiting for the job.
+        with _explaining(name), open(self._files[name], "rb") as file, decompressed(file) as stream:
+            if self.format == "parquet":
+                from lpel.io.parquet_reading import ParquetCutter
+
+                with _seekable(stream) as whole:
+                    items, size = ParquetCutter(whole, name).rows, sizes[name]
+            else:
+                items = stream.read(_GUESSING_BYTES).count(b"</record>" if self.format == "xml" else b"\n")
+                size = file.tell()
+        return Extent(max(items, 1) * sum(sizes.values()) // max(size, 1), repeats=True)
 
     def fingerprint(self) -> str | None:
         if self.live or _STANDARD_INPUT in self._files.values():

@@ -6,9 +6,9 @@ import contextlib
 import copy
 import math
 import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import xxhash
@@ -24,6 +24,24 @@ Overflow = Literal["block", "latest", "drop"]
 
 # A generator is watched for so many records, to see whether it fills the same list or array again.
 _WATCHED_RECORDS = 8
+
+
+class Extent(NamedTuple):
+    """How many items a source has. One that `repeats` them in every pass can be counted, so it may guess."""
+
+    items: int
+    repeats: bool
+
+
+class Glance(NamedTuple):
+    """Items that were passed over. `last(n)` gives the last n of them, for `Reader.pack`."""
+
+    items: int
+    last: Callable[[int], list[Any]]
+
+
+class UnknownLength(Exception):
+    """Says why."""
 
 
 class Source:
@@ -53,6 +71,13 @@ class Source:
     def fingerprint(self) -> str | None:
         """Text that changes whenever the records would. None if they cannot be read a second time."""
         return None
+
+    def extent(self) -> Extent:
+        """For a job with a deadline. Raises `UnknownLength`."""
+        if not isinstance(self, Sized):
+            cause = "is live, so it may never end" if self.live else "has no __len__"
+            raise UnknownLength(f"the {type(self).__name__.strip('_')} {cause}")
+        return Extent(len(self), repeats=False)
 
 
 class Reader:
@@ -95,6 +120,12 @@ class Reader:
             self.draw([None] * min(count, 1024), items)
             self.discard(items)
             count = count - len(items) if items else 0
+
+    def glance(self, wanted: int) -> Glance:
+        """Pass over the items that `take` would give, as cheaply as can be. There are none at the end."""
+        items: list[Any] = []
+        self.draw([None] * wanted, items)
+        return Glance(len(items), lambda count: items[-count:])
 
     # Other threads call the next four, even while `draw` is blocked. Counts start where this pass did.
 
@@ -150,6 +181,12 @@ class _WatchfulReader(Reader):
         )
 
 
+class _ListReader(Reader):
+    def glance(self, wanted: int) -> Glance:
+        items = list(islice(self._items, wanted))
+        return Glance(len(items), lambda count: list(map(_as_record, items[-count:])))
+
+
 class _Iterable(Source):
     def __init__(self, records: Iterable[Record]) -> None:
         self._records = records
@@ -157,6 +194,15 @@ class _Iterable(Source):
 
     def __iter__(self) -> Iterator[Record]:
         return iter(self._records)
+
+    def open(self) -> Reader:
+        return _ListReader(iter(self)) if isinstance(self._records, list | tuple) else super().open()
+
+    def extent(self) -> Extent:
+        if not isinstance(self._records, Sized):
+            raise UnknownLength(f"a {type(self._records).__name__} does not say how many records it has")
+        # Anything else may shuffle its records, or give them only once.
+        return Extent(len(self._records), repeats=isinstance(self._records, list | tuple))
 
     def fingerprint(self) -> str | None:
         if self.live:

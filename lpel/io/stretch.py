@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 from lpel.errors import MalformedRecord
 from lpel.io.block import Block, Reject
 from lpel.io.lines import Lines, not_text
-from lpel.io.source import Reader
+from lpel.io.source import Glance, Reader
 from lpel.wire.parcels import pack
 from lpel.wire.spill import Parcel
 from snet import Record
@@ -153,6 +153,11 @@ class StretchReader(ReaderOfStretches):
     def skip(self, count: int) -> None:
         while count and (skipped := self._next(lambda cutter: cutter.skip(count))):  # noqa: B023
             count -= skipped
+
+    def glance(self, wanted: int) -> Glance:
+        stretch = self._next(lambda cutter: cutter.cut(wanted))
+        items = stretch.count if stretch else 0
+        return Glance(items, lambda count: [(stretch, at) for at in range(items - count, items)])
 
     def close(self) -> None:
         self._cutters.close()

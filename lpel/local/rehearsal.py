@@ -64,13 +64,15 @@ class Rehearsal:
     def costs(self, chip: Chip) -> list[float]:
         """What each record costs in all, found by running the net once more with one record to a batch."""
         submit = self._submit(chip)
-        submit.pace, submit.wants_costs = None, True
+        submit.pace, submit.deadline, submit.wants_costs = None, None, True
         virtual = self._virtual(chip, Max(), submit, [0.0] * len(self._records))
         virtual.run()
         return [cost for _, cost in sorted(virtual.costs.items())]
 
     def _submit(self, chip: Chip) -> m.Submit:
         submit = self._submission.message(chip.cores)
+        # Its records are in a list by now, which can be sampled whatever the source was.
+        submit.items = None
         submit.program = Sealed(dataclasses.replace(submit.program.open(), live=False, epoch=0.0))
         return submit
 

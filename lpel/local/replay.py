@@ -26,12 +26,16 @@ class Workload:
 
 
 def replay(
-    workload: Workload, chip: Chip, policy: Policy, latency: float | None = None, until: float | None = None
+    workload: Workload,
+    chip: Chip,
+    policy: Policy,
+    latency: float | None = None,
+    until: float | None = None,
+    deadline: float | None = None,
 ) -> Report:
     stages = [m.StageShape(name, successors=(n + 1,)) for n, name in enumerate(workload.costs)]
-    submit = m.Submit(
-        1, workload.name, Sealed(), stages, latency=latency, pace=Pace.of_arrivals(workload.arrivals)
-    )
+    pace = None if deadline else Pace.of_arrivals(workload.arrivals)
+    submit = m.Submit(1, workload.name, Sealed(), stages, latency=latency, pace=pace, deadline=deadline)
     cores = [ReplayCore(workload)] * chip.cores
     return VirtualRun(chip, policy, cores, submit, workload.arrivals, _numbers).run(until)
 

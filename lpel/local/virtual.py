@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Sequence
 from math import inf
 
 from governor import Policy
 from hwmodel import Chip
+from lpel.batch.itinerary import Itinerary
+from lpel.batch.survey import Survey, survey
+from lpel.io.source import Glance
 from lpel.local.instance import Core, LocalInstance
 from lpel.pace import due_samples
 from lpel.report import Report
@@ -40,6 +44,10 @@ class VirtualRun:
         self._pack = pack
         self._take = take
         self._credit = m.Credit(submit.job, 0, 0, 1, 0.0)
+        self._itinerary = Itinerary(submit, chip.cores) if submit.deadline else None
+        if self._itinerary:
+            self._itinerary.note_survey(survey_numbers(len(arrivals), pack))
+        self._samples: deque[m.Message] = deque()
         self._owed = 0
         self._final: m.Reported | None = None
         self.costs: dict[int, float] = {}
@@ -56,6 +64,8 @@ class VirtualRun:
         instance.send(self._submit, now)
         is_open = True
         while self._final is None:
+            while self._samples:
+                instance.send(self._samples.popleft(), now)
             credit, event = self._credit, instance.next_time
             if sent == total:
                 if is_open and until is None:
@@ -70,6 +80,9 @@ class VirtualRun:
                     if credit.batch_size == 1 or self._submit.wants_costs
                     else min(bisect_right(arrivals, now) - sent, credit.batch_size)
                 )
+                if self._itinerary:
+                    count = self._itinerary.batch_size(sent, count, total)
+                    self._samples += self._itinerary.announce()
                 dues = (
                     [now]
                     if not is_paced
@@ -117,8 +130,23 @@ class VirtualRun:
                 return m.Acknowledge(message.job, owed)
         elif type(message) is m.Credit:
             self._credit = message
+        elif type(message) is m.Readings and self._itinerary:
+            self._samples += self._itinerary.hear(message)
         elif type(message) is m.Costs:
             self.costs[message.first] = sum(message.seconds.values())
         elif type(message) is m.Reported:
             self._final = message
         return None
+
+
+def survey_numbers(total: int, pack: Callable[[int, int], bytes]) -> Survey:
+    """Of records that are known by their numbers."""
+    position = 0
+
+    def glance(wanted: int) -> Glance:
+        nonlocal position
+        seen = range(position, min(position + wanted, total))
+        position = seen.stop
+        return Glance(len(seen), lambda count: list(seen[-count:]))
+
+    return survey(glance, lambda numbers: pack(numbers[0], len(numbers)), total)

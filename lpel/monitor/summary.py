@@ -41,6 +41,12 @@ def show_share(share: float | None) -> str:
     return ABSENT if share is None else f"{share:z.1%}"
 
 
+def _deadline(run: Report) -> str:
+    if run.deadline is None:
+        return ABSENT
+    return show_seconds(run.deadline) + {True: ", met", False: ", missed", None: ""}[run.deadline_met]
+
+
 def runs_table(reports: Mapping[str, Report], floor_joules: float | None = None) -> Table:
     """A column in which no run has a figure is left out."""
     baseline, runs = baseline_of(reports), reports.values()
@@ -55,6 +61,7 @@ def runs_table(reports: Mapping[str, Report], floor_joules: float | None = None)
         "p50": [show_seconds(run.latency_p50) for run in runs],
         "p99": [show_seconds(run.latency_p99) for run in runs],
         "target": [show_seconds(run.latency_target) if run.latency_target else ABSENT for run in runs],
+        "deadline": [_deadline(run) for run in runs],
         "final backlog": [f"{run.records_in_flight + run.records_cancelled:,}" for run in runs],
     }
     columns = {header: cells for header, cells in columns.items() if set(cells) != {ABSENT}}

@@ -13,6 +13,10 @@ Running = Mapping[int, tuple[Flow, Frame, float]]
 
 def books(flow: Flow, status: Status, running: Running, at: float) -> Report:
     unfinished, outlet = flow.records_in - flow.finished - flow.dropped, flow.outlet
+    seconds, deadline = 0.0 if flow.started is None else at - flow.started, flow.submit.deadline
+    is_met = None
+    if deadline and (status == "finished" or seconds > deadline):
+        is_met = seconds <= deadline
     return Report(
         name=flow.submit.name,
         status=status,
@@ -28,12 +32,17 @@ def books(flow: Flow, status: Status, running: Running, at: float) -> Report:
         records_held=dict(flow.held),
         dead_letters=outlet.dead_letters,
         cores_lost=flow.cores_lost,
-        seconds=0.0 if flow.started is None else at - flow.started,
+        seconds=seconds,
         cpu_seconds=sum(stage.cpu for stage in flow.stages),
         latency_p50=flow.latencies.quantile(0.5),
         latency_p99=flow.latencies.quantile(0.99),
         latency_max=flow.latencies.longest,
         latency_target=flow.submit.latency,
+        deadline=deadline,
+        deadline_met=is_met,
+        predicted_seconds=max(flow.predicted, seconds) if flow.predicted and status == "running" else None,
+        records_sampled=flow.ahead.records if flow.ahead else 0,
+        warnings=[] if is_met else flow.warnings.copy(),
         delivered_speed=flow.intended_seconds / flow.held_seconds if flow.intended_seconds else None,
         stages=[
             StageReport(stage.name, stage.firings, stage.cpu, stage.waiting) for stage in flow.stages[:-1]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from heapq import heappop
 
 from lpel.scheduler.flow import Flow
+from lpel.scheduler.frames import Frame
 from lpel.scheduler.stage import Rank, Stage, Task
 
 
@@ -31,13 +33,24 @@ def take_next(flow: Flow, idle: int, tiers: list[int], rank: Rank) -> tuple[Stag
 def _take_oldest(flow: Flow, idle: int, tiers: list[int]) -> tuple[Stage, int, Task] | None:
     """With memory full only the frame that all others wait for may run, and only if the sink keeps up."""
     head = flow.frames.head
-    if head is None or not flow.outlet.is_clear:
+    if not flow.outlet.is_clear:
         return None
-    stage = flow.stages[head.stage]
-    if stage.shared and stage.shared[0][2] is head:
+    # Samples stand before it in every queue, and it may be waiting for one. They have a limit of their own.
+    for stage in flow.ready if flow.ahead else ():
+        if taken := _take_first(flow, stage, idle, tiers, lambda frame: frame.origin.is_ahead):
+            return taken
+    if head is None:
+        return None
+    return _take_first(flow, flow.stages[head.stage], idle, tiers, lambda frame: frame is head)
+
+
+def _take_first(
+    flow: Flow, stage: Stage, idle: int, tiers: list[int], may_run: Callable[[Frame], bool]
+) -> tuple[Stage, int, Task] | None:
+    if stage.shared and may_run(stage.shared[0][2]):
         return _taken(flow, stage, _best_core(idle, tiers), heappop(stage.shared))
     for core, tasks in stage.pinned.items():
-        if idle >> core & 1 and tasks[0][2] is head:
+        if idle >> core & 1 and may_run(tasks[0][2]):
             return _taken(flow, stage, core, stage.take_pinned(core))
     return None
 

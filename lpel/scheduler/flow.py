@@ -7,6 +7,7 @@ from heapq import heappush
 from math import inf
 
 from lpel.scheduler.admission import Admission, usual_window
+from lpel.scheduler.ahead import Ahead
 from lpel.scheduler.frames import Frame, Frames, Origin
 from lpel.scheduler.journal import Journal
 from lpel.scheduler.lanes import Lanes
@@ -24,13 +25,13 @@ class Flow:
 
     # With this many attributes, Python would otherwise look each one up in a dict.
     __slots__ = (
-        "_ended", "_origins", "_out", "_slowdown", "admission", "awaited", "blank", "budget", "bytes",
-        "caught_up", "cores_lost", "dropped", "ended_early", "finished", "frames", "heard_at", "held",
-        "held_seconds", "intended_seconds", "is_closing", "is_open", "job", "journal", "just_finished",
-        "keepers", "keyed", "lanes", "latencies", "loaded", "loading", "longest_service",
-        "lost_while_loading", "memory_limit", "moved_at", "outlet", "parked", "patience", "ready",
-        "records_arrived", "records_in", "running", "sink", "stages", "started", "submit", "usage",
-        "usage_at",
+        "_ended", "_origins", "_out", "_slowdown", "admission", "ahead", "awaited", "blank", "budget",
+        "bytes", "caught_up", "cores_lost", "dropped", "ended_early", "finished", "frames", "heard_at",
+        "held", "held_seconds", "intended_seconds", "is_closing", "is_open", "job", "journal",
+        "just_finished", "keepers", "keyed", "lanes", "latencies", "loaded", "loading", "longest_service",
+        "lost_while_loading", "memory_limit", "moved_at", "outlet", "parked", "patience", "predicted",
+        "ready", "records_arrived", "records_in", "running", "sink", "stages", "started", "submit", "usage",
+        "usage_at", "warnings", "weight",
     )  # fmt: skip
 
     def __init__(
@@ -78,6 +79,8 @@ class Flow:
         self.is_closing = False
         self.running = 0
         self.usage = self.usage_at = 0.0
+        # Jobs that want more than there is share the cores in proportion to this.
+        self.weight = 1.0
         self.cores_lost = self.lost_while_loading = 0
 
         self.held: dict[str, int] = {}
@@ -88,6 +91,11 @@ class Flow:
         self.just_finished: deque[Origin] = deque(maxlen=256)
         self.longest_service = 0.0
         self.intended_seconds = self.held_seconds = 0.0
+
+        # Only a job with a deadline has samples. Whoever watches it says when it will end, and warns.
+        self.ahead = Ahead(self, cores, snapshot.ahead, out) if submit.deadline else None
+        self.predicted: float | None = None
+        self.warnings: list[str] = []
 
         self._out = out
         self._slowdown = slowdown
@@ -125,7 +133,10 @@ class Flow:
         if self.frames.head is None:
             self.moved_at = at
         self.admission.admit(size)
-        self.enter(origin)
+        if self.ahead:
+            self.ahead.admit(self._line_up(origin), at)
+        else:
+            self.enter(origin)
         if self.journal and self.journal.wants_snapshot(size, self.lanes.bytes, at):
             self._signal(Signal.SNAPSHOT, at)
         if self.admission.ran_out:
@@ -145,8 +156,11 @@ class Flow:
         return at + interval
 
     def end(self, is_early: bool, at: float) -> None:
+        is_saved = is_early and bool(self.submit.checkpoint_seconds)
+        if self.ahead and not self.ahead.end(is_saved=is_saved):
+            return
         self.is_open, self.ended_early = False, is_early
-        if is_early and self.submit.checkpoint_seconds:
+        if is_saved:
             self._signal(Signal.SNAPSHOT, at)
         elif self.keyed:
             self._signal(Signal.END, at)
@@ -160,6 +174,57 @@ class Flow:
 
     def enter(self, origin: Origin, before: Frame | None = None) -> None:
         """Put an attempt at the first stage: behind all frames, or in the place of an earlier attempt."""
+        self.queue(self._line_up(origin, before))
+
+    def adopt(self, frame: Frame, pieces: list[tuple[Piece, int]], at: float) -> None:
+        """Put what a sample left, each piece with its core, in the place of a frame that has not run."""
+        for successor, (piece, core) in zip(self.frames.split(frame, len(pieces)), pieces, strict=True):
+            self._place(successor, piece, core, at)
+        self._move_on(frame, at)
+
+    def queue(self, frame: Frame) -> None:
+        stage = self.stages[frame.stage]
+        heappush(stage.shared, (frame.key, 0, frame, frame.count, 0))
+        stage.waiting += frame.count
+        self.ready[stage] = None
+
+    def pin(self, core: int, task: Task) -> None:
+        stage = self.stages[task[2].stage]
+        stage.pin(core, task)
+        self.ready[stage] = None
+
+    def forget_void_tasks(self) -> None:
+        for stage in list(self.ready):
+            stage.keep_only(lambda frame: not frame.origin.is_void)
+            if not stage.shared and not stage.pinned:
+                del self.ready[stage]
+
+    def unpark(self, core: int, resume: int) -> None:
+        if task := self.parked.pop((core, resume), None):
+            self.pin(core, task)
+        else:
+            self.parked[core, resume] = None
+
+    def commit(self, task: Task, core: int, pieces: list[Piece], at: float) -> None:
+        """Put what a firing left in the place of its frame."""
+        frame = task[2]
+        if self.ahead and frame.origin.is_ahead:
+            self.ahead.commit(frame, core, pieces, at)
+            return
+        if frame.parts is not None:
+            if self._commit_part(frame, task[1], core, pieces):
+                return
+            pieces = [Piece(self.sink.index, 0, [])]
+        if frame.origin.suspicion and is_to_be_singled(frame):
+            for record, successor in enumerate(self._replace(frame, pieces, core, at)):
+                successor.record = record
+        elif len(pieces) == 1:
+            self._place(frame, pieces[0], core, at)
+        else:
+            self._replace(frame, pieces, core, at)
+        self._move_on(frame, at)
+
+    def _line_up(self, origin: Origin, before: Frame | None = None) -> Frame:
         parcels = [] if origin.parcel is None else [origin.parcel]
         size = len(origin.parcel or b"") + _FRAME_BYTES
         frame = Frame(origin, (origin.number,), 0, origin.count, parcels, size, origin.signal)
@@ -173,34 +238,9 @@ class Flow:
                 self.journal.origins.append(origin)
             if self.caught_up:
                 frame.blocks, self.caught_up = self.caught_up, deque()
-        self.queue(frame)
+        return frame
 
-    def queue(self, frame: Frame) -> None:
-        stage = self.stages[frame.stage]
-        heappush(stage.shared, (frame.key, 0, frame, frame.count, 0))
-        stage.waiting += frame.count
-        self.ready[stage] = None
-
-    def unpark(self, core: int, resume: int) -> None:
-        if task := self.parked.pop((core, resume), None):
-            self._pin(core, task)
-        else:
-            self.parked[core, resume] = None
-
-    def commit(self, task: Task, core: int, pieces: list[Piece], at: float) -> None:
-        """Put what a firing left in the place of its frame."""
-        frame = task[2]
-        if frame.parts is not None:
-            if self._commit_part(frame, task[1], core, pieces):
-                return
-            pieces = [Piece(self.sink.index, 0, [])]
-        if frame.origin.suspicion and is_to_be_singled(frame):
-            for record, successor in enumerate(self._replace(frame, pieces, core, at)):
-                successor.record = record
-        elif len(pieces) == 1:
-            self._place(frame, pieces[0], core, at)
-        else:
-            self._replace(frame, pieces, core, at)
+    def _move_on(self, frame: Frame, at: float) -> None:
         if frame.blocks:
             self._unblock(frame)
         self._release(frame, at)
@@ -213,18 +253,13 @@ class Flow:
             self.journal.is_saving, origin.snapshot = True, Snapshot(self.records_in)
         self.enter(origin)
 
-    def _pin(self, core: int, task: Task) -> None:
-        stage = self.stages[task[2].stage]
-        stage.pin(core, task)
-        self.ready[stage] = None
-
     def _suspend(self, frame: Frame, lane: int, core: int, piece: Piece) -> None:
         task = (frame.key, lane, frame, piece.count, piece.resume)
         if piece.is_parked and (core, piece.resume) not in self.parked:
             self.parked[core, piece.resume] = task
         else:
             self.parked.pop((core, piece.resume), None)
-            self._pin(core, task)
+            self.pin(core, task)
 
     def _replace(self, frame: Frame, pieces: list[Piece], core: int, at: float) -> list[Frame]:
         successors = self.frames.split(frame, len(pieces))
@@ -277,7 +312,7 @@ class Flow:
             stage.turns += 1
         frame.turn, frame.is_only_part = stage.turns, len(frame.parts) == 1 and not frame.parcels
         for lane in frame.parts:
-            self._pin(self.lanes.homes[lane], (frame.key, lane, frame, frame.count // len(frame.parts), 0))
+            self.pin(self.lanes.homes[lane], (frame.key, lane, frame, frame.count // len(frame.parts), 0))
         frame.count = 0
 
     def _commit_part(self, frame: Frame, lane: int, core: int, pieces: list[Piece]) -> bool:
@@ -325,6 +360,8 @@ class Flow:
         self.blank += origin.blank
         self.admission.finish(origin, self._heaviest(origin) if self.keyed else max(origin.work.values()), at)
         self.just_finished.append(origin)
+        if self.ahead:
+            self.ahead.note_finished(origin)
         if origin.first_fired is not None and at - origin.first_fired > self.longest_service:
             self.longest_service = at - origin.first_fired
         if self.submit.wants_costs:
@@ -357,6 +394,8 @@ class Flow:
         self.outlet.release(frame, at)
         if (snapshot := frame.origin.snapshot) and self.journal:
             size = self.journal.complete(frame.origin, snapshot)
+            if self.ahead and self.ended_early and snapshot.position == self.records_in:
+                snapshot.ahead = self.ahead.saved()
             if self.submit.checkpoint_seconds:
                 self.outlet.post(Checkpoint(self.job, snapshot), size + _FRAME_BYTES)
 

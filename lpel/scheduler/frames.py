@@ -62,6 +62,8 @@ class Origin(Struct, eq=False, gc=False):
     # A later attempt has taken its place.
     is_void: bool = False
     suspicion: Suspicion | None = None
+    # A sample, whose frames stand in no list.
+    is_ahead: bool = False
 
 
 class Frame(Struct, eq=False):

@@ -39,6 +39,8 @@ def recover(flow: Flow, core: int, task: Task | None, alive: list[int], cores: i
         raise Unrecoverable("cores keep dying while they import the program or build its class boxes")
     if flow.is_closing:
         return
+    if flow.ahead:
+        flow.ahead.lose(core, task[2] if task else None)
     restarted = {pinned[2].origin for stage in flow.ready for pinned in stage.pinned.get(core, ())}
     if task and not task[2].origin.is_void:
         frame, resume = task[2], task[4]
@@ -95,10 +97,7 @@ def _next_attempt(origin: Origin) -> Origin:
 
 
 def _discard_void_frames(flow: Flow) -> None:
-    for stage in list(flow.ready):
-        stage.keep_only(lambda frame: not frame.origin.is_void)
-        if not stage.shared and not stage.pinned:
-            del flow.ready[stage]
+    flow.forget_void_tasks()
     for frame in [frame for frame in flow.frames if frame.origin.is_void]:
         flow.frames.remove(frame)
         flow.bytes -= frame.size

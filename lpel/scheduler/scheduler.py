@@ -60,6 +60,8 @@ class Scheduler:
         self._out: list[m.Message] = []
         self._handlers: dict[type, Callable[[Any, Flow, float], None]] = {
             m.Batch: self._admit,
+            m.Sample: self._sample,
+            m.Surveyed: self._surveyed,
             m.Acknowledge: self._acknowledge,
             m.Shed: self._shed,
             m.End: self._end,
@@ -181,6 +183,14 @@ class Scheduler:
         wait = min(flow.patience, flow.submit.checkpoint_seconds or inf)
         if at + wait < self.next_alarm:
             self.next_alarm = at + wait
+
+    def _sample(self, sample: m.Sample, flow: Flow, at: float) -> None:
+        assert flow.ahead
+        flow.ahead.add(sample)
+
+    def _surveyed(self, surveyed: m.Surveyed, flow: Flow, at: float) -> None:
+        assert flow.ahead
+        flow.ahead.begin(surveyed.items)
 
     def _shed(self, shed: m.Shed, flow: Flow, at: float) -> None:
         flow.records_in += shed.count
@@ -320,6 +330,8 @@ class Scheduler:
         for flow in list(self.flows.values()):
             try:
                 recover(flow, core, task if flow is victim else None, self._alive, self.cores)
+                if flow.ahead:
+                    flow.ahead.go_on(at)
             except Unrecoverable as cause:
                 self._close(flow, "failed", at, Sealed(InstanceError(str(cause))))
             else:
@@ -331,7 +343,7 @@ class Scheduler:
             flow = (
                 flows[0]
                 if len(flows) == 1
-                else min(flows, key=lambda f: _usage(f, at) + f.running * f.budget)
+                else min(flows, key=lambda f: (_usage(f, at) + f.running * f.budget) / f.weight)
             )
             chosen = take_next(flow, self._idle, self._tiers, self._rank)
             if chosen is not None:

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hwmodel import Chip
-from hwmodel.hull import ladder
+from hwmodel.hull import ladder, thriftiest
 
 Floats = NDArray[np.float64]
 _Point = tuple[float, float]
@@ -58,6 +58,18 @@ def floor_joules(
     # Lateness flattens the peaks, so the prices are also tried with their peaks cut off.
     joules = max(map(bound, {0.0, *prices}))
     return joules if joules <= watts[-1] * times[-1] else None
+
+
+def batch_floor_joules(work: float, chip: Chip, deadline: float, idle_watts: float = 0.0) -> float | None:
+    """The best plan with every cost known, or None if no plan is in time.
+
+    The chip draws `idle_watts` from the finish until the deadline. One steady speed is then the cheapest.
+    """
+    speeds, watts = np.array([(rung.speed, rung.watts) for rung in ladder(chip)]).T
+    if work > speeds[-1] * deadline:
+        return None
+    speed = max(work / deadline, thriftiest(chip, idle_watts).speed)
+    return float((np.interp(speed, speeds, watts) - idle_watts) * work / speed + idle_watts * deadline)
 
 
 def taut_string(arrive: Floats, due: Floats, work: Floats) -> list[_Point]:

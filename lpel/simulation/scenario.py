@@ -64,6 +64,8 @@ def make_scenario(
         raise TypeError(f"unknown option {min(unknown)!r}. A simulation takes {', '.join(sorted(known))}.")
     if "peak_load" in given and "speedup" in given:
         raise OptionError("speedup and a peak load both set how fast the trace is played; give one")
+    if "deadline" in given and (paced := given.keys() & {"latency", "rate", "speedup", "peak_load"}):
+        raise OptionError(f"with a deadline, all records are there from the start, so leave {min(paced)} out")
     if net is None and source is None and sink is None and "trace" in given:
         if misplaced := given.keys() & _FOR_NETS:
             raise OptionError(f"{min(misplaced)} is for a net, and this simulation has only a trace")
@@ -82,6 +84,8 @@ class Scenario(ABC):
         self.chip = load_chip(options.get("chip", "scc"))
         latency = options.get("latency")
         self.latency = None if latency is None else _seconds(latency, "latency")
+        deadline = options.get("deadline")
+        self.deadline = None if deadline is None else _seconds(deadline, "deadline")
         self.ordered = options.get("ordered", True)
         self.notes: list[str] = []
 
@@ -95,6 +99,15 @@ class Scenario(ABC):
         report = self._run(choose_policy(governor, self.chip), until)
         report.warnings += self.notes
         return report
+
+    def run_each(self, policies: Iterable[Policy], until: float | None = None) -> dict[str, Report]:
+        """By the governor's name, which is numbered if it comes again."""
+        reports: dict[str, Report] = {}
+        for policy in policies:
+            report = self.run(policy, until)
+            name = report.governor
+            reports[f"{name} #{len(reports) + 1}" if name in reports else name] = report
+        return reports
 
     @abstractmethod
     def _run(self, policy: Policy, until: float | None) -> Report: ...
@@ -117,6 +130,10 @@ class _TraceScenario(Scenario):
             stages=options.get("stages"),
             seed=options.get("seed", 0),
         )
+        if self.deadline:
+            self._workload = dataclasses.replace(
+                self._workload, arrivals=[0.0] * len(self._workload.arrivals)
+            )
         self.arrivals = self._workload.arrivals
         if (load := options.get("peak_load")) is not None:
             speedup = peak_speedup(self.arrivals, self.costs, self.chip, load)
@@ -129,7 +146,7 @@ class _TraceScenario(Scenario):
 
     def _run(self, policy: Policy, until: float | None) -> Report:
         _require_short(sum(self.costs) / self.chip.cores)
-        return replay(self._workload, self.chip, policy, self.latency, until)
+        return replay(self._workload, self.chip, policy, self.latency, until, self.deadline)
 
 
 class _NetScenario(Scenario):

@@ -13,7 +13,8 @@ from governor import Decision, Ema, Observation
 from governor.fit import fit_alpha
 from lpel.errors import OptionError
 from lpel.report import Report
-from lpel.simulation.comparison import Comparison, common_span
+from lpel.simulation.comparison import common_span
+from lpel.simulation.results import Comparison
 from lpel.simulation.scenario import SimulationOptions, make_scenario
 from snet import Net, Record
 
@@ -55,6 +56,10 @@ def tune(
     """The least energy found in about `runs` simulations, with p99 under `latency` or its untuned value."""
     if not (isinstance(runs, int) and runs >= 1):
         raise OptionError(f"runs must be a whole number of 1 or more, not {runs!r}")
+    if options.get("deadline") is not None:
+        raise OptionError(
+            "tune fits ema to a stream. A job with a deadline has its own governor, which needs no tuning."
+        )
     scenario = make_scenario(net, source, None, options)
     seconds, sampler = common_span(scenario), _Sampler()
     untuned = scenario.run(sampler, seconds)

@@ -70,6 +70,25 @@ class Piece(Struct, array_like=True, gc=False):
     is_parked: bool = False
 
 
+class Reading(Struct, array_like=True, gc=False):
+    """For each item of a sample: its work before any state, and the records that it gave to keyed stages."""
+
+    front: float
+    onward: float
+
+
+class Sampled(Struct, array_like=True):
+    """What came of a sample that ran ahead of its turn: pieces for the sink or for keyed stages."""
+
+    first: int
+    count: int
+    pieces: list[Piece]
+    # Seconds of work, by stage.
+    work: dict[int, float]
+    blank: int
+    rejected: list[tuple[int, Parcel]]
+
+
 class Snapshot(Struct, array_like=True):
     """All of a job's state after the first `position` items of its source."""
 
@@ -77,6 +96,8 @@ class Snapshot(Struct, array_like=True):
     # By keyed stage: how many batches it has taken, and what each of its lanes has saved.
     turns: dict[int, int] = {}
     states: dict[int, dict[int, Parcel]] = {}
+    # Only when a job with a deadline is stopped: the samples from beyond `position`.
+    ahead: list[Sampled] = []
 
 
 # Joining and leaving
@@ -151,6 +172,10 @@ class Submit(Message):
     wants_progress: bool = False
     # The data of `snet.shared`, by id, which every core gets with the program.
     shared: dict[str, Parcel] = {}
+    # In seconds from the start.
+    deadline: float | None = None
+    # With a deadline: how many items the source has, or None if a `Surveyed` is going to say.
+    items: int | None = None
 
 
 class Batch(Message):
@@ -163,6 +188,22 @@ class Batch(Message):
     ended: tuple[str, ...] = ()
     # How many items the source has had so far, sent or not, if it can tell.
     arrived: int = 0
+
+
+class Sample(Message):
+    """Items from further on, to be run now. In their turn they are sent again, as one `Batch`."""
+
+    job: int
+    first: int
+    count: int
+    parcel: Parcel
+
+
+class Surveyed(Message):
+    """A round of samples has been sent, and the source has so many items in all."""
+
+    job: int
+    items: int
 
 
 class Shed(Message):
@@ -272,6 +313,15 @@ class Costs(ToClient):
     count: int
     due: list[float]
     seconds: dict[int, float]
+
+
+class Readings(ToClient):
+    """Of all samples so far, by their first item. Sent after each round, and ever more rarely besides."""
+
+    readings: dict[int, Reading]
+    # A typical batch of late.
+    batch_items: int
+    batch_seconds: float
 
 
 class Printed(ToClient):
@@ -414,6 +464,7 @@ class Decided(Message):
     period: float
     sees_jobs: bool
     rests: bool
+    finishes: dict[int, float] = {}
 
 
 class GovernorFailed(Message):

@@ -7,6 +7,7 @@ import pytest
 import lpel
 import snet
 from governor import GOVERNORS, Fixed
+from governor.choice import FOR_DEADLINES
 from hwmodel import load_chip
 from lpel.control.timeline import MAX_ROWS, Timeline
 from lpel.simulation.scenario import make_scenario
@@ -111,7 +112,10 @@ def test_a_comparison_covers_one_span_and_nothing_in_time_is_under_the_floor(tra
     comparison = lpel.compare(
         trace=traces / "web_counts.csv", speedup=20, service=0.015, latency=0.3, **ISLAND
     )
-    assert list(comparison.reports) == [*GOVERNORS, comparison.best_fixed]
+    assert list(comparison.reports) == [
+        *(g for g in GOVERNORS if g not in FOR_DEADLINES),
+        comparison.best_fixed,
+    ]
     assert {report.seconds for report in comparison.reports.values()} == {comparison.seconds}
     assert all(row["above_floor"] > 0 for row in comparison.rows() if row["meets_target"])
     assert json.loads(comparison.to_json())["rows"] == comparison.rows()

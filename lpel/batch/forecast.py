@@ -1,0 +1,90 @@
+"""How much of the chip one job with a deadline still needs."""
+
+from __future__ import annotations
+
+from math import exp, sqrt
+
+from governor.jobs import Block, Remaining
+from lpel.batch.estimate import Estimate, Left
+from lpel.batch.itinerary import taper_of
+from lpel.scheduler.flow import Flow
+
+# State is given out when the input ends. A byte of it takes about so many seconds, much of it on one core.
+_SECONDS_PER_STATE_BYTE = 2e-9
+# Rates are averaged over about this share of the time that the job has run.
+_MEMORY = 0.25
+_LOWEST_YIELD = 0.001
+# A job's first moments, with small batches and cold caches, make it look slower than it is.
+_SETTLING_SECONDS = 0.7
+
+
+class Forecast:
+    """Work is in seconds on the chip's fastest core at top frequency; `slowdown` turns the host's into that.
+
+    No job turns all of the chip's speed into work: cores wait for messages, for the source or for each other.
+    So the work that is left is divided by the share that has been had lately, the job's yield.
+    """
+
+    def __init__(self, flow: Flow, slowdown: float) -> None:
+        assert flow.ahead
+        self._flow = flow
+        self._ahead = flow.ahead
+        self._slowdown = slowdown
+        self._estimate: Estimate | None = None
+        self._finished_work = self._work = 0.0
+        # Sums over the recent past.
+        self._done = self._offered = self._seconds = 0.0
+
+    @property
+    def recent_speed(self) -> float:
+        """Of the chip's speed, what the job has had to itself."""
+        return self._offered / self._seconds if self._seconds else 0.0
+
+    def update(self, seconds: float, speed: float, running_work: float, elapsed: float) -> Remaining | None:
+        """The job has had `speed` for these seconds, and its firings that go on have had `running_work`."""
+        flow, ahead = self._flow, self._ahead
+        origins = dict.fromkeys(frame.origin for frame in flow.frames)
+        begun = [
+            (origin.first, origin.count, sum(origin.work.values()))
+            for origin in origins
+            if origin.work and origin.count and not origin.is_counted and origin.first not in ahead.sizes
+        ]
+        if self._estimate is None and ahead.is_surveyed:
+            assert ahead.items is not None
+            self._estimate, seconds = Estimate(ahead.items, has_samples=bool(ahead.sizes)), 0.0
+        if self._estimate is None:
+            return None
+        kept = exp(-seconds / (_MEMORY * elapsed))
+        self._estimate.cut_at(ahead.sizes)
+        for first, count, cost in ahead.finished:
+            self._estimate.note(first, count, cost)
+            self._finished_work += cost.front + cost.behind
+        ahead.finished.clear()
+        work = self._finished_work + ahead.work + sum(batch[2] for batch in begun)
+        work = work * self._slowdown + running_work
+        # Until now the cores were loading the program, which says nothing of the rest.
+        if seconds:
+            self._done = self._done * kept + work - self._work
+            self._offered = self._offered * kept + speed * seconds
+            self._seconds = self._seconds * kept + seconds
+        self._work = work
+        left = self._estimate.left(ahead.readings, begun)
+        return left and self._remaining(left, running_work, elapsed)
+
+    def _remaining(self, left: Left, running_work: float, elapsed: float) -> Remaining:
+        flow, slowdown = self._flow, self._slowdown
+        yielded = max(self._done / self._offered, _LOWEST_YIELD) if self._offered else 1.0
+        least, likely, most = (max(work * slowdown - running_work, 0.0) / yielded for work in left[:3])
+        items = sum(items for items, _ in left.blocks)
+        last_batch = min(left.last_item * items * taper_of(flow.submit).last_share, flow.budget)
+        position = min(flow.finished / (self._ahead.items or 1), 1.0)
+        # Some state grows with the input, and some stops growing early.
+        state = flow.lanes.bytes / sqrt(max(position, 0.1)) * _SECONDS_PER_STATE_BYTE
+        return Remaining(
+            work=likely,
+            least=least * elapsed / (elapsed + _SETTLING_SECONDS),
+            most=most,
+            tail=(left.last_item + last_batch + state) * slowdown,
+            position=position,
+            blocks=[Block(size / items, work * slowdown / yielded) for size, work in left.blocks],
+        )

@@ -8,7 +8,7 @@ import sys
 
 from lpel.cli.instance import add_instance_anywhere
 
-_HEADERS = ("job", "name", "status", "client", "in", "out", "time", "p99", "own J", "error")
+_HEADERS = ("job", "name", "status", "client", "in", "out", "time", "p99", "deadline", "own J", "error")
 _ERROR_CHARACTERS = 60
 
 
@@ -45,6 +45,7 @@ def main(arguments: argparse.Namespace) -> int:
                 *(job.id, job.name, report.status, job.pid),
                 *(f"{report.records_in:,}", f"{report.records_out:,}"),
                 *(show_seconds(report.seconds), show_seconds(report.latency_p99)),
+                report.describe_deadline().removeprefix("deadline "),
                 show_amount(report.job_joules),
                 (job.error or "").partition("\n")[0][:_ERROR_CHARACTERS],
             )

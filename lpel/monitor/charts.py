@@ -155,6 +155,9 @@ def _legend_label(name: str, report: Report, baseline: Report | None) -> str:
     saved = saving(report, baseline)
     change = "" if saved is None else f" ({abs(saved):.0%} {'less' if saved >= 0 else 'more'})"
     energy = f"{show_amount(report.joules)} J {report.energy}{change}"
+    if report.deadline:
+        late = "" if report.deadline_met else ", late"
+        return f"{name}: {energy}, took {show_seconds(report.seconds)}{late}"
     return f"{name}: {energy}, p99 {show_seconds(report.latency_p99)}"
 
 

@@ -35,8 +35,6 @@ class Admission:
         self._smallest, self._largest = submit.smallest_batch, submit.largest_batch
         # A batch that is folded at once leaves little to keep.
         self._most_bytes = MAX_BATCH_BYTES * (2 if submit.combines else 1)
-        # The last batch may overshoot its credit, and past the memory limit only one core would work.
-        self._headroom = 2 * self._most_bytes if submit.combines else 0
         self._finished = 0
         self._granted_batches = 0
         self._granted_bytes = 0
@@ -66,11 +64,12 @@ class Admission:
         self._size = self._size * _MEMORY + origin.size
         self.records_are_heavy = work > records * self.budget
 
-    def grant(self, free_bytes: int, started: float) -> Credit | None:
+    def grant(self, used_bytes: int, limit: int, started: float) -> Credit | None:
         """New credit, once the source has used a quarter of its window."""
-        batches = self._finished + self.window
+        batches, free_bytes = self._finished + self.window, limit - used_bytes
         if self.batches > self._finished:
-            free_bytes -= self._headroom
+            # The last batch may overshoot its credit, and past the memory limit only one core would work.
+            free_bytes -= min(2 * self._most_bytes, limit // 4)
         if free_bytes <= 0 or batches <= self.batches:
             return None
         is_low = self._granted_batches - self.batches <= self.window * 3 // 4

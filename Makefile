@@ -26,7 +26,7 @@ chaos: $(READY)
 	LPEL_KILLS=100 $(BIN)/pytest tests/recovery -k random_kills
 
 seeds: $(READY)
-	LPEL_SEEDS=10000 $(BIN)/pytest --numprocesses auto tests/scheduler/test_any_schedule.py
+	LPEL_SEEDS=10000 $(BIN)/pytest --numprocesses auto tests/scheduler/test_any_schedule.py tests/deadlines/test_samples.py
 
 soak: $(READY)
 	$(BIN)/python -m benchmarks.soak --peaks

@@ -51,7 +51,12 @@ class Program:
 
 def stage_shapes(plan: Plan) -> list[StageShape]:
     return [
-        StageShape(plan.name(index), stage.operator is not None, tuple(sorted(plan.successors(index))))
+        StageShape(
+            plan.name(index),
+            stage.operator is not None,
+            tuple(sorted(plan.successors(index))),
+            not stage.nodes,
+        )
         for index, stage in enumerate(plan.stages)
     ]
 

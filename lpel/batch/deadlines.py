@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
@@ -13,6 +14,7 @@ from lpel.control.usage import Usage
 from lpel.report import show_seconds
 from lpel.scheduler import Scheduler
 from lpel.scheduler.flow import Flow
+from lpel.scheduler.frames import Origin
 from lpel.wire.messages import Message, Printed
 
 # A job must look hopeless in so many periods running, and for this share of its deadline or a second.
@@ -87,13 +89,12 @@ class Deadlines:
             if watched.is_planned:
                 flow.predicted = watched.due.seconds - watched.due.left + finishes[flow.job]
 
-    def _running_work(self, flow: Flow, speeds: Sequence[float], at: float) -> float:
-        running = self._scheduler.running.items()
-        return sum(
-            (at - since) * speeds[core]
-            for core, (owner, frame, since) in running
-            if owner is flow and frame.origin.count
-        )
+    def _running_work(self, flow: Flow, speeds: Sequence[float], at: float) -> dict[Origin, float]:
+        work: defaultdict[Origin, float] = defaultdict(float)
+        for core, (owner, frame, since) in self._scheduler.running.items():
+            if owner is flow:
+                work[frame.origin] += (at - since) * speeds[core]
+        return work
 
     def _judge(self, top_speed: float, at: float) -> list[Message]:
         """Find the jobs that top speed cannot save, each after those before it that it can."""

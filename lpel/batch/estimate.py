@@ -28,6 +28,8 @@ _WORST_BIAS = 8.0
 _FIRST_BLOCK_WEIGHT = 0.15
 # Of a whole block: so much must have run for its latest costs to stand in for the sample before it.
 _RECENT_SHARE = 0.25
+_REFIT = 1.05
+_FEW_SAMPLES = 8
 
 
 class Left(NamedTuple):
@@ -66,6 +68,10 @@ class Estimate:
         self._starts = [0] if has_samples or not items else list(range(0, items, self._usual))
         self._blocks = [_Block(start, end - start) for start, end in pairwise([*self._starts, items])]
         self._samples: set[int] = set()
+        self._line = Calibration([])
+        self._work = 0.0
+        # The work and the number of readings at the last fit.
+        self._fitted_at = (0.0, 0)
 
     def cut_at(self, samples: Mapping[int, int]) -> None:
         """The size of each, by its first item. New ones lie beyond all batches that have been noted."""
@@ -79,6 +85,7 @@ class Estimate:
 
     def note(self, first: int, count: int, cost: Cost) -> None:
         """A batch has finished."""
+        self._work += cost.front
         for index, items in self._overlaps(first, count):
             block = self._blocks[index]
             block.done += items
@@ -90,7 +97,10 @@ class Estimate:
     def left(self, readings: Mapping[int, Reading], begun: Iterable[tuple[int, int, float]]) -> Left | None:
         """`begun` has the first item, size and work so far of unfinished batches. None if it is too early."""
         edges = self._edges(readings)
-        line = self._calibration(edges)
+        # Fitting takes time in the conductor, and a little more evidence changes little.
+        if self._work >= _REFIT * self._fitted_at[0] or len(readings) != self._fitted_at[1]:
+            self._line, self._fitted_at = self._calibration(edges), (self._work, len(readings))
+        line = self._line
         fronts = self._sampled_fronts(edges, line) if readings else self._blind_fronts()
         behinds = self._behinds(edges)
         if fronts is None or behinds is None:
@@ -104,7 +114,13 @@ class Estimate:
         likely = max(sum(items * each.likely for _, items, each in parts) - paid, 0.0)
         high = max(sum(items * each.high for _, items, each in parts) - paid, likely)
         deviation = hypot(*(items * each.deviation for _, items, each in parts))
-        doubt = hypot(_DEVIATIONS * deviation, (_DRIFT if readings else _BLIND_DRIFT) * likely)
+        # Between few samples of an uneven input, anything may hide.
+        hidden = (
+            (_FEW_SAMPLES / len(readings)) ** 2 * min(_DEVIATIONS * line.deviation, 1.0) if readings else 0.0
+        )
+        doubt = hypot(
+            _DEVIATIONS * deviation, (_DRIFT + min(hidden, 1.0) if readings else _BLIND_DRIFT) * likely
+        )
         bias = 1 + (_WORST_BIAS - 1) * (1 - line.trust) if readings else 1.0
         last = [max(each.likely, each.high) + each.deviation for block, _, each in parts if block.items][-2:]
         return Left(
@@ -154,6 +170,9 @@ class Estimate:
     def _sampled_fronts(self, edges: list[list[Reading]], line: Calibration) -> list[_Each]:
         fronts, deviation = [], line.deviation
         for block, sides in zip(self._blocks, edges, strict=True):
+            if block.done >= block.items:
+                fronts.append(_Each(block.recent, block.recent, 0.0))
+                continue
             before, after = sides[0].front, sides[-1].front
             near, far, near_high = line.likely(before), line.likely(after), line.high(before)
             if block.done:

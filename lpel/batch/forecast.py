@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from math import exp, sqrt
 
 from governor.jobs import Block, Remaining
 from lpel.batch.estimate import Estimate, Left
 from lpel.batch.itinerary import taper_of
 from lpel.scheduler.flow import Flow
+from lpel.scheduler.frames import Origin
 
 # State is given out when the input ends. A byte of it takes about so many seconds, much of it on one core.
 _SECONDS_PER_STATE_BYTE = 2e-9
+# Nothing shows what the steps after a fold will cost. Time is kept for so much of the job's other work.
+_UNREACHED_SHARE = 0.3
 # Rates are averaged over about this share of the time that the job has run.
 _MEMORY = 0.25
 _LOWEST_YIELD = 0.001
@@ -40,14 +44,19 @@ class Forecast:
         """Of the chip's speed, what the job has had to itself."""
         return self._offered / self._seconds if self._seconds else 0.0
 
-    def update(self, seconds: float, speed: float, running_work: float, elapsed: float) -> Remaining | None:
-        """The job has had `speed` for these seconds, and its firings that go on have had `running_work`."""
+    def update(
+        self, seconds: float, speed: float, running: Mapping[Origin, float], elapsed: float
+    ) -> Remaining | None:
+        """The job has had `speed` for these seconds. `running` has the work so far of its firings."""
         flow, ahead = self._flow, self._ahead
-        origins = dict.fromkeys(frame.origin for frame in flow.frames)
         begun = [
-            (origin.first, origin.count, sum(origin.work.values()))
-            for origin in origins
-            if origin.work and origin.count and not origin.is_counted and origin.first not in ahead.sizes
+            (
+                origin.first,
+                origin.count,
+                sum(origin.work.values()) + running.get(origin, 0.0) / self._slowdown,
+            )
+            for origin in dict.fromkeys(frame.origin for frame in flow.frames)
+            if origin.count and not origin.is_counted and origin.first not in ahead.sizes
         ]
         if self._estimate is None and ahead.is_surveyed:
             assert ahead.items is not None
@@ -61,7 +70,7 @@ class Forecast:
             self._finished_work += cost.front + cost.behind
         ahead.finished.clear()
         work = self._finished_work + ahead.work + sum(batch[2] for batch in begun)
-        work = work * self._slowdown + running_work
+        work = work * self._slowdown + sum(done for origin, done in running.items() if origin.is_ahead)
         # Until now the cores were loading the program, which says nothing of the rest.
         if seconds:
             self._done = self._done * kept + work - self._work
@@ -69,17 +78,19 @@ class Forecast:
             self._seconds = self._seconds * kept + seconds
         self._work = work
         left = self._estimate.left(ahead.readings, begun)
-        return left and self._remaining(left, running_work, elapsed)
+        return left and self._remaining(left, elapsed)
 
-    def _remaining(self, left: Left, running_work: float, elapsed: float) -> Remaining:
+    def _remaining(self, left: Left, elapsed: float) -> Remaining:
         flow, slowdown = self._flow, self._slowdown
         yielded = max(self._done / self._offered, _LOWEST_YIELD) if self._offered else 1.0
-        least, likely, most = (max(work * slowdown - running_work, 0.0) / yielded for work in left[:3])
+        least, likely, most = (work * slowdown / yielded for work in left[:3])
         items = sum(items for items, _ in left.blocks)
         last_batch = min(left.last_item * items * taper_of(flow.submit).last_share, flow.budget)
         position = min(flow.finished / (self._ahead.items or 1), 1.0)
         # Some state grows with the input, and some stops growing early.
         state = flow.lanes.bytes / sqrt(max(position, 0.1)) * _SECONDS_PER_STATE_BYTE
+        if self._ahead.unreached:
+            most += _UNREACHED_SHARE * sum(work for _, work in left.blocks) * slowdown / yielded
         return Remaining(
             work=likely,
             least=least * elapsed / (elapsed + _SETTLING_SECONDS),

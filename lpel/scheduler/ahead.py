@@ -49,6 +49,9 @@ class Ahead:
         self.records, self.work = 0, 0.0
         # The first item, size and cost of other batches that have finished. Whoever watches empties it.
         self.finished: list[tuple[int, int, Cost]] = []
+        # Stages behind state that no batch has reached. They may get all their records when the input ends.
+        behind = range(flow.keyed[0].index + 1, flow.sink.index) if flow.keyed else ()
+        self.unreached = {index for index in behind if not flow.submit.stages[index].is_empty}
         self._flow = flow
         self._cores = cores
         self._out = out
@@ -105,6 +108,7 @@ class Ahead:
             return
         self.finished.append((origin.first, origin.count, cost := self.cost_of(origin)))
         self._latest.append((origin.count, sum(cost)))
+        self.unreached -= origin.work.keys()
         self._batches += 1
         if self._batches == self._next_report:
             self._next_report, self._owes_readings = 2 * self._batches, True

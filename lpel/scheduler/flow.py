@@ -403,7 +403,9 @@ class Flow:
         if self.is_open and not self.outlet.waiting and self.started is not None:
             if self.lanes.alarms and self.admission.is_exhausted:
                 self.heard_at = at  # A source that had to wait was not silent.
-            if credit := self.admission.grant(self.bytes + self.outlet.bytes, self.memory_limit, self.started):
+            if credit := self.admission.grant(
+                self.bytes + self.outlet.bytes, self.memory_limit, self.started
+            ):
                 self._out.append(credit)
 
     def check_invariants(self) -> None:

@@ -54,6 +54,8 @@ class StageShape(Struct, array_like=True):
     name: str
     keyed: bool = False
     successors: tuple[int, ...] = ()
+    # It has no steps, and only passes records on.
+    is_empty: bool = False
 
 
 class Piece(Struct, array_like=True, gc=False):

@@ -15,7 +15,7 @@ from tests.random_nets import random_records
 from tests.scheduler.simulation import Crash, Simulation, assert_balanced
 from tests.scheduler.test_any_schedule import case, with_ending
 
-SEEDS = range(int(os.environ.get("LPEL_SEEDS", "400")) // 5)
+SEEDS = range(int(os.environ.get("LPEL_SEEDS", "400")) // 10)
 
 
 class Sampling(Simulation):

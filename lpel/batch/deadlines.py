@@ -1,4 +1,4 @@
-"""Watches the jobs that have deadlines: predicts their ends, warns, and shares the cores out among them."""
+"""Watches the jobs that have deadlines: keeps their forecasts, predicts their ends, and warns."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from math import inf
 from governor.jobs import Due, Remaining
 from hwmodel import Setting
 from lpel.batch.forecast import Forecast
+from lpel.batch.shares import share_out
 from lpel.control.usage import Usage
 from lpel.report import show_seconds
 from lpel.scheduler import Scheduler
@@ -19,11 +20,6 @@ from lpel.wire.messages import Message, Printed
 
 # A job must look hopeless in so many periods running, and for this share of its deadline or a second.
 _DOUBTS, _DOUBTING_SHARE, _DOUBTING_SECONDS = 3, 0.03, 1.0
-# The weight of a job against the one that is due before it. It is not 0, so that its estimates stay fresh.
-_NEXT_IN_LINE = 0.01
-_LEAST_SHARE, _MOST_SHARE = 0.02, 0.95
-# Jobs with latency targets keep this much more than they use, up to half of the chip.
-_HEADROOM = 1.5
 _SHARE_MEMORY = 0.8
 
 
@@ -61,9 +57,9 @@ class Deadlines:
         held = self._usage.take(at)
         self._usage.follow_jobs()
         flows = [flow for flow in self._scheduler.flows.values() if flow.started is not None]
-        speed, all_held = sum(setting.speeds), sum(held.values())
+        speed, top_speed, all_held = sum(setting.speeds), sum(setting.chip.top.speeds), sum(held.values())
         urgent = sum(held.get(flow.job, 0.0) for flow in flows if flow.submit.latency)
-        urgent *= speed / sum(setting.chip.top.speeds) / (seconds * self._scheduler.cores)
+        urgent *= speed / top_speed / (seconds * self._scheduler.cores)
         self._urgent_share += (urgent - self._urgent_share) * (1 - _SHARE_MEMORY)
         known, self._watched = self._watched, {}
         for flow in flows:
@@ -77,9 +73,10 @@ class Deadlines:
                 watched.due = Due(deadline, flow.started + deadline - at, remaining)
                 self._watched[flow] = watched
         self._watched = dict(sorted(self._watched.items(), key=lambda entry: entry[1].due.left))
-        warnings = self._judge(sum(setting.chip.top.speeds) * (1 - self._urgent_share), at)
+        warnings = self._judge(top_speed * (1 - self._urgent_share), at)
         self._predict(speed)
-        self._weigh(flows, speed, sum(setting.chip.top.speeds))
+        hopeful = {flow: w.due for flow, w in self._watched.items() if not w.due.is_hopeless}
+        share_out(flows, hopeful, speed, self._urgent_share * top_speed)
         return warnings
 
     def note_plans(self, finishes: Mapping[int, float]) -> None:
@@ -127,27 +124,6 @@ class Deadlines:
                 work += remaining.work
                 if not watched.is_planned:
                     flow.predicted = watched.due.seconds - watched.due.left + work / together
-
-    def _weigh(self, flows: list[Flow], speed: float, top_speed: float) -> None:
-        """The earliest deadline comes first, with the share that they all need. Other jobs have the rest."""
-        hopeful = {flow: w.due for flow, w in self._watched.items() if not w.due.is_hopeless}
-        work = needed = 0.0
-        for due in hopeful.values():
-            work += due.remaining.most if due.remaining else 0.0
-            left = due.left - (due.remaining.tail if due.remaining else 0.0)
-            needed = max(needed, work / left / speed if left > 0 else inf)
-        others = [flow for flow in flows if flow not in hopeful]
-        if any(flow.submit.latency for flow in others):
-            reserved = min(_HEADROOM * self._urgent_share * top_speed / speed, 0.5)
-            share = min(max(needed, _LEAST_SHARE), _MOST_SHARE, 1 - reserved)
-        else:
-            share = min(max(needed * _HEADROOM, 1 / (len(others) + 1)), _MOST_SHARE)
-        first = weight = max(len(others), 1) * share / (1 - share)
-        for flow in others:
-            flow.weight = 1.0
-        for flow, due in hopeful.items():
-            flow.weight = weight if due.remaining else max(first, 1.0)
-            weight *= _NEXT_IN_LINE if due.remaining and weight > 1e-9 else 1.0
 
 
 def _warning(due: Due, needed: float) -> str:

@@ -7,7 +7,7 @@ from math import exp, sqrt
 
 from governor.jobs import Block, Remaining
 from lpel.batch.estimate import Estimate, Left
-from lpel.batch.itinerary import taper_of
+from lpel.batch.taper import taper_of
 from lpel.scheduler.flow import Flow
 from lpel.scheduler.frames import Origin
 

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right, insort
 from itertools import pairwise
-from typing import NamedTuple
 
 from lpel.batch.survey import Spot, Survey, allowance
+from lpel.batch.taper import taper_of
 from lpel.wire.messages import Message, Reading, Readings, Sample, Submit, Surveyed
 
-# A sample adds two firings: its own, and the rest of the batch that it cuts short. About what each costs, and
-# costs more for each lane that it visits; and the share of the job's work that may go on that.
+# About what an empty firing costs, and what each lane that its batch visits adds.
 _FIRING_SECONDS, _LANE_SECONDS = 0.0002, 0.00015
+# A sample adds two: its own, and the rest of the batch that it cuts short. So much of a job may go on them.
 _OVERHEAD_SHARE = 0.007
 _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 160
 # There is no plan until the first round is over, so it is short.
@@ -27,21 +27,8 @@ _ROUND_SHARE = 0.4
 _NEGLIGIBLE = 0.003
 # Even between equal neighbours, the cost may differ by this share.
 _HIDDEN = 0.15
-# Until then a batch is at most this share of the input, so that samples can start near its beginning.
+# Until the first round, a batch is at most this share of the input, to leave the rest for samples.
 _EARLY_BATCH_SHARE = 0.002
-
-
-class Taper(NamedTuple):
-    """Towards the end, batches shrink so that unequal cores end together."""
-
-    batches_per_core: int
-    # Of the input: the size at which they stop shrinking.
-    last_share: float
-
-
-def taper_of(submit: Submit) -> Taper:
-    """A fold sends totals for each batch, so its small batches are dear."""
-    return Taper(2, 0.002) if submit.combines else Taper(3, 0.0005)
 
 
 class Itinerary:
@@ -86,11 +73,8 @@ class Itinerary:
 
     def hear(self, readings: Readings) -> list[Message]:
         """Gives the next round, if there is to be one."""
-        self._batch, survey, found = (
-            (readings.batch_items, readings.batch_seconds),
-            self._survey,
-            readings.readings,
-        )
+        self._batch = (readings.batch_items, readings.batch_seconds)
+        survey, found = self._survey, readings.readings
         if not (self.has_announced and survey):
             return self.announce()
         cheapest = min((reading.front for reading in found.values()), default=0.0)
@@ -105,9 +89,8 @@ class Itinerary:
         """Of the batch that starts at this item, of about `guess`."""
         if not self.has_announced:
             wanted = min(wanted, int(guess * _EARLY_BATCH_SHARE) + 1)
-        elif self._survey and (left := self._survey.items - position) > 0:
-            least = int(self._survey.items * self._taper.last_share) + 1
-            wanted = min(wanted, max(left // (self._taper.batches_per_core * self._cores), least))
+        elif self._survey and position < self._survey.items:
+            wanted = min(wanted, self._taper.most(position, self._survey.items, self._cores))
         del self._samples[: bisect_left(self._samples, (position, 0))]
         for first, count in self._samples[:1]:
             wanted = count if first == position else min(wanted, first - position)

@@ -77,6 +77,10 @@ class SurveyingReader(Reader):
     def position(self, count: int) -> Any:
         return self._reader.position(count)
 
+    def interrupt(self) -> bool:
+        self._is_closed = True
+        return self._reader.interrupt()
+
     def close(self) -> None:
         self._is_closed = True
         self._reader.close()

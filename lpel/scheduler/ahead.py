@@ -82,7 +82,9 @@ class Ahead:
         return Cost(front, sum(origin.work.values()) - front)
 
     def add(self, sample: Sample) -> None:
-        self.sizes[sample.first], self._waiting[sample.first] = sample.count, sample
+        # The client answers readings even while its source is being stopped.
+        if self._flow.is_open and not self._is_stopping:
+            self.sizes[sample.first], self._waiting[sample.first] = sample.count, sample
 
     def begin(self, items: int) -> None:
         self.items, self._owes_readings = items, True

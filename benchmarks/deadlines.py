@@ -86,7 +86,7 @@ def live(options: argparse.Namespace, folder: Path) -> Iterator[Cell]:
             ) -> lpel.Report:
                 with lpel.launch(chip=chip, governor=governor) as session:
                     # Eight cores import their libraries on however few CPUs the host has.
-                    run_on(session, job, paths[0], 0.01)
+                    run_on(session, job, paths[0])
                     return run_on(session, job, paths[1], deadline)
 
             for cell in cells(options, chip, run):

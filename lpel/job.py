@@ -119,7 +119,7 @@ class Job:
         match message:
             case m.Deliver() if not self.has_sink:
                 self._for_reader.put(message)
-            case m.Credit() | m.Readings():
+            case m.Credit() | m.SampleReadings():
                 try:
                     self._sender.hear(message)
                 except Exception as error:

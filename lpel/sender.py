@@ -11,7 +11,7 @@ from typing import Any
 from lpel.batch.surveying import SurveyingReader
 from lpel.io.source import Overflow, Reader
 from lpel.pace import Pace, due_samples
-from lpel.wire.messages import Batch, Credit, End, Message, Readings, Shed
+from lpel.wire.messages import Batch, Credit, End, Message, SampleReadings, Shed
 
 # Drops are told of before the next batch, or after this long.
 _SHED_SECONDS = 0.1
@@ -60,7 +60,7 @@ class Sender:
         self._wants_credit = False
         self._is_ending = self._is_closed = False
 
-    def hear(self, message: Credit | Readings) -> None:
+    def hear(self, message: Credit | SampleReadings) -> None:
         if isinstance(message, Credit):
             self.grant(message)
         elif isinstance(self.reader, SurveyingReader):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from lpel.batch.calibration import Calibration, Evidence
 from lpel.scheduler.ahead import Cost
-from lpel.wire.messages import Reading
+from lpel.wire.messages import SampleReading
 
 # A stretch with no samples is cut into blocks of this share of the input. Evidence is counted in them too.
 _USUAL_SHARE = 1 / 32
@@ -94,7 +94,9 @@ class Estimate:
             weight = min(items / min(block.done, _RECENT_SHARE * block.items + 1), 1.0)
             block.recent += (cost.front / count - block.recent) * weight
 
-    def left(self, readings: Mapping[int, Reading], begun: Iterable[tuple[int, int, float]]) -> Left | None:
+    def left(
+        self, readings: Mapping[int, SampleReading], begun: Iterable[tuple[int, int, float]]
+    ) -> Left | None:
         """`begun` has the first item, size and work so far of unfinished batches. None if it is too early."""
         edges = self._edges(readings)
         # Fitting takes time in the conductor, and a little more evidence changes little.
@@ -149,13 +151,13 @@ class Estimate:
             shares.append((index, min(first + count, block.first + block.items) - max(first, block.first)))
         return [(index, items) for index, items in shares if items > 0]
 
-    def _edges(self, readings: Mapping[int, Reading]) -> list[list[Reading]]:
+    def _edges(self, readings: Mapping[int, SampleReading]) -> list[list[SampleReading]]:
         """For each block, the nearest reading on each side that has one."""
         firsts = sorted(readings)
         places = (bisect_left(firsts, block.first) for block in self._blocks)
         return [[readings[first] for first in firsts[max(place - 1, 0) : place + 1]] for place in places]
 
-    def _calibration(self, edges: list[list[Reading]]) -> Calibration:
+    def _calibration(self, edges: list[list[SampleReading]]) -> Calibration:
         evidence = []
         for block, sides in zip(self._blocks, edges, strict=True):
             fronts, done = [side.front for side in sides], block.done / self._usual
@@ -167,7 +169,7 @@ class Estimate:
                 evidence.append(Evidence(fronts[0], fronts[0], cheaper, min(done, _FIRST_BLOCK_WEIGHT)))
         return Calibration(evidence)
 
-    def _sampled_fronts(self, edges: list[list[Reading]], line: Calibration) -> list[_Each]:
+    def _sampled_fronts(self, edges: list[list[SampleReading]], line: Calibration) -> list[_Each]:
         fronts, deviation = [], line.deviation
         for block, sides in zip(self._blocks, edges, strict=True):
             if block.done >= block.items:
@@ -192,7 +194,7 @@ class Estimate:
         deviation = sqrt(fmean([(block.front / block.done - mean) ** 2 for block in begun]))
         return [_Each(mean, max(mean, begun[-1].recent), deviation)] * len(self._blocks)
 
-    def _behinds(self, edges: list[list[Reading]]) -> list[float] | None:
+    def _behinds(self, edges: list[list[SampleReading]]) -> list[float] | None:
         """State cannot be sampled, so its work is taken to go by the records that reach it."""
         onward = [(sides[0].onward + sides[-1].onward) / 2 if sides else 0.0 for sides in edges]
         records = sum(each * block.done for each, block in zip(onward, self._blocks, strict=True))

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from lpel.batch.survey import Spot, Survey, allowance
 from lpel.batch.taper import taper_of
-from lpel.wire.messages import Message, Reading, Readings, Sample, Submit, Surveyed
+from lpel.wire.messages import Message, Sample, SampleReading, SampleReadings, Submit, Surveyed
 
 # About what an empty firing costs, and what each lane that its batch visits adds.
 _FIRING_SECONDS, _LANE_SECONDS = 0.0002, 0.00015
@@ -71,7 +71,7 @@ class Itinerary:
             survey, [spots[-1 - (len(spots) - 1) * n // max(count - 1, 1)] for n in range(count)]
         )
 
-    def hear(self, readings: Readings) -> list[Message]:
+    def hear(self, readings: SampleReadings) -> list[Message]:
         """Gives the next round, if there is to be one."""
         self._batch = (readings.batch_items, readings.batch_seconds)
         survey, found = self._survey, readings.readings
@@ -107,7 +107,7 @@ class Itinerary:
         work = max(seconds - 2 * self._firing, 0.0) / items * survey.items + extra_seconds
         return min(self._affordable(work), allowance(survey.items) // self._size) - self._sent
 
-    def _most_doubtful(self, survey: Survey, readings: dict[int, Reading]) -> list[Spot]:
+    def _most_doubtful(self, survey: Survey, readings: dict[int, SampleReading]) -> list[Spot]:
         free = list(filter(self._is_free, survey.spots))
         ends = [spot.end for spot in free]
         doubts = []
@@ -133,7 +133,7 @@ class Itinerary:
         return [*samples, Surveyed(self._job, survey.items)]
 
 
-def _doubts(readings: dict[int, Reading]) -> dict[tuple[int, int], float]:
+def _doubts(readings: dict[int, SampleReading]) -> dict[tuple[int, int], float]:
     """For each pair of neighbours: the share of the job's work that depends on where the cost changes."""
     doubts = dict.fromkeys(pairwise(sorted(readings)), 0.0)
     for values in ({at: r.front for at, r in readings.items()}, {at: r.onward for at, r in readings.items()}):

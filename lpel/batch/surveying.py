@@ -12,7 +12,7 @@ from lpel.batch.itinerary import Itinerary
 from lpel.batch.survey import survey
 from lpel.errors import OptionError
 from lpel.io.source import Extent, Glance, Reader, Source, UnknownLength
-from lpel.wire.messages import Message, Readings
+from lpel.wire.messages import Message, SampleReadings
 from lpel.wire.spill import Parcel
 
 
@@ -69,7 +69,7 @@ class SurveyingReader(Reader):
         self.ended = self._reader.ended
         return taken
 
-    def hear(self, readings: Readings) -> None:
+    def hear(self, readings: SampleReadings) -> None:
         """From another thread."""
         with self._planning:
             self._send_all(self._itinerary.hear(readings))

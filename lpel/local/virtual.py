@@ -130,7 +130,7 @@ class VirtualRun:
                 return m.Acknowledge(message.job, owed)
         elif type(message) is m.Credit:
             self._credit = message
-        elif type(message) is m.Readings and self._itinerary:
+        elif type(message) is m.SampleReadings and self._itinerary:
             self._samples += self._itinerary.hear(message)
         elif type(message) is m.Costs:
             self.costs[message.first] = sum(message.seconds.values())

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from lpel.scheduler.frames import Frame, Origin
-from lpel.wire.messages import Message, Piece, Reading, Readings, Sample, Sampled
+from lpel.wire.messages import Message, Piece, Sample, Sampled, SampleReading, SampleReadings
 
 if TYPE_CHECKING:
     from lpel.scheduler.flow import Flow
@@ -44,7 +44,7 @@ class Ahead:
         self.items = flow.submit.items
         # By their first item: the size of every sample, and the readings of those that have run.
         self.sizes: dict[int, int] = {}
-        self.readings: dict[int, Reading] = {}
+        self.readings: dict[int, SampleReading] = {}
         # Of the samples that this run has started, and has finished.
         self.records, self.work = 0, 0.0
         # The first item, size and cost of other batches that have finished. Whoever watches empties it.
@@ -200,7 +200,9 @@ class Ahead:
         if self._owes_readings and not (self._running or self._waiting):
             self._owes_readings, self._has_reported = False, self.items is not None
             batches = sorted(self._latest, key=lambda batch: batch[1] / batch[0]) or [(1, 0.0)]
-            self._out.append(Readings(self._flow.job, self.readings.copy(), *batches[len(batches) // 2]))
+            self._out.append(
+                SampleReadings(self._flow.job, self.readings.copy(), *batches[len(batches) // 2])
+            )
 
     def _keep(self, run: _Run, key: tuple[int, ...], piece: Piece, core: int) -> None:
         size = sum(map(len, [*piece.parcels, *(piece.parts or {}).values()]))
@@ -214,7 +216,7 @@ class Ahead:
         self._kept[origin.first] = run
         if all(self._is_at_rest(piece) for _, piece, _ in run.pieces):
             onward = sum(piece.count for _, piece, _ in run.pieces if piece.parts) * self._counts_onward
-            self.readings[origin.first] = Reading(
+            self.readings[origin.first] = SampleReading(
                 self.cost_of(origin).front / origin.count, onward / origin.count
             )
 

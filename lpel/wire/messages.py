@@ -72,7 +72,7 @@ class Piece(Struct, array_like=True, gc=False):
     is_parked: bool = False
 
 
-class Reading(Struct, array_like=True, gc=False):
+class SampleReading(Struct, array_like=True, gc=False):
     """For each item of a sample: its work before any state, and the records that it gave to keyed stages."""
 
     front: float
@@ -317,10 +317,10 @@ class Costs(ToClient):
     seconds: dict[int, float]
 
 
-class Readings(ToClient):
+class SampleReadings(ToClient):
     """Of all samples so far, by their first item. Sent after each round, and ever more rarely besides."""
 
-    readings: dict[int, Reading]
+    readings: dict[int, SampleReading]
     # A typical batch of late.
     batch_items: int
     batch_seconds: float

@@ -1,5 +1,6 @@
 """Which sources may have a deadline, and that sampling them changes no result."""
 
+import contextlib
 import gzip
 import itertools
 import random
@@ -9,7 +10,11 @@ import pytest
 import lpel
 import snet
 from lpel.batch.survey import survey
+from lpel.checkpointer import Checkpointer
 from lpel.io.source import as_source
+from lpel.wire import messages as m
+from lpel.wire.parcels import pack
+from snet.plan import Plan
 
 COUNT = 12_000
 RECORDS = [{"n": n, "text": "a\nb" if n % 7 == 0 else "x" * (n % 50 + 1)} for n in range(COUNT)]
@@ -124,3 +129,25 @@ def test_a_source_of_unknown_length_is_refused_with_the_reason(source, reason, i
 def test_options_that_contradict_a_deadline_are_refused(options, message, inline):
     with pytest.raises(lpel.OptionError, match=message):
         inline.submit(snet.map(dict), RECORDS, **options)
+
+
+def test_a_checkpoint_keeps_no_sample_that_holds_a_class_from_the_script(tmp_path):
+    class Key:
+        pass
+
+    def sampled(first, key):
+        return m.Sampled(first, 1, [m.Piece(1, 1, [], {0: pack([key], (), "a test")})], {0: 0.1}, 0, [])
+
+    job = (
+        tmp_path / "saved",
+        Plan(snet.map(dict)),
+        as_source(RECORDS[:9]),
+        {"sink": lpel.write(tmp_path / "out.jsonl")},
+    )
+    job[3]["sink"].open()
+    with contextlib.closing(Checkpointer(*job, accept_changes=False)) as first:
+        first.save(m.Snapshot(2, ahead=[sampled(5, Key()), sampled(7, "plain")]))
+    job[3]["sink"].abort()
+
+    with contextlib.closing(Checkpointer(*job, accept_changes=False)) as second:
+        assert second.snapshot().ahead == [sampled(5, "plain")]

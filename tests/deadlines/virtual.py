@@ -75,7 +75,7 @@ class Client:
                 self.credit = message
             case m.Deliver():
                 return [m.Acknowledge(message.job)]
-            case m.Readings():
+            case m.SampleReadings():
                 return self.itinerary.hear(message)
             case m.Printed(text=text):
                 self.printed.append((now, text))

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from itertools import product
@@ -79,6 +80,8 @@ def live(options: argparse.Namespace, folder: Path) -> Iterator[Cell]:
     for job, skew, order in product(options.jobs, options.skews, options.orders):
         path = DATA[job].write(folder / "input", skew, ORDERS[order], options.scale)
         short = DATA[job].write(folder / "short", skew, [1], 0.5)
+        # Or the kernel would write the input out in the middle of a run.
+        os.sync()
         for chip in map(load_chip, options.chips):
 
             def run(

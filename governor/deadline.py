@@ -16,8 +16,8 @@ from hwmodel.hull import ladder, thriftiest
 
 _PERIODS_PER_DEADLINE, _CLOSER = 200, 10
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.01, 0.5
-# Plans end early by a share of the deadline, and by the time for which a host may stall, if that is little.
-_MARGIN, _STALL_SECONDS, _STALL_SHARE = 0.003, 0.05, 0.01
+# Plans also end early by the time for which a host may stall, if that is a small share of the deadline.
+_STALL_SECONDS, _STALL_SHARE = 0.05, 0.01
 # So much of a deadline may pass at the thriftiest speed before costs are known.
 _UNHURRIED_SHARE = 0.005
 # A change of voltage wastes time, so the chip slows down only with this much to spare.
@@ -37,16 +37,19 @@ class Deadline(Target):
 
     It takes the first rung of the hull that is fast enough. That gains time until the rung below will do, so
     the two are mixed, faster first. `idle_watts` is what the machine draws once its jobs are done: the less
-    that is, the more it pays to finish early.
+    that is, the more it pays to finish early. Plans end early by `margin`, a share of the deadline.
     """
 
     name = "deadline"
 
-    def __init__(self, idle_watts: float = 0.0) -> None:
+    def __init__(self, idle_watts: float = 0.0, margin: float = 0.003) -> None:
         super().__init__()
         if not idle_watts >= 0:
             raise GovernorError(f"idle_watts must be 0 or more, not {idle_watts!r}")
+        if not 0 <= margin < 1:
+            raise GovernorError(f"margin is a share of the deadline, from 0 to under 1, not {margin!r}")
         self.idle_watts = idle_watts
+        self.margin = margin
         self._speed = inf
 
     def decide(self, observation: Observation) -> Decision:
@@ -59,7 +62,7 @@ class Deadline(Target):
         top = max(ladder(chip)[-1].speed - self._learn(observation, others), 1e-9)
         # Other jobs keep the chip on anyway, so beside them nothing is gained by finishing early.
         slowest = 0.0 if others else thriftiest(chip, self.idle_watts).speed
-        speed, reason = _needed(list(dues.values()), chip, top, slowest, period)
+        speed, reason = _needed(list(dues.values()), chip, top, slowest, period, self.margin)
         finishes = _finishes(dues, chip, min(speed, top))
         if not others:
             self.period = period
@@ -100,7 +103,9 @@ class Default(Deadline):
         return Target.decide(self, observation)
 
 
-def _needed(dues: list[Due], chip: Chip, top: float, slowest: float, period: float) -> tuple[float, str]:
+def _needed(
+    dues: list[Due], chip: Chip, top: float, slowest: float, period: float, margin: float
+) -> tuple[float, str]:
     """Jobs run by their deadlines, so each needs a speed for itself and all before it."""
     if any(due.is_hopeless for due in dues):
         return inf, "the deadline cannot be met"
@@ -111,7 +116,7 @@ def _needed(dues: list[Due], chip: Chip, top: float, slowest: float, period: flo
             speed = max(speed, thriftiest(chip, 0.0).speed if is_early else inf)
             continue
         likely, most = likely + due.remaining.work, most + due.remaining.most
-        seconds = due.left - _margin(due) - _tail_seconds(due.remaining, chip)
+        seconds = due.left - _margin_seconds(due, margin) - _tail_seconds(due.remaining, chip)
         # Whatever this period is spent on, top speed must still be enough if the estimates are low.
         if most >= top * (seconds - period - chip.voltage_change_seconds):
             return inf, "there is no time to spare"
@@ -123,8 +128,8 @@ def _needed(dues: list[Due], chip: Chip, top: float, slowest: float, period: flo
     )
 
 
-def _margin(due: Due) -> float:
-    return _MARGIN * due.seconds + min(_STALL_SECONDS, _STALL_SHARE * due.seconds)
+def _margin_seconds(due: Due, margin: float) -> float:
+    return margin * due.seconds + min(_STALL_SECONDS, _STALL_SHARE * due.seconds)
 
 
 def _tail_seconds(remaining: Remaining, chip: Chip) -> float:

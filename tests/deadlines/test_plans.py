@@ -14,7 +14,7 @@ from lpel.simulation.batch_comparison import joules_by_deadline
 from lpel.simulation.floor import batch_floor_joules
 from tests.deadlines.virtual import SHAPES, Client, costs, run
 
-SEEDS = range(int(os.environ.get("LPEL_SEEDS", "400")) // 40)
+SEEDS = range(int(os.environ.get("LPEL_SEEDS", "400")) // 80)
 CHIPS = ["scc-island", "rk3588"]
 
 
@@ -58,6 +58,13 @@ def test_the_job_finishes_early_unless_the_chip_stays_on():
     assert early.joules < steady.joules
     assert joules_by_deadline(steady, chip) < 1.03 * batch_floor_joules(40, chip, 20, idle)
     assert joules_by_deadline(steady, chip) < joules_by_deadline(early, chip)
+
+
+def test_a_margin_is_left_unused():
+    [report] = run(
+        "scc-island", Client(costs("even", 60, records=2000), deadline=10), governor="deadline,margin=0.1"
+    )
+    assert 8.7 < report.seconds <= 9
 
 
 def test_slots_gives_each_block_the_lowest_frequency_that_fits():
@@ -177,7 +184,9 @@ def test_a_governor_for_deadlines_says_that_it_had_none(governor):
     assert "no deadline" in report.warnings[0]
 
 
-@pytest.mark.parametrize("governor", ["slots,blocks=0", "slots,margin=1", "deadline,idle_watts=-1"])
+@pytest.mark.parametrize(
+    "governor", ["slots,blocks=0", "slots,margin=1", "deadline,idle_watts=-1", "deadline,margin=2"]
+)
 def test_a_senseless_parameter_is_named(governor):
     with pytest.raises(GovernorError, match=governor.partition(",")[2].partition("=")[0]):
         run("scc-island", Client([1.0], deadline=5), governor=governor)

@@ -66,14 +66,15 @@ class Admission:
 
     def grant(self, used_bytes: int, limit: int, started: float) -> Credit | None:
         """New credit, once the source has used a quarter of its window."""
-        batches, free_bytes = self._finished + self.window, limit - used_bytes
+        batches = self._finished + self.window
+        is_low = self._granted_batches - self.batches <= self.window * 3 // 4
+        if not (is_low and batches > self._granted_batches) and self.bytes < self._granted_bytes:
+            return None
+        free_bytes = limit - used_bytes
         if self.batches > self._finished:
             # The last batch may overshoot its credit, and past the memory limit only one core would work.
             free_bytes -= min(2 * self._most_bytes, limit // 4)
         if free_bytes <= 0 or batches <= self.batches:
-            return None
-        is_low = self._granted_batches - self.batches <= self.window * 3 // 4
-        if not (is_low and batches > self._granted_batches) and self.bytes < self._granted_bytes:
             return None
         self._granted_batches, self._granted_bytes = batches, self.bytes + free_bytes
         return Credit(

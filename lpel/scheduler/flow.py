@@ -133,10 +133,7 @@ class Flow:
         if self.frames.head is None:
             self.moved_at = at
         self.admission.admit(size)
-        if self.ahead:
-            self.ahead.admit(self._line_up(origin), at)
-        else:
-            self.enter(origin)
+        self.enter(origin, is_new=True)
         if self.journal and self.journal.wants_snapshot(size, self.lanes.bytes, at):
             self._signal(Signal.SNAPSHOT, at)
         if self.admission.ran_out:
@@ -172,15 +169,34 @@ class Flow:
             self.moved_at = at
             self._grant(at)
 
-    def enter(self, origin: Origin, before: Frame | None = None) -> None:
+    def enter(self, origin: Origin, before: Frame | None = None, *, is_new: bool = False) -> None:
         """Put an attempt at the first stage: behind all frames, or in the place of an earlier attempt."""
-        self.queue(self._line_up(origin, before))
+        parcels = [] if origin.parcel is None else [origin.parcel]
+        size = len(origin.parcel or b"") + _FRAME_BYTES
+        frame = Frame(origin, (origin.number,), 0, origin.count, parcels, size, origin.signal)
+        self.bytes += size
+        if before:
+            self.frames.insert_before(frame, before)
+        else:
+            self.frames.append(frame)
+        if self.keyed:
+            if self.journal:
+                self.journal.origins.append(origin)
+            if self.caught_up:
+                frame.blocks, self.caught_up = self.caught_up, deque()
+        if self.ahead and is_new:
+            self.ahead.admit(frame, origin.arrived)
+        else:
+            self.queue(frame)
 
     def adopt(self, frame: Frame, pieces: list[tuple[Piece, int]], at: float) -> None:
         """Put what a sample left, each piece with its core, in the place of a frame that has not run."""
         for successor, (piece, core) in zip(self.frames.split(frame, len(pieces)), pieces, strict=True):
             self._place(successor, piece, core, at)
-        self._move_on(frame, at)
+        if frame.blocks:
+            self._unblock(frame)
+        self._release(frame, at)
+        self._grant(at)
 
     def queue(self, frame: Frame) -> None:
         stage = self.stages[frame.stage]
@@ -222,25 +238,6 @@ class Flow:
             self._place(frame, pieces[0], core, at)
         else:
             self._replace(frame, pieces, core, at)
-        self._move_on(frame, at)
-
-    def _line_up(self, origin: Origin, before: Frame | None = None) -> Frame:
-        parcels = [] if origin.parcel is None else [origin.parcel]
-        size = len(origin.parcel or b"") + _FRAME_BYTES
-        frame = Frame(origin, (origin.number,), 0, origin.count, parcels, size, origin.signal)
-        self.bytes += size
-        if before:
-            self.frames.insert_before(frame, before)
-        else:
-            self.frames.append(frame)
-        if self.keyed:
-            if self.journal:
-                self.journal.origins.append(origin)
-            if self.caught_up:
-                frame.blocks, self.caught_up = self.caught_up, deque()
-        return frame
-
-    def _move_on(self, frame: Frame, at: float) -> None:
         if frame.blocks:
             self._unblock(frame)
         self._release(frame, at)

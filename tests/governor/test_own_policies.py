@@ -103,7 +103,7 @@ def test_a_name_takes_parameters_and_an_object_is_copied():
 @pytest.mark.parametrize(
     ("asked", "cause"),
     [
-        ("turbo", "unknown governor 'turbo'. Choose one of ema, "),
+        ("turbo", "unknown governor 'turbo'. Choose one of deadline, ema, "),
         ("ema,alpha=1", "'alpha'"),
         ("ema,period", "'period' is not NAME=NUMBER"),
         ("ema,period=0", "0.001 s or more"),

@@ -16,8 +16,8 @@ from hwmodel.hull import ladder, thriftiest
 
 _PERIODS_PER_DEADLINE, _CLOSER = 200, 10
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.01, 0.5
-# Plans also end early by the time for which a host may stall, if that is a small share of the deadline.
-_STALL_SECONDS, _STALL_SHARE = 0.05, 0.01
+# Plans also end early by the time for which any host may stall, or this one has, if that is not long.
+_STALL_SECONDS, _STALL_SHARE, _SEEN_STALL_SHARE = 0.05, 0.01, 0.04
 # So much of a deadline may pass at the thriftiest speed before costs are known.
 _UNHURRIED_SHARE = 0.005
 # A change of voltage wastes time, so the chip slows down only with this much to spare.
@@ -129,7 +129,8 @@ def _needed(
 
 
 def _margin_seconds(due: Due, margin: float) -> float:
-    return margin * due.seconds + min(_STALL_SECONDS, _STALL_SHARE * due.seconds)
+    seen = min(due.remaining.stall if due.remaining else 0.0, _SEEN_STALL_SHARE * due.seconds)
+    return margin * due.seconds + max(min(_STALL_SECONDS, _STALL_SHARE * due.seconds), seen)
 
 
 def _tail_seconds(remaining: Remaining, chip: Chip) -> float:

@@ -48,6 +48,8 @@ class Remaining(Struct, gc=False):
     most: float = 0.0
     # Work at the very end that cores cannot share: the last firing, and giving out what state there is.
     tail: float = 0.0
+    # The most seconds by which the job has fallen behind its usual rate, as when the host was busy.
+    stall: float = 0.0
     # The share of the records that is finished.
     position: float = 0.0
     blocks: list[Block] = []

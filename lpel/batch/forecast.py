@@ -38,6 +38,7 @@ class Forecast:
         self._finished_work = self._work = 0.0
         # Sums over the recent past.
         self._done = self._offered = self._seconds = 0.0
+        self._lag = self._worst_lag = 0.0
 
     @property
     def recent_speed(self) -> float:
@@ -73,6 +74,10 @@ class Forecast:
         work = work * self._slowdown + sum(done for origin, done in running.items() if origin.is_ahead)
         # Until now the cores were loading the program, which says nothing of the rest.
         if seconds:
+            if speed and self._done > 0 and elapsed > _SETTLING_SECONDS:
+                usual_seconds = (work - self._work) / speed * self._offered / self._done
+                self._lag = max(self._lag + seconds - usual_seconds, 0.0)
+                self._worst_lag = max(self._worst_lag, self._lag)
             self._done = self._done * kept + work - self._work
             self._offered = self._offered * kept + speed * seconds
             self._seconds = self._seconds * kept + seconds
@@ -96,6 +101,7 @@ class Forecast:
             least=least * elapsed / (elapsed + _SETTLING_SECONDS),
             most=most,
             tail=(left.last_item + last_batch + state) * slowdown,
+            stall=self._worst_lag,
             position=position,
             blocks=[Block(size / items, work * slowdown / yielded) for size, work in left.blocks],
         )

@@ -60,6 +60,12 @@ def test_the_job_finishes_early_unless_the_chip_stays_on():
     assert joules_by_deadline(steady, chip) < joules_by_deadline(early, chip)
 
 
+def test_a_stall_like_one_that_has_been_seen_is_allowed_for():
+    client = Client(costs("even", 110, records=8000), deadline=20)
+    [report] = run("scc-island", client, stalls=[(8, 8.8), (19, 19.7)])
+    assert report.deadline_met
+
+
 def test_a_margin_is_left_unused():
     [report] = run(
         "scc-island", Client(costs("even", 60, records=2000), deadline=10), governor="deadline,margin=0.1"

@@ -95,8 +95,9 @@ class Core:
         return self.clients[fire.job].core.fire(fire)
 
 
-def run(chip, *clients, governor=None, ask_at=()):
-    """Their final reports. Each also gets one at every time in `ask_at`."""
+def run(chip, *clients, governor=None, ask_at=(), stalls=()):
+    """Their final reports. Each also gets one at every time in `ask_at`. Between the times
+    of each of `stalls`, no client sends anything."""
     chip, now, outbox = load_chip(chip, cores=1 if chip == "host" else None), 0.0, deque()
     timed = [(client.start, client.submit(job, chip.cores)) for job, client in enumerate(clients)]
     timed += [(at, m.Ask(job, False)) for at in ask_at for job in range(len(clients))]
@@ -108,13 +109,18 @@ def run(chip, *clients, governor=None, ask_at=()):
         [Core(clients)] * chip.cores,
         lambda message: outbox.extend(clients[message.job].receive(message, now)),
     )
+
+    def ready_at(client):
+        at = max(client.next_time, now)
+        return next((end for start, end in stalls if start <= at < end), at)
+
     while not all(client.report for client in clients):
-        job = min(range(len(clients)), key=lambda job: clients[job].next_time)
-        now = max(now, min(clients[job].next_time, instance.next_time, timed[0][0] if timed else np.inf))
+        job = min(range(len(clients)), key=lambda job: ready_at(clients[job]))
+        now = max(now, min(ready_at(clients[job]), instance.next_time, timed[0][0] if timed else np.inf))
         assert now < 1e4, "a job is stuck"
         if timed and timed[0][0] <= now:
             outbox.append(timed.popleft()[1])
-        elif clients[job].next_time <= now:
+        elif ready_at(clients[job]) <= now:
             outbox.extend(clients[job].send(job, now))
         else:
             instance.advance(now)

@@ -62,7 +62,7 @@ def test_the_job_finishes_early_unless_the_chip_stays_on():
 
 def test_a_stall_like_one_that_has_been_seen_is_allowed_for():
     client = Client(costs("even", 110, records=8000), deadline=20)
-    [report] = run("scc-island", client, stalls=[(8, 8.8), (19, 19.7)])
+    [report] = run("scc-island", client, stalls=[(3, 3.9), (19.15, 20.05)])
     assert report.deadline_met
 
 

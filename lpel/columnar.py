@@ -31,9 +31,7 @@ class LeadingSteps:
         last = graph.nodes[node].step
         ends_well = sink_takes_tables if node == EXIT else isinstance(last, Fold) and last.takes_tables
         # No file gives the lists that `explode` needs.
-        self.want_tables = graph.nodes[graph.entry].step.kind != "explode" and (
-            bool(self._steps) or ends_well
-        )
+        self.want_tables = not self._explodes(graph.entry) and (bool(self._steps) or ends_well)
 
     def run(self, table: Table) -> tuple[int, Batch]:
         """What `table` has become, and the node that it has reached."""
@@ -43,9 +41,12 @@ class LeadingSteps:
             if (result := self._steps[node](batch)) is None:
                 break
             batch, [node] = result, self._graph.nodes[node].targets
-            if not isinstance(batch, list) and self._graph.nodes[node].step.kind != "explode":
+            if not isinstance(batch, list) and not self._explodes(node):
                 batch = batch.without_nested_arrays()
         return node, batch
+
+    def _explodes(self, node: int) -> bool:
+        return isinstance(self._graph.nodes[node].step, Explode)
 
 
 def _on_tables(machine: Machine, node: int) -> Callable[[Table], Batch | None] | None:

@@ -111,7 +111,9 @@ class _FoldLane(Lane):
         piled = self._piled.entries
         if piled and not piled[None].takes(table):
             yield from self._merge_pile()
-        piled.setdefault(None, Pile(table)).add(table, opened)
+        if not piled:
+            piled[None] = Pile(table)
+        piled[None].add(table, opened)
 
     def _merge_pile(self) -> Iterator[None]:
         if piled := self._piled.entries:

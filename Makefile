@@ -23,10 +23,10 @@ bench: $(BENCH)/ready
 	for name in throughput keyed quiet waiting scheduler connectors mapreduce shared_data; do $(BENCH)/bin/python -m benchmarks.$$name || exit; done
 
 chaos: $(READY)
-	LPEL_KILLS=100 $(BIN)/pytest tests/recovery -k random_kills
+	LPEL_KILLS=100 $(BIN)/pytest tests/lpel/client -k random_kills
 
 seeds: $(READY)
-	LPEL_SEEDS=10000 $(BIN)/pytest --numprocesses auto tests/scheduler/test_any_schedule.py tests/deadlines/test_samples.py
+	LPEL_SEEDS=10000 $(BIN)/pytest --numprocesses auto tests/lpel/scheduler/test_any_schedule.py tests/lpel/deadline/test_samples.py
 
 soak: $(READY)
 	$(BIN)/python -m benchmarks.soak --peaks

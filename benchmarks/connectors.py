@@ -44,7 +44,7 @@ from xxhash import xxh3_64_hexdigest
 import lpel
 import snet
 from lpel.connectors.mqtt.connection import properties
-from tests.connectors.brokers import MOSQUITTO, MockKafka, Mosquitto
+from tests.lpel.connectors.brokers import MOSQUITTO, MockKafka, Mosquitto
 
 Record = dict[str, Any]
 

@@ -22,10 +22,10 @@ from tabulate import tabulate
 
 from governor.fixed import Untouched
 from hwmodel import load_chip
-from lpel.conductor import Conductor
+from lpel.conductor.conductor import Conductor
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
-from lpel.wire.sealed import Sealed
+from lpel.wire.pickled import Pickled
 
 JOB = 1
 BATCH_BYTES = 1000
@@ -38,7 +38,7 @@ class Simulation:
     def __init__(self, cores: int, firing: float, round_trip: float) -> None:
         self._conductor = Conductor(load_chip(cluster_cpus=cores), Untouched().period, 1.0)
         self._cores, self._firing, self._round_trip = cores, firing, round_trip
-        self._parcel = bytes(BATCH_BYTES)
+        self._payload = bytes(BATCH_BYTES)
         self._near, self._far = map(Mailbox, socket.socketpair())
         self._arrivals: list[tuple[float, int, m.Message]] = []
         self._order = itertools.count()
@@ -46,7 +46,7 @@ class Simulation:
         self._batches = self._firings = 0
 
     def run(self) -> dict[str, float]:
-        self._arrive(m.Submit(JOB, "job", Sealed(), [m.StageShape("work", successors=(1,))]))
+        self._arrive(m.Submit(JOB, "job", Pickled(), [m.StageShape("work", successors=(1,))]))
         self._until(WARM_UP_ROUNDS * self._cores)
         began, busy, firings = self._now, self._busy, self._firings
         self._until(firings + max(MIN_FIRINGS, 10 * self._cores))
@@ -93,10 +93,10 @@ class Simulation:
         match instruction:
             case m.Credit(batches=granted):
                 for _ in range(self._batches, granted):
-                    self._arrive(m.Batch(JOB, 1, self._parcel, [self._now]))
+                    self._arrive(m.Batch(JOB, 1, self._payload, [self._now]))
                 self._batches = granted
             case m.Fire(core=core):
-                result = m.Result(core, [m.Piece(1, 1, [self._parcel])], self._firing)
+                result = m.Result(core, [m.Piece(1, 1, [self._payload])], self._firing)
                 self._arrive(result, self._firing + self._round_trip)
             case m.Deliver():
                 self._arrive(m.Acknowledge(JOB))

@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from lpel.scheduler import Scheduler
 from lpel.wire import messages as m
-from lpel.wire.sealed import Sealed
+from lpel.wire.pickled import Pickled
 
 FIRINGS = 150_000
 
@@ -17,7 +17,7 @@ FIRINGS = 150_000
 def firings_per_second(cores: int, stages: int) -> float:
     scheduler = Scheduler(cores)
     shapes = [m.StageShape(str(n), successors=(n + 1,)) for n in range(stages)]
-    events: deque[m.Message] = deque([m.Submit(1, "bench", Sealed(), shapes)])
+    events: deque[m.Message] = deque([m.Submit(1, "bench", Pickled(), shapes)])
     fired = sent = 0
     began = time.process_time()
     while fired < FIRINGS:

@@ -6,6 +6,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lpel.api.oneshot import run, stream
+    from lpel.api.sharing.client import connect
+    from lpel.client.job import Job
+    from lpel.client.session import Session, launch
     from lpel.errors import (
         Cancelled,
         CheckpointError,
@@ -21,17 +25,13 @@ if TYPE_CHECKING:
     from lpel.io.reading import read
     from lpel.io.sink import Sink
     from lpel.io.source import Source
+    from lpel.io.trace import Trace, read_trace
     from lpel.io.writing import write
-    from lpel.job import Job
-    from lpel.oneshot import run, stream
     from lpel.report import Report
-    from lpel.session import Session, launch
-    from lpel.sharing.client import connect
     from lpel.simulation.comparison import compare
     from lpel.simulation.results import Comparison
     from lpel.simulation.scenario import simulate
     from lpel.simulation.tuning import Tuning, tune
-    from lpel.trace import Trace, read_trace
 
 # Each name is imported when it is first used, so that `lpel --help` and the cores start quickly.
 _NAMES = {
@@ -43,16 +43,16 @@ _NAMES = {
     "io.sink": "Sink",
     "io.source": "Source",
     "io.writing": "write",
-    "job": "Job",
-    "oneshot": "run stream",
+    "client.job": "Job",
+    "api.oneshot": "run stream",
     "report": "Report",
-    "session": "Session launch",
-    "sharing.client": "connect",
+    "client.session": "Session launch",
+    "api.sharing.client": "connect",
     "simulation.comparison": "compare",
     "simulation.results": "Comparison",
     "simulation.scenario": "simulate",
     "simulation.tuning": "Tuning tune",
-    "trace": "Trace read_trace",
+    "io.trace": "Trace read_trace",
 }
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""What can go wrong around a program. What can go wrong inside one is in `snet.errors`."""
+"""What can go wrong around a program. What can go wrong inside one is in `snet.model.errors`."""
 
 from governor import GovernorError
 from hwmodel import ChipError

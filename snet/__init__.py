@@ -2,21 +2,21 @@
 
 from typing import TYPE_CHECKING
 
-from snet.box import box
-from snet.cell import sync
-from snet.errors import BoxError, Error, MissingLabel, ProgramError, StateLimit
-from snet.explode import explode
-from snet.net import Net
-from snet.patterns import Record
-from snet.shared_data import Shared, shared
+from snet.model.errors import BoxError, Error, MissingLabel, ProgramError, StateLimit
+from snet.model.net import Net
+from snet.model.patterns import Record
+from snet.model.shared_data import Shared, shared
 from snet.state.aggregates import Aggregate, aggregate, collect, count, max, mean, min, sum
+from snet.state.cell import sync
 from snet.state.fold import fold
 from snet.state.join import join
 from snet.state.shapes import counted, session, sliding, tumbling
 from snet.state.stateful import stateful
 from snet.state.times import ARRIVAL
 from snet.state.window import window
-from snet.steps import branch, flat_map, map, tee, where
+from snet.steps.box import box
+from snet.steps.explode import explode
+from snet.steps.functions import branch, flat_map, map, tee, where
 
 if TYPE_CHECKING:
     from snet.lang.load import load

@@ -22,7 +22,7 @@ def main(arguments: argparse.Namespace) -> int:
     from hwmodel.linux.tree import system_root
     from lpel.errors import OptionError
     from lpel.monitor.page import require_writable, write_whole
-    from snet import units
+    from snet.model import units
 
     try:
         seconds = units.seconds(arguments.seconds, "--seconds")

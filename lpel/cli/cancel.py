@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from lpel.sharing.client import connect
+    from lpel.api.sharing.client import connect
 
     with connect(arguments.name, address=arguments.address) as session:
         for job in list(map(session.job, arguments.jobs)):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from lpel.cli.simulate import SIMULATED_CHIP, add_job_arguments, job_of, source_of, write_html
 
 if TYPE_CHECKING:
-    from lpel.options import Options
+    from lpel.client.options import Options
     from lpel.report import Report
 
 _ROUNDS = 5
@@ -57,10 +57,10 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _live(arguments: argparse.Namespace) -> int:
+    from lpel.api.live_comparison import run_trial
+    from lpel.api.oneshot import run
     from lpel.cli.program import load_governor, load_program
     from lpel.errors import OptionError
-    from lpel.host.trial import run_trial
-    from lpel.oneshot import run
 
     if not (arguments.program and arguments.input) or source_of(arguments).live or arguments.input == "-":
         raise OptionError("--live needs a PROGRAM, and an --input FILE that can be read again for each run")

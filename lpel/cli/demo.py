@@ -46,7 +46,7 @@ def _run() -> tuple[dict[str, Report], set[str]]:
     from lpel import launch
     from lpel.cli.progress import watch
     from lpel.cluster.private_ray import ray_running
-    from lpel.workloads import demo, lookalikes
+    from lpel.simulation.workloads import demo, lookalikes
 
     job = demo.demo_job(_SECONDS)
     print(

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     from hwmodel.linux.tree import system_root
-    from lpel.host.diagnosis import diagnose
+    from lpel.energy.diagnosis import diagnose
 
     root = system_root()
     is_whole = _restore(root) if arguments.restore else True

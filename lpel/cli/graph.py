@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from snet import diagram
-    from snet.plan import Plan
+    from snet.planner import diagram
+    from snet.planner.plan import Plan
 
     if arguments.program.lower().endswith(".snet") and arguments.boxes is None:
         from snet.lang.load import outline

@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     from tabulate import tabulate
 
+    from lpel.api.sharing.client import connect
     from lpel.report import show_amount, show_seconds
-    from lpel.sharing.client import connect
 
     with connect(arguments.name, address=arguments.address) as session:
         jobs = session.all_jobs() if arguments.job is None else [session.job(arguments.job)]

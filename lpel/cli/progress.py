@@ -8,7 +8,7 @@ import shutil
 import sys
 from typing import TextIO
 
-from lpel.job import Job
+from lpel.client.job import Job
 from lpel.report import Report, show_amount, show_seconds
 
 _REFRESH_SECONDS = 0.5

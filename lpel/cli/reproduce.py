@@ -39,9 +39,9 @@ def main(arguments: argparse.Namespace) -> int:
     from lpel.errors import OptionError
     from lpel.monitor.page import require_writable
     from lpel.monitor.reproduction import as_json, as_text, write_reproduction
-    from lpel.workloads.reproduction.design import PROGRAMS
-    from lpel.workloads.reproduction.live import host, laps_for, run_live
-    from lpel.workloads.reproduction.simulated import run_simulated
+    from lpel.simulation.workloads.reproduction.design import PROGRAMS
+    from lpel.simulation.workloads.reproduction.live import host, laps_for, run_live
+    from lpel.simulation.workloads.reproduction.simulated import run_simulated
 
     if unknown := [name for name in arguments.programs if name not in PROGRAMS]:
         raise OptionError(f"unknown program {unknown[0]!r}. Choose from {', '.join(PROGRAMS)}.")

@@ -9,10 +9,10 @@ import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lpel.client.job import Job
+    from lpel.client.options import JobOptions, LaunchOptions
     from lpel.io.sink import Sink
     from lpel.io.source import Source
-    from lpel.job import Job
-    from lpel.options import JobOptions, LaunchOptions
     from snet import Net
 
 
@@ -108,8 +108,8 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from lpel.oneshot import running
-    from lpel.options import Options
+    from lpel.api.oneshot import running
+    from lpel.client.options import Options
 
     net, source, sink = load_job(arguments)
     options = Options(**launch_options(arguments), **job_options(arguments))
@@ -157,8 +157,8 @@ def follow(
 ) -> int:
     """Show a job's progress and then its report, and give the exit status."""
     from lpel.cli.progress import watch
+    from lpel.client.stopping import Stopping
     from lpel.monitor.page import write_page
-    from lpel.stopping import Stopping
 
     to_stdout = arguments.output == "-"
     shares_terminal = (to_stdout and sys.stdout.isatty()) or (arguments.input == "-" and sys.stdin.isatty())

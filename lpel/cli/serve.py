@@ -18,11 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    from lpel.api.sharing.guest import GuestLink
+    from lpel.api.sharing.registry import Entry, claimed
+    from lpel.client.session import launch
     from lpel.cluster.instance import RayLink
     from lpel.cluster.visiting import signposted
-    from lpel.session import launch
-    from lpel.sharing.guest import GuestLink
-    from lpel.sharing.registry import Entry, claimed
 
     with (
         # Ctrl-C and SIGTERM are how serving ends.

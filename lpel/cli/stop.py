@@ -17,10 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    from lpel.api.sharing import registry
+    from lpel.api.sharing.listed import listings
+    from lpel.client.job import show_id
     from lpel.errors import InstanceError
-    from lpel.job import show_id
-    from lpel.sharing import registry
-    from lpel.sharing.listed import listings
 
     name, entry = arguments.name, registry.find(arguments.name)
     jobs = [] if arguments.force else listings(entry.mailbox)

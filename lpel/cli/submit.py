@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    from lpel.api.sharing.client import connect
     from lpel.errors import OptionError
-    from lpel.sharing.client import connect
 
     if arguments.detach and (arguments.json or arguments.html):
         raise OptionError("a detached job has no report yet. Get it later with `lpel jobs JOB --json`.")

@@ -74,7 +74,7 @@ def _follow(url: str, interval: float) -> None:
 
 def _interval(text: str) -> float:
     from lpel.errors import OptionError
-    from snet import units
+    from snet.model import units
 
     try:
         seconds = units.seconds(text, "--interval")

@@ -11,10 +11,10 @@ from functools import partial
 
 from hwmodel import Chip
 from hwmodel.linux.cpus import pin
-from lpel.host.site import Site
+from lpel.energy.site import Site
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.messages import Hello, Message, MeterRestored, MeterSaved, ToEndpoint
-from lpel.wire.sealed import Sealed
+from lpel.wire.pickled import Pickled
 
 _MESSAGES_BETWEEN_SAVES = 500
 
@@ -29,9 +29,9 @@ class Conductor:
         remote_budget: float | None,
         site: Site | None,
     ) -> str:
-        from lpel.cluster.conductor import ClusterConductor
-        from lpel.cluster.hub import Hub
-        from lpel.host.conductor import conductor_at
+        from lpel.conductor.host import conductor_at
+        from lpel.conductor.nodes import ClusterConductor
+        from lpel.runtime.hub import Hub
 
         has_stewards = remote_budget and not chip.emulated
         pure = (ClusterConductor if has_stewards else partial(conductor_at, site))(chip, period, slowdown)
@@ -45,7 +45,7 @@ class Conductor:
 
 class Core:
     def serve(self, address: str, core: int, emulated: bool, cpu: int | None) -> None:
-        from lpel.cluster.core import CoreProcess
+        from lpel.runtime.core import CoreProcess
 
         if cpu is not None:
             pin(0, [cpu])
@@ -54,10 +54,10 @@ class Core:
 
 class Governor:
     def serve(self, address: str, policy: bytes, module_paths: list[str]) -> None:
-        from lpel.control.governing import Governing
+        from lpel.energy.governing import Governing
 
         sys.path[:0] = module_paths
-        governing = Governing(Sealed(data=policy).open())
+        governing = Governing(Pickled(data=policy).open())
         with _joined(address, "governor") as mailbox:
             for message in mailbox:
                 mailbox.send(governing.handle(message))
@@ -65,8 +65,8 @@ class Governor:
 
 class Meter:
     def serve(self, address: str, chip: Chip, governor: str, slowdown: float) -> None:
-        from lpel.control.metering import Metering
-        from lpel.monitor.endpoint import Endpoint
+        from lpel.energy.endpoint import Endpoint
+        from lpel.energy.metering import Metering
 
         metering, handled = Metering(chip, governor, slowdown), 0
         with _joined(address, "meter") as mailbox:
@@ -87,7 +87,7 @@ class Meter:
                 if reply := metering.handle(message):
                     send(reply)
                 if (handled := handled + 1) == _MESSAGES_BETWEEN_SAVES:
-                    send(MeterSaved(Sealed(metering), handled))
+                    send(MeterSaved(Pickled(metering), handled))
                     handled = 0
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from governor import Policy
 from hwmodel import ChipError
-from lpel.cluster.crew import own_node
+from lpel.cluster.actor_group import own_node
 from lpel.cluster.estate import Estate
 from lpel.cluster.seating import Seat
 from lpel.cluster.spread import ClusterLink

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from hwmodel import Chip, ChipError
-from lpel.cluster.outpost import Outpost
+from lpel.cluster.node_agent import Survey
+from lpel.cluster.node_handle import NodeHandle
 from lpel.cluster.seating import Seat, Seating
-from lpel.cluster.steward import Survey
 from lpel.errors import InstanceError
 
 
@@ -15,12 +15,12 @@ class Estate:
     """The machines that are held. `profile`, if there is one, describes each of them."""
 
     def __init__(self, profile: Chip | None) -> None:
-        self.outposts: dict[str, Outpost] = {}
+        self.outposts: dict[str, NodeHandle] = {}
         self.seating = Seating()
         self._profile = profile
 
     def claim(self, node: str, cores: int) -> None:
-        outpost = self.outposts[node] = Outpost(node)
+        outpost = self.outposts[node] = NodeHandle(node)
         outpost.hire_steward(cores, self._profile)
 
     def claim_all(self, cores: Mapping[str, int]) -> dict[str, Seat]:

@@ -13,16 +13,16 @@ from hwmodel import Chip
 from hwmodel.profile import usable_cpus
 from hwmodel.throttle import host_slowdown
 from lpel.cluster import actors
-from lpel.cluster.crew import RESTARTED, Crew, own_node
-from lpel.cluster.janitor import private_folder
+from lpel.cluster.actor_group import RESTARTED, ActorGroup, own_node
 from lpel.cluster.private_ray import ray_running
+from lpel.energy.site import Site
 from lpel.errors import InstanceError, PicklingError
-from lpel.host.site import Site
-from lpel.link import Lost, Receive
-from lpel.program import module_paths
+from lpel.runtime.janitor import private_folder
+from lpel.wire.link import Lost, Receive
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.messages import Hello, Message, Stop, ToClient
-from lpel.wire.sealed import Sealed
+from lpel.wire.pickled import Pickled
+from lpel.wire.program import module_paths
 
 # How long class boxes have to close when the instance stops.
 _CLOSING_SECONDS = 2.0
@@ -41,7 +41,7 @@ class RayLink:
         self._policy = policy
         self._site = site
         try:
-            self._pickled_policy = Sealed(policy).pickled()
+            self._pickled_policy = Pickled(policy).pickled()
         except Exception as error:
             raise PicklingError(f"the governor {policy.name!r} cannot be pickled: {error}") from None
         self._cleanup = contextlib.ExitStack()
@@ -69,7 +69,7 @@ class RayLink:
         self._cleanup.close()
 
     def _start_actors(self, path: str) -> Any:
-        self._crew = self._cleanup.enter_context(contextlib.closing(Crew(own_node())))
+        self._crew = self._cleanup.enter_context(contextlib.closing(ActorGroup(own_node())))
         start, chip, slowdown = self._crew.start, self.chip, self._slowdown()
         [conductor] = start(actors.Conductor)
         # The others are given this future, so Ray holds them back until the conductor is listening.

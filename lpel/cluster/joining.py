@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from unittest import mock
 
-from lpel.cluster.crew import own_node
+from lpel.cluster.actor_group import own_node
 from lpel.cluster.private_ray import init_quietly, ray_running
 from lpel.errors import InstanceError, OptionError
 

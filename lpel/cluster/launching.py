@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from governor import choose_policy
 from governor.choice import GovernorLike
 from hwmodel import load_chip
+from lpel.client.options import ChipLike
 from lpel.cluster.controlled import ControlledLink
 from lpel.cluster.estate import Estate
 from lpel.cluster.joining import cluster_cpus, cluster_joined
 from lpel.cluster.layout import Layout
 from lpel.cluster.spread import ClusterLink
 from lpel.errors import InstanceError
-from lpel.options import ChipLike
 
 
 @contextlib.contextmanager

@@ -20,8 +20,8 @@ from unittest import mock
 
 import psutil
 
-from lpel.cluster.janitor import kill, private_folder, processes_of
 from lpel.cluster.lean_ray import lean
+from lpel.runtime.janitor import kill, private_folder, processes_of
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",

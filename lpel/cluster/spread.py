@@ -10,15 +10,15 @@ from typing import Any
 from governor import Policy
 from hwmodel import Chip, load_chip
 from hwmodel.throttle import host_slowdown
-from lpel.cluster.crew import own_node
+from lpel.cluster.actor_group import own_node
 from lpel.cluster.instance import RayLink
 from lpel.cluster.joining import cluster_cpus
 from lpel.cluster.layout import Layout
-from lpel.cluster.outpost import Outpost
+from lpel.cluster.node_handle import NodeHandle
 from lpel.errors import InstanceError
-from lpel.link import Lost, Receive
-from lpel.wire.messages import Grown, StewardLost
-from lpel.wire.sealed import Sealed
+from lpel.wire.link import Lost, Receive
+from lpel.wire.messages import AgentLost, Grown
+from lpel.wire.pickled import Pickled
 
 # A core on another node idles for a round trip through Ray, some 3 ms, after each firing.
 _BUDGET_SECONDS = 0.1
@@ -40,7 +40,7 @@ class ClusterLink(RayLink):
         self._living = self._cpus = cpus
         self._grows = grows
         self._layout = Layout()
-        self._outposts: dict[str, Outpost] = {}
+        self._outposts: dict[str, NodeHandle] = {}
         # By node, since its tunnel last worked.
         self._failures: Counter[str] = Counter()
         self._is_over = threading.Event()
@@ -94,7 +94,7 @@ class ClusterLink(RayLink):
 
     def _grow(self, chip: Chip) -> None:
         self.chip = chip
-        self.send(Grown(Sealed(chip)))
+        self.send(Grown(Pickled(chip)))
 
     def _open_own(self, conductor: Any) -> list[Any]:
         """The conductor and the clients use energy too, so their node is metered even if it has no core."""
@@ -102,7 +102,7 @@ class ClusterLink(RayLink):
         return [] if node in self._outposts or self._failures[node] else self._open(node, conductor)
 
     def _open(self, node: str, conductor: Any) -> list[Any]:
-        outpost = self._outposts[node] = Outpost(node)
+        outpost = self._outposts[node] = NodeHandle(node)
         if not self.chip.emulated:
             outpost.hire_steward()
         outpost.connect(conductor)
@@ -140,7 +140,7 @@ class ClusterLink(RayLink):
         """Ray is slow to give a node up for dead, so it gets cores again only once a new tunnel opens."""
         outpost = self._outposts.pop(node)
         outpost.close()
-        self.send(StewardLost(outpost.role))
+        self.send(AgentLost(outpost.role))
         self._vacate(node)
         self._failures[node] += 1
         if outpost.has_opened:

@@ -10,8 +10,8 @@ from unittest import mock
 
 import psutil
 
-from lpel.cluster.janitor import kill, processes_of
 from lpel.cluster.private_ray import NODE_OPTIONS, guarded
+from lpel.runtime.janitor import kill, processes_of
 
 
 class TrialCluster:

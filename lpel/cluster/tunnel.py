@@ -24,12 +24,12 @@ from concurrent.futures import ThreadPoolExecutor
 from math import inf
 from typing import Any
 
-from lpel.cluster.crew import Crew
-from lpel.cluster.hub import interrupt
+from lpel.cluster.actor_group import ActorGroup
 from lpel.errors import InstanceError
+from lpel.runtime.hub import interrupt
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
-from lpel.wire.shared_values import NodeValues, as_parcels, received
+from lpel.wire.shared_values import NodeValues, as_payloads, received
 
 # How fast two nodes' clocks may drift apart, in seconds a second.
 _DRIFT = 0.001
@@ -38,7 +38,7 @@ _CREDENTIALS = struct.Struct("3i")
 _END = {"max_concurrency": 2, "enable_task_events": False}
 
 
-def open_tunnel(far: Crew, beside: Crew, conductor: Any) -> tuple[Any, list[Any]]:
+def open_tunnel(far: ActorGroup, beside: ActorGroup, conductor: Any) -> tuple[Any, list[Any]]:
     """Futures: of the address that stands for the conductor's on the far node, and of each end failing."""
     [relay], [gateway] = far.start(Relay, **_END), beside.start(Gateway, **_END)
     address = relay.open.remote(gateway, gateway.open.remote(conductor, relay))
@@ -151,7 +151,7 @@ class Gateway(_End):
         if isinstance(message, m.Hello):
             self._attach(number, Mailbox.connect(self._conductor))
         elif isinstance(message, m.Submit):
-            message.shared = as_parcels(received(message.shared))
+            message.shared = as_payloads(received(message.shared))
         elif isinstance(message, m.Batch):
             message.due = [due + self._skew.seconds for due in message.due]
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from lpel.cluster.crew import Crew, own_node
+from lpel.cluster.actor_group import ActorGroup, own_node
 from lpel.cluster.joining import cluster_joined
 from lpel.cluster.tunnel import open_tunnel
 from lpel.errors import InstanceError
@@ -38,7 +38,7 @@ def signposted(name: str, path: str, metrics_url: str | None) -> Iterator[None]:
     """This process has joined the cluster."""
     import ray
 
-    with contextlib.closing(Crew(own_node())) as crew:
+    with contextlib.closing(ActorGroup(own_node())) as crew:
         try:
             [signpost] = crew.start(Signpost, name=name, namespace=_NAMESPACE)
         except ValueError:
@@ -57,7 +57,7 @@ def visit(name: str, address: str) -> Iterator[tuple[str, str | None]]:
 
         try:
             directions: Any = ray.get(ray.get_actor(name, _NAMESPACE).read.remote())
-            here, there = Crew(own_node()), Crew(directions.node)
+            here, there = ActorGroup(own_node()), ActorGroup(directions.node)
             cleanup.callback(here.close)
             cleanup.callback(there.close)
             opened, ends = open_tunnel(here, there, directions.path)
@@ -78,7 +78,7 @@ def visit(name: str, address: str) -> Iterator[tuple[str, str | None]]:
             watcher.join(_CLOSING_SECONDS)
 
 
-def _close_when_broken(ends: list[Any], here: Crew) -> None:
+def _close_when_broken(ends: list[Any], here: ActorGroup) -> None:
     """A relay with nothing to send would never notice, and its clients would wait for ever."""
     import ray
 

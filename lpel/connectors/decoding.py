@@ -11,10 +11,10 @@ import msgspec
 
 from lpel.errors import MalformedRecord, OptionError
 from lpel.io.block import Reject
+from lpel.io.chunk import Chunk
 from lpel.io.formats import JSON_ERRORS, decode_objects
-from lpel.io.stretch import Stretch
 from snet import Record
-from snet.errors import brief
+from snet.model.errors import brief
 
 MAX_MESSAGE_BYTES = 16_000_000
 # The user property or header that holds a written record's id.
@@ -42,7 +42,7 @@ def added_labels(asked: str | Sequence[str], known: Sequence[str], name: str) ->
 
 
 @dataclass
-class Messages(Stretch):
+class Messages(Chunk):
     format: str
     # A number stands for a payload of that size, which was too large to keep. None is Kafka's tombstone.
     payloads: list[Any]

@@ -15,7 +15,7 @@ from lpel.errors import OutputError
 from lpel.io.formats import encode_jsonl, to_json
 from lpel.io.sink import Sink
 from snet import Record
-from snet.errors import brief
+from snet.model.errors import brief
 
 # How long a broker may be away, with messages waiting, before the job fails.
 DELIVERY_SECONDS = 120.0
@@ -93,8 +93,8 @@ class BrokerSink(Sink):
         assert self.encoder
         self.take(self.encoder(records))
 
-    def take(self, parcel: bytes) -> None:
-        routes, payloads, hashes = msgspec.msgpack.decode(parcel)
+    def take(self, payload: bytes) -> None:
+        routes, payloads, hashes = msgspec.msgpack.decode(payload)
         token = self._token
         ids = [f"{token}-{number}-{digest}" for number, digest in enumerate(hashes, self._count)]
         self._count += len(ids)

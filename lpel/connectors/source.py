@@ -9,10 +9,10 @@ from itertools import repeat
 from typing import Any
 
 from lpel.io.block import refuse
+from lpel.io.chunk import Chunk, ReaderOfStretches
 from lpel.io.source import Source
-from lpel.io.stretch import ReaderOfStretches, Stretch
-from lpel.wire.parcels import pack
-from lpel.wire.spill import Parcel
+from lpel.wire.payloads import pack
+from lpel.wire.shared_buffer import Payload
 from snet import Record
 
 # For what a job survives, but its user should know: a lost connection, a truncated log.
@@ -27,7 +27,7 @@ class LiveReader(ReaderOfStretches):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._coming = self.stretches()
-        self._current: Stretch | None = None
+        self._current: Chunk | None = None
         self._at = 0
 
     def draw(self, tickets: list[None], into: list[Any]) -> None:
@@ -38,19 +38,19 @@ class LiveReader(ReaderOfStretches):
             into.extend(zip(repeat(stretch), places))
             drawn += len(places)
 
-    def take(self, wanted: int, entry: int) -> tuple[int, Parcel] | None:
+    def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
         if not (stretch := self._unused()):
             return None
         places = self._use(stretch, wanted)
         part = stretch if len(places) == stretch.count else stretch.slice(places.start, places.stop)
         return part.count, pack(part, (), self._name)
 
-    def _unused(self) -> Stretch | None:
+    def _unused(self) -> Chunk | None:
         if self._current is None or self._at == self._current.count:
             self._current, self._at = next(self._coming, None), 0
         return self._current
 
-    def _use(self, stretch: Stretch, most: int) -> range:
+    def _use(self, stretch: Chunk, most: int) -> range:
         start, self._at = self._at, min(self._at + most, stretch.count)
         return range(start, self._at)
 

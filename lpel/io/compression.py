@@ -15,7 +15,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from lpel.io.sink import TableEncoder
-from lpel.program import Encoder
+from lpel.wire.program import Encoder
 from snet import Record
 
 if TYPE_CHECKING:

@@ -70,8 +70,8 @@ class FileSink(Sink):
         assert self.encoder
         self.take(self.encoder(records))
 
-    def take(self, parcel: bytes) -> None:
-        self._append(parcel)
+    def take(self, payload: bytes) -> None:
+        self._append(payload)
 
     def close(self) -> None:
         self._append(self._ending)

@@ -15,10 +15,10 @@ import msgspec
 
 from lpel.errors import OutputError
 from lpel.io.block import Reject
+from lpel.io.chunk import MIN_TABLE_ITEMS, TextStretch
 from lpel.io.sink import TableEncoder
-from lpel.io.stretch import MIN_TABLE_ITEMS, TextStretch
 from snet import Record
-from snet.errors import brief
+from snet.model.errors import brief
 
 if TYPE_CHECKING:
     from snet.columns.table import Table

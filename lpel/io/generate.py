@@ -12,14 +12,14 @@ import xxhash
 from lpel.errors import InputError, PicklingError
 from lpel.io.block import Block, Reject, refuse
 from lpel.io.source import Extent, Glance, Reader, Source
-from lpel.wire.parcels import pack
-from lpel.wire.sealed import Sealed
-from lpel.wire.spill import Parcel
+from lpel.wire.payloads import pack
+from lpel.wire.pickled import Pickled
+from lpel.wire.shared_buffer import Payload
 from snet import Record
-from snet.box import as_record
-from snet.errors import blame, brief
-from snet.patterns import name_of
-from snet.signature import source_text
+from snet.model.errors import blame, brief
+from snet.model.patterns import name_of
+from snet.planner.fingerprint import source_text
+from snet.steps.box import as_record
 
 
 def generate(make: Callable[[Any], Record], items: Sequence[Any]) -> Source:
@@ -40,7 +40,7 @@ class _Generated(Source):
         self._items = items
         self._text = source_text(make)
         try:
-            self._make = Sealed(make).pickled()
+            self._make = Pickled(make).pickled()
         except Exception as error:
             raise PicklingError(f"{self._name!r} cannot be sent to the cores: {error}") from None
 
@@ -67,10 +67,10 @@ class _ItemReader(Reader):
     def draw(self, tickets: list[None], into: list[Any]) -> None:
         into += self._slice(len(tickets))
 
-    def pack(self, items: Sequence[Any], entry: int) -> Parcel:
+    def pack(self, items: Sequence[Any], entry: int) -> Payload:
         return pack(self._block(items), (), "the source")
 
-    def take(self, wanted: int, entry: int) -> tuple[int, Parcel] | None:
+    def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
         items = self._slice(wanted)
         return (len(items), self.pack(items, entry)) if items else None
 
@@ -113,4 +113,4 @@ class _Items(Block):
 
 @functools.lru_cache(maxsize=8)
 def _opened(make: bytes) -> Any:
-    return Sealed(data=make).open()
+    return Pickled(data=make).open()

@@ -15,11 +15,11 @@ from lpel.errors import InputError
 from lpel.io.block import Block, Reject
 from lpel.io.merge_members import Malformed, Members
 from lpel.io.source import Extent, Reader, Source, as_source
-from lpel.wire.parcels import pack
-from lpel.wire.spill import Parcel
+from lpel.wire.payloads import pack
+from lpel.wire.shared_buffer import Payload
 from snet import Record
-from snet.errors import brief
-from snet.keys import key_name
+from snet.model.errors import brief
+from snet.model.keys import key_name
 
 _WAITING_RECORDS = 1024
 
@@ -119,7 +119,7 @@ class _MergedReader(Reader):
             into.append(record)
             self._drawn += 1
 
-    def pack(self, items: list[Any], entry: int) -> Parcel:
+    def pack(self, items: list[Any], entry: int) -> Payload:
         if Malformed in map(type, items):
             return pack(_WithMalformed(items), items, "the source")
         return super().pack(items, entry)

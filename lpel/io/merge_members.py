@@ -10,9 +10,9 @@ from itertools import islice
 from typing import Any
 
 from lpel.connectors.source import StretchSource
+from lpel.io.chunk import Chunk, ReaderOfStretches
 from lpel.io.reading import FileSource
 from lpel.io.source import Reader, Source
-from lpel.io.stretch import ReaderOfStretches, Stretch
 from snet import Record
 
 # A source's own position if it keeps one, and how many of its items are done with.
@@ -88,7 +88,7 @@ class _StretchMember(_Member):
         with self._reading:
             self.reader.close()
 
-    def _records(self, stretch: Stretch) -> list[Record]:
+    def _records(self, stretch: Chunk) -> list[Record]:
         errors: list[Exception] = []
         records, blank = stretch.records(errors.append)
         if (errors or blank) and stretch.count > 1:

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from lpel.errors import InputError
 from lpel.io.block import Reject
-from lpel.io.stretch import Stretch
+from lpel.io.chunk import Chunk
 from snet import Record
 from snet.columns.table import Table, plain
 
@@ -26,7 +26,7 @@ _MAX_DECODED_ROWS = 131_072
 
 
 @dataclass
-class ParquetRows(Stretch):
+class ParquetRows(Chunk):
     name: str
     count: int
     # In Arrow's stream format: pickling a slice would send the whole of what it is a slice of.

@@ -26,7 +26,7 @@ from lpel.io.sink import TableEncoder
 from snet import Record
 from snet.columns.records import column_of, labels_of
 from snet.columns.table import Column, Table
-from snet.errors import brief
+from snet.model.errors import brief
 
 # Marks a folder whose job has not finished. Readers of datasets pass over names with an underscore.
 UNFINISHED = "_UNFINISHED"
@@ -75,13 +75,13 @@ class ParquetSink(FileSink):
         self._begin()
         self._open_spool()
 
-    def take(self, parcel: bytes) -> None:
-        table = from_stream(parcel)
+    def take(self, payload: bytes) -> None:
+        table = from_stream(payload)
         self._widen(table.schema)
         self._rows += len(table)
         with self._explaining():
-            self._spool.write(parcel)
-        self._sizes.append(len(parcel))
+            self._spool.write(payload)
+        self._sizes.append(len(payload))
 
     def close(self) -> None:
         if self._folder is None:

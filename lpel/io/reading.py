@@ -21,18 +21,18 @@ import xxhash
 from lpel.connectors.choice import connector_source
 from lpel.errors import InputError, OptionError
 from lpel.io.block import refuse
+from lpel.io.chunk import LineCutter, Splitter, StretchReader
 from lpel.io.compression import DAMAGE, decompressed
 from lpel.io.delimited.cells import Cells, Kind
+from lpel.io.delimited.chunk import CsvRows
 from lpel.io.delimited.layout import CsvOptions, read_layout
 from lpel.io.delimited.rows import Rows
-from lpel.io.delimited.stretch import CsvRows
 from lpel.io.formats import JsonLines, TextLines
 from lpel.io.lines import Lines
 from lpel.io.names import DELIMITERS, Format, files_of, format_of
 from lpel.io.source import Extent, Reader, Source, UnknownLength
-from lpel.io.stretch import Cutter, LineCutter, StretchReader
 from snet import Record
-from snet.patterns import name_of
+from snet.model.patterns import name_of
 
 _STANDARD_INPUT = "-"
 _MAX_BATCH_LINES = 32_768
@@ -162,7 +162,7 @@ class FileSource(Source):
         options = f" {replace(self._options, types={})} {types}" if self.format in DELIMITERS else ""
         return f"{self.format} {codecs.lookup(self._encoding).name}{options} {digest.hexdigest()}"
 
-    def _cutters(self) -> Generator[Cutter]:
+    def _cutters(self) -> Generator[Splitter]:
         known: dict[str, Cells] = {}
         for name, stream in self._streams():
             if self.format == "parquet":

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from lpel.errors import OutputError
-from lpel.program import Encoder
-from lpel.wire.parcels import unpack
+from lpel.wire.payloads import unpack
+from lpel.wire.program import Encoder
 from snet import Record
-from snet.errors import brief
+from snet.model.errors import brief
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
@@ -79,8 +79,8 @@ class Sink:
         """Whether `abort` takes back what was written."""
         return self.can_resume
 
-    def take(self, parcel: bytes) -> None:
-        self.write(unpack(parcel))
+    def take(self, payload: bytes) -> None:
+        self.write(unpack(payload))
 
 
 class _Function(Sink):

@@ -14,11 +14,11 @@ import msgspec
 import xxhash
 
 from lpel.errors import InputError
-from lpel.wire.parcels import pack
-from lpel.wire.spill import Parcel
+from lpel.wire.payloads import pack
+from lpel.wire.shared_buffer import Payload
 from snet import Record
-from snet.errors import brief
-from snet.patterns import IMMUTABLE
+from snet.model.errors import brief
+from snet.model.patterns import IMMUTABLE
 
 Overflow = Literal["block", "latest", "drop"]
 
@@ -97,14 +97,14 @@ class Reader:
         for _, record in zip(tickets, self._items, strict=False):
             into.append(record.copy() if type(record) is dict else _as_record(record))
 
-    def pack(self, items: list[Any], entry: int) -> Parcel:
+    def pack(self, items: list[Any], entry: int) -> Payload:
         """Pack items that are to enter the graph at the node `entry`."""
         return pack([(entry, (), items)], items, "the source")
 
     def discard(self, items: list[Any]) -> None:
         """Hear that these items, the next in order, will not be packed."""
 
-    def take(self, wanted: int, entry: int) -> tuple[int, Parcel] | None:
+    def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
         """Draw and pack about this many items at once, and say how many; None at the end.
 
         A job that is neither live nor paced uses only this and `skip`, so a reader can do both in bulk.

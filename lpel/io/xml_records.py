@@ -13,7 +13,7 @@ from lpel.errors import InputError, OutputError
 from lpel.io import xml_fields
 from lpel.io.xml_fields import Field
 from snet import Record
-from snet.errors import brief
+from snet.model.errors import brief
 
 MAX_RECORD_BYTES = 256 << 20
 

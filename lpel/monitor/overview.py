@@ -6,8 +6,8 @@ from math import inf
 
 from msgspec import Struct
 
+from lpel.metrics.series import Key
 from lpel.monitor.scraping import Scrape
-from lpel.monitor.series import Key
 
 
 class Tile(Struct):

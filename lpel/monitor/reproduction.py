@@ -11,8 +11,8 @@ from hwmodel.power import draw
 from lpel.monitor.page import PathLike, write_template
 from lpel.monitor.summary import ABSENT, Table, saving, show_share
 from lpel.report import Report, show_amount, show_seconds
-from lpel.workloads.reproduction.design import CHIP, STEPS, corner_name
-from lpel.workloads.reproduction.outcome import Outcome, spell_at_top
+from lpel.simulation.workloads.reproduction.design import CHIP, STEPS, corner_name
+from lpel.simulation.workloads.reproduction.outcome import Outcome, spell_at_top
 
 _PAPER_ON_CORNERS = {
     corner_name(0.24, 2.4): "speeds up latest; least energy",

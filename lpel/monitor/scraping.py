@@ -9,8 +9,8 @@ from collections import defaultdict
 from prometheus_client.parser import text_string_to_metric_families
 
 from lpel.errors import InstanceError, OptionError
-from lpel.monitor.labels import label
-from lpel.monitor.series import PREFIX, SERIES, Key
+from lpel.metrics.labels import label
+from lpel.metrics.series import PREFIX, SERIES, Key
 
 # By a series' name without the prefix, and then by its labels in the order of `SERIES`.
 Scrape = defaultdict[str, dict[Key, float]]

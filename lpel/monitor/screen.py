@@ -12,8 +12,8 @@ from rich.panel import Panel
 from rich.table import Column, Table
 from rich.text import Text
 
+from lpel.metrics.series import LATENCY_BOUNDS
 from lpel.monitor.overview import Island, Job, Overview, Tile
-from lpel.monitor.series import LATENCY_BOUNDS
 from lpel.report import show_amount
 
 _BAR_CELLS = 6

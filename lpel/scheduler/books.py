@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from lpel.report import Report, StageReport, Status, show_seconds
-from lpel.scheduler.flow import Flow
 from lpel.scheduler.frames import Frame
+from lpel.scheduler.job_state import JobState
 
-Running = Mapping[int, tuple[Flow, Frame, float]]
+Running = Mapping[int, tuple[JobState, Frame, float]]
 
 
-def books(flow: Flow, status: Status, running: Running, at: float) -> Report:
+def books(flow: JobState, status: Status, running: Running, at: float) -> Report:
     unfinished, outlet = flow.records_in - flow.finished - flow.dropped, flow.outlet
     seconds, deadline = 0.0 if flow.started is None else at - flow.started, flow.submit.deadline
     is_met = None
@@ -50,7 +50,7 @@ def books(flow: Flow, status: Status, running: Running, at: float) -> Report:
     )
 
 
-def waiting_for(flow: Flow, running: Running, at: float) -> str:
+def waiting_for(flow: JobState, running: Running, at: float) -> str:
     """What must happen for the job's next output to leave."""
     head = flow.frames.head
     if flow.awaited:

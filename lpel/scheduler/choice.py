@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from heapq import heappop
 
-from lpel.scheduler.flow import Flow
 from lpel.scheduler.frames import Frame
+from lpel.scheduler.job_state import JobState
 from lpel.scheduler.stage import Rank, Stage, Task
 
 
-def take_next(flow: Flow, idle: int, tiers: list[int], rank: Rank) -> tuple[Stage, int, Task] | None:
+def take_next(flow: JobState, idle: int, tiers: list[int], rank: Rank) -> tuple[Stage, int, Task] | None:
     """The stage, core and task to fire. `idle` and each of `tiers`, best first, have one bit per core."""
     if flow.bytes + flow.outlet.bytes > flow.memory_limit:
         return _take_oldest(flow, idle, tiers)
@@ -30,7 +30,7 @@ def take_next(flow: Flow, idle: int, tiers: list[int], rank: Rank) -> tuple[Stag
     return _taken(flow, best, _best_core(idle & ~claimed or idle, tiers), heappop(best.shared))
 
 
-def _take_oldest(flow: Flow, idle: int, tiers: list[int]) -> tuple[Stage, int, Task] | None:
+def _take_oldest(flow: JobState, idle: int, tiers: list[int]) -> tuple[Stage, int, Task] | None:
     """With memory full only the frame that all others wait for may run, and only if the sink keeps up."""
     head = flow.frames.head
     if not flow.outlet.is_clear:
@@ -45,7 +45,7 @@ def _take_oldest(flow: Flow, idle: int, tiers: list[int]) -> tuple[Stage, int, T
 
 
 def _take_first(
-    flow: Flow, stage: Stage, idle: int, tiers: list[int], may_run: Callable[[Frame], bool]
+    flow: JobState, stage: Stage, idle: int, tiers: list[int], may_run: Callable[[Frame], bool]
 ) -> tuple[Stage, int, Task] | None:
     if stage.shared and may_run(stage.shared[0][2]):
         return _taken(flow, stage, _best_core(idle, tiers), heappop(stage.shared))
@@ -55,7 +55,7 @@ def _take_first(
     return None
 
 
-def _taken(flow: Flow, stage: Stage, core: int, task: Task) -> tuple[Stage, int, Task]:
+def _taken(flow: JobState, stage: Stage, core: int, task: Task) -> tuple[Stage, int, Task]:
     stage.waiting -= task[3]
     if not stage.shared and not stage.pinned:
         del flow.ready[stage]

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from lpel.wire.messages import Signal, Snapshot
-from lpel.wire.spill import Parcel
+from lpel.wire.messages import Barrier, Snapshot
+from lpel.wire.shared_buffer import Payload
 
 
 class Suspicion(Struct, eq=False):
@@ -34,14 +34,14 @@ class Origin(Struct, eq=False, gc=False):
     due: list[float]
     arrived: float
     # Kept for as long as the batch may have to run again.
-    parcel: Parcel
+    payload: Payload
     size: int
     # Seconds of work, by stage.
     work: dict[int, float]
     # The index of its first record.
     first: int = 0
     ended: tuple[str, ...] = ()
-    signal: Signal = Signal.NONE
+    signal: Barrier = Barrier.NONE
     silence: float | None = None
     first_fired: float | None = None
     unfinished: int = 1
@@ -50,7 +50,7 @@ class Origin(Struct, eq=False, gc=False):
     depth: float = 0.0
     blank: int = 0
     # How many records, and their dead letters, under the key of the frame that gave them.
-    rejected: list[tuple[tuple[int, ...], int, Parcel]] | None = None
+    rejected: list[tuple[tuple[int, ...], int, Payload]] | None = None
     snapshot: Snapshot | None = None
     # Outputs that have passed the outlet, and further ones that an earlier attempt had already sent.
     passed: int = 0
@@ -74,11 +74,11 @@ class Frame(Struct, eq=False):
     key: tuple[int, ...]
     stage: int
     count: int
-    parcels: list[Parcel]
+    payloads: list[Payload]
     size: int
-    signal: Signal = Signal.NONE
+    signal: Barrier = Barrier.NONE
     # At a keyed stage: the parts that have yet to finish, by lane.
-    parts: dict[int, Parcel] | None = None
+    parts: dict[int, Payload] | None = None
     turn: int = 0
     is_only_part: bool = False
     is_chunk: bool = False
@@ -121,7 +121,7 @@ class Frames:
             for n in range(1, ways)
         )
         frame.key, frame.is_youngest = (*stem, first), False
-        signal, frame.signal = frame.signal, Signal.NONE
+        signal, frame.signal = frame.signal, Barrier.NONE
         last, after = frames[-1], frame.next
         last.signal, last.is_youngest, last.next = signal, True, after
         for before, behind in zip(frames, frames[1:], strict=False):  # noqa: RUF007

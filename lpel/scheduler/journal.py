@@ -45,7 +45,7 @@ class Journal:
             self.origins.popleft()
         size = sum(len(saved) for lanes in snapshot.states.values() for saved in lanes.values())
         self.snapshot, self.is_saving, self._saved_at = snapshot, False, barrier.arrived
-        self._bytes = sum(len(origin.parcel or b"") for origin in self.origins)
+        self._bytes = sum(len(origin.payload or b"") for origin in self.origins)
         self._max_bytes = max(_MAX_BYTES, _SIZE_RATIO * size)
         self._pause = max(self._interval, _COST_RATIO * sum(barrier.work.values()))
         return size

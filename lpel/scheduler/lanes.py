@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lpel.wire.messages import Snapshot, State
-from lpel.wire.spill import Parcel
+from lpel.wire.shared_buffer import Payload
 
 
 class Lanes:
@@ -26,7 +26,7 @@ class Lanes:
         self.homes, self.generation = self.spread(cores), self.generation + 1
         self.states, self.bytes, self._saved = {}, 0, _by_lane(snapshot)
 
-    def take_saved(self, stage: int, lane: int) -> Parcel:
+    def take_saved(self, stage: int, lane: int) -> Payload:
         """What a lane starts from, for its first firing."""
         return self._saved.pop((stage, lane), None)
 
@@ -40,5 +40,5 @@ class Lanes:
             self.alarms[stage, lane] = state.alarm
 
 
-def _by_lane(snapshot: Snapshot) -> dict[tuple[int, int], Parcel]:
+def _by_lane(snapshot: Snapshot) -> dict[tuple[int, int], Payload]:
     return {(stage, lane): saved for stage, lanes in snapshot.states.items() for lane, saved in lanes.items()}

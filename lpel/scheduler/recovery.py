@@ -10,10 +10,10 @@ from collections import deque
 
 from msgspec.structs import replace
 
-from lpel.scheduler.flow import Flow
 from lpel.scheduler.frames import Frame, Origin, Suspicion
+from lpel.scheduler.job_state import JobState
 from lpel.scheduler.stage import Task
-from lpel.wire.messages import Signal, Snapshot
+from lpel.wire.messages import Barrier, Snapshot
 
 # Deaths of cores that ran one batch, with no output from it in between, until it runs record by record,
 # until one of those records may be blamed, and until the job is given up.
@@ -28,7 +28,7 @@ class Unrecoverable(Exception):
     pass
 
 
-def recover(flow: Flow, core: int, task: Task | None, alive: list[int], cores: int) -> None:
+def recover(flow: JobState, core: int, task: Task | None, alive: list[int], cores: int) -> None:
     """`core` has died, running `task` of this job or none."""
     was_loading, was_loaded = core in flow.loading, core in flow.loaded
     for group in (flow.loaded, flow.loading, flow.keepers, flow.awaited):
@@ -54,7 +54,7 @@ def recover(flow: Flow, core: int, task: Task | None, alive: list[int], cores: i
         _restart(flow, restarted)
 
 
-def roll_back(flow: Flow, alive: list[int]) -> None:
+def roll_back(flow: JobState, alive: list[int]) -> None:
     """Start every lane again from the last snapshot, on the cores that there are now."""
     journal = flow.journal
     if journal is None:
@@ -71,7 +71,7 @@ def roll_back(flow: Flow, alive: list[int]) -> None:
         flow.enter(attempt)
 
 
-def _restart(flow: Flow, origins: set[Origin]) -> None:
+def _restart(flow: JobState, origins: set[Origin]) -> None:
     for frame in list(flow.frames):
         if frame.origin in origins and not frame.origin.is_void:
             flow.enter(_next_attempt(frame.origin), before=frame)
@@ -87,7 +87,7 @@ def _next_attempt(origin: Origin) -> Origin:
         unfinished=1,
         unreleased=1,
         rejected=None,
-        snapshot=Snapshot(origin.first) if origin.signal == Signal.SNAPSHOT else None,
+        snapshot=Snapshot(origin.first) if origin.signal == Barrier.SNAPSHOT else None,
         passed=0,
         skip=sent,
         is_raw=sent > 0,
@@ -96,7 +96,7 @@ def _next_attempt(origin: Origin) -> Origin:
     )
 
 
-def _discard_void_frames(flow: Flow) -> None:
+def _discard_void_frames(flow: JobState) -> None:
     flow.forget_void_tasks()
     for frame in [frame for frame in flow.frames if frame.origin.is_void]:
         flow.frames.remove(frame)
@@ -105,7 +105,7 @@ def _discard_void_frames(flow: Flow) -> None:
             flow.sink.waiting -= frame.count
 
 
-def _blame(flow: Flow, frame: Frame) -> bool:
+def _blame(flow: JobState, frame: Frame) -> bool:
     """Count a death against the frame's batch, and say whether that must now start again."""
     origin = frame.origin
     if origin.is_repeat:

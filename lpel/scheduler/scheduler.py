@@ -10,12 +10,12 @@ from lpel.errors import InstanceError
 from lpel.report import Status
 from lpel.scheduler.books import books, waiting_for
 from lpel.scheduler.choice import take_next
-from lpel.scheduler.flow import Flow, is_to_be_singled
 from lpel.scheduler.frames import Frame
+from lpel.scheduler.job_state import JobState, is_to_be_singled
 from lpel.scheduler.recovery import Unrecoverable, recover, roll_back
 from lpel.scheduler.stage import Rank, Stage, Task, demand
 from lpel.wire import messages as m
-from lpel.wire.sealed import Sealed
+from lpel.wire.pickled import Pickled
 from snet import StateLimit
 
 BUDGET_SECONDS = 0.010
@@ -42,13 +42,13 @@ class Scheduler:
         self.cores = cores
         # Where cores are far away: the budget of all firings, unless some job needs shorter ones.
         self.remote_budget: float | None = None
-        self.flows: dict[int, Flow] = {}
+        self.flows: dict[int, JobState] = {}
         # Seconds for which each core was held by, and ran, the firings that have ended.
         self.busy = [0.0] * cores
         self.cpu = [0.0] * cores
         # Of cores whose frequency is real, so that CPU time on them is worth less work when they are slow.
         self.real_speeds: Sequence[float] = ()
-        self.running: dict[int, tuple[Flow, Frame, float]] = {}
+        self.running: dict[int, tuple[JobState, Frame, float]] = {}
         # When a `Wake` is wanted. It may prove to be too early.
         self.next_alarm = inf
         self._slowdown = slowdown
@@ -58,7 +58,7 @@ class Scheduler:
         self._tasks: dict[int, Task] = {}
         self._tiers: list[int] = []
         self._out: list[m.Message] = []
-        self._handlers: dict[type, Callable[[Any, Flow, float], None]] = {
+        self._handlers: dict[type, Callable[[Any, JobState, float], None]] = {
             m.Batch: self._admit,
             m.Sample: self._sample,
             m.Surveyed: self._surveyed,
@@ -137,7 +137,7 @@ class Scheduler:
                 raise TypeError(f"the scheduler has no use for {event!r}")
 
     def _submit(self, submit: m.Submit, at: float) -> None:
-        flow = self.flows[submit.job] = Flow(submit, self.cores, self._alive, self._slowdown, self._out)
+        flow = self.flows[submit.job] = JobState(submit, self.cores, self._alive, self._slowdown, self._out)
         self._set_budgets()
         # Where latency matters, imports and class boxes are out of the way before the first record is due.
         if submit.pace or submit.latency:
@@ -161,13 +161,13 @@ class Scheduler:
                 budget = max(budget, min(age * _FOLDING_SHARE_OF_AGE, _FOLDING_BUDGET_SECONDS))
             flow.set_budget(max(budget / self._slowdown, _MIN_BUDGET_SECONDS))
 
-    def _load(self, flow: Flow, core: int) -> None:
+    def _load(self, flow: JobState, core: int) -> None:
         contents = (None, {}) if core in flow.loaded else (flow.submit.program, flow.submit.shared)
         self._out.append(m.Load(core, flow.job, *contents))
         flow.loaded.add(core)
         flow.loading.add(core)
 
-    def _loaded(self, loaded: m.Loaded, flow: Flow, at: float) -> None:
+    def _loaded(self, loaded: m.Loaded, flow: JobState, at: float) -> None:
         flow.loading.discard(loaded.core)
         flow.lost_while_loading = 0
         if loaded.keeps_something:
@@ -176,7 +176,7 @@ class Scheduler:
             flow.awaited.discard(loaded.core)
             self._progress(flow, at)
 
-    def _admit(self, batch: m.Batch, flow: Flow, at: float) -> None:
+    def _admit(self, batch: m.Batch, flow: JobState, at: float) -> None:
         flow.admit(batch, at)
         if flow.submit.combines and len(self.flows) == 1:
             self._set_budgets()
@@ -184,39 +184,39 @@ class Scheduler:
         if at + wait < self.next_alarm:
             self.next_alarm = at + wait
 
-    def _sample(self, sample: m.Sample, flow: Flow, at: float) -> None:
+    def _sample(self, sample: m.Sample, flow: JobState, at: float) -> None:
         assert flow.ahead
         flow.ahead.add(sample)
 
-    def _surveyed(self, surveyed: m.Surveyed, flow: Flow, at: float) -> None:
+    def _surveyed(self, surveyed: m.Surveyed, flow: JobState, at: float) -> None:
         assert flow.ahead
         flow.ahead.begin(surveyed.items)
 
-    def _shed(self, shed: m.Shed, flow: Flow, at: float) -> None:
+    def _shed(self, shed: m.Shed, flow: JobState, at: float) -> None:
         flow.records_in += shed.count
         flow.dropped += shed.count
 
-    def _acknowledge(self, acknowledge: m.Acknowledge, flow: Flow, at: float) -> None:
+    def _acknowledge(self, acknowledge: m.Acknowledge, flow: JobState, at: float) -> None:
         flow.acknowledge(acknowledge.count, at)
         if not flow.is_open:
             self._progress(flow, at)
 
-    def _end(self, end: m.End, flow: Flow, at: float) -> None:
+    def _end(self, end: m.End, flow: JobState, at: float) -> None:
         flow.end(end.is_early, at)
         self._progress(flow, at)
 
-    def _dropped(self, dropped: m.Dropped, flow: Flow, at: float) -> None:
+    def _dropped(self, dropped: m.Dropped, flow: JobState, at: float) -> None:
         flow.awaited.discard(dropped.core)
         if not (flow.ended_early and flow.submit.checkpoint_seconds):
             for node, count in dropped.held.items():
                 flow.held[node] = flow.held.get(node, 0) + count
         self._progress(flow, at)
 
-    def _ask(self, ask: m.Ask, flow: Flow, at: float) -> None:
+    def _ask(self, ask: m.Ask, flow: JobState, at: float) -> None:
         report = books(flow, "running", self.running, at)
-        self._out.append(m.Accounted(flow.job, Sealed(report), ask.with_timeline))
+        self._out.append(m.Accounted(flow.job, Pickled(report), ask.with_timeline))
 
-    def _wake(self, flow: Flow, at: float) -> float:
+    def _wake(self, flow: JobState, at: float) -> float:
         """See to a job's alarms and whether it has stalled, and say when to look again."""
         alarm = min(flow.lanes.alarms.values(), default=inf) if flow.is_open else inf
         if alarm <= at and flow.admission.is_exhausted:
@@ -267,7 +267,7 @@ class Scheduler:
         if not flow.is_open:
             self._progress(flow, at)
 
-    def _note_state(self, flow: Flow, task: Task, core: int, state: m.State, at: float) -> None:
+    def _note_state(self, flow: JobState, task: Task, core: int, state: m.State, at: float) -> None:
         _, lane, frame, _, _ = task
         flow.keepers.add(core)
         if snapshot := frame.origin.snapshot:
@@ -284,9 +284,9 @@ class Scheduler:
                 f"{node} has filled the job's state: about {flow.lanes.bytes / 1e6:,.1f} MB, and the limit "
                 f"is {flow.submit.state_limit / 1e6:,.1f} MB. Let it forget old keys, or raise state_limit."
             )
-            self._close(flow, "failed", at, Sealed(StateLimit(message)))
+            self._close(flow, "failed", at, Pickled(StateLimit(message)))
 
-    def _progress(self, flow: Flow, at: float) -> None:
+    def _progress(self, flow: JobState, at: float) -> None:
         """Start or end the job, if nothing else is awaited."""
         if flow.started is None and not flow.awaited:
             self._out.append(m.Started(flow.job, at))
@@ -297,18 +297,18 @@ class Scheduler:
         if flow.is_closing and not flow.awaited:
             self._close(flow, "stopped" if flow.ended_early else "finished", at)
 
-    def _drop(self, flow: Flow) -> None:
+    def _drop(self, flow: JobState) -> None:
         flow.is_closing = True
         for core in sorted(flow.loaded):
             interrupts = core in self.running and self.running[core][0] is flow
             self._out.append(m.Drop(core, flow.job, interrupts, flow.lanes.generation))
         flow.loaded.clear()
 
-    def _close(self, flow: Flow, status: Status, at: float, error: Sealed | None = None) -> None:
+    def _close(self, flow: JobState, status: Status, at: float, error: Pickled | None = None) -> None:
         self._drop(flow)
         del self.flows[flow.job]
         self._set_budgets()
-        self._out.append(m.Accounted(flow.job, Sealed(books(flow, status, self.running, at)), error=error))
+        self._out.append(m.Accounted(flow.job, Pickled(books(flow, status, self.running, at)), error=error))
 
     def _join(self, core: int) -> None:
         if core not in self._alive:
@@ -333,7 +333,7 @@ class Scheduler:
                 if flow.ahead:
                     flow.ahead.go_on(at)
             except Unrecoverable as cause:
-                self._close(flow, "failed", at, Sealed(InstanceError(str(cause))))
+                self._close(flow, "failed", at, Pickled(InstanceError(str(cause))))
             else:
                 self._progress(flow, at)
 
@@ -351,7 +351,7 @@ class Scheduler:
             if chosen is None or not flow.ready:
                 flows.remove(flow)
 
-    def _fire(self, flow: Flow, stage: Stage, core: int, task: Task, at: float) -> None:
+    def _fire(self, flow: JobState, stage: Stage, core: int, task: Task, at: float) -> None:
         _, lane, frame, _, resume = task
         origin = frame.origin
         self._idle ^= 1 << core
@@ -366,11 +366,11 @@ class Scheduler:
         spare = self._idle.bit_count()
         share = spare > 0 and flow.admission.records_are_heavy and (resume > 0 or not frame.is_chunk)
         fire = m.Fire(
-            core, flow.job, at, stage.index, frame.parcels, flow.budget, spare + 1 if spare else 2, share,
+            core, flow.job, at, stage.index, frame.payloads, flow.budget, spare + 1 if spare else 2, share,
             resume, frame.signal, origin.is_raw,
         )  # fmt: skip
         if frame.parts is not None:
-            fire.parcels, fire.visit = [frame.parts[lane]], _visit(flow, frame, lane)
+            fire.payloads, fire.visit = [frame.parts[lane]], _visit(flow, frame, lane)
         elif origin.suspicion:
             fire.singles = is_to_be_singled(frame)
             if frame.record is not None:
@@ -378,14 +378,14 @@ class Scheduler:
         self._out.append(fire)
 
 
-def _longest_remote_budget(flow: Flow) -> float:
+def _longest_remote_budget(flow: JobState) -> float:
     """That this job can bear, in its own firings and in those that it waits behind."""
     if flow.submit.latency:
         return flow.submit.latency / _REMOTE_FIRINGS_PER_TARGET
     return _BULK_BUDGET_SECONDS if flow.submit.pace else inf
 
 
-def _visit(flow: Flow, frame: Frame, lane: int) -> m.Visit:
+def _visit(flow: JobState, frame: Frame, lane: int) -> m.Visit:
     origin, lanes, saved = frame.origin, flow.lanes, flow.lanes.take_saved(frame.stage, lane)
     return m.Visit(
         lane,
@@ -399,5 +399,5 @@ def _visit(flow: Flow, frame: Frame, lane: int) -> m.Visit:
     )
 
 
-def _usage(flow: Flow, at: float) -> float:
+def _usage(flow: JobState, at: float) -> float:
     return flow.usage * exp((flow.usage_at - at) / _FAIRNESS_SECONDS) if flow.usage else 0.0

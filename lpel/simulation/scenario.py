@@ -12,17 +12,18 @@ from typing import Any, Unpack
 from governor import Policy, choose_policy
 from governor.choice import GovernorLike
 from hwmodel import load_chip
+from lpel.client.options import ChipLike, JobOptions
 from lpel.errors import OptionError
 from lpel.io.sink import SinkLike
-from lpel.local.rehearsal import Cost, Rehearsal
-from lpel.local.replay import replay
-from lpel.options import ChipLike, JobOptions
+from lpel.io.trace import Trace, read_trace
 from lpel.report import Report
+from lpel.simulation.rehearsal import Cost, Rehearsal
+from lpel.simulation.replay import replay
 from lpel.simulation.workload import abridge, peak_speedup, trace_workload
-from lpel.trace import Trace, read_trace
-from snet import Net, Record, units
-from snet.net import Step
-from snet.units import Duration
+from snet import Net, Record
+from snet.model import units
+from snet.model.net import Step
+from snet.model.units import Duration
 
 # Every period of the governor is simulated, so time is not free.
 MAX_SECONDS = 1_000_000

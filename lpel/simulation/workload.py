@@ -9,10 +9,10 @@ import numpy as np
 
 from hwmodel import Chip
 from lpel.errors import OptionError
-from lpel.local.replay import Workload
-from lpel.local.virtual import MAX_RECORDS
+from lpel.io.trace import Trace
 from lpel.simulation.floor import Floats
-from lpel.trace import Trace
+from lpel.simulation.replay import Workload
+from lpel.simulation.virtual import MAX_RECORDS
 
 MAX_STAGES = 100
 PEAK_SECONDS = 2.0

@@ -1,4 +1,4 @@
-"""Messages over a Unix socket, each after its length. Spilled parcels travel as file descriptors."""
+"""Messages over a Unix socket, each after its length. Spilled payloads travel as file descriptors."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from typing import Any, Union
 import msgspec
 
 from lpel.wire.messages import Message
-from lpel.wire.sealed import Sealed
-from lpel.wire.spill import Spill
+from lpel.wire.pickled import Pickled
+from lpel.wire.shared_buffer import SharedBuffer
 
 _LENGTH = struct.Struct("<Q")
 _BUFFER_BYTES = 1 << 20
@@ -40,12 +40,12 @@ class Mailbox:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * _BUFFER_BYTES)
-        self._unsent_spills: list[Spill] = []
-        self._unread_spills: deque[Spill] = deque()
+        self._unsent_spills: list[SharedBuffer] = []
+        self._unread_spills: deque[SharedBuffer] = deque()
         self._encoder = msgspec.msgpack.Encoder(enc_hook=self._encode)
         self._decoder = msgspec.msgpack.Decoder(
             _ANY_MESSAGE,
-            dec_hook=lambda kind, data: Sealed(data=data),
+            dec_hook=lambda kind, data: Pickled(data=data),
             ext_hook=lambda code, data: self._unread_spills.popleft(),
         )
         self._unsent = bytearray()
@@ -96,7 +96,9 @@ class Mailbox:
             [self._scratch], _CONTROL_BYTES, _NOT_INHERITED
         )
         for _, _, descriptors in control:
-            self._unread_spills += (Spill(each, os.fstat(each).st_size) for each in array("i", descriptors))
+            self._unread_spills += (
+                SharedBuffer(each, os.fstat(each).st_size) for each in array("i", descriptors)
+            )
         if flags & socket.MSG_CTRUNC:
             raise ConnectionAbortedError("this process has too many open files")
         if not received:
@@ -129,8 +131,8 @@ class Mailbox:
         self._unsent_spills.clear()
         self._unread_spills.clear()
 
-    def _encode(self, value: Sealed | Spill) -> object:
-        if isinstance(value, Sealed):
+    def _encode(self, value: Pickled | SharedBuffer) -> object:
+        if isinstance(value, Pickled):
             return value.pickled()
         self._unsent_spills.append(value)
         return _SPILL

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from hwmodel.linux.meter import Measurement
 from lpel.pace import Pace
-from lpel.wire.sealed import Sealed
-from lpel.wire.spill import Parcel
+from lpel.wire.pickled import Pickled
+from lpel.wire.shared_buffer import Payload
 
 # A client may put off acknowledging deliveries until there are so many, or until they are so large.
 OWED_DELIVERIES = 4
@@ -40,7 +40,7 @@ class ToMeter(Message):
     pass
 
 
-class Signal(IntEnum):
+class Barrier(IntEnum):
     """What a batch means, apart from its records."""
 
     NONE = 0
@@ -63,9 +63,9 @@ class Piece(Struct, array_like=True, gc=False):
 
     stage: int
     count: int
-    parcels: list[Parcel]
-    # For a keyed stage: the share of each lane, while `parcels` go past.
-    parts: dict[int, Parcel] | None = None
+    payloads: list[Payload]
+    # For a keyed stage: the share of each lane, while `payloads` go past.
+    parts: dict[int, Payload] | None = None
     # Names suspended work, which can only go on where it stopped.
     resume: int = 0
     # That work waits for something, and its core will say when it can go on.
@@ -88,7 +88,7 @@ class Sampled(Struct, array_like=True):
     # Seconds of work, by stage.
     work: dict[int, float]
     blank: int
-    rejected: list[tuple[int, Parcel]]
+    rejected: list[tuple[int, Payload]]
 
 
 class Snapshot(Struct, array_like=True):
@@ -97,7 +97,7 @@ class Snapshot(Struct, array_like=True):
     position: int = 0
     # By keyed stage: how many batches it has taken, and what each of its lanes has saved.
     turns: dict[int, int] = {}
-    states: dict[int, dict[int, Parcel]] = {}
+    states: dict[int, dict[int, Payload]] = {}
     # Only when a job with a deadline is stopped: the samples from beyond `position`.
     ahead: list[Sampled] = []
 
@@ -132,7 +132,7 @@ class CoreLost(Message):
 class Grown(ToMeter):
     """Nodes have joined, and the host now has more cores. They have yet to start."""
 
-    chip: Sealed
+    chip: Pickled
 
 
 class GovernorLost(Message):
@@ -153,7 +153,7 @@ class Wake(Message):
 class Submit(Message):
     job: int
     name: str
-    program: Sealed
+    program: Pickled
     stages: list[StageShape]
     has_initialisers: bool = False
     ordered: bool = True
@@ -173,7 +173,7 @@ class Submit(Message):
     resumes: Snapshot | None = None
     wants_progress: bool = False
     # The data of `snet.shared`, by id, which every core gets with the program.
-    shared: dict[str, Parcel] = {}
+    shared: dict[str, Payload] = {}
     # In seconds from the start.
     deadline: float | None = None
     # With a deadline: how many items the source has, or None if a `Surveyed` is going to say.
@@ -183,7 +183,7 @@ class Submit(Message):
 class Batch(Message):
     job: int
     count: int
-    parcel: Parcel
+    payload: Payload
     # When its records were due or arrived: each time stands for an equal share of them.
     due: list[float]
     # The merged sources that had ended before it.
@@ -198,7 +198,7 @@ class Sample(Message):
     job: int
     first: int
     count: int
-    parcel: Parcel
+    payload: Payload
 
 
 class Surveyed(Message):
@@ -255,7 +255,7 @@ class ListJobs(Message):
 class Described(ToClient):
     """The instance's chip: the first that a guest hears, and again whenever it grows."""
 
-    chip: Sealed
+    chip: Pickled
 
 
 class Listing(Struct, array_like=True):
@@ -286,13 +286,13 @@ class Deliver(ToClient):
     """Like the next three, this must be acknowledged."""
 
     count: int
-    parcel: Parcel
-    # If set, the parcel is not encoded for the sink, and so many of its records were delivered before.
+    payload: Payload
+    # If set, the payload is not encoded for the sink, and so many of its records were delivered before.
     skip: int | None = None
 
 
 class DeadLetters(ToClient):
-    parcel: Parcel
+    payload: Payload
 
 
 class Checkpoint(ToClient):
@@ -331,9 +331,9 @@ class Printed(ToClient):
 
 
 class Reported(ToClient):
-    report: Sealed
+    report: Pickled
     is_final: bool
-    error: Sealed | None = None
+    error: Pickled | None = None
 
 
 # To a core
@@ -342,22 +342,22 @@ class Reported(ToClient):
 class Load(ToCore):
     job: int
     # None only asks for a sign of life.
-    program: Sealed | None
-    shared: dict[str, Parcel] = {}
+    program: Pickled | None
+    shared: dict[str, Payload] = {}
 
 
 class Fire(ToCore):
     job: int
     at: float
     stage: int
-    parcels: list[Parcel]
+    payloads: list[Payload]
     budget: float
     # Into how many chunks to cut what is left when the budget is spent.
     ways: int
     # Hand work back as soon as there is some to share.
     share: bool = False
     resume: int = 0
-    signal: Signal = Signal.NONE
+    signal: Barrier = Barrier.NONE
     # Leave records for the sink unencoded, because the client may have to cut some off.
     raw: bool = False
     # Only cut the batch into single records.
@@ -368,12 +368,12 @@ class Fire(ToCore):
 
 
 class Visit(Struct, array_like=True, gc=False):
-    """What a firing of a keyed stage needs besides. For the times, see `snet.keyed.Moment`."""
+    """What a firing of a keyed stage needs besides. For the times, see `snet.engine.keyed.Moment`."""
 
     lane: int
     # Counts the job's rollbacks. A core discards lanes of an earlier generation, and starts from `saved`.
     generation: int
-    saved: Parcel
+    saved: Payload
     is_only_part: bool
     turn: int
     arrived: float
@@ -415,7 +415,7 @@ class Result(Message):
     blank: int = 0
     state: State | None = None
     # How many records were set aside, and their dead letters.
-    rejected: tuple[int, Parcel] | None = None
+    rejected: tuple[int, Payload] | None = None
 
 
 class State(Struct, array_like=True, gc=False):
@@ -426,7 +426,7 @@ class State(Struct, array_like=True, gc=False):
     late: int = 0
     alarm: float | None = None
     # For a snapshot. None if the state cannot be pickled.
-    saved: Parcel = None
+    saved: Payload = None
 
 
 class Unparked(Message):
@@ -443,22 +443,22 @@ class Dropped(Message):
 
 class Failed(Message):
     job: int
-    error: Sealed
+    error: Pickled
 
 
 # To and from the governor and the meter
 
 
 class Observed(ToGovernor):
-    observation: Sealed
+    observation: Pickled
     # The first since the instance was last without jobs.
     is_first: bool = False
 
 
 class Decided(Message):
-    observation: Sealed
+    observation: Pickled
     governor: str
-    setting: Sealed | None
+    setting: Pickled | None
     reason: str
     signals: dict[str, float]
     warning: str | None
@@ -470,7 +470,7 @@ class Decided(Message):
 
 
 class GovernorFailed(Message):
-    error: Sealed
+    error: Pickled
 
 
 class Started(ToMeter):
@@ -482,7 +482,7 @@ class Spent(ToMeter):
     """A span of time at one setting, and the seconds of work in it, by core and by job."""
 
     seconds: float
-    setting: Sealed
+    setting: Pickled
     worked: list[float]
     jobs: dict[int, float] = {}
 
@@ -502,26 +502,26 @@ class Accounted(ToMeter):
     """A job's books, for the meter to complete and send on to the client."""
 
     job: int
-    report: Sealed
+    report: Pickled
     with_timeline: bool = True
-    error: Sealed | None = None
+    error: Pickled | None = None
 
 
 class MeterSaved(Message):
     """The meter's state, for its successor, after it has handled `count` more messages."""
 
-    state: Sealed
+    state: Pickled
     count: int
 
 
 class MeterRestored(ToMeter):
-    state: Sealed
+    state: Pickled
 
 
 # To and from the stewards of a cluster's nodes, each of which is known by the role in its `Hello`
 
 
-class StewardJoined(Message):
+class AgentJoined(Message):
     steward: str
     node: str
     # The same for all nodes that share one machine.
@@ -530,26 +530,26 @@ class StewardJoined(Message):
     obstacle: str | None = None
     # The tiles whose frequencies it sets, and they as a chip.
     tiles: tuple[int, ...] = ()
-    chip: Sealed | None = None
+    chip: Pickled | None = None
 
 
-class StewardLost(Message):
+class AgentLost(Message):
     """From the owner, once the node's cores have gone too."""
 
     steward: str
 
 
-class ToSteward(Message):
+class ToAgent(Message):
     steward: str
 
 
-class Steer(ToSteward):
+class Steer(ToAgent):
     """A frequency for each of its tiles, or None while no job runs."""
 
     mhz: list[float] | None
 
 
-class Read(ToSteward):
+class Read(ToAgent):
     round: int
 
 
@@ -569,7 +569,7 @@ class ToEndpoint(Message):
 class Expose(ToEndpoint):
     """From the owner, by way of the conductor: a listening socket, which travels as a spill does."""
 
-    listener: Parcel
+    listener: Payload
 
 
 class Scrape(Message):
@@ -577,7 +577,7 @@ class Scrape(Message):
 
 
 class Counted(ToEndpoint):
-    samples: Sealed
+    samples: Pickled
 
 
 class MeterJoined(Message):

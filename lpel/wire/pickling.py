@@ -6,7 +6,7 @@ import io
 import pickle
 from collections.abc import Callable
 
-from snet.pickling import Pickler
+from snet.model.pickling import Pickler
 
 
 def dumps(value: object, buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:

@@ -12,7 +12,7 @@ import io
 import pickle
 from typing import Any
 
-from snet.pickling import Pickler
+from snet.model.pickling import Pickler
 
 
 def dump_state(state: object, run: str) -> bytes:

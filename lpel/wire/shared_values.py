@@ -6,24 +6,30 @@ import os
 from collections.abc import Iterable
 
 from lpel.wire import messages as m
-from lpel.wire.spill import Parcel, Spill
-from snet.frozen import Frozen, known
+from lpel.wire.shared_buffer import Payload, SharedBuffer
+from snet.model.frozen import Frozen, known
 
 
-def as_parcels(values: Iterable[Frozen]) -> dict[str, Parcel]:
+def as_payloads(values: Iterable[Frozen]) -> dict[str, Payload]:
     return {
-        each.id: each.data if each.descriptor is None else Spill(os.dup(each.descriptor), len(each.data))
+        each.id: each.data
+        if each.descriptor is None
+        else SharedBuffer(os.dup(each.descriptor), len(each.data))
         for each in values
     }
 
 
-def received(parcels: dict[str, Parcel]) -> list[Frozen]:
+def received(payloads: dict[str, Payload]) -> list[Frozen]:
     """For as long as these are held, pickles that name them can be opened."""
-    return [known(id) or _frozen(id, parcel) for id, parcel in parcels.items()]
+    return [known(id) or _frozen(id, payload) for id, payload in payloads.items()]
 
 
-def _frozen(id: str, parcel: Parcel) -> Frozen:
-    return Frozen(id, os.dup(parcel.descriptor)) if type(parcel) is Spill else Frozen.of_parts(id, [parcel])
+def _frozen(id: str, payload: Payload) -> Frozen:
+    return (
+        Frozen(id, os.dup(payload.descriptor))
+        if type(payload) is SharedBuffer
+        else Frozen.of_parts(id, [payload])
+    )
 
 
 class NodeValues:
@@ -47,6 +53,6 @@ class NodeValues:
     def arrive(self, channel: int, message: m.Message | None) -> None:
         if isinstance(message, m.Load) and message.program:
             values = self._by_channel[channel] = received(message.shared)
-            message.shared = as_parcels(values)
+            message.shared = as_payloads(values)
         elif message is None:
             self._by_channel.pop(channel, None)

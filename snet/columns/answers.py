@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snet.box import as_record
 from snet.columns.table import Batch, Column, Rows, Table, as_arrow, is_plain_lists, plain, values_of
-from snet.errors import Refusal, brief
+from snet.model.errors import Refusal, brief
+from snet.steps.box import as_record
 
 _SAME_FOR_ALL = (str, bytes, Number, datetime.date, type(None))
 _FORMS = "a dict of columns, a Boolean column of the rows to keep, both as a pair, or a dict for each record"

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from snet.columns.table import ARROW_TYPES, Column, Rows, values_of
-from snet.errors import Refusal, brief
+from snet.model.errors import Refusal, brief
 
 _INT64 = range(-(1 << 63), 1 << 63)
 _DTYPES: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64}

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from snet.box import Box
-from snet.codegen import Code
 from snet.columns.arguments import ArrowArrays, Lists, NumPyArrays
 from snet.columns.calls import Calls, Parameter
 from snet.columns.table import ARROW_TYPES
-from snet.errors import ProgramError
-from snet.units import Duration, seconds
+from snet.engine.codegen import Code
+from snet.model.errors import ProgramError
+from snet.model.units import Duration, seconds
+from snet.steps.box import Box
 
 DEFAULT_WAIT = "10ms"
 

@@ -11,8 +11,8 @@ from snet.columns.answers import read_answer
 from snet.columns.arguments import alike
 from snet.columns.records import column_of
 from snet.columns.table import Batch, Column, Rows, Table, in_order, records_of
-from snet.machine import Context
-from snet.patterns import Record, Shape
+from snet.engine.machine import Context
+from snet.model.patterns import Record, Shape
 
 if TYPE_CHECKING:
     from snet.columns.box import ColumnBox

@@ -18,7 +18,7 @@ from snet.lang.expressions import literal
 from snet.lang.filters import Filter
 from snet.lang.syntax import Syntax, label_of
 from snet.lang.tags import BOUND
-from snet.patterns import fits
+from snet.model.patterns import fits
 
 Tags = NDArray[np.int64]
 

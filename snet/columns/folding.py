@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from snet.columns.grouping import grouped
 from snet.columns.table import Table, as_arrow
-from snet.keys import key_labels, lanes_of
+from snet.model.keys import key_labels, lanes_of
 from snet.state.aggregates import Aggregate
 from snet.state.fold import Fold, Subtotals
 from snet.state.sums import HUGE
@@ -40,7 +40,7 @@ def scatter(fold: Fold, table: Table, lanes: int) -> dict[int, pa.Table] | None:
     return {lane: subtotals.filter(homes == lane) for lane in np.flatnonzero(np.bincount(homes)).tolist()}
 
 
-class Pile:
+class Partials:
     """A lane's subtotals that are still tables. They are grouped again whenever they have doubled."""
 
     def __init__(self, first: pa.Table) -> None:

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from itertools import islice, repeat
 from typing import TYPE_CHECKING, cast
 
-from snet.codegen import Code, Entry, Place
-from snet.machine import Context, Machine, Run, runs_of
-from snet.patterns import Record
+from snet.engine.codegen import Code, Entry, Place
+from snet.engine.machine import Context, Machine, Run, runs_of
+from snet.model.patterns import Record
 
 if TYPE_CHECKING:
     from snet.columns.box import ColumnBox
-    from snet.graph import Graph
+    from snet.planner.graph import Graph
 
 
 class GatheringMachine(Machine):

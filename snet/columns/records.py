@@ -5,7 +5,7 @@ from __future__ import annotations
 from operator import itemgetter
 from typing import Any
 
-from snet.patterns import Record
+from snet.model.patterns import Record
 
 
 def labels_of(records: list[Record]) -> list[str]:

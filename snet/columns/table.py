@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from snet.patterns import Record
+from snet.model.patterns import Record
 
 # An Arrow array has a type that `plain` gives. Those survive the trip through Python values, so nothing
 # can tell whether a column has been a list on its way. Only an `explode` is given arrays of lists.

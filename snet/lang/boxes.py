@@ -6,17 +6,17 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from snet.box import Box, each_record
-from snet.codegen import Code
-from snet.errors import Error, MissingLabel, ProgramError, Refusal, brief
+from snet.engine.codegen import Code
+from snet.engine.machine import Context
+from snet.engine.routers import Start
 from snet.lang.consumer import Consumer
 from snet.lang.source import Source
 from snet.lang.syntax import Syntax, label_of, labels_of, start_of
 from snet.lang.tags import as_tag
-from snet.machine import Context
-from snet.net import Net
-from snet.patterns import ByShape, Record, Shape, Variant, show
-from snet.routers import Start
+from snet.model.errors import Error, MissingLabel, ProgramError, Refusal, brief
+from snet.model.net import Net
+from snet.model.patterns import ByShape, Record, Shape, Variant, show
+from snet.steps.box import Box, each_record
 
 
 class DeclaredBox(Consumer):

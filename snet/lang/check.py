@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from snet.errors import ProgramError
 from snet.lang.linker import Library, MissingNet
 from snet.lang.program import Program
-from snet.net import Named, Net, Parallel, Serial, Split
-from snet.patterns import Variant, show
-from snet.routing import Types
+from snet.model.errors import ProgramError
+from snet.model.net import Named, Net, Parallel, Serial, Split
+from snet.model.patterns import Variant, show
+from snet.model.routing import Types
 
 
 def check(path: Path) -> list[str]:

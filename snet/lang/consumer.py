@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from snet.codegen import Code
-from snet.errors import Error, MissingLabel, brief
-from snet.net import Flow, Step
-from snet.patterns import ByShape, Record, Variant, fits, show
+from snet.engine.codegen import Code
+from snet.model.errors import Error, MissingLabel, brief
+from snet.model.net import JobState, Step
+from snet.model.patterns import ByShape, Record, Variant, fits, show
 
 
 class Consumer(Step):
@@ -27,7 +27,7 @@ class Consumer(Step):
     def variants(self) -> tuple[Variant, ...]:
         return (self.accepted,)
 
-    def flows(self, labels: Variant) -> Iterable[Flow]:
+    def flows(self, labels: Variant) -> Iterable[JobState]:
         if not any(fits(labels, variant) for variant in self.variants()):
             return []
         return [((labels - self.consumed) | output, self.consumed) for output in self.outputs]

@@ -13,8 +13,8 @@ from typing import Any
 from snet.lang import tags
 from snet.lang.source import Source
 from snet.lang.syntax import Syntax, label_of, start_of
-from snet.net import MAX_DEPTH
-from snet.patterns import Record, show
+from snet.model.net import MAX_DEPTH
+from snet.model.patterns import Record, show
 
 _BINARY = {
     **{symbol: f"({{}} {symbol} {{}})" for symbol in "+-*"},

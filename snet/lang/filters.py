@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from snet.codegen import Code
+from snet.engine.codegen import Code
 from snet.lang import tags
 from snet.lang.consumer import Consumer
 from snet.lang.expressions import Function
 from snet.lang.source import Source
 from snet.lang.syntax import Syntax, label_of, labels_of, start_of
-from snet.patterns import Record, Variant, fits
+from snet.model.patterns import Record, Variant, fits
 
 
 class Filter(Consumer):

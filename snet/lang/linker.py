@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from snet.errors import ProgramError
 from snet.lang.boxes import DeclaredBox
 from snet.lang.program import Program
 from snet.lang.source import Source
-from snet.net import Net, Step
+from snet.model.errors import ProgramError
+from snet.model.net import Net, Step
 
 MAX_LINKED_DEPTH = 8
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from snet.errors import ProgramError
 from snet.lang.linker import Library
-from snet.net import Net
+from snet.model.errors import ProgramError
+from snet.model.net import Net
 
 
 def load(path: str | os.PathLike[str], net: str | None = None, boxes: object = None) -> Net:

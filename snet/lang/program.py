@@ -6,16 +6,16 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from snet.cell import Cell
-from snet.errors import ProgramError
 from snet.lang.boxes import DeclaredBox, declare_box
 from snet.lang.expressions import compile_guard, literal
 from snet.lang.filters import Filter
 from snet.lang.parser import parse
 from snet.lang.source import Source
 from snet.lang.syntax import Syntax, label_of, labels_of, start_of
-from snet.net import Feedback, Identity, Named, Net, Parallel, Serial, Split, Star
-from snet.patterns import Pattern, Variant
+from snet.model.errors import ProgramError
+from snet.model.net import Feedback, Identity, Named, Net, Parallel, Serial, Split, Star
+from snet.model.patterns import Pattern, Variant
+from snet.state.cell import Cell
 
 # From a name space and a name to a net, or to the input variants of a type or signature.
 Scope = ChainMap[tuple[str, str], Any]

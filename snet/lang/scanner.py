@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 
 from snet.lang.source import Source
-from snet.net import MAX_DEPTH
+from snet.model.net import MAX_DEPTH
 
 _NAME = r"[A-Za-z][A-Za-z0-9_]*"
 _BLANK = re.compile(r"(?:[ \t\n\f\v]+|//[^\n]*)*")

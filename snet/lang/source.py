@@ -6,7 +6,7 @@ import re
 from bisect import bisect_right
 from pathlib import Path
 
-from snet.errors import ProgramError
+from snet.model.errors import ProgramError
 
 MAX_BYTES = 1 << 20
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any, NoReturn
 
-from snet.errors import Refusal, brief
+from snet.model.errors import Refusal, brief
 
 # The language leaves overflow open. Results are exact up to here, so a runaway product fails early.
 BOUND = 1 << 63

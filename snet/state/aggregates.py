@@ -11,13 +11,13 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from snet.box import require_function
-from snet.errors import ProgramError, Refusal, blame, brief
-from snet.keyed import Operator, Part
-from snet.keys import key_function, key_labels
-from snet.net import Key, checked_key
-from snet.numpy_values import from_numpy, is_array
-from snet.patterns import Record
+from snet.engine.keyed import Operator, Partition
+from snet.model.errors import ProgramError, Refusal, blame, brief
+from snet.model.keys import key_function, key_labels
+from snet.model.net import Key, checked_key
+from snet.model.numpy_values import from_numpy, is_array
+from snet.model.patterns import Record
+from snet.steps.box import require_function
 
 # One running total for each aggregate.
 Totals = list[Any]
@@ -200,7 +200,7 @@ class Aggregates:
     def settings(self) -> list[str]:
         return [f"{name}={a.kind or 'own'}({', '.join(key_labels(a.of))})" for name, a in self.named.items()]
 
-    def read(self, step: Operator, batch: Part, *, keep_records: bool = False) -> None:
+    def read(self, step: Operator, batch: Partition, *, keep_records: bool = False) -> None:
         """Fill in the batch's values. Records stay only if adding could fail, for the error to show."""
         keep_records |= any(callable(a.add) for a in self.named.values())
         for of, numeric in self.columns:

@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from snet.codegen import Path
-from snet.keyed import Emitted, Lane, Moment, Part, Rank, Row
-from snet.machine import Context
-from snet.net import Key
+from snet.engine.codegen import Path
+from snet.engine.keyed import Emitted, Lane, Moment, Partition, Rank, Row
+from snet.engine.machine import Context
+from snet.model.net import Key
 from snet.state.aggregates import Aggregate, Totals
 from snet.state.fold import Aggregating
 from snet.state.shapes import Counted
@@ -53,7 +53,7 @@ class _CountLane(Lane):
         self._store = context.store(window.title)
         self._add = window.aggregates.compile()
 
-    def consume(self, part: Part, moment: Moment, emitted: Emitted) -> Iterator[None]:
+    def consume(self, part: Partition, moment: Moment, emitted: Emitted) -> Iterator[None]:
         context = self._context
         for position, row in zip(part.positions, part.rows(), strict=True):
             self._store.latest = row[0]

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from snet.codegen import Path
-from snet.errors import BoxError, blame, brief
-from snet.keyed import Emitted, Lane, Moment, Operator, Part, Rank
-from snet.keys import key_fields, key_outputs, keyed_name
-from snet.machine import Context
-from snet.net import Key, Net, checked_key
-from snet.patterns import Record
+from snet.engine.codegen import Path
+from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition, Rank
+from snet.engine.machine import Context
+from snet.model.errors import BoxError, blame, brief
+from snet.model.keys import key_fields, key_outputs, keyed_name
+from snet.model.net import Key, Net, checked_key
+from snet.model.patterns import Record
 from snet.state.aggregates import Aggregate, Aggregates, Totals, require_options
 from snet.state.sums import exact
 
@@ -35,7 +35,7 @@ class Aggregating(Operator):
     def settings(self) -> object:
         return self.aggregates.settings()
 
-    def read(self, batch: Part) -> None:
+    def read(self, batch: Partition) -> None:
         self.aggregates.read(self, batch)
 
     def rank(self, position: int) -> Rank:
@@ -70,7 +70,7 @@ class Fold(Aggregating):
 
 
 @dataclass(slots=True)
-class Subtotals(Part):
+class Subtotals(Partition):
     """A batch that is already folded: a row for each key, and in `values` the totals of each aggregate.
 
     Positions only say in which order the keys first came.
@@ -96,7 +96,7 @@ class _FoldLane(Lane):
 
     def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
         opened = moment.turn << _POSITION_BITS
-        if not isinstance(part, Part):
+        if not isinstance(part, Partition):
             yield from self._pile_up(part, opened)
             return
         if part.positions or moment.ends:
@@ -106,20 +106,20 @@ class _FoldLane(Lane):
             yield from self._emit_all(part.size, emitted)
 
     def _pile_up(self, table: Any, opened: int) -> Iterator[None]:
-        from snet.columns.folding import Pile
+        from snet.columns.folding import Partials
 
         piled = self._piled.entries
         if piled and not piled[None].takes(table):
             yield from self._merge_pile()
         if not piled:
-            piled[None] = Pile(table)
+            piled[None] = Partials(table)
         piled[None].add(table, opened)
 
     def _merge_pile(self) -> Iterator[None]:
         if piled := self._piled.entries:
             yield from self._merge(piled.pop(None).subtotals(self._fold), 0)
 
-    def _add_records(self, part: Part, opened: int) -> Iterator[None]:
+    def _add_records(self, part: Partition, opened: int) -> Iterator[None]:
         context, entries, start = self._context, self._store.entries, self._fold.aggregates.start
         for position, (slot, path, _, values, record) in zip(part.positions, part.rows(), strict=True):
             self._store.latest = slot
@@ -133,7 +133,7 @@ class _FoldLane(Lane):
             if context.clock() > context.deadline:
                 yield
 
-    def _merge(self, part: Part, opened: int) -> Iterator[None]:
+    def _merge(self, part: Partition, opened: int) -> Iterator[None]:
         context, entries, merges = self._context, self._store.entries, self._merges
         slots: Sequence[Any] = part.slots()
         self._store.latest = slots[0] if slots else None

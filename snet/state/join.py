@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Any, Literal
 
-from snet.errors import Error, ProgramError, Refusal, blame, brief
-from snet.keyed import Lane, Row
-from snet.keys import key_fields, key_function, key_labels, key_outputs, keyed_name
-from snet.machine import Context
-from snet.net import Key, Net, checked_key
-from snet.patterns import Record
+from snet.engine.keyed import Lane, Row
+from snet.engine.machine import Context
+from snet.model.errors import Error, ProgramError, Refusal, blame, brief
+from snet.model.keys import key_fields, key_function, key_labels, key_outputs, keyed_name
+from snet.model.net import Key, Net, checked_key
+from snet.model.patterns import Record
+from snet.model.units import Duration
 from snet.state.timed import Late, Outputs, Timed, TimedLane, Timing
 from snet.state.times import ARRIVAL, Time, span
-from snet.units import Duration
 
 How = Literal["inner", "left", "right", "outer"]
 

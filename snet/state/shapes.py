@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from snet.errors import ProgramError
+from snet.model.errors import ProgramError
+from snet.model.units import Duration
 from snet.state.times import span
-from snet.units import Duration
 
 # A record is added to every window that it falls in.
 MAX_OVERLAP = 10_000

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from heapq import heappush
 from typing import Any
 
-from snet.box import each_record, require_function
-from snet.codegen import Code, Path
-from snet.errors import Error, ProgramError, Refusal, brief
-from snet.keyed import Lane, Row
-from snet.keys import key_failure, key_function, keyed_name
-from snet.machine import Context
-from snet.net import Key, Net, Step, checked_key
-from snet.patterns import IMMUTABLE, Record, name_of
+from snet.engine.codegen import Code, Path
+from snet.engine.keyed import Lane, Row
+from snet.engine.machine import Context
+from snet.engine.store import Store
+from snet.model.errors import Error, ProgramError, Refusal, brief
+from snet.model.keys import key_failure, key_function, keyed_name
+from snet.model.net import Key, Net, Step, checked_key
+from snet.model.patterns import IMMUTABLE, Record, name_of
+from snet.model.units import Duration
 from snet.state.aggregates import maker_of
 from snet.state.timed import Outputs, Timed, TimedLane, Timing
 from snet.state.times import Time, span
-from snet.store import Store
-from snet.units import Duration
+from snet.steps.box import each_record, require_function
 
 Update = Callable[[Any, Record], tuple[Any, Any]]
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from snet.numpy_values import is_array
+from snet.model.numpy_values import is_array
 from snet.state.aggregates import Aggregate
 
 Total = list[Any]

@@ -11,15 +11,15 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, Generic, Literal, TypeVar
 
-from snet.codegen import Path
-from snet.errors import ProgramError, Refusal
-from snet.keyed import Emitted, Lane, Moment, Operator, Part, Rank, Row
-from snet.keys import key_function, key_labels
-from snet.machine import Context
-from snet.patterns import Record
+from snet.engine.codegen import Path
+from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition, Rank, Row
+from snet.engine.machine import Context
+from snet.model.errors import ProgramError, Refusal
+from snet.model.keys import key_function, key_labels
+from snet.model.patterns import Record
+from snet.model.units import Duration
 from snet.state.times import ARRIVAL, SECOND, Scale, Time, span
 from snet.state.watermark import ArrivalWatermark, EventWatermark, Timeline
-from snet.units import Duration
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ class Timed(Operator):
         # After whatever the record at this position has closed.
         return (position, 1)
 
-    def scatter(self, batch: Part, lanes: int, context: Context, *, to_all: bool) -> dict[int, Any]:
+    def scatter(self, batch: Partition, lanes: int, context: Context, *, to_all: bool) -> dict[int, Any]:
         if not batch.records and not to_all:
             return {}
         members = self.members(batch, lanes, to_all=True)
@@ -96,7 +96,7 @@ class Timed(Operator):
         self.read(batch)
         return {lane: (timeline, indices, batch.take(indices)) for lane, indices in members.items()}
 
-    def _timeline(self, batch: Part, sources: Sequence[str]) -> Timeline:
+    def _timeline(self, batch: Partition, sources: Sequence[str]) -> Timeline:
         records = batch.records
         timeline = Timeline(range(batch.size) if len(records) == batch.size else batch.positions, [])
         if self.time is None or not records:
@@ -151,7 +151,7 @@ class TimedLane(Lane, Generic[T]):
         """Hear that the watermark has gone back, because a wrong date had moved it."""
 
     def consume(
-        self, part: tuple[Timeline, list[int], Part], moment: Moment, emitted: Emitted
+        self, part: tuple[Timeline, list[int], Partition], moment: Moment, emitted: Emitted
     ) -> Iterator[None]:
         timeline, indices, own = part
         context, clock, due = self.context, self.context.clock, self.due

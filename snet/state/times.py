@@ -10,9 +10,9 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from snet.errors import ProgramError, Refusal, brief
-from snet.patterns import Record
-from snet.units import Duration, seconds
+from snet.model.errors import ProgramError, Refusal, brief
+from snet.model.patterns import Record
+from snet.model.units import Duration, seconds
 
 SECOND = 1_000_000
 

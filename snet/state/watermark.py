@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from snet.keyed import Moment
+from snet.engine.keyed import Moment
 from snet.state.times import SECOND
 
 # Seconds. What falls due within one tick is closed by one alarm.

@@ -11,19 +11,19 @@ from typing import Any
 
 from msgspec import Struct
 
-from snet.codegen import Path
-from snet.errors import BoxError, ProgramError, Refusal
-from snet.keyed import Lane, Part, Row
-from snet.keys import key_fields, key_outputs, keyed_name
-from snet.machine import Context
-from snet.net import Key, Net, checked_key
-from snet.patterns import Record
+from snet.engine.codegen import Path
+from snet.engine.keyed import Lane, Partition, Row
+from snet.engine.machine import Context
+from snet.model.errors import BoxError, ProgramError, Refusal
+from snet.model.keys import key_fields, key_outputs, keyed_name
+from snet.model.net import Key, Net, checked_key
+from snet.model.patterns import Record
+from snet.model.units import Duration
 from snet.state.aggregates import Aggregate, Aggregates, Totals, collect, require_options
 from snet.state.count_window import CountWindow
 from snet.state.shapes import Counted, Fixed, Session, Shape, tumbling
 from snet.state.timed import Late, Outputs, Timed, TimedLane, Timing
 from snet.state.times import Time
-from snet.units import Duration
 
 
 class Window(Timed):
@@ -44,7 +44,7 @@ class Window(Timed):
     def settings(self) -> object:
         return super().settings(), self.aggregates.settings()
 
-    def read(self, batch: Part) -> None:
+    def read(self, batch: Partition) -> None:
         self.aggregates.read(self, batch, keep_records=self.late != "count")
 
 

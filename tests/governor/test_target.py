@@ -12,10 +12,10 @@ from governor.jobs import Finished
 from governor.mixing import Mixer
 from governor.pacing import plan_pacing
 from hwmodel import load_chip
-from lpel.local.instance import LocalInstance
-from lpel.local.replay import ReplayCore, Workload
+from lpel.runtime.local import LocalInstance
+from lpel.simulation.replay import ReplayCore, Workload
 from lpel.wire import messages as m
-from lpel.wire.sealed import Sealed
+from lpel.wire.pickled import Pickled
 
 TRACES = Path(__file__).parents[1] / "data" / "traces"
 SCC, ISLAND = load_chip("scc"), load_chip("scc-island")
@@ -120,7 +120,9 @@ def run_together(*jobs):
         return m.Acknowledge(message.job) if isinstance(message, m.Deliver) else None
 
     for job, (start, gap, count, latency) in enumerate(jobs):
-        sends += [(start, m.Submit(job, "", Sealed(), [m.StageShape("a", successors=(1,))], latency=latency))]
+        sends += [
+            (start, m.Submit(job, "", Pickled(), [m.StageShape("a", successors=(1,))], latency=latency))
+        ]
         sends += [(at := start + n * gap, m.Batch(job, 1, range(1), [at])) for n in range(count)]
         sends += [(start + count * gap, m.End(job))]
     cores = [ReplayCore(Workload([0], {"a": [0.05]}))] * ISLAND.cores

@@ -21,10 +21,10 @@ from lpel.connectors.follow.rotation import GRACE_SECONDS, RotatingLog
 from lpel.connectors.ledger import Ledger
 from lpel.connectors.source import LiveReader, StretchSource, log
 from lpel.errors import InputError, OptionError
+from lpel.io.chunk import Chunk, TextStretch
 from lpel.io.compression import codec_of
 from lpel.io.formats import JsonLines, TextLines
 from lpel.io.names import format_of
-from lpel.io.stretch import Stretch, TextStretch
 
 _CHANGES: list[type[events.FileSystemEvent]] = [
     events.FileModifiedEvent, events.FileCreatedEvent, events.FileMovedEvent
@@ -111,7 +111,7 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
             self._log.notice_new_file()
         self._changed.set()
 
-    def stretches(self) -> Iterator[Stretch]:
+    def stretches(self) -> Iterator[Chunk]:
         log = self._log
         with _explaining(self._name):
             while True:

@@ -17,7 +17,7 @@ from lpel.connectors.kafka.messages import KafkaMessages
 from lpel.connectors.ledger import Ledger
 from lpel.connectors.source import LiveReader, StretchSource, log
 from lpel.errors import InputError
-from lpel.io.stretch import Stretch
+from lpel.io.chunk import Chunk
 
 # Fewer than the 700 live objects that start Python's garbage collector, which took a third of the time.
 _MESSAGES_AT_ONCE = 500
@@ -105,7 +105,7 @@ class _TopicReader(LiveReader):
             self._assign(partitions, known, from_end=not position and source.settings.start == "latest")
             unless_opened.pop_all()
 
-    def stretches(self) -> Iterator[Stretch]:
+    def stretches(self) -> Iterator[Chunk]:
         consumer, looked_at = self._consumer, time.monotonic()
         with self._cluster.explaining("read"):
             while not self._is_interrupted and len(self._at_end) < len(self._starts):

@@ -17,7 +17,7 @@ from lpel.connectors.ledger import Ledger
 from lpel.connectors.mqtt.connection import Access, Connection, properties, require_topic
 from lpel.connectors.source import LiveReader, StretchSource, log
 from lpel.errors import InputError, OptionError
-from lpel.io.stretch import Stretch
+from lpel.io.chunk import Chunk
 
 # How many messages the broker may have sent that are not yet acknowledged.
 _WINDOW = 30_000
@@ -92,7 +92,7 @@ class _Subscriber(LiveReader):
             properties=properties(PacketTypes.CONNECT, SessionExpiryInterval=expiry, ReceiveMaximum=_WINDOW),
         )
 
-    def stretches(self) -> Iterator[Stretch]:
+    def stretches(self) -> Iterator[Chunk]:
         source = self._source
         while True:
             with self._changed:

@@ -24,7 +24,7 @@ from lpel.connectors.choice import VIDEO_CONTAINERS
 from lpel.errors import OptionError, OutputError
 from lpel.io.file_sink import FileSink
 from snet import Record
-from snet.errors import brief
+from snet.model.errors import brief
 
 _TICK = Fraction(1, 90_000)
 _USUAL_RATE = 25.0
@@ -69,8 +69,8 @@ class _VideoFile(FileSink):
         with self._explaining():
             self._folder.mkdir()
 
-    def take(self, parcel: bytes) -> None:
-        super(FileSink, self).take(parcel)
+    def take(self, payload: bytes) -> None:
+        super(FileSink, self).take(payload)
 
     def write(self, records: list[Record]) -> None:
         with self._explaining():

@@ -23,8 +23,8 @@ from lpel.connectors.source import log
 from lpel.connectors.video.frames import Frames, Item, record_of
 from lpel.errors import InputError, OptionError
 from lpel.io.source import Reader, Source
-from lpel.wire.parcels import pack
-from lpel.wire.spill import Parcel
+from lpel.wire.payloads import pack
+from lpel.wire.shared_buffer import Payload
 from snet import Record
 
 _SILENCE_SECONDS = 10.0
@@ -119,7 +119,7 @@ class _FrameReader(Reader):
     def draw(self, tickets: list[None], into: list[Any]) -> None:
         into.extend(map(itemgetter(1), zip(tickets, self._items, strict=False)))
 
-    def pack(self, items: list[Any], entry: int) -> Parcel:
+    def pack(self, items: list[Any], entry: int) -> Payload:
         return pack(Frames(items), (), self._video.name)
 
     def interrupt(self) -> bool:

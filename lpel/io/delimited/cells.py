@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from snet.errors import brief
+from snet.model.errors import brief
 
 # Makes a value of a cell's text: str, int, float and bool have their own rules, and any function will do.
 Kind = Callable[[str], Any]

@@ -15,7 +15,7 @@ from lpel.io.delimited.cells import Cells, Kind, number, unmarked
 from lpel.io.delimited.kinds import Doubt, decimal_mark, kind_of
 from lpel.io.delimited.rows import Dialect, Rows
 from lpel.io.lines import not_text
-from snet.errors import brief
+from snet.model.errors import brief
 
 SAMPLE_LINES = 1000
 

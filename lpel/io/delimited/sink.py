@@ -34,8 +34,8 @@ class CsvSink(FileSink):
         super().open()
         self._begin({})
 
-    def take(self, parcel: bytes) -> None:
-        rows = msgspec.msgpack.decode(parcel, type=Rows)
+    def take(self, payload: bytes) -> None:
+        rows = msgspec.msgpack.decode(payload, type=Rows)
         if not rows.count:
             return
         if not self._rows:

@@ -1,0 +1,238 @@
+"""A running job, as its client sees it."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import sys
+import threading
+from collections.abc import Iterator
+from itertools import chain
+
+from hwmodel import Chip
+from lpel.client.feeder import Feeder
+from lpel.client.submission import Submission
+from lpel.errors import EXPLAINED, Cancelled, Error, InstanceError
+from lpel.report import Report, Status
+from lpel.wire import messages as m
+from lpel.wire.link import Link
+from lpel.wire.payloads import unpack
+from lpel.wire.shared_buffer import free_kept_files
+from snet import Record
+
+# None follows the last message.
+Inbox = queue.SimpleQueue[m.ToClient | None]
+
+
+def show_id(job: int) -> str:
+    return f"{job:012x}"
+
+
+class Job:
+    """Iterate over a job for its results, unless it has a sink."""
+
+    def __init__(self, submission: Submission, submit: m.Submit, chip: Chip, link: Link) -> None:
+        self.id = show_id(submit.job)
+        self.name = submit.name
+        self.has_sink = submission.sink is not None
+        self.was_awaited = False
+        self._id = submit.job
+        self._send = link.send
+        self._is_listed = link.is_shared
+        self._outputs = submission.outputs
+        self._skipped = submission.skipped
+        # Stopping is how a live source ends. Any other would have had more to give.
+        self._is_live = submission.source.live
+        self._for_reader, self._for_writer = Inbox(), Inbox()
+        self._records: Iterator[Record] = iter(())
+        self._reader: threading.Thread | None = None
+        self._error: BaseException | None = None
+        self._report: Report | None = None
+        self._reported = threading.Condition()
+        self._owed = (0, 0)
+        self._is_over = False
+        self._ended = threading.Event()
+        self._sender = submission.sender(submit, submission.open_reader(), chip, link.send)
+        self._feeder = Feeder(
+            self._sender, live=submission.source.live, skip=submission.to_skip, fail=self._fail
+        )
+        try:
+            self._outputs.open()
+        except BaseException:
+            self._sender.reader.close()
+            raise
+        threading.Thread(target=self._write, name="lpel-sink", daemon=True).start()
+
+    def __iter__(self) -> Iterator[Record]:
+        """The results, in order. A second loop goes on where the first stopped."""
+        if self.has_sink:
+            raise Error(f"the results of the job {self.name!r} go to its sink; use wait()")
+        self._reader = threading.current_thread()
+        return chain.from_iterable(self._batches())
+
+    def wait(self, timeout: float | None = None) -> Report:
+        """The final report, once the job has ended. Raises what made it fail, or `Cancelled`."""
+        has_reader = self._reader not in (None, threading.current_thread())
+        if not (self.has_sink or has_reader or self._is_over or self._error):
+            raise Error(
+                f"nothing takes the results of the job {self.name!r}, so it might never finish. "
+                "Loop over the job, or give it a sink."
+            )
+        if not self._ended.wait(timeout):
+            raise TimeoutError(f"the job {self.name!r} is still running after {timeout} s")
+        self.was_awaited = True
+        if self._error:
+            raise self._error
+        return self.report()
+
+    def stop(self) -> None:
+        """Take no more input, finish what is in flight, and write a checkpoint if the job has them."""
+        self._feeder.stop()
+
+    def cancel(self) -> None:
+        """Stop now, discarding unfinished records and output files. Harmless once it has ended."""
+        self._fail(Cancelled(f"the job {self.name!r} was cancelled"))
+
+    def status(self) -> Status:
+        if self._error:
+            return "cancelled" if isinstance(self._error, Cancelled) else "failed"
+        return self._report.status if self._ended.is_set() and self._report else "running"
+
+    def report(self, *, timeline: bool = True) -> Report:
+        """The figures so far, or the final ones. Without `timeline`, a running job gives its last row."""
+        with self._reported:
+            if not self._is_over:
+                self._report = None
+                self._send(m.Ask(self._id, timeline))
+                self._reported.wait_for(lambda: self._is_over or (self._report and not self._error))
+            if self._report is None:
+                raise InstanceError(f"the job {self.name!r} has no report, because its instance is gone")
+            self._report.records_skipped = self._skipped
+            if self._error:
+                self._report.status = self.status()
+            return self._report
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name!r}, {self.status()}>"
+
+    def _receive(self, message: m.ToClient) -> None:
+        match message:
+            case m.Deliver() if not self.has_sink:
+                self._for_reader.put(message)
+            case m.Credit() | m.SampleReadings():
+                try:
+                    self._sender.hear(message)
+                except Exception as error:
+                    self._fail(error)
+            case m.Printed(text=text):
+                sys.stderr.write(text)
+            case m.Reported(report=sealed, error=error, is_final=True):
+                self._conclude(sealed.open(), error.open() if error else None)
+            case m.Reported(report=sealed):
+                with self._reported:
+                    self._report = sealed.open()
+                    self._reported.notify_all()
+            case _:
+                self._for_writer.put(message)
+
+    def _conclude(self, report: Report | None, error: BaseException | None) -> None:
+        """The instance is done with this job."""
+        with self._reported:
+            if self._is_over:
+                return
+            self._error = self._error or error
+            if report and report.status == "cancelled" and not self._error:
+                self._error = Cancelled(f"the job {self.name!r} was cancelled by another client")
+            self._report, self._is_over = report, True
+            self._reported.notify_all()
+        self._wind_down()
+
+    def _fail(self, error: BaseException) -> None:
+        if self._error is None and not self._ended.is_set():
+            self._error = error
+            self._send(m.Cancel(self._id))
+            self._wind_down()
+
+    def _wind_down(self) -> None:
+        self._feeder.close()
+        free_kept_files()
+        self._for_reader.put(None)
+        self._for_writer.put(None)
+
+    def _taken(self, inbox: Inbox) -> Iterator[m.ToClient]:
+        while not isinstance(self._error, Cancelled) and (message := inbox.get()) is not None:
+            if type(message) is m.Progress:
+                self._pass_on(message, inbox)
+                continue
+            if type(message) is m.Deliver:
+                self._acknowledge(len(message.payload))
+            elif type(message) is not m.Costs:
+                self._send(m.Acknowledge(self._id))
+            yield message
+        inbox.put(None)
+
+    def _pass_on(self, progress: m.Progress, inbox: Inbox) -> None:
+        """It follows the results through the sinks and the caller's loop before it reaches the source."""
+        if inbox is self._for_writer:
+            self._outputs.flush()
+            if not self.has_sink:
+                return self._for_reader.put(progress)
+        self._feeder.acknowledge(progress.count)
+        # The job ends only when nothing is owed.
+        owed, self._owed = self._owed[0], (0, 0)
+        return self._send(m.Acknowledge(self._id, owed + 1))
+
+    def _acknowledge(self, size: int) -> None:
+        """Each acknowledgement wakes the conductor, so small deliveries share one."""
+        count, size = self._owed = (self._owed[0] + 1, self._owed[1] + size)
+        if count == m.OWED_DELIVERIES or size >= m.OWED_BYTES:
+            self._owed = (0, 0)
+            self._send(m.Acknowledge(self._id, count))
+
+    def _batches(self) -> Iterator[Iterator[Record]]:
+        yield self._records
+        for delivery in self._taken(self._for_reader):
+            assert isinstance(delivery, m.Deliver)
+            records = unpack(delivery.payload)
+            self._records = iter(records[delivery.skip :] if delivery.skip else records)
+            yield self._records
+        if not self._error:
+            self._ended.wait()
+        if self._error:
+            raise self._error
+
+    def _write(self) -> None:
+        try:
+            with contextlib.ExitStack() as ending:
+                ending.callback(self._feeder.release)
+                ending.callback(self._outputs.abandon)
+                for message in self._taken(self._for_writer):
+                    self._outputs.take(message)
+                self._finish_outputs()
+        except BaseException as error:
+            self._fail(error)
+        if self._is_listed:
+            status = self._report.status if self._report and not self._error else self.status()
+            self._send(m.Concluded(self._id, status, _explained(self._error) if self._error else None))
+        self._ended.set()
+
+    def _finish_outputs(self) -> None:
+        report = self._report
+        if self._error or report is None:
+            return
+        if report.status == "finished" or (self._is_live and not self._outputs.checkpointer):
+            self._outputs.close()
+            if self._outputs.checkpointer:
+                # No snapshot follows the last records of a source that has ended.
+                self._feeder.acknowledge(self._sender.offered)
+        elif self._is_live:
+            self._outputs.show()
+        elif self._outputs.checkpointer:
+            report.warnings.append("the output is not complete yet; run the job again to go on")
+        elif self.has_sink:
+            report.warnings.append("the output was not complete, and no file was kept")
+        report.warnings += self._outputs.warnings()
+
+
+def _explained(error: BaseException) -> str:
+    return str(error) if isinstance(error, EXPLAINED) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,115 @@
+"""All that a job writes in the client: results, dead letters, checkpoints and a recorded trace."""
+
+from __future__ import annotations
+
+import contextlib
+
+from lpel.client.checkpointer import Checkpointer
+from lpel.client.options import JobSettings
+from lpel.client.recorder import Recorder
+from lpel.io.sink import Sink
+from lpel.io.source import Source
+from lpel.wire import messages as m
+from lpel.wire.payloads import unpack
+from snet.planner.plan import Plan
+
+
+class Outputs:
+    """Making this checks all that can be checked without touching an output."""
+
+    def __init__(
+        self, sink: Sink | None, settings: JobSettings, plan: Plan, stages: list[m.StageShape], source: Source
+    ) -> None:
+        self.sinks = {role: s for role, s in [("sink", sink), ("errors", settings.errors)] if s is not None}
+        self.recorder = Recorder(settings.record, stages) if settings.record else None
+        self.checkpointer: Checkpointer | None = None
+        if settings.checkpoint:
+            self.checkpointer = Checkpointer(
+                settings.checkpoint, plan, source, self.sinks, settings.accept_changes
+            )
+        self._earlier = self.checkpointer.earlier if self.checkpointer else None
+        self._opened: list[Sink] = []
+        self._is_recording = False
+        with self._abandoned_on_error():
+            for role, output in self.sinks.items():
+                if not (self._earlier and role in self._earlier.outputs):
+                    output.check()
+
+    @property
+    def were_finished(self) -> bool:
+        """Whether an earlier run has done all the work."""
+        return bool(self._earlier and self._earlier.is_finished)
+
+    def open(self) -> None:
+        with self._abandoned_on_error():
+            for role, output in self.sinks.items():
+                if self._earlier and role in self._earlier.outputs:
+                    output.resume(self._earlier.outputs[role])
+                else:
+                    output.open()
+                self._opened.append(output)
+            if self.recorder:
+                self.recorder.open()
+                self._is_recording = True
+            # So that the next run finds the unfinished files, however early this one is killed.
+            if self.checkpointer and not self.were_finished:
+                self.checkpointer.save()
+
+    def take(self, message: m.ToClient) -> None:
+        match message:
+            case m.Deliver(skip=None):
+                self.sinks["sink"].take(message.payload)
+            case m.Deliver(skip=skip):
+                self.sinks["sink"].write(unpack(message.payload)[skip:])
+            case m.DeadLetters():
+                self.sinks["errors"].write(unpack(message.payload))
+            case m.Checkpoint(snapshot=snapshot) if self.checkpointer:
+                self.checkpointer.save(snapshot)
+            case m.Costs() if self.recorder:
+                self.recorder.add(message)
+
+    def flush(self) -> None:
+        for output in self._opened:
+            output.flush()
+
+    def close(self) -> None:
+        """The output is complete."""
+        with self._abandoned_on_error():
+            if self.checkpointer and not self.were_finished:
+                self.checkpointer.save(is_finished=True)
+            # The results come last: if they are there, so is the rest.
+            if self.recorder:
+                self.recorder.close()
+            while self._opened:
+                self._opened[-1].close()
+                self._opened.pop()
+        self._is_recording = False
+        self.abandon()
+
+    def show(self) -> None:
+        """A live source has no end, so this is as complete as the output of a job with checkpoints gets."""
+        assert self.checkpointer
+        for output in self._opened:
+            output.show()
+        self.checkpointer.save()
+
+    def abandon(self) -> None:
+        """The output is not complete. With checkpoints, it is kept for the next run."""
+        with contextlib.ExitStack() as steps:
+            if self.checkpointer:
+                steps.callback(self.checkpointer.close)
+            if self.recorder and self._is_recording:
+                steps.callback(self.recorder.abort)
+            for output in self._opened:
+                steps.callback(output.suspend if self.checkpointer else output.abort)
+            self._opened, self._is_recording = [], False
+
+    def warnings(self) -> list[str]:
+        if self.were_finished:
+            return ["an earlier run had finished this job; to run it again, delete its checkpoint folder"]
+        return [warning for output in self.sinks.values() for warning in output.warnings()]
+
+    def _abandoned_on_error(self) -> contextlib.ExitStack:
+        stack = contextlib.ExitStack()
+        stack.push(lambda kind, error, traceback: self.abandon() if error else None)
+        return stack

@@ -1,0 +1,158 @@
+"""A job as the user gave it, checked and made ready to send."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable, Iterable
+
+from hwmodel import Chip
+from lpel.client.options import JobOptions, job_settings
+from lpel.client.outputs import Outputs
+from lpel.client.sender import Sender
+from lpel.deadline.sampling_plan import SamplingPlan
+from lpel.deadline.surveying import SurveyingReader, required_extent
+from lpel.errors import OptionError
+from lpel.io.sink import SinkLike, as_sink
+from lpel.io.source import Extent, Reader, as_source
+from lpel.scheduler.admission import usual_window
+from lpel.wire.messages import Message, Submit
+from lpel.wire.modules.gathering import gather_modules
+from lpel.wire.pickled import Pickled
+from lpel.wire.program import Program, pickled_net, stage_shapes, steps_of
+from lpel.wire.shared_values import as_payloads
+from snet import Net, Record
+from snet.model.net import Identity
+from snet.planner.plan import Plan
+
+# The most batches that are let in to keep a box's calls going.
+_MAX_EXTRA_WINDOW = 256
+# So many dicts would not stay in the CPU's cache, but columns do, and so do records that are folded at once.
+_MAX_COLUMN_BATCH = 131_072
+
+
+class Submission:
+    """Making one raises every error that can be found without an instance."""
+
+    def __init__(
+        self, net: Net, source: Iterable[Record], sink: SinkLike | None, options: JobOptions, *, travels: bool
+    ) -> None:
+        self.settings = settings = job_settings(options)
+        self.plan = Plan(net, fuse=settings.fuse)
+        self.source = as_source(source)
+        self.sink = None if sink is None else as_sink(sink)
+        self.overflow = settings.overflow or self.source.overflow
+        if self.overflow != "block" and not (self.source.live or settings.pace):
+            raise OptionError(
+                f"overflow={self.overflow!r} is for a live or paced source. A file or list is read faster "
+                "than any program runs, so nearly all of it would be dropped."
+            )
+        self._extent = required_extent(self.source) if settings.deadline else None
+        if self._extent and self.overflow != "block":
+            raise OptionError(
+                f"a job with a deadline takes every record, so it cannot have overflow={self.overflow!r}"
+            )
+        self._stages = stage_shapes(self.plan)
+        self._given_net = net
+        self._travels = travels
+        self._net = pickled_net(net) if travels else Pickled(net)
+        self._groups = [step.group for step in steps_of(net) if step.group]
+        self._concurrency = sum(step.concurrency for step in steps_of(net))
+        self._wants_progress = self.source.acknowledges and not settings.checkpoint
+        if self._wants_progress:
+            self._require_nothing_held_back()
+        self.outputs = Outputs(self.sink, settings, self.plan, self._stages, self.source)
+        checkpointer = self.outputs.checkpointer
+        self.skipped = checkpointer.position if checkpointer and not self.outputs.were_finished else 0
+        self.to_skip = checkpointer.to_skip if checkpointer else 0
+        if self.outputs.were_finished:
+            self._leave_nothing_to_do()
+
+    def message(self, cores: int, *, with_modules: bool = False) -> Submit:
+        settings, checkpointer = self.settings, self.outputs.checkpointer
+        lanes = checkpointer.lanes(cores) if checkpointer else cores
+        program = Program(
+            self._net,
+            lanes,
+            fuse=settings.fuse,
+            encoder=None if self.sink is None else self.sink.encoder,
+            sources=self.source.names,
+            live=self.source.live,
+            sets_aside=settings.errors is not None,
+            must_save=checkpointer is not None,
+            epoch=time.time() - time.monotonic(),
+            modules=gather_modules(self._given_net) if with_modules else None,
+        )
+        names = (
+            shape.name for shape, stage in zip(self._stages, self.plan.stages, strict=True) if stage.nodes
+        )
+        # Records that queue inside the job are no longer the latest.
+        window = cores if self.overflow == "latest" else usual_window(cores)
+        submit = Submit(
+            job=secrets.randbits(48),
+            name=settings.name or next(names, "[]"),
+            program=Pickled(program),
+            stages=self._stages,
+            has_initialisers=bool(self.plan.graph.starts),
+            ordered=settings.ordered or checkpointer is not None or self._wants_progress,
+            latency=settings.latency,
+            pace=settings.pace,
+            state_limit=settings.state_limit,
+            wants_costs=self.outputs.recorder is not None,
+            lanes=lanes,
+            window=window + min(self._concurrency, _MAX_EXTRA_WINDOW),
+            smallest_batch=max((size for size, _ in self._groups), default=1),
+            checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
+            resumes=checkpointer.snapshot() if checkpointer else None,
+            wants_progress=self._wants_progress,
+            deadline=settings.deadline,
+        )
+        if self._travels:
+            submit.shared = as_payloads(program.shared.values())
+        submit.largest_batch = self.source.largest_batch or submit.largest_batch
+        if self._extent and not self._extent.repeats:
+            submit.items = self._extent.items - self.skipped
+        submit.combines = self.plan.begins_with_combining
+        if submit.combines or any(node.step.gathers for node in self.plan.graph.nodes):
+            submit.largest_batch = _MAX_COLUMN_BATCH
+        if self._concurrency:
+            # Waiting costs no CPU time, so nothing else would keep these batches small.
+            submit.largest_batch = max(self._concurrency // 4, 1)
+        return submit
+
+    def open_reader(self) -> Reader:
+        checkpointer = self.outputs.checkpointer
+        return checkpointer.open_reader(self.source) if checkpointer else self.source.open()
+
+    def sender(self, submit: Submit, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
+        if self._extent and self._extent.repeats:
+            itinerary = SamplingPlan(submit, chip.cores)
+            reader = SurveyingReader(reader, self.source, self._extent.items, itinerary, send)
+        return Sender(
+            submit.job,
+            reader,
+            entry=self.plan.graph.entry,
+            pace=self.settings.pace,
+            wait=min((wait for _, wait in self._groups), default=None),
+            # Where there is a governor, it spends that slack.
+            target=None if chip.is_governed else self.settings.latency,
+            overflow=self.overflow,
+            send=send,
+        )
+
+    def _require_nothing_held_back(self) -> None:
+        if any(stage.keyed for stage in self._stages):
+            holder = "the program's state"
+        elif any(sink and sink.is_provisional for sink in (self.sink, self.settings.errors)):
+            holder = "an unfinished file"
+        else:
+            return
+        raise OptionError(
+            f"the broker forgets what this job acknowledges, so a failure would lose what is in {holder}. "
+            "Pass checkpoint= or --checkpoint, or read without client_id or group."
+        )
+
+    def _leave_nothing_to_do(self) -> None:
+        self.plan, self.source, self._net = Plan(Identity()), as_source([]), Pickled(Identity())
+        self._extent = self._extent and Extent(0, repeats=False)
+        self._stages = stage_shapes(self.plan)

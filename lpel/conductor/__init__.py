@@ -1,0 +1,1 @@
+"""The scheduler and the energy loop, behind one mailbox."""

@@ -1,0 +1,207 @@
+"""The hub of an instance: the scheduler, the chip's regulator, and the beat of the governor.
+
+Like the scheduler it is pure, so the Ray actor, the inline runner and the simulator all drive this class.
+"""
+
+from __future__ import annotations
+
+from math import inf
+from operator import sub
+
+from governor.deadline import period_for
+from governor.jobs import Due
+from hwmodel import Chip
+from hwmodel.regulator import Regulator
+from lpel.conductor.census import Census
+from lpel.deadline.deadlines import Deadlines
+from lpel.energy.observer import Observer, busy_seconds
+from lpel.energy.timeline import ROW_SECONDS
+from lpel.scheduler import Scheduler
+from lpel.scheduler.usage import Usage
+from lpel.wire import messages as m
+from lpel.wire.pickled import Pickled
+
+_ACCOUNTS = (m.Started, m.Accounted)
+_ABOUT_METRICS = {m.Expose, m.Scrape, m.MeterJoined}
+
+
+class Conductor:
+    """`period` is the governor's. With no job running, nothing is observed or metered."""
+
+    def __init__(self, chip: Chip, period: float, slowdown: float) -> None:
+        self.chip = chip
+        self.scheduler = Scheduler(chip.cores, slowdown=slowdown)
+        self.scheduler.prefer(chip.top.speeds)
+        self._period = self._first_period = period
+        self._slowdown = slowdown
+        self._regulator = Regulator(chip.top)
+        self._setting = chip.top
+        self._observer: Observer | None = None
+        self._deadlines: Deadlines | None = None
+        self._next_observation = inf
+        self._is_first_observation = True
+        self._is_undecided = self._is_resting = False
+        self._sees_jobs = True
+        self._metered_at = 0.0
+        self._metered_work = [0.0] * chip.cores
+        self._census: Census | None = None
+        self._usage = Usage(self.scheduler, counts_waits=chip.emulated)
+
+    @property
+    def next_wake(self) -> float:
+        """When to send a `Wake`, or infinity."""
+        change, alarm = self._regulator.next_change, self.scheduler.next_alarm
+        wake = self._next_observation if change is None or change > self._next_observation else change
+        return wake if alarm > wake else alarm
+
+    def speed(self, core: int) -> float:
+        """Seconds of the host's CPU time that this core works off per second."""
+        return self._setting.speeds[core] / self._slowdown if self.chip.emulated else 1.0
+
+    def close(self) -> None:
+        """This class holds nothing to let go of. One that is joined to a real machine does."""
+
+    def step(self, event: m.Message, at: float) -> list[m.Message]:
+        if self._census:
+            self._census.note(event)
+        if type(event) in _ABOUT_METRICS:
+            return self._serve_endpoint(event, at)
+        if type(event) is m.Decided:
+            return self._decided(event, at)
+        if type(event) is m.GovernorLost or type(event) is m.GovernorJoined:
+            return self._replace_governor(is_there=type(event) is m.GovernorJoined, at=at)
+        if self._is_resting:
+            # Any event may bring work. The rest is observed apart, so as not to dilute the next period.
+            return self._observe(at) + self._schedule(event, at)
+        return self._schedule(event, at)
+
+    def _schedule(self, event: m.Message, at: float) -> list[m.Message]:
+        out = self.scheduler.step(event, at)
+        for instruction in out:
+            if type(instruction) in _ACCOUNTS:
+                out = self._around_accounts(out, at)
+                break
+        if type(event) is m.Wake:
+            out += self._wake(at)
+        elif type(event) is m.GovernorFailed:
+            self._is_undecided = False
+        elif type(event) is m.CoreJoined:
+            out.insert(0, m.Speed(event.core, at, self.speed(event.core)))
+        return out
+
+    def grow(self, grown: m.Grown, at: float) -> list[m.Message]:
+        """Only the host grows, and it has but one setting."""
+        out = self._meter(at)
+        self.chip = chip = grown.chip.open()
+        self._regulator, self._setting = Regulator(chip.top), chip.top
+        self._metered_work += [0.0] * (chip.cores - self.scheduler.cores)
+        self.scheduler.grow(chip.cores)
+        if self._observer:
+            self._observer.grow()
+        return [*out, grown]
+
+    def _around_accounts(self, instructions: list[m.Message], at: float) -> list[m.Message]:
+        """Bring the meter up to date before a job starts or reports, and idle when the last has ended."""
+        out = self._meter(at) + instructions
+        if self._census:
+            self._census.note_accounts(instructions, at)
+        self._usage.follow_jobs()
+        self._follow_deadlines(at)
+        is_running = any(flow.started is not None for flow in self.scheduler.flows.values())
+        if is_running and self._observer is None:
+            self._observer, self._is_first_observation = Observer(self.scheduler, self._slowdown, at), True
+            self._period, self._sees_jobs = self._first_period, True
+            deadlines = [flow.submit.deadline for flow in self.scheduler.flows.values()]
+            if dues := [Due(deadline, deadline) for deadline in deadlines if deadline]:
+                self._period = min(self._period, period_for(dues))
+            self._next_observation = at + self._period
+        elif not is_running and self._observer:
+            self._observer, self._next_observation, self._is_resting = None, inf, False
+            # The next job starts at top speed: too fast costs little, and too slow costs its latency.
+            self._regulator.request(self.chip.top, at)
+            out += self._follow_regulator(at)
+        elif self._observer and self._sees_jobs and m.Started in map(type, instructions):
+            # The new job's target may be much shorter than the present period.
+            out += self._observe(at)
+        return out
+
+    def _follow_deadlines(self, at: float) -> None:
+        flows = self.scheduler.flows.values()
+        if any(flow.ahead for flow in flows):
+            self._deadlines = self._deadlines or Deadlines(self.scheduler, self._slowdown, at)
+        elif self._deadlines:
+            self._deadlines = None
+            for flow in flows:
+                flow.weight = 1.0
+
+    def _serve_endpoint(self, event: m.Message, at: float) -> list[m.Message]:
+        if type(event) is m.Expose:
+            self._census = Census(self.scheduler, event, at)
+        if self._census is None:
+            return []
+        if type(event) is m.Scrape:
+            return [*self._meter(at), m.Counted(Pickled(self._census.samples(self._setting, at)))]
+        return [self._census.expose]
+
+    def _wake(self, at: float) -> list[m.Message]:
+        out: list[m.Message] = []
+        if self._regulator.next_change is not None:
+            self._regulator.advance(at)
+            out += self._follow_regulator(at)
+        return out + self._observe(at) if at >= self._next_observation else out
+
+    def _observe(self, at: float) -> list[m.Message]:
+        self._next_observation, self._is_resting = at + self._period, False
+        out = self._deadlines.update(self._setting, at) if self._deadlines else []
+        # A slow policy is asked less often, rather than about the past.
+        if self._is_undecided or self._observer is None or at == self._observer.since:
+            return out
+        dues = self._deadlines.dues if self._deadlines else {}
+        observation = self._observer.observe(self._regulator.target, at, dues, with_jobs=self._sees_jobs)
+        observed = m.Observed(Pickled(observation), self._is_first_observation)
+        self._is_undecided, self._is_first_observation = True, False
+        return [*out, *(self._meter(at) if at - self._metered_at >= ROW_SECONDS else ()), observed]
+
+    def _decided(self, decided: m.Decided, at: float) -> list[m.Message]:
+        self._is_undecided = False
+        # The answer may be about jobs that have all ended.
+        if self._observer is None or self._is_first_observation:
+            return []
+        self._period, self._sees_jobs = decided.period, decided.sees_jobs
+        self._is_resting = decided.rests and not any(f.frames.head for f in self.scheduler.flows.values())
+        self._next_observation = inf if self._is_resting else self._observer.since + self._period
+        if self._deadlines:
+            self._deadlines.note_plans(decided.finishes)
+        out: list[m.Message] = [m.Governed(decided)]
+        if decided.setting is not None:
+            self._regulator.request(decided.setting.open(), at)
+            out += self._follow_regulator(at)
+        return out
+
+    def _replace_governor(self, *, is_there: bool, at: float) -> list[m.Message]:
+        """Without a governor the chip runs at top speed. A new one starts afresh."""
+        self._is_undecided, self._is_first_observation = not is_there, True
+        self._regulator.request(self.chip.top, at)
+        return self._follow_regulator(at) + (self._observe(at) if self._is_resting else [])
+
+    def _follow_regulator(self, at: float) -> list[m.Message]:
+        before, after = self._setting, self._regulator.setting
+        if after is before or (after.mhz, after.volts) == (before.mhz, before.volts):
+            return []
+        out = self._meter(at)
+        self._setting = after
+        if after.mhz != before.mhz:
+            self.scheduler.prefer(after.speeds)
+            speeds = enumerate(zip(before.speeds, after.speeds, strict=True))
+            out += [m.Speed(core, at, self.speed(core)) for core, (old, new) in speeds if new != old]
+        return out
+
+    def _meter(self, at: float) -> list[m.Message]:
+        if at == self._metered_at:
+            return []
+        # A real CPU that a box puts to sleep draws no more than an idle one.
+        work = busy_seconds(self.scheduler, at) if self.chip.emulated else self.scheduler.cpu.copy()
+        worked = list(map(sub, work, self._metered_work))
+        spent = m.Spent(at - self._metered_at, Pickled(self._setting), worked, self._usage.take(at))
+        self._metered_at, self._metered_work = at, work
+        return [spent] if self._observer else []

@@ -1,0 +1,107 @@
+"""How much of the chip one job with a deadline still needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import exp, sqrt
+
+from governor.jobs import Block, Remaining
+from lpel.deadline.estimate import Estimate, Left
+from lpel.deadline.taper import taper_of
+from lpel.scheduler.frames import Origin
+from lpel.scheduler.job_state import JobState
+
+# State is given out when the input ends. A byte of it takes about so many seconds, much of it on one core.
+_SECONDS_PER_STATE_BYTE = 2e-9
+# Nothing shows what the steps after a fold will cost. Time is kept for so much of the job's other work.
+_UNREACHED_SHARE = 0.3
+# Rates are averaged over about this share of the time that the job has run.
+_MEMORY = 0.25
+_LOWEST_YIELD = 0.001
+# A job's first moments, with small batches and cold caches, make it look slower than it is.
+_SETTLING_SECONDS = 0.7
+
+
+class Forecast:
+    """Work is in seconds on the chip's fastest core at top frequency; `slowdown` turns the host's into that.
+
+    No job turns all of the chip's speed into work: cores wait for messages, for the source or for each other.
+    So the work that is left is divided by the share that has been had lately, the job's yield.
+    """
+
+    def __init__(self, flow: JobState, slowdown: float) -> None:
+        assert flow.ahead
+        self._flow = flow
+        self._ahead = flow.ahead
+        self._slowdown = slowdown
+        self._estimate: Estimate | None = None
+        self._finished_work = self._work = 0.0
+        # Sums over the recent past.
+        self._done = self._offered = self._seconds = 0.0
+        self._lag = self._worst_lag = 0.0
+
+    @property
+    def recent_speed(self) -> float:
+        """Of the chip's speed, what the job has had to itself."""
+        return self._offered / self._seconds if self._seconds else 0.0
+
+    def update(
+        self, seconds: float, speed: float, running: Mapping[Origin, float], elapsed: float
+    ) -> Remaining | None:
+        """The job has had `speed` for these seconds. `running` has the work so far of its firings."""
+        flow, ahead = self._flow, self._ahead
+        begun = [
+            (
+                origin.first,
+                origin.count,
+                sum(origin.work.values()) + running.get(origin, 0.0) / self._slowdown,
+            )
+            for origin in dict.fromkeys(frame.origin for frame in flow.frames)
+            if origin.count and not origin.is_counted and origin.first not in ahead.sizes
+        ]
+        if self._estimate is None and ahead.is_surveyed:
+            assert ahead.items is not None
+            self._estimate, seconds = Estimate(ahead.items, has_samples=bool(ahead.sizes)), 0.0
+        if self._estimate is None:
+            return None
+        kept = exp(-seconds / (_MEMORY * elapsed))
+        self._estimate.cut_at(ahead.sizes)
+        for first, count, cost in ahead.finished:
+            self._estimate.note(first, count, cost)
+            self._finished_work += cost.front + cost.behind
+        ahead.finished.clear()
+        work = self._finished_work + ahead.work + sum(batch[2] for batch in begun)
+        work = work * self._slowdown + sum(done for origin, done in running.items() if origin.is_ahead)
+        # Until now the cores were loading the program, which says nothing of the rest.
+        if seconds:
+            if speed and self._done > 0 and elapsed > _SETTLING_SECONDS:
+                usual_seconds = (work - self._work) / speed * self._offered / self._done
+                self._lag = max(self._lag + seconds - usual_seconds, 0.0)
+                self._worst_lag = max(self._worst_lag, self._lag)
+            self._done = self._done * kept + work - self._work
+            self._offered = self._offered * kept + speed * seconds
+            self._seconds = self._seconds * kept + seconds
+        self._work = work
+        left = self._estimate.left(ahead.readings, begun)
+        return left and self._remaining(left, elapsed)
+
+    def _remaining(self, left: Left, elapsed: float) -> Remaining:
+        flow, slowdown = self._flow, self._slowdown
+        yielded = max(self._done / self._offered, _LOWEST_YIELD) if self._offered else 1.0
+        least, likely, most = (work * slowdown / yielded for work in left[:3])
+        items = sum(items for items, _ in left.blocks)
+        last_batch = min(left.last_item * items * taper_of(flow.submit).last_share, flow.budget)
+        position = min(flow.finished / (self._ahead.items or 1), 1.0)
+        # Some state grows with the input, and some stops growing early.
+        state = flow.lanes.bytes / sqrt(max(position, 0.1)) * _SECONDS_PER_STATE_BYTE
+        if self._ahead.unreached:
+            most += _UNREACHED_SHARE * sum(work for _, work in left.blocks) * slowdown / yielded
+        return Remaining(
+            work=likely,
+            least=least * elapsed / (elapsed + _SETTLING_SECONDS),
+            most=most,
+            tail=(left.last_item + last_batch + state) * slowdown,
+            stall=self._worst_lag,
+            position=position,
+            blocks=[Block(size / items, work * slowdown / yielded) for size, work in left.blocks],
+        )

@@ -1,0 +1,106 @@
+"""Reads the source of a job with a deadline, while a second pass on another thread runs ahead."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any
+
+from lpel.deadline.sampling_plan import SamplingPlan
+from lpel.deadline.survey import survey
+from lpel.errors import OptionError
+from lpel.io.source import Extent, Glance, Reader, Source, UnknownLength
+from lpel.wire.messages import Message, SampleReadings
+from lpel.wire.shared_buffer import Payload
+
+
+def required_extent(source: Source) -> Extent:
+    try:
+        extent = source.extent()
+    except UnknownLength as cause:
+        raise OptionError(
+            f"a deadline needs a source of known length, and {cause}. Give a list, files or lpel.generate; "
+            "for a stream, set latency instead."
+        ) from None
+    return Extent(extent.items, extent.repeats and not source.live)
+
+
+class SurveyingReader(Reader):
+    """Stands for `reader`, of a source that repeats and has about `guess` items in all."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        source: Source,
+        guess: int,
+        itinerary: SamplingPlan,
+        send: Callable[[Message], None],
+    ) -> None:
+        self._reader = reader
+        self._source = source
+        self._guess = guess
+        self._itinerary = itinerary
+        self._send = send
+        self._skipped = self._position = 0
+        self._surveyed: Future[None] | None = None
+        self._is_closed = False
+        # Held while a sample is sent, which must reach the conductor before the batch with its items.
+        self._planning = threading.Lock()
+
+    def skip(self, count: int) -> None:
+        self._skipped, self._guess = count, max(self._guess - count, 0)
+        self._reader.skip(count)
+
+    def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
+        if self._surveyed is None:
+            self._surveyed = Future()
+            looking = (self._surveyed, entry)
+            threading.Thread(target=self._look, args=looking, name="lpel-survey", daemon=True).start()
+        # The job works while a long input is counted, but not until nothing is left to plan.
+        if self._surveyed.done() or 4 * self._position >= self._guess:
+            self._surveyed.result()
+        with self._planning:
+            self._send_all(self._itinerary.announce())
+            size = self._itinerary.batch_size(self._position, wanted, self._guess)
+        taken = self._reader.take(size, entry)
+        self._position += taken[0] if taken else 0
+        self.ended = self._reader.ended
+        return taken
+
+    def hear(self, readings: SampleReadings) -> None:
+        """From another thread."""
+        with self._planning:
+            self._send_all(self._itinerary.hear(readings))
+
+    def position(self, count: int) -> Any:
+        return self._reader.position(count)
+
+    def interrupt(self) -> bool:
+        self._is_closed = True
+        return self._reader.interrupt()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._reader.close()
+
+    def _send_all(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            self._send(message)
+
+    def _look(self, surveyed: Future[None], entry: int) -> None:
+        def glance(wanted: int) -> Glance:
+            return Glance(0, lambda count: []) if self._is_closed else reader.glance(wanted)
+
+        try:
+            with contextlib.closing(self._source.open()) as reader:
+                reader.skip(self._skipped)
+                found = survey(glance, lambda items: reader.pack(items, entry), self._guess)
+            with self._planning:
+                if not self._is_closed:
+                    self._itinerary.note_survey(found)
+                    self._send_all(self._itinerary.announce())
+            surveyed.set_result(None)
+        except BaseException as error:
+            surveyed.set_exception(error)

@@ -1,1 +1,0 @@
-"""Measuring and saving energy on the real machine."""

@@ -1,0 +1,68 @@
+"""Rows of a CSV or TSV file on their way to a core."""
+
+from __future__ import annotations
+
+import csv
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from lpel.io.block import Reject
+from lpel.io.chunk import MIN_TABLE_ITEMS, TextStretch
+from lpel.io.delimited.cells import Cells
+from lpel.io.delimited.kinds import kind_of
+from lpel.io.delimited.layout import Layout
+from snet import Record
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
+
+
+@dataclass
+class CsvRows(TextStretch):
+    layout: Layout
+
+    def items(self) -> list[bytes]:
+        dialect = self.layout.dialect
+        if dialect.rows_are_lines(self.data):
+            return super().items()
+        return [self.data[start : end - 1] for start, end in pairwise([0, *dialect.row_ends(self.data)])]
+
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        table = self.table()
+        return (table.records(), 0) if table else self.one_by_one(self._record, reject)
+
+    def table(self) -> Table | None:
+        if self.count < MIN_TABLE_ITEMS:
+            return None
+        from lpel.io.delimited.columns import read_table
+
+        return read_table(self.data, self.count, self.layout)
+
+    def _record(self, row: str) -> Record | None:
+        dialect, columns = self.layout.dialect, self.layout.columns
+        if not row.strip(dialect.delimiter + " \t\r"):
+            return None
+        try:
+            [cells] = dialect.parse([row])
+        except csv.Error as error:
+            cause = "a stray carriage return" if "new-line" in str(error) else "a quote in the wrong place"
+            raise ValueError(
+                f"this row has {cause}. In a quoted cell, a quote is written twice; "
+                "if quotes are ordinary text in this file, pass quotes=False or --no-quotes."
+            ) from None
+        if len(cells) < len(columns) or any(map(str.strip, cells[len(columns) :])):
+            raise ValueError(
+                f"this row has {len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {len(columns)}, "
+                f"from {columns[0].label!r} to {columns[-1].label!r}."
+            )
+        if cells[0].lstrip("\ufeff") == columns[0].label and _repeats_header(cells, columns):
+            return None
+        return {column.label: column.value(cell) for column, cell in zip(columns, cells, strict=False)}
+
+
+def _repeats_header(cells: list[str], columns: tuple[Cells, ...]) -> bool:
+    """Files that were joined do. It could be data, though, unless that puts a word among numbers."""
+    if cells[1 : len(columns)] != [column.label for column in columns[1:]]:
+        return False
+    return any(c.kind in (int, float) and kind_of([c.label], c.decimal) is str for c in columns)

@@ -1,1 +1,0 @@
-"""A whole instance in one process, on the real clock or a virtual one."""

@@ -1,0 +1,1 @@
+"""Prometheus series, and the server that exposes them."""

@@ -1,0 +1,96 @@
+"""Where a job's finished frames leave: once each, and no faster than the sink takes them."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from lpel.scheduler.frames import Frame, Origin
+from lpel.scheduler.latency import Latencies
+from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, DeadLetters, Deliver, Message, Progress, Submit
+
+
+class OutputBuffer:
+    def __init__(self, submit: Submit, window: int, out: list[Message]) -> None:
+        self.latencies = Latencies(submit.latency)
+        self.records_out = self.dead_letters = self.dead_lettered = 0
+        # Of all that waits here or has yet to be acknowledged.
+        self.bytes = 0
+        # A message with its size, or a batch whose latency ends when all before it has been sent.
+        self.waiting: deque[tuple[Message, int] | Origin] = deque()
+        self._job = submit.job
+        self._wants_progress = submit.wants_progress
+        self._window = window
+        self._out = out
+        self._unacknowledged: deque[int] = deque()
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the sink may have taken everything, and so cannot be counted on to free memory."""
+        return len(self._unacknowledged) < OWED_DELIVERIES and self.bytes < 2 * OWED_BYTES
+
+    @property
+    def is_drained(self) -> bool:
+        """A source that is to hear of progress must stay open until the client has heard the last."""
+        return not (self.waiting or (self._wants_progress and self._unacknowledged))
+
+    def release(self, frame: Frame, at: float) -> None:
+        """Frames of one batch come in order. Outputs that an earlier attempt has sent are left out."""
+        origin, count = frame.origin, frame.count
+        origin.unreleased -= 1
+        if origin.is_repeat:
+            return
+        if origin.suspicion and frame.record is not None and frame.record == origin.suspicion.unsettled:
+            origin.skip, origin.suspicion.unsettled = 0, None
+        origin.passed += count
+        if count > origin.skip:
+            fresh, skip = count - origin.skip, origin.skip if origin.is_raw else None
+            self.records_out += fresh
+            self.post(Deliver(self._job, fresh, frame.payloads[0], skip), frame.size)
+            origin.skip = 0
+        else:
+            origin.skip -= count
+        if origin.unreleased:
+            return
+        if origin.rejected:
+            self._post_dead_letters(origin)
+        if self._wants_progress and origin.count:
+            self.post(Progress(self._job, origin.first + origin.count), 0)
+        if self.waiting:
+            self.waiting.append(origin)
+        else:
+            self._note_latency(origin, at)
+
+    def post(self, message: Message, size: int) -> None:
+        self.bytes += size
+        if self.waiting or len(self._unacknowledged) >= self._window:
+            self.waiting.append((message, size))
+        else:
+            self._unacknowledged.append(size)
+            self._out.append(message)
+
+    def acknowledge(self, count: int, at: float) -> None:
+        waiting, unacknowledged = self.waiting, self._unacknowledged
+        for _ in range(count):
+            self.bytes -= unacknowledged.popleft()
+        while waiting:
+            first = waiting[0]
+            if isinstance(first, Origin):
+                self._note_latency(first, at)
+            elif len(unacknowledged) < self._window:
+                self._out.append(first[0])
+                unacknowledged.append(first[1])
+            else:
+                return
+            waiting.popleft()
+
+    def _note_latency(self, origin: Origin, at: float) -> None:
+        for due in origin.due:
+            self.latencies.add(at - due, origin.count / len(origin.due))
+
+    def _post_dead_letters(self, origin: Origin) -> None:
+        rejected, origin.rejected = sorted(origin.rejected or (), key=lambda entry: entry[0]), None
+        letters = sum(count for _, count, _ in rejected)
+        self.dead_letters += letters
+        self.dead_lettered += min(letters, origin.count - origin.blank)
+        for _, _, payload in rejected:
+            self.post(DeadLetters(self._job, payload), len(payload))

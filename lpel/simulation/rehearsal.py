@@ -1,0 +1,109 @@
+"""Simulates a real net: its boxes run, and a virtual clock charges what they are said to cost."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable
+
+from governor import Max, Policy
+from hwmodel import Chip
+from lpel.client.options import JobOptions
+from lpel.client.submission import Submission
+from lpel.errors import InputError
+from lpel.io.sink import SinkLike
+from lpel.io.source import Reader
+from lpel.pace import Pace
+from lpel.report import Report
+from lpel.simulation.virtual import MAX_RECORDS, VirtualRun
+from lpel.wire import messages as m
+from lpel.wire.pickled import Pickled
+from lpel.wire.shared_buffer import Payload
+from lpel.worker.worker import Worker
+from snet import Net, Record
+from snet.engine.machine import Context
+from snet.model.net import Step
+
+# CPU seconds at the chip's top speed that a step takes for a record.
+Cost = Callable[[Step, Record], float]
+
+
+class Rehearsal:
+    """The source must be finite. It is read whole, once, before time starts."""
+
+    def __init__(
+        self, net: Net, source: Iterable[Record], sink: SinkLike | None, options: JobOptions, cost: Cost
+    ) -> None:
+        self._submission = Submission(net, source, sink, options, travels=False)
+        self._cost = cost
+        self._records: list[Record] = []
+        with contextlib.closing(Reader(iter(self._submission.source))) as reader:
+            reader.draw([None] * (MAX_RECORDS + 1), self._records)
+        if not 0 < len(self._records) <= MAX_RECORDS:
+            raise InputError(f"a simulation needs a source that ends, with 1 to {MAX_RECORDS:,} records")
+        self._pace = pace = self._submission.settings.pace
+        self.arrivals = [pace.due(index) if pace else 0.0 for index in range(len(self._records))]
+
+    def play_faster(self, factor: float) -> None:
+        self.arrivals = [time / factor for time in self.arrivals]
+
+    def run(self, chip: Chip, policy: Policy, until: float | None = None) -> Report:
+        submit, output = self._submit(chip), self._submission.sink
+        submit.pace = self._pace and Pace.of_arrivals(self.arrivals)
+        if output is None:
+            return self._virtual(chip, policy, submit, self.arrivals).run(until)
+        output.open()
+        try:
+            report = self._virtual(chip, policy, submit, self.arrivals, output.take).run(until)
+        except BaseException:
+            output.abort()
+            raise
+        output.close()
+        return report
+
+    def costs(self, chip: Chip) -> list[float]:
+        """What each record costs in all, found by running the net once more with one record to a batch."""
+        submit = self._submit(chip)
+        submit.pace, submit.deadline, submit.wants_costs = None, None, True
+        virtual = self._virtual(chip, Max(), submit, [0.0] * len(self._records))
+        virtual.run()
+        return [cost for _, cost in sorted(virtual.costs.items())]
+
+    def _submit(self, chip: Chip) -> m.Submit:
+        submit = self._submission.message(chip.cores)
+        # Its records are in a list by now, which can be sampled whatever the source was.
+        submit.items = None
+        submit.program = Pickled(dataclasses.replace(submit.program.open(), live=False, epoch=0.0))
+        return submit
+
+    def _virtual(
+        self,
+        chip: Chip,
+        policy: Policy,
+        submit: m.Submit,
+        arrivals: list[float],
+        take: Callable[[bytes], None] | None = None,
+    ) -> VirtualRun:
+        reader, entry = Reader(iter(())), self._submission.plan.graph.entry
+
+        def pack(first: int, count: int) -> Payload:
+            return reader.pack(self._records[first : first + count], entry)
+
+        cores = [_ChargedWorker(self._cost) for _ in range(chip.cores)]
+        return VirtualRun(chip, policy, cores, submit, arrivals, pack, take)
+
+
+class _ChargedWorker(Worker):
+    def __init__(self, cost: Cost) -> None:
+        super().__init__(lambda: Context(clock=lambda: self._charged, charge=self._charge))
+        self._cost = cost
+        self._charged = 0.0
+
+    def fire(self, fire: m.Fire) -> tuple[m.Result, m.Failed | None]:
+        before = self._charged
+        result, failed = super().fire(fire)
+        result.cpu = self._charged - before
+        return result, failed
+
+    def _charge(self, step: Step, record: Record) -> None:
+        self._charged += self._cost(step, record)

@@ -1,0 +1,89 @@
+"""A job as its cores get it."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import secrets
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from lpel.errors import PicklingError
+from lpel.wire.messages import StageShape
+from lpel.wire.modules.importer import Modules
+from lpel.wire.payloads import why_unpicklable
+from lpel.wire.pickled import Pickled
+from snet import Net, Record
+from snet.model.net import Step
+from snet.model.shared_data import Values, current_values
+from snet.planner.plan import Plan
+
+Encoder = Callable[[list[Record]], bytes]
+
+
+def module_paths() -> list[str]:
+    return [os.path.abspath(path) for path in sys.path]
+
+
+@dataclass
+class Program:
+    # Sealed apart, because a core must know where the user's modules are before it can open this.
+    net: Pickled
+    lanes: int
+    fuse: bool = True
+    # Turns output into the sink's bytes, so that the client has only to write them.
+    encoder: Encoder | None = None
+    sources: tuple[str, ...] = ()
+    live: bool = False
+    # Whether a record that fails goes to a dead-letter sink, and whether state must be fit for checkpoints.
+    sets_aside: bool = False
+    must_save: bool = False
+    # Seconds since the epoch, less the conductor's clock.
+    epoch: float = 0.0
+    run: str = field(default_factory=secrets.token_hex)
+    directory: str = field(default_factory=os.getcwd)
+    module_paths: list[str] = field(default_factory=module_paths)
+    # For cores that may not see the user's files, or that have run other versions of them.
+    modules: Modules | None = None
+    shared: Values = field(default_factory=current_values)
+
+
+def stage_shapes(plan: Plan) -> list[StageShape]:
+    return [
+        StageShape(
+            plan.name(index),
+            stage.operator is not None,
+            tuple(sorted(plan.successors(index))),
+            not stage.nodes,
+        )
+        for index, stage in enumerate(plan.stages)
+    ]
+
+
+def pickled_net(net: Net) -> Pickled:
+    try:
+        return Pickled(data=Pickled(net).pickled())
+    except Exception as error:
+        step = next((step for step in steps_of(net) if why_unpicklable(step)), None)
+        raise PicklingError(
+            f"{step.title if step else 'the program'} cannot be sent to the cores, because {_capture(step)} "
+            f"cannot be pickled ({error}). Make such things in the __init__ of a class box, which runs on "
+            "each core."
+        ) from None
+
+
+def steps_of(net: Net) -> Iterator[Step]:
+    if isinstance(net, Step):
+        yield net
+    for part in net.parts:
+        yield from steps_of(part)
+
+
+def _capture(step: Step | None) -> str:
+    for function in filter(inspect.isfunction, vars(step).values() if step else ()):
+        captured = inspect.getclosurevars(function)
+        for name, value in {**captured.globals, **captured.nonlocals}.items():
+            if why_unpicklable(value):
+                return f"{name!r}, which it uses,"
+    return "something that it uses"

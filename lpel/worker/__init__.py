@@ -1,0 +1,1 @@
+"""Runs one firing on a core."""

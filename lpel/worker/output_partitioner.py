@@ -1,0 +1,148 @@
+"""Packs what a firing leaves for the stage at which it goes on."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from lpel.io.sink import TableEncoder
+from lpel.wire.messages import Piece
+from lpel.wire.payloads import pack
+from lpel.wire.program import Program
+from snet import Record
+from snet.engine.codegen import Path, Place
+from snet.engine.keyed import Emitted, Operator, Partition
+from snet.engine.machine import Context, Run, runs_of
+from snet.planner.graph import EXIT
+from snet.planner.plan import Plan
+from snet.state.combiner import Combiner
+from snet.state.fold import Fold
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
+
+_MAX_CHUNK_RECORDS = 4096
+
+
+class Elsewhere(NamedTuple):
+    """Stands for the path of a record that goes past an operator."""
+
+    node: int
+    path: Path
+
+
+class OutputPartitioner:
+    def __init__(self, plan: Plan, program: Program, context: Context) -> None:
+        self._plan = plan
+        self._program = program
+        self._context = context
+        self._sink = len(plan.stages)
+        self._keyed = [index for index, stage in enumerate(plan.stages) if stage.operator] + [self._sink]
+        self._titles = [f"the stage {plan.name(index)!r}" for index in range(self._sink)]
+        # By the stage of their fold. They are empty between firings.
+        self.combiners = {
+            index: Combiner(stage.operator, context)
+            for index, stage in enumerate(plan.stages)
+            if isinstance(stage.operator, Fold) and stage.operator.combines
+        }
+
+    def piece(
+        self, stage: int, records: list[Record], places: list[Place], *, signals: bool, raw: bool
+    ) -> Piece:
+        """The records go on together, to the first stage that any needs. A signal needs every keyed stage.
+
+        With `raw`, records for the sink are not encoded.
+        """
+        same_place = not places or places.count(places[0]) == len(places)
+        nodes = {place[0] for place in (places[:1] if same_place else places)}
+        following = min((self._plan.stage_of[node] for node in nodes), default=self._sink)
+        if signals or self.combiners.get(stage + 1):
+            following = min(following, self._keyed[bisect_right(self._keyed, stage)])
+        where = self._titles[stage]
+        if following == self._sink:
+            if not records:
+                return Piece(following, 0, [])
+            encoder = None if raw else self._program.encoder
+            return Piece(
+                following, len(records), [encoder(records) if encoder else pack(records, records, where)]
+            )
+        places = places or [(EXIT, ())] * len(records)
+        if operator := self._plan.stages[following].operator:
+            return self._scatter(following, operator, records, places, nodes, signals, where)
+        runs = [(*places[0], records)] if same_place else runs_of(places, records)
+        return Piece(following, len(records), [pack(runs, records, where)])
+
+    def piece_of_table(self, node: int, table: Table, *, raw: bool) -> Piece | None:
+        """As `piece`, for a table that has reached `node`. None if what is there needs records."""
+        from snet.columns import folding
+
+        step, encoder = self._plan.graph.nodes[node].step, self._program.encoder
+        if node == EXIT and isinstance(encoder, TableEncoder) and not raw:
+            return Piece(self._sink, len(table), [encoder.encode_table(table)])
+        if type(step) is Fold and (parts := folding.scatter(step, table, self._program.lanes)):
+            packed = {lane: pack(part, (), step.title) for lane, part in parts.items()}
+            return Piece(self._plan.stage_of[node], sum(map(len, parts.values())), [], packed)
+        return None
+
+    def chunks(self, stage: int, runs: list[Run], ways: int, size: int = 1) -> Iterator[Piece]:
+        """Unfinished `runs`, in order, cut at multiples of `size` so that so many cores can share them."""
+        total = sum(len(records) for _, _, records in runs)
+        groups = -(-total // size)
+        ways = min(groups, max(ways, -(-total // _MAX_CHUNK_RECORDS)))
+        remaining = iter(runs)
+        records: Iterator[Record] = iter(())
+        node, path = runs[0][:2] if runs else (EXIT, ())
+        for way in range(ways):
+            count = wanted = min(groups * (way + 1) // ways * size, total) - groups * way // ways * size
+            chunk: list[Run] = []
+            while wanted:
+                if taken := list(islice(records, wanted)):
+                    chunk.append((node, path, taken))
+                    wanted -= len(taken)
+                else:
+                    node, path, following = next(remaining)
+                    records = iter(following)
+            packed = pack(chunk, chain.from_iterable(run[2] for run in chunk), self._titles[stage])
+            yield Piece(stage, count, [packed])
+
+    def _scatter(
+        self,
+        stage: int,
+        operator: Operator,
+        records: list[Record],
+        places: list[Place],
+        nodes: set[int],
+        signals: bool,
+        where: str,
+    ) -> Piece:
+        [node] = self._plan.stages[stage].nodes
+        batch, past = Partition(len(records)), Emitted()
+        if nodes == {node}:
+            batch.positions, batch.records = list(range(len(records))), records
+            batch.paths = [path for _, path in places]
+        else:
+            for position, (place, record) in enumerate(zip(places, records, strict=True)):
+                if place[0] == node:
+                    batch.positions.append(position)
+                    batch.paths.append(place[1])
+                    batch.records.append(record)
+                else:
+                    past.add(operator.rank(position), Elsewhere(*place), record)
+        if charge := self._context.charge:
+            for record in batch.records:
+                charge(operator, record)
+        count = len(records)
+        if (combiner := self.combiners.get(stage)) is None:
+            parts = operator.scatter_sound(batch, self._program.lanes, self._context, to_all=signals)
+        else:
+            combiner.add_all(batch.paths, batch.records)
+            parts = combiner.empty(batch.size, self._program.lanes, to_all=signals)
+            count = sum(map(len, parts.values())) + len(past.records)
+        bypass = [pack(past, records, where)] if past.records else []
+        if not parts:
+            return Piece(stage + 1, len(past.records), bypass)
+        if combiner is not None:
+            records, where = [], operator.title
+        return Piece(stage, count, bypass, {n: pack(part, records, where) for n, part in parts.items()})

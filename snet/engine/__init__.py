@@ -1,0 +1,1 @@
+"""Compiles steps into Python functions, and runs records through them."""

@@ -1,0 +1,220 @@
+"""The one mechanism for state: an operator's keys are spread over lanes, and each lane lives on one core.
+
+A batch is scattered into parts, each lane consumes its part, and the outputs are gathered. Whatever a lane
+emits carries a rank, made from the position of the record that caused it. Sorting the outputs of all lanes
+by rank gives the order of a run on one core, however the input was cut into batches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from snet.engine.codegen import Path
+from snet.engine.machine import Context
+from snet.model.errors import BoxError, Error, Refusal, missing_label
+from snet.model.keys import key_failure, key_function, key_labels, lanes_of
+from snet.model.net import Key, Step
+from snet.model.patterns import Record
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+T = TypeVar("T")
+
+Rank = Any
+# One record of a part: its slot, path, key and values, and the record itself if it was sent.
+Row = tuple[Hashable, Path, Hashable, tuple[Any, ...], Any]
+
+
+@dataclass(slots=True)
+class Partition:
+    """One lane's share of a batch, in columns. `positions` count within the batch, and are below `size`."""
+
+    size: int
+    positions: list[int] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+    keys: list[Hashable] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+    # What the operator has read from the records. If that is all its lanes need, `records` is empty.
+    values: list[list[Any]] = field(default_factory=list)
+
+    def take(self, indices: list[int]) -> Partition:
+        if len(indices) == len(self.positions):
+            return self
+
+        def pick(column: list[T]) -> list[T]:
+            return [column[index] for index in indices] if column else []
+
+        values = list(map(pick, self.values))
+        return type(self)(
+            self.size, pick(self.positions), pick(self.paths), pick(self.keys), pick(self.records), values
+        )
+
+    def slots(self) -> Sequence[Hashable]:
+        """What each record's state is filed under: its key, and inside a split also its replica."""
+        return list(zip(self.paths, self.keys, strict=True)) if any(self.paths) else self.keys
+
+    def rows(self) -> Iterator[Row]:
+        count = len(self.positions)
+        values = zip(*self.values, strict=True) if self.values else repeat((), count)
+        return zip(
+            self.slots(), self.paths, self.keys, values, self.records or repeat(None, count), strict=True
+        )
+
+
+@dataclass(slots=True)
+class Moment:
+    """When a batch reaches an operator. Times are seconds since the epoch."""
+
+    # Counts up with each batch, and is the same for all its parts. A gap says that a batch went elsewhere.
+    turn: int
+    # When the batch entered the job, or was sent to say that time has passed.
+    arrived: float
+    # How long the source has been silent, in a batch sent because a lane's alarm went off.
+    silence: float | None = None
+    ends: bool = False
+    # The merged sources whose last record was in an earlier batch. A batch must be cut right after that
+    # record, or what is late would depend on the cuts.
+    ended: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Emitted:
+    ranks: list[Rank] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+
+    def add(self, rank: Rank, path: Path, record: Record) -> None:
+        self.ranks.append(rank)
+        self.paths.append(path)
+        self.records.append(record)
+
+
+class Lane:
+    """The state of one operator on one core."""
+
+    # When to call again if no record comes, in seconds since the epoch.
+    alarm: float | None = None
+    # The attributes that make up its state.
+    remembers: tuple[str, ...] = ()
+
+    def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[Future[Any] | None]:
+        """Take in a part. It may yield when the context's deadline has passed, to be resumed later.
+
+        If it was the batch's only part, what has been emitted by then is sent on and `emitted` is cleared.
+        It may also yield a future, to be resumed when that is done; later parts then go ahead of it.
+        """
+        raise NotImplementedError
+
+    def save(self) -> dict[str, Any]:
+        """Its state between two parts. Checkpoints hold this, so the names in it must stay readable."""
+        return {name: attrgetter(name)(self) for name in ("alarm", *self.remembers)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Make a new lane go on from what `save` gave."""
+        for name, value in saved.items():
+            path, _, last = name.rpartition(".")
+            owner = attrgetter(path)(self) if path else self
+            if type(value) is dict:  # Others may hold on to it.
+                getattr(owner, last).update(value)
+            else:
+                setattr(owner, last, value)
+
+
+class Operator(Step):
+    """A step with keyed state, which is a stage of its own."""
+
+    has_state = True
+    key: Key | None = None
+
+    def lane(self, context: Context) -> Lane:
+        raise NotImplementedError
+
+    def scatter(self, batch: Partition, lanes: int, context: Context, *, to_all: bool) -> dict[int, Any]:
+        """The part for each lane that needs one, or with `to_all` for every lane.
+
+        `batch` has no keys yet. This runs on any core, and its parts are pickled on the way to their lanes.
+        """
+        members = self.members(batch, lanes, to_all=to_all)
+        self.read(batch)
+        return {lane: batch.take(indices) for lane, indices in members.items()}
+
+    def scatter_sound(
+        self, batch: Partition, lanes: int, context: Context, *, to_all: bool
+    ) -> dict[int, Any]:
+        """`scatter`, without the records that it fails on if the job sets such records aside."""
+        try:
+            return self.scatter(replace(batch, values=[]), lanes, context, to_all=to_all)
+        except BoxError:
+            if context.rejected is None:
+                raise
+        sound = []
+        for index in range(len(batch.records)):
+            try:
+                self.scatter(replace(batch.take([index]), values=[]), lanes, context, to_all=False)
+                sound.append(index)
+            except BoxError as error:
+                context.reject(error)
+        return self.scatter(batch.take(sound), lanes, context, to_all=to_all)
+
+    def members(self, batch: Partition, lanes: int, *, to_all: bool) -> dict[int, list[int]]:
+        """Give `batch` its keys, and say which of its records each lane takes."""
+        batch.keys = self.each(key_function(self.key), batch.records)
+        try:
+            homes = lanes_of(batch.slots(), lanes)
+        except (TypeError, Refusal):
+            self.each(lambda slot: lanes_of([slot], lanes), batch.records, batch.slots())
+            raise
+        return members_by_lane(homes, lanes, to_all=to_all)
+
+    def read(self, batch: Partition) -> None:
+        """Fill `batch.values`, and clear `batch.records` if the lanes can do without them."""
+
+    def rank(self, position: int) -> Rank:
+        """The rank of a record that goes past this operator, on another branch."""
+        return position
+
+    def each(
+        self, function: Callable[[Any], T], records: list[Record], values: Iterable[Any] | None = None
+    ) -> list[T]:
+        """`function` of every record, or of its value, with a failure put down to the right record."""
+        results: list[T] = []
+        try:
+            results.extend(map(function, records if values is None else values))
+            if len(results) < len(records):
+                raise StopIteration  # The function did, and `extend` took that for the end.
+        except (Exception, SystemExit) as error:
+            raise self.failure(records[len(results)], error)  # noqa: B904 - failure() sets the cause
+        return results
+
+    def needs(self, record: Record) -> Iterable[str]:
+        """The labels that `record` must have, as far as can be known."""
+        return key_labels(self.key)
+
+    def failure(self, record: Any, error: BaseException) -> Error:
+        for label in () if record is None else self.needs(record):
+            if label not in record:
+                return missing_label(self.title, self.name, label, record)
+        return key_failure(self, self.key, record) or super().failure(record, error)
+
+
+def members_by_lane(homes: list[int], lanes: int, *, to_all: bool) -> dict[int, list[int]]:
+    members: dict[int, list[int]] = {lane: [] for lane in (range(lanes) if to_all else set(homes))}
+    for index, lane in enumerate(homes):
+        members[lane].append(index)
+    return members
+
+
+def gather(shares: Sequence[Emitted]) -> tuple[list[Path], list[Record]]:
+    """The paths and records of all `shares`, each of which is in order, merged by rank."""
+    if len(shares) == 1:
+        return shares[0].paths, shares[0].records
+    ranks = list(chain.from_iterable(share.ranks for share in shares))
+    paths = list(chain.from_iterable(share.paths for share in shares))
+    records = list(chain.from_iterable(share.records for share in shares))
+    order = sorted(range(len(ranks)), key=ranks.__getitem__)
+    return [paths[index] for index in order], [records[index] for index in order]

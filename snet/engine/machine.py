@@ -1,0 +1,199 @@
+"""Runs records through a graph depth-first, on an explicit stack that can be stopped and handed on."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import length_hint
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from snet.engine.codegen import Advance, Code, Entry, Path, Place
+from snet.engine.routers import Start
+from snet.engine.store import Store
+from snet.model.errors import BoxError, StateLimit
+from snet.model.net import Step
+from snet.model.patterns import Record
+
+if TYPE_CHECKING:
+    from snet.planner.graph import Graph
+    from snet.state.combiner import Combiner
+
+T = TypeVar("T")
+
+Run = tuple[int, Path, list[Record]]
+
+# What a loop yields instead of a record when its time is up.
+PAUSE: Record = {}
+MAX_CIRCULATING = 5_000_000
+
+_MAX_DRAWN = 16_384
+_PLAIN_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())))
+
+
+@dataclass
+class Context:
+    """What all the machines of one job share on one core."""
+
+    clock: Callable[[], float] = time.perf_counter
+    # Told of each step and record before it runs; a simulator moves `clock` on from here.
+    charge: Callable[[Step, Record], None] | None = None
+    # The names of merged sources, which each have their own watermark.
+    sources: tuple[str, ...] = ()
+    # Whether a silent source means that time is passing, as it does not in a replay.
+    live: bool = False
+    deadline: float = float("inf")
+    late: int = 0
+    # The errors of the records that were set aside, or None if an error is to end the job.
+    rejected: list[BoxError] | None = None
+    # Makes a block raise TimeoutError once it has run for so many seconds. None where that cannot be done.
+    time_limit: Callable[[float], AbstractContextManager[object]] | None = None
+    stores: list[Store] = field(default_factory=list)
+    # By place: saved entries of the stores that have yet to be made.
+    restored: dict[tuple[int, ...], dict[Any, Any]] = field(default_factory=dict)
+    _closers: list[tuple[Step, Callable[[], Any]]] = field(default_factory=list)
+
+    @property
+    def keeps_something(self) -> bool:
+        return bool(self.stores or self._closers)
+
+    def reject(self, error: Exception) -> None:
+        """Set the record of a `BoxError` aside if the job allows it. Otherwise raise `error`."""
+        if self.rejected is None or not isinstance(error, BoxError):
+            raise error
+        self.rejected.append(error)
+
+    def store(self, title: str, held: Callable[[Any], int] | None = None) -> Store:
+        self.stores.append(Store(title, held))
+        return self.stores[-1]
+
+    def close_later(self, step: Step, close: Callable[[], Any]) -> None:
+        self._closers.append((step, close))
+
+    def close(self) -> None:
+        """Close every class box, and then raise the first error if any failed to."""
+        failures = []
+        while self._closers:
+            step, close = self._closers.pop()
+            try:
+                close()
+            except Exception as error:
+                failures.append(step.failure(None, error))
+        if failures:
+            raise failures[0]
+
+
+class Machine:
+    """Runs the nodes for which `runs` is true. A record that reaches any other node leaves.
+
+    Records leave in order into `out`. With `marks_places`, `places` says where each is to go on.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        context: Context,
+        runs: Callable[[int], bool] = bool,
+        *,
+        marks_places: bool = False,
+        within: tuple[int, ...] = (),
+    ) -> None:
+        self.graph = graph
+        self.context = context
+        self.runs = runs
+        self.marks_places = marks_places
+        # The nodes of the loops whose body this graph is.
+        self.within = within
+        # By the node of a fold. Records that reach it are added to this, instead of leaving.
+        self.combiners: dict[int, Combiner] = {}
+        self._stores: Counter[int] = Counter()
+        self._compiled: dict[int, Advance] = {}
+        self._made: dict[int, Any] = {}
+
+    def once(self, node: int, make: Callable[[], T]) -> T:
+        if node not in self._made:
+            self._made[node] = make()
+        made: T = self._made[node]
+        return made
+
+    def store(self, node: int, held: Callable[[Any], int] | None = None) -> Store:
+        store = self.context.store(self.graph.nodes[node].step.title, held)
+        self._stores[node] += 1
+        store.place = (*self.within, node, self._stores[node])
+        store.entries = self.context.restored.pop(store.place, {})
+        return store
+
+    def run(
+        self, stack: list[Entry], out: list[Record], places: list[Place], *, until_several: bool = False
+    ) -> None:
+        """Work until the stack is empty or the context's deadline passes, but do at least one step."""
+        compiled, clock, deadline = self._compiled, self.context.clock, self.context.deadline
+        while stack:
+            if until_several and (len(stack) > 1 or length_hint(stack[0][2], 2) > 1):
+                return
+            entry = stack.pop()
+            advance = compiled.get(entry[0])
+            if advance is None:
+                advance = compiled[entry[0]] = Code(self, entry[0]).compile()
+            advance(entry, stack, out, places, deadline)
+            if clock() > deadline:
+                return
+
+    def make_stores(self) -> None:
+        """Compile every node with state, so that what was restored counts before a record gets there."""
+        for node in range(1, len(self.graph.nodes)):
+            if self.context.restored and self.graph.nodes[node].step.has_state and node not in self._made:
+                Code(self, node).compile()
+
+    def entries(self, record: Record, path: Path) -> list[Entry]:
+        """A stack on which `record` is about to enter this graph."""
+        if type(record) is Start:
+            return [(start, path, iter((record,))) for start in reversed(self.graph.starts)]
+        return [(self.graph.entry, path, iter((record,)))]
+
+    def hand_back(self, stack: list[Entry]) -> tuple[list[Run], list[Entry], list[Run]]:
+        """Take a stopped stack apart, in order: records, a stack that cannot leave this core, more records.
+
+        A generator cannot travel, so it is drawn on until the deadline, and stays if it has more to give.
+        """
+        before: list[Run] = []
+        drawn = 0
+        while stack:
+            node, path, records = stack[-1]
+            if isinstance(records, _PLAIN_ITERATORS):
+                taken, exhausted = list(records), True
+            else:
+                taken, exhausted = self._draw(records, _MAX_DRAWN - drawn)
+            if taken:
+                before.append((node, path, taken))
+                drawn += len(taken)
+            if not exhausted:
+                break
+            stack.pop()
+        plain = next((n for n, entry in enumerate(stack) if not isinstance(entry[2], _PLAIN_ITERATORS)), 0)
+        after = [(node, path, list(records)) for node, path, records in reversed(stack[:plain])]
+        return before, stack[plain:], [run for run in after if run[2]]
+
+    def _draw(self, records: Iterator[Record], most: int) -> tuple[list[Record], bool]:
+        clock, deadline = self.context.clock, self.context.deadline
+        taken: list[Record] = []
+        for record in records:
+            if record is not PAUSE:
+                taken.append(record)
+            if len(taken) >= most or clock() > deadline:
+                return taken, False
+        return taken, True
+
+
+def runs_of(places: list[Any], records: list[Record]) -> list[Run]:
+    """Neighbouring records that go to the same place, together."""
+    remaining = iter(records)
+    return [(node, path, [next(remaining) for _ in same]) for (node, path), same in groupby(places)]
+
+
+def require_bounded(circulating: int, step: Step) -> None:
+    if circulating > MAX_CIRCULATING:
+        raise StateLimit(f"{step.title} has over {MAX_CIRCULATING:,} records going round. Does it ever end?")

@@ -1,0 +1,1 @@
+"""Nets, patterns, keys and errors."""

@@ -1,0 +1,162 @@
+"""A pickled value in memory that other processes can map, so that its arrays are never copied again."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import pickle
+import secrets
+import struct
+import sys
+import tempfile
+import weakref
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+from types import FunctionType
+from typing import Any
+
+from snet.model.errors import ProgramError
+from snet.model.pickling import Pickler
+
+# Less than this is not worth a file.
+_MAPPED_BYTES = 64_000
+_ALIGNMENT = 64
+_NUMBER = struct.Struct("<Q")
+
+_known: weakref.WeakValueDictionary[str, Frozen] = weakref.WeakValueDictionary()
+
+
+class Frozen:
+    """It pickles without its data, so the receiver must have been given that in some other way.
+
+    The classes and functions of a script are not in the data, since the script may yet define what they
+    use. They are pickled with each job, as its boxes are.
+    """
+
+    def __init__(self, id: str, data: bytes | int) -> None:
+        """A number is the descriptor of a file with the data, which is closed with this object."""
+        self.id = id
+        self.descriptor = data if isinstance(data, int) else None
+        self.data = mmap.mmap(data, 0, access=mmap.ACCESS_READ) if isinstance(data, int) else data
+        if self.descriptor is not None:
+            weakref.finalize(self, os.close, self.descriptor)
+        # What the data only refers to. In any process but its maker's: their pickle, or why there is none.
+        self._outside: list[Any] | bytes | str = b""
+        _known[id] = self
+
+    @classmethod
+    def of(cls, value: object, handles: tuple[type, ...] = ()) -> Frozen:
+        """Instances of `handles` are referred to, and so kept alive."""
+        segments, outside = _pickled(value, handles)
+        header = struct.pack(f"<{len(segments) + 1}Q", len(segments), *map(len, segments))
+        padded: list[Any] = [
+            part for each in (header, *segments) for part in (each, bytes(-len(each) % _ALIGNMENT))
+        ]
+        frozen = cls.of_parts(secrets.token_hex(16), padded)
+        frozen._outside = outside or b""
+        return frozen
+
+    @classmethod
+    def of_parts(cls, id: str, parts: Sequence[bytes | memoryview]) -> Frozen:
+        if sum(map(len, parts)) < _MAPPED_BYTES:
+            return cls(id, b"".join(parts))
+        in_memory = hasattr(os, "memfd_create")
+        with open(os.memfd_create("snet-shared"), "wb") if in_memory else tempfile.TemporaryFile() as file:
+            file.writelines(parts)
+            file.flush()
+            return cls(id, os.dup(file.fileno()))
+
+    @cached_property
+    def value(self) -> Any:
+        view = memoryview(self.data)
+        [count] = _NUMBER.unpack_from(view)
+        end, segments = (count + 1) * _NUMBER.size, []
+        for size in struct.unpack_from(f"<{count}Q", view, _NUMBER.size):
+            start = end + -end % _ALIGNMENT
+            segments.append(view[start : (end := start + size)])
+        unpickler = _Unpickler(io.BytesIO(segments[0]), buffers=segments[1:])
+        if isinstance(outside := self._outside, str):
+            raise ProgramError(f"a class or function in a snet.shared value cannot be pickled: {outside}")
+        unpickler.outside = outside if isinstance(outside, list) else pickle.loads(outside) if outside else []
+        return unpickler.load()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not isinstance(self._outside, list):
+            return _arrived, (self.id, self._outside)
+        try:
+            Pickler(file := io.BytesIO()).dump(self._outside)
+        except Exception as error:
+            # Every job gets every value, and those that do not read this one must still run.
+            return _arrived, (self.id, str(error))
+        return _arrived, (self.id, file.getvalue())
+
+
+def known(id: str) -> Frozen | None:
+    """The one with this id, if this process still holds it."""
+    return _known.get(id)
+
+
+def checksum(value: object, handles: tuple[type, ...]) -> int:
+    """Mostly the same for equal values in different processes."""
+    total = 0
+    for segment in _pickled(value, handles)[0]:
+        total = zlib.crc32(segment, total)
+    return total
+
+
+def _arrived(id: str, outside: bytes | str) -> Frozen | None:
+    frozen = known(id)
+    if frozen and not isinstance(frozen._outside, list) and frozen._outside != outside:
+        frozen._outside = outside
+        vars(frozen).pop("value", None)
+    return frozen
+
+
+def _pickled(value: object, handles: tuple[type, ...]) -> tuple[list[memoryview], list[Any]]:
+    """The pickle and then the arrays' memory, and what the pickle only refers to."""
+    file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+    pickler = _Pickler(file, buffer_callback=buffers.append)
+    pickler.handles, pickler.outside = handles, []
+    pickler.dump(value)
+    return [file.getbuffer(), *(buffer.raw() for buffer in buffers)], pickler.outside
+
+
+class _Pickler(Pickler):
+    handles: tuple[type, ...]
+    outside: list[Any]
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, self.handles) or _is_code_of_script(value):
+            self.outside.append(value)
+            return _from_outside, (len(self.outside) - 1,)
+        # NumPy would copy a mapped or scattered array into the pickle, and so into every core.
+        if (numpy := sys.modules.get("numpy")) and type(value) in (numpy.ndarray, numpy.memmap):
+            is_whole = value.flags.c_contiguous or value.flags.f_contiguous
+            array, kind = numpy.asarray(value, order="K" if is_whole else "C"), value.dtype
+            if (kind.kind in "mM" or kind.names) and not kind.hasobject:
+                # So it would one that holds times.
+                return numpy.ndarray.view, (array.view(f"V{kind.itemsize}"), kind)
+            return array.__reduce_ex__(5)
+        return super().reducer_override(value)
+
+
+class _Unpickler(pickle.Unpickler):
+    outside: list[Any]
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self.outside.__getitem__ if found is _from_outside else found
+
+
+def _from_outside(number: int) -> None:
+    """Only a name in the pickle, for `_Unpickler` to replace."""
+
+
+def _is_code_of_script(value: Any) -> bool:
+    """A closure is not, because what it has captured is data."""
+    if not (isinstance(value, type) or (type(value) is FunctionType and "<" not in value.__qualname__)):
+        return False
+    is_importable = getattr(sys.modules.get(value.__module__), "__spec__", None) is not None
+    return value.__module__ == "__main__" or not is_importable or "<" in value.__qualname__

@@ -1,0 +1,1 @@
+"""Lays a net out as a graph, and cuts that into stages."""

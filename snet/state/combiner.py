@@ -1,0 +1,216 @@
+"""Where a core folds a firing's records, so that only one total for each key has to travel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle
+from typing import Any
+
+from snet.engine.codegen import Path, indented
+from snet.engine.keyed import members_by_lane
+from snet.engine.machine import Context
+from snet.model.keys import key_labels, lanes_of, partition
+from snet.model.net import Key
+from snet.model.patterns import Record
+from snet.state.aggregates import PLAIN, Totals
+from snet.state.fold import Fold, Subtotals
+from snet.state.sums import condense
+from snet.steps.box import as_record
+
+# Whether to look at the clock after each of a generator's results.
+_LOOKS = (*[False] * 15, True)
+# A dict with more keys outgrows the CPU's cache. From then on, labels are listed and folded in Arrow.
+_MANY_KEYS = 4000
+_LISTED_KEYS: frozenset[type] = frozenset({str, int})
+
+# An expression for the value under a label.
+_Read = Callable[[str], str]
+
+
+class Combiner:
+    """Its functions are compiled, and read labels where they lie instead of making a record of them."""
+
+    def __init__(self, fold: Fold, context: Context) -> None:
+        self._fold = fold
+        # By key, or inside a split by path and key, in the order in which they first came.
+        self._table: dict[Any, Totals] = {}
+        self._is_split = False
+        # Only values that cannot make the fold fail are listed, so their records need not be kept.
+        self._lists: dict[str, list[Any]] = {label: [] for label in fold.needs({})}
+        self._harmless: dict[Any, frozenset[type]] = dict.fromkeys(key_labels(fold.key), _LISTED_KEYS)
+        for of in (of for of, numeric in fold.aggregates.columns if numeric):
+            self._harmless[of] = self._harmless.get(of, PLAIN) & PLAIN
+        self._may_list = fold.takes_tables
+        self._names: dict[str, Any] = {
+            "table": self._table,
+            "find": self._table.get,
+            "check_key": partition,
+            "number": fold.aggregates.number,
+            "plain": PLAIN,
+            "as_record": as_record,
+            "looks": cycle(_LOOKS),
+            "context": context,
+            "refuse": lambda record, error: context.reject(fold.failure(record, error)),
+            "is_listing": False,
+            "stop_listing": self._stop_listing,
+        }
+        self.add: Callable[[Record], None] = self._define(
+            "r", [*self._listing(self._in_record, "return"), *self._adding("r", self._in_record)]
+        )
+        self._add_in_replica = self._define("r, path", self._adding("r", self._in_record, "(path, {key})"))
+        # Adds `r | x` for each result `x`, until the deadline. Says whether there may be more.
+        self.add_results: Callable[[Record, Iterator[Any]], bool] = self._define(
+            "r, results",
+            [
+                "for x, looks_now in zip(results, looks):",
+                "    if type(x) is not dict:",
+                "        if x is None: continue",
+                "        x = as_record(x)",
+                *indented(self._listing(self._in_result, "if not looks_now: continue")),
+                "    if not is_listing:",
+                *indented(self._adding("r | x", self._in_result), 2),
+                "    if looks_now and context.clock() > context.deadline: return True",
+                "return False",
+            ],
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self._table) or any(self._lists.values())
+
+    def item_adder(self, label: str) -> Callable[[Record, Sequence[Any]], None]:
+        """A function that adds a record once for each of some items, with that item under `label`."""
+
+        def read(name: str) -> str:
+            return "x" if name == label else self._in_record(name)
+
+        adding = self._adding(f"r | {{{self._bind(label)}: x}}", read)
+        lines = [
+            *self._listing(self._in_record, "return", items_under=label),
+            "for x in items:",
+            *indented(adding),
+        ]
+        return self._define("r, items", lines)  # type: ignore[no-any-return]
+
+    def add_all(self, paths: list[Path], records: list[Record]) -> None:
+        if any(paths):
+            self._is_split, self._may_list = True, False
+            for path, record in zip(paths, records, strict=True):
+                self._add_in_replica(record, path)
+        else:
+            for record in records:
+                self.add(record)
+
+    def empty(self, size: int, lanes: int, *, to_all: bool) -> dict[int, Any]:
+        """The part of each lane that needs one, or with `to_all` of every lane, in a batch of this size."""
+        if not to_all and any(self._lists.values()):
+            from snet.columns import folding
+
+            if parts := folding.scatter(self._fold, self._listed(), lanes):
+                self._clear_lists()
+                return parts
+            self._may_list = False
+        was_listing = self._names["is_listing"]
+        self._stop_listing()
+        subtotals = self._subtotals(size)
+        self._names["is_listing"] = self._may_list and (was_listing or len(subtotals.keys) >= _MANY_KEYS)
+        members = members_by_lane(lanes_of(subtotals.slots(), lanes), lanes, to_all=to_all)
+        return {lane: subtotals.take(indices) for lane, indices in members.items()}
+
+    def _listed(self) -> Any:
+        from snet.columns.table import Table
+
+        return Table(dict(self._lists), max(map(len, self._lists.values())))
+
+    def _clear_lists(self) -> None:
+        for values in self._lists.values():
+            values.clear()
+
+    def _stop_listing(self) -> None:
+        self._names["is_listing"] = False
+        if any(self._lists.values()):
+            self.add_all([], self._listed().records())
+            self._clear_lists()
+
+    def _subtotals(self, size: int) -> Subtotals:
+        slots, count = list(self._table), len(self._table)
+        paths = [slot[0] for slot in slots] if self._is_split else [()] * count
+        keys = [slot[1] for slot in slots] if self._is_split else slots
+        columns = list(map(list, zip(*self._table.values(), strict=True)))
+        self._table.clear()
+        for aggregate, column in zip(self._fold.aggregates.named.values(), columns, strict=False):
+            if aggregate.kind in ("sum", "mean"):
+                for total in column:
+                    if len(terms := total if aggregate.kind == "sum" else total[0]) > 4:
+                        condense(terms)
+        return Subtotals(size, list(range(count)), paths, keys, values=columns)
+
+    def _in_record(self, label: str) -> str:
+        return f"r[{self._bind(label)}]"
+
+    def _in_result(self, label: str) -> str:
+        name = self._bind(label)
+        return f"(x[{name}] if {name} in x else r[{name}])"
+
+    def _listing(self, read: _Read, then: str, items_under: str | None = None) -> list[str]:
+        """Lines that list a record's values and do `then`, or else put an end to listing."""
+        if not self._may_list:
+            return []
+        reads, tests, appends = [], ["True"], []
+        for n, (label, values) in enumerate(self._lists.items()):
+            types, listed = self._harmless.get(label), self._bind(values)
+            if label == items_under:
+                tests += [f"{self._bind(types)}.issuperset(map(type, items))"] if types else []
+                appends.append(f"{listed}.extend(items)")
+                continue
+            reads.append(f"listed{n} = {read(label)}")
+            tests += [f"type(listed{n}) in {self._bind(types)}"] if types else []
+            many = f"{listed}.extend([listed{n}] * len(items))"
+            appends.append(f"{listed}.append(listed{n})" if items_under is None else many)
+        attempt = [*reads, f"if not ({' and '.join(tests)}): raise KeyError"]
+        lines = [
+            "try:",
+            *indented(attempt),
+            "except KeyError: stop_listing()",
+            "else:",
+            *indented([*appends, then]),
+        ]
+        return ["if is_listing:", *indented(lines)]
+
+    def _adding(self, record: str, read: _Read, slot: str = "{key}") -> list[str]:
+        """Lines that add one record to its key's totals. `record` is an expression for all of it."""
+        fold, aggregates = self._fold, self._fold.aggregates
+
+        def value(of: Key | None) -> str:
+            if of is None or callable(of):
+                return "None" if of is None else f"{self._bind(of)}({record})"
+            return read(of) if isinstance(of, str) else f"({', '.join(map(read, of))},)"
+
+        lines = [f"slot = {slot.format(key=value(fold.key))}"]
+        for n, (of, numeric) in enumerate(aggregates.columns):
+            lines.append(f"value{n} = {value(of)}")
+            if numeric:
+                lines.append(f"if type(value{n}) not in plain: value{n} = number({self._bind(of)}, value{n})")
+        starts = ("0" if a.start is int else f"{self._bind(a.start)}()" for a in aggregates.named.values())
+        statements = aggregates.statements(self._names)
+        lines += [
+            "totals = find(slot)",
+            "if totals is None:",
+            "    if type(slot) is not str: check_key(slot)",
+            f"    totals = [{', '.join(starts)}]",
+            *indented(statements),
+            # Only now, since a record that fails must not leave its key behind.
+            "    table[slot] = totals",
+            "else:",
+            *indented(statements or ["pass"]),
+        ]
+        return ["try:", *indented(lines), f"except (Exception, SystemExit) as error: refuse({record}, error)"]
+
+    def _bind(self, value: object) -> str:
+        name = f"v{len(self._names)}"
+        self._names[name] = value
+        return name
+
+    def _define(self, parameters: str, body: list[str]) -> Any:
+        source = "\n".join([f"def defined({parameters}):", *indented(body)])
+        exec(compile(source, "<snet fold>", "exec"), self._names)
+        return self._names["defined"]

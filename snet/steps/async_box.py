@@ -1,0 +1,128 @@
+"""Boxes that wait: `async def` functions, whose calls overlap on one event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from snet.engine.codegen import Code
+from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition
+from snet.engine.machine import Context
+from snet.model.errors import ProgramError
+from snet.model.patterns import Record
+from snet.steps.box import Box
+
+T = TypeVar("T")
+
+_CLOSING_SECONDS = 5.0
+
+
+class AsyncBox(Box, Operator):
+    """All its records go to one lane, so `concurrency` holds for the whole job, however many cores it has."""
+
+    def __init__(self, code: Callable[..., Any], *, concurrency: int = 64, **options: Any) -> None:
+        if not isinstance(concurrency, int) or concurrency < 1:
+            raise ProgramError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")
+        super().__init__(code, **options)
+        self.concurrency = concurrency
+
+    def scatter(self, batch: Partition, lanes: int, context: Context, *, to_all: bool) -> dict[int, Any]:
+        return {0: batch} if batch.records or to_all else {}
+
+    def lane(self, context: Context) -> Lane:
+        return _Calls(self, context)
+
+    def write(self, code: Code) -> None:
+        # Inside a loop, the next round needs this result, so there is nothing to overlap.
+        calls = code.once(lambda: _Calls(self, code.machine.context))
+        code.fan_out((code.targets[0], f"{code.bind(calls.one)}(r)"))
+
+    def caller(self, instance: Any) -> Callable[[Record], Awaitable[Any]]:
+        names: dict[str, Any] = {"call": self.guard.around_async(instance)}
+
+        def bind(value: object) -> str:
+            names[name := f"v{len(names)}"] = value
+            return name
+
+        source = f"lambda r: call({', '.join(self._call_arguments(bind))})"
+        caller: Callable[[Record], Awaitable[Any]] = eval(compile(source, "<snet call>", "eval"), names)
+        return caller
+
+    def _require_runnable(self, code: Any) -> None:
+        pass
+
+
+class _Calls(Lane):
+    def __init__(self, box: AsyncBox, context: Context) -> None:
+        self._box = box
+        self._context = context
+        self._instance: Any = None
+        self._room = asyncio.Semaphore(box.concurrency)
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._serve, name="lpel-calls", daemon=True).start()
+        context.close_later(box, self._close)
+        self._call = self._submit(self._build()).result()
+
+    def consume(self, part: Partition, moment: Moment, emitted: Emitted) -> Iterator[Future[Any] | None]:
+        if not part.records:
+            return
+        yield (future := self._submit(self._call_all(part.records)))
+        rows = zip(part.positions, part.paths, part.records, future.result(), strict=True)
+        for position, path, record, result in rows:
+            for output in self._outputs(record, result):
+                emitted.add(position, path, output)
+
+    def one(self, record: Record) -> Iterator[Record]:
+        return self._outputs(record, self._submit(self._call_one(record)).result())
+
+    def _outputs(self, record: Record, result: Any) -> Iterator[Record]:
+        if isinstance(result, _Failure):
+            self._context.reject(self._box.failure(record, result.error))
+            return iter(())
+        return self._box.outputs_of(record, result, self._context)
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _serve(self) -> None:
+        self._loop.run_forever()
+        self._loop.close()
+
+    async def _build(self) -> Callable[[Record], Awaitable[Any]]:
+        # On the loop, because sessions and connection pools attach to the one that is running.
+        self._instance = self._box._instance()
+        return self._box.caller(self._instance)
+
+    async def _call_all(self, records: list[Record]) -> list[Any]:
+        return await asyncio.gather(*map(self._call_one, records))
+
+    async def _call_one(self, record: Record) -> Any:
+        async with self._room:
+            try:
+                return await self._call(record)
+            except (Exception, SystemExit) as error:
+                return _Failure(error)
+
+    def _close(self) -> None:
+        try:
+            self._submit(self._wind_up()).result(_CLOSING_SECONDS)
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _wind_up(self) -> None:
+        calls = asyncio.all_tasks() - {asyncio.current_task()}
+        for call in calls:
+            call.cancel()
+        await asyncio.gather(*calls, return_exceptions=True)
+        closes = inspect.isclass(self._box.code) and hasattr(self._instance, "close")
+        if closes and inspect.isawaitable(closing := self._instance.close()):
+            await closing
+
+
+class _Failure:
+    def __init__(self, error: BaseException) -> None:
+        self.error = error

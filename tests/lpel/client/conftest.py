@@ -1,0 +1,19 @@
+import pytest
+
+import lpel
+from tests.lpel.client.processes import actors
+
+
+@pytest.fixture
+def launch(session):
+    """Launches an instance of the test's own, and gives it with a function that lists its actors."""
+    others = {process for role in ("Core", "Conductor", "Governor", "Meter") for process in actors(role)}
+    launched = []
+
+    def launch(**options):
+        launched.append(lpel.launch(**options))
+        return launched[-1], lambda role: [process for process in actors(role) if process not in others]
+
+    yield launch
+    for instance in launched:
+        instance.close()

@@ -1,0 +1,112 @@
+"""Drives an operator as the runtime does, but with every freedom that the runtime has chosen at random."""
+
+import itertools
+import pickle
+import random
+
+import cloudpickle
+
+from snet.engine.keyed import Emitted, Moment, Partition, gather
+from snet.engine.machine import Context
+from snet.planner.plan import Plan
+
+
+class Driver:
+    """Records with the label "bypass" go past the operator. Those with "replica" are inside a split."""
+
+    def __init__(self, net, lanes=2, *, hurried=False, **context):
+        [operator] = [stage.operator for stage in Plan(net).stages if stage.operator]
+        self.operator = cloudpickle.loads(cloudpickle.dumps(operator))
+        deadline = -1 if hurried else float("inf")
+        contexts = [Context(deadline=deadline, **context) for _ in range(lanes)]
+        self.lanes = [(self.operator.lane(context), context) for context in contexts]
+        self.now = self._heard = 1000.0
+        self._turns = itertools.count()
+
+    @property
+    def late(self):
+        return sum(context.late for _, context in self.lanes)
+
+    @property
+    def stores(self):
+        return [store for _, context in self.lanes for store in context.stores]
+
+    @property
+    def alarm(self):
+        return min((lane.alarm for lane, _ in self.lanes if lane.alarm is not None), default=None)
+
+    def snapshot(self):
+        return cloudpickle.dumps(self.lanes)
+
+    def feed(self, records, **moment):
+        if records:
+            self._heard = self.now
+        moment = Moment(next(self._turns), self.now, **moment)
+        batch, bypassing = Partition(len(records)), Emitted()
+        for position, record in enumerate(records):
+            if "bypass" in record:
+                bypassing.add(self.operator.rank(position), (), record)
+            else:
+                batch.positions.append(position)
+                batch.paths.append((record["replica"],) if "replica" in record else ())
+                batch.records.append(dict(record))
+        to_all = moment.ends or moment.silence is not None
+        parts = self.operator.scatter(batch, len(self.lanes), self.lanes[0][1], to_all=to_all)
+        shares = [bypassing] if bypassing.records else []
+        for number, part in parts.items():
+            shares.append(Emitted())
+            list(self.lanes[number][0].consume(pickle.loads(pickle.dumps(part)), moment, shares[-1]))
+        paths, outputs = gather(shares)
+        return [
+            output | {"replica": path[0]} if path else output
+            for path, output in zip(paths, outputs, strict=True)
+        ]
+
+    def wait(self, seconds):
+        """Let the source be silent, and return what the alarms bring."""
+        until, outputs = self.now + seconds, []
+        while self.alarm is not None and self.alarm <= until:
+            self.now = max(self.now, self.alarm)
+            outputs += self.feed([], silence=self.now - self._heard)
+        self.now = until
+        return outputs
+
+    def end(self, records=()):
+        return self.feed(records, ends=True)
+
+
+def whole(net, records, **context):
+    """The outputs of one batch on one lane."""
+    return Driver(net, 1, **context).end(records)
+
+
+def shuffled_run(net, records, seed, **context):
+    """The outputs and the count of late records, with random cuts, lanes, pauses and snapshots."""
+    rng = random.Random(seed)
+    driver = Driver(net, rng.choice([1, 2, 3, 7]), hurried=rng.random() < 0.3, **context)
+    outputs, done, most = [], 0, rng.choice([2, 20, 200])
+    while (cut := done + rng.randrange(most)) <= len(records):
+        outputs += driver.feed(records[done:cut])
+        driver.now += rng.random() * 10
+        done = cut
+        if rng.random() < most / 400:
+            driver.lanes = cloudpickle.loads(driver.snapshot())
+    outputs += driver.end(records[done:])
+    return outputs, driver.late
+
+
+def readings(seed, count=300, disorder=0):
+    """Records whose whole-number times rise, but for up to `disorder`."""
+    rng = random.Random(seed)
+    keys = rng.choice([1, 3, 12])
+    clock = itertools.accumulate(rng.choice([0, 1, 1, 2, 3, 11]) for _ in range(count))
+    return [
+        {
+            "n": n,
+            "k": f"key{rng.randrange(keys)}",
+            "t": now - 50 - rng.randint(0, disorder),
+            "v": rng.choice([None, rng.randint(-99, 99), rng.randint(-99, 99) / 4]),
+            "source": rng.choice("ab"),
+        }
+        for n, now in enumerate(clock)
+    ]

@@ -1,0 +1,25 @@
+"""The kinds of message, by where they go."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+
+class Message(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class ToCore(Message):
+    core: int
+
+
+class ToClient(Message):
+    job: int
+
+
+class ToGovernor(Message):
+    pass
+
+
+class ToMeter(Message):
+    pass

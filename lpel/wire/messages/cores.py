@@ -1,0 +1,44 @@
+"""Loading a job on a core, and dropping it."""
+
+# ruff: noqa: RUF012 - msgspec copies an empty default
+from __future__ import annotations
+
+from lpel.wire.messages.base import Message, ToCore
+from lpel.wire.pickled import Pickled
+from lpel.wire.shared_buffer import Payload
+
+
+class Load(ToCore):
+    job: int
+    # None only asks for a sign of life.
+    program: Pickled | None
+    shared: dict[str, Payload] = {}
+
+
+class Loaded(Message):
+    core: int
+    job: int
+    # Class boxes, whose closing the job must wait for.
+    keeps_something: bool = False
+
+
+class Drop(ToCore):
+    job: int
+    interrupts: bool = False
+    generation: int = 0
+
+
+class Dropped(Message):
+    core: int
+    job: int
+    held: dict[str, int]
+
+
+class Speed(ToCore):
+    at: float
+    speed: float
+
+
+class Failed(Message):
+    job: int
+    error: Pickled

@@ -1,0 +1,73 @@
+"""Processes that join and leave an instance, and what a guest may ask of it."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from lpel.wire.messages.base import Message, ToClient, ToMeter
+from lpel.wire.pickled import Pickled
+
+
+class Hello(Message):
+    role: str
+    core: int = -1
+    # 0 for a process on another node.
+    pid: int = 0
+
+
+class Ready(Message):
+    """Every actor has joined."""
+
+
+class Stop(Message):
+    pass
+
+
+class CoreJoined(Message):
+    core: int
+    pid: int = 0
+
+
+class CoreLost(Message):
+    core: int
+
+
+class Grown(ToMeter):
+    """Nodes have joined, and the host now has more cores. They have yet to start."""
+
+    chip: Pickled
+
+
+class GovernorLost(Message):
+    pass
+
+
+class GovernorJoined(Message):
+    pass
+
+
+class Wake(Message):
+    """A time that the conductor asked for has come."""
+
+
+class Described(ToClient):
+    """The instance's chip: the first that a guest hears, and again whenever it grows."""
+
+    chip: Pickled
+
+
+class ListJobs(Message):
+    pass
+
+
+class Listing(Struct, array_like=True):
+    job: int
+    name: str
+    # Of its client.
+    pid: int
+    status: str = "running"
+    error: str | None = None
+
+
+class Listed(ToClient):
+    jobs: list[Listing]

@@ -1,0 +1,87 @@
+"""A job's start and end, between its client and the conductor."""
+
+# ruff: noqa: RUF012 - msgspec copies an empty default
+from __future__ import annotations
+
+from msgspec import Struct
+
+from lpel.pace import Pace
+from lpel.wire.messages.base import Message, ToClient
+from lpel.wire.messages.snapshots import Snapshot
+from lpel.wire.pickled import Pickled
+from lpel.wire.shared_buffer import Payload
+
+
+class StageShape(Struct, array_like=True):
+    name: str
+    keyed: bool = False
+    successors: tuple[int, ...] = ()
+    # It has no steps, and only passes records on.
+    is_empty: bool = False
+
+
+class Submit(Message):
+    job: int
+    name: str
+    program: Pickled
+    stages: list[StageShape]
+    has_initialisers: bool = False
+    ordered: bool = True
+    latency: float | None = None
+    pace: Pace | None = None
+    state_limit: int = 2_000_000_000
+    wants_costs: bool = False
+    # 0 stands for one lane for each core, and for the usual window.
+    lanes: int = 0
+    window: int = 0
+    smallest_batch: int = 1
+    largest_batch: int = 8192
+    # Its first keyed stage is a fold, to which each firing sends only totals.
+    combines: bool = False
+    # If set, the client gets a snapshot this often.
+    checkpoint_seconds: float | None = None
+    resumes: Snapshot | None = None
+    wants_progress: bool = False
+    # The data of `snet.shared`, by id, which every core gets with the program.
+    shared: dict[str, Payload] = {}
+    # In seconds from the start.
+    deadline: float | None = None
+    # With a deadline: how many items the source has, or None if a `Surveyed` is going to say.
+    items: int | None = None
+
+
+class Cancel(Message):
+    job: int
+
+
+class Ask(Message):
+    job: int
+    with_timeline: bool
+
+
+class Concluded(Message):
+    """How a job has ended in its client, which may know of a failure that the conductor does not."""
+
+    job: int
+    status: str
+    error: str | None
+
+
+class Costs(ToClient):
+    """What a finished batch took at each stage, in seconds at the chip's top speed."""
+
+    # The index of its first record.
+    first: int
+    count: int
+    due: list[float]
+    seconds: dict[int, float]
+
+
+class Printed(ToClient):
+    text: str
+
+
+class Reported(ToClient):
+    report: Pickled
+    is_final: bool
+    error: Pickled | None = None

@@ -1,0 +1,26 @@
+"""Snapshots of a job's state, and checkpoints."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from lpel.wire.messages.base import ToClient
+from lpel.wire.messages.samples import Sampled
+from lpel.wire.shared_buffer import Payload
+
+
+class Snapshot(Struct, array_like=True):
+    """All of a job's state after the first `position` items of its source."""
+
+    position: int = 0
+    # By keyed stage: how many batches it has taken, and what each of its lanes has saved.
+    turns: dict[int, int] = {}
+    states: dict[int, dict[int, Payload]] = {}
+    # Only when a job with a deadline is stopped: the samples from beyond `position`.
+    ahead: list[Sampled] = []
+
+
+class Checkpoint(ToClient):
+    """All that came of the input before this snapshot has been delivered, and nothing else."""
+
+    snapshot: Snapshot

@@ -1,0 +1,74 @@
+"""A job's input and output, and the credit that limits them."""
+
+from __future__ import annotations
+
+from math import inf
+
+from lpel.wire.messages.base import Message, ToClient
+from lpel.wire.shared_buffer import Payload
+
+# A client may put off acknowledging deliveries until there are so many, or until they are so large.
+OWED_DELIVERIES = 4
+OWED_BYTES = 500_000
+
+
+class Batch(Message):
+    job: int
+    count: int
+    payload: Payload
+    # When its records were due or arrived: each time stands for an equal share of them.
+    due: list[float]
+    # The merged sources that had ended before it.
+    ended: tuple[str, ...] = ()
+    # How many items the source has had so far, sent or not, if it can tell.
+    arrived: int = 0
+
+
+class Shed(Message):
+    """The source has dropped so many records, because there was no room for them."""
+
+    job: int
+    count: int
+
+
+class End(Message):
+    job: int
+    # The source was stopped early. With checkpoints, state is then saved instead of flushed.
+    is_early: bool = False
+
+
+class Credit(ToClient):
+    """The source may go on until it has sent this many batches or bytes since `started`."""
+
+    batches: int
+    bytes: int
+    batch_size: int
+    started: float
+    # The longest that a recent batch took from its admission until it was finished.
+    passage: float = inf
+
+
+class Deliver(ToClient):
+    """Like the next three, this must be acknowledged."""
+
+    count: int
+    payload: Payload
+    # If set, the payload is not encoded for the sink, and so many of its records were delivered before.
+    skip: int | None = None
+
+
+class DeadLetters(ToClient):
+    payload: Payload
+
+
+class Progress(ToClient):
+    """All that came of the first `count` items of the source has been delivered."""
+
+    count: int
+
+
+class Acknowledge(Message):
+    """The sink has taken the oldest deliveries."""
+
+    job: int
+    count: int = 1

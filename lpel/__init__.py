@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lpel.api.oneshot import run, stream
+    from lpel.api.read_write import read, write
     from lpel.api.sharing.client import connect
     from lpel.client.job import Job
     from lpel.client.session import Session, launch
@@ -22,11 +23,9 @@ if TYPE_CHECKING:
     )
     from lpel.io.generate import generate
     from lpel.io.merge import merge
-    from lpel.io.reading import read
     from lpel.io.sink import Sink
     from lpel.io.source import Source
     from lpel.io.trace import Trace, read_trace
-    from lpel.io.writing import write
     from lpel.report import Report
     from lpel.simulation.comparison import compare
     from lpel.simulation.results import Comparison
@@ -39,10 +38,9 @@ _NAMES = {
     "PicklingError",
     "io.generate": "generate",
     "io.merge": "merge",
-    "io.reading": "read",
     "io.sink": "Sink",
     "io.source": "Source",
-    "io.writing": "write",
+    "api.read_write": "read write",
     "client.job": "Job",
     "api.oneshot": "run stream",
     "report": "Report",

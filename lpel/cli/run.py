@@ -118,9 +118,9 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def load_job(arguments: argparse.Namespace) -> tuple[Net, Source, Sink]:
+    from lpel.api.read_write import read, write
     from lpel.cli.program import load_program
-    from lpel.io.reading import FileSource, read
-    from lpel.io.writing import write
+    from lpel.io.file_source import FileSource
 
     net = load_program(arguments.program, arguments.net, arguments.boxes)
     source = read(
@@ -226,7 +226,7 @@ def launch_options(arguments: argparse.Namespace) -> LaunchOptions:
 
 
 def job_options(arguments: argparse.Namespace) -> JobOptions:
-    from lpel.io.writing import write
+    from lpel.api.read_write import write
 
     return {
         "name": os.path.basename(arguments.program),

@@ -103,7 +103,8 @@ def job_of(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def source_of(arguments: argparse.Namespace) -> Source:
-    from lpel.io.reading import FileSource, read
+    from lpel.api.read_write import read
+    from lpel.io.file_source import FileSource
 
     source = read(arguments.input)
     if isinstance(source, FileSource) and arguments.program.lower().endswith(".snet"):

@@ -6,8 +6,8 @@ import csv
 import heapq
 import io
 
+from lpel.io.file_sink import FileSink
 from lpel.io.trace import FORMAT, STAGE_PREFIX
-from lpel.io.writing import FileSink
 from lpel.wire.messages import Costs, StageShape
 
 

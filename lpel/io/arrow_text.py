@@ -1,4 +1,4 @@
-"""Turns a stretch of text into Arrow's columns, all on the calling thread."""
+"""Turns a chunk of text into Arrow's columns, all on the calling thread."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ Reject = Callable[[Exception], None]
 
 
 class Block:
-    """A stretch of a source. The source has said how many items, such as lines, it holds."""
+    """Part of a source's input. The source has said how many items, such as lines, it holds."""
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         """Its records, and how many of its items were blank: neither a record nor rejected."""

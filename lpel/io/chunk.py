@@ -1,7 +1,8 @@
-"""Reads files as stretches: blocks that know how many items they hold, and can be cut smaller."""
+"""Reads files as chunks: blocks that know how many items they hold, and can be cut smaller."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,9 +11,9 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from lpel.errors import MalformedRecord
-from lpel.io.block import Block, Reject
+from lpel.io.block import Block, Reject, refuse
 from lpel.io.lines import Lines, not_text
-from lpel.io.source import Glance, Reader
+from lpel.io.source import Glance, Reader, Source
 from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
@@ -34,12 +35,12 @@ class Chunk(Block):
         raise NotImplementedError
 
     def joined(self, following: Chunk) -> list[Chunk]:
-        """This and the stretch right after it, as one if they can be."""
+        """This and the chunk right after it, as one if they can be."""
         return [self, following]
 
 
 @dataclass
-class TextStretch(Chunk):
+class TextChunk(Chunk):
     """`count` items of the file `name`, in UTF-8, from the start of line number `first`."""
 
     name: str
@@ -59,7 +60,7 @@ class TextStretch(Chunk):
         return replace(self, first=first, count=stop - start, data=self.data[begin:end])
 
     def joined(self, following: Chunk) -> list[Chunk]:
-        if isinstance(following, TextStretch) and following.name == self.name:
+        if isinstance(following, TextChunk) and following.name == self.name:
             return [replace(self, count=self.count + following.count, data=self.data + following.data)]
         return [self, following]
 
@@ -99,82 +100,82 @@ class Splitter(Protocol):
 
 @dataclass
 class _Several(Block):
-    stretches: list[Chunk]
+    chunks: list[Chunk]
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
-        read = [stretch.records(reject) for stretch in self.stretches]
+        read = [chunk.records(reject) for chunk in self.chunks]
         return list(chain.from_iterable(records for records, _ in read)), sum(blank for _, blank in read)
 
     def table(self) -> Table | None:
-        return self.stretches[0].table() if len(self.stretches) == 1 else None
+        return self.chunks[0].table() if len(self.chunks) == 1 else None
 
 
-class ReaderOfStretches(Reader):
-    """An item that is drawn is a stretch and a position in it."""
+class ChunkReader(Reader):
+    """An item that is drawn is a chunk and a position in it."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(chain.from_iterable(zip(repeat(s), range(s.count)) for s in self.stretches()))
+        super().__init__(chain.from_iterable(zip(repeat(s), range(s.count)) for s in self.chunks()))
         self._name = name
 
-    def stretches(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[Chunk]:
         raise NotImplementedError
 
     def draw(self, tickets: list[None], into: list[Any]) -> None:
         into.extend(map(itemgetter(1), zip(tickets, self._items, strict=False)))
 
     def pack(self, items: list[Any], entry: int) -> Payload:
-        stretches: list[Chunk] = []
+        chunks: list[Chunk] = []
         at = 0
         while at < len(items):
-            stretch, start = items[at]
-            count = min(stretch.count - start, len(items) - at)
-            part = stretch if count == stretch.count else stretch.slice(start, start + count)
-            stretches[-1:] = stretches[-1].joined(part) if stretches else [part]
+            chunk, start = items[at]
+            count = min(chunk.count - start, len(items) - at)
+            part = chunk if count == chunk.count else chunk.slice(start, start + count)
+            chunks[-1:] = chunks[-1].joined(part) if chunks else [part]
             at += count
-        return pack(_Several(stretches), (), self._name)
+        return pack(_Several(chunks), (), self._name)
 
 
-class StretchReader(ReaderOfStretches):
+class SplitterReader(ChunkReader):
     """Goes through files in turn."""
 
-    def __init__(self, cutters: Generator[Splitter], name: str) -> None:
+    def __init__(self, splitters: Generator[Splitter], name: str) -> None:
         super().__init__(name)
-        self._cutters = cutters
-        self._cutter: Splitter | None = None
+        self._splitters = splitters
+        self._splitter: Splitter | None = None
 
-    def stretches(self) -> Iterator[Chunk]:
-        while stretch := self._next(lambda cutter: cutter.cut(_DRAWN_AHEAD)):
-            yield stretch
+    def chunks(self) -> Iterator[Chunk]:
+        while chunk := self._next(lambda splitter: splitter.cut(_DRAWN_AHEAD)):
+            yield chunk
 
     def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
-        stretch = self._next(lambda cutter: cutter.cut(wanted))
-        return None if stretch is None else (stretch.count, pack(stretch, (), self._name))
+        chunk = self._next(lambda splitter: splitter.cut(wanted))
+        return None if chunk is None else (chunk.count, pack(chunk, (), self._name))
 
     def skip(self, count: int) -> None:
-        while count and (skipped := self._next(lambda cutter: cutter.skip(count))):  # noqa: B023
+        while count and (skipped := self._next(lambda splitter: splitter.skip(count))):  # noqa: B023
             count -= skipped
 
     def glance(self, wanted: int) -> Glance:
-        stretch = self._next(lambda cutter: cutter.cut(wanted))
-        items = stretch.count if stretch else 0
-        return Glance(items, lambda count: [(stretch, at) for at in range(items - count, items)])
+        chunk = self._next(lambda splitter: splitter.cut(wanted))
+        items = chunk.count if chunk else 0
+        return Glance(items, lambda count: [(chunk, at) for at in range(items - count, items)])
 
     def close(self) -> None:
-        self._cutters.close()
+        self._splitters.close()
 
     def _next(self, action: Callable[[Splitter], Any]) -> Any:
         """What `action` gives for the first file that is not at its end."""
-        while not (self._cutter and (result := action(self._cutter))):
-            self._cutter = next(self._cutters, None)
-            if self._cutter is None:
+        while not (self._splitter and (result := action(self._splitter))):
+            self._splitter = next(self._splitters, None)
+            if self._splitter is None:
                 return None
         return result
 
 
 @dataclass
-class LineCutter:
+class LineSplitter:
     lines: Lines
-    # Makes a stretch of the arguments of `TextStretch`.
+    # Makes a chunk of the arguments of `TextChunk`.
     kind: Callable[[str, str, int, int, bytes], Chunk]
 
     def cut(self, wanted: int) -> Chunk | None:
@@ -183,3 +184,19 @@ class LineCutter:
 
     def skip(self, count: int) -> int:
         return self.lines.cut(count)[1]
+
+
+class ChunkSource(Source):
+    """A log or a broker, whose reader keeps its own position."""
+
+    def open(self) -> ChunkReader:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Record]:
+        """Outside a job, a chunk is acknowledged when the loop asks for the record after it."""
+        with contextlib.closing(self.open()) as reader:
+            count = 0
+            for chunk in reader.chunks():
+                yield from chunk.records(refuse)[0]
+                count += chunk.count
+                reader.acknowledge(count)

@@ -15,7 +15,7 @@ import msgspec
 
 from lpel.errors import OutputError
 from lpel.io.block import Reject
-from lpel.io.chunk import MIN_TABLE_ITEMS, TextStretch
+from lpel.io.chunk import MIN_TABLE_ITEMS, TextChunk
 from lpel.io.sink import TableEncoder
 from snet import Record
 from snet.model.errors import brief
@@ -32,7 +32,7 @@ _MAX_TABLE_LABELS = 200
 _decoder = msgspec.json.Decoder(dict)
 
 
-class TextLines(TextStretch):
+class TextLines(TextChunk):
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         try:
             return [{"line": line} for line in self.data.decode().split("\n")[:-1]], 0
@@ -53,7 +53,7 @@ class TextLines(TextStretch):
         return None
 
 
-class JsonLines(TextStretch):
+class JsonLines(TextChunk):
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         records = decode_objects(self.data, self.count)
         return self.one_by_one(_json_record, reject) if records is None else (records, 0)

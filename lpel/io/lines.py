@@ -1,4 +1,4 @@
-"""Cuts a stream of text into stretches of whole lines, without looking at each line."""
+"""Cuts a stream of text into chunks of whole lines, without looking at each line."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from lpel.io.compression import DAMAGE
 
 MAX_LINE_BYTES = 64_000_000
 
-_CHUNK_BYTES = 1 << 20
-_MAX_STRETCH_BYTES = 8 << 20
+_READ_BYTES = 1 << 20
+_MAX_CHUNK_BYTES = 8 << 20
 _LINE_END = re.compile(rb"\r*\n|\r")
 
 
@@ -30,9 +30,9 @@ class Lines:
         self.name = name
         self.encoding = encoding
         self.live = live
-        # The number of the line at which the next stretch starts.
+        # The number of the line at which the next chunk starts.
         self.line = 1
-        self._chunks = _with_line_feeds(_in_utf8(stream, encoding), keep_crlf)
+        self._pieces = _with_line_feeds(_in_utf8(stream, encoding), keep_crlf)
         self._buffer = b""
         self._at = 0
         self._item_bytes = 64.0
@@ -44,7 +44,7 @@ class Lines:
         """
         first, count, size = self.line, 0, 0
         parts = []
-        while count < wanted and size < _MAX_STRETCH_BYTES:
+        while count < wanted and size < _MAX_CHUNK_BYTES:
             end, items, lines = self._ends(wanted - count)
             if items:
                 parts.append(memoryview(self._buffer)[self._at : end])
@@ -72,10 +72,10 @@ class Lines:
         """Read on to at least one more line end. False at the end of the stream."""
         parts = [self._buffer[self._at :]]
         open_bytes = len(parts[0]) - parts[0].rfind(b"\n") - 1
-        for chunk in self._guarded_chunks():
-            parts.append(chunk)
-            end = chunk.find(b"\n")
-            open_bytes += len(chunk) if end < 0 else end
+        for piece in self._guarded_pieces():
+            parts.append(piece)
+            end = piece.find(b"\n")
+            open_bytes += len(piece) if end < 0 else end
             if open_bytes > MAX_LINE_BYTES:
                 line = self.line + parts[0].count(b"\n")
                 raise InputError(f"{self.name}, line {line}: over {MAX_LINE_BYTES:,} bytes")
@@ -95,10 +95,10 @@ class Lines:
                 raise InputError(f"{self.name}, line 1: {not_text(self.encoding)}")
         return True
 
-    def _guarded_chunks(self) -> Iterator[bytes]:
+    def _guarded_pieces(self) -> Iterator[bytes]:
         try:
-            while (chunk := next(self._chunks, None)) is not None:
-                yield chunk
+            while (piece := next(self._pieces, None)) is not None:
+                yield piece
         except (*DAMAGE, UnicodeError) as error:
             raise InputError(f"{self.name}, at or after line {self.line}: {error}") from None
 
@@ -111,23 +111,23 @@ def not_text(encoding: str) -> str:
 
 
 def _in_utf8(stream: Any, encoding: str) -> Iterator[bytes]:
-    chunks = iter(lambda: stream.read1(_CHUNK_BYTES), b"")
+    pieces = iter(lambda: stream.read1(_READ_BYTES), b"")
     if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-        return chunks
+        return pieces
     # Bad bytes go on as invalid UTF-8, so that the core which finds them can name their line.
-    texts = codecs.iterdecode(chunks, encoding, "surrogateescape")
+    texts = codecs.iterdecode(pieces, encoding, "surrogateescape")
     return (text.encode("utf-8", "surrogatepass") for text in texts)
 
 
-def _with_line_feeds(chunks: Iterator[bytes], keep_crlf: bool) -> Iterator[bytes]:
+def _with_line_feeds(pieces: Iterator[bytes], keep_crlf: bool) -> Iterator[bytes]:
     after_return = False
-    for chunk in chunks:
-        if keep_crlf and (first_end := _LINE_END.search(chunk)):
+    for piece in pieces:
+        if keep_crlf and (first_end := _LINE_END.search(piece)):
             if first_end[0] != b"\r":
-                yield chunk
-                yield from chunks
+                yield piece
+                yield from pieces
                 return
             keep_crlf = False
-        rest = chunk.removeprefix(b"\n") if after_return else chunk
-        after_return = chunk.endswith(b"\r")
+        rest = piece.removeprefix(b"\n") if after_return else piece
+        after_return = piece.endswith(b"\r")
         yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in rest else rest

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from lpel.connectors.source import StretchSource
 from lpel.errors import InputError
 from lpel.io.block import Block, Reject
+from lpel.io.chunk import ChunkSource
 from lpel.io.merge_members import Malformed, Members
 from lpel.io.source import Extent, Reader, Source, as_source
 from lpel.wire.payloads import pack
@@ -44,7 +44,7 @@ class _Merged(Source):
         self.live = any(source.live for source in sources.values())
         self.acknowledges = any(source.acknowledges for source in sources.values())
         # Its order may be another next time, so it cannot be resumed by passing over so many records.
-        self._needs_positions = self.live or any(isinstance(s, StretchSource) for s in sources.values())
+        self._needs_positions = self.live or any(isinstance(s, ChunkSource) for s in sources.values())
         if any(isinstance(source, _Merged) and source.acknowledges for source in sources.values()):
             raise InputError("a source with client_id or group cannot be in a merge inside a merge")
 

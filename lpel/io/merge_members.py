@@ -9,9 +9,8 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from lpel.connectors.source import StretchSource
-from lpel.io.chunk import Chunk, ReaderOfStretches
-from lpel.io.reading import FileSource
+from lpel.io.chunk import Chunk, ChunkReader, ChunkSource
+from lpel.io.file_source import FileSource
 from lpel.io.source import Reader, Source
 from snet import Record
 
@@ -49,15 +48,15 @@ class _Member:
         pass
 
 
-class _StretchMember(_Member):
+class _ChunkMember(_Member):
     """A file, log or broker. Some of its items may be blank, and give no record."""
 
-    reader: ReaderOfStretches
+    reader: ChunkReader
 
     def __init__(self, source: Source, position: Position | None, *, is_tracked: bool) -> None:
         super().__init__(source, position)
         reader = source.resume(position[0]) if position else source.open()
-        assert isinstance(reader, ReaderOfStretches)
+        assert isinstance(reader, ChunkReader)
         self.reader, self.may_block = reader, False
         self._to_skip = self._before if position and position[0] is None else 0
         self._reading = threading.Lock()
@@ -68,13 +67,13 @@ class _StretchMember(_Member):
     def __iter__(self) -> Iterator[Record]:
         with self._reading:
             self.reader.skip(self._to_skip)
-        stretches = self.reader.stretches()
+        chunks = self.reader.chunks()
         while True:
             with self._reading:
-                if not (stretch := next(stretches, None)):
+                if not (chunk := next(chunks, None)):
                     return
-            self.taken += stretch.count
-            yield from self._records(stretch)
+            self.taken += chunk.count
+            yield from self._records(chunk)
 
     def finish(self, records: int) -> None:
         self._finished_records += records
@@ -88,12 +87,12 @@ class _StretchMember(_Member):
         with self._reading:
             self.reader.close()
 
-    def _records(self, stretch: Chunk) -> list[Record]:
+    def _records(self, chunk: Chunk) -> list[Record]:
         errors: list[Exception] = []
-        records, blank = stretch.records(errors.append)
-        if (errors or blank) and stretch.count > 1:
-            half = stretch.count // 2
-            return self._records(stretch.slice(0, half)) + self._records(stretch.slice(half, stretch.count))
+        records, blank = chunk.records(errors.append)
+        if (errors or blank) and chunk.count > 1:
+            half = chunk.count // 2
+            return self._records(chunk.slice(0, half)) + self._records(chunk.slice(half, chunk.count))
         if blank:
             self._blanks.append(self._given)
         elif errors:
@@ -147,8 +146,8 @@ class Members:
     def _member(self, source: Source, position: Position | None) -> _Member:
         # A pipe cannot be woken, so closing its reader would wait for ever.
         is_file = isinstance(source, FileSource) and source.format != "xml" and not source.live
-        if is_file or isinstance(source, StretchSource):
-            return _StretchMember(source, position, is_tracked=self._is_tracked)
+        if is_file or isinstance(source, ChunkSource):
+            return _ChunkMember(source, position, is_tracked=self._is_tracked)
         return _Member(source, position)
 
     def _finish(self, count: int) -> None:

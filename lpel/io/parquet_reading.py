@@ -44,7 +44,7 @@ class ParquetRows(Chunk):
         return ParquetRows(self.name, stop - start, to_stream(from_stream(self.data)[start:stop]))
 
 
-class ParquetCutter:
+class ParquetSplitter:
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._name = name
         with _explaining(name):

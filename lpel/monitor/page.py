@@ -8,7 +8,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from lpel.errors import OutputError
-from lpel.io.writing import FileSink
+from lpel.io.file_sink import FileSink
 from lpel.monitor.summary import runs_table, show_share
 from lpel.report import Report, show_amount, show_seconds
 

@@ -19,9 +19,9 @@ from lpel.connectors.address import settings_of
 from lpel.connectors.follow.logfile import LogFile, Place
 from lpel.connectors.follow.rotation import GRACE_SECONDS, RotatingLog
 from lpel.connectors.ledger import Ledger
-from lpel.connectors.source import LiveReader, StretchSource, log
+from lpel.connectors.source import LiveReader, log
 from lpel.errors import InputError, OptionError
-from lpel.io.chunk import Chunk, TextStretch
+from lpel.io.chunk import Chunk, ChunkSource, TextChunk
 from lpel.io.compression import codec_of
 from lpel.io.formats import JsonLines, TextLines
 from lpel.io.names import format_of
@@ -35,7 +35,7 @@ class _Settings(msgspec.Struct):
     start: Literal["earliest", "latest"] = "earliest"
 
 
-def source(path: str, format: str | None, settings: dict[str, Any]) -> StretchSource:
+def source(path: str, format: str | None, settings: dict[str, Any]) -> ChunkSource:
     chosen = format_of(path, format, "text")
     if chosen not in ("text", "jsonl") or codec_of(path):
         raise OptionError(f"cannot follow {path}: only uncompressed text and JSON Lines can be followed")
@@ -44,7 +44,7 @@ def source(path: str, format: str | None, settings: dict[str, Any]) -> StretchSo
     return _Log(os.path.abspath(path), chosen, settings_of(_Settings, settings, "a followed log"))
 
 
-class _Log(StretchSource):
+class _Log(ChunkSource):
     def __init__(self, path: str, format: str, settings: _Settings) -> None:
         self._path = path
         self._format = format
@@ -90,7 +90,7 @@ class _Mark(NamedTuple):
 
 
 class _LogReader(LiveReader, events.FileSystemEventHandler):
-    def __init__(self, log: RotatingLog, kind: type[TextStretch], keeps_places: bool) -> None:
+    def __init__(self, log: RotatingLog, kind: type[TextChunk], keeps_places: bool) -> None:
         super().__init__(log.path)
         self._log = log
         self._kind = kind
@@ -111,7 +111,7 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
             self._log.notice_new_file()
         self._changed.set()
 
-    def stretches(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[Chunk]:
         log = self._log
         with _explaining(self._name):
             while True:
@@ -122,9 +122,9 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
                 self._watch()
                 with self._lock:
                     log.notice_new_file()
-                    stretch = self._stretch(*found) if (found := log.read()) else None
-                if stretch:
-                    yield stretch
+                    chunk = self._chunk(*found) if (found := log.read()) else None
+                if chunk:
+                    yield chunk
                 else:
                     self._warn_of_carriage_returns()
                     self._changed.wait(GRACE_SECONDS if log.is_retiring else None)
@@ -170,7 +170,7 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
             self._has_warned = True
             log.warning("lpel: %s has carriage returns, but only a line feed ends its lines", self._name)
 
-    def _stretch(self, file: LogFile, start: Place, data: bytes) -> TextStretch:
+    def _chunk(self, file: LogFile, start: Place, data: bytes) -> TextChunk:
         # UTF-16 has a NUL beside every letter, and may still pass for UTF-8.
         if start.line == 1 and b"\0" in data[: data.find(b"\n")]:
             raise InputError(f"{file.path}, line 1: this is not UTF-8 text, which a followed log must be")

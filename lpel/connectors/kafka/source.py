@@ -15,14 +15,14 @@ from lpel.connectors.decoding import MAX_MESSAGE_BYTES, added_labels, payload_fo
 from lpel.connectors.kafka.cluster import Cluster, Settings, kafka_settings
 from lpel.connectors.kafka.messages import KafkaMessages
 from lpel.connectors.ledger import Ledger
-from lpel.connectors.source import LiveReader, StretchSource, log
+from lpel.connectors.source import LiveReader, log
 from lpel.errors import InputError
-from lpel.io.chunk import Chunk
+from lpel.io.chunk import Chunk, ChunkSource
 
 # Fewer than the 700 live objects that start Python's garbage collector, which took a third of the time.
 _MESSAGES_AT_ONCE = 500
-_STRETCH_MESSAGES = 8192
-_STRETCH_BYTES = 16_000_000
+_CHUNK_MESSAGES = 8192
+_CHUNK_BYTES = 16_000_000
 # A message ends a wait at once, but nothing else can: this is how soon the end of the job is noticed.
 _WAIT_SECONDS = 0.5
 _NEW_PARTITIONS_SECONDS = 60.0
@@ -43,12 +43,12 @@ class _Settings(Settings):
     add: str | list[str] = []  # noqa: RUF012
 
 
-def source(url: str, format: str | None, settings: dict[str, Any]) -> StretchSource:
+def source(url: str, format: str | None, settings: dict[str, Any]) -> ChunkSource:
     address = parse(url)
     return _Topic(address, format, kafka_settings(_Settings, address, settings))
 
 
-class _Topic(StretchSource):
+class _Topic(ChunkSource):
     def __init__(self, address: Address, format: str | None, settings: _Settings) -> None:
         self.address = address
         self.settings = settings
@@ -105,13 +105,13 @@ class _TopicReader(LiveReader):
             self._assign(partitions, known, from_end=not position and source.settings.start == "latest")
             unless_opened.pop_all()
 
-    def stretches(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[Chunk]:
         consumer, looked_at = self._consumer, time.monotonic()
         with self._cluster.explaining("read"):
             while not self._is_interrupted and len(self._at_end) < len(self._starts):
                 self._commit()
-                if stretch := self._fetch():
-                    yield stretch
+                if chunk := self._fetch():
+                    yield chunk
                 if self._source.live and time.monotonic() > looked_at + _NEW_PARTITIONS_SECONDS:
                     looked_at = time.monotonic()
                     # If the cluster is away just now, the next look will do.
@@ -180,7 +180,7 @@ class _TopicReader(LiveReader):
         facts: dict[str, list[Any]] = {label: [] for label in ("partition", "offset", *source.add)}
         # Asked for many, it would wait until it has them all.
         size = self._add(self._consumer.consume(1, _WAIT_SECONDS), payloads, facts)
-        while size and len(payloads) <= _STRETCH_MESSAGES - _MESSAGES_AT_ONCE and size < _STRETCH_BYTES:
+        while size and len(payloads) <= _CHUNK_MESSAGES - _MESSAGES_AT_ONCE and size < _CHUNK_BYTES:
             if not (more := self._add(self._consumer.consume(_MESSAGES_AT_ONCE, 0), payloads, facts)):
                 break
             size += more

@@ -15,9 +15,9 @@ from lpel.connectors.address import Address, parse, settings_of
 from lpel.connectors.decoding import ID_HEADER, Messages, added_labels, payload_format, within_limit
 from lpel.connectors.ledger import Ledger
 from lpel.connectors.mqtt.connection import Access, Connection, properties, require_topic
-from lpel.connectors.source import LiveReader, StretchSource, log
+from lpel.connectors.source import LiveReader, log
 from lpel.errors import InputError, OptionError
-from lpel.io.chunk import Chunk
+from lpel.io.chunk import Chunk, ChunkSource
 
 # How many messages the broker may have sent that are not yet acknowledged.
 _WINDOW = 30_000
@@ -34,7 +34,7 @@ class _Settings(Access):
     add: str | list[str] = []  # noqa: RUF012
 
 
-def source(url: str, format: str | None, settings: dict[str, Any]) -> StretchSource:
+def source(url: str, format: str | None, settings: dict[str, Any]) -> ChunkSource:
     address = parse(url)
     require_topic(address)
     *parents, last = address.path.split("/")
@@ -43,7 +43,7 @@ def source(url: str, format: str | None, settings: dict[str, Any]) -> StretchSou
     return _Subscription(address, format, settings_of(_Settings, address.query | settings, address.name))
 
 
-class _Subscription(StretchSource):
+class _Subscription(ChunkSource):
     def __init__(self, address: Address, format: str | None, settings: _Settings) -> None:
         self.address = address
         self.settings = settings
@@ -92,7 +92,7 @@ class _Subscriber(LiveReader):
             properties=properties(PacketTypes.CONNECT, SessionExpiryInterval=expiry, ReceiveMaximum=_WINDOW),
         )
 
-    def stretches(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[Chunk]:
         source = self._source
         while True:
             with self._changed:

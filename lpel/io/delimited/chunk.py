@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from lpel.io.block import Reject
-from lpel.io.chunk import MIN_TABLE_ITEMS, TextStretch
+from lpel.io.chunk import MIN_TABLE_ITEMS, TextChunk
 from lpel.io.delimited.cells import Cells
 from lpel.io.delimited.kinds import kind_of
 from lpel.io.delimited.layout import Layout
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class CsvRows(TextStretch):
+class CsvRows(TextChunk):
     layout: Layout
 
     def items(self) -> list[bytes]:

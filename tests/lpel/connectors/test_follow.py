@@ -160,7 +160,7 @@ def test_a_log_that_was_empty_at_the_checkpoint_is_found_after_rotations(log, ro
         os.utime(f"{log}.{turn}", (turn, turn))
     append(log, "4\n")
     with contextlib.closing(source.resume(position)) as reader:
-        assert [stretch.data for stretch in islice(reader.stretches(), 3)] == [b"2\n", b"3\n", b"4\n"]
+        assert [chunk.data for chunk in islice(reader.chunks(), 3)] == [b"2\n", b"3\n", b"4\n"]
 
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.jsonl.gz", "out.parquet"])

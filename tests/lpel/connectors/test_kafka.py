@@ -138,7 +138,7 @@ def test_messages_that_expired_unread_are_an_error(kafka):
 def test_the_backlog_counts_what_is_not_yet_fetched_from_the_library(kafka):
     kafka.publish("t", [b"{}"] * 40_000)
     reader = lpel.read(kafka.url + "/t").open()
-    first = next(reader.stretches())
+    first = next(reader.chunks())
     arrived = reader.arrived()
     reader.close()
     assert first.count < 10_000 <= arrived <= 40_000

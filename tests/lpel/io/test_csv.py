@@ -126,7 +126,7 @@ def test_a_fault_is_named_with_its_line(read, text, options, message):
 
 def test_an_open_quote_is_refused_before_it_swallows_the_file(read, monkeypatch):
     monkeypatch.setattr(rows, "MAX_QUOTED_BYTES", 10_000)
-    monkeypatch.setattr(lines, "_CHUNK_BYTES", 1000)
+    monkeypatch.setattr(lines, "_READ_BYTES", 1000)
 
     with pytest.raises(lpel.InputError, match=r"line 2: a quote .* not closed within 10,000 bytes"):
         read('a,b\n"' + "x,1\n" * 100_000)
@@ -143,7 +143,7 @@ CELLS = [
 def test_what_is_read_does_not_depend_on_the_cuts(seed, tmp_path, monkeypatch):
     """Single rows go through the standard library, and larger cuts through Arrow."""
     rng = random.Random(seed)
-    monkeypatch.setattr(lines, "_CHUNK_BYTES", rng.choice([61, 1 << 20]))
+    monkeypatch.setattr(lines, "_READ_BYTES", rng.choice([61, 1 << 20]))
     delimiter, end = rng.choice([",", ";", "\t", ", "]), rng.choice(["\n", "\r\n"])
     usual = [
         ["1", "-20", ""],

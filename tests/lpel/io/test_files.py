@@ -67,7 +67,7 @@ def test_a_malformed_json_line_is_named(tmp_path, bad):
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(lines, "MAX_LINE_BYTES", 100)
-    monkeypatch.setattr(lines, "_CHUNK_BYTES", 16)
+    monkeypatch.setattr(lines, "_READ_BYTES", 16)
     (tmp_path / "in.txt").write_text("short\n" + "x" * 1000)
 
     with pytest.raises(lpel.InputError, match="line 2: over 100"):

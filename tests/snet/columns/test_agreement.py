@@ -227,9 +227,9 @@ def test_a_fold_of_tables_equals_that_of_records_to_the_last_bit(seed):
 def test_json_lines_are_a_table_only_if_that_loses_nothing(line, is_table, tmp_path):
     usual = [json.dumps({"n": n, "x": n / 7, "é": "a"}, ensure_ascii=False) for n in range(100)]
     (tmp_path / "in.jsonl").write_text("\n".join([*usual, line]), encoding="utf-8")
-    [stretch] = lpel.read(tmp_path / "in.jsonl").open().stretches()
+    [chunk] = lpel.read(tmp_path / "in.jsonl").open().chunks()
 
-    table = stretch.table()
+    table = chunk.table()
 
     assert (table is not None) == is_table
     assert not is_table or repr(table.records()) == repr(list(map(json.loads, [*usual, line])))

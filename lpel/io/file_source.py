@@ -11,77 +11,32 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import xxhash
 
-from lpel.connectors.choice import connector_source
 from lpel.errors import InputError, OptionError
 from lpel.io.block import refuse
-from lpel.io.chunk import LineCutter, Splitter, StretchReader
+from lpel.io.chunk import LineSplitter, Splitter, SplitterReader
 from lpel.io.compression import DAMAGE, decompressed
-from lpel.io.delimited.cells import Cells, Kind
+from lpel.io.delimited.cells import Cells
 from lpel.io.delimited.chunk import CsvRows
 from lpel.io.delimited.layout import CsvOptions, read_layout
 from lpel.io.delimited.rows import Rows
 from lpel.io.formats import JsonLines, TextLines
 from lpel.io.lines import Lines
-from lpel.io.names import DELIMITERS, Format, files_of, format_of
+from lpel.io.names import DELIMITERS, Format, format_of
 from lpel.io.source import Extent, Reader, Source, UnknownLength
 from snet import Record
 from snet.model.patterns import name_of
 
-_STANDARD_INPUT = "-"
+STANDARD_INPUT = "-"
 _MAX_BATCH_LINES = 32_768
 # So much of a file is read to guess how many items it has.
 _GUESSING_BYTES = 1 << 20
-
-
-def read(
-    path: str | os.PathLike[str],
-    *,
-    format: str | None = None,
-    encoding: str = "utf-8",
-    types: Mapping[str, Kind] | None = None,
-    header: int | Sequence[str] | None = None,
-    delimiter: str | None = None,
-    decimal: str | None = None,
-    quotes: bool = True,
-    **settings: Any,
-) -> Source:
-    """The records of a file, or of the files in a folder or matching a pattern; "-" is standard input.
-
-    The suffix tells the format unless `format` does: CSV, TSV, JSON Lines, Parquet or S-Net's XML. Any
-    other file is text, which gives `{"line": ...}`. Compressed files are recognised.
-
-    `follow=True` follows a growing log. That, video and the URLs of brokers take the `settings` in
-    docs/connectors.md.
-
-    The rest is for CSV and TSV, and is found out if not given. `types` maps labels to str, int, float, bool
-    or a function of the cell's text. `header` is the number of its line, or the labels if there is none.
-    """
-    path = os.fspath(path)
-    options = CsvOptions(delimiter, decimal, header, dict(types or {}), quotes)
-    if source := connector_source(
-        path, format, settings, plain=(options, encoding) == (CsvOptions(), "utf-8")
-    ):
-        return source
-    files = [path] if path == _STANDARD_INPUT else files_of(path)
-    formats = {format_of(file, format, format_of(path, format, "text")): file for file in files}
-    if len(formats) > 1:
-        raise InputError(
-            f"{path} holds files of several formats, such as {' and '.join(formats.values())}. "
-            "Choose some with a pattern, or name the format."
-        )
-    [chosen] = formats
-    if chosen not in DELIMITERS and options != CsvOptions():
-        raise OptionError(
-            f"types, header, delimiter, decimal and quotes are for CSV and TSV; {path} is {chosen}"
-        )
-    return FileSource(path, files, chosen, encoding, options)
 
 
 class FileSource(Source):
@@ -90,9 +45,9 @@ class FileSource(Source):
     ) -> None:
         self.name = _name(path)
         self.format = format
-        self.is_standard_stream = path == _STANDARD_INPUT
+        self.is_standard_stream = path == STANDARD_INPUT
         self._files = {
-            _name(file): file if file == _STANDARD_INPUT else os.path.abspath(file) for file in files
+            _name(file): file if file == STANDARD_INPUT else os.path.abspath(file) for file in files
         }
         self._options = options
         self._encoding = encoding
@@ -102,7 +57,7 @@ class FileSource(Source):
             raise OptionError(f"unknown encoding {encoding!r}") from None
         with _explaining(self.name):
             self.live = not stat.S_ISREG(
-                os.stat(sys.stdin.fileno() if path == _STANDARD_INPUT else files[0]).st_mode
+                os.stat(sys.stdin.fileno() if path == STANDARD_INPUT else files[0]).st_mode
             )
         self._opened: io.BufferedReader | None = None
         self.largest_batch = _MAX_BATCH_LINES if format in ("text", "jsonl") and not self.live else None
@@ -126,12 +81,12 @@ class FileSource(Source):
                 with _explaining(name):
                     yield from read_records(stream, name)
             return
-        with contextlib.closing(StretchReader(self._cutters(), self.name)) as reader:
-            for stretch in reader.stretches():
-                yield from stretch.records(refuse)[0]
+        with contextlib.closing(SplitterReader(self._splitters(), self.name)) as reader:
+            for chunk in reader.chunks():
+                yield from chunk.records(refuse)[0]
 
     def open(self) -> Reader:
-        return super().open() if self.format == "xml" else StretchReader(self._cutters(), self.name)
+        return super().open() if self.format == "xml" else SplitterReader(self._splitters(), self.name)
 
     def extent(self) -> Extent:
         if self.live or self.is_standard_stream:
@@ -142,17 +97,17 @@ class FileSource(Source):
         # Not by `_open_file`, which may have the first file waiting for the job.
         with _explaining(name), open(self._files[name], "rb") as file, decompressed(file) as stream:
             if self.format == "parquet":
-                from lpel.io.parquet_reading import ParquetCutter
+                from lpel.io.parquet_reading import ParquetSplitter
 
                 with _seekable(stream) as whole:
-                    items, size = ParquetCutter(whole, name).rows, sizes[name]
+                    items, size = ParquetSplitter(whole, name).rows, sizes[name]
             else:
                 items = stream.read(_GUESSING_BYTES).count(b"</record>" if self.format == "xml" else b"\n")
                 size = file.tell()
         return Extent(max(items, 1) * sum(sizes.values()) // max(size, 1), repeats=True)
 
     def fingerprint(self) -> str | None:
-        if self.live or _STANDARD_INPUT in self._files.values():
+        if self.live or STANDARD_INPUT in self._files.values():
             return None
         digest = xxhash.xxh3_128()
         for name in self._files:
@@ -162,21 +117,21 @@ class FileSource(Source):
         options = f" {replace(self._options, types={})} {types}" if self.format in DELIMITERS else ""
         return f"{self.format} {codecs.lookup(self._encoding).name}{options} {digest.hexdigest()}"
 
-    def _cutters(self) -> Generator[Splitter]:
+    def _splitters(self) -> Generator[Splitter]:
         known: dict[str, Cells] = {}
         for name, stream in self._streams():
             if self.format == "parquet":
-                from lpel.io.parquet_reading import ParquetCutter
+                from lpel.io.parquet_reading import ParquetSplitter
 
                 with _seekable(stream) as file:
-                    yield ParquetCutter(file, name)
+                    yield ParquetSplitter(file, name)
             elif self.format in DELIMITERS:
                 rows = Rows(stream, name, self._encoding, live=self.live, keep_crlf=True)
                 if layout := read_layout(rows, self._options, DELIMITERS[self.format], known):
-                    yield LineCutter(rows, partial(CsvRows, layout=layout))
+                    yield LineSplitter(rows, partial(CsvRows, layout=layout))
             else:
                 lines = Lines(stream, name, self._encoding, live=self.live)
-                yield LineCutter(lines, TextLines if self.format == "text" else JsonLines)
+                yield LineSplitter(lines, TextLines if self.format == "text" else JsonLines)
 
     def _streams(self) -> Iterator[tuple[str, io.BufferedReader]]:
         for name in self._files:
@@ -188,14 +143,14 @@ class FileSource(Source):
         if opened:
             return opened
         with _explaining(name):
-            if self._files[name] != _STANDARD_INPUT:
+            if self._files[name] != STANDARD_INPUT:
                 return open(self._files[name], "rb")
             # A reader of its own, because Python cannot exit while a thread waits inside `sys.stdin`.
             return open(sys.stdin.fileno(), "rb", closefd=False)
 
 
 def _name(path: str) -> str:
-    return "standard input" if path == _STANDARD_INPUT else path
+    return "standard input" if path == STANDARD_INPUT else path
 
 
 @contextlib.contextmanager

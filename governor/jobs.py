@@ -32,7 +32,7 @@ class Finished(Struct, gc=False):
     depth: float
 
 
-class Block(Struct, gc=False):
+class InputPart(Struct, gc=False):
     """A part of the input: its share of the records, and all its work, done or not."""
 
     share: float
@@ -52,7 +52,7 @@ class Remaining(Struct, gc=False):
     stall: float = 0.0
     # The share of the records that is finished.
     position: float = 0.0
-    blocks: list[Block] = []
+    blocks: list[InputPart] = []
 
 
 class Due(Struct, gc=False):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 
 from governor.deadline import period_for
-from governor.jobs import Block, Due
+from governor.jobs import Due, InputPart
 from governor.policy import Decision, GovernorError, Observation, Policy
 
 
@@ -54,7 +54,7 @@ class Slots(Policy):
         return block, work / (due.seconds / self.blocks * (1 - self.margin))
 
 
-def _work_between(blocks: list[Block], start: float, end: float) -> float:
+def _work_between(blocks: list[InputPart], start: float, end: float) -> float:
     work = position = 0.0
     for block in blocks:
         work += block.work * max(min(position + block.share, end) - max(position, start), 0.0) / block.share

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from math import exp, sqrt
 
-from governor.jobs import Block, Remaining
+from governor.jobs import InputPart, Remaining
 from lpel.deadline.estimate import Estimate, Left
 from lpel.deadline.taper import taper_of
 from lpel.scheduler.frames import Origin
@@ -103,5 +103,5 @@ class Forecast:
             tail=(left.last_item + last_batch + state) * slowdown,
             stall=self._worst_lag,
             position=position,
-            blocks=[Block(size / items, work * slowdown / yielded) for size, work in left.blocks],
+            blocks=[InputPart(size / items, work * slowdown / yielded) for size, work in left.blocks],
         )

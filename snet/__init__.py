@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from snet.boxes import box
 from snet.model.errors import BoxError, Error, MissingLabel, ProgramError, StateLimit
 from snet.model.net import Net
 from snet.model.patterns import Record
@@ -14,7 +15,6 @@ from snet.state.shapes import counted, session, sliding, tumbling
 from snet.state.stateful import stateful
 from snet.state.times import ARRIVAL
 from snet.state.window import window
-from snet.steps.box import box
 from snet.steps.explode import explode
 from snet.steps.functions import branch, flat_map, map, tee, where
 

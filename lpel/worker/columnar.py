@@ -8,8 +8,8 @@ from operator import methodcaller
 from typing import TYPE_CHECKING
 
 from snet.engine.codegen import Code
+from snet.engine.graph import EXIT
 from snet.engine.machine import Machine
-from snet.planner.graph import EXIT
 from snet.planner.plan import Plan
 from snet.state.fold import Fold
 from snet.steps.explode import Explode
@@ -60,6 +60,6 @@ def _on_tables(machine: Machine, node: int) -> Callable[[Table], Batch | None] |
 
 
 def _filtered(step: object, table: Table) -> Batch | None:
-    from snet.columns.filters import filtered
+    from snet.lang.column_filters import filtered
 
     return filtered(step, table)  # type: ignore[arg-type]

@@ -13,9 +13,9 @@ from lpel.wire.payloads import pack
 from lpel.wire.program import Program
 from snet import Record
 from snet.engine.codegen import Path, Place
+from snet.engine.graph import EXIT
 from snet.engine.keyed import Emitted, Operator, Partition
 from snet.engine.machine import Context, Run, runs_of
-from snet.planner.graph import EXIT
 from snet.planner.plan import Plan
 from snet.state.combiner import Combiner
 from snet.state.fold import Fold
@@ -76,7 +76,7 @@ class OutputPartitioner:
 
     def piece_of_table(self, node: int, table: Table, *, raw: bool) -> Piece | None:
         """As `piece`, for a table that has reached `node`. None if what is there needs records."""
-        from snet.columns import folding
+        from snet.state import partials as folding
 
         step, encoder = self._plan.graph.nodes[node].step, self._program.encoder
         if node == EXIT and isinstance(encoder, TableEncoder) and not raw:

@@ -7,12 +7,12 @@ from itertools import islice, repeat
 from typing import TYPE_CHECKING, cast
 
 from snet.engine.codegen import Code, Entry, Place
+from snet.engine.graph import Graph
 from snet.engine.machine import Context, Machine, Run, runs_of
 from snet.model.patterns import Record
 
 if TYPE_CHECKING:
     from snet.columns.box import ColumnBox
-    from snet.planner.graph import Graph
 
 
 class GatheringMachine(Machine):

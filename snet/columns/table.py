@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from snet.engine.namespace import Namespace
 from snet.model.patterns import Record
 
 # An Arrow array has a type that `plain` gives. Those survive the trip through Python values, so nothing
@@ -157,6 +158,5 @@ def _record_maker(width: int) -> Callable[..., list[Record]]:
     """A dict display is three times as fast as `dict(zip(...))`. No label enters its source."""
     labels, values = ([f"{prefix}{n}" for n in range(width)] for prefix in "kv")
     display = ", ".join(map(": ".join, zip(labels, values, strict=True)))
-    source = f"lambda {', '.join(labels)}, columns: [{{{display}}} for {', '.join(values)}, in zip(*columns)]"
-    maker: Callable[..., list[Record]] = eval(source)
-    return maker
+    making = f"return [{{{display}}} for {', '.join(values)}, in zip(*columns)]"
+    return Namespace().define("records", f"{', '.join(labels)}, columns", [making])

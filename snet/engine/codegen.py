@@ -1,20 +1,17 @@
-"""Fuses a run of nodes into one Python function, so that a record costs no dispatch between them.
-
-Only names made here enter the source. Labels, functions and all else that a program supplies are bound
-as values, so nothing in a program can become code.
-"""
+"""Fuses a run of nodes into one Python function, so that a record costs no dispatch between them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import length_hint
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from snet.engine.namespace import Namespace, indented
+from snet.model.net import Identity
 from snet.model.patterns import Record
 
 if TYPE_CHECKING:
     from snet.engine.machine import Machine
-    from snet.state.combiner import Combiner
 
 T = TypeVar("T")
 
@@ -29,9 +26,19 @@ Advance = Callable[[Entry, list[Entry], list[Record], list[Place], float], None]
 _MAX_NODES = 48
 
 
+class Combining(Protocol):
+    """Takes the records that would otherwise leave for a step which only totals them."""
+
+    add: Callable[[Record], None]
+    add_results: Callable[[Record, Iterator[Any]], bool]
+
+    def item_adder(self, label: str) -> Callable[[Record, Sequence[Any]], None]: ...
+
+
 class Code:
     """The function being written, as a step sees it. The current record is the variable `r`.
 
+    A step with a method `write(code)` adds its own lines. Any other is called through its `build`.
     `owned` says that nothing else refers to `r`, so that a step may change it in place.
     """
 
@@ -42,7 +49,8 @@ class Code:
         self.node = start
         self.owned = False
         self._start = start
-        self._names: dict[str, Any] = {"clock": machine.context.clock, "hint": length_hint}
+        self._namespace = Namespace(clock=machine.context.clock, hint=length_hint)
+        self.bind = self._namespace.bind
         self._lines: list[str] = []
         self._ended = False
         self._blocks = [start]
@@ -52,11 +60,6 @@ class Code:
     @property
     def targets(self) -> tuple[int, ...]:
         return self.machine.graph.nodes[self.node].targets
-
-    def bind(self, value: object) -> str:
-        name = f"v{len(self._names)}"
-        self._names[name] = value
-        return name
 
     def once(self, make: Callable[[], T]) -> T:
         """What `make` returns, made once for this node on this core."""
@@ -72,6 +75,11 @@ class Code:
     def reject(self, error: str) -> str:
         """A line that raises the error which this expression gives, or sets the record aside."""
         return f"{self.bind(self.machine.context.reject)}({error}); {self.DROP}"
+
+    def call(self, build: Callable[[], Callable[[Record], Any]]) -> None:
+        """Go on with what the function that `build` makes gives for `r`."""
+        self.attempt(f"result = {self.bind(self.once(build))}(r)")
+        self.follow("result")
 
     def follow(self, result: str) -> None:
         """Go on with `result`: a new record, None, or a list or iterator of records."""
@@ -97,7 +105,7 @@ class Code:
         self.add(*lines, self.DROP)
         self._ended = True
 
-    def combiner_ahead(self) -> Combiner | None:
+    def combiner_ahead(self) -> Combining | None:
         """Where this node's outputs are folded, if they go straight there."""
         return self.machine.combiners.get(self.targets[0])
 
@@ -126,20 +134,17 @@ class Code:
             head = self._blocks[self._block]
             body += [f"if at == {head}:", *indented(self._write_block(head))]
             self._block += 1
-        source = [
-            "def advance(entry, stack, out, places, deadline):",
-            "    _, base, records = entry",
-            "    for r in records:",
-            f"        at = {self._start}; path = base",
-            "        while True:",
-            *indented(body, 3),
-            "        if clock() > deadline:",
-            "            stack.append(entry)",
-            "            return",
+        lines = [
+            "_, base, records = entry",
+            "for r in records:",
+            f"    at = {self._start}; path = base",
+            "    while True:",
+            *indented(body, 2),
+            "    if clock() > deadline:",
+            "        stack.append(entry)",
+            "        return",
         ]
-        exec(compile("\n".join(source), "<snet stage>", "exec"), self._names)
-        advance: Advance = self._names["advance"]
-        return advance
+        return self._namespace.define("advance", "entry, stack, out, places, deadline", lines)
 
     def _attempted(self, lines: Sequence[str]) -> list[str]:
         rejection = self.reject(f"{self.bind(self.machine.graph.nodes[self.node].step.failure)}(r, error)")
@@ -153,7 +158,10 @@ class Code:
             step = self.machine.graph.nodes[node].step
             if (charge := self.machine.context.charge) and not step.is_router:
                 self.attempt(f"{self.bind(charge)}({self.bind(step)}, r)")
-            step.write(self)
+            if write := getattr(step, "write", None):
+                write(self)
+            elif type(step) is not Identity:
+                self.call(step.build)
             if self._ended:
                 return self._lines
             node = self.targets[0]
@@ -179,7 +187,3 @@ class Code:
             return [f"{self.bind(combiner.add)}(r)", "break"]
         mark = [f"places.append(({node}, path))"] if self.machine.marks_places else []
         return ["out.append(r)", *mark, "break"]
-
-
-def indented(lines: Sequence[str], levels: int = 1) -> list[str]:
-    return ["    " * levels + line for line in lines]

@@ -9,18 +9,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import length_hint
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from snet.engine.codegen import Advance, Code, Entry, Path, Place
+from snet.engine.codegen import Advance, Code, Combining, Entry, Path, Place
+from snet.engine.graph import Graph
 from snet.engine.routers import Start
 from snet.engine.store import Store
 from snet.model.errors import BoxError, StateLimit
 from snet.model.net import Step
 from snet.model.patterns import Record
-
-if TYPE_CHECKING:
-    from snet.planner.graph import Graph
-    from snet.state.combiner import Combiner
 
 T = TypeVar("T")
 
@@ -108,7 +105,7 @@ class Machine:
         # The nodes of the loops whose body this graph is.
         self.within = within
         # By the node of a fold. Records that reach it are added to this, instead of leaving.
-        self.combiners: dict[int, Combiner] = {}
+        self.combiners: dict[int, Combining] = {}
         self._stores: Counter[int] = Counter()
         self._compiled: dict[int, Advance] = {}
         self._made: dict[int, Any] = {}

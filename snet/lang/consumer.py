@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from snet.engine.codegen import Code
 from snet.model.errors import Error, MissingLabel, brief
-from snet.model.net import JobState, Step
+from snet.model.net import Flow, Step
 from snet.model.patterns import ByShape, Record, Variant, fits, show
 
 
@@ -27,7 +27,7 @@ class Consumer(Step):
     def variants(self) -> tuple[Variant, ...]:
         return (self.accepted,)
 
-    def flows(self, labels: Variant) -> Iterable[JobState]:
+    def flows(self, labels: Variant) -> Iterable[Flow]:
         if not any(fits(labels, variant) for variant in self.variants()):
             return []
         return [((labels - self.consumed) | output, self.consumed) for output in self.outputs]

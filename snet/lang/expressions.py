@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
+from snet.engine.namespace import Namespace
 from snet.lang import tags
 from snet.lang.source import Source
 from snet.lang.syntax import Syntax, label_of, start_of
@@ -38,13 +39,9 @@ class Function:
     def __init__(self, source: Source, pattern: Collection[str]) -> None:
         self.pattern = pattern
         self._source = source
-        self._names: dict[str, Any] = {"divide": tags.divide, "remainder": tags.remainder}
+        self._namespace = Namespace(divide=tags.divide, remainder=tags.remainder)
+        self.bind = self._namespace.bind
         self._variables: dict[str, str] = {}
-
-    def bind(self, value: object) -> str:
-        name = f"v{len(self._names)}"
-        self._names[name] = value
-        return name
 
     def readable(self, syntax: Syntax) -> str:
         """The label that `syntax` names, which must be in the pattern."""
@@ -72,15 +69,13 @@ class Function:
         return template.format(*[self.expression(operand, depth + 1) for operand in operands])
 
     def compile(self, body: list[str]) -> Callable[[Record], Any]:
-        lines = ["def function(r):"]
+        lines = []
         for label, variable in self._variables.items():
             key, as_tag = self.bind(label), self.bind(tags.as_tag)
             lines.append(
                 f"if type({variable} := r[{key}]) is not int: {variable} = {as_tag}({key}, {variable})"
             )
-        exec(compile("\n    ".join(lines + body), "<snet expression>", "exec"), self._names)
-        function: Callable[[Record], Any] = self._names.pop("function")
-        return function
+        return self._namespace.define("expression", "r", lines + body)
 
 
 def compile_guard(source: Source, pattern: Collection[str], expression: Syntax) -> Callable[[Record], Any]:

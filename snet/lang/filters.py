@@ -47,7 +47,7 @@ class Filter(Consumer):
 
     def write(self, code: Code) -> None:
         self.write_check(code)
-        super().write(code)
+        code.call(self.build)
 
 
 def _act(function: Function, action: Syntax) -> list[str]:

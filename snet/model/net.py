@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from snet.model.errors import Error, ProgramError, blame
 from snet.model.patterns import Pattern, PatternLike, Record, Test, Variant, as_pattern
-
-if TYPE_CHECKING:
-    from snet.engine.codegen import Code
 
 MAX_DEPTH = 100
 MAX_NODES = 50_000
 
 Key = str | tuple[str, ...] | list[str] | Callable[[Record], Hashable]
 # The labels of an output, and the labels that were consumed on the way to it.
-JobState = tuple[Variant, Variant]
+Flow = tuple[Variant, Variant]
 
 
 class Net:
@@ -78,7 +75,7 @@ class Net:
 class Step(Net):
     """A leaf: one record in, any number out.
 
-    A subclass either gives `build`, or overrides `write` to put its work straight into the stage's code.
+    A subclass either gives `build`, or has a method `write` that puts its work into the stage's code.
     """
 
     kind = "box"
@@ -101,7 +98,7 @@ class Step(Net):
         """The label sets that it accepts, for routing."""
         return (frozenset(),)
 
-    def flows(self, labels: Variant) -> Iterable[JobState] | None:
+    def flows(self, labels: Variant) -> Iterable[Flow] | None:
         """What a record with these labels may turn into, or None if only running it can tell."""
         return None
 
@@ -117,10 +114,6 @@ class Step(Net):
         """A function from a record to a new record, None, or a list or iterator of new records."""
         raise NotImplementedError
 
-    def write(self, code: Code) -> None:
-        code.attempt(f"result = {code.bind(code.once(self.build))}(r)")
-        code.follow("result")
-
     def failure(self, record: Any, error: BaseException) -> Error:
         return blame(self.title, self.name, record, error)
 
@@ -131,14 +124,11 @@ class Identity(Step):
     name = "[]"
     is_router = True
 
-    def flows(self, labels: Variant) -> Iterable[JobState]:
+    def flows(self, labels: Variant) -> Iterable[Flow]:
         return [(labels, frozenset())]
 
     def leaves_alone(self, labels: Variant) -> bool:
         return True
-
-    def write(self, code: Code) -> None:
-        pass
 
 
 class Serial(Net):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 
 from snet.model.errors import ProgramError
-from snet.model.net import Branch, Feedback, JobState, Named, Net, Parallel, Serial, Split, Star, Step, Tee
+from snet.model.net import Branch, Feedback, Flow, Named, Net, Parallel, Serial, Split, Star, Step, Tee
 from snet.model.patterns import Pattern, Variant, binding_tags, fits, show
 
 MAX_VARIANTS = 4096
@@ -13,7 +13,7 @@ MAX_TRIALS = 2_000_000
 
 _NONE: Variant = frozenset()
 # None stands for outputs that only running the program can tell.
-Flows = set[JobState | None]
+Flows = set[Flow | None]
 
 
 class Types:
@@ -85,7 +85,7 @@ class Types:
             self._require_few(outputs, net)
         return outputs
 
-    def _lacking(self, flow: JobState, following: Net) -> list[Variant]:
+    def _lacking(self, flow: Flow, following: Net) -> list[Variant]:
         """For each variant of `following` that inheritance can satisfy, the labels it takes."""
         labels, consumed = flow
         return [
@@ -95,7 +95,7 @@ class Types:
         ]
 
     def _find_flows(self, net: Net, labels: Variant) -> Flows:
-        start: JobState = (labels, _NONE)
+        start: Flow = (labels, _NONE)
         match net:
             case Step():
                 flows = net.flows(labels)

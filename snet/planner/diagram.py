@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Literal
 
+from snet.engine.graph import EXIT, Graph
 from snet.engine.routers import Choice
 from snet.model.net import Step
-from snet.planner.graph import EXIT, Graph
 from snet.planner.loop import AfterLoop, Loop
 from snet.planner.plan import Plan
 from snet.planner.region import Region

@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from snet.engine.graph import Graph
 from snet.model.keys import key_labels
 from snet.model.net import Step
-from snet.planner.graph import Graph
 from snet.planner.plan import Plan
 from snet.planner.region import Region
 from snet.steps.box import Box

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from snet.engine.codegen import Code, Path
+from snet.engine.graph import Graph
 from snet.engine.machine import PAUSE, Context, Machine, require_bounded
 from snet.engine.routers import Router
 from snet.model.net import Feedback, Step
 from snet.model.patterns import Record, any_of
-
-if TYPE_CHECKING:
-    from snet.planner.graph import Graph
 
 
 class Loop(Step):

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from snet.columns.gathering import GatheringMachine
+from snet.engine.graph import EXIT
 from snet.engine.keyed import Operator
 from snet.engine.machine import Context, Machine
 from snet.model.net import Net, _not_a_net
-from snet.planner.graph import EXIT, Graph
+from snet.planner.wiring import wire
 from snet.state.combiner import Combiner
 from snet.state.fold import Fold
 
@@ -30,7 +31,7 @@ class Plan:
     def __init__(self, net: Net, *, fuse: bool = True) -> None:
         if not isinstance(net, Net):
             raise _not_a_net(net)
-        self.graph = Graph(net)
+        self.graph = wire(net)
         self.stages = [Stage()]
         self.stage_of: dict[int, int] = {}
         self._fuse = fuse

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from snet.engine.graph import Graph
 from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition
 from snet.engine.machine import Context, Machine, require_bounded
 from snet.model.net import Key, Net, Step
-
-if TYPE_CHECKING:
-    from snet.planner.graph import Graph
 
 
 class Region(Operator):

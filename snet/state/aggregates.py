@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from snet.engine.keyed import Operator, Partition
+from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError, Refusal, blame, brief
 from snet.model.keys import key_function, key_labels
 from snet.model.net import Key, checked_key
@@ -46,7 +47,7 @@ class Aggregate:
     merge: Callable[[Any, Any], Any] | None
     finish: Callable[[Any], Any] = _unchanged
     numeric: bool = False
-    # Names a built-in aggregate that `snet.columns.folding` can add a whole column to.
+    # Names a built-in aggregate that `snet.state.partials` can add a whole column to.
     kind: str = ""
     # What the statements of `add` call as `{assist}`.
     assist: Callable[..., Any] | None = None
@@ -229,16 +230,13 @@ class Aggregates:
 
     def compile(self) -> Add:
         """One function that adds a record's values to all the totals, and returns those."""
-        names: dict[str, Any] = {}
+        namespace = Namespace()
         unpacked = "".join(f"value{n}, " for n in range(len(self.columns)))
-        lines = ["def add(totals, values):", f"({unpacked}) = values", *self.statements(names)]
-        exec(compile("\n    ".join([*lines, "return totals"]), "<snet aggregates>", "exec"), names)
-        add: Add = names["add"]
-        return add
+        lines = [f"({unpacked}) = values", *self.statements(namespace), "return totals"]
+        return namespace.define("add", "totals, values", lines)
 
-    def statements(self, names: dict[str, Any]) -> list[str]:
-        """Lines that add `value0` and so on to `totals`. What they call is put in `names`, and no
-        label enters their source.
+    def statements(self, namespace: Namespace) -> list[str]:
+        """Lines that add `value0` and so on to `totals`.
 
         What is likeliest to fail goes first, so that a record which fails is left out of every total.
         """
@@ -246,14 +244,14 @@ class Aggregates:
         arithmetic: list[str] = []
         rest: list[str] = []
         for n, a in enumerate(self.named.values()):
-            names[f"add{n}"] = a.assist or a.add
+            add = namespace.bind(a.assist or a.add)
             total = f"totals[{n}]"
             value = "None" if a.of is None else f"value{self.columns.index((a.of, a.numeric))}"
             if isinstance(a.add, str):
-                lines = a.add.format(total=total, value=value, assist=f"add{n}").split("\n")
+                lines = a.add.format(total=total, value=value, assist=add).split("\n")
                 (arithmetic if a.numeric else rest).extend(lines)
             else:
-                calls.append(f"new{n} = add{n}({total}, {value})")
+                calls.append(f"new{n} = {add}({total}, {value})")
                 rest.append(f"{total} = new{n}")
         return calls + arithmetic + rest
 

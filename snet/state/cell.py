@@ -10,7 +10,7 @@ from typing import Any
 from snet.engine.codegen import Code, Path
 from snet.engine.store import Store
 from snet.model.errors import ProgramError, Refusal
-from snet.model.net import JobState, Net, Step
+from snet.model.net import Flow, Net, Step
 from snet.model.patterns import ByShape, Pattern, PatternLike, Predicate, Record, Variant, any_of, as_pattern
 
 Apply = Callable[[Path, Record], Record | None]
@@ -43,7 +43,7 @@ class Cell(Step):
     def settings(self) -> object:
         return [sorted(pattern.labels) for pattern in self.patterns]
 
-    def flows(self, labels: Variant) -> Iterable[JobState]:
+    def flows(self, labels: Variant) -> Iterable[Flow]:
         yield labels, frozenset()
         if self.patterns[0].admits(labels):
             yield labels.union(*self.variants()), frozenset()

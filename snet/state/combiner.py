@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
 from typing import Any
 
-from snet.engine.codegen import Path, indented
+from snet.engine.codegen import Path
 from snet.engine.keyed import members_by_lane
 from snet.engine.machine import Context
+from snet.engine.namespace import Namespace, indented
 from snet.model.keys import key_labels, lanes_of, partition
 from snet.model.net import Key
 from snet.model.patterns import Record
@@ -41,19 +43,21 @@ class Combiner:
         for of in (of for of, numeric in fold.aggregates.columns if numeric):
             self._harmless[of] = self._harmless.get(of, PLAIN) & PLAIN
         self._may_list = fold.takes_tables
-        self._names: dict[str, Any] = {
-            "table": self._table,
-            "find": self._table.get,
-            "check_key": partition,
-            "number": fold.aggregates.number,
-            "plain": PLAIN,
-            "as_record": as_record,
-            "looks": cycle(_LOOKS),
-            "context": context,
-            "refuse": lambda record, error: context.reject(fold.failure(record, error)),
-            "is_listing": False,
-            "stop_listing": self._stop_listing,
-        }
+        self._namespace = Namespace(
+            table=self._table,
+            find=self._table.get,
+            check_key=partition,
+            number=fold.aggregates.number,
+            plain=PLAIN,
+            as_record=as_record,
+            looks=cycle(_LOOKS),
+            context=context,
+            refuse=lambda record, error: context.reject(fold.failure(record, error)),
+            is_listing=False,
+            stop_listing=self._stop_listing,
+        )
+        self._bind = self._namespace.bind
+        self._define = functools.partial(self._namespace.define, "combine")
         self.add: Callable[[Record], None] = self._define(
             "r", [*self._listing(self._in_record, "return"), *self._adding("r", self._in_record)]
         )
@@ -89,7 +93,7 @@ class Combiner:
             "for x in items:",
             *indented(adding),
         ]
-        return self._define("r, items", lines)  # type: ignore[no-any-return]
+        return self._define("r, items", lines)
 
     def add_all(self, paths: list[Path], records: list[Record]) -> None:
         if any(paths):
@@ -103,16 +107,18 @@ class Combiner:
     def empty(self, size: int, lanes: int, *, to_all: bool) -> dict[int, Any]:
         """The part of each lane that needs one, or with `to_all` of every lane, in a batch of this size."""
         if not to_all and any(self._lists.values()):
-            from snet.columns import folding
+            from snet.state import partials
 
-            if parts := folding.scatter(self._fold, self._listed(), lanes):
+            if parts := partials.scatter(self._fold, self._listed(), lanes):
                 self._clear_lists()
                 return parts
             self._may_list = False
-        was_listing = self._names["is_listing"]
+        was_listing = self._namespace.values["is_listing"]
         self._stop_listing()
         subtotals = self._subtotals(size)
-        self._names["is_listing"] = self._may_list and (was_listing or len(subtotals.keys) >= _MANY_KEYS)
+        self._namespace.values["is_listing"] = self._may_list and (
+            was_listing or len(subtotals.keys) >= _MANY_KEYS
+        )
         members = members_by_lane(lanes_of(subtotals.slots(), lanes), lanes, to_all=to_all)
         return {lane: subtotals.take(indices) for lane, indices in members.items()}
 
@@ -126,7 +132,7 @@ class Combiner:
             values.clear()
 
     def _stop_listing(self) -> None:
-        self._names["is_listing"] = False
+        self._namespace.values["is_listing"] = False
         if any(self._lists.values()):
             self.add_all([], self._listed().records())
             self._clear_lists()
@@ -191,7 +197,7 @@ class Combiner:
             if numeric:
                 lines.append(f"if type(value{n}) not in plain: value{n} = number({self._bind(of)}, value{n})")
         starts = ("0" if a.start is int else f"{self._bind(a.start)}()" for a in aggregates.named.values())
-        statements = aggregates.statements(self._names)
+        statements = aggregates.statements(self._namespace)
         lines += [
             "totals = find(slot)",
             "if totals is None:",
@@ -204,13 +210,3 @@ class Combiner:
             *indented(statements or ["pass"]),
         ]
         return ["try:", *indented(lines), f"except (Exception, SystemExit) as error: refuse({record}, error)"]
-
-    def _bind(self, value: object) -> str:
-        name = f"v{len(self._names)}"
-        self._names[name] = value
-        return name
-
-    def _define(self, parameters: str, body: list[str]) -> Any:
-        source = "\n".join([f"def defined({parameters}):", *indented(body)])
-        exec(compile(source, "<snet fold>", "exec"), self._names)
-        return self._names["defined"]

@@ -60,7 +60,7 @@ class Fold(Aggregating):
 
     @property
     def takes_tables(self) -> bool:
-        """Whether `snet.columns.folding` knows its aggregates, and it reads nothing but labels."""
+        """Whether `snet.state.partials` knows its aggregates, and it reads nothing but labels."""
         aggregates = self.aggregates.named.values()
         is_known = all(a.kind and a.merge and isinstance(a.of, str | None) for a in aggregates)
         return is_known and not callable(self.key)
@@ -106,7 +106,7 @@ class _FoldLane(Lane):
             yield from self._emit_all(part.size, emitted)
 
     def _pile_up(self, table: Any, opened: int) -> Iterator[None]:
-        from snet.columns.folding import Partials
+        from snet.state.partials import Partials
 
         piled = self._piled.entries
         if piled and not piled[None].takes(table):

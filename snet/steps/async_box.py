@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from snet.engine.codegen import Code
 from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition
 from snet.engine.machine import Context
+from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError
 from snet.model.patterns import Record
 from snet.steps.box import Box
@@ -42,15 +43,9 @@ class AsyncBox(Box, Operator):
         code.fan_out((code.targets[0], f"{code.bind(calls.one)}(r)"))
 
     def caller(self, instance: Any) -> Callable[[Record], Awaitable[Any]]:
-        names: dict[str, Any] = {"call": self.guard.around_async(instance)}
-
-        def bind(value: object) -> str:
-            names[name := f"v{len(names)}"] = value
-            return name
-
-        source = f"lambda r: call({', '.join(self._call_arguments(bind))})"
-        caller: Callable[[Record], Awaitable[Any]] = eval(compile(source, "<snet call>", "eval"), names)
-        return caller
+        namespace = Namespace(function=self.guard.around_async(instance))
+        arguments = ", ".join(self._call_arguments(namespace.bind))
+        return namespace.define("call", "r", [f"return function({arguments})"])
 
     def _require_runnable(self, code: Any) -> None:
         pass

@@ -9,12 +9,13 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from types import GeneratorType
-from typing import Any, SupportsIndex, overload
+from typing import Any, SupportsIndex
 
-from snet.engine.codegen import Code, indented
+from snet.engine.codegen import Code
 from snet.engine.machine import Context
+from snet.engine.namespace import indented
 from snet.model.errors import Error, ProgramError, Refusal, brief, missing_label
-from snet.model.net import JobState, Step
+from snet.model.net import Flow, Step
 from snet.model.patterns import Record, Variant, name_of, show
 from snet.model.units import Duration
 from snet.steps.retry import Guard
@@ -72,7 +73,7 @@ class Box(Step):
     def variants(self) -> tuple[Variant, ...]:
         return (frozenset(self.required),)
 
-    def flows(self, labels: Variant) -> Iterable[JobState] | None:
+    def flows(self, labels: Variant) -> Iterable[Flow] | None:
         if self.outputs is None:
             return None
         dropped = frozenset(self.drop)
@@ -175,36 +176,6 @@ class Box(Step):
         if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
             raise ProgramError(f"{self.title} takes *args; name its labels with inputs=[...]")
         return [("" if p.kind is p.VAR_KEYWORD else p.name, p) for p in parameters]
-
-
-@overload
-def box(code: Callable[..., Any], /, **options: Any) -> Box: ...
-@overload
-def box(**options: Any) -> Callable[[Callable[..., Any]], Box]: ...
-def box(code: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a box of a function or class, with or without options.
-
-    A box returns a dict to add to the record, returns None to drop the record, or yields several dicts.
-    `inputs` names the labels to pass, in order, where parameter names cannot. `drop` names labels to
-    remove. `outputs` declares the labels of a result, or several alternatives, and is checked.
-    A call that raises is made up to `retries` more times, and one that outlasts `timeout` raises.
-    Up to `concurrency` calls of an `async def` box are under way at once.
-
-    With `columns=True` its parameters get NumPy arrays for many records at once, or Arrow arrays with
-    `columns="arrow"`. With `batch=32` they get the values of at most so many, gathered for at most `wait`.
-    """
-    if code is None:
-        return lambda code: box(code, **options)
-    if any(map(options.get, ("columns", "wait", "types"))) or options.get("batch") is not None:
-        from snet.columns.box import ColumnBox
-
-        return ColumnBox(code, **options)
-    options = {name: value for name, value in options.items() if name not in ("columns", "batch")}
-    if is_async(code):
-        from snet.steps.async_box import AsyncBox
-
-        return AsyncBox(code, **options)
-    return Box(code, **options)
 
 
 def each_record(results: Any) -> Iterator[Record]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from snet.engine.codegen import Code
 from snet.model.errors import Error, ProgramError, Refusal, brief, missing_label
-from snet.model.net import JobState, Net, Step
+from snet.model.net import Flow, Net, Step
 from snet.model.numpy_values import from_numpy, is_array
 from snet.model.patterns import Record, Variant
 
@@ -23,7 +23,7 @@ class Explode(Step):
     def variants(self) -> tuple[Variant, ...]:
         return (frozenset([self.label]),)
 
-    def flows(self, labels: Variant) -> Iterable[JobState]:
+    def flows(self, labels: Variant) -> Iterable[Flow]:
         return [(labels, frozenset())]
 
     def failure(self, record: Any, error: BaseException) -> Error:

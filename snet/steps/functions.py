@@ -8,7 +8,7 @@ from typing import Any
 from snet.engine.codegen import Code
 from snet.engine.machine import Context
 from snet.model.errors import ProgramError
-from snet.model.net import Branch, Identity, JobState, Net, Step, Tee
+from snet.model.net import Branch, Flow, Identity, Net, Step, Tee
 from snet.model.patterns import Record, Test, Variant, name_of
 from snet.steps.box import as_record, each_record, require_function, results_in
 
@@ -54,7 +54,7 @@ class FlatMap(_Function):
 class Where(_Function):
     kind = "where"
 
-    def flows(self, labels: Variant) -> Iterable[JobState]:
+    def flows(self, labels: Variant) -> Iterable[Flow]:
         return [(labels, frozenset())]
 
     def write(self, code: Code) -> None:

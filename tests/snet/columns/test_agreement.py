@@ -9,11 +9,11 @@ import pytest
 
 import lpel
 import snet
-from snet.columns import folding
-from snet.columns.filters import filtered
 from snet.columns.table import Table, as_arrow, records_of
 from snet.engine.keyed import Emitted, Moment, Partition, gather
 from snet.engine.machine import Context
+from snet.lang.column_filters import filtered
+from snet.state import partials as folding
 
 STEPS = {
     "grow": lambda n: {"n": n + 3},

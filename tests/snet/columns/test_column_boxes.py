@@ -199,7 +199,7 @@ def test_a_class_box_runs_on_ray_with_one_thread_of_arrow(session, tmp_path):
 
 
 def test_a_job_without_columns_imports_neither_numpy_nor_arrow():
-    code = "import sys, lpel, snet, snet.plan, lpel.stateless; lpel.read, lpel.write; print(*sys.modules)"
+    code = "import sys, lpel, lpel.worker.stateless; lpel.read, lpel.write; print(*sys.modules)"
 
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 

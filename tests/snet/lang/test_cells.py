@@ -3,7 +3,7 @@ import pytest
 import lpel
 import snet
 from snet.engine.machine import Context, Machine
-from snet.planner.graph import Graph
+from snet.planner.wiring import wire
 
 FOLD = "([| {<sum>}, {<x>} |] .. ({bypass} | add)) * {<done>}"
 ADD = "net add connect [{<sum>, <x>} -> if <x> then {<sum=sum+x>} else {<done=sum>}];"
@@ -62,7 +62,7 @@ class Counted:
     def __init__(self, net, records):
         self.steps, self.outputs = 0, []
         context = Context(charge=self._count)
-        graph = Graph(net, enclosed=True)
+        graph = wire(net, enclosed=True)
         Machine(graph, context).run([(graph.entry, (), iter(records))], self.outputs, [])
         self.entries = sum(len(store.entries) for store in context.stores)
         self.held = sum(store.held() for store in context.stores)

@@ -13,8 +13,8 @@ import pytest
 import lpel
 import snet
 from lpel.worker import output_partitioner as onward
-from snet.columns import folding
 from snet.state import combiner as combiner
+from snet.state import partials as folding
 from snet.state.fold import Fold
 
 

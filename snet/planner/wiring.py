@@ -1,10 +1,8 @@
-"""Lays a net out as one static graph. Replicas are not nodes: they are told apart by a record's path."""
+"""Lays a net out as a graph."""
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass
-
+from snet.engine.graph import EXIT, Graph, Node
 from snet.engine.keyed import Operator
 from snet.engine.routers import (
     BestMatch,
@@ -24,35 +22,26 @@ from snet.planner.loop import AfterLoop, Loop
 from snet.planner.region import Region
 from snet.state.cell import Cell, CellChain, CellInStar
 
-EXIT = 0
+
+def wire(net: Net, *, enclosed: bool = False, types: Types | None = None) -> Graph:
+    """In the outermost graph each piece of state becomes one `Operator` node. In an `enclosed` graph, which
+    runs on one core from entry to exit, state stays where it stands."""
+    return _Wiring(enclosed, types or Types()).graph(net)
 
 
-@dataclass(slots=True)
-class Node:
-    step: Step
-    targets: tuple[int, ...]
-
-
-class Graph:
-    """Nodes are numbered against the flow, so apart from a star's way back, targets have lower numbers.
-
-    In the outermost graph each piece of state becomes one `Operator` node. In an `enclosed` graph, which
-    runs on one core from entry to exit, state stays where it stands.
-    """
-
-    def __init__(self, net: Net, *, enclosed: bool = False, types: Types | None = None) -> None:
+class _Wiring:
+    def __init__(self, enclosed: bool, types: Types) -> None:
         self.nodes = [Node(Identity(), ())]
-        # Where to put a `Start` record when this graph's instance is made.
         self.starts: list[int] = []
-        # The nodes inside a split.
         self.replicated: set[int] = set()
         self._enclosed = enclosed
-        self._types = types or Types()
+        self._types = types
         # Whether the paths of the nodes now being wired end in the depth of a star.
         self._in_star = False
-        self.entry = self._wire(net, EXIT)
-        self.starts.reverse()
-        self.sources = Counter(target for node in self.nodes for target in node.targets)
+
+    def graph(self, net: Net) -> Graph:
+        entry = self._wire(net, EXIT)
+        return Graph(self.nodes, entry, self.starts[::-1], self.replicated)
 
     def _add(self, step: Step, *targets: int) -> int:
         self.nodes.append(Node(step, targets))
@@ -97,7 +86,7 @@ class Graph:
         raise ProgramError(f"{net!r} is not a net that can run")
 
     def _enclose(self, net: Net) -> Graph:
-        return Graph(net, enclosed=True, types=self._types)
+        return wire(net, enclosed=True, types=self._types)
 
     def _wire_branches(self, net: Net, then: int) -> list[int]:
         return [self._wire(branch, then) for branch in reversed(net.parts)][::-1]

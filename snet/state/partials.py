@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snet.columns.grouping import grouped
 from snet.columns.table import Table, as_arrow
 from snet.model.keys import key_labels, lanes_of
 from snet.state.aggregates import Aggregate
 from snet.state.fold import Fold, Subtotals
+from snet.state.grouping import grouped
 from snet.state.sums import HUGE
 
 _KEY_TYPES = (pa.int64(), pa.string(), pa.bool_(), pa.date32())

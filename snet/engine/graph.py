@@ -1,0 +1,29 @@
+"""A net as one static graph. Replicas are not nodes: they are told apart by a record's path."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from snet.model.net import Step
+
+EXIT = 0
+
+
+@dataclass(slots=True)
+class Node:
+    step: Step
+    targets: tuple[int, ...]
+
+
+class Graph:
+    """Nodes are numbered against the flow, so apart from a star's way back, targets have lower numbers."""
+
+    def __init__(self, nodes: list[Node], entry: int, starts: list[int], replicated: set[int]) -> None:
+        self.nodes = nodes
+        self.entry = entry
+        # Where to put a `Start` record when this graph's instance is made.
+        self.starts = starts
+        # The nodes inside a split.
+        self.replicated = replicated
+        self.sources = Counter(target for node in nodes for target in node.targets)

@@ -82,6 +82,7 @@ def guarded(cleanup: contextlib.ExitStack) -> Iterator[str]:
     """Nodes that start in this block are private. Gives their folder, which lasts as long as `cleanup`."""
     folder = cleanup.enter_context(private_folder())
     token = Path(folder, "token")
+    token.touch(0o600)
     token.write_text(secrets.token_hex(32))
     with mock.patch.dict(os.environ, _ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token)):
         os.environ.pop("RAY_AUTH_TOKEN", None)
@@ -94,7 +95,8 @@ def guarded(cleanup: contextlib.ExitStack) -> Iterator[str]:
         # The API server asks cloud metadata addresses who it is. The other two only cost time and energy.
         unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
         with mock.patch.multiple(node.Node, **unwanted):
-            yield folder
+            # Ray opens its own folder to every user, so that lies inside one which it does not know of.
+            yield os.path.join(folder, "ray")
 
 
 def init_quietly(**options: Any) -> None:

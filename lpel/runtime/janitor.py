@@ -16,28 +16,31 @@ if TYPE_CHECKING:
     import psutil
 
 # Ray's sockets lie about 70 characters below its folder, and a socket's path may have 103.
-_MAX_BASE_CHARACTERS = 16
+_MAX_BASE_CHARACTERS = 14
 
 
 @contextlib.contextmanager
 def private_folder() -> Iterator[str]:
     """A folder that only this user can enter. It goes at the end, with every process that was told of it."""
+    # Not at the top: the janitor runs this file alone, perhaps where `lpel` is not on the path.
+    from lpel.scratch import scratch_folder
+
     base = os.path.realpath(tempfile.gettempdir())
-    folder = tempfile.mkdtemp(prefix="lpel", dir=base if len(base) <= _MAX_BASE_CHARACTERS else "/tmp")
-    janitor = subprocess.Popen(
-        [sys.executable, "-P", __file__, str(os.getpid())],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-        env=os.environ | {"LPEL_FOLDER": folder},
-    )
-    with janitor:
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-            janitor.kill()
+    with contextlib.ExitStack() as cleanup:
+        folder = cleanup.enter_context(scratch_folder(base if len(base) <= _MAX_BASE_CHARACTERS else "/tmp"))
+        with subprocess.Popen(
+            [sys.executable, "-P", __file__, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            env=os.environ | {"LPEL_FOLDER": folder},
+        ) as janitor:
+            try:
+                yield folder
+            finally:
+                cleanup.close()
+                janitor.kill()
 
 
 def processes_of(folder: str, candidates: list[psutil.Process]) -> list[psutil.Process]:

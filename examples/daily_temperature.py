@@ -1,4 +1,4 @@
-"""Each day's lowest, mean and highest temperature in an office, from eleven months of hourly readings."""
+"""Each day's lowest, mean and highest temperature in a greenhouse, from a year of made-up hourly readings."""
 
 import csv
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import lpel
 import snet
 
-READINGS = Path(__file__).parent / "data" / "office_temperature.csv"
+READINGS = Path(__file__).parent / "data" / "greenhouse.csv"
 
 
 @snet.box

@@ -1,6 +1,6 @@
 """The long words of a text.
 
-lpel run examples/long_words.py --input examples/data/alice.txt
+lpel run examples/long_words.py --input examples/data/voyage.txt
 """
 
 import re

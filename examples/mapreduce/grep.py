@@ -1,6 +1,6 @@
 """The lines that match a pattern.
 
-lpel run examples/mapreduce/grep.py --input examples/data/alice.txt --output found.txt
+lpel run examples/mapreduce/grep.py --input examples/data/voyage.txt --output found.txt
 """
 
 import re
@@ -13,4 +13,4 @@ def grep(pattern):
     return snet.where(lambda record: search(record["line"]), name="grep")
 
 
-net = grep(r"\b[A-Z][a-z]+ [A-Z][a-z]+\b")  # Names of two words, such as "March Hare".
+net = grep(r"\b[A-Z][a-z]+ [A-Z][a-z]+\b")  # Names of two words, such as "Gull Rock".

@@ -1,6 +1,6 @@
 """How many values lie between each whole number and the next. Such keys index an array directly.
 
-lpel run examples/mapreduce/histogram.py --input examples/data/office_temperature.csv
+lpel run examples/mapreduce/histogram.py --input examples/data/greenhouse.csv
 """
 
 import numpy as np

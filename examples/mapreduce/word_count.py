@@ -1,6 +1,6 @@
 """How often each word occurs.
 
-lpel run examples/mapreduce/word_count.py --input examples/data/alice.txt --output counts.csv
+lpel run examples/mapreduce/word_count.py --input examples/data/voyage.txt --output counts.csv
 """
 
 import pyarrow.compute as pc

@@ -1,4 +1,4 @@
-"""See what the governors save, on a real program paced by a real trace."""
+"""See what the governors save, on a real program under a made-up daily load."""
 
 from __future__ import annotations
 
@@ -50,8 +50,8 @@ def _run() -> tuple[dict[str, Report], set[str]]:
 
     job = demo.demo_job(_SECONDS)
     print(
-        f"Finding look-alike words in {len(job.records):,} lines of Alice in Wonderland, on the 8 emulated "
-        f"cores of {demo.CHIP}.\nLines arrive as New York's taxi passengers did over two days, played in "
+        f"Finding look-alike words in {len(job.records):,} lines of Python's manual, on the 8 emulated "
+        f"cores of {demo.CHIP}.\nLines arrive in a made-up rhythm of two days and nights, played in "
         f"{_SECONDS:.0f} s. The peak is {demo.PEAK_LOAD:.0%} of top speed,\n"
         f"and p99 is to stay under {_TARGET}.\n",
         file=sys.stderr,

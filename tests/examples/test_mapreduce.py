@@ -24,12 +24,12 @@ from examples.mapreduce import (
 )
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-ALICE = EXAMPLES / "data" / "alice.txt"
+VOYAGE = EXAMPLES / "data" / "voyage.txt"
 
 
 def shell(line):
     environment = {"LC_ALL": "C", "PATH": "/usr/bin:/bin"}
-    with ALICE.open() as text:
+    with VOYAGE.open() as text:
         return subprocess.check_output(line, shell=True, stdin=text, env=environment).decode().splitlines()
 
 
@@ -46,11 +46,11 @@ def write_lines(path, records):
 def test_word_count(session, net):
     counted = map(str.split, shell("tr -s '[:space:]' '\\n' | grep . | sort | uniq -c"))
 
-    assert rows(session, net, ALICE) == sorted((word, int(n)) for n, word in counted)
+    assert rows(session, net, VOYAGE) == sorted((word, int(n)) for n, word in counted)
 
 
 def test_grep(command):
-    found = command("run", grep.__file__, "--input", ALICE, "--inline").stdout.splitlines()
+    found = command("run", grep.__file__, "--input", VOYAGE, "--inline").stdout.splitlines()
 
     assert len(found) > 100
     assert [json.loads(line)["line"] for line in found] == shell(r"grep -E '\b[A-Z][a-z]+ [A-Z][a-z]+\b'")
@@ -58,7 +58,7 @@ def test_grep(command):
 
 @pytest.mark.parametrize("net", [inverted_index.net, inverted_index.in_columns])
 def test_inverted_index(session, net, tmp_path):
-    paragraphs = [" ".join(text.replace('"', "").split()) for text in ALICE.read_text().split("\n\n")]
+    paragraphs = [" ".join(text.replace('"', "").split()) for text in VOYAGE.read_text().split("\n\n")]
     path = write_lines(tmp_path / "in.jsonl", ({"id": n, "text": text} for n, text in enumerate(paragraphs)))
     query = """select word, list(distinct id order by id) from
         (select id, unnest(string_split(text, ' ')) word from read_json(?)) where word != '' group by word"""
@@ -89,7 +89,7 @@ def test_rating_sums(session, tmp_path):
 
 
 def test_histogram(session):
-    path = EXAMPLES / "data" / "office_temperature.csv"
+    path = EXAMPLES / "data" / "greenhouse.csv"
     counts, edges = np.histogram(np.loadtxt(path, delimiter=",", skiprows=1, usecols=1), np.arange(120))
 
     assert rows(session, histogram.net, path) == [(e, n) for e, n in zip(edges, counts, strict=False) if n]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import math
+import random
 from dataclasses import dataclass
 from itertools import cycle, islice
 
@@ -16,8 +18,8 @@ from snet import Record
 
 CHIP = "scc-island"
 PEAK_LOAD = 0.7
-_TRACE = lookalikes.BOOK.with_name("taxi_two_days.csv")
-_SAMPLE_EVERY = 11
+_SAMPLE_EVERY = 37
+_HALF_HOURS = 96
 
 
 @dataclass(frozen=True)
@@ -27,16 +29,29 @@ class DemoJob:
 
 
 def demo_job(seconds: float) -> DemoJob:
-    """Play the trace in this time, with its counts scaled so that its peak takes `PEAK_LOAD` of the chip."""
-    lines = list(lpel.read(lookalikes.BOOK))
+    """Play two days in this time, scaled so that their peak takes `PEAK_LOAD` of the chip."""
+    lines = [{"line": line} for line in lookalikes.TEXT.splitlines()]
     sample = lpel.run(lookalikes.net, lines[::_SAMPLE_EVERY], inline=True)
     chip = load_chip(CHIP)
     capacity = chip.cores / host_slowdown(chip, usable_cpus()) * sample.records_in / sample.cpu_seconds
-    day = lpel.read_trace(_TRACE)
-    day = day.faster(day.end / seconds)
-    scale = PEAK_LOAD * capacity * seconds / len(day.counts) / max(day.counts)
-    trace = lpel.Trace(day.times, [max(round(count * scale), 1) for count in day.counts], day.end)
+    load, step = _two_days(), seconds / _HALF_HOURS
+    counts = [max(round(PEAK_LOAD * capacity * step * each / max(load)), 1) for each in load]
+    trace = lpel.Trace([n * step for n in range(_HALF_HOURS)], counts, seconds)
     return DemoJob(list(islice(cycle(lines), trace.records)), trace)
+
+
+def _two_days() -> list[float]:
+    """A made-up load for each half hour: quiet nights, a morning peak and a higher one in the evening."""
+    chance = random.Random(0)
+
+    def peak(hour: float, at: float, width: float) -> float:
+        return math.exp(-((((hour - at + 12) % 24 - 12) / width) ** 2))
+
+    return [
+        (0.08 + 0.55 * peak(n / 2, 9, 3) + 0.4 * peak(n / 2, 14, 3) + 0.9 * peak(n / 2, 20, 3.5))
+        * chance.uniform(0.95, 1.05)
+        for n in range(_HALF_HOURS)
+    ]
 
 
 class Digest(lpel.Sink):

@@ -1,15 +1,16 @@
-"""The demo's program: for the longest word of each line of a book, the words that look most like it."""
+"""The demo's program: for the longest word of each line of a text, the words that look most like it."""
 
 from __future__ import annotations
 
 import difflib
 import re
-from pathlib import Path
+from pydoc_data.topics import topics
 from typing import Any
 
 import snet
 
-BOOK = Path(__file__).with_name("data") / "alice.txt"
+# The parts of Python's reference manual that `help()` shows, which every installation has.
+TEXT = "\n".join(topics[topic] for topic in sorted(topics))
 
 
 def _words(text: str) -> list[str]:
@@ -25,7 +26,7 @@ def longest_word(line: str) -> dict[str, Any] | None:
 class Lookalikes:
     def __init__(self) -> None:
         self._by_length: dict[int, list[str]] = {}
-        for word in sorted(set(_words(BOOK.read_text(encoding="ascii")))):
+        for word in sorted(set(_words(TEXT))):
             self._by_length.setdefault(len(word), []).append(word)
 
     def __call__(self, word: str) -> dict[str, Any]:

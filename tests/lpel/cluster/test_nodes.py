@@ -84,7 +84,7 @@ def running_totals():
 def test_results_equal_those_of_one_node(client):
     words = snet.flat_map(lambda record: ({"word": word} for word in record["line"].lower().split()))
     net = words >> snet.fold("word", n=snet.count())
-    text = Path(__file__).parents[3] / "examples/data/alice.txt"
+    text = Path(__file__).parents[3] / "examples/data/voyage.txt"
 
     job = client.submit(net, lpel.read(text))
 

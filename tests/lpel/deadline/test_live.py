@@ -99,7 +99,7 @@ def test_the_host_predicts_and_warns_although_it_cannot_be_slowed(session, event
 
 def test_the_command_line(command):
     job = [ROOT / "examples/long_words.py", "--deadline", "10min", "--chip", "scc-island", "--json"]
-    text = ["--input", ROOT / "examples/data/alice.txt"]
+    text = ["--input", ROOT / "examples/data/voyage.txt"]
 
     live = json.loads(command("run", *job, *text, "--inline", "--output", "out.jsonl").stdout)
     simulated = json.loads(command("simulate", *job, *text, "--service", "10ms").stdout)

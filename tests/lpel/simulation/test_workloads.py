@@ -1,18 +1,21 @@
-import json
-from pathlib import Path
+import random
 
 import numpy as np
 import pytest
+from Crypto.Cipher import DES
 
 import lpel
 import snet
 from lpel.simulation.workloads import des, faces, fft
 from lpel.simulation.workloads.reproduction.design import PROGRAMS
 
-VECTORS = [
-    {name: bytes.fromhex(value) for name, value in json.loads(line).items() if name != "set"}
-    for line in (Path(__file__).parents[2] / "data" / "des_kat.jsonl").read_text().splitlines()
-]
+
+def des_cases():
+    """Each bit of the text and of the key alone, and then random keys and texts of several blocks."""
+    chance = random.Random(0)
+    bits = [(1 << n).to_bytes(8) for n in range(64)]
+    drawn = [(chance.randbytes(8), chance.randbytes(8 * chance.randint(1, 10))) for _ in range(128)]
+    return [*((bytes(8), bit) for bit in bits), *((bit, bytes(8)) for bit in bits), *drawn]
 
 
 def results(net, records):
@@ -39,13 +42,11 @@ def test_fft_refuses_other_shapes(signal):
         results(fft.net, [{"signal": signal}])
 
 
-@pytest.mark.parametrize(
-    ("given", "wanted", "decrypt"), [("plaintext", "ciphertext", 0), ("ciphertext", "plaintext", 1)]
-)
-def test_des_gives_every_known_answer(given, wanted, decrypt):
-    messages = [{"key": vector["key"], "text": vector[given], "<decrypt>": decrypt} for vector in VECTORS]
-    assert len(messages) == 255
-    assert results(des.net, messages) == [{"text": vector[wanted]} for vector in VECTORS]
+@pytest.mark.parametrize("way", ["encrypt", "decrypt"])
+def test_des_agrees_with_another_implementation(way):
+    messages = [{"key": key, "text": text, "<decrypt>": int(way == "decrypt")} for key, text in des_cases()]
+    expected = [{"text": getattr(DES.new(key, DES.MODE_ECB), way)(text)} for key, text in des_cases()]
+    assert results(des.net, messages) == expected
 
 
 def test_des_keeps_an_empty_message_empty():

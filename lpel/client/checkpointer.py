@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -38,6 +39,9 @@ class Checkpointer:
                 "cannot be"
             )
         self._outputs = outputs
+        source.use_folder(Path(path, "input").absolute())
+        for role, output in outputs.items():
+            output.use_folder(Path(path, f"output-{role}").absolute())
         self._saved = Saved(shape=shape_of(plan), code=code_of(plan), source=fingerprint, lanes=0)
         self._folder = CheckpointFolder(path)
         try:
@@ -93,6 +97,8 @@ class Checkpointer:
             saved.is_finished, saved.states, saved.ahead = True, {}, []
         saved.outputs = {role: output.save() for role, output in self._outputs.items()}
         self._folder.write(saved)
+        for role, output in self._outputs.items():
+            output.checkpointed(saved.outputs[role])
         if snapshot:
             self._reader.acknowledge(snapshot.position)
 

@@ -8,7 +8,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from lpel.errors import InputError
 from lpel.io.block import Block, Reject
@@ -53,6 +55,10 @@ class _Merged(Source):
 
     def open(self) -> Reader:
         return self._reader(Members(self._sources, None))
+
+    def use_folder(self, folder: Path) -> None:
+        for name, source in self._sources.items():
+            source.use_folder(folder / f"source-{quote(name, safe='')}")
 
     def resume(self, position: Any) -> Reader:
         return self._reader(Members(self._sources, position or {})) if self._needs_positions else self.open()

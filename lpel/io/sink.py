@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lpel.errors import OutputError
@@ -66,6 +67,12 @@ class Sink:
 
     def suspend(self) -> None:
         """Called instead of `abort` when a later run may resume."""
+
+    def use_folder(self, folder: Path) -> None:
+        """Called before anything else, with a place among the checkpoints that it may make and fill."""
+
+    def checkpointed(self, saved: Any) -> None:
+        """Called once the checkpoint that holds `saved` is on disk, so that output may be made final."""
 
     def show(self) -> None:
         """Make the output so far usable, and stay resumable: a live job with checkpoints was stopped."""

@@ -8,6 +8,7 @@ import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import islice
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -63,6 +64,9 @@ class Source:
 
     def open(self) -> Reader:
         return _WatchfulReader(iter(self)) if self.live else Reader(iter(self))
+
+    def use_folder(self, folder: Path) -> None:
+        """Called before `resume`, with a place among the checkpoints that it may make and fill."""
 
     def resume(self, position: Any) -> Reader:
         """Called instead of `open` in a job with checkpoints: with `Reader.position`, or None at first."""

@@ -297,15 +297,15 @@ class Scheduler:
         if flow.is_closing and not flow.awaited:
             self._close(flow, "stopped" if flow.ended_early else "finished", at)
 
-    def _drop(self, flow: JobState) -> None:
+    def _drop(self, flow: JobState, *, is_aborted: bool = False) -> None:
         flow.is_closing = True
         for core in sorted(flow.loaded):
             interrupts = core in self.running and self.running[core][0] is flow
-            self._out.append(m.Drop(core, flow.job, interrupts, flow.lanes.generation))
+            self._out.append(m.Drop(core, flow.job, interrupts, flow.lanes.generation, is_aborted))
         flow.loaded.clear()
 
     def _close(self, flow: JobState, status: Status, at: float, error: Pickled | None = None) -> None:
-        self._drop(flow)
+        self._drop(flow, is_aborted=status in ("cancelled", "failed"))
         del self.flows[flow.job]
         self._set_budgets()
         self._out.append(m.Accounted(flow.job, Pickled(books(flow, status, self.running, at)), error=error))

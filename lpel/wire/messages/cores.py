@@ -26,6 +26,8 @@ class Drop(ToCore):
     job: int
     interrupts: bool = False
     generation: int = 0
+    # The job was cancelled or has failed, so the processes that its boxes started are to end too.
+    is_aborted: bool = False
 
 
 class Dropped(Message):

@@ -81,6 +81,17 @@ class Printed(ToClient):
     text: str
 
 
+class Piped(ToClient):
+    """Lends the pipe into which a job prints on one core. The first to get it turns it into `Printed`."""
+
+    pipe: Payload
+
+
+class Logged(ToClient):
+    # A log record or a warning, for `lpel.wire.logs.replay`.
+    entry: Pickled
+
+
 class Reported(ToClient):
     report: Pickled
     is_final: bool

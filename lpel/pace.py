@@ -32,6 +32,9 @@ class Pace(Struct, array_like=True):
     def due(self, index: int) -> float:
         """Seconds from the start until the record with this index is due."""
         times, totals = self.times, self.totals
+        if index < len(totals) - 2 and totals[index + 1] == index < totals[index + 2]:
+            # One record to each point, as in every simulation: no search is needed.
+            return times[index + 1]
         laps, index = divmod(index, totals[-1])
         k = bisect_right(totals, index) - 1
         share = (index - totals[k]) / (totals[k + 1] - totals[k])

@@ -92,7 +92,7 @@ class Feeder:
 
     def _feed(self) -> None:
         sender = self._sender
-        feed_once = self._draw_and_offer if self._live or sender.pace else sender.send_next
+        feed_once = self._draw_and_offer if self._live or sender.pacer.pace else sender.send_next
         try:
             sender.reader.skip(self._skip)
             sender.await_room()
@@ -109,11 +109,11 @@ class Feeder:
         self._draw = draw = _Draw()
         reader.draw([None], draw.items)
         draw.arrived = time.monotonic()
-        others = self._sender.credit.batch_size - 1
+        others = self._sender.pacer.batch_size - 1
         if (
             draw.items
             and others
-            and (self._sender.hold or draw.arrived - began < _PROMPT_SECONDS or not self._live)
+            and (self._sender.pacer.hold or draw.arrived - began < _PROMPT_SECONDS or not self._live)
         ):
             draw.tickets = [None] * others
             if not self._lingering.is_set():
@@ -131,7 +131,7 @@ class Feeder:
                 if self._draw.tickets or self._is_over:
                     self._lingering.set()
                 continue
-            linger = max(self._sender.hold, _LINGER_SECONDS)
+            linger = max(self._sender.pacer.hold, _LINGER_SECONDS)
             time.sleep(max(draw.arrived + linger - time.monotonic(), 0))
             if draw.tickets:
                 # The draw ends with the record that it is waiting for, which is then sent at once.

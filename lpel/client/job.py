@@ -11,6 +11,7 @@ from itertools import chain
 
 from hwmodel import Chip
 from lpel.client.feeder import Feeder
+from lpel.client.pacer import Owed
 from lpel.client.submission import Submission
 from lpel.errors import EXPLAINED, Cancelled, Error, InstanceError
 from lpel.report import Report, Status
@@ -49,7 +50,7 @@ class Job:
         self._error: BaseException | None = None
         self._report: Report | None = None
         self._reported = threading.Condition()
-        self._owed = (0, 0)
+        self._owed = Owed()
         self._is_over = False
         self._ended = threading.Event()
         self._sender = submission.sender(submit, submission.open_reader(), chip, link.send)
@@ -165,7 +166,8 @@ class Job:
                 self._pass_on(message, inbox)
                 continue
             if type(message) is m.Deliver:
-                self._acknowledge(len(message.payload))
+                if count := self._owed.add(len(message.payload)):
+                    self._send(m.Acknowledge(self._id, count))
             elif type(message) is not m.Costs:
                 self._send(m.Acknowledge(self._id))
             yield message
@@ -179,15 +181,7 @@ class Job:
                 return self._for_reader.put(progress)
         self._feeder.acknowledge(progress.count)
         # The job ends only when nothing is owed.
-        owed, self._owed = self._owed[0], (0, 0)
-        return self._send(m.Acknowledge(self._id, owed + 1))
-
-    def _acknowledge(self, size: int) -> None:
-        """Each acknowledgement wakes the conductor, so small deliveries share one."""
-        count, size = self._owed = (self._owed[0] + 1, self._owed[1] + size)
-        if count == m.OWED_DELIVERIES or size >= m.OWED_BYTES:
-            self._owed = (0, 0)
-            self._send(m.Acknowledge(self._id, count))
+        return self._send(m.Acknowledge(self._id, self._owed.settle() + 1))
 
     def _batches(self) -> Iterator[Iterator[Record]]:
         yield self._records
@@ -224,7 +218,7 @@ class Job:
             self._outputs.close()
             if self._outputs.checkpointer:
                 # No snapshot follows the last records of a source that has ended.
-                self._feeder.acknowledge(self._sender.offered)
+                self._feeder.acknowledge(self._sender.pacer.offered)
         elif self._is_live:
             self._outputs.show()
         elif self._outputs.checkpointer:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from hwmodel import Chip
 from lpel.client.options import JobOptions, job_settings
 from lpel.client.outputs import Outputs
+from lpel.client.pacer import Pacer
 from lpel.client.sender import Sender
 from lpel.deadline.sampling_plan import SamplingPlan
 from lpel.deadline.surveying import SurveyingReader, required_extent
@@ -128,17 +129,10 @@ class Submission:
         if self._extent and self._extent.repeats:
             itinerary = SamplingPlan(submit, chip.cores)
             reader = SurveyingReader(reader, self.source, self._extent.items, itinerary, send)
-        return Sender(
-            submit.job,
-            reader,
-            entry=self.plan.graph.entry,
-            pace=self.settings.pace,
-            wait=min((wait for _, wait in self._groups), default=None),
-            # Where there is a governor, it spends that slack.
-            target=None if chip.is_governed else self.settings.latency,
-            overflow=self.overflow,
-            send=send,
-        )
+        return Sender(submit.job, reader, self.pacer(submit, chip), self.plan.graph.entry, send)
+
+    def pacer(self, submit: Submit, chip: Chip) -> Pacer:
+        return Pacer(submit, chip, min((wait for _, wait in self._groups), default=None), self.overflow)
 
     def _require_nothing_held_back(self) -> None:
         if any(stage.keyed for stage in self._stages):

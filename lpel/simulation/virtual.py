@@ -9,10 +9,10 @@ from math import inf
 
 from governor import Policy
 from hwmodel import Chip
+from lpel.client.pacer import Owed, Pacer
 from lpel.deadline.sampling_plan import SamplingPlan
 from lpel.deadline.survey import Survey, survey
 from lpel.io.source import Glance
-from lpel.pace import due_samples
 from lpel.report import Report
 from lpel.runtime.local import Core, LocalInstance
 from lpel.wire import messages as m
@@ -22,7 +22,7 @@ MAX_RECORDS = 2_000_000
 
 
 class VirtualRun:
-    """Plays the client too. Record k is due at `arrivals[k]`; with no pace, when there is room for it.
+    """Plays the client too. Record k is due at `arrivals[k]`, as the job's pace says, or else at once.
 
     `pack(first, count)` makes a batch's payload, and `take` gets each payload of output. A job that wants
     its costs is sent one record at a time, and `costs` then has each record's by its index.
@@ -37,18 +37,19 @@ class VirtualRun:
         arrivals: Sequence[float],
         pack: Callable[[int, int], bytes],
         take: Callable[[bytes], None] | None = None,
+        pacer: Pacer | None = None,
     ) -> None:
         self._instance = LocalInstance(chip, policy, 1.0, cores, self._receive)
         self._submit = submit
         self._arrivals = arrivals
         self._pack = pack
         self._take = take
-        self._credit = m.Credit(submit.job, 0, 0, 1, 0.0)
+        self._pacer = pacer or Pacer(submit, chip)
         self._itinerary = SamplingPlan(submit, chip.cores) if submit.deadline else None
         if self._itinerary:
             self._itinerary.note_survey(survey_numbers(len(arrivals), pack))
-        self._samples: deque[m.Message] = deque()
-        self._owed = 0
+        self._outbox: deque[m.Message] = deque()
+        self._owed = Owed()
         self._final: m.Reported | None = None
         self.costs: dict[int, float] = {}
 
@@ -57,53 +58,50 @@ class VirtualRun:
 
         Only the work that the end of the input sets off, such as a fold's output, comes on top.
         """
-        instance, job, arrivals, pack = self._instance, self._submit.job, self._arrivals, self._pack
-        is_paced, total = self._submit.pace is not None, len(arrivals)
-        sent = batches = size = 0
+        instance, pacer, outbox, total = self._instance, self._pacer, self._outbox, len(self._arrivals)
         now, end = 0.0, inf if until is None else until
         instance.send(self._submit, now)
         is_open = True
         while self._final is None:
-            while self._samples:
-                instance.send(self._samples.popleft(), now)
-            credit, event = self._credit, instance.next_time
-            if sent == total:
-                if is_open and until is None:
-                    is_open = False
-                    instance.send(m.End(job), now)
-                    continue
-            elif batches < credit.batches and size < credit.bytes and end >= arrivals[sent] <= event:
-                due = arrivals[sent]
-                now = due if due > now else now
-                count = (
-                    1
-                    if credit.batch_size == 1 or self._submit.wants_costs
-                    else min(bisect_right(arrivals, now) - sent, credit.batch_size)
-                )
-                if self._itinerary:
-                    count = self._itinerary.batch_size(sent, count, total)
-                    self._samples += self._itinerary.announce()
-                dues = (
-                    [now]
-                    if not is_paced
-                    else [due]
-                    if count == 1
-                    else due_samples(arrivals.__getitem__, sent, count)
-                )
-                payload = pack(sent, count)
-                sent, batches, size = sent + count, batches + 1, size + len(payload)
-                instance.send(m.Batch(job, count, payload, dues), now)
-                continue
-            if event > end:
-                self._stop(sent, end)
-                end = inf
-                continue
-            now = event
-            instance.advance(now)
+            if outbox:
+                instance.send(outbox.popleft(), now)
+            elif pacer.offered == total and is_open and until is None:
+                is_open = False
+                self._send_kept()
+                outbox.append(m.End(self._submit.job))
+            elif (event := instance.next_time) >= pacer.ready_at <= end and pacer.offered < total:
+                now = pacer.ready_at if pacer.ready_at > now else now
+                self._send_next(now, total)
+            elif event > end:
+                self._stop(pacer.offered, end)
+                now, end = end, inf
+            else:
+                instance.advance(now := event)
         if self._final.error:
             raise self._final.error.open()
         report: Report = self._final.report.open()
         return report
+
+    def _send_next(self, now: float, total: int) -> None:
+        pacer, first = self._pacer, self._pacer.offered
+        count, due = pacer.cut(now, 1 if self._submit.wants_costs else total - first, now)
+        if self._itinerary:
+            count = self._itinerary.batch_size(first, count, total)
+            pacer.offered = first + count
+            self._outbox += self._itinerary.announce()
+        if pacer.has_room:
+            payload = self._pack(first, count)
+            pacer.admit(len(payload))
+            self._instance.send(m.Batch(self._submit.job, count, payload, due), now)
+        elif dropped := pacer.overflow(list(range(first, first + count)), due):
+            self._outbox.append(m.Shed(self._submit.job, len(dropped)))
+
+    def _send_kept(self) -> None:
+        kept, due = self._pacer.take_kept()
+        if kept:
+            payload = self._pack(kept[0], len(kept))
+            self._pacer.admit(len(payload))
+            self._outbox.append(m.Batch(self._submit.job, len(kept), payload, due))
 
     def _stop(self, sent: int, at: float) -> None:
         flow = self._instance.conductor.scheduler.flows[self._submit.job]
@@ -124,14 +122,14 @@ class VirtualRun:
         if type(message) is m.Deliver:
             if self._take:
                 self._take(message.payload)
-            self._owed += 1
-            if self._owed == m.OWED_DELIVERIES or len(message.payload) > m.OWED_BYTES // m.OWED_DELIVERIES:
-                owed, self._owed = self._owed, 0
-                return m.Acknowledge(message.job, owed)
+            if count := self._owed.add(len(message.payload)):
+                return m.Acknowledge(message.job, count)
         elif type(message) is m.Credit:
-            self._credit = message
+            self._pacer.grant(message)
+            if not self._pacer.blocks:
+                self._send_kept()
         elif type(message) is m.SampleReadings and self._itinerary:
-            self._samples += self._itinerary.hear(message)
+            self._outbox += self._itinerary.hear(message)
         elif type(message) is m.Costs:
             self.costs[message.first] = sum(message.seconds.values())
         elif type(message) is m.Reported:

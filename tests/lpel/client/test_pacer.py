@@ -1,0 +1,127 @@
+"""Credit and pacing, without threads or a clock."""
+
+import random
+from math import inf
+
+import pytest
+
+import lpel
+import snet
+from hwmodel import load_chip
+from lpel.client.pacer import Owed, Pacer
+from lpel.pace import Pace
+from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, Credit, Submit
+from lpel.wire.pickled import Pickled
+
+
+def pacer_of(pace=None, latency=None, chip="scc", **options):
+    return Pacer(Submit(1, "job", Pickled(), [], pace=pace, latency=latency), load_chip(chip), **options)
+
+
+def credit(batches, size=4, bytes=10**9, started=100.0, passage=inf):
+    return Credit(1, batches, bytes, size, started, passage)
+
+
+@pytest.mark.parametrize("overflow", ["block", "drop", "latest"])
+def test_every_source_waits_for_the_job_to_start(overflow):
+    pacer = pacer_of(overflow=overflow)
+    assert pacer.must_wait
+
+    pacer.grant(credit(1))
+    assert pacer.ready_at == -inf
+    pacer.admit(10)
+
+    assert not pacer.has_room
+    assert pacer.must_wait == (overflow == "block")
+
+
+def test_credit_runs_out_by_bytes_too_and_is_cumulative():
+    pacer = pacer_of()
+    pacer.grant(credit(5, bytes=100))
+    pacer.admit(150)
+    assert pacer.must_wait
+
+    pacer.grant(credit(6, bytes=150))
+    assert pacer.must_wait
+    pacer.grant(credit(6, bytes=151))
+    assert pacer.has_room
+
+
+def test_a_paced_batch_holds_only_what_is_due():
+    pacer = pacer_of(Pace.of_rate(2))
+    pacer.grant(credit(9))
+
+    assert (pacer.ready_at, pacer.cut(100.0, 50, 0)) == (100.0, (1, [100.0]))
+    pacer.admit(1)
+    assert (pacer.ready_at, pacer.cut(101.2, 50, 0)) == (100.5, (2, [100.5, 101.0]))
+    assert pacer.cut(200.0, 50, 0)[0] == 4
+
+
+@pytest.mark.parametrize(("rate", "ready_at"), [(1, 100.5), (12, 100.25)])
+def test_a_group_waits_until_it_is_full_but_no_longer_than_its_box_allows(rate, ready_at):
+    pacer = pacer_of(Pace.of_rate(rate), wait=0.5)
+    pacer.grant(credit(9))
+
+    assert pacer.ready_at == pytest.approx(ready_at)
+
+
+@pytest.mark.parametrize(("chip", "passage", "hold"), [("host", 0.05, 0.7), ("host", 1, 0), ("scc", 0.05, 0)])
+def test_the_slack_of_a_target_goes_to_batching_only_without_a_governor(chip, passage, hold):
+    pacer = pacer_of(latency=1.0, chip=chip)
+    pacer.grant(credit(9, passage=passage))
+
+    assert pacer.hold == pytest.approx(hold)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_each_item_is_sent_once_in_order_when_due_and_within_credit_or_is_dropped(seed):
+    rng = random.Random(seed)
+    times = sorted(round(rng.uniform(0, 10), 1) for _ in range(200))
+    overflow = ["block", "drop", "latest"][seed % 3]
+    pacer = pacer_of(Pace.of_arrivals(times), wait=rng.choice([None, 0.3]), overflow=overflow)
+    now, granted, batches, dropped = 0.0, 0, [], []
+
+    def send(items):
+        if items:
+            pacer.admit(1)
+            batches.append(items)
+            assert len(batches) <= granted
+            assert times[items[-1]] <= now
+
+    while (first := pacer.offered) < len(times):
+        if pacer.must_wait or rng.random() < 0.2:
+            granted += 1
+            pacer.grant(credit(granted, size=rng.randint(1, 8), started=0.0))
+            send(pacer.take_kept()[0])
+            continue
+        now = max(now, pacer.ready_at)
+        count, due = pacer.cut(now, len(times) - first, now)
+        assert due[0] == times[first]
+        if pacer.has_room:
+            send(list(range(first, first + count)))
+        else:
+            dropped += pacer.overflow(list(range(first, first + count)), due)
+
+    sent = [item for batch in batches for item in batch] + pacer.take_kept()[0]
+    assert sent == sorted(set(range(200)) - set(dropped))
+    assert pacer.dropped == len(dropped) == 200 - len(sent)
+    assert bool(dropped) == (overflow != "block")
+    assert overflow == "drop" or sent[-1] == 199
+
+
+def test_small_deliveries_share_an_acknowledgement_and_large_ones_do_not():
+    owed = Owed()
+
+    assert [owed.add(1) for _ in range(OWED_DELIVERIES)] == [0] * (OWED_DELIVERIES - 1) + [OWED_DELIVERIES]
+    assert [owed.add(1), owed.add(OWED_BYTES), owed.add(1), owed.settle()] == [0, 2, 0, 1]
+
+
+@pytest.mark.parametrize("overflow", ["drop", "latest"])
+def test_a_simulated_source_overflows_as_a_live_one_does(overflow):
+    kept = []
+    records = [{"x": x} for x in range(2000)]
+
+    report = lpel.simulate(snet.map(dict), records, kept.append, service=1, rate=1000, overflow=overflow)
+
+    assert 0 < report.records_dropped == 2000 - len(kept)
+    assert (kept[-1] == records[-1]) == (overflow == "latest")

@@ -90,7 +90,9 @@ class Rehearsal:
             return reader.pack(self._records[first : first + count], entry)
 
         cores = [_ChargedWorker(self._cost) for _ in range(chip.cores)]
-        return VirtualRun(chip, policy, cores, submit, arrivals, pack, take, self._submission.pacer(submit, chip))
+        return VirtualRun(
+            chip, policy, cores, submit, arrivals, pack, take, self._submission.pacer(submit, chip)
+        )
 
 
 class _ChargedWorker(Worker):

@@ -4,7 +4,7 @@ READY := .venv/ready
 
 BENCH := .venv-bench
 
-.PHONY: demo test lint bench chaos seeds soak lock
+.PHONY: demo test lint docs bench chaos seeds soak lock
 
 demo: $(READY)
 	$(BIN)/lpel demo
@@ -17,6 +17,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A broken link is a warning, and a warning fails the build.
+docs: $(READY)
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs site
 
 # Bytewax has wheels for Python 3.11 and 3.12 only. The peers get an environment of their own.
 bench: $(BENCH)/ready

@@ -38,6 +38,7 @@ class LiveReader(ChunkReader):
             return None
         places = self._use(chunk, wanted)
         part = chunk if len(places) == chunk.count else chunk.slice(places.start, places.stop)
+        self._note([chunk.partition], chunk, places.stop)
         return part.count, pack(part, (), self._name)
 
     def _unused(self) -> Chunk | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, repeat
@@ -18,6 +18,7 @@ from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.model.errors import brief
+from snet.state.partitions import Partitions
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
@@ -30,6 +31,9 @@ _DRAWN_AHEAD = 1024
 
 class Chunk(Block):
     count: int
+    # The partition or file that all its items are from, and those that have unread items after it.
+    partition: str = ""
+    backlog: tuple[str, ...] = ()
 
     def slice(self, start: int, stop: int) -> Chunk:
         raise NotImplementedError
@@ -125,14 +129,22 @@ class ChunkReader(Reader):
 
     def pack(self, items: list[Any], entry: int) -> Payload:
         chunks: list[Chunk] = []
+        reading: dict[str, None] = {}
         at = 0
         while at < len(items):
             chunk, start = items[at]
+            reading[chunk.partition] = None
             count = min(chunk.count - start, len(items) - at)
             part = chunk if count == chunk.count else chunk.slice(start, start + count)
             chunks[-1:] = chunks[-1].joined(part) if chunks else [part]
             at += count
+        self._note(reading, items[-1][0], items[-1][1] + 1)
         return pack(_Several(chunks), (), self._name)
+
+    def _note(self, reading: Iterable[str], last: Chunk, stop: int) -> None:
+        """The batch that is being packed ends after `stop` items of the chunk `last`."""
+        backlog = last.backlog if stop == last.count else (*last.backlog, last.partition)
+        self.partitions = Partitions(tuple(zip(repeat(""), reading)), tuple(zip(repeat(""), backlog)))
 
 
 class SplitterReader(ChunkReader):
@@ -149,7 +161,10 @@ class SplitterReader(ChunkReader):
 
     def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
         chunk = self._next(lambda splitter: splitter.cut(wanted))
-        return None if chunk is None else (chunk.count, pack(chunk, (), self._name))
+        if chunk is None:
+            return None
+        self._note([chunk.partition], chunk, chunk.count)
+        return chunk.count, pack(chunk, (), self._name)
 
     def skip(self, count: int) -> None:
         while count and (skipped := self._next(lambda splitter: splitter.skip(count))):  # noqa: B023

@@ -20,6 +20,7 @@ from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.model.errors import brief
 from snet.model.patterns import IMMUTABLE
+from snet.state.partitions import Partitions
 
 Overflow = Literal["block", "latest", "drop"]
 
@@ -89,6 +90,8 @@ class Reader:
 
     # The merged sources that had ended before the items drawn last.
     ended: tuple[str, ...] = ()
+    # Of the items that were packed last.
+    partitions = Partitions()
     # Whether `take` never waits for more once it has an item, so that a live job can use it on a backlog.
     takes_what_it_has = False
 
@@ -131,7 +134,7 @@ class Reader:
         self.draw([None] * wanted, items)
         return Glance(len(items), lambda count: items[-count:])
 
-    # Other threads call the next four, even while `draw` is blocked. Counts start where this pass did.
+    # Other threads call the next five, even while `draw` is blocked. Counts start where this pass did.
 
     def position(self, count: int) -> Any:
         """Plain data for `Source.resume` to go on after `count` items. None if `skip` is to do that."""
@@ -142,6 +145,10 @@ class Reader:
     def arrived(self) -> int:
         """How many items the source has had for this pass, drawn or not. 0 if it cannot tell."""
         return 0
+
+    def has_backlog(self) -> bool | None:
+        """Whether items are waiting to be read, or None if it cannot tell."""
+        return None
 
     def interrupt(self) -> bool:
         """Make `draw` return as at the end, now and from now on. False if it may stay blocked."""

@@ -32,6 +32,7 @@ class Outputs:
         self._is_recording = False
         with self._abandoned_on_error():
             for role, output in self.sinks.items():
+                output.expect(source)
                 if not (self._earlier and role in self._earlier.outputs):
                     output.check()
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lpel.errors import OutputError
+from lpel.io.source import Source
 from lpel.wire.payloads import unpack
 from lpel.wire.program import Encoder
 from snet import Record
@@ -32,6 +33,9 @@ class Sink:
 
     # If set, this runs on the cores and `take` gets its bytes.
     encoder: Encoder | None = None
+
+    def expect(self, source: Source) -> None:
+        """Called with the job's source before `check`, and before `encoder` goes to the cores."""
 
     def check(self) -> None:
         """Raise if `open` would. Called before anything is started."""

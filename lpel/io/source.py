@@ -77,6 +77,10 @@ class Source:
         """Text that changes whenever the records would. None if they cannot be read a second time."""
         return None
 
+    def column_types(self) -> Mapping[str, Any]:
+        """The types in which its labels are stored, if it has any, so that a Parquet sink can keep them."""
+        return {}
+
     def extent(self) -> Extent:
         """For a job with a deadline. Raises `UnknownLength`."""
         if not isinstance(self, Sized):

@@ -102,7 +102,7 @@ def idle(session: lpel.Session) -> dict[str, float]:
     """Cores used while a job waits for its source. Our code runs on the main thread of each actor."""
 
     def our_threads() -> float:
-        threads = [(actor.pid, actor.pid) for actor in family if actor.name().startswith("ray::")]
+        threads = [(actor.pid, actor.pid) for actor in family if actor.name().startswith(("lpel-", "ray::"))]
         threads += [(os.getpid(), t.native_id) for t in threading.enumerate() if t.name.startswith("lpel")]
         files = (Path(f"/proc/{process}/task/{thread}/schedstat") for process, thread in threads)
         return sum(int(file.read_text().split()[0]) for file in files) / 1e9

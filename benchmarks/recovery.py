@@ -31,7 +31,9 @@ def pauses(session: lpel.Session, net: snet.Net) -> list[float]:
     job = session.submit(net, map(event, itertools.count()))
     results, gaps = iter(job), []
     for number in range(KILLS + 1):
-        cores = [process for process in tree.family() if process.name().startswith("ray::Core")]
+        cores = [
+            process for process in tree.family() if process.name().startswith(("lpel-core", "ray::Core"))
+        ]
         if number:
             cores[number % len(cores)].kill()
         began = last = time.monotonic()

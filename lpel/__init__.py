@@ -6,11 +6,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lpel.api.launch import launch
     from lpel.api.oneshot import run, stream
     from lpel.api.read_write import read, write
     from lpel.api.sharing.client import connect
     from lpel.client.job import Job
-    from lpel.client.session import Session, launch
+    from lpel.client.session import Session
     from lpel.errors import (
         Cancelled,
         CheckpointError,
@@ -44,7 +45,8 @@ _NAMES = {
     "client.job": "Job",
     "api.oneshot": "run stream",
     "report": "Report",
-    "client.session": "Session launch",
+    "client.session": "Session",
+    "api.launch": "launch",
     "api.sharing.client": "connect",
     "simulation.comparison": "compare",
     "simulation.results": "Comparison",

@@ -31,9 +31,30 @@ def fail_if_skipped(report):
 
 @pytest.fixture(scope="session")
 def session():
-    """One instance on real Ray for the whole run. Instances that tests launch share its Ray."""
-    with lpel.launch() as running:
+    """One instance of real processes for the whole run."""
+    with lpel.launch(engine="processes") as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def ray_session():
+    """While it lasts, instances that name no engine share its Ray."""
+    with lpel.launch(engine="ray") as running:
+        yield running
+
+
+@pytest.fixture(params=["processes", "ray"])
+def engine(request):
+    """The name of each engine. One Ray serves all tests of a module."""
+    if request.param == "ray":
+        request.getfixturevalue("ray_session")
+    return request.param
+
+
+@pytest.fixture
+def each_engine(request, engine):
+    """A session on each engine."""
+    return request.getfixturevalue("ray_session" if engine == "ray" else "session")
 
 
 @pytest.fixture
@@ -53,10 +74,10 @@ def command(tmp_path):
     return run
 
 
-@pytest.fixture(params=["ray", "inline"])
+@pytest.fixture(params=["processes", "inline"])
 def anywhere(request):
-    """A session of each kind."""
-    if request.param == "ray":
+    """A session on cores, and one inline."""
+    if request.param == "processes":
         yield request.getfixturevalue("session")
     else:
         with lpel.launch(inline=True) as inline:

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, Unpack
 
+from lpel.api.launch import launch
 from lpel.client.job import Job
 from lpel.client.options import LaunchOptions, Options
-from lpel.client.session import launch
 from lpel.client.stopping import Stopping
 from lpel.client.submission import Submission
 from lpel.io.sink import Sink, SinkLike

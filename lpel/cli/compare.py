@@ -7,6 +7,7 @@ import contextlib
 import sys
 from typing import TYPE_CHECKING
 
+from lpel.cli.instance import add_engine_argument
 from lpel.cli.simulate import SIMULATED_CHIP, add_job_arguments, job_of, source_of, write_html
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 _ROUNDS = 5
 _ONLY_SIMULATED = ("peak_load", "service", "spread", "seed", "stages", "html")
-_ONLY_LIVE = ("rounds", "cores", "inline")
+_ONLY_LIVE = ("rounds", "cores", "engine", "inline")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--rounds", type=int, metavar="N", help=f"runs under each governor (default: {_ROUNDS})"
     )
     live.add_argument("--cores", type=int, metavar="N", help="default: one per CPU")
-    live.add_argument("--inline", action="store_true", default=None, help="run in this process, without Ray")
+    add_engine_argument(live, "processes")
+    live.add_argument("--inline", action="store_true", default=None, help="run on one thread of this process")
     parser.set_defaults(chip=None)
 
 
@@ -80,6 +82,7 @@ def _live(arguments: argparse.Namespace) -> int:
         "chip": arguments.chip,
         "governor": load_governor(governor),
         "cores": arguments.cores,
+        "engine": arguments.engine,
         "inline": bool(arguments.inline),
         "rate": arguments.rate,
         "trace": arguments.trace,

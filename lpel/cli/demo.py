@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import sys
 from typing import TYPE_CHECKING
 
+from lpel.cli.instance import add_engine_argument
+
 if TYPE_CHECKING:
+    from lpel.client.options import EngineName
     from lpel.report import Report
 
 _GOVERNORS = ("max", "ema", "target")
@@ -20,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--html", default=_PAGE, metavar="FILE", help=f"the page of charts (default: {_PAGE})"
     )
     parser.add_argument("--json", action="store_true", help="print the reports as JSON")
+    add_engine_argument(parser, "ray")
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -28,7 +33,7 @@ def main(arguments: argparse.Namespace) -> int:
     from lpel.monitor.page import require_writable, write_page
 
     require_writable(arguments.html, overwrite=True)
-    reports, outputs = _run()
+    reports, outputs = _run(arguments.engine)
     if len(outputs) > 1:
         print("lpel: the runs gave different output", file=sys.stderr)
         return 1
@@ -41,7 +46,7 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _run() -> tuple[dict[str, Report], set[str]]:
+def _run(engine: EngineName | None) -> tuple[dict[str, Report], set[str]]:
     """Each governor's report, and the different outputs that there were."""
     from lpel import launch
     from lpel.cli.progress import watch
@@ -57,10 +62,10 @@ def _run() -> tuple[dict[str, Report], set[str]]:
         file=sys.stderr,
     )
     reports, outputs = {}, set()
-    with ray_running(actors=11):
+    with contextlib.nullcontext() if engine == "processes" else ray_running(actors=11):
         for governor in _GOVERNORS:
             print(f"Running under {governor}...", file=sys.stderr)
-            with launch(chip=demo.CHIP, governor=governor) as session:
+            with launch(chip=demo.CHIP, governor=governor, engine=engine) as session:
                 sink = demo.Digest()
                 running = session.submit(lookalikes.net, job.records, sink, trace=job.trace, latency=_TARGET)
                 reports[governor] = watch(running)

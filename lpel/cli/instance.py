@@ -1,8 +1,16 @@
-"""The options by which commands choose a served instance."""
+"""The options by which commands choose an engine or a served instance."""
 
 from __future__ import annotations
 
 import argparse
+
+
+def add_engine_argument(
+    parser: argparse._ActionsContainer, default: str = "processes, or ray for an emulated chip or an address"
+) -> None:
+    parser.add_argument(
+        "--engine", choices=("processes", "ray"), help=f"what starts the cores (default: {default})"
+    )
 
 
 def add_instance_name(parser: argparse.ArgumentParser) -> None:

@@ -7,6 +7,8 @@ import contextlib
 import sys
 from functools import partial
 
+from lpel.cli.instance import add_engine_argument
+
 _MAX_LAPS = 100
 
 
@@ -21,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: reproduction.html; it is replaced",
     )
     parser.add_argument("--json", action="store_true", help="print the figures and reports as JSON")
-    parser.add_argument("--live", action="store_true", help="run on 48 Ray actors instead of simulating")
+    parser.add_argument("--live", action="store_true", help="run on 48 emulated cores instead of simulating")
+    add_engine_argument(parser, "ray")
     parser.add_argument(
         "--laps",
         type=int,
@@ -49,16 +52,20 @@ def main(arguments: argparse.Namespace) -> int:
         raise OptionError(f"--laps must be 1 to {_MAX_LAPS}, not {arguments.laps}")
     require_writable(arguments.html)
     live = arguments.live
+    if arguments.engine and not live:
+        raise OptionError("--engine needs --live")
     sweep = not live if arguments.sweep is None else arguments.sweep
 
     outcomes = {}
     # Ray prints its warnings on standard output.
-    with contextlib.redirect_stdout(sys.stderr), host() if live else contextlib.nullcontext():
+    with contextlib.redirect_stdout(sys.stderr), host(arguments.engine) if live else contextlib.nullcontext():
         for name in dict.fromkeys(arguments.programs or PROGRAMS):
             program = PROGRAMS[name]
             tell = partial(print, f"{program.title}:", file=sys.stderr)
             if live:
-                outcomes[name] = run_live(program, arguments.laps or laps_for(program), sweep, tell)
+                outcomes[name] = run_live(
+                    program, arguments.laps or laps_for(program), sweep, tell, arguments.engine
+                )
             else:
                 tell("simulating")
                 outcomes[name] = run_simulated(program, arguments.laps or 1, sweep)

@@ -8,6 +8,8 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
+from lpel.cli.instance import add_engine_argument
+
 if TYPE_CHECKING:
     from lpel.client.job import Job
     from lpel.client.options import JobOptions, LaunchOptions
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_arguments(parser)
     chip = add_launch_arguments(parser)
-    chip.add_argument("--inline", action="store_true", help="run in this process, without Ray")
+    chip.add_argument("--inline", action="store_true", help="run on one thread of this process")
 
 
 def add_launch_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -30,6 +32,7 @@ def add_launch_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentG
     chip.add_argument("--governor", metavar="G", help="a governor's name, or FILE.py:CLASS")
     chip.add_argument("--control", action="store_true", help="let the governor set real frequencies")
     chip.add_argument("--cores", type=int, metavar="N", help="on the host (default: one per CPU)")
+    add_engine_argument(chip)
     chip.add_argument("--address", metavar="A", help="use every node of this Ray cluster: HOST:PORT or auto")
 
     metrics = parser.add_argument_group("metrics, for Prometheus and `lpel top`")
@@ -219,6 +222,7 @@ def launch_options(arguments: argparse.Namespace) -> LaunchOptions:
         "governor": load_governor(arguments.governor),
         "cores": arguments.cores,
         "control": arguments.control,
+        "engine": arguments.engine,
         "address": arguments.address,
         "metrics_port": arguments.metrics_port,
         "metrics_host": arguments.metrics_host,

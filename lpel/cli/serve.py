@@ -18,11 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from lpel.api.sharing.guest import GuestLink
+    from lpel.api.launch import launch
+    from lpel.api.sharing.guest import enquire
     from lpel.api.sharing.registry import Entry, claimed
-    from lpel.client.session import launch
-    from lpel.cluster.instance import RayLink
-    from lpel.cluster.visiting import signposted
 
     with (
         # Ctrl-C and SIGTERM are how serving ends.
@@ -31,14 +29,15 @@ def main(arguments: argparse.Namespace) -> int:
         launch(**launch_options(arguments)) as session,
         contextlib.ExitStack() as cleanup,
     ):
-        link = session._link
-        assert isinstance(link, RayLink)
+        mailbox = session._link.engine.address
         if arguments.address:
-            cleanup.enter_context(signposted(arguments.name, link.path, session.metrics_url))
-        announce(Entry(os.getpid(), link.path, session.metrics_url))
+            from lpel.cluster.visiting import signposted
+
+            cleanup.enter_context(signposted(arguments.name, mailbox, session.metrics_url))
+        announce(Entry(os.getpid(), mailbox, session.metrics_url))
         chip = session.chip
         print(f"lpel: serving {arguments.name!r} with {chip.cores} cores of {chip.name}", file=sys.stderr)
         print(f"lpel: metrics are at {session.metrics_url}", file=sys.stderr)
         # Nothing was asked, so this only ever raises, when the conductor has died.
-        GuestLink(link.path).answer()
+        enquire(mailbox)
     return 0

@@ -18,6 +18,7 @@ from snet.model import units
 from snet.model.units import Duration
 
 ChipLike = str | os.PathLike[str] | Chip
+EngineName = Literal["processes", "ray"]
 
 
 class LaunchOptions(TypedDict, total=False):
@@ -25,6 +26,7 @@ class LaunchOptions(TypedDict, total=False):
     governor: GovernorLike
     cores: int | None
     control: bool
+    engine: EngineName | None
     inline: bool
     metrics_port: int | None
     metrics_host: str

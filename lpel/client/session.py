@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import os
 import threading
 from collections import deque
 from collections.abc import Iterable
 from types import TracebackType
 from typing import Self, Unpack
 
-from governor import Policy, choose_policy
-from governor.choice import GovernorLike
-from hwmodel import Chip, load_chip
+from hwmodel import Chip
 from lpel.client.job import Job
-from lpel.client.options import ChipLike, JobOptions
+from lpel.client.options import JobOptions
 from lpel.client.submission import Submission
-from lpel.energy.site import Site, prepared
-from lpel.errors import Cancelled, InstanceError, OptionError
+from lpel.errors import Cancelled, InstanceError
 from lpel.io.sink import SinkLike
-from lpel.metrics.port import LOOPBACK, Port, open_port
-from lpel.wire.link import Link
+from lpel.metrics.port import Port
+from lpel.wire.link import Engine, Link
 from lpel.wire.messages import Described, ToClient
 from snet import Net, Record
 
@@ -28,59 +26,19 @@ _ENDED_JOBS_KEPT = 100
 _CLOSING_SECONDS = 2.0
 
 
-def launch(
-    *,
-    chip: ChipLike = "host",
-    governor: GovernorLike = None,
-    cores: int | None = None,
-    control: bool = False,
-    inline: bool = False,
-    metrics_port: int | None = None,
-    metrics_host: str = LOOPBACK,
-    address: str | None = None,
-) -> Session:
-    """Start an instance: on a private Ray, on the Ray that is already running, or `inline` in this process.
-
-    `chip` is "host", the name of an emulated chip, or the path of a profile. `cores` is for the host.
-    With `control`, the governor sets the real frequencies while a job runs.
-    With a `metrics_port`, Prometheus can scrape `session.metrics_url`; 0 picks a free port.
-    With the `address` of a Ray cluster, or "auto", the cores are spread over all its nodes.
-    """
-    if address is not None:
-        if inline:
-            raise OptionError("an inline instance runs in this process, so it cannot have an address")
-        from lpel.cluster.launching import cluster_link
-
-        with cluster_link(address, chip, cores, governor, control=control) as spread:
-            return Session(spread.chip, spread, open_port(metrics_host, metrics_port))
-    loaded = load_chip(chip, cores=1 if inline and chip == "host" and cores is None else cores)
-    with contextlib.ExitStack() as machine:
-        loaded, site = machine.enter_context(prepared(loaded, control=control))
-        link = _link(loaded, choose_policy(governor, loaded), site, inline=inline)
-        session = Session(loaded, link, open_port(metrics_host, metrics_port))
-        session._machine.push(machine.pop_all())
-    return session
-
-
-def _link(chip: Chip, policy: Policy, site: Site | None, *, inline: bool) -> Link:
-    if inline:
-        from lpel.runtime.inline import InlineLink
-
-        return InlineLink(chip, policy, site)
-    from lpel.cluster.instance import RayLink
-
-    return RayLink(chip, policy, site)
-
-
 class Session:
     """Leaving `with` waits for the jobs that have sinks, and cancels the rest. An exception cancels all."""
 
-    def __init__(self, chip: Chip, link: Link, port: Port | None = None) -> None:
+    def __init__(
+        self, chip: Chip, engine: Engine, held: contextlib.ExitStack, port: Port | None = None
+    ) -> None:
+        # What is `held` is let go of after the engine has stopped.
         self.chip = chip
         self.metrics_url = port.url if port else None
-        self._port = port
-        self._link = link
-        self._machine = contextlib.ExitStack()
+        self._link = link = Link(engine)
+        self._held = held
+        held.callback(link.close)
+        self._pid = os.getpid()
         self._lock = threading.Lock()
         self._running: dict[int, Job] = {}
         self._ended: deque[Job] = deque(maxlen=_ENDED_JOBS_KEPT)
@@ -93,7 +51,7 @@ class Session:
             if port:
                 link.send(port.lend())
         except BaseException:
-            self._disconnect()
+            held.close()
             raise
         atexit.register(self.close)
 
@@ -138,7 +96,8 @@ class Session:
 
     def close(self) -> None:
         """Cancel every job that is still running, and stop the instance."""
-        if self._is_closed:
+        # A forked child that exits must not stop its parent's instance.
+        if self._is_closed or os.getpid() != self._pid:
             return
         self._is_closed = True
         try:
@@ -149,8 +108,7 @@ class Session:
                 job._ended.wait(_CLOSING_SECONDS)
         finally:
             self._lose(InstanceError("the session is closed"))
-            with self._machine:
-                self._disconnect()
+            self._held.close()
             atexit.unregister(self.close)
 
     def __enter__(self) -> Self:
@@ -165,11 +123,6 @@ class Session:
             self.close()
         if failures:
             raise failures[0]
-
-    def _disconnect(self) -> None:
-        if self._port:
-            self._port.close()
-        self._link.close()
 
     def _receive(self, message: ToClient) -> None:
         if job := self._running.get(message.job):

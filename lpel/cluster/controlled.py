@@ -9,11 +9,11 @@ from hwmodel import ChipError
 from lpel.cluster.actor_group import own_node
 from lpel.cluster.estate import Estate
 from lpel.cluster.seating import Seat
-from lpel.cluster.spread import ClusterLink
+from lpel.cluster.spread import ClusterEngine
 from lpel.errors import InstanceError
 
 
-class ControlledLink(ClusterLink):
+class ControlledEngine(ClusterEngine):
     """A node gets its cores only once its steward holds the machine."""
 
     def __init__(

@@ -11,12 +11,13 @@ from governor import Policy
 from hwmodel import Chip, load_chip
 from hwmodel.throttle import host_slowdown
 from lpel.cluster.actor_group import own_node
-from lpel.cluster.instance import RayLink
+from lpel.cluster.instance import RayEngine
 from lpel.cluster.joining import cluster_cpus
 from lpel.cluster.layout import Layout
 from lpel.cluster.node_handle import NodeHandle
 from lpel.errors import InstanceError
-from lpel.wire.link import Lost, Receive
+from lpel.runtime.setup import Setup
+from lpel.wire.mailbox import Mailbox
 from lpel.wire.messages import AgentLost, Grown
 from lpel.wire.pickled import Pickled
 
@@ -28,14 +29,16 @@ _FAILURES_TO_GIVE_UP = 3
 _log = logging.getLogger("lpel")
 
 
-class ClusterLink(RayLink):
+class ClusterEngine(RayEngine):
     """If it `grows`, the host gets a core for every CPU that joins."""
 
     is_shared = True
-    _remote_budget = _BUDGET_SECONDS
 
     def __init__(self, chip: Chip, policy: Policy, cpus: dict[str, int], *, grows: bool) -> None:
-        super().__init__(chip, policy)
+        placed = Layout().fill(chip, cpus)
+        slowdown = max(host_slowdown(chip, cpus[node], cores) for node, cores in placed.items())
+        super().__init__(Setup.of(chip, policy, slowdown))
+        self._setup.remote_budget = _BUDGET_SECONDS
         # The CPUs of each node that is alive, and of each that can be given cores.
         self._living = self._cpus = cpus
         self._grows = grows
@@ -45,16 +48,19 @@ class ClusterLink(RayLink):
         self._failures: Counter[str] = Counter()
         self._is_over = threading.Event()
 
-    def start(self, receive: Receive, lost: Lost) -> None:
-        super().start(receive, lost)
+    def start(
+        self,
+    ) -> Mailbox:
+        super().start()
+        # A node without cores is not waited for otherwise.
+        for outpost in self._outposts.values():
+            self._get(outpost.address)
+            outpost.has_opened = True
         watcher = threading.Thread(target=self._watch, name="lpel-nodes", daemon=True)
         watcher.start()
         self._cleanup.callback(watcher.join, 10 * _WATCH_SECONDS)
         self._cleanup.callback(self._is_over.set)
-
-    def _slowdown(self) -> float:
-        placed = Layout().fill(self.chip, self._cpus)
-        return max(host_slowdown(self.chip, self._cpus[node], cores) for node, cores in placed.items())
+        return self._mailbox
 
     def _start_cores(self, address: Any) -> list[Any]:
         self._cleanup.callback(self._close_outposts)
@@ -63,13 +69,6 @@ class ClusterLink(RayLink):
     def _close_outposts(self) -> None:
         for outpost in self._outposts.values():
             outpost.close()
-
-    def _await_ready(self) -> None:
-        super()._await_ready()
-        # A node without cores is not waited for otherwise.
-        for outpost in self._outposts.values():
-            self._get(outpost.address)
-            outpost.has_opened = True
 
     def _get(self, future: Any) -> Any:
         try:
@@ -94,7 +93,7 @@ class ClusterLink(RayLink):
 
     def _grow(self, chip: Chip) -> None:
         self.chip = chip
-        self.send(Grown(Pickled(chip)))
+        self._send(Grown(Pickled(chip)))
 
     def _open_own(self, conductor: Any) -> list[Any]:
         """The conductor and the clients use energy too, so their node is metered even if it has no core."""
@@ -132,7 +131,7 @@ class ClusterLink(RayLink):
             elif outpost.has_opened:
                 del self._failures[node]
         self._cpus = {node: cpus for node, cpus in living.items() if not self._failures[node]}
-        if started := self._fill(self.path):
+        if started := self._fill(self.address):
             _, running = ray.wait(self._serving[1:], num_returns=len(self._serving) - 1, timeout=0)
             self._serving = [self._serving[0], *running, *started]
 
@@ -140,7 +139,7 @@ class ClusterLink(RayLink):
         """Ray is slow to give a node up for dead, so it gets cores again only once a new tunnel opens."""
         outpost = self._outposts.pop(node)
         outpost.close()
-        self.send(AgentLost(outpost.role))
+        self._send(AgentLost(outpost.role))
         self._vacate(node)
         self._failures[node] += 1
         if outpost.has_opened:
@@ -148,4 +147,4 @@ class ClusterLink(RayLink):
         if self._is_given_up(node):
             _log.warning("lpel: cannot use %s: %s", outpost.name, cause)
         elif is_alive:
-            self._open(node, self.path)
+            self._open(node, self.address)

@@ -9,6 +9,7 @@ import selectors
 import signal
 import socket
 import time
+import traceback
 from math import inf
 from typing import Any
 
@@ -36,15 +37,13 @@ def interrupt(pid: int) -> None:
 class Hub:
     """It never blocks on a peer: what a socket cannot take waits in that peer's mailbox."""
 
-    def __init__(self, conductor: Conductor, address: str) -> None:
+    def __init__(self, conductor: Conductor, listener: socket.socket) -> None:
         # Every large payload in flight is an open file here.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._conductor = conductor
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(address)
-        self._listener.listen(socket.SOMAXCONN)
+        self._listener = listener
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
         self._hellos: dict[Mailbox, m.Hello] = {}
@@ -63,6 +62,12 @@ class Hub:
         try:
             while not self._is_stopping:
                 self._turn()
+        except Exception:
+            for mailbox, hello in self._hellos.items():
+                if hello.role in ("owner", "guest"):
+                    mailbox.post(m.Crashed(traceback.format_exc()))
+                    self._flush(mailbox)
+            raise
         finally:
             self._listener.close()
             for mailbox in self._hellos:

@@ -1,4 +1,4 @@
-"""An instance on one thread of the caller's process, for debuggers and unit tests."""
+"""The engine that runs an instance on one thread of the caller's process, for debuggers and unit tests."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import contextlib
 import queue
 import threading
 import time
+from collections.abc import Callable
 from math import inf
+from typing import Self
 
 from governor import Policy
 from hwmodel import Chip
@@ -15,7 +17,6 @@ from hwmodel.throttle import host_slowdown
 from lpel.energy.endpoint import Endpoint
 from lpel.energy.site import Site
 from lpel.runtime.local import LocalInstance
-from lpel.wire.link import Lost, Receive
 from lpel.wire.messages import Message, Stop
 from lpel.worker.stopwatch import TimedWorker
 
@@ -23,8 +24,11 @@ from lpel.worker.stopwatch import TimedWorker
 _STOPPING_SECONDS = 1.0
 
 
-class InlineLink:
+class InlineEngine:
+    """It is its own connection, and the instance runs on the thread that listens."""
+
     is_remote = is_shared = False
+    address = ""
 
     def __init__(self, chip: Chip, policy: Policy, site: Site | None = None) -> None:
         self._chip = chip
@@ -33,9 +37,8 @@ class InlineLink:
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
-    def start(self, receive: Receive, lost: Lost) -> None:
-        self._thread = threading.Thread(target=self._serve, args=(receive, lost), name="lpel", daemon=True)
-        self._thread.start()
+    def start(self) -> Self:
+        return self
 
     def send(self, message: Message) -> None:
         self._inbox.put(message)
@@ -45,17 +48,25 @@ class InlineLink:
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join(_STOPPING_SECONDS)
 
-    def _serve(self, receive: Receive, lost: Lost) -> None:
-        chip = self._chip
-        cores = [TimedWorker(notify=self.send) for _ in range(chip.cores)]
+    def listen(self, receive: Callable[[Message], None]) -> None:
+        self._thread, chip = threading.current_thread(), self._chip
         if self._site and self._site.cpus:
             pin(0, self._site.cpus)
-        instance = None
-        try:
-            slowdown = host_slowdown(chip, 1)
+        with contextlib.ExitStack() as cleanup:
+            cores = [
+                cleanup.enter_context(contextlib.closing(TimedWorker(notify=self.send)))
+                for _ in range(chip.cores)
+            ]
             instance = LocalInstance(
-                chip, self._policy, slowdown, cores, receive, Endpoint(self.send), site=self._site
+                chip,
+                self._policy,
+                host_slowdown(chip, 1),
+                cores,
+                receive,
+                Endpoint(self.send),
+                site=self._site,
             )
+            cleanup.callback(instance.conductor.close)
             while True:
                 instance.advance(time.monotonic())
                 wait = max(instance.next_time - time.monotonic(), 0)
@@ -66,10 +77,3 @@ class InlineLink:
                         if isinstance(message, Stop):
                             return
                         instance.send(message, time.monotonic())
-        except BaseException as error:
-            lost(error)
-        finally:
-            if instance:
-                instance.conductor.close()
-            for core in cores:
-                core.close()

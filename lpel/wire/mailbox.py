@@ -6,9 +6,10 @@ import contextlib
 import os
 import socket
 import struct
+import threading
 from array import array
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Union
 
 import msgspec
@@ -34,8 +35,17 @@ def _kinds(base: type[Message]) -> Iterator[type[Message]]:
 _ANY_MESSAGE: Any = Union[tuple(_kinds(Message))]  # noqa: UP007
 
 
+def listening_at(address: str) -> socket.socket:
+    """A socket that only this user can connect to."""
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(address)
+    os.chmod(address, 0o600)
+    listener.listen(socket.SOMAXCONN)
+    return listener
+
+
 class Mailbox:
-    """One end of a connection. One thread may receive while another sends."""
+    """One end of a connection. One thread may receive while any others `send`."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
@@ -48,6 +58,7 @@ class Mailbox:
             dec_hook=lambda kind, data: Pickled(data=data),
             ext_hook=lambda code, data: self._unread_spills.popleft(),
         )
+        self._sending = threading.Lock()
         self._unsent = bytearray()
         self._unread = bytearray()
         self._scratch = memoryview(bytearray(_BUFFER_BYTES))
@@ -56,6 +67,7 @@ class Mailbox:
     def connect(cls, address: str) -> Mailbox:
         connection = socket.socket(socket.AF_UNIX)
         try:
+            connection.setblocking(True)  # Whatever `socket.setdefaulttimeout` was told.
             connection.connect(address)
         except OSError:
             connection.close()
@@ -87,8 +99,9 @@ class Mailbox:
         return True
 
     def send(self, message: Message) -> None:
-        self.post(message)
-        self.flush()
+        with self._sending:
+            self.post(message)
+            self.flush()
 
     def receive(self) -> list[Message]:
         """The messages that one read completes, maybe none. Raises ConnectionError once the peer is gone."""
@@ -122,6 +135,10 @@ class Mailbox:
         with contextlib.suppress(OSError):
             while True:
                 yield from self.receive()
+
+    def listen(self, receive: Callable[[Message], None]) -> None:
+        for message in self:
+            receive(message)
 
     def close(self) -> None:
         # Shutting down wakes a thread that is blocked in `receive`; closing would not.

@@ -8,7 +8,7 @@ from typing import Unpack
 
 from lpel.api.sharing import registry
 from lpel.api.sharing.detaching import start_detached
-from lpel.api.sharing.guest import GuestLink
+from lpel.api.sharing.guest import Guest
 from lpel.api.sharing.listed import ListedJob, listings
 from lpel.client.options import JobOptions
 from lpel.client.session import Session
@@ -28,25 +28,33 @@ def connect(name: str = registry.DEFAULT_NAME, *, address: str | None = None) ->
     """
     if address is None:
         entry = registry.find(name)
-        return SharedSession(name, None, entry.mailbox, entry.metrics_url)
+        return SharedSession(name, None, Guest(entry.mailbox), entry.metrics_url, contextlib.ExitStack())
     from lpel.cluster.visiting import visit
 
     with contextlib.ExitStack() as tunnel:
-        session = SharedSession(name, address, *tunnel.enter_context(visit(name, address)))
-        session._machine.push(tunnel.pop_all())
-    return session
+        mailbox, metrics_url = tunnel.enter_context(visit(name, address))
+        return SharedSession(name, address, Guest(mailbox), metrics_url, tunnel.pop_all())
 
 
 class SharedSession(Session):
     """Closing it ends its own jobs, and leaves the instance running."""
 
-    def __init__(self, name: str, cluster: str | None, mailbox: str, metrics_url: str | None) -> None:
-        link = self._guest = GuestLink(mailbox)
-        self._cluster = cluster
-        super().__init__(link.chip, link)
+    def __init__(
+        self,
+        name: str,
+        cluster: str | None,
+        guest: Guest,
+        metrics_url: str | None,
+        held: contextlib.ExitStack,
+    ) -> None:
+        super().__init__(guest.chip, guest, held)
         self.name = name
         self.metrics_url = metrics_url
-        self._address = mailbox
+        self._cluster = cluster
+        self._address = guest.address
+        if cluster:
+            # The tunnel ends with this session, and may still hold the news of how its jobs ended.
+            held.callback(self._link.await_arrival, _PARTING_SECONDS)
 
     def detach(
         self, net: Net, source: Iterable[Record], sink: SinkLike, **options: Unpack[JobOptions]
@@ -70,9 +78,3 @@ class SharedSession(Session):
         if len(found) > 1:
             raise OptionError(f"{wanted!r} could be any of the jobs {', '.join(job.id for job in found)}")
         return found[0]
-
-    def _disconnect(self) -> None:
-        if self._cluster:
-            # The tunnel ends with this session, and may still hold the news of how its jobs ended.
-            self._guest.await_arrival(_PARTING_SECONDS)
-        super()._disconnect()

@@ -16,11 +16,17 @@ class Hello(Message):
 
 
 class Ready(Message):
-    """Every actor has joined."""
+    """Every process has joined."""
 
 
 class Stop(Message):
     pass
+
+
+class Crashed(Message):
+    """The conductor's last words to its clients."""
+
+    traceback: str
 
 
 class CoreJoined(Message):

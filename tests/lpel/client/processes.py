@@ -1,4 +1,4 @@
-"""Finds and kills the actors of the instance that a test has launched."""
+"""Finds and kills the processes of the instance that a test has launched."""
 
 import contextlib
 
@@ -6,11 +6,12 @@ import psutil
 
 
 def actors(role, root=None):
-    """Ray names each process after the call that it is running."""
+    """Ray names each process after the call that it is running, and the supervisor after its role."""
     found = []
     for process in (root or psutil.Process()).children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if process.cmdline()[:1] == [f"ray::{role}.serve"]:
+            is_ours = process.name() == f"lpel-{role.lower()}" and is_alive(process)
+            if is_ours or process.cmdline()[:1] == [f"ray::{role}.serve"]:
                 found.append(process)
     return found
 

@@ -206,7 +206,7 @@ def test_a_record_that_cannot_be_read_stops_control(root, record):
         lpel.launch(control=True, inline=True)
 
 
-def test_on_ray_cores_are_pinned_and_no_death_loses_a_joule_or_a_setting(
+def test_cores_are_pinned_and_no_death_loses_a_joule_or_a_setting(
     launch,  # noqa: F811
     root,
     kernel,

@@ -92,7 +92,7 @@ def test_a_scrape_that_the_conductor_cannot_answer_says_so_and_the_next_one_work
 
 def test_an_instance_without_a_port_never_imports_the_client():
     code = (
-        "import lpel, snet, sys, lpel.cluster.actors, lpel.cluster.hub\n"
+        "import lpel, snet, sys, lpel.runtime.roles\n"
         "lpel.run(snet.map(dict), [{}], inline=True)\n"
         "print('prometheus_client' in sys.modules)"
     )
@@ -120,12 +120,10 @@ def test_the_command_names_a_port_in_use(watched, command, tmp_path):
     assert done.stderr.startswith(f"lpel: cannot serve metrics on port {port_of(watched)}")
 
 
-def test_the_endpoint_and_its_counters_outlive_the_meter_the_governor_and_a_core(
-    session, endless, eventually
-):
+def test_the_endpoint_and_its_counters_outlive_the_meter_the_governor_and_a_core(engine, endless, eventually):
     roles = ("Meter", "Governor", "Core")
     others = {process for role in roles for process in actors(role)}
-    with lpel.launch(cores=2, metrics_port=0) as instance:
+    with lpel.launch(engine=engine, cores=2, metrics_port=0) as instance:
         job = endless(instance)
         eventually(lambda: Reading(instance).sum("governor_decisions_total") > 2)
         # Each scrape is a message to the meter, and these are enough for it to save its state.

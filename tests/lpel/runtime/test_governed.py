@@ -1,4 +1,4 @@
-"""An emulated chip on real Ray."""
+"""An emulated chip on real processes."""
 
 import time
 
@@ -33,15 +33,17 @@ def spin(record):
     return record
 
 
-@pytest.mark.parametrize("inline", [False, True], ids=["ray", "inline"])
-def test_a_users_policy_slows_the_cores_and_the_meter_sees_it(session, chip, inline):
+@pytest.mark.parametrize(
+    "where", [{"engine": "processes"}, {}, {"inline": True}], ids=["processes", "ray", "inline"]
+)
+def test_a_users_policy_slows_the_cores_and_the_meter_sees_it(ray_session, chip, where):
     class Slow(governor.Policy):
         period = 0.02
 
         def decide(self, observation):
             return governor.Decision(250, "no hurry")
 
-    report = lpel.run(snet.map(spin), [{}] * 100, chip=chip, governor=Slow(), inline=inline)
+    report = lpel.run(snet.map(spin), [{}] * 100, chip=chip, governor=Slow(), **where)
 
     assert (report.governor, list(report.decisions)) == ("Slow", ["no hurry"])
     # Two cores at 250 MHz and 0.5 V draw 2 × 0.25 × 0.5² W.
@@ -50,10 +52,10 @@ def test_a_users_policy_slows_the_cores_and_the_meter_sees_it(session, chip, inl
     assert report.seconds > report.cpu_seconds * report.slowdown * (1000 / report.mean_mhz) / 2 * 0.9
 
 
-def test_a_policy_that_raises_fails_the_job_and_is_named(session, chip):
+def test_a_policy_that_raises_fails_the_job_and_is_named(engine, chip):
     class Broken(governor.Policy):
         def decide(self, observation):
             return observation.nonsense
 
     with pytest.raises(governor.GovernorError, match="'Broken' raised AttributeError"):
-        lpel.run(snet.map(spin), [{}] * 1000, chip=chip, governor=Broken)
+        lpel.run(snet.map(spin), [{}] * 1000, chip=chip, governor=Broken, engine=engine)

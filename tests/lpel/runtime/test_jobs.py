@@ -63,19 +63,19 @@ def test_a_loop_that_never_ends_can_be_cancelled(anywhere, eventually):
     assert len(list(anywhere.submit(double, numbers(10)))) == 10
 
 
-def test_cancelling_interrupts_a_box_that_never_returns(session, tmp_path, eventually):
+def test_cancelling_interrupts_a_box_that_never_returns(each_engine, tmp_path, eventually):
     @snet.box
     def stuck(x):
         (tmp_path / str(x)).touch()
         while True:
             time.sleep(x % 2 * 1000)
 
-    job = session.submit(stuck, numbers(session.chip.cores))
-    eventually(lambda: len(os.listdir(tmp_path)) == session.chip.cores)
+    job = each_engine.submit(stuck, numbers(each_engine.chip.cores))
+    eventually(lambda: len(os.listdir(tmp_path)) == each_engine.chip.cores)
 
     job.cancel()
 
-    assert len(list(session.submit(double, numbers(10)))) == 10
+    assert len(list(each_engine.submit(double, numbers(10)))) == 10
 
 
 def test_waiting_with_neither_sink_nor_reader_raises(anywhere):
@@ -176,8 +176,8 @@ def test_a_class_box_is_built_once_per_core_and_closed(anywhere, tmp_path):
     assert 1 <= len(built) <= anywhere.chip.cores
 
 
-def test_what_a_box_prints_reaches_standard_error(session, capsys):
-    list(session.submit(snet.map(lambda r: print("seen", r["x"])), numbers(1)))
+def test_what_a_box_prints_reaches_standard_error(each_engine, capsys):
+    list(each_engine.submit(snet.map(lambda r: print("seen", r["x"])), numbers(1)))
 
     assert capsys.readouterr() == ("", "seen 0\n")
 

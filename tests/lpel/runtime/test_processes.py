@@ -1,4 +1,4 @@
-"""Users' scripts in processes of their own, each with a private Ray, watched from outside."""
+"""Users' scripts in processes of their own, watched from outside."""
 
 import contextlib
 import ipaddress
@@ -19,7 +19,7 @@ from tests.lpel.client.processes import is_alive
 ENDLESS = """
 import itertools, sys, lpel, snet
 source = ({"x": x} for x in itertools.count())
-for record in lpel.stream(snet.box(lambda x: {"y": x}), source, cores=1):
+for record in lpel.stream(snet.box(lambda x: {"y": x}), source, cores=1, engine=%r):
     if record["x"] == 0:
         print("running", flush=True)
         sys.stdin.readline()
@@ -52,6 +52,7 @@ def start(tmp_path):
     assert left == []
 
 
+@pytest.mark.parametrize("engine", ["processes", "ray"])
 @pytest.mark.parametrize(
     ("body", "sent", "succeeds"),
     [
@@ -62,8 +63,8 @@ def start(tmp_path):
     ],
     ids=["break", "exception", "ctrl-c", "sigterm"],
 )
-def test_however_a_loop_is_left_no_process_or_file_remains(start, eventually, body, sent, succeeds):
-    script = start(ENDLESS % body)
+def test_however_a_loop_is_left_no_process_or_file_remains(start, eventually, engine, body, sent, succeeds):
+    script = start(ENDLESS % (engine, body))
     assert script.stdout.readline() == "running\n"
     family = script.children(recursive=True)
     listening = [address for process in [script, *family] for address in listened_on(process)]
@@ -75,10 +76,10 @@ def test_however_a_loop_is_left_no_process_or_file_remains(start, eventually, bo
     script.communicate("\n", timeout=60)
 
     assert (script.returncode == 0) == succeeds
-    assert len(family) >= 6
+    assert len(family) >= 5
     # Left to themselves, some of Ray's would stay for a minute.
     eventually(lambda: not any(map(is_alive, family)), seconds=20)
-    assert listening
+    assert bool(listening) == (engine == "ray")
     assert all(map(is_loopback, listening))
 
 
@@ -97,7 +98,9 @@ def is_loopback(text):
 def test_a_private_ray_contacts_nothing_but_loopback(start, tmp_path):
     log = tmp_path / "calls"
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
-    script = start(ENDLESS % "break", "strace", "-f", "--seccomp-bpf", "-s", "0", "-e", calls, "-o", log)
+    script = start(
+        ENDLESS % ("ray", "break"), "strace", "-f", "--seccomp-bpf", "-s", "0", "-e", calls, "-o", log
+    )
 
     output, errors = script.communicate("\n", timeout=150)
 
@@ -123,12 +126,12 @@ def adder(amount):
 def wrap(x):
     return {"x": Point(x)}
 
-for _ in range(2):  # The second time on another Ray.
-    [result] = lpel.stream(adder(1) >> beside.triple >> wrap, [{"x": Point(4)}], cores=1)
+for engine in ("processes", "ray", "ray"):  # The last time on another Ray.
+    [result] = lpel.stream(adder(1) >> beside.triple >> wrap, [{"x": Point(4)}], cores=1, engine=engine)
     print(result["x"] == Point(15))
 """)
 
-    assert script.communicate(timeout=120) == ("True\nTrue\n", "")
+    assert script.communicate(timeout=120) == ("True\n" * 3, "")
 
 
 def test_a_ray_that_is_already_running_is_used_and_left_running(start):

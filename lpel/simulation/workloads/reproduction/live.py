@@ -1,4 +1,4 @@
-"""A program's runs on Ray, with an actor for each of the chip's cores."""
+"""A program's runs for real, with a process for each of the chip's cores."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ import math
 import os
 from collections.abc import Callable, Iterator
 
-from lpel.client.session import Session, launch
+from lpel.api.launch import launch
+from lpel.client.options import EngineName
+from lpel.client.session import Session
 from lpel.cluster.private_ray import ray_running
 from lpel.report import Report
 from lpel.simulation.workloads.reproduction.design import CHIP, Program, policies, step_load
@@ -25,8 +27,8 @@ def laps_for(program: Program) -> int:
 
 
 @contextlib.contextmanager
-def host() -> Iterator[None]:
-    """One Ray for all runs, kept to two CPUs where the system allows.
+def host(engine: EngineName | None) -> Iterator[None]:
+    """Keeps to two CPUs where the system allows, and to one Ray for all runs.
 
     An emulated chip runs as fast as half its host. On a large one, a lap would be over in a moment.
     """
@@ -35,11 +37,14 @@ def host() -> Iterator[None]:
             cpus = os.sched_getaffinity(0)
             cleanup.callback(os.sched_setaffinity, 0, cpus)
             os.sched_setaffinity(0, sorted(cpus)[:_HOST_CPUS])
-        cleanup.enter_context(ray_running(actors=CHIP.cores + 3))
+        if engine != "processes":
+            cleanup.enter_context(ray_running(actors=CHIP.cores + 3))
         yield
 
 
-def run_live(program: Program, laps: int, sweep: bool, tell: Callable[[str], None]) -> Outcome:
+def run_live(
+    program: Program, laps: int, sweep: bool, tell: Callable[[str], None], engine: EngineName | None = None
+) -> Outcome:
     messages = program.messages(program.count)
 
     def play(name: str, session: Session) -> Report:
@@ -50,11 +55,11 @@ def run_live(program: Program, laps: int, sweep: bool, tell: Callable[[str], Non
         ).wait()
 
     tell(f"starting {CHIP.cores} cores, and measuring what a message costs")
-    with launch(chip=CHIP, governor="max") as session:
+    with launch(chip=CHIP, governor="max", engine=engine) as session:
         service = _measure_service(session, program.net, messages[:_SAMPLE_MESSAGES])
         reports = {"MVF": play("MVF", session)}
     for name, policy in policies(service, sweep).items():
-        with launch(chip=CHIP, governor=policy) as session:
+        with launch(chip=CHIP, governor=policy, engine=engine) as session:
             reports[name] = play(name, session)
     return Outcome(program, service, laps, reports)
 

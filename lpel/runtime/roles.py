@@ -1,0 +1,72 @@
+"""The processes of an instance. An engine starts them; after that each talks only through its mailbox."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import sys
+from collections.abc import Iterator
+
+from hwmodel.linux.cpus import pin
+from lpel.conductor.host import conductor_at
+from lpel.conductor.nodes import ClusterConductor
+from lpel.energy.endpoint import Endpoint
+from lpel.energy.governing import Governing
+from lpel.energy.metering import Metering
+from lpel.runtime.core import CoreProcess
+from lpel.runtime.hub import Hub
+from lpel.runtime.setup import Setup
+from lpel.wire import messages as m
+from lpel.wire.mailbox import Mailbox
+from lpel.wire.pickled import Pickled
+
+_MESSAGES_BETWEEN_SAVES = 500
+
+
+def serve_conductor(listener: socket.socket, setup: Setup) -> None:
+    if setup.remote_budget and not setup.chip.emulated:
+        conductor = ClusterConductor(setup.chip, setup.period, setup.slowdown)
+    else:
+        conductor = conductor_at(setup.site, setup.chip, setup.period, setup.slowdown)  # type: ignore[assignment]
+    conductor.scheduler.remote_budget = setup.remote_budget
+    Hub(conductor, listener).serve()
+
+
+def serve_core(address: str, core: int, emulated: bool, cpu: int | None) -> None:
+    if cpu is not None:
+        pin(0, [cpu])
+    CoreProcess(address, core, emulated).serve()
+
+
+def serve_governor(address: str, setup: Setup) -> None:
+    sys.path[:0] = setup.module_paths
+    governing = Governing(Pickled(data=setup.policy).open())
+    with _joined(address, "governor") as mailbox:
+        for message in mailbox:
+            mailbox.send(governing.handle(message))
+
+
+def serve_meter(address: str, setup: Setup) -> None:
+    metering, handled = Metering(setup.chip, setup.governor, setup.slowdown), 0
+    with _joined(address, "meter") as mailbox:
+        endpoint = Endpoint(mailbox.send)
+        for message in mailbox:
+            if isinstance(message, m.MeterRestored):
+                metering = message.state.open()
+                continue
+            if isinstance(message, m.ToEndpoint):
+                endpoint.handle(message, metering)
+                continue
+            if reply := metering.handle(message):
+                mailbox.send(reply)
+            if (handled := handled + 1) == _MESSAGES_BETWEEN_SAVES:
+                mailbox.send(m.MeterSaved(Pickled(metering), handled))
+                handled = 0
+
+
+@contextlib.contextmanager
+def _joined(address: str, role: str) -> Iterator[Mailbox]:
+    with contextlib.closing(Mailbox.connect(address)) as mailbox, contextlib.suppress(ConnectionError):
+        mailbox.send(m.Hello(role, pid=os.getpid()))
+        yield mailbox

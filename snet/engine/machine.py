@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import time
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -52,6 +54,8 @@ class Context:
     # By place: saved entries of the stores that have yet to be made.
     restored: dict[tuple[int, ...], dict[Any, Any]] = field(default_factory=dict)
     _closers: list[tuple[Step, Callable[[], Any]]] = field(default_factory=list)
+    _instances: list[Callable[[], bool]] = field(default_factory=list)
+    machines: weakref.WeakSet[Machine] = field(default_factory=weakref.WeakSet)
 
     @property
     def keeps_something(self) -> bool:
@@ -70,6 +74,14 @@ class Context:
     def close_later(self, step: Step, close: Callable[[], Any]) -> None:
         self._closers.append((step, close))
 
+    def watch(self, instance: object) -> None:
+        """Have `release` make sure that this instance of a class box goes."""
+        try:
+            reference = weakref.ref(instance)
+            self._instances.append(lambda: reference() is not None)
+        except TypeError:
+            self._instances.append(lambda: True)
+
     def close(self) -> None:
         """Close every class box, and then raise the first error if any failed to."""
         failures = []
@@ -81,6 +93,15 @@ class Context:
                 failures.append(step.failure(None, error))
         if failures:
             raise failures[0]
+
+    def release(self) -> None:
+        """Free the class boxes of a job that is over. Python collects cycles by the count of objects, not by
+        their size, so a model in one could stay for hours."""
+        while self.machines:
+            self.machines.pop().release()
+        self.stores.clear()
+        if any(is_alive() for is_alive in self._instances):
+            gc.collect()
 
 
 class Machine:
@@ -109,6 +130,11 @@ class Machine:
         self._stores: Counter[int] = Counter()
         self._compiled: dict[int, Advance] = {}
         self._made: dict[int, Any] = {}
+        context.machines.add(self)
+
+    def release(self) -> None:
+        """Compiled code refers back to its machine. This breaks the cycle, and the machine with it."""
+        vars(self).clear()
 
     def once(self, node: int, make: Callable[[], T]) -> T:
         if node not in self._made:

@@ -89,7 +89,7 @@ class _Calls(Lane):
 
     async def _build(self) -> Callable[[Record], Awaitable[Any]]:
         # On the loop, because sessions and connection pools attach to the one that is running.
-        self._instance = self._box._instance()
+        self._instance = self._box._instance(self._context)
         return self._box.caller(self._instance)
 
     async def _call_all(self, records: list[Record]) -> list[Any]:

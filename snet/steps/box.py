@@ -145,20 +145,20 @@ class Box(Step):
 
     def function(self, context: Context) -> Callable[..., Any]:
         """What to call on this core. A class is built, and closed when the job ends."""
-        function = self._instance()
+        function = self._instance(context)
         if inspect.isclass(self.code) and hasattr(function, "close"):
             context.close_later(self, function.close)
         return self.guard.around(function, context)
 
-    def _instance(self) -> Any:
+    def _instance(self, context: Context) -> Any:
+        if not inspect.isclass(self.code):
+            return self.code
         try:
-            return (
-                self.code(*self._arguments[0], **self._arguments[1])
-                if inspect.isclass(self.code)
-                else self.code
-            )
+            instance = self.code(*self._arguments[0], **self._arguments[1])
         except (Exception, SystemExit) as error:
             raise self.failure(None, error)  # noqa: B904 - failure() sets the cause
+        context.watch(instance)
+        return instance
 
     def _read_parameters(self, inputs: list[str] | None) -> list[tuple[str, inspect.Parameter]]:
         """Each parameter with the label that it reads; `**rest` has none."""

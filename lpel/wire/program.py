@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from lpel.errors import PicklingError
+from lpel.wire.logs import LogSettings
 from lpel.wire.messages import StageShape
 from lpel.wire.modules.importer import Modules
 from lpel.wire.payloads import why_unpicklable
@@ -47,6 +48,7 @@ class Program:
     # For cores that may not see the user's files, or that have run other versions of them.
     modules: Modules | None = None
     shared: Values = field(default_factory=current_values)
+    logs: LogSettings = field(default_factory=LogSettings.here)
 
 
 def stage_shapes(plan: Plan) -> list[StageShape]:

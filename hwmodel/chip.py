@@ -15,10 +15,12 @@ class ChipError(Exception):
 
 @dataclass(frozen=True)
 class Point:
-    """A frequency and the lowest voltage that carries it."""
+    """A frequency and the lowest voltage that carries it. A real processor may deliver that frequency when
+    it is asked for another one."""
 
     mhz: float
     volts: float
+    asked_mhz: float | None = None
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class _Point(msgspec.Struct, forbid_unknown_fields=True):
     mhz: _Positive
     volts: _Positive
     divider: _Count = 1
+    asked_mhz: _Positive | None = None
 
 
 class _Kind(msgspec.Struct, forbid_unknown_fields=True):
@@ -133,7 +134,8 @@ def _build(profile: _Profile) -> Chip:
 
 def _build_kind(name: str, kind: _Kind) -> CoreKind:
     points = sorted(
-        (Point(point.mhz / point.divider, point.volts) for point in kind.points), key=lambda p: p.mhz
+        (Point(point.mhz / point.divider, point.volts, point.asked_mhz) for point in kind.points),
+        key=lambda p: p.mhz,
     )
     for slower, faster in pairwise(points):
         if slower.mhz == faster.mhz:

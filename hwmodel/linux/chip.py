@@ -1,4 +1,4 @@
-"""Describes a machine as a chip: each cpufreq policy is an island of one tile."""
+"""Describes a machine as a chip: each clock is an island of one tile."""
 
 from __future__ import annotations
 
@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 
+from msgspec import structs
+
 from hwmodel.chip import Chip, ChipError, CoreKind, Island, Point, Tile
-from hwmodel.linux.cpufreq import FrequencyPolicy, fastest_policies
+from hwmodel.linux.cpufreq import FrequencyPolicy
+from hwmodel.linux.discovery import fastest_policies
 from hwmodel.linux.remedies import ControlError
 from hwmodel.profile import load_chip
 
@@ -25,14 +28,21 @@ def discovered_chip(root: Path, cores: int) -> Chip:
 
 
 def controlled_chip(policies: Sequence[FrequencyPolicy], profile: Chip | None = None) -> Chip:
-    """Its power model is that of a calibrated `profile`, if there is one."""
+    """Its speeds and power model are those of a calibrated `profile`, if there is one."""
     chip = _assumed_chip(policies)
-    if profile and _shape(profile) != _shape(chip):
-        raise ChipError(
-            f"control=True drives this machine, but the chip {profile.name!r} has other cores or "
-            "frequencies. Leave the chip out, or give a profile that `lpel calibrate` made here."
+    if profile:
+        chip = _laid_out(profile, policies, _calibrated_kinds(policies, profile))
+    return dataclasses.replace(chip, emulated=False, controlled=True)
+
+
+def calibrated(policies: Sequence[FrequencyPolicy], profile: Chip) -> list[FrequencyPolicy]:
+    """With the operating points of this profile, and the speeds that were measured at them."""
+    return [
+        structs.replace(
+            policy, frequencies=_asked(kind), speeds=tuple(round(point.mhz * 1000) for point in kind.points)
         )
-    return dataclasses.replace(profile or chip, emulated=False, controlled=True)
+        for policy, kind in zip(policies, _calibrated_kinds(policies, profile), strict=True)
+    ]
 
 
 def side_by_side(chips: Sequence[Chip]) -> Chip:
@@ -52,24 +62,24 @@ def side_by_side(chips: Sequence[Chip]) -> Chip:
 
 def _assumed_chip(policies: Sequence[FrequencyPolicy]) -> Chip:
     """With the host's power model, spread over the frequencies."""
-    flat = load_chip("host", cores=1).islands[0].kind
-    kinds = [_assumed_kind(policy, flat) for policy in policies]
+    host = load_chip("host", cores=1)
+    return _laid_out(host, policies, [_assumed_kind(policy, host.islands[0].kind) for policy in policies])
+
+
+def _laid_out(model: Chip, policies: Sequence[FrequencyPolicy], kinds: Sequence[CoreKind]) -> Chip:
     bounds = [0, *accumulate(len(policy.cpus) for policy in policies)]
-    return Chip(
-        "host",
-        tuple(Tile(index, kind, range(*bounds[index : index + 2])) for index, kind in enumerate(kinds)),
-        tuple(Island(kind, (index,)) for index, kind in enumerate(kinds)),
-        constant_watts=0.0,
-        voltage_change_seconds=0.0,
-        emulated=False,
+    return dataclasses.replace(
+        model,
+        tiles=tuple(Tile(index, kind, range(*bounds[index : index + 2])) for index, kind in enumerate(kinds)),
+        islands=tuple(Island(kind, (index,)) for index, kind in enumerate(kinds)),
     )
 
 
 def _assumed_kind(policy: FrequencyPolicy, flat: CoreKind) -> CoreKind:
-    lowest, highest = policy.frequencies[0], policy.frequencies[-1]
+    lowest, highest = policy.speeds[0], policy.speeds[-1]
     points = tuple(
         Point(khz / 1000, 1 - (1 - _LOWEST_VOLTS) * (highest - khz) / max(highest - lowest, 1))
-        for khz in policy.frequencies
+        for khz in policy.speeds
     )
     return dataclasses.replace(
         flat,
@@ -80,5 +90,23 @@ def _assumed_kind(policy: FrequencyPolicy, flat: CoreKind) -> CoreKind:
     )
 
 
-def _shape(chip: Chip) -> list[tuple[int, list[float]]]:
-    return [(len(tile.cores), [point.mhz for point in tile.kind.points]) for tile in chip.tiles]
+def _calibrated_kinds(policies: Sequence[FrequencyPolicy], profile: Chip) -> list[CoreKind]:
+    """Calibration names a kind after the first policy that has it, and may leave points out."""
+    kinds = list(dict.fromkeys(tile.kind for tile in profile.tiles))
+    # By the frequencies and capacity of a policy, which are what tells kinds apart.
+    found: dict[object, CoreKind] = {}
+    for policy in policies:
+        named = [kind for kind in kinds if kind.name in (policy.name, *policy.tied)]
+        fitting = [kind for kind in named + kinds if set(_asked(kind)) <= set(policy.frequencies)]
+        if fitting:
+            found.setdefault((policy.frequencies, policy.capacity), fitting[0])
+        if not fitting or profile.cores != sum(len(each.cpus) for each in policies):
+            raise ChipError(
+                f"control=True drives this machine, but the chip {profile.name!r} has other cores or "
+                "frequencies. Leave the chip out, or give a profile that `lpel calibrate` made here."
+            )
+    return [found[policy.frequencies, policy.capacity] for policy in policies]
+
+
+def _asked(kind: CoreKind) -> tuple[int, ...]:
+    return tuple(round((point.asked_mhz or point.mhz) * 1000) for point in kind.points)

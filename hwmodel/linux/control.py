@@ -15,9 +15,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from hwmodel.chip import Chip
 from hwmodel.linux import custody
-from hwmodel.linux.cpufreq import FrequencyPolicy, fastest_policies, require_writable
+from hwmodel.linux.chip import calibrated
+from hwmodel.linux.cpufreq import FrequencyPolicy, require_writable
 from hwmodel.linux.cpus import usable_count
+from hwmodel.linux.discovery import fastest_policies
 from hwmodel.linux.keeper import Orders
 from hwmodel.linux.remedies import GRANT_ACCESS, ControlError
 from hwmodel.linux.tree import explain
@@ -45,13 +48,16 @@ def controllable_policies(root: Path, cores: int | None) -> list[FrequencyPolicy
 
 
 @contextlib.contextmanager
-def controlling(root: Path, cores: int | None) -> Iterator[Control]:
+def controlling(root: Path, cores: int | None, profile: Chip | None = None) -> Iterator[Control]:
     """No setting changes until a `Remote` asks. The keeper and this process each stand in for the other."""
     controllable_policies(root, cores)
     with custody.locked(root) as lock, tempfile.TemporaryDirectory(prefix="lpel", dir="/tmp") as folder:
         # Limits that a killed instance left would pass for the owner's.
         custody.restore(root)
-        control = Control(controllable_policies(root, cores), os.path.join(folder, "keeper"))
+        policies = controllable_policies(root, cores)
+        control = Control(
+            calibrated(policies, profile) if profile else policies, os.path.join(folder, "keeper")
+        )
         with _keeper(Orders(str(root), control.policies, control.address, os.getpid(), lock)):
             yield control
 

@@ -25,6 +25,11 @@ NO_SENSORS = Obstacle(
     "this machine shows no RAPL package, power monitor or battery",
     "On Intel or AMD hardware, run: sudo modprobe intel_rapl_msr. A virtual machine usually has none.",
 )
+MASKED = Obstacle(
+    "/sys/devices/virtual/powercap is masked, as Docker and Podman do in a container",
+    "Mount it at another path: -v /sys/devices/virtual/powercap:/host/powercap:ro, with --group-add and the "
+    "number of the host's group lpel. deploy/compose.energy.yaml does both.",
+)
 
 
 class ControlError(ChipError):

@@ -21,7 +21,7 @@ class Remote:
         self._socket.connect_ex(address)
 
     def set(self, khz: Sequence[int] | None) -> None:
-        """A frequency for each policy. None gives the machine back until the next call."""
+        """A speed for each clock. None gives the machine back until the next call."""
         try:
             self._socket.send(msgspec.json.encode(khz))
         except OSError:

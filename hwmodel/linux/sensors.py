@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from hwmodel.chip import ChipError
 from hwmodel.linux import tree
-from hwmodel.linux.remedies import GRANT_ACCESS, NO_SENSORS, Obstacle
+from hwmodel.linux.remedies import GRANT_ACCESS, MASKED, NO_SENSORS, Obstacle
 
 CHOICE_VARIABLE = "LPEL_SENSORS"
 
@@ -66,7 +66,7 @@ def find_sensors(root: Path) -> Survey:
         else:
             if sensors:
                 return Survey(sensors, obstacles)
-    return Survey([], obstacles or [NO_SENSORS])
+    return Survey([], [MASKED, *obstacles] if _is_masked(root) else obstacles or [NO_SENSORS])
 
 
 def require_sensors(root: Path) -> list[Sensor]:
@@ -87,7 +87,14 @@ class _OnMains(OSError):
 def _chosen(root: Path, names: str) -> list[Sensor]:
     known = {sensor.name: sensor for sensor in (*_zones(root), *_monitors(root), *_all_batteries(root))}
     try:
-        sensors = [known[name] for name in dict.fromkeys(map(str.strip, names.split(",")))]
+        # Each package has a zone of this name.
+        memory = [name for name in known if name.endswith("/dram")] or ["dram"]
+        wanted = (
+            each
+            for name in map(str.strip, names.split(","))
+            for each in (memory if name == "dram" else [name])
+        )
+        sensors = [known[name] for name in dict.fromkeys(wanted)]
         for sensor in sensors:
             sensor.read()
     except KeyError as error:
@@ -99,13 +106,25 @@ def _chosen(root: Path, names: str) -> list[Sensor]:
     return sensors
 
 
+def _is_masked(root: Path) -> bool:
+    """The zones are then still listed, but their links lead nowhere."""
+    is_covered = " /sys/devices/virtual/powercap " in tree.read_or(root / "proc/self/mountinfo")
+    folder = root / "sys/class/powercap"
+    return is_covered or (folder.is_dir() and not all(link.exists() for link in folder.iterdir()))
+
+
 def _zones(root: Path) -> list[Sensor]:
-    """RAPL's top-level zones. A package that MMIO shows a second time has the same name there."""
+    """RAPL's zones, with a part of one named like "package-0/dram". A package that MMIO shows a second
+    time has the same name there."""
     zones: dict[str, Sensor] = {}
-    folders = tree.in_order((root / "sys/class/powercap").glob("intel-rapl*:*"))
+    names: dict[str, str] = {}
+    places = ("sys/class/powercap", "host/powercap/intel-rapl*", "host/powercap/intel-rapl*/intel-rapl*")
+    folders = tree.in_order(folder for place in places for folder in root.glob(f"{place}/intel-rapl*:*"))
     for folder in sorted(folders, key=lambda folder: "mmio" in folder.name):
-        if folder.name.count(":") == 1:
-            name, span = tree.read_or(folder / "name"), tree.read_or(folder / "max_energy_range_uj")
+        if name := tree.read_or(folder / "name"):
+            whole = names.get(folder.name.rpartition(":")[0])
+            name = names[folder.name] = f"{whole}/{name}" if whole else name
+            span = tree.read_or(folder / "max_energy_range_uj")
             wraps_at = int(span) if span.isdecimal() else 0
             zones.setdefault(name, Sensor(name, "counter", str(folder / "energy_uj"), wraps_at or None))
     return list(zones.values())
@@ -117,7 +136,8 @@ def _packages(root: Path) -> list[Sensor]:
         package = zone.name.partition("-die-")[0]
         dies = [other for other in kept if other.name.partition("-die-")[0] == package]
         is_whole_again = bool(dies) and zone.name == package
-        if package.startswith("package-") and not is_whole_again and not any(_mirrors(zone, d) for d in dies):
+        is_package = package.startswith("package-") and "/" not in zone.name
+        if is_package and not is_whole_again and not any(_mirrors(zone, die) for die in dies):
             kept.append(zone)
     return kept
 

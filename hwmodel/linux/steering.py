@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import structs
+
 from hwmodel.linux import custody
 from hwmodel.linux.cpufreq import FrequencyPolicy, State, read_state, running_khz, write_state
 from hwmodel.linux.tree import explain
@@ -36,16 +38,22 @@ class Steering:
     def __init__(self, root: Path, policies: Sequence[FrequencyPolicy], warn: Callable[[str], None]) -> None:
         self.is_engaged = False
         self._root = root
-        self._policies = policies
+        # Each policy that is written, with the number of its clock.
+        self._policies = [
+            (clock, structs.replace(policy, name=name))
+            for clock, policy in enumerate(policies)
+            for name in (policy.name, *policy.tied)
+        ]
         self._warn = warn
         self._held: dict[str, _Held] = {}
         self._warned: set[str] = set()
 
-    def set(self, khz: Sequence[int]) -> None:
-        """One frequency for each policy."""
+    def set(self, speeds: Sequence[int]) -> None:
+        """One speed in kHz for each clock."""
         if not self.is_engaged:
             self._engage()
-        for policy, one in zip(self._policies, khz, strict=True):
+        for clock, policy in self._policies:
+            one = policy.frequency_for(speeds[clock])
             if (held := self._held.get(policy.name)) and policy.state_at(one, held.found) != held.wanted:
                 present, held.wanted = held.wanted, policy.state_at(one, held.found)
                 held.times_too_fast = 0
@@ -72,7 +80,7 @@ class Steering:
     def _engage(self) -> None:
         # What could not be put back last time is still the state to return to.
         saved = custody.saved_states(self._root)
-        for policy in self._policies:
+        for _, policy in self._policies:
             with self._tolerating(policy):
                 present = read_state(self._root, policy.name)
                 self._held[policy.name] = _Held(policy, saved.setdefault(policy.name, present), present)
@@ -90,7 +98,9 @@ class Steering:
         """Some drivers show new limits and never pass them on. Setting them again would not help."""
         name, wanted = held.policy.name, held.wanted.speed or held.wanted.highest
         running = running_khz(self._root, name)
-        held.times_too_fast = held.times_too_fast + 1 if running > _TOO_FAST * wanted else 0
+        # No setting is faster than the top one, which may mean boost.
+        is_too_fast = running > _TOO_FAST * wanted and wanted < held.policy.frequencies[-1]
+        held.times_too_fast = held.times_too_fast + 1 if is_too_fast else 0
         if held.times_too_fast == _STRIKES:
             seen = f"{name} was set to {wanted / 1000:g} MHz, but runs at {running / 1000:g} MHz"
             cause = f"{held.policy.driver} ignores writes, or it shares a clock with a faster CPU"

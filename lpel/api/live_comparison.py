@@ -12,8 +12,8 @@ from tabulate import tabulate
 
 from governor import choose_policy
 from hwmodel import ChipError, load_chip
-from hwmodel.linux.cpufreq import find_policies
 from hwmodel.linux.cpus import allowed_cpus
+from hwmodel.linux.discovery import find_policies
 from hwmodel.linux.sensors import require_sensors
 from hwmodel.linux.tree import system_root
 from lpel.client.options import Options

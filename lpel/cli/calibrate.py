@@ -40,8 +40,9 @@ def main(arguments: argparse.Namespace) -> int:
     rows = [
         (curve.policies[0], *row)
         for curve in calibration.curves
-        for row in zip(curve.mhz, curve.measured_watts, curve.fitted_watts, strict=True)
+        for row in zip(curve.asked_mhz, curve.mhz, curve.measured_watts, curve.fitted_watts, strict=True)
     ]
     print(f"{calibration.idle_watts:.2f} W idle by {' + '.join(calibration.sensors)}; a working CPU adds:\n")
-    print(tabulate(rows, ["kind", "MHz", "measured W", "fitted W"], floatfmt=("", "g", ".3f", ".3f")))
+    headers = ["kind", "MHz asked", "delivered", "measured W", "fitted W"]
+    print(tabulate(rows, headers, floatfmt=("", "g", "g", ".3f", ".3f")))
     return 0

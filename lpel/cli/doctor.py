@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--restore", action="store_true", help="first put back the settings that a killed instance left"
     )
+    parser.add_argument("--cores", type=int, metavar="N", help="show the CPUs that so many cores would take")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
@@ -20,7 +21,7 @@ def main(arguments: argparse.Namespace) -> int:
 
     root = system_root()
     is_whole = _restore(root) if arguments.restore else True
-    diagnosis = diagnose(root)
+    diagnosis = diagnose(root, arguments.cores)
     print(diagnosis.to_json() if arguments.json else diagnosis)
     return 0 if is_whole else 1
 

@@ -40,6 +40,7 @@ def prepared(chip: Chip, *, control: bool) -> Iterator[tuple[Chip, Site | None]]
         return
     from hwmodel.linux.control import controlling
 
-    with controlling(root, None if chip.emulated else chip.cores) as (policies, keeper):
+    profile = chip if chip.emulated else None
+    with controlling(root, None if profile else chip.cores, profile) as (policies, keeper):
         cpus = [cpu for policy in policies for cpu in policy.cpus]
-        yield controlled_chip(policies, chip if chip.emulated else None), Site(sensors, cpus, keeper)
+        yield controlled_chip(policies, profile), Site(sensors, cpus, keeper)

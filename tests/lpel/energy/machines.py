@@ -63,7 +63,7 @@ class Machine:
     def settings(self):
         return {
             policy.name: tuple((policy / name).read_text().strip() for name in WRITABLE)
-            for policy in self.cpufreq.iterdir()
+            for policy in self.cpufreq.glob("policy*")
         }
 
     def joules(self):

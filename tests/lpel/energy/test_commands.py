@@ -48,8 +48,8 @@ def test_a_calibrated_profile_predicts_the_machine(root, kernel, tmp_path, monke
         replace(root / "working", " ".join(map(str, cpus)))
         watts = pytest.approx(IDLE_WATTS + next(steps))
         eventually(lambda: float((root / "watts").read_text()) == watts)
-        with spinning(cpus):
-            yield
+        with spinning(cpus) as rate:
+            yield rate
 
     monkeypatch.setattr(calibration, "spinning", in_step_with_the_kernel)
     monkeypatch.setattr("signal.signal", lambda number, handler: None)
@@ -67,17 +67,23 @@ def test_a_calibrated_profile_predicts_the_machine(root, kernel, tmp_path, monke
     assert (live.chip, live.energy, live.slowdown) == ("board", "measured", 1)
 
 
+def steps_of(watts):
+    return [calibration.Step(600_000 * n, each, 100 * n) for n, each in enumerate(watts, 1)]
+
+
 def test_a_fit_smooths_noise_and_refuses_power_that_does_not_rise(root):
     arm(root)
     little = controllable_policies(root, None)[:1]
-    assert calibration.fit_curve(little, [0.7, 1.15, 3.0], 0).fitted_watts == pytest.approx([0.6, 1.2, 3.0])
+    assert calibration.fit_curve(little, steps_of([0.7, 1.15, 3.0]), 0).fitted_watts == pytest.approx(
+        [0.6, 1.2, 3.0]
+    )
     with pytest.raises(ChipError, match="did not rise"):
-        calibration.fit_curve(little, [2.0, 2.0, 2.0], 0)
+        calibration.fit_curve(little, steps_of([2.0, 2.0, 2.0]), 0)
 
 
 def test_a_machine_that_draws_as_much_idle_as_at_work_is_fitted_too(root):
     arm(root)
-    curve = calibration.fit_curve(controllable_policies(root, None)[:1], [-0.01, 1.0, 3.0], 3.02)
+    curve = calibration.fit_curve(controllable_policies(root, None)[:1], steps_of([-0.01, 1.0, 3.0]), 3.02)
     assert curve.fitted_watts == pytest.approx([0.01, 1.0, 3.0])
     assert curve.idle_share == 1
 

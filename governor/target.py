@@ -29,7 +29,7 @@ class Target(Policy):
         self._mixer: Mixer | None = None
         self._outlooks: dict[int, Outlook] = {}
         self._missing_since = inf
-        self._is_hopeless = False
+        self._hopeless_until = -inf
 
     def decide(self, observation: Observation) -> Decision:
         if not any(job.target for job in observation.jobs):
@@ -52,7 +52,7 @@ class Target(Policy):
         self.period = min(max(period, _SHORTEST_PERIOD), _LONGEST_PERIOD)
         if missing := [job for job in jobs if self._outlooks[job.number].late_share > ALLOWED_LATE]:
             return self._recover(observation, missing)
-        self._missing_since, self._is_hopeless = inf, False
+        self._missing_since = inf
         if any(job.is_held_back for job in jobs):
             return Decision(inf, "the source is waiting")
         return self._plan(observation, jobs, besides)
@@ -70,8 +70,8 @@ class Target(Policy):
         at_top = observation.at - self._missing_since
         # By now, what is late has had top speed from the moment it arrived.
         if any(job.late and job.target and at_top > 2 * job.target for job in missing):
-            self._is_hopeless = True
-        if not self._is_hopeless:
+            self._hopeless_until = observation.at + max(job.target or 0.0 for job in missing)
+        if observation.at > self._hopeless_until:
             return Decision(inf, "too many records were late")
         cause = "because the sink was behind" if observation.sink_waiting else "even at top speed"
         warning = f"at times a target could not be met, {cause}"

@@ -21,7 +21,7 @@ PathLike = str | os.PathLike[str]
 def write_page(
     path: PathLike, title: str, reports: Mapping[str, Report], *, floor_joules: float | None = None
 ) -> None:
-    """A table of the runs, a chart of them side by side, and the panels of each. Replaces an existing file.
+    """A table of the runs, charts that compare them, and the panels of each. Replaces an existing file.
 
     `floor_joules` is the least energy that any policy could have used.
     """
@@ -63,12 +63,12 @@ def _render(template: str, values: Mapping[str, object]) -> str:
     import jinja2
     from markupsafe import Markup
 
-    from lpel.monitor import charts
+    from lpel.monitor import charts, drawing, tradeoff
 
     numbers = count()
 
     def svg(figure: Figure) -> Markup:
-        return Markup(charts.as_svg(figure, salt=str(next(numbers))))
+        return Markup(drawing.as_svg(figure, salt=str(next(numbers))))
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -77,6 +77,10 @@ def _render(template: str, values: Mapping[str, object]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(run_figure=charts.run_figure, comparison_figure=charts.comparison_figure)
+    environment.globals.update(
+        run_figure=charts.run_figure,
+        comparison_figure=charts.comparison_figure,
+        tradeoff_figure=tradeoff.tradeoff_figure,
+    )
     environment.filters.update(svg=svg, amount=show_amount, seconds=show_seconds, share=show_share)
     return environment.get_template(template).render(values)

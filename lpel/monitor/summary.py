@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from lpel.report import Report, show_amount, show_seconds
@@ -37,8 +37,25 @@ def saving(report: Report, baseline: Report | None) -> float | None:
     return 1 - report.joules / baseline.joules
 
 
+def is_missed(run: Report) -> bool:
+    """Whether it missed its deadline or its target."""
+    return run.deadline_met is False or bool(run.latency_target and run.latency_p99 > run.latency_target)
+
+
+def kinds_of_energy(runs: Iterable[Report]) -> str:
+    return " and ".join(sorted({run.energy for run in runs}))
+
+
 def show_share(share: float | None) -> str:
     return ABSENT if share is None else f"{share:z.1%}"
+
+
+def _target(run: Report) -> str:
+    if not run.latency_target:
+        return ABSENT
+    return show_seconds(run.latency_target) + (
+        ", missed" if run.latency_p99 > run.latency_target else ", met"
+    )
 
 
 def _deadline(run: Report) -> str:
@@ -54,13 +71,14 @@ def runs_table(reports: Mapping[str, Report], floor_joules: float | None = None)
         "run": list(reports),
         "energy": [f"{show_amount(run.joules)} J {run.energy}" for run in runs],
         "saving against max": [show_share(saving(run, baseline)) for run in runs],
+        "against schedutil": [show_share(saving(run, reports.get("schedutil"))) for run in runs],
         "above the floor": [
             show_share(run.joules / floor_joules - 1 if floor_joules else None) for run in runs
         ],
         "time": [show_seconds(run.seconds) for run in runs],
         "p50": [show_seconds(run.latency_p50) for run in runs],
         "p99": [show_seconds(run.latency_p99) for run in runs],
-        "target": [show_seconds(run.latency_target) if run.latency_target else ABSENT for run in runs],
+        "target": [_target(run) for run in runs],
         "deadline": [_deadline(run) for run in runs],
         "final backlog": [f"{run.records_in_flight + run.records_cancelled:,}" for run in runs],
     }

@@ -52,10 +52,10 @@ def column(table, header):
     return [row[table.headers.index(header)] for row in table.rows]
 
 
-def test_a_page_has_a_chart_for_each_run_and_one_for_all_and_refers_only_to_itself(reports, page_of):
+def test_a_page_has_a_chart_for_each_run_and_two_for_all_and_refers_only_to_itself(reports, page_of):
     page = page_of(reports)
     ids = [value for name, value in page.attributes if name == "id"]
-    assert page.tags.count("svg") == 3
+    assert page.tags.count("svg") == 4
     assert not {"script", "link", "img", "image", "iframe"} & set(page.tags)
     assert {value[1:] for name, value in page.attributes if name.endswith(("href", "src"))} <= set(ids)
     assert len(set(ids)) == len(ids)
@@ -87,7 +87,7 @@ def test_a_name_that_is_not_unicode_is_written_all_the_same(reports, page_of):
 @pytest.mark.parametrize("rows", [0, 1])
 def test_a_run_may_have_next_to_no_timeline(reports, page_of, rows):
     run = replace(reports["paper"], timeline=reports["paper"].timeline[:rows], seconds=0.0, joules=0.0)
-    assert page_of({"max": run, "other": run}).tags.count("svg") == 3 * rows
+    assert page_of({"max": run, "other": run}).tags.count("svg") == 1 + 3 * rows
     assert all(len(axes.lines[0].get_xdata()) == 2 * rows for axes in run.plot().axes)
 
 
@@ -102,9 +102,19 @@ def test_the_table_sets_runs_against_max_and_the_floor(reports):
     assert column(table, "energy") == ["200 J modelled", "50.0 J measured"]
     assert column(table, "saving against max") == ["–", "75.0%"]
     assert column(table, "above the floor") == ["400.0%", "25.0%"]
-    assert column(table, "target") == ["–", "2.00 s"]
+    assert column(table, "target") == ["–", "2.00 s, met"]
     assert column(table, "final backlog") == ["0", "7"]
     assert "saving against max" not in runs_table({"run": run}).headers
+
+
+def test_a_missed_target_is_marked_in_the_table_and_in_both_charts(reports, page_of):
+    runs = {
+        name: replace(run, latency_target=1.0, latency_p99=p99)
+        for (name, run), p99 in zip(reports.items(), (0.5, 3), strict=True)
+    }
+    page = page_of(runs)
+    assert {"1.00 s, met", "1.00 s, missed", "paper, missed", "target 1.00 s"} <= set(page.texts)
+    assert any(text.startswith("paper: ") and text.endswith("p99 3.00 s, missed") for text in page.texts)
 
 
 def test_a_plot_has_the_papers_five_panels_with_their_thresholds(reports):

@@ -202,6 +202,9 @@ class Conductor:
         # A real CPU that a box puts to sleep draws no more than an idle one.
         work = busy_seconds(self.scheduler, at) if self.chip.emulated else self.scheduler.cpu.copy()
         worked = list(map(sub, work, self._metered_work))
-        spent = m.Spent(at - self._metered_at, Pickled(self._setting), worked, self._usage.take(at))
+        latencies = {job: state.latencies.take_recent() for job, state in self.scheduler.flows.items()}
+        spent = m.Spent(
+            at - self._metered_at, Pickled(self._setting), worked, self._usage.take(at), latencies
+        )
         self._metered_at, self._metered_work = at, work
         return [spent] if self._observer else []

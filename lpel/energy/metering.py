@@ -34,6 +34,8 @@ class _Account:
     # Since then: what cores drew while they worked for this job, and for any job.
     own_joules: float = 0.0
     work_joules: float = 0.0
+    # The longest since the timeline's last row.
+    latency: float = 0.0
     decisions: Counter[str] = field(default_factory=Counter)
     warnings: dict[str, None] = field(default_factory=dict)
     timeline: Timeline = field(default_factory=Timeline)
@@ -69,6 +71,8 @@ class Metering:
             setting = message.setting.open()
             self._meter.add(message.seconds, setting, message.worked)
             self._apportion(sum(map(mul, draw(setting).occupied, message.worked)), message.jobs)
+            for job, account in self._accounts.items():
+                account.latency = max(account.latency, message.latencies.get(job, 0.0))
             self._seconds += message.seconds
             self._cycles += message.seconds * setting.mean_mhz
         elif type(message) is Sensed:
@@ -140,7 +144,8 @@ class Metering:
             row["mhz"] = (self._cycles - was_cycles) / seconds
         self._begin_row()
         for account in self._accounts.values():
-            account.timeline.add(row, seconds)
+            account.timeline.add(row | {"latency": account.latency} if account.latency else row, seconds)
+            account.latency = 0.0
 
     def _complete(self, accounted: Accounted) -> Report:
         report: Report = accounted.report.open()
@@ -182,5 +187,6 @@ def _whole_as_row(report: Report) -> Row:
         "backlog": report.records_in_flight,
         "waiting_cores": max(report.cores - report.cpu_seconds * report.slowdown / report.seconds, 0.0),
         "watts": report.mean_watts,
+        "latency": report.latency_max,
     }
     return row | {"mhz": report.mean_mhz} if report.mean_mhz else row

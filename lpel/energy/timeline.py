@@ -17,7 +17,7 @@ class Timeline:
         self._width = 0.0
 
     def add(self, row: Row, seconds: float) -> None:
-        """`row` holds means over this many seconds."""
+        """`row` holds means over this many seconds, and the longest latency in them."""
         if not self._spans or self._spans[-1].seconds >= self._width:
             if len(self._spans) == MAX_ROWS:
                 self._halve()
@@ -49,4 +49,5 @@ class _Span:
             return
         means, weight = self.row, seconds / self.seconds
         for name, value in row.items():
-            means[name] = value + (means.get(name, value) - value) * (1 - weight)
+            old = means.get(name, value)
+            means[name] = max(old, value) if name == "latency" else value + (old - value) * (1 - weight)

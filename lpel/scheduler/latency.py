@@ -13,7 +13,7 @@ _SHORTEST = 1e-6
 
 class Latencies:
     def __init__(self, target: float | None = None) -> None:
-        self.longest = 0.0
+        self.longest = self._recent = 0.0
         # All records, and those over the target.
         self.records = self.late = 0.0
         self._target = target or inf
@@ -24,8 +24,14 @@ class Latencies:
         self.records += records
         if seconds > self._target:
             self.late += records
-        if seconds > self.longest:
-            self.longest = seconds
+        if seconds > self._recent:
+            self._recent = seconds
+            self.longest = max(self.longest, seconds)
+
+    def take_recent(self) -> float:
+        """The longest since the last call, or 0."""
+        recent, self._recent = self._recent, 0.0
+        return recent
 
     def histogram(self, bounds: Sequence[float]) -> tuple[list[float], float]:
         """The records between each bound and the one before, and the sum of all their latencies."""

@@ -44,6 +44,8 @@ class Spent(ToMeter):
     setting: Pickled
     worked: list[float]
     jobs: dict[int, float] = {}
+    # By job: the longest latency of the results that left in it.
+    latencies: dict[int, float] = {}
 
 
 class Sensed(ToMeter):

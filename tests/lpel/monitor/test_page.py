@@ -88,7 +88,7 @@ def test_a_name_that_is_not_unicode_is_written_all_the_same(reports, page_of):
 def test_a_run_may_have_next_to_no_timeline(reports, page_of, rows):
     run = replace(reports["paper"], timeline=reports["paper"].timeline[:rows], seconds=0.0, joules=0.0)
     assert page_of({"max": run, "other": run}).tags.count("svg") == 1 + 3 * rows
-    assert all(len(axes.lines[0].get_xdata()) == 2 * rows for axes in run.plot().axes)
+    assert all(len(axes.lines[0].get_xdata()) == 2 * rows for axes in run.plot().axes[:5])
 
 
 def test_a_page_may_have_no_runs(page_of):
@@ -125,7 +125,9 @@ def test_a_plot_has_the_papers_five_panels_with_their_thresholds(reports):
         "Predicted overload",
         "Predicted waiting cores",
         "Power, W modelled",
+        "Longest latency, s",
     ]
+    assert max(figure.axes[5].lines[0].get_ydata()) == pytest.approx(reports["paper"].latency_max, rel=0.05)
     assert [set(axes.lines[1].get_ydata()) for axes in figure.axes[2:4]] == [{0.2}, {3.0}]
     assert list(figure.axes[4].lines[0].get_ydata()[1:]) == [
         row["watts"] for row in reports["paper"].timeline
@@ -134,8 +136,8 @@ def test_a_plot_has_the_papers_five_panels_with_their_thresholds(reports):
 
 def test_a_plot_without_predictors_shows_what_the_timeline_has(reports):
     on_host = [{name: row[name] for name in row.keys() - {"mhz"}} for row in reports["max"].timeline]
-    assert titles(reports["max"].plot())[2:-1] == ["Backlog, records", "Waiting cores", "Mean frequency, MHz"]
-    assert titles(replace(reports["max"], timeline=on_host, energy="measured").plot())[2:] == [
+    assert titles(reports["max"].plot())[2:-2] == ["Backlog, records", "Waiting cores", "Mean frequency, MHz"]
+    assert titles(replace(reports["max"], timeline=on_host, energy="measured").plot())[2:-1] == [
         "Backlog, records",
         "Waiting cores",
         "Power, W measured",

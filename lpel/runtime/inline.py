@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import queue
 import threading
 import time
 from collections.abc import Callable
-from math import inf
 from typing import Self
 
 from governor import Policy
@@ -17,7 +15,8 @@ from hwmodel.throttle import host_slowdown
 from lpel.energy.endpoint import Endpoint
 from lpel.energy.site import Site
 from lpel.runtime.local import LocalInstance
-from lpel.wire.messages import Message, Stop
+from lpel.wire.inbox import Inbox
+from lpel.wire.messages import Message, Stop, ToClient
 from lpel.worker.stopwatch import TimedWorker
 
 # A box cannot be interrupted in this process, so one that never returns is left behind.
@@ -34,7 +33,7 @@ class InlineEngine:
         self._chip = chip
         self._policy = policy
         self._site = site
-        self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._inbox = Inbox[Message]()
         self._thread: threading.Thread | None = None
 
     def start(self) -> Self:
@@ -50,11 +49,15 @@ class InlineEngine:
 
     def listen(self, receive: Callable[[Message], None]) -> None:
         self._thread, chip = threading.current_thread(), self._chip
+
+        def notify(message: Message) -> None:
+            return receive(message) if isinstance(message, ToClient) else self.send(message)
+
         if self._site and self._site.cpus:
             pin(0, self._site.cpus)
         with contextlib.ExitStack() as cleanup:
             cores = [
-                cleanup.enter_context(contextlib.closing(TimedWorker(notify=self.send)))
+                cleanup.enter_context(contextlib.closing(TimedWorker(notify=notify)))
                 for _ in range(chip.cores)
             ]
             instance = LocalInstance(
@@ -69,11 +72,9 @@ class InlineEngine:
             cleanup.callback(instance.conductor.close)
             while True:
                 instance.advance(time.monotonic())
-                wait = max(instance.next_time - time.monotonic(), 0)
-                with contextlib.suppress(queue.Empty):
-                    message = self._inbox.get(timeout=None if wait == inf else wait)
-                    # Take what has queued up before the next firings, which may be long.
-                    for message in [message, *(self._inbox.get() for _ in range(self._inbox.qsize()))]:  # noqa: B020
-                        if isinstance(message, Stop):
-                            return
-                        instance.send(message, time.monotonic())
+                self._inbox.wait(instance.next_time)
+                # Take what has queued up before the next firings, which may be long.
+                for _ in range(len(self._inbox.items)):
+                    if isinstance(message := self._inbox.items.popleft(), Stop):
+                        return
+                    instance.send(message, time.monotonic())

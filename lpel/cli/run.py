@@ -159,6 +159,8 @@ def follow(
     arguments: argparse.Namespace, source: Source, running: contextlib.AbstractContextManager[Job]
 ) -> int:
     """Show a job's progress and then its report, and give the exit status."""
+    from msgspec.structs import replace
+
     from lpel.cli.progress import watch
     from lpel.client.stopping import Stopping
     from lpel.monitor.page import write_page
@@ -170,11 +172,13 @@ def follow(
         running as job,
         Stopping(job) as stopping,
     ):
+        job._warnings.is_summarised = True
         report = watch(job, show=not shares_terminal)
     if arguments.json:
         print(report.to_json(), file=sys.stderr if to_stdout else sys.stdout)
     if not (arguments.json and to_stdout):
-        print(report, file=sys.stderr)
+        unseen = [text for text in report.warnings if text not in job._warnings.shown]
+        print(replace(report, warnings=unseen), file=sys.stderr)
     if arguments.html is not None:
         write_page(arguments.html, report.name, {report.name: report})
     # Stopping is how a live source ends, but a file would have had more to give.

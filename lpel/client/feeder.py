@@ -6,10 +6,14 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from contextvars import Context
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from lpel.client.sender import Closed, Sender
+from lpel.client.threads import CallThread
+
+T = TypeVar("T")
 
 # A record of a live source waits this long for others to share its batch, but only if it came this promptly.
 _LINGER_SECONDS = 0.002
@@ -27,26 +31,38 @@ class _Draw:
 
 
 class Feeder:
-    """A live source may block at any moment, so a second thread sends what has been drawn by then."""
+    """A live source may block at any moment, so a second thread sends what has been drawn by then.
+
+    The reader is drawn from and closed on `reading`, the thread that opened it.
+    """
 
     def __init__(
-        self, sender: Sender, *, live: bool, skip: int, fail: Callable[[BaseException], None]
+        self,
+        sender: Sender,
+        reading: CallThread,
+        context: Context,
+        *,
+        live: bool,
+        skip: int,
+        fail: Callable[[BaseException], None],
     ) -> None:
         self._sender = sender
+        self._reading = reading
+        self._context = context
         self._live = live
         self._skip = skip
         self._fail = fail
         self._offering = threading.Lock()
         self._draw = _Draw()
         self._lingering = threading.Event()
-        self._is_over = False
-        # The reader is closed by whichever comes last: the end of drawing, or `release`.
-        self._closing = threading.Lock()
-        self._has_drawn = threading.Event()
-        self._is_released = self._is_closed = False
+        self._is_over = self._is_drawing = self._is_released = False
+        self._acknowledging = threading.Lock()
 
     def start(self) -> None:
-        self._spawn(self._feed)
+        if self._reading.is_borrowed:
+            self._spawn(self._feed)
+        else:
+            self._reading.submit(self._guarded, self._feed)
         if self._live:
             self._spawn(self._offer_stalled_draws)
 
@@ -62,52 +78,59 @@ class Feeder:
         self._sender.reader.interrupt()
 
     def acknowledge(self, count: int) -> None:
-        with self._closing:
-            if not self._is_closed:
+        with self._acknowledging:
+            if not self._is_released:
                 self._sender.reader.acknowledge(count)
 
     def release(self) -> None:
         """The job is over: close the reader, now if it can be woken, or else when it returns."""
         self.close()
-        if self._sender.reader.interrupt():
-            self._has_drawn.wait(_WAKING_SECONDS)
-        self._is_released = True
-        self._close_reader_if_unused()
-
-    def _close_reader_if_unused(self) -> None:
-        with self._closing:
-            if self._is_released and self._has_drawn.is_set() and not self._is_closed:
-                self._is_closed = True
-                self._sender.reader.close()
+        with self._acknowledging:
+            self._is_released = True
+        closing = self._reading.submit(self._sender.reader.close)
+        if not self._reading.is_borrowed:
+            self._reading.close()
+        if (self._sender.reader.interrupt() or not self._is_drawing) and closing.done.wait(_WAKING_SECONDS):
+            closing.result()
 
     def _spawn(self, work: Callable[[], None]) -> None:
-        def guarded() -> None:
-            try:
-                with contextlib.suppress(Closed):
-                    work()
-            except BaseException as error:
-                self._fail(error)
+        run = self._context.copy().run
+        threading.Thread(target=run, args=(self._guarded, work), name="lpel-source", daemon=True).start()
 
-        threading.Thread(target=guarded, name="lpel-source", daemon=True).start()
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            with contextlib.suppress(Closed):
+                work()
+        except BaseException as error:
+            self._fail(error)
 
     def _feed(self) -> None:
         sender = self._sender
-        feed_once = self._draw_and_offer if self._live or sender.pacer.pace else sender.send_next
-        try:
-            sender.reader.skip(self._skip)
+        is_timed = self._live or sender.pacer.pace
+        self._read(sender.reader.skip, self._skip)
+        has_more = True
+        while has_more:
             sender.await_room()
-            while sender.send_next() if sender.has_batch_waiting else feed_once():
-                sender.await_room()
-        finally:
-            self._has_drawn.set()
-            self._close_reader_if_unused()
+            if is_timed and not sender.has_batch_waiting:
+                has_more = self._draw_and_offer()
+            else:
+                has_more = self._read(sender.send_next)
         sender.end(is_early=False)
         self.close()
+
+    def _read(self, function: Callable[..., T], *arguments: Any) -> T:
+        self._is_drawing = True
+        try:
+            if self._is_over:
+                raise Closed
+            return self._reading.call(function, *arguments)
+        finally:
+            self._is_drawing = False
 
     def _draw_and_offer(self) -> bool:
         reader, began = self._sender.reader, time.monotonic()
         self._draw = draw = _Draw()
-        reader.draw([None], draw.items)
+        self._read(reader.draw, [None], draw.items)
         draw.arrived = time.monotonic()
         others = self._sender.pacer.batch_size - 1
         if (
@@ -118,7 +141,7 @@ class Feeder:
             draw.tickets = [None] * others
             if not self._lingering.is_set():
                 self._lingering.set()
-            reader.draw(draw.tickets, draw.items)
+            self._read(reader.draw, draw.tickets, draw.items)
             draw.tickets = []
         self._offer(draw)
         return bool(draw.items)

@@ -7,12 +7,15 @@ import queue
 import sys
 import threading
 from collections.abc import Iterator
+from contextvars import Context
 from itertools import chain
 
 from hwmodel import Chip
 from lpel.client.feeder import Feeder
 from lpel.client.pacer import Owed
 from lpel.client.submission import Submission
+from lpel.client.threads import AttendedEvent, CallThread
+from lpel.client.warnings import Warnings
 from lpel.errors import EXPLAINED, Cancelled, Error, InstanceError
 from lpel.report import Report, Status
 from lpel.wire import messages as m
@@ -20,9 +23,12 @@ from lpel.wire.link import Link
 from lpel.wire.payloads import unpack
 from lpel.wire.shared_buffer import free_kept_files
 from snet import Record
+from snet.model.warning import listener
 
 # None follows the last message.
 Inbox = queue.SimpleQueue[m.ToClient | None]
+# Tells a caller who loops over the results that its thread is needed.
+_CALL_WAITS = m.ToClient(0)
 
 
 def show_id(job: int) -> str:
@@ -49,20 +55,34 @@ class Job:
         self._reader: threading.Thread | None = None
         self._error: BaseException | None = None
         self._report: Report | None = None
+        self._asking = threading.Lock()
         self._reported = threading.Condition()
         self._owed = Owed()
         self._is_over = False
-        self._ended = threading.Event()
-        self._sender = submission.sender(submit, submission.open_reader(), chip, link.send)
-        self._feeder = Feeder(
-            self._sender, live=submission.source.live, skip=submission.to_skip, fail=self._fail
-        )
-        try:
-            self._outputs.open()
-        except BaseException:
-            self._sender.reader.close()
-            raise
-        threading.Thread(target=self._write, name="lpel-sink", daemon=True).start()
+        self._warnings = Warnings(lambda: self.report(timeline=False))
+        context = Context()
+        context.run(listener.set, self._warnings.add)
+        # A source or sink that works only on the caller's thread runs there, while the caller waits for us.
+        self._caller = CallThread(context, nudge=self._nudge_reader)
+        self._ended = AttendedEvent(self._caller)
+        with contextlib.ExitStack() as undo:
+            reading = self._caller if submission.source_is_tied else CallThread(context, "lpel-source")
+            undo.callback(reading.close)
+            reader = reading.call(submission.open_reader)
+            undo.callback(reading.call, reader.close)
+            self._sender = submission.sender(submit, reader, chip, self._send_input)
+            self._feeder = Feeder(
+                self._sender, reading, context, live=self._is_live, skip=submission.to_skip, fail=self._fail
+            )
+            writer = CallThread(context, "lpel-sink")
+            self._writing = self._caller if submission.sink_is_tied else writer
+            undo.callback(writer.close)
+            # For a Ctrl-C in a slow `open`.
+            undo.callback(writer.submit, self._outputs.abandon)
+            self._writing.call(self._outputs.open)
+            undo.pop_all()
+        writer.submit(self._write)
+        writer.close()
 
     def __iter__(self) -> Iterator[Record]:
         """The results, in order. A second loop goes on where the first stopped."""
@@ -101,7 +121,7 @@ class Job:
 
     def report(self, *, timeline: bool = True) -> Report:
         """The figures so far, or the final ones. Without `timeline`, a running job gives its last row."""
-        with self._reported:
+        with self._asking, self._reported:
             if not self._is_over:
                 self._report = None
                 self._send(m.Ask(self._id, timeline))
@@ -109,6 +129,7 @@ class Job:
             if self._report is None:
                 raise InstanceError(f"the job {self.name!r} has no report, because its instance is gone")
             self._report.records_skipped = self._skipped
+            self._warnings.complete(self._report)
             if self._error:
                 self._report.status = self.status()
             return self._report
@@ -117,6 +138,8 @@ class Job:
         return f"<Job {self.name!r}, {self.status()}>"
 
     def _receive(self, message: m.ToClient) -> None:
+        if not isinstance(message, m.Reported):
+            self._warnings.note_activity()
         match message:
             case m.Deliver() if not self.has_sink:
                 self._for_reader.put(message)
@@ -127,11 +150,13 @@ class Job:
                     self._fail(error)
             case m.Printed(text=text):
                 sys.stderr.write(text)
+            case m.Warned(text=text):
+                self._warnings.add(text)
             case m.Reported(report=sealed, error=error, is_final=True):
                 self._conclude(sealed.open(), error.open() if error else None)
             case m.Reported(report=sealed):
                 with self._reported:
-                    self._report = sealed.open()
+                    self._report = self._report if self._is_over else sealed.open()
                     self._reported.notify_all()
             case _:
                 self._for_writer.put(message)
@@ -160,8 +185,19 @@ class Job:
         self._for_reader.put(None)
         self._for_writer.put(None)
 
+    def _send_input(self, message: m.Message) -> None:
+        self._send(message)
+        self._warnings.note_activity()
+
+    def _nudge_reader(self) -> None:
+        if not self.has_sink:
+            self._for_reader.put(_CALL_WAITS)
+
     def _taken(self, inbox: Inbox) -> Iterator[m.ToClient]:
         while not isinstance(self._error, Cancelled) and (message := inbox.get()) is not None:
+            if message is _CALL_WAITS:
+                self._caller.serve()
+                continue
             if type(message) is m.Progress:
                 self._pass_on(message, inbox)
                 continue
@@ -176,7 +212,7 @@ class Job:
     def _pass_on(self, progress: m.Progress, inbox: Inbox) -> None:
         """It follows the results through the sinks and the caller's loop before it reaches the source."""
         if inbox is self._for_writer:
-            self._outputs.flush()
+            self._writing.call(self._outputs.flush)
             if not self.has_sink:
                 return self._for_reader.put(progress)
         self._feeder.acknowledge(progress.count)
@@ -199,12 +235,13 @@ class Job:
         try:
             with contextlib.ExitStack() as ending:
                 ending.callback(self._feeder.release)
-                ending.callback(self._outputs.abandon)
+                ending.callback(self._writing.call, self._outputs.abandon)
                 for message in self._taken(self._for_writer):
-                    self._outputs.take(message)
-                self._finish_outputs()
+                    self._writing.call(self._outputs.take, message)
+                self._writing.call(self._finish_outputs)
         except BaseException as error:
             self._fail(error)
+        self._warnings.close(None if self._error else self._report)
         if self._is_listed:
             status = self._report.status if self._report and not self._error else self.status()
             self._send(m.Concluded(self._id, status, _explained(self._error) if self._error else None))

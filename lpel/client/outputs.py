@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 
 from lpel.client.checkpointer import Checkpointer
 from lpel.client.options import JobSettings
 from lpel.client.recorder import Recorder
+from lpel.io.awaiting import Awaiting
 from lpel.io.sink import Sink
 from lpel.io.source import Source
 from lpel.wire import messages as m
@@ -20,7 +22,9 @@ class Outputs:
     def __init__(
         self, sink: Sink | None, settings: JobSettings, plan: Plan, stages: list[m.StageShape], source: Source
     ) -> None:
-        self.sinks = {role: s for role, s in [("sink", sink), ("errors", settings.errors)] if s is not None}
+        self._awaiting = Awaiting()
+        given = {"sink": sink, "errors": settings.errors}
+        self.sinks = {role: self._awaiting.adapt(each) for role, each in given.items() if each is not None}
         self.recorder = Recorder(settings.record, stages) if settings.record else None
         self.checkpointer: Checkpointer | None = None
         if settings.checkpoint:
@@ -29,6 +33,7 @@ class Outputs:
             )
         self._earlier = self.checkpointer.earlier if self.checkpointer else None
         self._opened: list[Sink] = []
+        self._opener: threading.Thread | None = None
         self._is_recording = False
         with self._abandoned_on_error():
             for role, output in self.sinks.items():
@@ -42,6 +47,8 @@ class Outputs:
         return bool(self._earlier and self._earlier.is_finished)
 
     def open(self) -> None:
+        """From now on, only this thread may use the outputs."""
+        self._opener = threading.current_thread()
         with self._abandoned_on_error():
             for role, output in self.sinks.items():
                 if self._earlier and role in self._earlier.outputs:
@@ -58,6 +65,8 @@ class Outputs:
 
     def take(self, message: m.ToClient) -> None:
         match message:
+            case m.Deliver() if "sink" not in self.sinks:
+                pass
             case m.Deliver(skip=None):
                 self.sinks["sink"].take(message.payload)
             case m.Deliver(skip=skip):
@@ -96,7 +105,10 @@ class Outputs:
 
     def abandon(self) -> None:
         """The output is not complete. With checkpoints, it is kept for the next run."""
+        if self._opener not in (None, threading.current_thread()):
+            return  # That thread will see to it.
         with contextlib.ExitStack() as steps:
+            steps.callback(self._awaiting.close)
             if self.checkpointer:
                 steps.callback(self.checkpointer.close)
             if self.recorder and self._is_recording:

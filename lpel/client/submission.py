@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from hwmodel import Chip
+from lpel.client.affinity import is_tied_to_this_thread
 from lpel.client.options import JobOptions, job_settings
 from lpel.client.outputs import Outputs
 from lpel.client.pacer import Pacer
@@ -42,6 +43,8 @@ class Submission:
         self.plan = Plan(net, fuse=settings.fuse)
         self.source = as_source(source)
         self.sink = None if sink is None else as_sink(sink)
+        self.source_is_tied = is_tied_to_this_thread(source)
+        self.sink_is_tied = is_tied_to_this_thread([sink, settings.errors])
         self.overflow = settings.overflow or self.source.overflow
         if self.overflow != "block" and not (self.source.live or settings.pace):
             raise OptionError(

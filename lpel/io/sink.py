@@ -29,7 +29,11 @@ class TableEncoder:
 
 
 class Sink:
-    """Subclass this and write `write`, or pass a function of one record. It runs in the client."""
+    """Subclass this and write `write`, or pass a function of one record.
+
+    A sink runs in the process that submitted the job. All its methods from `open` on are called on one
+    thread, one at a time. Any of them may be `async def`, and so may the function.
+    """
 
     # If set, this runs on the cores and `take` gets its bytes.
     encoder: Encoder | None = None
@@ -56,7 +60,7 @@ class Sink:
         """Called instead of `close` if the job fails or is cancelled."""
 
     def warnings(self) -> list[str]:
-        """What the job's summary should say about the output."""
+        """What the job's report should say about the output. To say something at once, call `lpel.warn`."""
         return []
 
     # A sink that is to work with checkpoints writes the next three too.
@@ -94,13 +98,13 @@ class Sink:
         self.write(unpack(payload))
 
 
-class _Function(Sink):
+class FunctionSink(Sink):
     def __init__(self, function: Callable[[Record], object]) -> None:
-        self._function = function
+        self.function = function
 
     def write(self, records: list[Record]) -> None:
         for record in records:
-            self._function(record)
+            self.function(record)
 
 
 SinkLike = Sink | Callable[[Record], object]
@@ -110,7 +114,7 @@ def as_sink(given: SinkLike) -> Sink:
     if isinstance(given, Sink):
         return given
     if callable(given):
-        return _Function(given)
+        return FunctionSink(given)
     is_path = isinstance(given, str) or hasattr(given, "__fspath__")
     advice = f" To write a file, pass lpel.write({str(given)!r})." if is_path else ""
     raise OutputError(f"a sink is an lpel.Sink or a function of one record, not {brief(given)}.{advice}")

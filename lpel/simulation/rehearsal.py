@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from governor import Max, Policy
 from hwmodel import Chip
 from lpel.client.options import JobOptions
+from lpel.client.outputs import Outputs
 from lpel.client.submission import Submission
 from lpel.errors import InputError
 from lpel.io.sink import SinkLike
@@ -48,17 +49,14 @@ class Rehearsal:
         self.arrivals = [time / factor for time in self.arrivals]
 
     def run(self, chip: Chip, policy: Policy, until: float | None = None) -> Report:
-        submit, output = self._submit(chip), self._submission.sink
+        submit, outputs = self._submit(chip), self._submission.outputs
         submit.pace = self._pace and Pace.of_arrivals(self.arrivals)
-        if output is None:
-            return self._virtual(chip, policy, submit, self.arrivals).run(until)
-        output.open()
+        outputs.open()
         try:
-            report = self._virtual(chip, policy, submit, self.arrivals, output.take).run(until)
-        except BaseException:
-            output.abort()
-            raise
-        output.close()
+            report = self._virtual(chip, policy, submit, self.arrivals, outputs).run(until)
+            outputs.close()
+        finally:
+            outputs.abandon()
         return report
 
     def costs(self, chip: Chip) -> list[float]:
@@ -82,7 +80,7 @@ class Rehearsal:
         policy: Policy,
         submit: m.Submit,
         arrivals: list[float],
-        take: Callable[[bytes], None] | None = None,
+        outputs: Outputs | None = None,
     ) -> VirtualRun:
         reader, entry = Reader(iter(())), self._submission.plan.graph.entry
 
@@ -90,9 +88,9 @@ class Rehearsal:
             return reader.pack(self._records[first : first + count], entry)
 
         cores = [_ChargedWorker(self._cost) for _ in range(chip.cores)]
-        return VirtualRun(
-            chip, policy, cores, submit, arrivals, pack, take, self._submission.pacer(submit, chip)
-        )
+        pacer = self._submission.pacer(submit, chip)
+        take = outputs.take if outputs else None
+        return VirtualRun(chip, policy, cores, submit, arrivals, pack, take, pacer)
 
 
 class _ChargedWorker(Worker):

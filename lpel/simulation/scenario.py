@@ -60,7 +60,12 @@ def make_scenario(
     net: Net | None, source: Iterable[Record] | None, sink: SinkLike | None, options: SimulationOptions
 ) -> Scenario:
     given: Any = {name: value for name, value in options.items() if value is not None}
-    known = SimulationOptions.__annotations__.keys() - {"record"}
+    known = SimulationOptions.__annotations__.keys() - {
+        "record",
+        "checkpoint",
+        "checkpoint_every",
+        "accept_changes",
+    }
     if unknown := given.keys() - known:
         raise TypeError(f"unknown option {min(unknown)!r}. A simulation takes {', '.join(sorted(known))}.")
     if "peak_load" in given and "speedup" in given:

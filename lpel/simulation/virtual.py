@@ -24,7 +24,7 @@ MAX_RECORDS = 2_000_000
 class VirtualRun:
     """Plays the client too. Record k is due at `arrivals[k]`, as the job's pace says, or else at once.
 
-    `pack(first, count)` makes a batch's payload, and `take` gets each payload of output. A job that wants
+    `pack(first, count)` makes a batch's payload, and `take` gets results and dead letters. A job that wants
     its costs is sent one record at a time, and `costs` then has each record's by its index.
     """
 
@@ -36,7 +36,7 @@ class VirtualRun:
         submit: m.Submit,
         arrivals: Sequence[float],
         pack: Callable[[int, int], bytes],
-        take: Callable[[bytes], None] | None = None,
+        take: Callable[[m.ToClient], None] | None = None,
         pacer: Pacer | None = None,
     ) -> None:
         self._instance = LocalInstance(chip, policy, 1.0, cores, self._receive)
@@ -121,9 +121,13 @@ class VirtualRun:
     def _receive(self, message: m.ToClient) -> m.Message | None:
         if type(message) is m.Deliver:
             if self._take:
-                self._take(message.payload)
+                self._take(message)
             if count := self._owed.add(len(message.payload)):
                 return m.Acknowledge(message.job, count)
+        elif type(message) is m.DeadLetters:
+            if self._take:
+                self._take(message)
+            return m.Acknowledge(message.job)
         elif type(message) is m.Credit:
             self._pacer.grant(message)
             if not self._pacer.blocks:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import socket
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from lpel.errors import EXPLAINED, InstanceError, PicklingError
@@ -19,6 +20,7 @@ from snet.engine.machine import Context
 from snet.model.errors import brief, user_traceback
 from snet.model.frozen import Frozen
 from snet.model.shared_data import of_job
+from snet.model.warning import FirstOfEach, listener, show
 
 T = TypeVar("T")
 
@@ -45,6 +47,7 @@ class Worker:
         self._enter = enter
         self._notify = notify
         self._jobs: dict[int, tuple[Program, Firings]] = {}
+        self._listeners: dict[int, FirstOfEach] = {}
         # Kept until the next job comes, since that may be the next round on the same data.
         self._shared: list[Frozen] = []
 
@@ -54,7 +57,7 @@ class Worker:
         try:
             self._shared = received(load.shared)
             program: Program = load.program.open()
-            self._within(program, self._prepare, load.job, program)
+            self._within(load.job, program, self._prepare, load.job, program)
         except BaseException as error:
             with contextlib.suppress(KeyError, *EXPLAINED):
                 self._jobs.pop(load.job)[1].context.close()
@@ -67,7 +70,7 @@ class Worker:
             return m.Result(fire.core, []), None
         program, firings = self._jobs[fire.job]
         try:
-            return self._within(program, firings.fire, fire), None
+            return self._within(fire.job, program, firings.fire, fire), None
         except BaseException as error:
             return m.Result(fire.core, []), self._failed(fire.job, error)
 
@@ -78,19 +81,29 @@ class Worker:
             program, firings = self._jobs.pop(drop.job)
             try:
                 held = firings.held(drop.generation)
-                self._within(program, firings.context.close)
+                self._within(drop.job, program, firings.context.close)
             except BaseException as error:
                 return self._failed(drop.job, error)
         return m.Dropped(drop.core, drop.job, held)
 
-    def _within(self, program: Program, action: Callable[..., T], *arguments: object) -> T:
+    def _within(self, job: int, program: Program, action: Callable[..., T], *arguments: object) -> T:
         """Call what may run the user's code."""
         self._enter(program)
-        outer = of_job.set(program.shared)
+        if job not in self._listeners:
+            self._listeners = {each: heard for each, heard in self._listeners.items() if each in self._jobs}
+            self._listeners[job] = FirstOfEach(partial(self._warn, job))
+        outer, outer_listener = of_job.set(program.shared), listener.set(self._listeners[job])
         try:
             return action(*arguments)
         finally:
             of_job.reset(outer)
+            listener.reset(outer_listener)
+
+    def _warn(self, job: int, text: str) -> None:
+        if self._notify:
+            self._notify(m.Warned(job, text))
+        else:
+            show(text)
 
     def _prepare(self, job: int, program: Program) -> None:
         firings = self._open(program)

@@ -81,6 +81,12 @@ class Printed(ToClient):
     text: str
 
 
+class Warned(ToClient):
+    """Code on a core has called `warn`."""
+
+    text: str
+
+
 class Piped(ToClient):
     """Lends the pipe into which a job prints on one core. The first to get it turns it into `Printed`."""
 

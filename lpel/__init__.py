@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from lpel.api.sharing.client import connect
     from lpel.client.job import Job
     from lpel.client.session import Session
+    from lpel.client.warnings import warn
     from lpel.errors import (
         Cancelled,
         CheckpointError,
@@ -43,6 +44,7 @@ _NAMES = {
     "io.source": "Source",
     "api.read_write": "read write",
     "client.job": "Job",
+    "client.warnings": "warn",
     "api.oneshot": "run stream",
     "report": "Report",
     "client.session": "Session",
@@ -59,7 +61,7 @@ __all__ = [
     "Cancelled", "CheckpointError", "Comparison", "Error", "InputError", "InstanceError", "Job",
     "OptionError", "OutputError", "PicklingError", "Report", "Session", "Sink", "Source", "Trace", "Tuning",
     "compare", "connect", "generate", "launch", "merge", "read", "read_trace", "run", "simulate", "stream",
-    "tune", "write",
+    "tune", "warn", "write",
 ]  # fmt: skip
 
 

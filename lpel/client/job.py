@@ -20,6 +20,7 @@ from lpel.errors import EXPLAINED, Cancelled, Error, InstanceError
 from lpel.report import Report, Status
 from lpel.wire import messages as m
 from lpel.wire.link import Link
+from lpel.wire.logs import replay
 from lpel.wire.payloads import unpack
 from lpel.wire.shared_buffer import free_kept_files
 from snet import Record
@@ -150,6 +151,8 @@ class Job:
                     self._fail(error)
             case m.Printed(text=text):
                 sys.stderr.write(text)
+            case m.Logged(entry=entry):
+                replay(entry.open())
             case m.Warned(text=text):
                 self._warnings.add(text)
             case m.Reported(report=sealed, error=error, is_final=True):

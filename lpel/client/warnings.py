@@ -9,6 +9,7 @@ from collections.abc import Callable
 from lpel.errors import InstanceError
 from lpel.report import Report
 from snet.model.warning import FirstOfEach, show, topic
+from snet.model.warning import warn as warn
 
 _FIRST_LOOK_SECONDS = 1.0
 _LONGEST_LOOK_SECONDS = 4.0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import socket
 from collections.abc import Callable
 from functools import partial
@@ -59,8 +58,7 @@ class Worker:
             program: Program = load.program.open()
             self._within(load.job, program, self._prepare, load.job, program)
         except BaseException as error:
-            with contextlib.suppress(KeyError, *EXPLAINED):
-                self._jobs.pop(load.job)[1].context.close()
+            self.drop(m.Drop(load.core, load.job))
             return self._failed(load.job, error)
         return m.Loaded(load.core, load.job, self._jobs[load.job][1].context.keeps_something)
 
@@ -76,14 +74,18 @@ class Worker:
 
     def drop(self, drop: m.Drop) -> m.Message:
         free_kept_files()
-        held: dict[str, int] = {}
-        if drop.job in self._jobs:
-            program, firings = self._jobs.pop(drop.job)
-            try:
-                held = firings.held(drop.generation)
-                self._within(drop.job, program, firings.context.close)
-            except BaseException as error:
-                return self._failed(drop.job, error)
+        if drop.job not in self._jobs:
+            return m.Dropped(drop.core, drop.job, {})
+        program, firings = self._jobs.pop(drop.job)
+        context = firings.context
+        try:
+            held = firings.held(drop.generation)
+            self._within(drop.job, program, context.close)
+        except BaseException as error:
+            return self._failed(drop.job, error)
+        finally:
+            del firings
+            context.release()
         return m.Dropped(drop.core, drop.job, held)
 
     def _within(self, job: int, program: Program, action: Callable[..., T], *arguments: object) -> T:

@@ -20,6 +20,7 @@ from lpel.conductor.conductor import Conductor
 from lpel.conductor.meter_log import MeterLog
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
+from lpel.wire.output_pipe import OutputPipe
 from lpel.wire.pickled import Pickled
 
 # Tells a core to look in its mailbox in the middle of a firing. Ignored by a process that does not expect it.
@@ -76,8 +77,10 @@ class Hub:
     def _turn(self) -> None:
         wake = self._conductor.next_wake
         for key, events in self._selector.select(None if wake == inf else wake - time.monotonic()):
-            mailbox: Mailbox | None = key.data
-            if mailbox is None:
+            mailbox: Mailbox | OutputPipe | None = key.data
+            if isinstance(mailbox, OutputPipe):
+                self._pass_output(mailbox)
+            elif mailbox is None:
                 connection, _ = self._listener.accept()
                 connection.setblocking(False)
                 self._selector.register(connection, selectors.EVENT_READ, Mailbox(connection))
@@ -106,7 +109,9 @@ class Hub:
             self._leave(mailbox)
             return
         for message in messages:
-            if isinstance(message, m.ToClient):
+            if type(message) is m.Piped:
+                self._selector.register(pipe := OutputPipe(message), selectors.EVENT_READ, pipe)
+            elif isinstance(message, m.ToClient):
                 if type(message) is not m.Reported or self._meter_log.is_news():
                     self._route(message)
             elif isinstance(message, m.Hello):
@@ -121,6 +126,12 @@ class Hub:
                 self._grow(message)
             else:
                 self._step(message)
+
+    def _pass_output(self, pipe: OutputPipe) -> None:
+        if (printed := pipe.read()) is None:
+            self._selector.unregister(pipe)
+        elif printed.text:
+            self._route(printed)
 
     def _grow(self, grown: m.Grown) -> None:
         for instruction in self._conductor.grow(grown, time.monotonic()):

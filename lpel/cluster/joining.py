@@ -1,16 +1,15 @@
-"""Connects this process to a Ray cluster that someone else runs."""
+"""Connects this process to a Ray cluster that someone else runs. It uses only Ray's public API."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import socket
 from collections.abc import Iterator
 from functools import partial
-from unittest import mock
 
 from lpel.cluster.actor_group import own_node
-from lpel.cluster.private_ray import init_quietly, ray_running
+from lpel.cluster.caller import import_ray, init_ray, shut_down_ray
+from lpel.cluster.private_ray import ray_running
 from lpel.errors import InstanceError, OptionError
 
 _CONNECT_SECONDS = 5.0
@@ -53,18 +52,17 @@ def _host_and_port(address: str) -> tuple[str, int]:
 
 
 def _join(address: str, head: tuple[str, int] | None, cleanup: contextlib.ExitStack) -> None:
-    # Under `uv run`, Ray would copy the working directory.
-    with mock.patch.dict(os.environ, RAY_ENABLE_UV_RUN_RUNTIME_ENV="0"):
-        import ray
+    import_ray()
+    import ray
 
-        cleanup.callback(ray.shutdown)
-        try:
-            if head:
-                # Ray itself would go on trying for minutes.
-                socket.create_connection(head, _CONNECT_SECONDS).close()
-            init_quietly(address=address)
-        except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-            raise InstanceError(
-                f"cannot join the Ray cluster at {address}: {error}\n"
-                "The cluster must be running, with a node on this machine."
-            ) from None
+    cleanup.callback(shut_down_ray)
+    try:
+        if head:
+            # Ray itself would go on trying for minutes.
+            socket.create_connection(head, _CONNECT_SECONDS).close()
+        init_ray(address=address)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise InstanceError(
+            f"cannot join the Ray cluster at {address}: {error}\n"
+            "The cluster must be running, with a node on this machine."
+        ) from None

@@ -1,16 +1,14 @@
-"""Starts a Ray that listens on loopback only, contacts nothing, and leaves nothing behind.
+"""Starts a Ray that listens on loopback only, wants a token, contacts nothing, and leaves nothing behind.
 
-Ray has no public switch for some of this, so the version is bounded and tests/runtime/test_processes.py
-watches the result from outside.
+Ray has no public switch for some of this. So this module patches it, and then checks where it listens.
 """
 
 from __future__ import annotations
 
 import contextlib
-import logging
+import ipaddress
 import os
 import secrets
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -20,35 +18,47 @@ from unittest import mock
 
 import psutil
 
-from lpel.cluster.lean_ray import lean
+from lpel.cluster.caller import import_ray, init_ray, shut_down_ray, variables_set
+from lpel.errors import InstanceError
+from lpel.runtime.environment import core_environment
 from lpel.runtime.janitor import kill, private_folder, processes_of
 
-_ENVIRONMENT = {
+# For every process that starts or joins this Ray.
+_PRIVACY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Despite its name, this makes Ray bind to loopback on Linux too.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    # Under `uv run`, Ray would copy the working directory.
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AUTH_MODE": "token",
-    # Ray would wait longer each time before it starts a core again, up to five seconds.
-    "RAY_task_actor_unavailable_retry_max_delay_ms": "100",
-    # Boxes see the GPUs that the user's own process sees.
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
-    # By default Ray gives its workers a lower priority than the user's other programs.
-    "RAY_worker_niceness": "0",
-    # Each core is one CPU, so BLAS must not start threads.
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
+    "RAY_AUTH_TOKEN": None,
+    # The port of Ray's metrics wants no token.
+    "RAY_enable_metrics_collection": "0",
+}
+_SELDOM_MS = "60000"
+# Ray's housekeeping, which an instance never uses, would be most of its CPU time when it is idle.
+_QUIET = {
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_debug_dump_period_milliseconds": "0",
+    "RAY_kill_idle_workers_interval_ms": "0",
+    # Where memory runs out, the kernel picks the process that took it. Ray might pick the conductor.
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_io_context_event_loop_lag_collection_interval_ms": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "2000",
+    "RAY_raylet_check_gc_period_milliseconds": _SELDOM_MS,
+    "RAY_gcs_pull_resource_loads_period_milliseconds": _SELDOM_MS,
+    "RAY_local_fs_monitor_interval_ms": _SELDOM_MS,
+    "RAY_report_worker_backlog_interval_ms": _SELDOM_MS,
 }
 NODE_OPTIONS: dict[str, Any] = {
     "resources": {"TPU": 0},  # Detecting TPUs is another query to a metadata address.
     "object_store_memory": 100_000_000,
     "include_dashboard": False,
 }
+_REMEDY = 'Use engine="processes", or install a release of Ray from 2.56 to 2.61.'
 
 _lock = threading.Lock()
 _users = 0
+_is_private = False
 _cleanup = contextlib.ExitStack()
 
 
@@ -57,81 +67,107 @@ def ray_running(
     actors: int = 0,
     object_store_bytes: int | None = None,
     join: Callable[[contextlib.ExitStack], None] | None = None,
-) -> Iterator[None]:
-    """Ray runs inside this block. One that the user started is used as it is, and left running.
+) -> Iterator[bool]:
+    """Ray runs inside this block, which is told whether it is a private one.
 
+    One that the user started is used as it is, and left running.
     With `object_store_bytes` it is a whole Ray, fit for other work than an instance's.
     `join` connects to a cluster, where otherwise a private Ray would start.
     """
-    global _users
+    global _users, _is_private
     try:
         with _lock:
             _users += 1
             if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
-                join(_cleanup) if join else _start(actors, object_store_bytes)
-        yield
+                try:
+                    join(_cleanup) if join else _start(actors, object_store_bytes)
+                except BaseException:
+                    # No other thread may go on with a Ray that was refused.
+                    _cleanup.close()
+                    raise
+                _is_private = not join
+        yield _is_private
     finally:
         with _lock:
             _users -= 1
             if not _users:
+                _is_private = False
                 _cleanup.close()
+
+
+def node_variables() -> dict[str, str]:
+    return {
+        # Ray would wait longer each time before it starts a core again, up to five seconds.
+        "RAY_task_actor_unavailable_retry_max_delay_ms": "100",
+        # Boxes see the GPUs that the user's own process sees.
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+        # By default Ray gives its workers a lower priority than the user's other programs.
+        "RAY_worker_niceness": "0",
+        **core_environment(),
+    }
 
 
 @contextlib.contextmanager
 def guarded(cleanup: contextlib.ExitStack) -> Iterator[str]:
     """Nodes that start in this block are private. Gives their folder, which lasts as long as `cleanup`."""
+    import_ray()
     folder = cleanup.enter_context(private_folder())
     token = Path(folder, "token")
     token.touch(0o600)
     token.write_text(secrets.token_hex(32))
-    with mock.patch.dict(os.environ, _ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token)):
-        os.environ.pop("RAY_AUTH_TOKEN", None)
-        from ray._private import node, ray_constants
-        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+    with variables_set(_PRIVACY | {"RAY_AUTH_TOKEN_PATH": str(token)}), contextlib.ExitStack() as patches:
+        try:
+            from ray._private import node, ray_constants
+            from ray._private.authentication_test_utils import reset_auth_token_state
 
-        AuthenticationTokenLoader.instance().reset_cache()
-        cleanup.callback(AuthenticationTokenLoader.instance().reset_cache)
-        cleanup.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        # The API server asks cloud metadata addresses who it is. The other two only cost time and energy.
-        unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
-        with mock.patch.multiple(node.Node, **unwanted):
-            # Ray opens its own folder to every user, so that lies inside one which it does not know of.
-            yield os.path.join(folder, "ray")
+            # Ray has read its variables already, and would keep our token for the next cluster.
+            reset_auth_token_state()
+            cleanup.callback(reset_auth_token_state)
+            cleanup.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            # One asks cloud metadata addresses who it is. The other opens a port that wants no token.
+            for unwanted in ("start_api_server", "start_monitor"):
+                patches.enter_context(mock.patch.object(node.Node, unwanted))
+        except (ImportError, AttributeError) as error:
+            raise InstanceError(f"this release of Ray cannot be kept private: {error}. {_REMEDY}") from None
+        # Ray opens its own folder to every user, so that lies inside one which it does not know of.
+        yield os.path.join(folder, "ray")
 
 
-def init_quietly(**options: Any) -> None:
-    with _hooks_kept():
-        import ray
-        from ray._private import worker
+def require_loopback(folder: str, node_address: str) -> None:
+    """Refuses a Ray that other machines could reach. Workers that start later bind to the node's address."""
+    listening = {node_address}
+    for process in processes_of(folder, psutil.Process().children()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            listening |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
+    if exposed := sorted(address for address in listening if not _is_loopback(address)):
+        raise InstanceError(
+            f"a private Ray must listen on loopback alone, but this one listened on {', '.join(exposed)}. "
+            f"It has been stopped. {_REMEDY}"
+        )
 
-        # Ray would print its notices, such as that a core has died, among the results on standard output.
-        with mock.patch.object(worker, "listen_error_messages"):
-            ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+
+def _is_loopback(text: str) -> bool:
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def _start(actors: int, object_store_bytes: int | None) -> None:
     options = NODE_OPTIONS | ({"object_store_memory": object_store_bytes} if object_store_bytes else {})
-    with guarded(_cleanup) as folder, contextlib.nullcontext() if object_store_bytes else lean():
+    with (
+        guarded(_cleanup) as folder,
+        variables_set({**node_variables(), **({} if object_store_bytes else _QUIET)}),
+        # Ray would print its notices, such as that a core has died, among the results on standard output.
+        mock.patch("ray._private.worker.listen_error_messages", create=True),
+    ):
+        import ray
+
         _cleanup.callback(_stop, folder)
-        init_quietly(address="local", num_cpus=actors, _temp_dir=folder, **options)
-
-
-@contextlib.contextmanager
-def _hooks_kept() -> Iterator[None]:
-    """Ray replaces these. Its SIGTERM handler, which exits cleanly, is better than none."""
-    on_error, on_termination = sys.excepthook, signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        sys.excepthook = on_error
-        if callable(on_termination) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_termination)
+        init_ray(address="local", num_cpus=actors, _temp_dir=folder, **options)
+        require_loopback(folder, ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
 
 
 def _stop(folder: str) -> None:
-    import ray
-
     # Ray's own shutdown leaves two of its agents running for a minute.
     ours = processes_of(folder, psutil.Process().children())
-    ray.shutdown()
+    shut_down_ray()
     kill(ours)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
 
 import psutil
 
-from lpel.cluster.private_ray import NODE_OPTIONS, guarded
+from lpel.cluster.caller import caller_kept, variables_set
+from lpel.cluster.private_ray import NODE_OPTIONS, guarded, node_variables, require_loopback
 from lpel.runtime.janitor import kill, processes_of
 
 
@@ -31,10 +31,12 @@ class TrialCluster:
         # Ray would make this the cluster that "auto" finds, for every program of this user.
         with (
             mock.patch("ray._private.utils.write_ray_address"),
-            mock.patch.dict(os.environ, environment or {}),
+            variables_set({**node_variables(), **(environment or {})}),
+            caller_kept(),
         ):
             node = self._cluster.add_node(num_cpus=cpus, temp_dir=self._folder, **NODE_OPTIONS)
         self._nodes[node.node_id] = node
+        require_loopback(self._folder, node.node_ip_address)
         return str(node.node_id)
 
     def kill_node(self, node: str) -> None:

@@ -15,6 +15,7 @@ import os
 import pickle
 import queue
 import secrets
+import select
 import socket
 import struct
 import threading
@@ -29,6 +30,7 @@ from lpel.errors import InstanceError
 from lpel.runtime.hub import interrupt
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
+from lpel.wire.output_pipe import OutputPipe
 from lpel.wire.shared_values import NodeValues, as_payloads, received
 
 # How fast two nodes' clocks may drift apart, in seconds a second.
@@ -61,6 +63,9 @@ class _Channel:
     def __init__(self, mailbox: Mailbox) -> None:
         self.mailbox = mailbox
         self.pid = 0
+        # Into these its core prints.
+        self.pipes: set[OutputPipe] = set()
+        self.reading = threading.Lock()
         # A busy core reads nothing, which must not hold up its neighbours.
         self._writer = ThreadPoolExecutor(1, "lpel-channel")
 
@@ -125,9 +130,31 @@ class _End:
             for message in channel.mailbox:
                 if isinstance(message, m.Hello):
                     channel.pid, message.pid = message.pid, 0
+                if isinstance(message, m.Piped):
+                    channel.pipes.add(pipe := OutputPipe(message))
+                    self._spawn(self._follow, number, channel, pipe)
+                    continue
+                self._pass_output(number, channel)
                 self._outbox.put((number, message))
             del self._channels[number]
+        self._pass_output(number, channel)
         self._outbox.put((number, None))
+
+    def _follow(self, number: int, channel: _Channel, pipe: OutputPipe) -> None:
+        poll = select.poll()
+        poll.register(pipe, select.POLLIN)
+        while pipe in channel.pipes:
+            poll.poll()
+            self._pass_output(number, channel)
+
+    def _pass_output(self, number: int, channel: _Channel) -> None:
+        """What a core printed before it sent a message, or died, must arrive before that."""
+        with channel.reading:
+            for pipe in list(channel.pipes):
+                if (printed := pipe.read()) is None:
+                    channel.pipes.remove(pipe)
+                elif printed.text:
+                    self._outbox.put((number, printed))
 
     def _send(self, other_end: Any) -> None:
         import ray

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import gc
 import importlib
-import io
 import os
+import queue
+import resource
 import select
 import stat
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from hwmodel.throttle import Throttle
+from lpel.runtime.box_logs import BoxLogs
+from lpel.runtime.box_output import BoxOutput
 from lpel.runtime.hub import INTERRUPT
 from lpel.runtime.interrupts import handle_surely
-from lpel.runtime.time_limit import time_limit
+from lpel.runtime.subprocesses import Subprocesses
+from lpel.runtime.time_limit import TimeLimit
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.modules.importer import Importer
@@ -31,6 +34,11 @@ from snet.engine.machine import Context
 from snet.model.shared_data import see_everywhere
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_BYTES_BETWEEN_COLLECTIONS = 16_000_000
+# A finaliser may log while its own thread is sending, and must not wait for that for ever.
+_SENDING_SECONDS = 1.0
+# The tasks of an async box inherit this, and go on while another job has its turn.
+_job_of_task: contextvars.ContextVar[int] = contextvars.ContextVar("job")
 
 
 class CoreProcess:
@@ -38,68 +46,95 @@ class CoreProcess:
         self._mailbox = Mailbox.connect(address)
         self._core = core
         self._emulated = emulated
+        self._subprocesses = Subprocesses()
+        self._time_limit = TimeLimit(self._subprocesses)
+        self._output = BoxOutput(self._send, self._whose)
+        self._logs = BoxLogs(self._send_aside, self._whose)
         self._worker = TimedWorker(
-            lambda: Context(time_limit=time_limit), seal_for_travel, self._enter, self._send_aside
+            lambda: Context(time_limit=self._time_limit), seal_for_travel, self._enter, self._send_aside
         )
         self._throttle = Throttle(1.0)
         self._inbox: deque[m.Message] = deque()
+        self._outbox: queue.SimpleQueue[tuple[m.Message, threading.Lock]] = queue.SimpleQueue()
         self._sending = threading.Lock()
-        self._messenger = ThreadPoolExecutor(1, "lpel-messenger")
+        # Held by whoever reads the mailbox in the middle of a firing.
+        self._looking = threading.RLock()
         self._job = 0
         self._program: Program | None = None
         self._is_interruptible = False
         self._own_paths = sys.path.copy()
         self._importer = Importer()
+        self._bytes_after_collection = _resident_bytes()
 
     def serve(self) -> None:
-        handle_surely(INTERRUPT, self._interrupt_if_dropped)
+        handle_surely(INTERRUPT, self._interrupt_if_dropped, self._unblock)
+        threading.Thread(target=self._send_for_others, name="lpel-messenger", daemon=True).start()
         _keep_sockets_from_forks()
         keep_freed_memory()
         # A batch makes thousands of dicts, and the collector would go through Ray's objects again and again.
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        printed = _Printed(lambda text: self._send_aside(m.Printed(self._job, text)))
-        with (
-            contextlib.suppress(ConnectionError),
-            contextlib.redirect_stdout(printed),
-            contextlib.redirect_stderr(printed),
-        ):
+        with contextlib.suppress(ConnectionError):
             self._send(m.Hello("core", self._core, os.getpid()))
             while True:
                 while not self._inbox:
                     self._inbox += self._mailbox.receive()
-                reply = self._handle(self._inbox.popleft())
-                printed.flush()
-                if reply:
-                    # Jobs that were dropped just before the instance stopped still get their boxes closed.
-                    with contextlib.suppress(ConnectionError):
-                        self._send(reply)
+                self._handle(self._inbox.popleft())
+        self._subprocesses.end_all()
 
-    def _handle(self, message: m.Message) -> m.Message | None:
+    def _handle(self, message: m.Message) -> None:
         match message:
             case m.Fire():
-                self._job = message.job
-                return self._fire(message)
+                self._turn_to(message.job, is_firing=True)
+                self._reply(self._fire(message))
             case m.Load():
-                self._job = message.job
-                return self._worker.load(message)
+                self._turn_to(message.job)
+                self._reply(self._worker.load(message))
             case m.Drop():
-                self._job = message.job
-                return self._worker.drop(message)
+                self._turn_to(message.job)
+                self._drop(message)
             case m.Speed():
                 self._throttle.change(message.at, message.speed)
-        return None
+
+    def _turn_to(self, job: int, *, is_firing: bool = False) -> None:
+        self._subprocesses.give_turn((job, is_firing))
+        if job != self._job:
+            self._job = job
+            _job_of_task.set(job)
+            self._output.switch_to(job)
+
+    def _whose(self) -> int:
+        return _job_of_task.get(self._job)
+
+    def _reply(self, message: m.Message) -> None:
+        self._output.flush()
+        self._send(message)
+
+    def _drop(self, drop: m.Drop) -> None:
+        reply = self._worker.drop(drop)
+        if drop.is_aborted:
+            self._subprocesses.end_of((drop.job, True), (drop.job, False))
+        self._reply(reply)
+        self._job, self._program = 0, None
+        self._importer.switch_to(None)
+        # Classes and modules are cycles, so whatever a job has left in them stays until it is collected.
+        if _resident_bytes() > self._bytes_after_collection + _BYTES_BETWEEN_COLLECTIONS:
+            gc.collect()
+            self._bytes_after_collection = _resident_bytes()
+        self._logs.drop(drop.job)
+        self._output.drop(drop.job)
 
     def _fire(self, fire: m.Fire) -> m.Result:
         try:
             self._is_interruptible = True
             self._interrupt_if_dropped(look=False)
             result, failed = self._worker.fire(fire)
-            self._is_interruptible = False
+            with self._looking:
+                self._is_interruptible = False
         except Interrupted:
             return m.Result(self._core, [])
         if failed:
-            self._send(failed)
+            self._reply(failed)
         elif self._emulated:
             self._hold(fire, result)
         return result
@@ -118,7 +153,7 @@ class CoreProcess:
 
     def _look(self, seconds: float) -> bool:
         """Whether anything reached the inbox within this time."""
-        is_readable = bool(select.select([self._mailbox.socket], [], [], seconds)[0])
+        is_readable = _is_readable(self._mailbox.socket.fileno(), seconds)
         if is_readable:
             self._inbox += self._mailbox.receive()
         return is_readable
@@ -127,22 +162,43 @@ class CoreProcess:
         return any(isinstance(message, m.Drop) and message.job == self._job for message in self._inbox)
 
     def _interrupt_if_dropped(self, look: bool = True) -> None:
-        if not self._is_interruptible:
-            return
-        with contextlib.suppress(ConnectionError):
-            while look and self._look(0):
-                pass
-        if self._inbox and self._is_dropped():
+        if (look or self._inbox) and self._abandon_if_dropped():
             self._is_interruptible = False
             raise Interrupted
 
+    def _abandon_if_dropped(self) -> bool:
+        """Whether the running firing's job has ended. If so, its calls wait for no process any longer."""
+        with self._looking:
+            if not self._is_interruptible:
+                return False
+            with contextlib.suppress(ConnectionError):
+                while self._look(0):
+                    pass
+            if is_dropped := self._is_dropped():
+                # What a class box has started in `__init__` stays until the box has been closed.
+                self._subprocesses.end_of((self._job, True))
+            return is_dropped
+
+    def _unblock(self) -> None:
+        self._time_limit.end_overdue_processes()
+        self._abandon_if_dropped()
+
     def _send(self, message: m.Message) -> None:
-        with self._sending:
+        # Jobs that were dropped just before the instance stopped still get their boxes closed.
+        with self._sending, contextlib.suppress(ConnectionError):
             self._mailbox.send(message)
 
     def _send_aside(self, message: m.Message) -> None:
         """Send from another thread, since a signal may end a firing in the middle of a message."""
-        self._messenger.submit(self._send, message).result()
+        (sent := threading.Lock()).acquire()
+        self._outbox.put((message, sent))
+        sent.acquire(timeout=_SENDING_SECONDS)
+
+    def _send_for_others(self) -> None:
+        while True:
+            message, sent = self._outbox.get()
+            self._send(message)
+            sent.release()
 
     def _enter(self, program: Program) -> None:
         """Let the user's code find modules and files as it does in the user's own process."""
@@ -151,12 +207,29 @@ class CoreProcess:
             sys.path[:] = dict.fromkeys([*program.module_paths, *self._own_paths])
             importlib.invalidate_caches()
             self._importer.switch_to(program.modules)
+            self._logs.switch_to(self._job, program.logs)
             see_everywhere(program.shared)
             try:
                 os.chdir(program.directory)
             except OSError:
                 # On a node without that folder, a relative path must not find another job's file.
                 os.chdir(os.sep)
+
+
+def _is_readable(descriptor: int, seconds: float) -> bool:
+    """A hold needs the microseconds of `select`, but that takes only low descriptors."""
+    with contextlib.suppress(ValueError):
+        return bool(select.select([descriptor], [], [], seconds)[0])
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(seconds * 1000))
+
+
+def _resident_bytes() -> int:
+    """Or else the most that there have been."""
+    with contextlib.suppress(OSError), open("/proc/self/statm", "rb") as sizes:
+        return int(sizes.read().split()[1]) * resource.getpagesize()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _keep_sockets_from_forks() -> None:
@@ -180,24 +253,3 @@ def _socket_status(descriptor: int) -> os.stat_result | None:
         if stat.S_ISSOCK((status := os.fstat(descriptor)).st_mode):
             return status
     return None
-
-
-class _Printed(io.TextIOBase):
-    """Standard output and error of boxes, which go to the client's standard error line by line."""
-
-    def __init__(self, send: Callable[[str], None]) -> None:
-        self._send = send
-        self._pid = os.getpid()
-        self._text = ""
-
-    def write(self, text: str) -> int:
-        self._text += text
-        if "\n" in text:
-            self.flush()
-        return len(text)
-
-    def flush(self) -> None:
-        text, self._text = self._text, ""
-        # A child that a box forked must keep out of the mailbox.
-        if text and os.getpid() == self._pid:
-            self._send(text.encode(errors="backslashreplace").decode())

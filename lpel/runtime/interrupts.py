@@ -3,37 +3,44 @@
 from __future__ import annotations
 
 import os
-import queue
+import select
 import signal
 import threading
 from collections.abc import Callable
 from types import FrameType
 
-_PATIENCE_SECONDS = 0.1
+_PATIENCE_MILLISECONDS = 100
 
 
-def handle_surely(number: signal.Signals, handler: Callable[[], None]) -> None:
+def handle_surely(
+    number: signal.Signals, handler: Callable[[], None], unblock: Callable[[], None] = lambda: None
+) -> None:
     """The kernel may give a signal to any of Ray's threads, or deliver it just before the main thread goes
-    to sleep. Python then runs the handler only after that sleep, so the signal is sent again."""
+    to sleep. Python then runs the handler only after that sleep, so the signal is sent again.
+
+    After a signal of any kind, another thread calls `unblock`, in case the main one waits in native code.
+    """
     main = threading.get_ident()
-    # Not an Event, whose lock a handler that interrupts itself would wait for.
-    handled: queue.SimpleQueue[None] = queue.SimpleQueue()
+    handled = 0
     arrivals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
 
     def handle(number: int, frame: FrameType | None) -> None:
-        handled.put(None)
+        nonlocal handled
+        handled += 1
         handler()
 
     def insist() -> None:
-        while arrived := os.read(arrivals, 256):
-            if number in arrived:
-                try:
-                    handled.get(timeout=_PATIENCE_SECONDS)
-                    while not handled.empty():
-                        handled.get()
-                except queue.Empty:
-                    signal.pthread_kill(main, number)
+        arrived, poll = 0, select.poll()
+        poll.register(arrivals, select.POLLIN)
+        while True:
+            if poll.poll(_PATIENCE_MILLISECONDS if arrived > handled else None):
+                arrived += os.read(arrivals, 256).count(number)
+                unblock()
+            elif arrived > handled:
+                # Signals that come close together are handled once.
+                arrived = handled
+                signal.pthread_kill(main, number)
 
     signal.signal(number, handle)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)

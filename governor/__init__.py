@@ -1,5 +1,10 @@
 """Which operating point to run at."""
 
+from importlib.util import find_spec
+
+if (_found := find_spec("hwmodel")) and not _found.submodule_search_locations:
+    raise ImportError(f"{_found.origin} has the name of RALPEL's package 'hwmodel'. Rename it.")
+
 from governor.choice import GOVERNORS, choose_policy
 from governor.deadline import Deadline
 from governor.ema import Ema

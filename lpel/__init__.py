@@ -5,6 +5,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lpel.wire.modules.namesakes import claim_names
+
 if TYPE_CHECKING:
     from lpel.api.launch import launch
     from lpel.api.oneshot import run, stream
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from lpel.simulation.results import Comparison
     from lpel.simulation.scenario import simulate
     from lpel.simulation.tuning import Tuning, tune
+
+__version__ = "0.1.0"
 
 # Each name is imported when it is first used, so that `lpel --help` and the cores start quickly.
 _NAMES = {
@@ -74,3 +78,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+claim_names()

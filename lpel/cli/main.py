@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from types import FrameType
 
+from lpel import __version__
+
 # Each is a module with a docstring, `add_arguments(parser)` and `main(arguments)`, and imports little.
 _SHARING = ("serve", "submit", "jobs", "cancel", "stop", "top")
 _ENERGY = ("simulate", "compare", "tune", "doctor", "calibrate", "demo", "reproduce")
@@ -18,6 +20,7 @@ _COMMANDS = ("run", *_SHARING, *_ENERGY, "check", "graph")
 
 def main(words: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="lpel", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     for name in _COMMANDS:
         module = import_module(f"lpel.cli.{name}")

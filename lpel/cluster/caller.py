@@ -13,6 +13,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
 
+from lpel.errors import InstanceError
+from lpel.wire.modules.namesakes import advice, namesake
+
 _SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_CLIENT_MODE", "RAY_USAGE_STATS_ENABLED")
 
 
@@ -39,6 +42,10 @@ def import_ray() -> None:
 def init_ray(**options: Any) -> None:
     import ray
 
+    if file := namesake("lpel", [os.getcwd()]):
+        raise InstanceError(
+            f"Ray's processes import from the working folder first, and {advice('lpel', file)}"
+        )
     with caller_kept():
         ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
 

@@ -12,6 +12,7 @@ from lpel.api.sharing import registry
 from lpel.client.options import JobOptions
 from lpel.errors import InstanceError, OptionError, PicklingError
 from lpel.io.sink import SinkLike, as_sink
+from lpel.wire.modules.namesakes import namesake
 from lpel.wire.pickling import dumps
 from lpel.wire.program import module_paths
 from snet import Net, Record
@@ -33,10 +34,10 @@ def start_detached(
     with log.open("ab") as printed:
         keeper = subprocess.run(
             [sys.executable, "-P", "-m", "lpel.api.sharing.keeper", name, cluster or ""],
-            input=pickle.dumps((data, pickled)),
+            input=pickle.dumps((module_paths(), data, pickled)),
             stdout=subprocess.PIPE,
             stderr=printed,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(module_paths())},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(_lacks_namesake, module_paths()))},
             start_new_session=True,
         )
     if not keeper.stdout:
@@ -44,6 +45,11 @@ def start_detached(
     if isinstance(answer := pickle.loads(keeper.stdout), BaseException):
         raise answer
     return str(answer)
+
+
+def _lacks_namesake(folder: str) -> bool:
+    """The keeper gets a folder with an `lpel.py` only once it has imported the real one."""
+    return not namesake("lpel", [folder])
 
 
 def _pickled(role: str, part: object) -> bytes:

@@ -13,7 +13,7 @@ def _read_job() -> list[Any]:
     from lpel.wire.shared_values import received
     from snet.model.shared_data import see_everywhere
 
-    data, (*parts, values) = pickle.load(sys.stdin.buffer)
+    sys.path[:], data, (*parts, values) = pickle.load(sys.stdin.buffer)
     held = received(data)
     see_everywhere(pickle.loads(values))
     del held

@@ -14,8 +14,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from types import ModuleType
 
-# Every node has these installed, wherever they lie.
-_RUNTIME = ("governor", "hwmodel", "lpel", "snet")
+from lpel.wire.modules.namesakes import PACKAGES
 
 
 @dataclass
@@ -76,7 +75,8 @@ class Importer:
 
 def users_file(spec: ModuleSpec | None) -> str | None:
     """The file of a module, if that is Python source and not part of an installed library."""
-    if not isinstance(spec, ModuleSpec) or spec.name.partition(".")[0] in _RUNTIME:
+    # Every node has our own packages installed, wherever they lie.
+    if not isinstance(spec, ModuleSpec) or spec.name.partition(".")[0] in PACKAGES:
         return None
     path = spec.origin
     if path is None and (folders := list(spec.submodule_search_locations or ())):

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from snet.boxes import box
-from snet.model.errors import BoxError, Error, MissingLabel, ProgramError, StateLimit
+from snet.model.errors import BoxError, Error, MissingLabel, ProgramError, StateLimit, StorageError
 from snet.model.net import Net
 from snet.model.patterns import Record
 from snet.model.shared_data import Shared, shared
@@ -42,6 +42,7 @@ __all__ = [
     "Record",
     "Shared",
     "StateLimit",
+    "StorageError",
     "aggregate",
     "box",
     "branch",

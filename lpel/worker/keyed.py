@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -12,10 +13,10 @@ from lpel.errors import CheckpointError
 from lpel.wire.messages import Barrier, Fire, Message, Piece, Result, State, Unparked, Visit
 from lpel.wire.payloads import as_bytes, as_payload, pack, unpack
 from lpel.wire.program import Program
-from lpel.wire.saved_state import dump_state, load_state
 from lpel.wire.shared_buffer import Payload
 from snet.engine.keyed import Emitted, Moment, Operator
 from snet.engine.machine import Context, require_bounded
+from snet.engine.storage.storage import Storage
 from snet.planner.plan import Plan
 
 # State is measured again only after this many times as long as the last measuring took.
@@ -51,7 +52,7 @@ class KeyedStages:
         """The records that still wait in each node."""
         held: Counter[str] = Counter()
         for lane in self._lanes.values() if generation == self._generation else ():
-            for store in lane.context.stores:
+            for store in lane.context.storage.stores.values():
                 held[store.title] += store.held()
         return dict(+held)
 
@@ -61,7 +62,7 @@ class KeyedStages:
         if (stage, visit.lane) not in self._lanes:
             operator = self._plan.stages[stage].operator
             assert operator
-            context = dataclasses.replace(self._context, stores=[])
+            context = dataclasses.replace(self._context, storage=Storage(is_saved=True))
             self._lanes[stage, visit.lane] = _Lane(operator, context, visit.saved, self._program.run)
         return self._lanes[stage, visit.lane]
 
@@ -105,17 +106,22 @@ class _Lane:
         self._measure_at = 0.0
         if saved is not None:
             try:
-                context.late, state = load_state(as_bytes(saved), run)
+                lane, pages = pickle.loads(as_bytes(saved))
+                for name, page in pages.items():
+                    context.storage.pages.file.write(name, page)
+                context.storage.pages.unsent = pages
+                context.late = lane.late
+                context.storage.restore([lane], run, self.state.restore)
             except Exception as error:
                 raise CheckpointError(
                     f"the saved state of {operator.title} cannot be loaded: {error!r}"
                 ) from None
-            self.state.restore(state)
 
     def save(self, must: bool) -> Payload:
-        state = (self.context.late, self.state.save())
         try:
-            return as_payload(dump_state(state, self._run))
+            saved = self.context.storage.save(self.state.save())
+            saved.late, saved.run = self.context.late, self._run
+            return as_payload(pickle.dumps((saved, self.context.storage.pages.unsent)))
         except Exception as error:
             if must:
                 raise CheckpointError(
@@ -126,8 +132,9 @@ class _Lane:
     def measure(self) -> tuple[int, str]:
         """Its bytes, and the node that has most of them."""
         clock = self.context.clock
-        if self.context.stores and (began := clock()) >= self._measure_at:
-            sizes = [(store.size(), store.title) for store in self.context.stores]
+        if (parts := self.context.storage.parts) and (began := clock()) >= self._measure_at:
+            self.context.storage.measure()
+            sizes = [(part.memory, part.title or self.operator.title) for part in parts]
             self._size = (sum(size for size, _ in sizes), max(sizes)[1])
             ended = clock()
             self._measure_at = ended + max((ended - began) * _MEASURING_PAUSE, 1e-3)

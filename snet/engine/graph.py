@@ -27,3 +27,11 @@ class Graph:
         # The nodes inside a split.
         self.replicated = replicated
         self.sources = Counter(target for node in nodes for target in node.targets)
+
+    def with_state(self) -> list[int]:
+        """The nodes that have state, in the order of flow."""
+        return [node for node in range(len(self.nodes) - 1, EXIT, -1) if self.nodes[node].step.has_state]
+
+    def state_name(self, node: int) -> str:
+        """What the names of its stores begin with. Steps without state may come and go, and it stays."""
+        return f"{self.with_state().index(node) + 1}/"

@@ -19,6 +19,7 @@ from snet.model.errors import BoxError, Error, Refusal, missing_label
 from snet.model.keys import key_failure, key_function, key_labels, lanes_of
 from snet.model.net import Key, Step
 from snet.model.patterns import Record
+from snet.model.zoned import all_pinned
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -111,12 +112,15 @@ class Lane:
         raise NotImplementedError
 
     def save(self) -> dict[str, Any]:
-        """Its state between two parts. Checkpoints hold this, so the names in it must stay readable."""
+        """What it keeps between two parts, apart from its stores and timers. Only builtin types are fit."""
         return {name: attrgetter(name)(self) for name in ("alarm", *self.remembers)}
 
-    def restore(self, saved: dict[str, Any]) -> None:
-        """Make a new lane go on from what `save` gave."""
-        for name, value in saved.items():
+    def change_aggregates(self, change: Any) -> None:
+        """Bring restored totals up to date with `change.totals`, since aggregates were gained or lost."""
+
+    def restore(self, saved: list[Any]) -> None:
+        """Go on from what `save` gave in the lanes that had its key groups. Its stores are filled later."""
+        for name, value in saved[0].items():
             path, _, last = name.rpartition(".")
             owner = attrgetter(path)(self) if path else self
             if type(value) is dict:  # Others may hold on to it.
@@ -163,7 +167,7 @@ class Operator(Step):
 
     def members(self, batch: Partition, lanes: int, *, to_all: bool) -> dict[int, list[int]]:
         """Give `batch` its keys, and say which of its records each lane takes."""
-        batch.keys = self.each(key_function(self.key), batch.records)
+        batch.keys = all_pinned(self.each(key_function(self.key), batch.records))
         try:
             homes = lanes_of(batch.slots(), lanes)
         except (TypeError, Refusal):

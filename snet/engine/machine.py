@@ -5,8 +5,7 @@ from __future__ import annotations
 import gc
 import time
 import weakref
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -16,7 +15,9 @@ from typing import Any, TypeVar
 from snet.engine.codegen import Advance, Code, Combining, Entry, Path, Place
 from snet.engine.graph import Graph
 from snet.engine.routers import Start
-from snet.engine.store import Store
+from snet.engine.storage.storage import Storage
+from snet.engine.storage.store import Store
+from snet.engine.storage.timers import Timers
 from snet.model.errors import BoxError, StateLimit
 from snet.model.net import Step
 from snet.model.patterns import Record
@@ -50,16 +51,14 @@ class Context:
     rejected: list[BoxError] | None = None
     # Makes a block raise TimeoutError once it has run for so many seconds. None where that cannot be done.
     time_limit: Callable[[float], AbstractContextManager[object]] | None = None
-    stores: list[Store] = field(default_factory=list)
-    # By place: saved entries of the stores that have yet to be made.
-    restored: dict[tuple[int, ...], dict[Any, Any]] = field(default_factory=dict)
+    storage: Storage = field(default_factory=Storage)
     _closers: list[tuple[Step, Callable[[], Any]]] = field(default_factory=list)
     _instances: list[Callable[[], bool]] = field(default_factory=list)
     machines: weakref.WeakSet[Machine] = field(default_factory=weakref.WeakSet)
 
     @property
     def keeps_something(self) -> bool:
-        return bool(self.stores or self._closers)
+        return bool(self._closers)
 
     def reject(self, error: Exception) -> None:
         """Set the record of a `BoxError` aside if the job allows it. Otherwise raise `error`."""
@@ -67,9 +66,12 @@ class Context:
             raise error
         self.rejected.append(error)
 
-    def store(self, title: str, held: Callable[[Any], int] | None = None) -> Store:
-        self.stores.append(Store(title, held))
-        return self.stores[-1]
+    def store(self, name: str, slot_of: Callable[[Any], Hashable] | None = None) -> Store:
+        """The lane's store of this name. `slot_of` gives a key's slot, unless the keys are slots."""
+        return self.storage.store(name, "", slot_of)
+
+    def timers(self, name: str) -> Timers:
+        return self.storage.timers(name, "")
 
     def close_later(self, step: Step, close: Callable[[], Any]) -> None:
         self._closers.append((step, close))
@@ -99,7 +101,7 @@ class Context:
         their size, so a model in one could stay for hours."""
         while self.machines:
             self.machines.pop().release()
-        self.stores.clear()
+        self.storage = Storage()
         if any(is_alive() for is_alive in self._instances):
             gc.collect()
 
@@ -117,17 +119,16 @@ class Machine:
         runs: Callable[[int], bool] = bool,
         *,
         marks_places: bool = False,
-        within: tuple[int, ...] = (),
+        within: str = "",
     ) -> None:
         self.graph = graph
         self.context = context
         self.runs = runs
         self.marks_places = marks_places
-        # The nodes of the loops whose body this graph is.
+        # What the names of its stores begin with, if this graph is the body of a loop.
         self.within = within
         # By the node of a fold. Records that reach it are added to this, instead of leaving.
         self.combiners: dict[int, Combining] = {}
-        self._stores: Counter[int] = Counter()
         self._compiled: dict[int, Advance] = {}
         self._made: dict[int, Any] = {}
         context.machines.add(self)
@@ -142,12 +143,16 @@ class Machine:
         made: T = self._made[node]
         return made
 
-    def store(self, node: int, held: Callable[[Any], int] | None = None) -> Store:
-        store = self.context.store(self.graph.nodes[node].step.title, held)
-        self._stores[node] += 1
-        store.place = (*self.within, node, self._stores[node])
-        store.entries = self.context.restored.pop(store.place, {})
-        return store
+    def store(
+        self,
+        node: int,
+        role: str,
+        path_of: Callable[[Any], Path] | None = None,
+        held: Callable[[Any], int] | None = None,
+    ) -> Store:
+        """`path_of` gives the path of a key's replica, unless the keys are paths."""
+        name, title = f"{self.within}{self.graph.state_name(node)}{role}", self.graph.nodes[node].step.title
+        return self.context.storage.store(name, title, path_of, held)
 
     def run(
         self, stack: list[Entry], out: list[Record], places: list[Place], *, until_several: bool = False
@@ -166,9 +171,9 @@ class Machine:
                 return
 
     def make_stores(self) -> None:
-        """Compile every node with state, so that what was restored counts before a record gets there."""
-        for node in range(1, len(self.graph.nodes)):
-            if self.context.restored and self.graph.nodes[node].step.has_state and node not in self._made:
+        """Compile every node with state, if there is state to restore."""
+        for node in self.graph.with_state() if self.context.storage.is_restoring else ():
+            if node not in self._made:
                 Code(self, node).compile()
 
     def entries(self, record: Record, path: Path) -> list[Entry]:

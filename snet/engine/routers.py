@@ -12,6 +12,7 @@ from snet.model.keys import key_failure, key_function, key_name
 from snet.model.net import Key, Parallel, Step
 from snet.model.patterns import IMMUTABLE, ByShape, Pattern, Record, Test, any_of, name_of, show
 from snet.model.routing import Types
+from snet.model.zoned import pinned
 
 
 class Router(Step):
@@ -91,7 +92,7 @@ class EnterSplit(Router):
     def write(self, code: Code) -> None:
         code.attempt(f"key = {code.bind(key_function(self._key))}(r)", "hash(key)")
         if self._has_state:
-            code.add("path += (key,)")
+            code.add(f"path += (key if type(key) is str else {code.bind(pinned)}(key),)")
 
     def failure(self, record: Any, error: BaseException) -> Error:
         return key_failure(self, self._key, record) or super().failure(record, error)
@@ -129,10 +130,11 @@ class Instantiate(Router):
 
     kind = "replica"
     name = "initialise"
+    has_state = True
 
     def write(self, code: Code) -> None:
-        made = code.bind(code.once(lambda: code.machine.store(code.node).entries))
+        made = code.bind(code.once(lambda: code.machine.store(code.node, "made")))
         body, *starts = code.targets
         entries = [*((start, f"iter(({code.bind(Start)}(),))") for start in starts), (body, "iter((r,))")]
-        code.add(f"if path not in {made}:", f"    {made}[path] = None")
+        code.add(f"if not {made}[path]:", f"    {made}[path] = True")
         code.add(*(f"    {line}" for line in code.hand_over(*entries)))

@@ -50,6 +50,10 @@ class StateLimit(Error):
     """A node holds more than it is allowed to."""
 
 
+class StorageError(Error):
+    """State cannot be written to disk, or read back."""
+
+
 def user_traceback(error: BaseException) -> str:
     """The traceback of `error` without the runtime's own frames."""
     report = traceback.TracebackException.from_exception(error)

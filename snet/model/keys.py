@@ -1,27 +1,28 @@
-"""Keys: reading them from records, and spreading them over partitions."""
+"""Keys: reading them from records, and spreading them over key groups and lanes."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import datetime
-import enum
 import functools
-import uuid
 import zlib
 from collections.abc import Callable, Hashable, Sequence
-from numbers import Number
 from operator import itemgetter
-from types import FunctionType
 from typing import Any
 
 from snet.model.errors import Error, Refusal, brief, missing_label
 from snet.model.net import Key, Step
 from snet.model.patterns import Record, name_of
+from snet.model.stable_hash import stable_hash
+from snet.model.zoned import unpinned
 
-PARTITIONS = 5040  # Divides evenly among most core counts.
+# The first key group of a range, and the one after its last.
+KeyGroups = tuple[int, int]
 
-_COPYING_METHODS = ("__eq__", "__reduce__", "__reduce_ex__")
+# Checkpoints depend on these two. The first is a prime, so that keys at any regular distance fill all groups.
+GROUPS = 5039
+# The golden section of it, which takes neighbouring numbers to groups that are far apart.
+_STRIDE = 3114
+ALL_GROUPS: KeyGroups = (0, GROUPS)
 
 
 def key_function(key: Key | None) -> Callable[[Record], Hashable]:
@@ -55,6 +56,8 @@ def key_outputs(key: Key | None) -> tuple[str, ...]:
 def key_fields(key: Key | None, value: Any) -> Record:
     if key is None:
         return {}
+    if type(value) is not str:
+        value = unpinned(value)
     if isinstance(key, str):
         return {key: value}
     return dict(zip(key_outputs(key), (value,) if callable(key) else value, strict=True))
@@ -78,64 +81,40 @@ def key_failure(step: Step, key: Key | None, record: Any) -> Error | None:
     return None
 
 
+def groups_of_lane(lane: int, lanes: int) -> KeyGroups:
+    """Each lane has one range, so on another number of lanes it takes over from a few neighbours only."""
+    return -(-lane * GROUPS // lanes), -(-(lane + 1) * GROUPS // lanes)
+
+
+def overlap(some: Sequence[int], others: Sequence[int]) -> bool:
+    return some[0] < others[1] and others[0] < some[1]
+
+
 def lanes_of(keys: Sequence[Hashable], lanes: int) -> list[int]:
     """The lane that each key belongs to. Raises TypeError for one that is not hashable."""
-    if set(map(type, keys)) == {str}:
-        # As `partition` does, but with no call to Python code.
+    homes = _homes(lanes)
+    return [homes[code % GROUPS] for code in _hashes(keys)]
+
+
+def are_in(keys: Sequence[Hashable], groups: Sequence[int]) -> list[bool]:
+    first, stop = groups
+    return [first <= group < stop for group in lanes_of(keys, GROUPS)]
+
+
+@functools.lru_cache(8)
+def _homes(lanes: int) -> list[int]:
+    return [code * _STRIDE % GROUPS * lanes // GROUPS for code in range(GROUPS)]
+
+
+def _hashes(keys: Sequence[Any]) -> list[int]:
+    """`stable_hash` of each key. The usual keys need no call to Python code."""
+    kinds = set(map(type, keys))
+    if kinds == {int}:
+        return list(map(hash, keys))
+    if kinds == {str}:
         with contextlib.suppress(UnicodeError):
-            texts: Any = keys
-            return [code % PARTITIONS % lanes for code in map(zlib.crc32, map(str.encode, texts))]
-    homes = {key: partition(key) % lanes for key in set(keys)}
-    return list(map(homes.__getitem__, keys))
-
-
-def partition(key: Any) -> int:
-    """The same in every process, and the same for keys that a dict takes as one, such as 1 and 1.0."""
-    if isinstance(key, str):
-        return _stable_hash(key) % PARTITIONS
-    return zlib.crc32(_stable_hash(key).to_bytes(8, "little", signed=True)) % PARTITIONS
-
-
-def _stable_hash(key: Any) -> int:
-    # Python salts the hashes of text, bytes and dates in each process; those of numbers it does not.
-    if isinstance(key, str):
-        return zlib.crc32(key.encode("utf-8", "surrogatepass"))
-    if isinstance(key, tuple):
-        return hash(tuple(map(_stable_hash, key)))
-    if isinstance(key, int | float | Number | uuid.UUID | datetime.timedelta):
-        if key != key:
-            # A dict tells NaNs apart by identity, which does not survive the way to another core.
-            raise Refusal("cannot use NaN as a key: it does not equal itself. Use None for a missing key.")
-        return hash(key)
-    if isinstance(key, bytes):
-        return zlib.crc32(key)
-    if isinstance(key, datetime.datetime):
-        return hash(key - datetime.datetime(2000, 1, 1, tzinfo=key.tzinfo and datetime.UTC))
-    if isinstance(key, datetime.date):
-        return key.toordinal()
-    if isinstance(key, frozenset):
-        return hash(frozenset(map(_stable_hash, key)))
-    if isinstance(key, enum.Enum):
-        return _stable_hash(key.name)
-    if key is None:
-        return 0
-    kind: type = type(key)
-    if _equals_no_copy(kind):
-        raise Refusal(
-            f"cannot use {brief(key)} as a key: its copy on another core would not equal it. "
-            f"Use one of its attributes, or give {kind.__name__} __eq__ and __hash__."
-        )
-    if dataclasses.is_dataclass(key):
-        return _stable_hash(
-            tuple(getattr(key, field.name) for field in dataclasses.fields(key) if field.compare)
-        )
-    if type(key).__module__ == "numpy":
-        return _stable_hash(key.item())
-    return 0  # Nothing is known of its equality, so all such keys share a partition.
-
-
-@functools.lru_cache(64)
-def _equals_no_copy(kind: type) -> bool:
-    """Classes and functions come back from a pickle as themselves, and so may what has its own way there."""
-    is_plain = all(getattr(kind, name) is getattr(object, name) for name in _COPYING_METHODS)
-    return is_plain and not issubclass(kind, type | FunctionType)
+            return list(map(zlib.crc32, map(str.encode, keys)))
+    if kinds == {tuple} and len(set(map(len, keys))) == 1 and keys[0]:
+        return list(map(hash, zip(*map(_hashes, zip(*keys, strict=True)), strict=True)))
+    hashes = {key: stable_hash(key) for key in set(keys)}
+    return list(map(hashes.__getitem__, keys))

@@ -9,6 +9,7 @@ have entered, and counting them tells which replica is the first that matters.
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import itemgetter
 
 from snet.engine.codegen import Code, Path
 from snet.engine.routers import Router
@@ -24,6 +25,7 @@ Kind = tuple[Variant, int]
 class Bypass(Router):
     kind = "replica"
     name = "bypass"
+    has_state = True
 
     def __init__(self, body: Net, types: Types) -> None:
         self._body = body
@@ -34,12 +36,12 @@ class Bypass(Router):
         code.add(f"if kind := {code.bind(kinds)}[tuple(r)]: path = {code.bind(jump)}(path, kind)")
 
     def _build(self, code: Code) -> Callable[[Path, Kind], Path]:
-        counts = code.machine.store(code.node).entries
+        counts = code.machine.store(code.node, "counts", itemgetter(0))
 
         def jump(path: Path, kind: Kind) -> Path:
             star, depth = path[:-1], path[-1]
             # The count starts at the replica where this kind first turned up.
-            first, entered = counts.get((star, kind), (depth, 0))
+            first, entered = counts[star, kind] or (depth, 0)
             frontier = first + entered // kind[1]
             if not first <= depth <= frontier:
                 return path

@@ -26,10 +26,11 @@ class Loop(Step):
         self._again = feedback.again
 
     def write(self, code: Code) -> None:
-        circulate = code.once(lambda: self._build(code.machine.context, (*code.machine.within, code.node)))
+        within = f"{code.machine.within}{code.machine.graph.state_name(code.node)}" if self.has_state else ""
+        circulate = code.once(lambda: self._build(code.machine.context, within))
         code.fan_out((code.targets[0], f"{code.bind(circulate)}(r, path)"))
 
-    def _build(self, context: Context, within: tuple[int, ...]) -> Callable[[Record, Path], Iterator[Record]]:
+    def _build(self, context: Context, within: str) -> Callable[[Record, Path], Iterator[Record]]:
         machine, comes_back = Machine(self.body, context, within=within), any_of(self._again)
         machine.make_stores()
 

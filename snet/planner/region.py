@@ -2,29 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from snet.engine.graph import Graph
 from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition
 from snet.engine.machine import Context, Machine, require_bounded
 from snet.model.net import Key, Net, Step
+from snet.state.stateful import Stateful
 
 
 class Region(Operator):
-    def __init__(self, kind: str, name: str, body: Graph, key: Key | None) -> None:
+    """`splits` is how many splits it stands inside."""
+
+    def __init__(self, kind: str, name: str, body: Graph, key: Key | None, splits: int) -> None:
         self.kind = kind
         self.name = name
         self.body = body
         self.key = key
+        self.splits = splits
         self.starts = bool(body.starts)
 
     @classmethod
-    def around(cls, net: Net, body: Graph) -> Region:
+    def around(cls, net: Net, body: Graph, splits: int) -> Region:
         key = getattr(net, "key", None)
         if isinstance(net, Step):
-            return cls(net.kind, net.name, body, key)
-        return cls(net.name, "around " + net._first_step().strip("'"), body, key)
+            return cls(net.kind, net.name, body, key, splits)
+        return cls(net.name, "around " + net._first_step().strip("'"), body, key, splits)
+
+    def slot_reader(self, path_of: Callable[[Any], Any] | None) -> Callable[[Any], Hashable] | None:
+        """What gives the slot of a key in one of its stores, by the path of that key's replica."""
+        if self.kind == Stateful.kind:
+            return None
+        splits, is_split = self.splits, self.key is not None
+
+        def slot_of(key: Any) -> Hashable:
+            path = path_of(key) if path_of and (splits or is_split) else key
+            own = path[splits] if is_split else None
+            return (path[:splits], own) if splits else own
+
+        return slot_of
 
     def lane(self, context: Context) -> Lane:
         return _RegionLane(self, context)
@@ -35,16 +52,16 @@ class _RegionLane(Lane):
         self._region = region
         self._machine = Machine(region.body, context)
 
-    def save(self) -> dict[str, Any]:
-        context = self._machine.context
-        return {"stores": context.restored | {store.place: store.entries for store in context.stores}}
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        self._machine.context.restored = saved["stores"]
+    def restore(self, saved: list[Any]) -> None:
         self._machine.make_stores()
+        for store in self._machine.context.storage.stores.values():
+            store.slot_of = self._region.slot_reader(store.slot_of)
 
     def consume(self, part: Partition, moment: Moment, emitted: Emitted) -> Iterator[None]:
         machine, context, out = self._machine, self._machine.context, emitted.records
+        if self._region.kind == Stateful.kind:
+            for store in context.storage.stores.values():
+                store.prefetch(part.slots())
         for position, path, record in zip(part.positions, part.paths, part.records, strict=True):
             stack = machine.entries(record, path)
             while stack:

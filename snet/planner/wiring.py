@@ -38,6 +38,7 @@ class _Wiring:
         self._types = types
         # Whether the paths of the nodes now being wired end in the depth of a star.
         self._in_star = False
+        self._splits = 0
 
     def graph(self, net: Net) -> Graph:
         entry = self._wire(net, EXIT)
@@ -52,7 +53,7 @@ class _Wiring:
     def _wire(self, net: Net, then: int) -> int:
         """Add `net` with its output going to `then`, and return its entry."""
         if not self._enclosed and _needs_region(net):
-            return self._add(Region.around(net, self._enclose(net)), then)
+            return self._add(Region.around(net, self._enclose(net), self._splits), then)
         match net:
             case Identity():
                 return then
@@ -95,7 +96,9 @@ class _Wiring:
         if split.has_state:
             then = self._add(LeaveReplica(), then)
         first = len(self.nodes)
+        self._splits += 1
         replica = self._wire_replica(split, then)
+        self._splits -= 1
         self.replicated.update(range(first, len(self.nodes)))
         return self._add(EnterSplit(split.key, split.has_state), replica)
 

@@ -18,6 +18,7 @@ from snet.model.keys import key_function, key_labels
 from snet.model.net import Key, checked_key
 from snet.model.numpy_values import from_numpy, is_array
 from snet.model.patterns import Record
+from snet.model.zoned import pinned, unpinned
 from snet.steps.box import require_function
 
 # One running total for each aggregate.
@@ -141,9 +142,8 @@ def _extreme(of: Key, sign: str, beats: Callable[[Any, Any], Any]) -> Aggregate:
 
     wins = "{total} is None or {value} " + sign + " {total} or {value} != {value}"
     add = "if {value} is not None and (" + wins + "): {total} = {value}"
-    return Aggregate(
-        checked_key(of), type(None), add, merge, numeric=True, kind="min" if sign == "<" else "max"
-    )
+    kind = "min" if sign == "<" else "max"
+    return Aggregate(checked_key(of), type(None), add, merge, unpinned, numeric=True, kind=kind)
 
 
 def _can_be_summed(value: Any) -> bool:
@@ -219,6 +219,7 @@ class Aggregates:
             # NumPy's small integers would wrap round in a sum.
             value = from_numpy(value)
         if type(value) not in _REAL:
+            value = pinned(value)
             for name, takes in self._tests[of]:
                 if (is_text := isinstance(value, _TEXT)) or not takes(value):
                     what = f"{'text' if is_text else type(value).__name__} {brief(value)}"
@@ -266,3 +267,15 @@ class Aggregates:
         except (Exception, SystemExit) as error:
             raise blame(step.title, step.name, result, error)  # noqa: B904 - blame() sets the cause
         return result
+
+
+class AggregatesChange:
+    """Turns totals of other aggregates into those of `now`. A new aggregate starts from nothing."""
+
+    def __init__(self, before: list[str], now: Aggregates) -> None:
+        self._now = now
+        self._places = [before.index(each) if each in before else None for each in now.settings()]
+
+    def totals(self, saved: Totals) -> Totals:
+        starts = zip(self._places, self._now.start(), strict=True)
+        return [start if place is None else saved[place] for place, start in starts]

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from snet.engine.codegen import Code, Path
-from snet.engine.store import Store
+from snet.engine.storage.store import Store
 from snet.model.errors import ProgramError, Refusal
 from snet.model.net import Flow, Net, Step
 from snet.model.patterns import ByShape, Pattern, PatternLike, Predicate, Record, Variant, any_of, as_pattern
@@ -55,16 +55,16 @@ class Cell(Step):
         code.owned = False
 
     def _build(self, code: Code) -> Apply:
-        return self._filler(self._store(code).entries)
+        return self._filler(self._store(code))
 
     def _store(self, code: Code) -> Store:
-        return code.machine.store(code.node, _count_held)
+        return code.machine.store(code.node, "cells", held=_count_held)
 
-    def _filler(self, cells: dict[Path, Any]) -> Apply:
+    def _filler(self, cells: Store) -> Apply:
         candidates, count = self._candidates(), len(self.patterns)
 
         def apply(path: Path, record: Record) -> Record | None:
-            slots = cells.get(path)
+            slots = cells[path]
             if slots is SPENT:
                 return record
             filled = False
@@ -100,17 +100,17 @@ class CellInStar(Cell):
     """A cell in the replicas of a star. They mostly fire in order, so one number tells which are spent."""
 
     def _build(self, code: Code) -> Apply:
-        cells, first_unspent = self._store(code).entries, code.machine.store(code.node).entries
+        cells, first_unspent = self._store(code), code.machine.store(code.node, "spent")
         fill = self._filler(cells)
 
         def apply(path: Path, record: Record) -> Record | None:
             star = path[:-1]
-            depth = first_unspent.get(star, 0)
+            depth = first_unspent[star] or 0
             if path[-1] < depth:
                 return record
             result = fill(path, record)
             if path[-1] == depth:
-                while cells.get(path) is SPENT:
+                while cells[path] is SPENT:
                     del cells[path]
                     depth = first_unspent[star] = depth + 1
                     path = (*star, depth)
@@ -132,15 +132,15 @@ class CellChain(Cell):
         self.name += f" * {', '.join(map(str, exits))}"
 
     def _build(self, code: Code) -> Apply:
-        store = code.machine.store(code.node, lambda queues: _count_held(chain.from_iterable(queues)))
-        chains, candidates, leaves = store.entries, self._candidates(), any_of(self.exits)
+        chains = code.machine.store(code.node, "queues", held=lambda queues: _count_held(chain(*queues)))
+        candidates, leaves = self._candidates(), any_of(self.exits)
 
         def apply(path: Path, record: Record) -> Record | None:
             while not leaves(record):
                 slots = [slot for slot, guard in candidates[tuple(record)] if guard is None or guard(record)]
                 if not slots:
                     raise Refusal("would pass this record on for ever: it fits no slot and no exit.")
-                queues = chains.get(path)
+                queues = chains[path]
                 if queues is None:
                     if len(slots) == len(self.patterns):
                         raise Refusal("would pass this record on for ever: it fits every slot but no exit.")
@@ -153,7 +153,7 @@ class CellChain(Cell):
                     if len(queues[slot]) == _SHORT_QUEUE and type(queues[slot]) is list:
                         queues[slot] = deque(queues[slot])
                 if not all(queues):
-                    store.latest = path
+                    chains.latest = path
                     return None
                 record = self._join([queue[0] for queue in queues])
                 for queue in queues:

@@ -11,9 +11,11 @@ from snet.engine.codegen import Path
 from snet.engine.keyed import members_by_lane
 from snet.engine.machine import Context
 from snet.engine.namespace import Namespace, indented
-from snet.model.keys import key_labels, lanes_of, partition
+from snet.model.keys import key_labels, lanes_of
 from snet.model.net import Key
 from snet.model.patterns import Record
+from snet.model.stable_hash import stable_hash
+from snet.model.zoned import pinned
 from snet.state.aggregates import PLAIN, Totals
 from snet.state.fold import Fold, Subtotals
 from snet.state.sums import condense
@@ -46,7 +48,8 @@ class Combiner:
         self._namespace = Namespace(
             table=self._table,
             find=self._table.get,
-            check_key=partition,
+            check_key=stable_hash,
+            pinned=pinned,
             number=fold.aggregates.number,
             plain=PLAIN,
             as_record=as_record,
@@ -200,8 +203,11 @@ class Combiner:
         statements = aggregates.statements(self._namespace)
         lines += [
             "totals = find(slot)",
+            # A key that needs pinning is never found as it came.
+            "if totals is None and type(slot) is not str:",
+            "    check_key(slot)",
+            "    totals = find(slot := pinned(slot))",
             "if totals is None:",
-            "    if type(slot) is not str: check_key(slot)",
             f"    totals = [{', '.join(starts)}]",
             *indented(statements),
             # Only now, since a record that fails must not leave its key behind.

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from operator import attrgetter
 from typing import Any
 
-from msgspec import Struct
-
-from snet.engine.codegen import Path
 from snet.engine.keyed import Emitted, Lane, Moment, Partition, Rank, Row
 from snet.engine.machine import Context
 from snet.model.net import Key
-from snet.state.aggregates import Aggregate, Totals
+from snet.state.aggregates import Aggregate, AggregatesChange
 from snet.state.fold import Aggregating
 from snet.state.shapes import Counted
 
@@ -33,28 +29,29 @@ class CountWindow(Aggregating):
         return _CountLane(self, context)
 
 
-class _Group(Struct, eq=False):
-    # The turn and position of its first record.
-    opened: tuple[int, int]
-    path: Path
-    key: Any
-    totals: Totals
-    count: int
+# A window: the turn and position of its first record, its path and key, its totals, and its records so far.
+_Window = list[Any]
+_TOTALS, _COUNT = 4, 5
 
 
 class _CountLane(Lane):
     """Each key has a list of open windows, the oldest first."""
 
-    remembers = ("_store.entries",)
-
     def __init__(self, window: CountWindow, context: Context) -> None:
         self._window = window
         self._context = context
-        self._store = context.store(window.title)
+        self._store = context.store("windows")
         self._add = window.aggregates.compile()
+
+    def change_aggregates(self, change: AggregatesChange) -> None:
+        def changed(windows: list[_Window]) -> list[_Window]:
+            return [[*w[:_TOTALS], change.totals(w[_TOTALS]), w[_COUNT]] for w in windows]
+
+        self._store.rewrite(changed)
 
     def consume(self, part: Partition, moment: Moment, emitted: Emitted) -> Iterator[None]:
         context = self._context
+        self._store.prefetch(part.slots())
         for position, row in zip(part.positions, part.rows(), strict=True):
             self._store.latest = row[0]
             try:
@@ -67,29 +64,30 @@ class _CountLane(Lane):
             if context.clock() > context.deadline:
                 yield
         if moment.ends:
-            groups = [group for groups in self._store.entries.values() for group in groups]
-            self._store.entries.clear()
-            for group in sorted(groups, key=attrgetter("opened")):
-                self._emit((part.size, group.opened), group, emitted)
+            for batch in self._store.drain(lambda items: [tuple(w) for _, windows in items for w in windows]):
+                for window in batch:
+                    self._emit((part.size, window[:2]), window, emitted)
+                    if context.clock() > context.deadline:
+                        yield
                 if context.clock() > context.deadline:
                     yield
 
-    def _accept(self, turn: int, position: int, row: Row) -> _Group | None:
-        """Add a record, and return the group that it completes."""
+    def _accept(self, turn: int, position: int, row: Row) -> _Window | None:
+        """Add a record, and return the window that it completes."""
         slot, path, key, values, _ = row
-        groups: list[_Group] = self._store.entries.get(slot) or []
-        for group in groups:
-            self._add(group.totals, values)
-            group.count += 1
-        if not groups or groups[-1].count > self._window.shape.every:
-            totals = self._add(self._window.aggregates.start(), values)
-            groups.append(_Group((turn, position), path, key, totals, 1))
-            self._store.entries[slot] = groups
-        if groups[0].count < self._window.shape.size:
+        windows: list[_Window] = self._store[slot] or []
+        for window in windows:
+            self._add(window[_TOTALS], values)
+            window[_COUNT] += 1
+        if not windows or windows[-1][_COUNT] > self._window.shape.every:
+            windows.append([turn, position, path, key, self._add(self._window.aggregates.start(), values), 1])
+            self._store[slot] = windows
+        if windows[0][_COUNT] < self._window.shape.size:
             return None
-        if len(groups) == 1:
-            del self._store.entries[slot]
-        return groups.pop(0)
+        if len(windows) == 1:
+            del self._store[slot]
+        return windows.pop(0)
 
-    def _emit(self, rank: Rank, group: _Group, emitted: Emitted) -> None:
-        self._window.emit(rank, group.path, group.key, group.totals, emitted, self._context)
+    def _emit(self, rank: Rank, window: _Window, emitted: Emitted) -> None:
+        _, _, path, key, totals, _ = window
+        self._window.emit(rank, path, key, totals, emitted, self._context)

@@ -14,7 +14,7 @@ from snet.model.errors import BoxError, blame, brief
 from snet.model.keys import key_fields, key_outputs, keyed_name
 from snet.model.net import Key, Net, checked_key
 from snet.model.patterns import Record
-from snet.state.aggregates import Aggregate, Aggregates, Totals, require_options
+from snet.state.aggregates import Aggregate, Aggregates, AggregatesChange, Totals, require_options
 from snet.state.sums import exact
 
 _KEYS_BETWEEN_LOOKS = 2048
@@ -83,16 +83,23 @@ class Subtotals(Partition):
 class _FoldLane(Lane):
     """A key's entry is its totals, then a number that says when it first came, and then its path."""
 
-    remembers = ("_store.entries", "_piled.entries")
-
     def __init__(self, fold: Fold, context: Context) -> None:
         self._fold = fold
         self._context = context
-        self._store = context.store(fold.title)
+        self._store = context.store("totals")
         # At most one entry: a pile of the tables that have come since any other part did.
-        self._piled = context.store(fold.title)
+        self._piled: dict[None, Any] = {}
         self._add = fold.aggregates.compile()
         self._merges: list[tuple[int, Any]] = list(enumerate(a.merge for a in fold.aggregates.named.values()))
+
+    def save(self) -> dict[str, Any]:
+        return {"partials": self._piled}
+
+    def restore(self, saved: list[Any]) -> None:
+        self._piled = saved[0]["partials"]
+
+    def change_aggregates(self, change: AggregatesChange) -> None:
+        self._store.rewrite(lambda entry: change.totals(entry) + entry[-2:])
 
     def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
         opened = moment.turn << _POSITION_BITS
@@ -108,7 +115,7 @@ class _FoldLane(Lane):
     def _pile_up(self, table: Any, opened: int) -> Iterator[None]:
         from snet.state.partials import Partials
 
-        piled = self._piled.entries
+        piled = self._piled
         if piled and not piled[None].takes(table):
             yield from self._merge_pile()
         if not piled:
@@ -116,15 +123,16 @@ class _FoldLane(Lane):
         piled[None].add(table, opened)
 
     def _merge_pile(self) -> Iterator[None]:
-        if piled := self._piled.entries:
+        if piled := self._piled:
             yield from self._merge(piled.pop(None).subtotals(self._fold), 0)
 
     def _add_records(self, part: Partition, opened: int) -> Iterator[None]:
-        context, entries, start = self._context, self._store.entries, self._fold.aggregates.start
+        context, entries, start = self._context, self._store, self._fold.aggregates.start
+        entries.prefetch(part.slots())
         for position, (slot, path, _, values, record) in zip(part.positions, part.rows(), strict=True):
             self._store.latest = slot
             try:
-                if (entry := entries.get(slot)) is None:
+                if (entry := entries[slot]) is None:
                     entries[slot] = [*self._add(start(), values), opened + position, path]
                 else:
                     self._add(entry, values)
@@ -134,14 +142,15 @@ class _FoldLane(Lane):
                 yield
 
     def _merge(self, part: Partition, opened: int) -> Iterator[None]:
-        context, entries, merges = self._context, self._store.entries, self._merges
+        context, entries, merges = self._context, self._store, self._merges
         slots: Sequence[Any] = part.slots()
         self._store.latest = slots[0] if slots else None
         columns = (*part.values, map(opened.__add__, part.positions), part.paths)
         rows = zip(slots, zip(*columns, strict=True), strict=True)
-        for _ in range(0, len(slots), _KEYS_BETWEEN_LOOKS):
+        for start in range(0, len(slots), _KEYS_BETWEEN_LOOKS):
+            entries.prefetch(slots[start : start + _KEYS_BETWEEN_LOOKS])
             for slot, row in islice(rows, _KEYS_BETWEEN_LOOKS):
-                if (entry := entries.get(slot)) is None:
+                if (entry := entries[slot]) is None:
                     entries[slot] = list(row)
                     continue
                 try:
@@ -157,11 +166,11 @@ class _FoldLane(Lane):
 
     def _emit_all(self, size: int, emitted: Emitted) -> Iterator[None]:
         context, emit = self._context, self._fold.emit
-        newest_first = list(reversed(self._store.entries.items()))
-        self._store.entries.clear()
-        while newest_first:
-            slot, (*totals, opened, path) = newest_first.pop()
-            emit((size, opened), path, slot[1] if path else slot, totals, emitted, context)
+        for batch in self._store.drain(lambda items: [(entry[-2], 0, slot, entry) for slot, entry in items]):
+            for _, _, slot, (*totals, opened, path) in batch:
+                emit((size, opened), path, slot[1] if path else slot, totals, emitted, context)
+                if context.clock() > context.deadline:
+                    yield
             if context.clock() > context.deadline:
                 yield
 

@@ -6,17 +6,19 @@ import copy
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from heapq import heappush
+from operator import itemgetter
 from typing import Any
 
 from snet.engine.codegen import Code, Path
 from snet.engine.keyed import Lane, Row
 from snet.engine.machine import Context
-from snet.engine.store import Store
+from snet.engine.storage.store import Store
 from snet.model.errors import Error, ProgramError, Refusal, brief
 from snet.model.keys import key_failure, key_function, keyed_name
 from snet.model.net import Key, Net, Step, checked_key
 from snet.model.patterns import IMMUTABLE, Record, name_of
 from snet.model.units import Duration
+from snet.model.zoned import pinned
 from snet.state.aggregates import maker_of
 from snet.state.timed import Outputs, Timed, TimedLane, Timing
 from snet.state.times import Time, span
@@ -48,20 +50,25 @@ class Stateful(Step):
         return state, [_detached(each, record, state) for each in each_record(output)]
 
     def write(self, code: Code) -> None:
-        apply = code.once(lambda: self._build(code.machine.store(code.node)))
+        apply = code.once(lambda: self._build(code.machine.store(code.node, "states", itemgetter(0))))
         code.attempt(f"result = {code.bind(apply)}(path, r)")
         code.follow("result")
 
     def _build(self, store: Store) -> Callable[[Path, Record], Record | list[Record] | None]:
-        states, key_of, update = store.entries, key_function(self.key), self.update
+        recent, key_of, update = store.recent, key_function(self.key), self.update
 
         def apply(path: Path, record: Record) -> Record | list[Record] | None:
-            slot = store.latest = (path, key_of(record)) if path else key_of(record)
-            state, outputs = update(states.get(slot), record)
+            key = key_of(record)
+            slot = store.latest = (path, key) if path else key
+            if (state := recent(slot)) is None:
+                if type(key) is not str:
+                    slot = (path, pinned(key)) if path else pinned(key)
+                state = store[slot]
+            state, outputs = update(state, record)
             if state is None:
-                states.pop(slot, None)
+                store.pop(slot, None)
             else:
-                states[slot] = state
+                store[slot] = state
             return outputs[0] if len(outputs) == 1 else outputs or None
 
         return apply

@@ -167,7 +167,7 @@ def test_filters_on_tables_equal_filters_on_records(tmp_path):
 
 def folded(fold, tables, lanes, by_table):
     context, emitted = Context(), [Emitted() for _ in range(lanes)]
-    states = [fold.lane(context) for _ in range(lanes)]
+    states = [fold.lane(Context()) for _ in range(lanes)]
     for turn, table in enumerate([*tables, Table({}, 0)]):
         size = len(table)
         if by_table and size:

@@ -64,8 +64,8 @@ class Counted:
         context = Context(charge=self._count)
         graph = wire(net, enclosed=True)
         Machine(graph, context).run([(graph.entry, (), iter(records))], self.outputs, [])
-        self.entries = sum(len(store.entries) for store in context.stores)
-        self.held = sum(store.held() for store in context.stores)
+        self.entries = sum(len(store) for store in context.storage.stores.values())
+        self.held = sum(store.held() for store in context.storage.stores.values())
 
     def _count(self, step, record):
         self.steps += 1

@@ -8,6 +8,8 @@ import cloudpickle
 
 from snet.engine.keyed import Emitted, Moment, Partition, gather
 from snet.engine.machine import Context
+from snet.engine.storage.storage import Storage
+from snet.model.keys import groups_of_lane, overlap
 from snet.planner.plan import Plan
 
 
@@ -17,10 +19,10 @@ class Driver:
     def __init__(self, net, lanes=2, *, hurried=False, **context):
         [operator] = [stage.operator for stage in Plan(net).stages if stage.operator]
         self.operator = cloudpickle.loads(cloudpickle.dumps(operator))
-        deadline = -1 if hurried else float("inf")
-        contexts = [Context(deadline=deadline, **context) for _ in range(lanes)]
-        self.lanes = [(self.operator.lane(context), context) for context in contexts]
+        self._context = context | {"deadline": -1 if hurried else float("inf")}
+        self.lanes = self._new_lanes(lanes)
         self.now = self._heard = 1000.0
+        self._pages = {}
         self._turns = itertools.count()
 
     @property
@@ -29,14 +31,35 @@ class Driver:
 
     @property
     def stores(self):
-        return [store for _, context in self.lanes for store in context.stores]
+        return [store for _, context in self.lanes for store in context.storage.stores.values()]
 
     @property
     def alarm(self):
         return min((lane.alarm for lane, _ in self.lanes if lane.alarm is not None), default=None)
 
+    def _new_lanes(self, count):
+        storages = [Storage(groups_of_lane(lane, count), is_saved=True) for lane in range(count)]
+        contexts = [Context(storage=storage, **self._context) for storage in storages]
+        return [(self.operator.lane(context), context) for context in contexts]
+
     def snapshot(self):
-        return cloudpickle.dumps(self.lanes)
+        """Each lane as it is saved, and all pages."""
+        saved = [context.storage.save(lane.save()) for lane, context in self.lanes]
+        for lane, (_, context) in zip(saved, self.lanes, strict=True):
+            lane.late = context.late
+            self._pages |= context.storage.pages.unsent
+        return saved, {name: self._pages[name] for lane in saved for name in lane.pages}
+
+    def resume(self, lanes=None):
+        """Go on from a snapshot, on new lanes."""
+        saved, self._pages = self.snapshot()
+        self.lanes = self._new_lanes(lanes or len(self.lanes))
+        self.lanes[0][1].late = sum(lane.late for lane in saved)
+        for lane, context in self.lanes:
+            inherited = [each for each in saved if overlap(each.groups, context.storage.groups)]
+            for name in context.storage.missing(inherited):
+                context.storage.pages.file.write(name, self._pages[name])
+            context.storage.restore(inherited, "", lane.restore)
 
     def feed(self, records, **moment):
         if records:
@@ -90,7 +113,7 @@ def shuffled_run(net, records, seed, **context):
         driver.now += rng.random() * 10
         done = cut
         if rng.random() < most / 400:
-            driver.lanes = cloudpickle.loads(driver.snapshot())
+            driver.resume()
     outputs += driver.end(records[done:])
     return outputs, driver.late
 

@@ -195,7 +195,7 @@ def test_state_does_not_grow_with_the_keys_that_have_come_and_gone(net):
     driver, sizes = Driver(net, 1), []
     for first in range(0, 5000, 100):
         driver.feed([{"k": t // 2, "t": t, "source": "ab"[t % 2]} for t in range(first, first + 100)])
-        sizes.append(len(driver.snapshot()))
+        sizes.append(len(driver.snapshot()[0][0].state))
     assert max(sizes[-10:]) < 1.2 * max(sizes[:10])
 
 
@@ -222,7 +222,9 @@ def test_a_join_frees_a_burst_without_waiting_for_another():
 def test_the_size_of_state_is_estimated_within_a_factor_of_two(net, keys):
     driver = Driver(net, 1)
     driver.feed([{"k": n % keys, "t": 0, "source": "a", "load": f"{n:10000}"} for n in range(500)])
-    assert 2.5e6 < sum(store.size() for store in driver.stores) < 10e6
+    [(_, context)] = driver.lanes
+    context.storage.measure()
+    assert 2.5e6 < context.storage.memory < 10e6
 
 
 @pytest.mark.parametrize(

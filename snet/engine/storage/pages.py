@@ -1,0 +1,49 @@
+"""Pages: pieces of state that never change once written, so a snapshot has only to name them."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+
+from snet.engine.storage.codec import Codec
+from snet.engine.storage.page_file import PageFile
+
+PAGE_BYTES = 4_000_000
+# State that takes less memory than this is saved whole, inside the snapshot.
+SMALL_BYTES = 4_000_000
+
+
+class Pages:
+    """The pages of one lane. If it `is_saved`, each new one is also put in `unsent`, to be kept elsewhere."""
+
+    def __init__(self, *, is_saved: bool = False) -> None:
+        self.is_saved = is_saved
+        self.codec = Codec()
+        self.file = PageFile()
+        self.unsent: dict[str, bytes] = {}
+        # A page is named after its writer and its number, so no two are ever alike.
+        self.writer = os.urandom(6).hex()
+        self.written = 0
+        self.users: Counter[str] = Counter()
+
+    def write(self, data: bytes, *, is_read_here: bool = True) -> str:
+        name = f"{self.writer}-{self.written}"
+        if is_read_here:
+            self.file.write(name, data)
+        if self.is_saved:
+            self.unsent[name] = data
+        self.written += 1
+        self.users[name] = 1
+        return name
+
+    def use(self, name: str) -> None:
+        """Go on using a page of a snapshot."""
+        self.users[name] += 1
+
+    def release(self, name: str) -> None:
+        self.users[name] -= 1
+        if not self.users[name]:
+            del self.users[name]
+            self.unsent.pop(name, None)
+            if name in self.file:
+                self.file.remove(name)

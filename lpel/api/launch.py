@@ -53,12 +53,11 @@ def launch(
             held.callback(port.close)
         chosen: Engine
         if address is not None:
-            from lpel.cluster.launching import cluster_engine
+            from lpel.cluster.engine import cluster_engine
 
-            chosen = spread = held.enter_context(
+            loaded, chosen = held.enter_context(
                 cluster_engine(address, chip, cores, governor, control=control)
             )
-            loaded = spread.chip
         else:
             loaded = load_chip(chip, cores=1 if inline and chip == "host" and cores is None else cores)
             loaded, site = held.enter_context(prepared(loaded, control=control))
@@ -89,7 +88,7 @@ def _local_engine(name: str | None, chip: Chip, governor: GovernorLike, site: Si
 
     setup = Setup.of(chip, policy, host_slowdown(chip, usable_cpus()), site)
     if name == "ray" or (name is None and (chip.emulated or _is_ray_running())):
-        from lpel.cluster.instance import RayEngine
+        from lpel.cluster.engine import RayEngine
 
         return RayEngine(setup)
     from lpel.runtime.processes import ProcessEngine

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import zip_longest
 from typing import Any
-
-from lpel.cluster import actors
 
 # Ray starts such an actor again when it dies, and makes the same call on it.
 RESTARTED = {"max_restarts": -1, "max_task_retries": -1}
@@ -32,15 +28,6 @@ class ActorGroup:
         handles = [remote.remote() for _ in range(count)]
         self._handles += handles
         return handles
-
-    def start_cores(
-        self, address: Any, numbers: Sequence[int], emulated: bool, cpus: Sequence[int] = ()
-    ) -> list[Any]:
-        """Futures that are done when each core has ended for good. Each is pinned to its own of `cpus`."""
-        cores = self.start(actors.Core, len(numbers), **RESTARTED)
-        return [
-            core.serve.remote(address, n, emulated, cpu) for core, n, cpu in zip_longest(cores, numbers, cpus)
-        ]
 
     def close(self) -> None:
         import ray

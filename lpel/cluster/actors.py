@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+from lpel.cluster.actor_group import RESTARTED, ActorGroup
 from lpel.runtime import roles
+from lpel.runtime.environment import core_environment
 from lpel.runtime.setup import Setup
 from lpel.wire.mailbox import listening_at
 
@@ -29,3 +35,20 @@ class Governor:
 class Meter:
     def serve(self, address: str, setup: Setup) -> None:
         roles.serve_meter(address, setup)
+
+
+def start_cores(
+    group: ActorGroup,
+    address: Any,
+    numbers: Sequence[int],
+    emulated: bool,
+    cpus: Sequence[int] = (),
+    is_private: bool = False,
+) -> list[Any]:
+    """Futures that are done when each core has ended for good. Each is pinned to its own of `cpus`."""
+    # A private Ray has the variables already, and has workers waiting that an environment would not use.
+    environment = {} if is_private else {"runtime_env": {"env_vars": core_environment()}}
+    cores = group.start(Core, len(numbers), **RESTARTED, **environment)
+    return [
+        core.serve.remote(address, n, emulated, cpu) for core, n, cpu in zip_longest(cores, numbers, cpus)
+    ]

@@ -7,44 +7,68 @@ from typing import Any
 
 from hwmodel import Chip
 from lpel.cluster.actor_group import ActorGroup, own_node
+from lpel.cluster.actors import start_cores
 from lpel.cluster.joining import node_name
-from lpel.cluster.node_agent import NodeAgent
 from lpel.cluster.tunnel import open_tunnel
+from lpel.errors import InstanceError
+from lpel.runtime.agent_process import AgentProcess, Inventory
+from lpel.runtime.placement import Slot, cores_of
 
 
 class NodeHandle:
-    """Call `hire_steward` if the node's machine matters, and then `connect`."""
+    """Call `start_agent` if the node's machine matters, and then `start_cores`, even for none."""
 
     def __init__(self, node: str) -> None:
         self.name = node_name(node)
-        self.crew, self._beside = ActorGroup(node), ActorGroup(own_node())
-        self.role = f"steward {secrets.token_hex(8)}"
+        self.role = f"agent {secrets.token_hex(8)}"
         self.has_opened = False
-        # Futures: of the steward's `Survey`, of the address for the node's cores, and of its actors' ends.
-        self.survey: Any = None
+        # A future of the address at which the node's cores reach the conductor.
         self.address: Any = None
-        self.stewarding: list[Any] = []
-        self._tunnelling: list[Any] = []
+        self._there, self._beside = ActorGroup(node), ActorGroup(own_node())
         self._is_remote = node != own_node()
-        self._steward: Any = None
+        self._agent: Any = None
+        # Futures: of the agent's `Inventory`, and of the ends of the agent and the tunnel.
+        self._inventory: Any = None
+        self._watched: list[Any] = []
 
-    def hire_steward(self, controlled_cores: int = 0, profile: Chip | None = None) -> None:
-        [self._steward] = self.crew.start(NodeAgent)
-        self.survey = self._steward.prepare.remote(controlled_cores, profile)
+    def start_agent(self, controlled_cores: int = 0, profile: Chip | None = None) -> None:
+        [self._agent] = self._there.start(AgentProcess)
+        self._inventory = self._agent.prepare.remote(controlled_cores, profile)
 
-    def connect(self, conductor: Any, tiles: tuple[int, ...] = ()) -> None:
-        self.address = conductor
-        if self._is_remote:
-            self.address, self._tunnelling = open_tunnel(self.crew, self._beside, conductor)
-        if self._steward:
-            self.address = self._steward.join.remote(self.address, self.role, self.name, tiles)
-            self.stewarding = [self._steward.serve.remote()]
+    def has_inventory(self) -> bool:
+        import ray
+
+        return bool(ray.wait([self._inventory], timeout=0)[0])
+
+    def inventory(self) -> Inventory:
+        import ray
+
+        try:
+            found: Inventory = ray.get(self._inventory)
+        except ray.exceptions.RayError as error:
+            raise InstanceError(f"the instance could not start on {self.name}: {error}") from None
+        return found
+
+    def start_cores(self, conductor: Any, slots: list[Slot], emulated: bool) -> list[Any]:
+        """Futures that are done when each actor that this starts has ended for good."""
+        is_controlled, ends = any(slot.make for slot in slots), []
+        if self.address is None:
+            self.address = conductor
+            if self._is_remote:
+                self.address, self._watched = open_tunnel(self._there, self._beside, conductor)
+            if self._agent:
+                tiles = slots[0].tiles if is_controlled else ()
+                self.address = self._agent.join.remote(self.address, self.role, self.name, tiles)
+                ends.append(self._agent.serve.remote())
+                self._watched += ends
+        cpus = self.inventory().cpus if is_controlled else ()
+        return ends + start_cores(self._there, self.address, cores_of(slots), emulated, cpus)
 
     def fault(self) -> object:
         """What has gone wrong, as far as is known without waiting."""
         import ray
 
-        futures = [self.survey, self.address, *self._tunnelling, *self.stewarding]
+        futures = [self._inventory, self.address, *self._watched]
         awaited = [future for future in futures if isinstance(future, ray.ObjectRef)]
         done = ray.wait(awaited, num_returns=len(awaited), timeout=0)[0]
         try:
@@ -56,4 +80,4 @@ class NodeHandle:
 
     def close(self) -> None:
         self._beside.close()
-        self.crew.close()
+        self._there.close()

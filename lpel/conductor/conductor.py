@@ -1,18 +1,22 @@
-"""The hub of an instance: the scheduler, the chip's regulator, and the beat of the governor.
+"""The centre of an instance: the scheduler, the chip's regulator, the node agents and the governor's beat.
 
-Like the scheduler it is pure, so the Ray actor, the inline runner and the simulator all drive this class.
+Like the scheduler it is pure, so every engine and the simulator drive this one class.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import inf
 from operator import sub
+from typing import Any
 
 from governor.deadline import period_for
 from governor.jobs import Due
-from hwmodel import Chip
+from hwmodel import Chip, Setting
 from hwmodel.regulator import Regulator
+from lpel.conductor.agents import Agents
 from lpel.conductor.census import Census
+from lpel.conductor.view import View
 from lpel.deadline.deadlines import Deadlines
 from lpel.energy.observer import Observer, busy_seconds
 from lpel.energy.timeline import ROW_SECONDS
@@ -22,7 +26,6 @@ from lpel.wire import messages as m
 from lpel.wire.pickled import Pickled
 
 _ACCOUNTS = (m.Started, m.Accounted)
-_ABOUT_METRICS = {m.Expose, m.Scrape, m.MeterJoined}
 
 
 class Conductor:
@@ -31,11 +34,10 @@ class Conductor:
     def __init__(self, chip: Chip, period: float, slowdown: float) -> None:
         self.chip = chip
         self.scheduler = Scheduler(chip.cores, slowdown=slowdown)
-        self.scheduler.prefer(chip.top.speeds)
         self._period = self._first_period = period
         self._slowdown = slowdown
         self._regulator = Regulator(chip.top)
-        self._setting = chip.top
+        self._run_at(chip.top)
         self._observer: Observer | None = None
         self._deadlines: Deadlines | None = None
         self._next_observation = inf
@@ -46,34 +48,45 @@ class Conductor:
         self._metered_work = [0.0] * chip.cores
         self._census: Census | None = None
         self._usage = Usage(self.scheduler, counts_waits=chip.emulated)
+        # None while nothing real is measured or controlled.
+        self._agents: Agents | None = None
+        # What the governor is shown, while a controlled chip lacks some of its nodes.
+        self._view: View | None = None
+        # The scheduler gets every other event.
+        self._handlers: dict[type, Callable[[Any, float], list[m.Message]]] = {
+            m.Decided: self._decided,
+            m.Grown: self._grow,
+            **dict.fromkeys((m.GovernorLost, m.GovernorJoined), self._replace_governor),
+            **dict.fromkeys((m.Expose, m.Scrape, m.MeterJoined), self._serve_endpoint),
+            **dict.fromkeys((m.AgentJoined, m.AgentLost, m.Reading), self._hear_of_agent),
+        }
 
     @property
     def next_wake(self) -> float:
         """When to send a `Wake`, or infinity."""
         change, alarm = self._regulator.next_change, self.scheduler.next_alarm
         wake = self._next_observation if change is None or change > self._next_observation else change
+        if self._agents:
+            alarm = min(alarm, self._agents.rounds.deadline)
         return wake if alarm > wake else alarm
 
     def speed(self, core: int) -> float:
         """Seconds of the host's CPU time that this core works off per second."""
         return self._setting.speeds[core] / self._slowdown if self.chip.emulated else 1.0
 
-    def close(self) -> None:
-        """This class holds nothing to let go of. One that is joined to a real machine does."""
-
     def step(self, event: m.Message, at: float) -> list[m.Message]:
         if self._census:
             self._census.note(event)
-        if type(event) in _ABOUT_METRICS:
-            return self._serve_endpoint(event, at)
-        if type(event) is m.Decided:
-            return self._decided(event, at)
-        if type(event) is m.GovernorLost or type(event) is m.GovernorJoined:
-            return self._replace_governor(is_there=type(event) is m.GovernorJoined, at=at)
-        if self._is_resting:
+        if handler := self._handlers.get(type(event)):
+            out = handler(event, at)
+        elif self._is_resting:
             # Any event may bring work. The rest is observed apart, so as not to dilute the next period.
-            return self._observe(at) + self._schedule(event, at)
-        return self._schedule(event, at)
+            out = self._observe(at) + self._schedule(event, at)
+        else:
+            out = self._schedule(event, at)
+        if self._agents:
+            out = self._agents.pass_on(out, self._setting if self._observer else None, at)
+        return out
 
     def _schedule(self, event: m.Message, at: float) -> list[m.Message]:
         out = self.scheduler.step(event, at)
@@ -89,16 +102,36 @@ class Conductor:
             out.insert(0, m.Speed(event.core, at, self.speed(event.core)))
         return out
 
-    def grow(self, grown: m.Grown, at: float) -> list[m.Message]:
-        """Only the host grows, and it has but one setting."""
+    def _grow(self, grown: m.Grown, at: float) -> list[m.Message]:
+        """Nodes have brought more cores. The whole chip starts again from top speed."""
         out = self._meter(at)
         self.chip = chip = grown.chip.open()
-        self._regulator, self._setting = Regulator(chip.top), chip.top
+        self._regulator = Regulator(chip.top)
         self._metered_work += [0.0] * (chip.cores - self.scheduler.cores)
         self.scheduler.grow(chip.cores)
+        self._run_at(chip.top)
         if self._observer:
             self._observer.grow()
+        self._review()
         return [*out, grown]
+
+    def _hear_of_agent(self, event: m.AgentJoined | m.AgentLost | m.Reading, at: float) -> list[m.Message]:
+        agents = self._agents = self._agents or Agents()
+        if isinstance(event, m.Reading):
+            agents.rounds.hear(event)
+            return []
+        if isinstance(event, m.AgentJoined):
+            out = agents.join(event)
+        else:
+            agents.lose(event.agent)
+            out = self._meter(at)
+        self._review()
+        return out
+
+    def _review(self) -> None:
+        """The governor starts afresh on the tiles that there are now. An answer under way is dropped."""
+        if self._agents and self.chip.controlled:
+            self._view, self._is_first_observation = self._agents.view_of(self.chip), True
 
     def _around_accounts(self, instructions: list[m.Message], at: float) -> list[m.Message]:
         """Bring the meter up to date before a job starts or reports, and idle when the last has ended."""
@@ -158,6 +191,8 @@ class Conductor:
             return out
         dues = self._deadlines.dues if self._deadlines else {}
         observation = self._observer.observe(self._regulator.target, at, dues, with_jobs=self._sees_jobs)
+        if self._view:
+            observation = self._view.narrow(observation)
         observed = m.Observed(Pickled(observation), self._is_first_observation)
         self._is_undecided, self._is_first_observation = True, False
         return [*out, *(self._meter(at) if at - self._metered_at >= ROW_SECONDS else ()), observed]
@@ -174,13 +209,14 @@ class Conductor:
             self._deadlines.note_plans(decided.finishes)
         out: list[m.Message] = [m.Governed(decided)]
         if decided.setting is not None:
-            self._regulator.request(decided.setting.open(), at)
+            setting = decided.setting.open()
+            self._regulator.request(self._view.widen(setting) if self._view else setting, at)
             out += self._follow_regulator(at)
         return out
 
-    def _replace_governor(self, *, is_there: bool, at: float) -> list[m.Message]:
+    def _replace_governor(self, event: m.Message, at: float) -> list[m.Message]:
         """Without a governor the chip runs at top speed. A new one starts afresh."""
-        self._is_undecided, self._is_first_observation = not is_there, True
+        self._is_undecided, self._is_first_observation = type(event) is m.GovernorLost, True
         self._regulator.request(self.chip.top, at)
         return self._follow_regulator(at) + (self._observe(at) if self._is_resting else [])
 
@@ -189,12 +225,17 @@ class Conductor:
         if after is before or (after.mhz, after.volts) == (before.mhz, before.volts):
             return []
         out = self._meter(at)
-        self._setting = after
+        self._run_at(after)
         if after.mhz != before.mhz:
-            self.scheduler.prefer(after.speeds)
             speeds = enumerate(zip(before.speeds, after.speeds, strict=True))
             out += [m.Speed(core, at, self.speed(core)) for core, (old, new) in speeds if new != old]
         return out
+
+    def _run_at(self, setting: Setting) -> None:
+        self._setting = setting
+        self.scheduler.prefer(setting.speeds)
+        if self.chip.controlled:
+            self.scheduler.real_speeds = setting.speeds
 
     def _meter(self, at: float) -> list[m.Message]:
         if at == self._metered_at:

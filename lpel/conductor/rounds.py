@@ -1,4 +1,4 @@
-"""Gathers the readings of a cluster's machines, and holds the meter's messages back until they are in.
+"""Gathers the readings of an instance's machines, and holds the meter's messages back until they are in.
 
 A report thus covers its job's own time on every machine, to within the time that a message takes.
 """
@@ -12,7 +12,7 @@ from math import inf
 from hwmodel.linux.meter import Measurement
 from lpel.wire import messages as m
 
-# Each round costs two Ray calls for each node.
+# On a cluster each round costs two Ray calls for each node. An agent in this process is read every span.
 _ROUND_SECONDS = 0.5
 # Within the time that the metrics endpoint waits for its counts.
 _PATIENCE_SECONDS = 5.0
@@ -41,11 +41,12 @@ class _Machine:
     seconds: float = 0.0
 
     def read(self, measurement: Measurement, seconds: float) -> Measurement:
-        joules = {f"{self.name}/{sensor}": one for sensor, one in measurement.joules.items()}
+        prefix = self.name and f"{self.name}/"
+        joules = {prefix + sensor: one for sensor, one in measurement.joules.items()}
         self.joules.update(joules)
         self.seconds += seconds
-        fault = measurement.fault and f"{self.name}/{measurement.fault}"
-        gaps = tuple(f"{self.name}/{sensor}" for sensor in measurement.gaps)
+        fault = measurement.fault and prefix + measurement.fault
+        gaps = tuple(prefix + sensor for sensor in measurement.gaps)
         return Measurement(joules, measurement.blind_seconds, fault, gaps)
 
     def guess(self, seconds: float) -> Measurement:
@@ -59,9 +60,10 @@ class Rounds:
         self._machines: dict[str, _Machine] = {}
         self._open = _Round(0)
         self._closed: deque[_Round] = deque()
-        # Stewards whose next reading begins where their machine's last one ended.
+        # Agents whose next reading begins where their machine's last one ended.
         self._in_step: set[str] = set()
         self._leaving: set[str] = set()
+        self._round_seconds = _ROUND_SECONDS
 
     @property
     def deadline(self) -> float:
@@ -70,21 +72,23 @@ class Rounds:
 
     def join(self, member: m.AgentJoined) -> None:
         if all(other.machine != member.machine or other.obstacle for other in self.members.values()):
-            self._in_step.add(member.steward)
-        self.members[member.steward] = member
+            self._in_step.add(member.agent)
+        self.members[member.agent] = member
+        self._round_seconds = _ROUND_SECONDS if member.node else 0.0
         self._machines.setdefault(member.machine, _Machine(member.node))
 
-    def leave(self, steward: str) -> None:
+    def leave(self, agent: str) -> None:
         """Its machine counts up to the next `pass_on`."""
-        self._leaving.add(steward)
+        if agent in self.members:
+            self._leaving.add(agent)
         for waiting in self._closed:
-            waiting.awaited.discard(steward)
+            waiting.awaited.discard(agent)
 
     def hear(self, reading: m.Reading) -> None:
         for waiting in self._closed:
             if waiting.number == reading.round:
-                waiting.readings[reading.steward] = reading.sensed
-                waiting.awaited.discard(reading.steward)
+                waiting.readings[reading.agent] = reading.sensed
+                waiting.awaited.discard(reading.agent)
 
     def pass_on(self, instructions: list[m.Message], at: float) -> list[m.Message]:
         """What may be sent now, of these and of earlier ones."""
@@ -97,7 +101,9 @@ class Rounds:
             if type(instruction) is m.Spent:
                 self._open.seconds += instruction.seconds
             is_due = (
-                is_due or self._open.seconds >= _ROUND_SECONDS or type(instruction) in _AWAITED_BY_SOMEONE
+                is_due
+                or self._open.seconds >= self._round_seconds
+                or type(instruction) in _AWAITED_BY_SOMEONE
             )
         if is_due:
             out += self._close(at)
@@ -113,21 +119,21 @@ class Rounds:
         while self._leaving:
             del self.members[self._leaving.pop()]
         closing.awaited = {
-            member.steward
+            member.agent
             for member in closing.members
-            if member.steward in self.members and (member.tiles or not member.obstacle)
+            if member.agent in self.members and (member.tiles or not member.obstacle)
         }
-        return [m.Read(steward, closing.number) for steward in sorted(closing.awaited)]
+        return [m.Read(agent, closing.number) for agent in sorted(closing.awaited)]
 
     def _release(self, done: _Round) -> list[m.Message]:
         """Each span gets its share of the round's energy."""
         measurement = self._add_up(done)
-        self._in_step -= {member.steward for member in done.members}
+        self._in_step -= {member.agent for member in done.members}
         self._in_step |= done.readings.keys()
         warnings = [
-            f"on {member.node}, {warning}"
+            f"on {member.node}, {warning}" if member.node else warning
             for member in done.members
-            if (sensed := done.readings.get(member.steward))
+            if (sensed := done.readings.get(member.agent))
             for warning in sensed.warnings
         ]
         out: list[m.Message] = []
@@ -142,7 +148,7 @@ class Rounds:
         read: dict[str, Measurement | None] = {}
         for member in done.members:
             if not (member.obstacle or read.get(member.machine)):
-                sensed = done.readings.get(member.steward) if member.steward in self._in_step else None
+                sensed = done.readings.get(member.agent) if member.agent in self._in_step else None
                 read[member.machine] = sensed.measurement if sensed else None
         parts = [
             self._machines[key].read(one, done.seconds) if one else self._machines[key].guess(done.seconds)

@@ -69,7 +69,7 @@ class InlineEngine:
                 Endpoint(self.send),
                 site=self._site,
             )
-            cleanup.callback(instance.conductor.close)
+            cleanup.callback(instance.router.close)
             while True:
                 instance.advance(time.monotonic())
                 self._inbox.wait(instance.next_time)

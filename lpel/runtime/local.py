@@ -10,9 +10,12 @@ from typing import Any, Protocol
 from governor import Policy
 from hwmodel import Chip
 from hwmodel.throttle import Throttle
-from lpel.conductor.host import conductor_at
+from lpel.conductor.clients import Peer
+from lpel.conductor.conductor import Conductor
+from lpel.conductor.router import Router
 from lpel.energy.endpoint import Endpoint
 from lpel.energy.governing import Governing
+from lpel.energy.meter_role import MeterRole
 from lpel.energy.metering import Metering
 from lpel.energy.site import Site
 from lpel.wire import messages as m
@@ -44,17 +47,25 @@ class LocalInstance:
         *,
         site: Site | None = None,
     ) -> None:
-        self.conductor = conductor_at(site, chip, policy.period, slowdown)
+        self.conductor = Conductor(chip, policy.period, slowdown)
+        self.router = Router(self.conductor, site)
         self._governing = Governing(policy)
-        self._metering = Metering(chip, policy.name, slowdown)
-        self._endpoint = endpoint
         self._cores = cores
         self._to_client = to_client
-        self._throttles = [Throttle(self.conductor.speed(core)) for core in range(chip.cores)]
+        self._throttles = [Throttle(1.0) for _ in cores]
         self._events: deque[m.Message] = deque()
         # When each running firing ends, its core, when it began, and its result.
         self._held: list[tuple[float, int, float, m.Result]] = []
         self._ends_have_moved = False
+        self._owner = Peer(m.Hello("owner"), self._tell_client)
+        self.meter = MeterRole(Metering(chip, policy.name, slowdown), self._events.append, endpoint)
+        for peer in (
+            self._owner,
+            Peer(m.Hello("governor"), self._ask_governor),
+            Peer(m.Hello("meter"), self.meter.handle),
+            *(Peer(m.Hello("core", core), self.tell_core) for core in range(chip.cores)),
+        ):
+            self.router.join(peer, 0.0)
 
     @property
     def next_time(self) -> float:
@@ -76,46 +87,36 @@ class LocalInstance:
             self._events.append(m.Wake())
         self._settle(now)
 
+    def tell_core(self, message: Any) -> None:
+        core = message.core
+        if type(message) is m.Fire:
+            result, failed = self._cores[core].fire(message)
+            if failed:
+                self._events.append(failed)
+            throttle = self._throttles[core]
+            throttle.hold(message.at, result.cpu, result.slept)
+            heappush(self._held, (throttle.wake, core, message.at, result))
+        elif type(message) is m.Speed:
+            self._throttles[core].change(message.at, message.speed)
+            self._ends_have_moved = True
+        elif type(message) is m.Load:
+            self._events.append(self._cores[core].load(message))
+        else:
+            self._events.append(self._cores[core].drop(message))
+
+    def _tell_client(self, message: m.Message) -> None:
+        if isinstance(message, m.ToClient) and (answer := self._to_client(message)):
+            self._events.append(answer)
+
+    def _ask_governor(self, observed: m.Message) -> None:
+        self._events.append(self._governing.handle(observed))
+
     def _settle(self, now: float) -> None:
-        events, step = self._events, self.conductor.step
+        events, hear = self._events, self.router.hear
         while events:
-            for instruction in step(events.popleft(), now):
-                if type(instruction) is m.Fire:
-                    self._fire(instruction)
-                else:
-                    self._carry_out(instruction)
+            hear(events.popleft(), self._owner, now)
         if self._ends_have_moved:
             self._retime()
-
-    def _carry_out(self, instruction: Any) -> None:
-        if isinstance(instruction, m.ToClient):
-            if answer := self._to_client(instruction):
-                self._events.append(answer)
-        elif isinstance(instruction, m.ToMeter):
-            if reported := self._metering.handle(instruction):
-                self._carry_out(reported)
-        elif isinstance(instruction, m.Speed):
-            self._change_speed(instruction)
-        elif isinstance(instruction, m.Load):
-            self._events.append(self._cores[instruction.core].load(instruction))
-        elif isinstance(instruction, m.Drop):
-            self._events.append(self._cores[instruction.core].drop(instruction))
-        elif self._endpoint and isinstance(instruction, m.ToEndpoint):
-            self._endpoint.handle(instruction, self._metering)
-        else:
-            self._events.append(self._governing.handle(instruction))
-
-    def _fire(self, fire: m.Fire) -> None:
-        began, throttle = fire.at, self._throttles[fire.core]
-        result, failed = self._cores[fire.core].fire(fire)
-        if failed:
-            self._events.append(failed)
-        throttle.hold(began, result.cpu, result.slept)
-        heappush(self._held, (throttle.wake, fire.core, began, result))
-
-    def _change_speed(self, speed: m.Speed) -> None:
-        self._throttles[speed.core].change(speed.at, speed.speed)
-        self._ends_have_moved = True
 
     def _retime(self) -> None:
         self._held = [

@@ -9,10 +9,11 @@ import sys
 from collections.abc import Iterator
 
 from hwmodel.linux.cpus import pin
-from lpel.conductor.host import conductor_at
-from lpel.conductor.nodes import ClusterConductor
+from lpel.conductor.conductor import Conductor
+from lpel.conductor.router import Router
 from lpel.energy.endpoint import Endpoint
 from lpel.energy.governing import Governing
+from lpel.energy.meter_role import MeterRole
 from lpel.energy.metering import Metering
 from lpel.runtime.core import CoreProcess
 from lpel.runtime.hub import Hub
@@ -21,16 +22,12 @@ from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.pickled import Pickled
 
-_MESSAGES_BETWEEN_SAVES = 500
-
 
 def serve_conductor(listener: socket.socket, setup: Setup) -> None:
-    if setup.remote_budget and not setup.chip.emulated:
-        conductor = ClusterConductor(setup.chip, setup.period, setup.slowdown)
-    else:
-        conductor = conductor_at(setup.site, setup.chip, setup.period, setup.slowdown)  # type: ignore[assignment]
+    conductor = Conductor(setup.chip, setup.period, setup.slowdown)
     conductor.scheduler.remote_budget = setup.remote_budget
-    Hub(conductor, listener).serve()
+    with contextlib.closing(Router(conductor, setup.site)) as router:
+        Hub(router, listener).serve()
 
 
 def serve_core(address: str, core: int, emulated: bool, cpu: int | None) -> None:
@@ -48,21 +45,9 @@ def serve_governor(address: str, setup: Setup) -> None:
 
 
 def serve_meter(address: str, setup: Setup) -> None:
-    metering, handled = Metering(setup.chip, setup.governor, setup.slowdown), 0
+    metering = Metering(setup.chip, setup.governor, setup.slowdown)
     with _joined(address, "meter") as mailbox:
-        endpoint = Endpoint(mailbox.send)
-        for message in mailbox:
-            if isinstance(message, m.MeterRestored):
-                metering = message.state.open()
-                continue
-            if isinstance(message, m.ToEndpoint):
-                endpoint.handle(message, metering)
-                continue
-            if reply := metering.handle(message):
-                mailbox.send(reply)
-            if (handled := handled + 1) == _MESSAGES_BETWEEN_SAVES:
-                mailbox.send(m.MeterSaved(Pickled(metering), handled))
-                handled = 0
+        mailbox.listen(MeterRole(metering, mailbox.send, Endpoint(mailbox.send)).handle)
 
 
 @contextlib.contextmanager

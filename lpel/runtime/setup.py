@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import selectors
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -33,6 +33,11 @@ class Setup(Struct):
     site: Site | None = None
     # Where cores are far away: how long a firing may be.
     remote_budget: float | None = None
+
+    @property
+    def cpus(self) -> Sequence[int]:
+        """With control, the CPU of each core."""
+        return self.site.cpus if self.site else ()
 
     @classmethod
     def of(cls, chip: Chip, policy: Policy, slowdown: float, site: Site | None = None) -> Setup:

@@ -18,6 +18,7 @@ import time
 import traceback
 from collections.abc import Callable
 from functools import partial
+from itertools import zip_longest
 from typing import NamedTuple, NoReturn
 
 from lpel.runtime import roles
@@ -61,8 +62,8 @@ class _Supervisor:
             self._start(_Role("conductor", partial(roles.serve_conductor, listener, setup)))
         os.write(self._answers, os.fsencode(address) + b"\n")
         try:
-            for core in range(chip.cores):
-                self._start(_Role("core", partial(roles.serve_core, address, core, chip.emulated, None)))
+            for core, cpu in zip_longest(range(chip.cores), setup.cpus):
+                self._start(_Role("core", partial(roles.serve_core, address, core, chip.emulated, cpu)))
             self._start(_Role("governor", partial(roles.serve_governor, address, setup)))
             self._start(_Role("meter", partial(roles.serve_meter, address, setup)))
             self._replace_the_dead()

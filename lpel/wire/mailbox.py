@@ -1,12 +1,15 @@
-"""Messages over a Unix socket, each after its length. Spilled payloads travel as file descriptors."""
+"""Messages over a Unix socket, each after its length. Shared buffers travel as file descriptors."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
+import mmap
 import os
 import socket
 import struct
 import threading
+import time
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -14,16 +17,20 @@ from typing import Any, Union
 
 import msgspec
 
-from lpel.wire.messages import Message
+from lpel.wire.messages import Malformed, Message
 from lpel.wire.pickled import Pickled
 from lpel.wire.shared_buffer import SharedBuffer
 
 _LENGTH = struct.Struct("<Q")
 _BUFFER_BYTES = 1 << 20
-_MAX_DESCRIPTORS = 250  # The kernel takes 253 at once.
+# Linux takes 253 at once. On macOS they must fit into the 2 kB that a writable socket has free.
+_MAX_DESCRIPTORS = 200
+# Where descriptors do not fit, macOS answers with one of the first two even on a blocking socket.
+_NO_ROOM = (errno.EMSGSIZE, errno.ENOBUFS, errno.ETOOMANYREFS)
+_RETRY_SECONDS = 0.001
 _CONTROL_BYTES = socket.CMSG_SPACE(_MAX_DESCRIPTORS * array("i").itemsize)
 _NOT_INHERITED = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
-_SPILL = msgspec.msgpack.Ext(1, b"")
+_BUFFER_MARK = msgspec.msgpack.Ext(1, b"")
 
 
 def _kinds(base: type[Message]) -> Iterator[type[Message]]:
@@ -49,19 +56,22 @@ class Mailbox:
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
+        # Whether a job's message with a field of the wrong type is received as `Malformed`, or raises.
+        self.forgives = False
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * _BUFFER_BYTES)
-        self._unsent_spills: list[SharedBuffer] = []
-        self._unread_spills: deque[SharedBuffer] = deque()
+        self._unsent_buffers: list[SharedBuffer] = []
+        self._unread_buffers: deque[SharedBuffer] = deque()
         self._encoder = msgspec.msgpack.Encoder(enc_hook=self._encode)
         self._decoder = msgspec.msgpack.Decoder(
             _ANY_MESSAGE,
             dec_hook=lambda kind, data: Pickled(data=data),
-            ext_hook=lambda code, data: self._unread_spills.popleft(),
+            ext_hook=lambda code, data: self._unread_buffers.popleft(),
         )
         self._sending = threading.Lock()
         self._unsent = bytearray()
         self._unread = bytearray()
-        self._scratch = memoryview(bytearray(_BUFFER_BYTES))
+        # Mapped, so that only the pages that are used take memory.
+        self._scratch = memoryview(mmap.mmap(-1, _BUFFER_BYTES, mmap.MAP_PRIVATE))
 
     @classmethod
     def connect(cls, address: str) -> Mailbox:
@@ -76,22 +86,19 @@ class Mailbox:
 
     def post(self, message: Message) -> None:
         """Queue a message for the next `flush`."""
-        start, spills = len(self._unsent), len(self._unsent_spills)
+        start, buffers = len(self._unsent), len(self._unsent_buffers)
         try:
             self._encoder.encode_into(message, self._unsent, start + _LENGTH.size)
         except BaseException:
-            del self._unsent[start:], self._unsent_spills[spills:]
+            del self._unsent[start:], self._unsent_buffers[buffers:]
             raise
         _LENGTH.pack_into(self._unsent, start, len(self._unsent) - start - _LENGTH.size)
 
     def flush(self) -> bool:
         """Send what is queued. On a non-blocking socket, False means that some must wait."""
         try:
-            while spills := self._unsent_spills[:_MAX_DESCRIPTORS]:
-                # No descriptor may come after its message, so while more wait, one byte carries these.
-                data = self._unsent if len(spills) == len(self._unsent_spills) else self._unsent[:1]
-                del self._unsent[: socket.send_fds(self.socket, [data], [s.descriptor for s in spills])]
-                del self._unsent_spills[: len(spills)]
+            while self._unsent_buffers:
+                self._send_buffers()
             while self._unsent:
                 del self._unsent[: self.socket.send(self._unsent)]
         except BlockingIOError:
@@ -109,7 +116,7 @@ class Mailbox:
             [self._scratch], _CONTROL_BYTES, _NOT_INHERITED
         )
         for _, _, descriptors in control:
-            self._unread_spills += (
+            self._unread_buffers += (
                 SharedBuffer(each, os.fstat(each).st_size) for each in array("i", descriptors)
             )
         if flags & socket.MSG_CTRUNC:
@@ -125,7 +132,7 @@ class Mailbox:
                 end = body + _LENGTH.unpack_from(view, start)[0]
                 if end > len(view):
                     break
-                messages.append(self._decoder.decode(view[body:end]))
+                messages.append(self._decode(view[body:end]))
                 start = end
         del unread[:start]
         return messages
@@ -145,11 +152,50 @@ class Mailbox:
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
         self.socket.close()
-        self._unsent_spills.clear()
-        self._unread_spills.clear()
+        self._unsent_buffers.clear()
+        self._unread_buffers.clear()
 
-    def _encode(self, value: Pickled | SharedBuffer) -> object:
+    def _send_buffers(self) -> None:
+        buffers = self._unsent_buffers[:_MAX_DESCRIPTORS]
+        descriptors = [buffer.descriptor for buffer in buffers]
+        # No descriptor may come after its message, so while more wait, one byte carries these.
+        data = self._unsent if len(buffers) == len(self._unsent_buffers) else self._unsent[:1]
+        while True:
+            try:
+                sent = socket.send_fds(self.socket, [data], descriptors)
+                break
+            except OSError as error:
+                if error.errno not in _NO_ROOM:
+                    raise
+            if len(data) > 1:
+                data = data[:1]
+            elif self.socket.getblocking():
+                time.sleep(_RETRY_SECONDS)
+            else:
+                raise BlockingIOError
+        del self._unsent[:sent], self._unsent_buffers[: len(buffers)]
+
+    def _decode(self, data: memoryview) -> Message:
+        waiting = len(self._unread_buffers)
+        try:
+            message: Message = self._decoder.decode(data)
+        except msgspec.ValidationError as error:
+            if not self.forgives:
+                raise
+            marks: list[int] = []
+            kind, *fields = msgspec.msgpack.decode(data, ext_hook=lambda code, data: marks.append(code))
+            # The next message must not get this one's buffers.
+            while len(self._unread_buffers) > waiting - len(marks):
+                self._unread_buffers.popleft()
+            if not (fields and type(fields[0]) is int):
+                raise
+            return Malformed(fields[0], kind, str(error))
+        return message
+
+    def _encode(self, value: object) -> object:
         if isinstance(value, Pickled):
             return value.pickled()
-        self._unsent_spills.append(value)
-        return _SPILL
+        if not isinstance(value, SharedBuffer):
+            raise TypeError(f"a message cannot hold a {type(value).__name__}")
+        self._unsent_buffers.append(value)
+        return _BUFFER_MARK

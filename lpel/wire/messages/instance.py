@@ -29,9 +29,16 @@ class Crashed(Message):
     traceback: str
 
 
+class Malformed(Message):
+    """Stands for a client's message that has a field of the wrong type."""
+
+    job: int
+    kind: str
+    cause: str
+
+
 class CoreJoined(Message):
     core: int
-    pid: int = 0
 
 
 class CoreLost(Message):

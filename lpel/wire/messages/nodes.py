@@ -1,4 +1,4 @@
-"""To and from the agents of a cluster's nodes, each of which is known by the role in its `Hello`."""
+"""To and from node agents, each of which is known by the role in its `Hello`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from lpel.wire.pickled import Pickled
 
 
 class AgentJoined(Message):
-    steward: str
+    agent: str
+    # Empty for the agent in the conductor's own process, when the instance has just that machine.
     node: str
     # The same for all nodes that share one machine.
     machine: str
@@ -22,11 +23,11 @@ class AgentJoined(Message):
 class AgentLost(Message):
     """From the owner, once the node's cores have gone too."""
 
-    steward: str
+    agent: str
 
 
 class ToAgent(Message):
-    steward: str
+    agent: str
 
 
 class Steer(ToAgent):
@@ -40,6 +41,6 @@ class Read(ToAgent):
 
 
 class Reading(Message):
-    steward: str
+    agent: str
     round: int
     sensed: Sensed

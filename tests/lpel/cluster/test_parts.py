@@ -14,7 +14,6 @@ import snet
 from governor import choose_policy
 from hwmodel import load_chip
 from lpel.api.sharing import registry
-from lpel.cluster.layout import Layout
 from lpel.cluster.tunnel import Gateway, Relay, Skew
 from lpel.conductor.meter_log import MeterLog
 from lpel.pace import Pace
@@ -27,27 +26,6 @@ from lpel.wire.pickled import Pickled
 
 def submit(job, **options):
     return m.Submit(job, "job", Pickled(), [m.StageShape("only", successors=(1,))], **options)
-
-
-def test_islands_are_spread_whole_and_move_to_the_nodes_that_remain():
-    chip, layout = load_chip("scc"), Layout()
-
-    placed = layout.fill(chip, {"a": 4, "b": 4, "c": 4})
-    layout.vacate("c")
-    moved = layout.fill(chip, {"a": 4, "b": 4})
-
-    islands = [{chip.tiles[chip.tile_of[core]].island for core in cores} for cores in placed.values()]
-    assert (list(map(len, placed.values())), list(map(len, islands))) == ([16] * 3, [2] * 3)
-    assert sorted(moved["a"] + moved["b"]) == sorted(placed["c"])
-
-
-def test_a_core_of_the_host_waits_for_a_free_cpu():
-    chip, layout = load_chip(cluster_cpus=3), Layout()
-
-    assert layout.fill(chip, {"a": 2, "b": 1}) == {"a": [0, 2], "b": [1]}
-    layout.vacate("b")
-    assert layout.fill(chip, {"a": 2}) == {}
-    assert layout.fill(chip, {"a": 2, "c": 8}) == {"c": [1]}
 
 
 def test_skew_ignores_a_slow_message_and_follows_drift():

@@ -1,4 +1,4 @@
-"""The conductor of a cluster's machines, with stewards that answer on the test's clock."""
+"""The conductor of a cluster's machines, with agents that answer on the test's clock."""
 
 from dataclasses import dataclass
 
@@ -9,9 +9,10 @@ from hwmodel import load_chip
 from hwmodel.linux.chip import controlled_chip
 from hwmodel.linux.control import controllable_policies
 from hwmodel.linux.meter import Measurement
-from lpel.cluster.seating import Seating
-from lpel.conductor.nodes import ClusterConductor
+from hwmodel.throttle import Throttle
+from lpel.conductor.clients import Peer
 from lpel.runtime.local import LocalInstance
+from lpel.runtime.placement import Offer, Placement
 from lpel.wire import messages as m
 from lpel.wire.pickled import Pickled
 from tests.lpel.cluster.test_parts import FixedCostCore, submit
@@ -19,7 +20,7 @@ from tests.lpel.energy.machines import arm, intel
 
 
 @dataclass
-class NodeAgent:
+class FakeAgent:
     watts: float | None
     is_silent: bool = False
     mhz: list | None = None
@@ -31,13 +32,13 @@ class Cluster(LocalInstance):
         chip, self.heard = chip or load_chip(cluster_cpus=2), []
         policy = choose_policy(governor, chip)
         super().__init__(chip, policy, 1.0, [FixedCostCore()] * chip.cores, self.heard.append)
-        self.conductor = ClusterConductor(chip, policy.period, 1.0)
-        self._metering.keep_totals()
-        self.now, self.stewards = 100.0, {}
+        self.meter.metering.keep_totals()
+        self.now, self.agents = 100.0, {}
 
-    def join(self, name, watts, machine=None, seat=None):
-        self.stewards[name] = NodeAgent(watts)
-        controls = (tuple(seat.tiles), Pickled(seat.chip)) if seat else ()
+    def join(self, name, watts, machine=None, slot=None):
+        self.agents[name] = FakeAgent(watts)
+        self.router.join(Peer(m.Hello(name), self._obey), self.now)
+        controls = (slot.tiles, Pickled(slot.make)) if slot else ()
         self.tell(m.AgentJoined(name, name, machine or name, None if watts else "it has none", *controls))
 
     def tell(self, message):
@@ -65,18 +66,15 @@ class Cluster(LocalInstance):
         self.wait(10)
         return [one.report.open() for one in self.heard if type(one) is m.Reported][-1]
 
-    def _carry_out(self, order):
-        if not isinstance(order, m.ToAgent):
-            return super()._carry_out(order)
-        steward = self.stewards[order.steward]
+    def _obey(self, order):
+        agent = self.agents[order.agent]
         if type(order) is m.Steer:
-            steward.since, steward.mhz = self.now if steward.mhz is None else steward.since, order.mhz
-        elif not steward.is_silent:
-            assert steward.mhz is not None
-            seconds, steward.since = self.now - steward.since, self.now
-            measurement = Measurement({"package": steward.watts * seconds}) if steward.watts else None
-            self._events.append(m.Reading(order.steward, order.round, m.Sensed(measurement, [])))
-        return None
+            agent.since, agent.mhz = self.now if agent.mhz is None else agent.since, order.mhz
+        elif not agent.is_silent:
+            assert agent.mhz is not None
+            seconds, agent.since = self.now - agent.since, self.now
+            measurement = Measurement({"package": agent.watts * seconds}) if agent.watts else None
+            self._events.append(m.Reading(order.agent, order.round, m.Sensed(measurement, [])))
 
 
 def cluster_of(**watts):
@@ -100,7 +98,7 @@ def test_machines_are_added_up_over_just_the_time_of_each_job():
     assert [row["watts"] for row in short.timeline] == pytest.approx([110])
     assert (report.energy, report.joules, report.warnings) == ("measured", pytest.approx(110 * 13.01), [])
     assert {round(row["watts"]) for row in report.timeline} == {110}
-    assert {steward.mhz for steward in cluster.stewards.values()} == {None}
+    assert {agent.mhz for agent in cluster.agents.values()} == {None}
 
 
 def test_nodes_of_one_machine_count_once_and_stand_in_for_each_other():
@@ -142,7 +140,7 @@ def test_a_moment_with_a_node_that_has_no_sensors_makes_the_whole_report_modelle
 
     assert (report.energy, report.sensor_joules) == ("modelled", {})
     assert report.warnings == ["energy is modelled, because on virtual, it has none"]
-    samples = cluster._metering.samples()
+    samples = cluster.meter.metering.samples()
     assert samples["sensor_energy_joules_total", "a/package", "measured"] == pytest.approx(1010)
     assert samples["energy_joules_total", "measured"] == pytest.approx(1000)
     assert samples["energy_joules_total", "modelled"] == pytest.approx(5.5)
@@ -161,9 +159,9 @@ def test_a_cluster_without_any_sensors_is_modelled_without_complaint():
 def test_a_silent_node_delays_a_report_but_is_neither_free_nor_counted_twice(later, energy):
     cluster = cluster_of(a=10, b=100)
     cluster.work(2)
-    cluster.stewards["b"].is_silent = True
+    cluster.agents["b"].is_silent = True
     cluster.work(2)
-    cluster.stewards["b"].is_silent = False
+    cluster.agents["b"].is_silent = False
     cluster.work(later)
     report = cluster.end()
 
@@ -171,7 +169,7 @@ def test_a_silent_node_delays_a_report_but_is_neither_free_nor_counted_twice(lat
     assert energy == "modelled" or report.mean_watts == pytest.approx(110)
 
 
-def test_a_steward_whose_loss_is_known_before_it_joins_is_not_waited_for():
+def test_an_agent_whose_loss_is_known_before_it_joins_is_not_waited_for():
     cluster = cluster_of(a=10)
     cluster.tell(m.AgentLost("late"))
     cluster.join("late", None)
@@ -187,16 +185,18 @@ def makes(tmp_path):
     return [controlled_chip(controllable_policies(machine.root, None)) for machine in machines]
 
 
-def test_a_vacant_seat_fits_only_a_node_of_the_same_make(makes):
-    (board, server), seating = makes, Seating()
-    seating.take("a", board, may_add=True)
-    seat = seating.take("b", server, may_add=True)
-    assert (seat.tiles, seat.cores) == (range(2, 4), range(6, 8))
-    assert [tile.cores for tile in seating.chip.tiles] == [range(4), range(4, 6), range(6, 7), range(7, 8)]
+def test_a_vacant_slot_fits_only_a_node_of_the_same_make(makes):
+    (board, server), placement = (Offer(make.cores, make) for make in makes), Placement()
+    [slot] = placement.fill({"a": board, "b": server}, grows=True)["b"]
+    assert (slot.tiles, slot.cores) == ((2, 3), [6, 7])
+    assert [tile.cores for tile in placement.chip.tiles] == [range(4), range(4, 6), range(6, 7), range(7, 8)]
 
-    seating.vacate("b")
-    assert seating.take("c", board, may_add=False) is None
-    assert seating.take("d", server, may_add=False) is seat
+    placement.vacate("b")
+    assert placement.fill({"c": board}) == {}
+    assert placement.fill({"d": server, "e": server}) == {"d": [slot]}
+    placement.vacate("d")
+    assert placement.fill({"f": server}, grows=True) == {"f": [slot]}
+    assert placement.chip.cores == 8
 
 
 class ByCores(Policy):
@@ -212,27 +212,26 @@ class ByCores(Policy):
 
 
 def test_the_governor_plans_with_just_the_nodes_that_are_there(makes):
-    (board, server), seating = makes, Seating()
-    first = seating.take("a", board, may_add=True)
-    cluster = Cluster(seating.chip, ByCores)
+    (board, server), placement = (Offer(make.cores, make) for make in makes), Placement()
+    [first] = placement.fill({"a": board}, grows=True)["a"]
+    cluster = Cluster(placement.chip, ByCores)
     cluster._cores *= 2
-    cluster._throttles *= 2
+    cluster._throttles += [Throttle(1.0), Throttle(1.0)]
 
     def frequencies():
         cluster.work(2)
-        return [steward.mhz for steward in cluster.stewards.values()]
+        return [agent.mhz for agent in cluster.agents.values()]
 
-    cluster.join("a", 5, seat=first)
+    cluster.join("a", 5, slot=first)
     cluster.start()
     assert frequencies() == [[1200, 2400]]
 
-    second = seating.take("b", server, may_add=True)
-    for instruction in cluster.conductor.grow(m.Grown(Pickled(seating.chip)), cluster.now):
-        cluster._carry_out(instruction)
+    [second] = placement.fill({"b": server}, grows=True)["b"]
+    cluster.tell(m.Grown(Pickled(placement.chip)))
     assert frequencies() == [[1200, 2400]]
-    cluster.join("b", 50, seat=second)
+    cluster.join("b", 50, slot=second)
     for core in second.cores:
-        cluster.tell(m.CoreJoined(core))
+        cluster.router.join(Peer(m.Hello("core", core), cluster.tell_core), cluster.now)
     assert frequencies() == [[600, 800], [800, 800]]
 
     for core in first.cores:

@@ -1,4 +1,4 @@
-"""One machine's sensors and frequencies, in the process that attends to them."""
+"""A node agent: reads one machine's sensors and sets its frequencies, as the conductor says."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from hwmodel.linux.meter import MachineMeter
 from hwmodel.linux.remote import Remote
 from lpel.energy.site import Site
-from lpel.wire.messages import Sensed
+from lpel.wire import messages as m
 
 
-class Station:
+class NodeAgent:
     """While no job runs, sensors are not read and the machine has its own settings back."""
 
     def __init__(self, site: Site) -> None:
@@ -19,8 +19,21 @@ class Station:
         self._is_idle = True
         self._warnings: dict[str, None] = {}
 
-    def steer(self, mhz: Sequence[float] | None) -> None:
-        """A frequency for each tile, or None when no job runs."""
+    def handle(self, order: m.Message) -> m.Reading | None:
+        match order:
+            case m.Steer(mhz=mhz):
+                self._steer(mhz)
+            case m.Read():
+                return m.Reading(order.agent, order.round, self._sense())
+        return None
+
+    def close(self) -> None:
+        if self._sensors:
+            self._sensors.stop()
+        if self._remote:
+            self._remote.close()
+
+    def _steer(self, mhz: Sequence[float] | None) -> None:
         is_waking, self._is_idle = self._is_idle and mhz is not None, mhz is None
         if self._sensors and is_waking:
             self._sensors.start()
@@ -34,14 +47,8 @@ class Station:
             self._warnings.clear()
         self._remote.set(None if mhz is None else [round(one * 1000) for one in mhz])
 
-    def sense(self) -> Sensed:
+    def _sense(self) -> m.Sensed:
         """Since the last call, or since it woke."""
         if self._remote:
             self._warnings |= dict.fromkeys(self._remote.warnings())
-        return Sensed(self._sensors.take() if self._sensors else None, list(self._warnings))
-
-    def close(self) -> None:
-        if self._sensors:
-            self._sensors.stop()
-        if self._remote:
-            self._remote.close()
+        return m.Sensed(self._sensors.take() if self._sensors else None, list(self._warnings))

@@ -121,7 +121,8 @@ class Sender:
             raise Closed
         self._tell_of_drops()
         self.pacer.admit(len(payload))
-        self._send(Batch(self._job, count, payload, due, self.reader.ended, self.reader.arrived()))
+        reader = self.reader
+        self._send(Batch(self._job, count, payload, due, reader.ended, reader.arrived(), reader.partitions))
 
     def _tell_of_drops(self) -> None:
         if self.pacer.dropped:

@@ -9,6 +9,9 @@ from msgspec import Struct
 
 from lpel.wire.messages import Barrier, Snapshot
 from lpel.wire.shared_buffer import Payload
+from snet.engine.marks import Marks
+from snet.state.partitions import ONE_PARTITION, Partitions
+from snet.state.timeline import Timeline
 
 
 class Suspicion(Struct, eq=False):
@@ -64,6 +67,7 @@ class Origin(Struct, eq=False, gc=False):
     suspicion: Suspicion | None = None
     # A sample, whose frames stand in no list.
     is_ahead: bool = False
+    partitions: Partitions = ONE_PARTITION
 
 
 class Frame(Struct, eq=False):
@@ -92,6 +96,9 @@ class Frame(Struct, eq=False):
     next: Frame | None = None
     # Seconds of work in the chain of firings that led to it.
     depth: float = 0.0
+    # At a timed stage: the times of its records, and once its turn has come how they move the watermark.
+    timeline: Timeline | None = None
+    marks: Marks | None = None
 
 
 class Frames:

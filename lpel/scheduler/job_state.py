@@ -7,6 +7,7 @@ from heapq import heappush
 from math import inf
 
 from lpel.scheduler.admission import Admission, usual_window
+from lpel.scheduler.event_time import EventTime
 from lpel.scheduler.frames import Frame, Frames, Origin
 from lpel.scheduler.journal import Journal
 from lpel.scheduler.lanes import Lanes
@@ -26,9 +27,10 @@ class JobState:
     # With this many attributes, Python would otherwise look each one up in a dict.
     __slots__ = (
         "_ended", "_origins", "_out", "_slowdown", "admission", "ahead", "awaited", "blank", "budget",
-        "bytes", "caught_up", "cores_lost", "dropped", "ended_early", "finished", "frames", "heard_at",
-        "held", "held_seconds", "intended_seconds", "is_closing", "is_open", "job", "journal",
-        "just_finished", "keepers", "keyed", "lanes", "latencies", "loaded", "loading", "longest_service",
+        "bytes", "caught_up", "cores_lost", "dropped", "ended_early", "event_time", "finished",
+        "frames", "heard_at", "held", "held_seconds", "intended_seconds", "is_closing",
+        "is_open", "job", "journal", "just_finished", "keepers", "keyed", "lanes",
+        "latencies", "loaded", "loading", "longest_service",
         "lost_while_loading", "memory_limit", "moved_at", "outlet", "parked", "patience", "predicted",
         "ready", "records_arrived", "records_in", "running", "sink", "stages", "started", "submit", "usage",
         "usage_at", "warnings", "weight",
@@ -55,6 +57,7 @@ class JobState:
         for stage in self.keyed:
             stage.turns = snapshot.turns.get(stage.index, 0)
         self.lanes = Lanes((submit.lanes or cores) if self.keyed else 0, alive, snapshot)
+        self.event_time = EventTime(submit, len(self.lanes.homes))
         self.admission = Admission(submit, submit.window or window)
         # None if there is nothing to save, or if the state cannot be pickled.
         self.journal = Journal(submit) if self.keyed or submit.checkpoint_seconds else None
@@ -127,6 +130,7 @@ class JobState:
         origin = Origin(
             self._origins, batch.count, batch.due, at, batch.payload, size, {}, self.records_in, batch.ended
         )
+        origin.partitions = self.event_time.partitions = batch.partitions
         self.records_in += batch.count
         self.records_arrived = batch.arrived
         self.heard_at = at
@@ -141,7 +145,9 @@ class JobState:
 
     def tick(self, at: float) -> None:
         self.lanes.alarms.clear()
-        self._signal(Barrier.TICK, at, at - self.heard_at)
+        # A source that has to wait is not silent.
+        self._signal(Barrier.TICK, at, 0.0 if self.admission.is_exhausted else at - self.heard_at)
+        self.event_time.note_tick(self._origins, at)
 
     def save_if_due(self, at: float) -> float:
         """Checkpoint the last records of a source that has fallen silent. Says when to ask again."""
@@ -246,6 +252,7 @@ class JobState:
     def _signal(self, signal: Barrier, at: float, silence: float | None = None) -> None:
         self._origins += 1
         origin = Origin(self._origins, 0, [], at, None, 0, {}, self.records_in, self._ended, signal, silence)
+        origin.partitions = self.event_time.partitions
         if signal == Barrier.SNAPSHOT and self.journal:
             self.journal.is_saving, origin.snapshot = True, Snapshot(self.records_in)
         self.enter(origin)
@@ -274,6 +281,7 @@ class JobState:
             self._finish(frame, size, at)
         elif piece.parts is not None:
             frame.parts = piece.parts  # It is queued when its turn comes: see `_unblock`.
+            frame.timeline = piece.timeline
             size += sum(map(len, piece.parts.values()))
         elif piece.resume:
             self._suspend(frame, 0, core, piece)
@@ -307,7 +315,9 @@ class JobState:
             snapshot.turns[stage.index] = stage.turns
         else:
             stage.turns += 1
-        frame.turn, frame.is_only_part = stage.turns, len(frame.parts) == 1 and not frame.payloads
+        frame.turn = stage.turns
+        self.event_time.take(frame)
+        frame.is_only_part = len(frame.parts) == 1 and not frame.payloads
         for lane in frame.parts:
             self.pin(self.lanes.homes[lane], (frame.key, lane, frame, frame.count // len(frame.parts), 0))
         frame.count = 0
@@ -398,7 +408,7 @@ class JobState:
 
     def _grant(self, at: float) -> None:
         if self.is_open and not self.outlet.waiting and self.started is not None:
-            if self.lanes.alarms and self.admission.is_exhausted:
+            if (self.lanes.alarms or self.event_time.ticks) and self.admission.is_exhausted:
                 self.heard_at = at  # A source that had to wait was not silent.
             if credit := self.admission.grant(
                 self.bytes + self.outlet.bytes, self.memory_limit, self.started

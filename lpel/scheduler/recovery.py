@@ -63,6 +63,7 @@ def roll_back(flow: JobState, alive: list[int]) -> None:
     attempts = list(map(_next_attempt, origins))
     _discard_void_frames(flow)
     flow.lanes.start_again(alive, journal.snapshot)
+    flow.event_time.start_again(journal.snapshot)
     flow.parked.clear()
     flow.caught_up = deque(stage.index for stage in flow.keyed)
     for stage in flow.keyed:

@@ -181,8 +181,7 @@ class Scheduler:
         if flow.submit.combines and len(self.flows) == 1:
             self._set_budgets()
         wait = min(flow.patience, flow.submit.checkpoint_seconds or inf)
-        if at + wait < self.next_alarm:
-            self.next_alarm = at + wait
+        self.next_alarm = min(self.next_alarm, at + wait, flow.event_time.alarm())
 
     def _sample(self, sample: m.Sample, flow: JobState, at: float) -> None:
         assert flow.ahead
@@ -224,6 +223,10 @@ class Scheduler:
         elif alarm <= at:
             flow.tick(at)
             alarm = inf
+        if flow.is_open and flow.started is not None:
+            if flow.event_time.alarm() <= at:
+                flow.tick(at)
+            alarm = min(alarm, flow.event_time.alarm())
         alarm = min(alarm, flow.save_if_due(at))
         if not (flow.frames.head or flow.sink_is_behind):
             return alarm
@@ -276,6 +279,8 @@ class Scheduler:
                 flow.journal = None
             state.saved = None
         flow.lanes.note(frame.stage, lane, state)
+        flow.event_time.note(frame, lane, state)
+        self.next_alarm = min(self.next_alarm, flow.event_time.alarm() if flow.is_open else inf)
         if state.alarm is not None:
             self.next_alarm = min(self.next_alarm, state.alarm)
         if flow.lanes.bytes > flow.submit.state_limit:
@@ -291,6 +296,7 @@ class Scheduler:
         if flow.started is None and not flow.awaited:
             self._out.append(m.Started(flow.job, at))
             flow.start(at)
+            self.next_alarm = min(self.next_alarm, flow.event_time.alarm())
         if flow.started is not None and flow.is_drained and not flow.is_closing:
             flow.awaited = set(flow.keepers)
             self._drop(flow)
@@ -396,6 +402,8 @@ def _visit(flow: JobState, frame: Frame, lane: int) -> m.Visit:
         origin.arrived,
         origin.silence,
         origin.ended,
+        frame.marks,
+        flow.ended_early,
     )
 
 

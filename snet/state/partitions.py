@@ -13,3 +13,6 @@ class Partitions(NamedTuple):
     reading: tuple[PartitionName, ...] = (("", ""),)
     # Those that have unread records after it.
     backlog: tuple[PartitionName, ...] = ()
+
+
+ONE_PARTITION = Partitions()

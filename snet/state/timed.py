@@ -18,8 +18,8 @@ from snet.model.errors import ProgramError, Refusal
 from snet.model.keys import key_function, key_labels
 from snet.model.patterns import Record
 from snet.model.units import Duration
+from snet.state.lane_watermark import ArrivalWatermark, EventWatermark, Timeline
 from snet.state.times import ARRIVAL, SECOND, Scale, Time, span
-from snet.state.watermark import ArrivalWatermark, EventWatermark, Timeline
 
 T = TypeVar("T")
 

@@ -1,185 +1,256 @@
-"""Watermarks: the time up to which an operator's input counts as complete.
+"""A step's watermark: the time up to which its input counts as complete.
 
-Every lane of an operator hears the time of every record, so all hold the same watermark without talking to
-each other. It depends on the order of the records alone, unless a live source falls silent.
+It takes the timelines of the step's batches in order, and says where in each batch it moves. It reads no
+clock, and the way in which a batch was cut up on the cores does not show in it, so a replay repeats it.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable
+from itertools import repeat
+from typing import Any, NamedTuple
 
-from snet.engine.keyed import Moment
+from snet.engine.marks import AFTER_ALL, Marks
+from snet.state.partitions import PartitionName, Partitions
+from snet.state.timeline import Rules, SourceTimes, Timeline
 from snet.state.times import SECOND
 
-# Seconds. What falls due within one tick is closed by one alarm.
-_TICK = 0.02
+# A merged source that has caught up is waited for this long after its last record.
+GRACE_SECONDS = 1.0
+
+_NEVER = -math.inf
+# The source that records say they are from, and the partition that they were read from.
+_Track = tuple[str, PartitionName]
 
 
-@dataclass(slots=True)
-class Timeline:
-    """All the records of a batch, whichever lanes they go to. Times of arrival are left out."""
+class Arrival(NamedTuple):
+    """A batch as it entered the job. A tick has the partitions of the batch before it."""
 
-    positions: Sequence[int]
-    times: list[int]
-    # The first time, as its record had it.
-    sample: Any = None
-    # For each merged source, a byte for each record that says whether it is that source's.
-    masks: list[bytes] = field(default_factory=list)
-
-
-class ArrivalWatermark:
-    """The time of arrival itself, held still if the wall clock is set back."""
-
-    remembers: tuple[str, ...] = ("mark",)
-
-    def __init__(self) -> None:
-        self.mark: float = -math.inf
-
-    def advance(self, timeline: Timeline, moment: Moment) -> tuple[list[int], list[float]]:
-        now = self.mark = int(max(self.mark, round(moment.arrived * SECOND)))
-        times = [now] * len(timeline.positions)
-        return times, list(times)
-
-    def alarm(self, end: int, now: float) -> float | None:
-        return max(end / SECOND, now + _TICK)
+    number: int
+    # Seconds since the epoch.
+    at: float
+    partitions: Partitions
+    # The source's items up to its end.
+    through: int
 
 
-@dataclass(slots=True)
-class _Source:
-    name: str
-    # The latest time that is trusted.
-    high: float = -math.inf
-    # The time of the last record, if that was a jump. The next record confirms or refutes it.
-    doubt: int | None = None
-    # The doubt that a silence has acted on, for want of a next record.
-    guess: int | None = None
-    # When the last record arrived, in seconds.
-    heard: float | None = None
-    ended: bool = False
+class Watermark:
+    """Follows the slowest partition that has a backlog, and the fastest if none has."""
 
-    def follow(self, times: list[int], mask: bytes, max_jump: float) -> list[float]:
-        """The trusted time after each record. Only those that `mask` picks move it."""
-        high, doubt = self.high, self.doubt
-        highs = []
-        for time, own in zip(times, mask, strict=True):
-            if own:
-                if doubt is not None:
-                    if time - high > max_jump and doubt - time <= max_jump:
-                        high = doubt
-                    doubt = None
-                if time > high:
-                    if time - high > max_jump:
-                        doubt = time
-                    else:
-                        high = time
-            highs.append(high)
-        self.high, self.doubt = high, doubt
-        return highs
+    def __init__(self, rules: Rules, saved: dict[str, Any] | None = None, *, is_replay: bool = False) -> None:
+        """`saved` is from an earlier run, unless this `is_replay` of the run that saved it."""
+        saved = saved or {}
+        self.rules = rules
+        self.mark: float = saved.get("mark", _NEVER)
+        self.seen: int = saved.get("seen", 0)
+        self._form: str | None = saved.get("form")
+        # By track: its mark, and the time of its last record.
+        self._marks: dict[_Track, float] = {}
+        self._lasts: dict[_Track, int] = {}
+        for source, name, mark, last in saved.get("tracks", ()):
+            self._marks[source, tuple(name)], self._lasts[source, tuple(name)] = mark, last
+        # The same by source, whatever the partition.
+        self._newest: dict[str, float] = dict.fromkeys(rules.sources, _NEVER) | saved.get("newest", {})
+        self._last: dict[str, int] = dict(saved.get("last", {}))
+        # For `idle`: the latest trusted time, and an untrusted one that a silence has acted on.
+        self._high: float = saved.get("high", _NEVER)
+        self._guess: int | None = saved.get("guess")
+        run = saved.get("run", {}) if is_replay else {}
+        # How far the steps that it follows have got.
+        self._inherited: float = run.get("inherited", _NEVER if rules.follows else math.inf)
+        # Of the last batch that had records for this step.
+        self._number = -1
+        self._through: int = run.get("through", -1)
+        self._partitions = Partitions(*(tuple(map(tuple, names)) for names in run.get("partitions", ())))
+        self._arrived: float = run.get("arrived", 0.0)
+        self._awaited: dict[str, list[_Track]] = {}
+        # When each source's last record arrived.
+        self._heard: dict[str, float] = dict(run.get("heard", {}))
 
+    def save(self) -> dict[str, Any]:
+        """Plain data that holds under other rules too, since a mark that has been reached stays reached."""
+        tracks = [(*track, self._marks.get(track, _NEVER), last) for track, last in self._lasts.items()]
+        return {
+            "mark": self.mark,
+            "seen": self.seen,
+            "form": self._form,
+            "tracks": tracks,
+            "newest": dict(self._newest),
+            "last": dict(self._last),
+            "high": self._high,
+            "guess": self._guess,
+            "run": {
+                "inherited": self._inherited,
+                "through": self._through,
+                "partitions": tuple(self._partitions),
+                "arrived": self._arrived,
+                "heard": dict(self._heard),
+            },
+        }
 
-class EventWatermark:
-    """The least of the sources' latest times, less the allowed lateness.
+    def advance(self, timeline: Timeline | None, arrival: Arrival) -> Marks:
+        """Take a batch, or the next piece of one."""
+        if timeline is None:
+            return Marks(self.mark, self.seen, self._form or "number")
+        self._form = self._form or timeline.form
+        if self._guess is not None and timeline.sources:
+            self._check_guess(min(timeline.sources, key=lambda times: times.first_position).first)
+        marks = Marks(self.mark, self.seen, self._form)
+        self.seen += timeline.count
+        if self.rules.by_arrival:
+            self._move(marks, timeline.first_position, round(arrival.at * SECOND))
+        elif timeline.sources:
+            if arrival.number != self._number:
+                self._begin_batch(marks, timeline.first_position, arrival.partitions, arrival.at)
+                self._number, self._through = arrival.number, arrival.through
+            self._follow(marks, timeline.sources, arrival.at)
+        return marks
 
-    `horizon(time)` is the watermark that closes all that a record of that time can have opened. `idle` is
-    in seconds, and None if silence means nothing.
-    """
+    def tick(self, marks: Marks, arrival: Arrival, silence: float, hold: float) -> None:
+        """After `advance`, for a batch that says that time has passed.
 
-    remembers: tuple[str, ...] = ("mark", "_sources", "_first", "_last")
-
-    def __init__(
-        self,
-        sources: Sequence[str],
-        lateness: float,
-        max_jump: float,
-        idle: float | None,
-        horizon: Callable[[int], int],
-    ) -> None:
-        self.mark: float = -math.inf
-        self._sources = [_Source(name) for name in sources or [""]]
-        self._lateness = lateness
-        self._max_jump = max_jump
-        self._idle = idle
-        self._horizon = horizon
-        self._first: int | None = None
-        self._last = Moment(-1, math.inf)
-
-    def advance(self, timeline: Timeline, moment: Moment) -> tuple[list[int], list[float]]:
-        """Each record's time, and the watermark once it has come. `mark` is then that after the batch."""
-        if self._first is None and timeline.times:
-            self._first = timeline.times[0]
-            for source in self._sources:
-                source.heard = moment.arrived
-        trusted = max(source.high for source in self._sources)
-        least: list[float] | None = None
-        for number, source in enumerate(self._sources):
-            mask = timeline.masks[number] if timeline.masks else b"\1" * len(timeline.times)
-            highs = source.follow(timeline.times, mask, self._max_jump)
-            if any(mask):
-                if source.guess is not None and source.high < source.guess:
-                    self.mark = min(self.mark, self._closing(trusted))
-                source.heard, source.guess = moment.arrived, None
-            source.ended = source.name in moment.ended
-            if not source.ended:
-                least = [a if a < b else b for a, b in zip(least, highs, strict=True)] if least else highs
-        floor, lateness = self.mark, self._lateness
-        bar = floor + lateness
-        marks = least or [floor] * len(timeline.times)
-        if least and (lateness or least[0] < floor):
-            marks = [high - lateness if high > bar else floor for high in least]
-        self.mark = marks[-1] if marks else floor
-        if self._idle is not None and self._first is not None:
-            self._run_on(moment, self._idle, self._first)
-        self._last = moment
-        return timeline.times, marks
-
-    def _run_on(self, moment: Moment, idle: float, first: int) -> None:
-        """Let the time of each idle source run at the wall's rate, but only to close what is open."""
-        reached, held_back = math.inf, 0.0
-        if moment.silence is not None and moment.turn == self._last.turn + 1:
+        The source has been silent for `silence`, and the steps that this one follows will emit nothing that
+        is dated before `hold`.
+        """
+        rules, (_, now, partitions, through) = self.rules, arrival
+        if rules.by_arrival:
+            self._move(marks, AFTER_ALL, round(now * SECOND))
+            return
+        if rules.lateness is None:
+            return
+        if rules.follows:
+            self._inherited = max(self._inherited, rules.mark_of(hold))
+        self._hear_first(now)
+        self._move(marks, AFTER_ALL, self._at_rest(partitions, now) if rules.reads_times else math.inf)
+        if through == self._through:
             # No batch has gone elsewhere, so the part of the wait that was not silence was back-pressure.
-            held_back = max(0, moment.arrived - self._last.arrived - moment.silence)
-        for source in self._sources:
-            assert source.heard is not None
-            source.heard = min(source.heard + held_back, moment.arrived)
-            quiet = moment.arrived - source.heard - idle
-            if source.ended:
-                continue
-            if quiet < 0:
-                reached = min(reached, source.high)
-                continue
-            if self._would_guess(source):
-                source.guess = source.doubt
-            reached = min(reached, self._base(source, first) + round(quiet * SECOND))
-        newest = max(source.high if source.guess is None else source.guess for source in self._sources)
-        self.mark = max(self.mark, min(reached - self._lateness, self._closing(newest)))
+            self._arrived = max(self._arrived, now - silence)
+        if rules.idle is not None and not partitions.backlog and now >= self._arrived + rules.idle:
+            base = self._idle_base()
+            if base > self._high + rules.span:
+                self._guess = int(base)
+            reached = rules.mark_of(base + round((now - self._arrived - rules.idle) * SECOND))
+            self._move(marks, AFTER_ALL, min(reached, self._horizon(base)), capped=False)
 
-    def alarm(self, end: int, now: float) -> float | None:
-        """When silence will have brought the watermark to `end`, or as near as it can."""
-        if self._idle is None or self._first is None or self._lateness == math.inf:
-            return None
-        bases = [self._base(source, self._first) for source in self._sources]
-        goal = min(end, self._closing(max(bases)))
-        if goal <= self.mark:
-            return None
-        due = now + _TICK
-        for source, base in zip(self._sources, bases, strict=True):
-            ahead = goal + self._lateness - base
-            if source.heard is not None and not source.ended and (ahead > 0 or base != source.high):
-                due = max(due, source.heard + self._idle + max(ahead, 0) / SECOND)
-        return due
+    def alarm(self, due: float, partitions: Partitions) -> float:
+        """When a tick will bring the mark to `due`, or nearer to it. Infinite if only records can."""
+        rules = self.rules
+        if due == math.inf or not self.seen:
+            return math.inf
+        if rules.by_arrival:
+            return due / SECOND
+        if not rules.is_live or rules.lateness is None:
+            return math.inf
+        alarm = math.inf
+        if rules.reads_times:
+            for when in sorted({self._arrived, *(heard + GRACE_SECONDS for heard in self._heard.values())}):
+                reached = min(self._at_rest(partitions, when), self._inherited)
+                if reached > self.mark and reached >= due:
+                    alarm = when
+                    break
+        if rules.idle is not None and not partitions.backlog:
+            base = self._idle_base()
+            goal = min(rules.floor(max(due, self.mark + 1) + rules.grain - 1), self._horizon(base))
+            if goal > self.mark:
+                ahead = max(goal + rules.lateness - base, 0) / SECOND
+                alarm = min(alarm, self._arrived + rules.idle + ahead)
+        return alarm
 
-    def _would_guess(self, source: _Source) -> bool:
-        # Not before the trusted windows have had their time: one wrong date must not close them early.
-        return source.doubt is not None and self.mark >= self._closing(source.high)
+    def _move(self, marks: Marks, position: int, mark: float, *, capped: bool = True) -> None:
+        if capped and mark > self._inherited:
+            mark = self._inherited
+        if mark > self.mark:
+            self.mark = mark
+            marks.positions.append(position)
+            marks.values.append(int(mark))
 
-    def _base(self, source: _Source, first: int) -> float:
-        """The time from which a silent source runs on. One that has never spoken starts with the others."""
-        if source.doubt is not None and self._would_guess(source):
-            return source.doubt
-        return first if source.high == -math.inf else source.high
+    def _begin_batch(self, marks: Marks, position: int, partitions: Partitions, now: float) -> None:
+        rules = self.rules
+        self._hear_first(now)
+        if rules.is_live and rules.reads_times and self._through >= 0:
+            self._move(marks, position, self._at_rest(self._partitions, self._arrived))
+        self._partitions, self._arrived = partitions, now
+        self._awaited = self._to_wait_for((*partitions.reading, *partitions.backlog), now)
+        if rules.reads_times:
+            self._move(marks, position, self._slowest(self._awaited))
 
-    def _closing(self, time: float) -> float:
-        return time if time == -math.inf else self._horizon(int(time))
+    def _hear_first(self, now: float) -> None:
+        if not self._heard:
+            self._heard, self._arrived = dict.fromkeys(self.rules.sources, now), now
+
+    def _follow(self, marks: Marks, sources: list[SourceTimes], now: float) -> None:
+        rules = self.rules
+        steps: list[tuple[int, float, str, _Track | None]] = []
+        for times in sources:
+            source = times.source
+            tracks = self._tracks(source, self._partitions.reading)
+            # In a batch of several partitions nothing says which one a record is from.
+            track = tracks[0] if len(tracks) == 1 else None
+            trusted = rules.trusted(self._last.get(source), times.first)
+            steps.append((times.first_position, rules.mark_of(trusted), source, None))
+            if track is not None:
+                own = rules.mark_of(rules.trusted(self._lasts.get(track), times.first))
+                steps.append((times.first_position, own, source, track))
+                self._lasts[track] = times.last
+            steps += zip(times.positions, times.marks, repeat(source), repeat(track))
+            self._high = max(self._high, trusted, _NEVER if times.high is None else times.high)
+            self._last[source], self._heard[source] = times.last, now
+        if not rules.reads_times:
+            return
+        if len(sources) > 1:
+            steps.sort(key=lambda step: step[0])
+        for position, mark, source, track in steps:
+            if mark > self._newest[source]:
+                self._newest[source] = mark
+            if track is not None and mark > self._marks.get(track, _NEVER):
+                self._marks[track] = mark
+            if mark > self.mark:
+                self._move(marks, position, self._slowest(self._awaited))
+
+    def _tracks(self, source: str, names: Iterable[PartitionName]) -> list[_Track]:
+        if not self.rules.has_partitions:
+            return [(source, ("", ""))]
+        # Records can name their source without a merge, and may then be in any partition.
+        is_anywhere = source not in self.rules.merged
+        return [(source, name) for name in dict.fromkeys(names) if is_anywhere or name[0] == source]
+
+    def _to_wait_for(self, names: tuple[PartitionName, ...], now: float) -> dict[str, list[_Track]]:
+        """The sources that hold the mark back, each with those of its partitions that do."""
+        awaited = {}
+        for source in self.rules.sources:
+            tracks = self._tracks(source, names)
+            if tracks or (self.rules.is_live and now < self._heard.get(source, now) + GRACE_SECONDS):
+                awaited[source] = tracks
+        return awaited
+
+    def _slowest(self, awaited: dict[str, list[_Track]]) -> float:
+        slowest = math.inf
+        for source, tracks in awaited.items():
+            if not tracks:
+                slowest = min(slowest, self._newest[source])
+            for track in tracks:
+                slowest = min(slowest, self._marks.get(track, _NEVER))
+        return slowest if awaited else max(self._newest[source] for source in self.rules.sources)
+
+    def _at_rest(self, partitions: Partitions, now: float) -> float:
+        """The mark between batches. An input that ends has a backlog until then."""
+        names = partitions.backlog if self.rules.is_live else (*partitions.reading, *partitions.backlog)
+        return self._slowest(self._to_wait_for(names, now))
+
+    def _horizon(self, time: float) -> float:
+        return self.rules.floor(time + self.rules.span)
+
+    def _idle_base(self) -> float:
+        """The time from which a silence runs on. No next record can vouch for the last one."""
+        last = max(self._last.values(), default=_NEVER)
+        # What is trusted has its time first, so that a wrong date does not close it early.
+        if last <= self._high + self.rules.span or self.mark >= self._horizon(self._high):
+            return max(last, self._high)
+        return self._high
+
+    def _check_guess(self, time: int) -> None:
+        assert self._guess is not None
+        if time + self.rules.span < self._guess:
+            self.mark = min(self.mark, self._horizon(self._high))
+        self._guess = None

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from lpel.wire.messages.base import Message, ToCore
 from lpel.wire.shared_buffer import Payload
+from snet.engine.marks import Marks
+from snet.state.timeline import Timeline
 
 
 class Barrier(IntEnum):
@@ -32,6 +34,8 @@ class Piece(Struct, array_like=True, gc=False):
     resume: int = 0
     # That work waits for something, and its core will say when it can go on.
     is_parked: bool = False
+    # For a timed stage: the times of the records in `parts`.
+    timeline: Timeline | None = None
 
 
 class Fire(ToCore):
@@ -67,6 +71,9 @@ class Visit(Struct, array_like=True, gc=False):
     arrived: float
     silence: float | None
     ended: tuple[str, ...]
+    marks: Marks | None = None
+    # The input has ended because the job was stopped.
+    stopped: bool = False
 
 
 class Result(Message):
@@ -94,6 +101,9 @@ class State(Struct, array_like=True, gc=False):
     alarm: float | None = None
     # For a snapshot. None if the state cannot be pickled.
     saved: Payload = None
+    # From a timed lane that has finished its part: see `snet.engine.keyed.Lane`.
+    due: float | int | None = None
+    holds: tuple[float | int, float | int] | None = None
 
 
 class Unparked(Message):

@@ -10,6 +10,7 @@ from lpel.wire.messages.base import Message, ToClient
 from lpel.wire.messages.snapshots import Snapshot
 from lpel.wire.pickled import Pickled
 from lpel.wire.shared_buffer import Payload
+from snet.state.timeline import Rules
 
 
 class StageShape(Struct, array_like=True):
@@ -18,6 +19,8 @@ class StageShape(Struct, array_like=True):
     successors: tuple[int, ...] = ()
     # It has no steps, and only passes records on.
     is_empty: bool = False
+    # For a stage that has a watermark.
+    rules: Rules | None = None
 
 
 class Submit(Message):
@@ -48,6 +51,8 @@ class Submit(Message):
     deadline: float | None = None
     # With a deadline: how many items the source has, or None if a `Surveyed` is going to say.
     items: int | None = None
+    # Seconds since the epoch, less the conductor's clock.
+    epoch: float = 0.0
 
 
 class Cancel(Message):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from msgspec import Struct
 
 from lpel.wire.messages.base import ToClient
@@ -18,6 +20,8 @@ class Snapshot(Struct, array_like=True):
     states: dict[int, dict[int, Payload]] = {}
     # Only when a job with a deadline is stopped: the samples from beyond `position`.
     ahead: list[Sampled] = []
+    # By timed stage: what `Watermark.save` gave.
+    watermarks: dict[int, dict[str, Any]] = {}
 
 
 class Checkpoint(ToClient):

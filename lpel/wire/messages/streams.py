@@ -6,6 +6,7 @@ from math import inf
 
 from lpel.wire.messages.base import Message, ToClient
 from lpel.wire.shared_buffer import Payload
+from snet.state.partitions import ONE_PARTITION, Partitions
 
 # A client may put off acknowledging deliveries until there are so many, or until they are so large.
 OWED_DELIVERIES = 4
@@ -22,6 +23,7 @@ class Batch(Message):
     ended: tuple[str, ...] = ()
     # How many items the source has had so far, sent or not, if it can tell.
     arrived: int = 0
+    partitions: Partitions = ONE_PARTITION
 
 
 class Shed(Message):

@@ -39,6 +39,10 @@ class Filter(Consumer):
             body += [f"if {function.expression(guard)}:", *(f"    {line}" for line in _act(function, action))]
         self._function = function.compile(body + _act(function, otherwise))
 
+    def settings(self) -> object:
+        """All its text, of which its name may be only the start."""
+        return "".join(self.source.text[start_of(self.syntax) : self.syntax.meta.end_pos].split())
+
     def leaves_alone(self, labels: Variant) -> bool:
         return self._changes_nothing and fits(labels, self.accepted)
 

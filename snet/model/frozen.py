@@ -70,6 +70,9 @@ class Frozen:
 
     @cached_property
     def value(self) -> Any:
+        return self.load()
+
+    def load(self) -> Any:
         view = memoryview(self.data)
         [count] = _NUMBER.unpack_from(view)
         end, segments = (count + 1) * _NUMBER.size, []

@@ -48,6 +48,10 @@ class Shared(Generic[T]):
             raise ProgramError("this snet.shared value was made after its job was submitted. Make it before.")
         return self._frozen.value  # type: ignore[no-any-return]
 
+    def _load(self) -> T | None:
+        """The value that a job submitted now would get, without keeping a copy of it."""
+        return self._frozen.load() if self._frozen else None
+
     def set(self, value: T) -> None:
         """Give the jobs that are submitted from now on a copy of `value`."""
         if (values := of_job.get(None)) is not None:

@@ -31,6 +31,7 @@ class Plan:
     def __init__(self, net: Net, *, fuse: bool = True) -> None:
         if not isinstance(net, Net):
             raise _not_a_net(net)
+        self.net = net
         self.graph = wire(net)
         self.stages = [Stage()]
         self.stage_of: dict[int, int] = {}

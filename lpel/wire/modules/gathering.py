@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import dis
 import os
 import sys
-from collections.abc import Iterator
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import resolve_name
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -17,6 +14,7 @@ from typing import Any
 from lpel.wire.modules.importer import ModuleFile, Modules, users_file
 from snet import Net
 from snet.model.pickling import Pickler
+from snet.model.users_files import imports_in
 
 
 def gather_modules(net: Net) -> Modules:
@@ -35,7 +33,7 @@ def gather_modules(net: Net) -> Modules:
         with contextlib.suppress(OSError):
             source = Path(path).read_bytes() if spec.origin else b""
             files[name] = ModuleFile(os.path.abspath(path), source)
-            wanted += [name.partition(".")[0], spec.parent or name, *_imports_in(source, spec.parent)]
+            wanted += [name.partition(".")[0], spec.parent or name, *_imports_of_source(source, spec.parent)]
     return Modules(files)
 
 
@@ -71,27 +69,13 @@ class _Scanner(Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:
-            self._names += _imports(value, None)
+            self._names += imports_in(value, None)
         return super().reducer_override(value)
 
 
 @lru_cache(maxsize=1024)
-def _imports_in(source: bytes, package: str | None) -> tuple[str, ...]:
+def _imports_of_source(source: bytes, package: str | None) -> tuple[str, ...]:
     try:
-        return tuple(_imports(compile(source, "", "exec", dont_inherit=True), package))
+        return tuple(imports_in(compile(source, "", "exec", dont_inherit=True), package))
     except (SyntaxError, ValueError):
         return ()
-
-
-def _imports(code: CodeType, package: str | None) -> Iterator[str]:
-    """The names in import statements, some of which are not modules."""
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    for level, members, imported in zip(instructions, instructions[1:], instructions[2:], strict=False):
-        if imported.opname == "IMPORT_NAME":
-            with contextlib.suppress(ImportError):
-                name = resolve_name("." * level.argval + imported.argval, package)
-                yield name
-                yield from (f"{name}.{member}" for member in members.argval or ())
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _imports(constant, package)

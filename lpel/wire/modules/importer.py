@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import os
-import site
 import sys
-import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from importlib.abc import SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from types import ModuleType
 
 from lpel.wire.modules.namesakes import PACKAGES
+from snet.model.users_files import is_installed
 
 
 @dataclass
@@ -81,13 +79,4 @@ def users_file(spec: ModuleSpec | None) -> str | None:
     path = spec.origin
     if path is None and (folders := list(spec.submodule_search_locations or ())):
         path = os.path.join(folders[0], "__init__.py")
-    if not (path and path.endswith(".py")) or path.startswith(_library_folders()):
-        return None
-    return None if {"site-packages", "dist-packages"} & set(path.split(os.sep)) else path
-
-
-@cache
-def _library_folders() -> tuple[str, ...]:
-    return tuple(
-        os.path.join(folder, "") for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages())
-    )
+    return path if path and path.endswith(".py") and not is_installed(path) else None

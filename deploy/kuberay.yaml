@@ -1,4 +1,4 @@
-# A Ray cluster with `lpel serve` on its head. Needs the KubeRay operator, and the Dockerfile's kuberay image.
+# A Ray cluster with `lpel serve` on its head. Needs KubeRay 1.6 or later, and the Dockerfile's kuberay image.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -6,7 +6,14 @@ metadata:
 spec:
   entrypoint: lpel serve --address auto --metrics-host 0.0.0.0
   shutdownAfterJobFinishes: true
+  # How often a failed instance is started again, each time on a new cluster. The count is never reset.
+  backoffLimit: 1000
   rayClusterSpec:
+    # The release in the image. KubeRay refuses `authOptions` without it.
+    rayVersion: "2.61.0"
+    # KubeRay makes a Secret with a random token, and gives it to every Ray container and to the submitter.
+    authOptions:
+      mode: token
     headGroupSpec:
       rayStartParams:
         dashboard-host: 0.0.0.0

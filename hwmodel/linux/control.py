@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,11 +48,20 @@ def controllable_policies(root: Path, cores: int | None) -> list[FrequencyPolicy
     return policies
 
 
+def _temporary_folder() -> AbstractContextManager[str]:
+    return tempfile.TemporaryDirectory(prefix="lpel", dir="/tmp")
+
+
 @contextlib.contextmanager
-def controlling(root: Path, cores: int | None, profile: Chip | None = None) -> Iterator[Control]:
+def controlling(
+    root: Path,
+    cores: int | None,
+    profile: Chip | None = None,
+    private_folder: Callable[[], AbstractContextManager[str]] = _temporary_folder,
+) -> Iterator[Control]:
     """No setting changes until a `Remote` asks. The keeper and this process each stand in for the other."""
     controllable_policies(root, cores)
-    with custody.locked(root) as lock, tempfile.TemporaryDirectory(prefix="lpel", dir="/tmp") as folder:
+    with custody.locked(root) as lock, private_folder() as folder:
         # Limits that a killed instance left would pass for the owner's.
         custody.restore(root)
         policies = controllable_policies(root, cores)

@@ -12,6 +12,7 @@ from hwmodel.linux.custody import restore_abandoned
 from hwmodel.linux.remedies import ControlError
 from hwmodel.linux.sensors import Sensor, find_sensors
 from hwmodel.linux.tree import system_root
+from lpel.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ def prepared(chip: Chip, *, control: bool) -> Iterator[tuple[Chip, Site | None]]
     from hwmodel.linux.control import controlling
 
     profile = chip if chip.emulated else None
-    with controlling(root, None if profile else chip.cores, profile) as (policies, keeper):
+    cores = None if profile else chip.cores
+    with controlling(root, cores, profile, lambda: scratch_folder("/tmp")) as (policies, keeper):
         cpus = [cpu for policy in policies for cpu in policy.cpus]
         yield controlled_chip(policies, profile), Site(sensors, cpus, keeper)

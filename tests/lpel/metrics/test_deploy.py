@@ -145,6 +145,15 @@ def test_the_kubernetes_service_finds_the_port_of_the_head():
     assert {"name": port["targetPort"], "containerPort": 9464} in head["spec"]["containers"][0]["ports"]
 
 
+def test_kuberay_is_asked_for_a_token_with_the_images_ray_and_retries():
+    job = next(yaml.safe_load_all((DEPLOY / "kuberay.yaml").read_text()))["spec"]
+    cluster = job["rayClusterSpec"]
+
+    assert cluster["authOptions"] == {"mode": "token"}
+    assert f"ray=={cluster['rayVersion']}" in (DEPLOY.parent / "requirements.lock").read_text().split()
+    assert job["backoffLimit"] > 0
+
+
 def test_systemd_accepts_the_unit(program, tmp_path):
     (tmp_path / ".local/bin").mkdir(parents=True)
     (tmp_path / ".local/bin/lpel").symlink_to(sys.executable)

@@ -50,7 +50,7 @@ class CheckpointFolder:
         self._folder = Path(path).absolute()
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = open(self._folder / "lock", "wb")  # noqa: SIM115
+            self._lock = open(self._folder / "lock", "wb", opener=_private)  # noqa: SIM115
         except OSError as error:
             raise CheckpointError(f"cannot use {path} for checkpoints: {error.strerror}") from None
         try:
@@ -81,7 +81,7 @@ class CheckpointFolder:
         body = msgspec.msgpack.encode(saved)
         draft = self._folder / "checkpoint.new"
         try:
-            with open(draft, "wb") as file:
+            with open(draft, "wb", opener=_private) as file:
                 file.write(f"ralpel checkpoint {FORMAT} {xxhash.xxh3_128_hexdigest(body)}\n".encode())
                 file.write(body)
                 file.flush()
@@ -103,3 +103,8 @@ class CheckpointFolder:
 
     def close(self) -> None:
         self._lock.close()
+
+
+def _private(path: str, flags: int) -> int:
+    """The folder may be one that the user made, and that others can enter."""
+    return os.open(path, flags, 0o600)

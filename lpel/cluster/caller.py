@@ -46,7 +46,7 @@ def init_ray(**options: Any) -> None:
         raise InstanceError(
             f"Ray's processes import from the working folder first, and {advice('lpel', file)}"
         )
-    with caller_kept():
+    with caller_kept(), _notices_muted():
         ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
 
 
@@ -71,6 +71,16 @@ def caller_kept() -> Iterator[None]:
         # Ray's handler, which exits cleanly, is better than none.
         if callable(on_termination) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_termination)
+
+
+def _notices_muted() -> contextlib.AbstractContextManager[object]:
+    """Ray prints notices, such as that a core has died, among the results on standard output.
+
+    It has no switch for that. Nothing depends on this: a release without the function just prints them.
+    """
+    worker = sys.modules.get("ray._private.worker")
+    has_them = hasattr(worker, "listen_error_messages")
+    return mock.patch.object(worker, "listen_error_messages") if has_them else contextlib.nullcontext()
 
 
 def _drawing_apart(name: str) -> contextlib.AbstractContextManager[object]:

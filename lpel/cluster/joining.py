@@ -1,4 +1,4 @@
-"""Connects this process to a Ray cluster that someone else runs. It uses only Ray's public API."""
+"""Connects this process to a Ray cluster that someone else runs. It needs only Ray's public API."""
 
 from __future__ import annotations
 

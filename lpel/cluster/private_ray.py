@@ -156,8 +156,6 @@ def _start(actors: int, object_store_bytes: int | None) -> None:
     with (
         guarded(_cleanup) as folder,
         variables_set({**node_variables(), **({} if object_store_bytes else _QUIET)}),
-        # Ray would print its notices, such as that a core has died, among the results on standard output.
-        mock.patch("ray._private.worker.listen_error_messages", create=True),
     ):
         import ray
 

@@ -11,13 +11,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 import pickle
 import queue
 import secrets
 import select
 import socket
-import struct
 import threading
 import time
 from collections.abc import Callable
@@ -29,13 +27,12 @@ from lpel.cluster.actor_group import ActorGroup
 from lpel.errors import InstanceError
 from lpel.runtime.hub import interrupt
 from lpel.wire import messages as m
-from lpel.wire.mailbox import Mailbox
+from lpel.wire.mailbox import Mailbox, is_own_user
 from lpel.wire.output_pipe import OutputPipe
 from lpel.wire.shared_values import NodeValues, as_payloads, received
 
 # How fast two nodes' clocks may drift apart, in seconds a second.
 _DRIFT = 0.001
-_CREDENTIALS = struct.Struct("3i")
 # One thread serves and one carries. Ray would report each of the many calls to its head.
 _END = {"max_concurrency": 2, "enable_task_events": False}
 
@@ -202,8 +199,7 @@ class Relay(_End):
     def _accept(self, listener: socket.socket) -> None:
         for number in itertools.count():
             connection, _ = listener.accept()
-            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-            if _CREDENTIALS.unpack(credentials)[1] == os.geteuid():
+            if is_own_user(connection):
                 self._attach(number, Mailbox(connection))
             else:
                 connection.close()

@@ -22,6 +22,7 @@ from lpel.wire.pickled import Pickled
 from lpel.wire.shared_buffer import SharedBuffer
 
 _LENGTH = struct.Struct("<Q")
+_CREDENTIALS = struct.Struct("iII")
 _BUFFER_BYTES = 1 << 20
 # Linux takes 253 at once. On macOS they must fit into the 2 kB that a writable socket has free.
 _MAX_DESCRIPTORS = 200
@@ -49,6 +50,14 @@ def listening_at(address: str) -> socket.socket:
     os.chmod(address, 0o600)
     listener.listen(socket.SOMAXCONN)
     return listener
+
+
+def is_own_user(connection: socket.socket) -> bool:
+    """Whether the other end is a process of this user. Only Linux is asked."""
+    if not hasattr(socket, "SO_PEERCRED"):
+        return True
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return bool(_CREDENTIALS.unpack(credentials)[1] == os.geteuid())
 
 
 class Mailbox:
@@ -79,6 +88,9 @@ class Mailbox:
         try:
             connection.setblocking(True)  # Whatever `socket.setdefaulttimeout` was told.
             connection.connect(address)
+            # Once an instance has died, anyone may listen at its address, and send pickles.
+            if not is_own_user(connection):
+                raise ConnectionRefusedError(errno.ECONNREFUSED, "another user listens there", address)
         except OSError:
             connection.close()
             raise

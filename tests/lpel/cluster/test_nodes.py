@@ -3,9 +3,11 @@
 import importlib
 import itertools
 import json
+import logging
 import os
 import re
 import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -13,6 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import lpel
@@ -146,6 +149,32 @@ def test_a_missing_library_is_named_with_the_machine_that_lacks_it(client):
 
     with pytest.raises(lpel.PicklingError, match=rf"(?s){os.uname().nodename}.*only_the_client_has_this"):
         list(client.submit(snet.box(lambda: {"x": needed}), [{}]))
+
+
+def test_what_boxes_print_log_and_start_on_other_nodes_belongs_to_their_job(
+    client, capsys, caplog, eventually
+):
+    def talk(x):
+        os.system(f"echo printed {x}")
+        logging.getLogger("app").info("logged %d", x)
+        time.sleep(0.02)
+        return {"child": subprocess.Popen(["sleep", "1000"]).pid, "core": os.getpid()}
+
+    def source():
+        yield from ({"x": x} for x in range(40))
+        over.wait()
+
+    over = threading.Event()
+    with caplog.at_level(logging.INFO, "app"):
+        job = client.submit(snet.box(talk), source())
+        results = list(itertools.islice(job, 40))
+    job.cancel()
+    over.set()
+
+    assert len({result["core"] for result in results}) > 1
+    assert sorted(capsys.readouterr().err.splitlines()) == sorted(f"printed {x}" for x in range(40))
+    assert sorted(caplog.messages) == sorted(f"logged {x}" for x in range(40))
+    eventually(lambda: not any(psutil.pid_exists(result["child"]) for result in results))
 
 
 def test_cancelling_interrupts_boxes_on_other_nodes(client, nodes, tmp_path, eventually):

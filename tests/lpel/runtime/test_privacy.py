@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from lpel.wire.mailbox import Mailbox, listening_at
+
 AS_ROOT = [] if os.geteuid() == 0 else ["sudo", "-n"]
 
 # It imports first, since the interpreter's own files may be closed to that user.
@@ -112,6 +114,15 @@ def test_another_user_reaches_nothing(engine, public_folder):
     assert len(tokens) == len(known["gcs"]) == (engine == "ray")
     assert not any(token in words for token in tokens)
     assert any("default.log" in path for path in known["paths"])
+
+
+def test_no_process_talks_to_a_socket_on_which_another_user_listens(public_folder, monkeypatch):
+    address = str(public_folder / "conductor")
+    with listening_at(address):
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+
+        with pytest.raises(ConnectionRefusedError, match="another user"):
+            Mailbox.connect(address)
 
 
 def reachable_parts(family, folder):

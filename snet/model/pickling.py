@@ -2,20 +2,89 @@
 
 from __future__ import annotations
 
+import functools
+import gc
+import importlib
 import marshal
+import struct
 import sys
-from types import CodeType
+from collections.abc import Callable, Mapping
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
+_DISPATCHER_CODE = functools.singledispatch(repr).__code__  # type: ignore[attr-defined]
+
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        # cloudpickle blanks the file name of code, and a traceback would then show neither file nor line.
-        if type(value) is CodeType:
-            return marshal.loads, (marshal.dumps(value),)
+        if (reduce := _REDUCERS.get(type(value))) and (reduced := reduce(value)):
+            return reduced
         # NumPy makes a twin of an array's type, for which `add.at` and its kin are twenty times as slow.
-        if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.dtype) and value.isbuiltin == 1:
+        if (numpy := numpy_of(value)) and isinstance(value, numpy.dtype) and value.isbuiltin == 1:
             return numpy.dtype, (value.str,)
         return super().reducer_override(value)
+
+
+def numpy_of(value: object) -> Any:
+    """NumPy, if the value is one of its own. `sys.modules` may hold one that another thread is importing."""
+    return type(value).__module__ in ("numpy", "numpy.dtypes") and _numpy()
+
+
+@functools.cache
+def _numpy() -> Any:
+    return importlib.import_module("numpy")
+
+
+def _is_importable(function: Any) -> bool:
+    found = None if function.__module__ == "__main__" else sys.modules.get(function.__module__)
+    for name in getattr(function, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return found is function
+
+
+# These make anew what holds a lock, a weak reference or a cache. Each core then fills a cache of its own.
+
+
+def _cache(cache: Any) -> Any:
+    if _is_importable(cache):
+        return None
+    attributes = {name: value for name, value in vars(cache).items() if name != "cache_parameters"}
+    return _new_cache, (cache.__wrapped__, cache.cache_parameters()), attributes
+
+
+def _new_cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _function(function: Any) -> Any:
+    if function.__code__ is not _DISPATCHER_CODE or _is_importable(function):
+        return None
+    return functools.singledispatch, (function.__wrapped__,), dict(function.registry), None, None, _register
+
+
+def _dispatching_method(method: Any) -> Any:
+    return type(method), (method.func,), dict(method.dispatcher.registry), None, None, _register
+
+
+def _register(dispatcher: Any, registry: Mapping[type, Any]) -> None:
+    for kind, function in registry.items():
+        dispatcher.register(kind, function)
+
+
+def _sort_key(key: Any) -> Any:
+    [compare, *value] = [each for each in gc.get_referents(key) if each is not type(key)]
+    return None if value else (functools.cmp_to_key, (compare,))
+
+
+_REDUCERS: dict[type, Callable[[Any], Any]] = {
+    # cloudpickle blanks the file name of code, and a traceback would then show neither file nor line.
+    CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),
+    FunctionType: _function,
+    type(functools.cache(repr)): _cache,
+    type(functools.cmp_to_key(max)): _sort_key,
+    functools.singledispatchmethod: _dispatching_method,
+    functools.cached_property: lambda cached: (type(cached), (cached.func,), {"attrname": cached.attrname}),
+    struct.Struct: lambda layout: (struct.Struct, (layout.format,)),
+}

@@ -22,7 +22,6 @@ from lpel.wire.messages import Message, Submit
 from lpel.wire.modules.gathering import gather_modules
 from lpel.wire.pickled import Pickled
 from lpel.wire.program import Program, pickled_net, stage_shapes, steps_of
-from lpel.wire.shared_values import as_payloads
 from snet import Net, Record
 from snet.model.net import Identity
 from snet.planner.plan import Plan
@@ -112,7 +111,7 @@ class Submission:
             deadline=settings.deadline,
         )
         if self._travels:
-            submit.shared = as_payloads(program.shared.values())
+            submit.shared = {each.id: each.data for each in program.shared.values()}
         submit.largest_batch = self.source.largest_batch or submit.largest_batch
         if self._extent and not self._extent.repeats:
             submit.items = self._extent.items - self.skipped

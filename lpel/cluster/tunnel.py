@@ -29,7 +29,7 @@ from lpel.runtime.hub import interrupt
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox, is_own_user
 from lpel.wire.output_pipe import OutputPipe
-from lpel.wire.shared_values import NodeValues, as_payloads, received
+from lpel.wire.shared_values import NodeValues
 
 # How fast two nodes' clocks may drift apart, in seconds a second.
 _DRIFT = 0.001
@@ -174,8 +174,6 @@ class Gateway(_End):
     def _arrive(self, number: int, message: m.Message | None) -> None:
         if isinstance(message, m.Hello):
             self._attach(number, Mailbox.connect(self._conductor))
-        elif isinstance(message, m.Submit):
-            message.shared = as_payloads(received(message.shared))
         elif isinstance(message, m.Batch):
             message.due = [due + self._skew.seconds for due in message.due]
 
@@ -211,7 +209,3 @@ class Relay(_End):
             message.at += self._skew.seconds
         elif isinstance(message, m.Credit):
             message.started += self._skew.seconds
-
-    def _depart(self, number: int, message: m.Message | None) -> None:
-        if isinstance(message, m.Submit):
-            message.shared = {each.id: bytes(each.data) for each in received(message.shared)}

@@ -8,13 +8,13 @@ from typing import Any
 
 from lpel.errors import PicklingError
 from lpel.wire.pickling import dumps
-from lpel.wire.shared_buffer import Payload, SharedBuffer
+from lpel.wire.shared_buffer import Payload, SharedBuffer, share
 from snet import Record
 from snet.model.errors import brief
+from snet.model.shared_buffer import WORTH_SHARING
 
-# Above this size a payload goes through shared memory, and above that an array is not copied into the pickle.
-_SPILL_BYTES = 64_000
-_APART_BYTES = 16_000
+# From this size on, an array is not copied into the pickle.
+_APART_BYTES = WORTH_SHARING / 4
 
 
 def pack(contents: object, records: Iterable[Record], where: str) -> Payload:
@@ -33,7 +33,7 @@ def pack(contents: object, records: Iterable[Record], where: str) -> Payload:
         raise PicklingError(
             _culprit(records, where) or f"what {where} gave cannot be pickled: {error}"
         ) from None
-    return SharedBuffer.of([data, *apart]) if apart else as_payload(data)
+    return share([data, *apart]) if apart else as_payload(data)
 
 
 def unpack(payload: Payload) -> Any:
@@ -47,7 +47,7 @@ def unpack(payload: Payload) -> Any:
 
 
 def as_payload(data: bytes) -> Payload:
-    return SharedBuffer.of([data]) if len(data) > _SPILL_BYTES else data
+    return share([data]) if len(data) > WORTH_SHARING else data
 
 
 def as_bytes(payload: Payload) -> bytes:

@@ -2,34 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
-
 from lpel.wire import messages as m
-from lpel.wire.shared_buffer import Payload, SharedBuffer
+from lpel.wire.shared_buffer import Payload
 from snet.model.frozen import Frozen, known
-
-
-def as_payloads(values: Iterable[Frozen]) -> dict[str, Payload]:
-    return {
-        each.id: each.data
-        if each.descriptor is None
-        else SharedBuffer(os.dup(each.descriptor), len(each.data))
-        for each in values
-    }
 
 
 def received(payloads: dict[str, Payload]) -> list[Frozen]:
     """For as long as these are held, pickles that name them can be opened."""
-    return [known(id) or _frozen(id, payload) for id, payload in payloads.items()]
-
-
-def _frozen(id: str, payload: Payload) -> Frozen:
-    return (
-        Frozen(id, os.dup(payload.descriptor))
-        if type(payload) is SharedBuffer
-        else Frozen.of_parts(id, [payload])
-    )
+    return [known(id) or Frozen(id, payload) for id, payload in payloads.items()]
 
 
 class NodeValues:
@@ -42,17 +22,17 @@ class NodeValues:
         self._by_channel: dict[int, list[Frozen]] = {}
 
     def leave(self, channel: int, message: m.Message | None) -> None:
-        """Put bytes in the place of descriptors, or nothing if the node has that value."""
+        """Leave out the values that the node has."""
         if isinstance(message, m.Load) and message.program:
             there = {each.id for values in self._by_channel.values() for each in values}
             values = self._by_channel[channel] = received(message.shared)
-            message.shared = {each.id: None if each.id in there else bytes(each.data) for each in values}
+            message.shared = {each.id: None if each.id in there else each.data for each in values}
         elif message is None:
             self._by_channel.pop(channel, None)
 
     def arrive(self, channel: int, message: m.Message | None) -> None:
         if isinstance(message, m.Load) and message.program:
             values = self._by_channel[channel] = received(message.shared)
-            message.shared = as_payloads(values)
+            message.shared = {each.id: each.data for each in values}
         elif message is None:
             self._by_channel.pop(channel, None)

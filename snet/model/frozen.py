@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 import io
-import mmap
-import os
 import pickle
 import secrets
-import struct
 import sys
-import tempfile
 import weakref
 import zlib
-from collections.abc import Sequence
 from functools import cached_property
 from types import FunctionType
 from typing import Any
 
 from snet.model.errors import ProgramError
-from snet.model.pickling import Pickler
-
-# Less than this is not worth a file.
-_MAPPED_BYTES = 64_000
-_ALIGNMENT = 64
-_NUMBER = struct.Struct("<Q")
+from snet.model.pickling import Pickler, numpy_of
+from snet.model.shared_buffer import WORTH_SHARING, SharedBuffer, laid_out, views_of
 
 _known: weakref.WeakValueDictionary[str, Frozen] = weakref.WeakValueDictionary()
 
@@ -35,13 +26,9 @@ class Frozen:
     use. They are pickled with each job, as its boxes are.
     """
 
-    def __init__(self, id: str, data: bytes | int) -> None:
-        """A number is the descriptor of a file with the data, which is closed with this object."""
+    def __init__(self, id: str, data: bytes | SharedBuffer) -> None:
         self.id = id
-        self.descriptor = data if isinstance(data, int) else None
-        self.data = mmap.mmap(data, 0, access=mmap.ACCESS_READ) if isinstance(data, int) else data
-        if self.descriptor is not None:
-            weakref.finalize(self, os.close, self.descriptor)
+        self.data = data
         # What the data only refers to. In any process but its maker's: their pickle, or why there is none.
         self._outside: list[Any] | bytes | str = b""
         _known[id] = self
@@ -50,35 +37,19 @@ class Frozen:
     def of(cls, value: object, handles: tuple[type, ...] = ()) -> Frozen:
         """Instances of `handles` are referred to, and so kept alive."""
         segments, outside = _pickled(value, handles)
-        header = struct.pack(f"<{len(segments) + 1}Q", len(segments), *map(len, segments))
-        padded: list[Any] = [
-            part for each in (header, *segments) for part in (each, bytes(-len(each) % _ALIGNMENT))
-        ]
-        frozen = cls.of_parts(secrets.token_hex(16), padded)
+        is_large = sum(map(len, segments)) > WORTH_SHARING
+        frozen = cls(
+            secrets.token_hex(16), SharedBuffer.of(segments) if is_large else b"".join(laid_out(segments))
+        )
         frozen._outside = outside or b""
         return frozen
-
-    @classmethod
-    def of_parts(cls, id: str, parts: Sequence[bytes | memoryview]) -> Frozen:
-        if sum(map(len, parts)) < _MAPPED_BYTES:
-            return cls(id, b"".join(parts))
-        in_memory = hasattr(os, "memfd_create")
-        with open(os.memfd_create("snet-shared"), "wb") if in_memory else tempfile.TemporaryFile() as file:
-            file.writelines(parts)
-            file.flush()
-            return cls(id, os.dup(file.fileno()))
 
     @cached_property
     def value(self) -> Any:
         return self.load()
 
     def load(self) -> Any:
-        view = memoryview(self.data)
-        [count] = _NUMBER.unpack_from(view)
-        end, segments = (count + 1) * _NUMBER.size, []
-        for size in struct.unpack_from(f"<{count}Q", view, _NUMBER.size):
-            start = end + -end % _ALIGNMENT
-            segments.append(view[start : (end := start + size)])
+        segments = views_of(self.data if isinstance(self.data, bytes) else self.data.mapped())
         unpickler = _Unpickler(io.BytesIO(segments[0]), buffers=segments[1:])
         if isinstance(outside := self._outside, str):
             raise ProgramError(f"a class or function in a snet.shared value cannot be pickled: {outside}")
@@ -135,7 +106,7 @@ class _Pickler(Pickler):
             self.outside.append(value)
             return _from_outside, (len(self.outside) - 1,)
         # NumPy would copy a mapped or scattered array into the pickle, and so into every core.
-        if (numpy := sys.modules.get("numpy")) and type(value) in (numpy.ndarray, numpy.memmap):
+        if (numpy := numpy_of(value)) and type(value) in (numpy.ndarray, numpy.memmap):
             is_whole = value.flags.c_contiguous or value.flags.f_contiguous
             array, kind = numpy.asarray(value, order="K" if is_whole else "C"), value.dtype
             if (kind.kind in "mM" or kind.names) and not kind.hasobject:

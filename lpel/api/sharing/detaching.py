@@ -26,7 +26,7 @@ def start_detached(
     parts = {"program": net, "source": source, "sink": as_sink(sink), "options": options}
     values = current_values()
     pickled = [_pickled(role, part) for role, part in (parts | {"shared values": values}).items()]
-    data = {each.id: bytes(each.data) for each in values.values()}
+    data = {each.id: each.data for each in values.values()}
     for end in (source, sink, options.get("errors")):
         if getattr(end, "is_standard_stream", False):
             raise OptionError("a detached job has no standard input or output. Give it files.")

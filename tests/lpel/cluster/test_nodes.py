@@ -106,7 +106,7 @@ def test_shared_data_goes_to_each_node_once_and_can_change_between_jobs(client, 
     large, small = snet.shared(np.arange(100_000.0)), snet.shared(1)
 
     def look():
-        file = os.fstat(snet.model.shared_data.of_job.get()[large._name].descriptor).st_ino
+        file = os.fstat(snet.model.shared_data.of_job.get()[large._name].data.descriptor).st_ino
         return {"file": file, "seen": large.value[-1] + small.value}
 
     first = on_every_node(client, nodes, snet.box(look))

@@ -20,7 +20,7 @@ import lpel
 import snet
 from lpel.wire.messages import Load
 from lpel.wire.pickled import Pickled
-from lpel.wire.shared_values import NodeValues, as_payloads
+from lpel.wire.shared_values import NodeValues
 from snet.model.frozen import Frozen
 
 
@@ -235,7 +235,7 @@ def test_the_cores_of_another_node_share_one_copy_until_they_move_on():
     values, data = NodeValues(), Frozen.of(np.ones(100_000))
 
     def is_sent(core, *held):
-        load = Load(core, 1, Pickled("program"), as_payloads(held))
+        load = Load(core, 1, Pickled("program"), {each.id: each.data for each in held})
         values.leave(core, load)
         return any(load.shared.values())
 
@@ -253,7 +253,7 @@ def test_old_values_are_freed_in_every_process(anywhere, eventually):
         for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
             for file in glob.glob(f"/proc/{process.pid}/fd/*"):
                 with contextlib.suppress(OSError):
-                    if "snet-shared" in os.readlink(file) and os.stat(file).st_ino == inode:
+                    if "memfd:lpel" in os.readlink(file) and os.stat(file).st_ino == inode:
                         return True
         return False
 

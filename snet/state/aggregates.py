@@ -19,6 +19,7 @@ from snet.model.net import Key, checked_key
 from snet.model.numpy_values import from_numpy, is_array
 from snet.model.patterns import Record
 from snet.model.zoned import pinned, unpinned
+from snet.state.integer_arrays import narrowed, plus
 from snet.steps.box import require_function
 
 # One running total for each aggregate.
@@ -62,10 +63,12 @@ def count(of: Key | None = None) -> Aggregate:
 
 
 def sum(of: Key) -> Aggregate:
-    """The sum of a label, or of a function of the record. None is skipped, and text is refused."""
-    # Not `+=`, which would hold an array of totals to the type of its first term.
-    add = "if {value} is not None: {total} = {total} + {value}"
-    return Aggregate(checked_key(of), int, add, operator.add, numeric=True, kind="sum")
+    """The sum of a label, or of a function of the record. None is skipped, and text is refused.
+
+    Integers never wrap round: a sum of arrays that int64 cannot hold is an array of Python's integers.
+    """
+    add = "if {value} is not None: " + _adding("{total}")
+    return Aggregate(checked_key(of), int, add, operator.add, narrowed, numeric=True, kind="sum", assist=plus)
 
 
 def mean(of: Key) -> Aggregate:
@@ -73,11 +76,12 @@ def mean(of: Key) -> Aggregate:
     return Aggregate(
         checked_key(of),
         lambda: [0, 0],
-        "if {value} is not None: pair = {total}; pair[0] = pair[0] + {value}; pair[1] += 1",
-        lambda a, b: [a[0] + b[0], a[1] + b[1]],
-        lambda pair: pair[0] / pair[1] if pair[1] else None,
+        "if {value} is not None: pair = {total}; " + _adding("pair[0]") + "; pair[1] += 1",
+        lambda a, b: [plus(a[0], b[0]), a[1] + b[1]],
+        lambda pair: narrowed(pair[0]) / pair[1] if pair[1] else None,
         numeric=True,
         kind="mean",
+        assist=plus,
     )
 
 
@@ -134,6 +138,12 @@ def require_options(user: str, **options: Any) -> None:
     for name, given in options.items():
         if isinstance(given, Aggregate):
             raise ProgramError(f"{name!r} is an option of {user}; give the aggregate another name")
+
+
+def _adding(total: str) -> str:
+    """A statement. Not `+=`, which would hold an array of totals to the type of its first term."""
+    is_plain = f"type({{value}}) is float or type({{value}}) is type({total}) is int"
+    return f"{total} = {total} + {{value}} if {is_plain} else {{assist}}({total}, {{value}})"
 
 
 def _extreme(of: Key, sign: str, beats: Callable[[Any, Any], Any]) -> Aggregate:
@@ -274,8 +284,9 @@ class AggregatesChange:
 
     def __init__(self, before: list[str], now: Aggregates) -> None:
         self._now = now
-        self._places = [before.index(each) if each in before else None for each in now.settings()]
+        # Where each aggregate stood before, if it did.
+        self.places = [before.index(each) if each in before else None for each in now.settings()]
 
     def totals(self, saved: Totals) -> Totals:
-        starts = zip(self._places, self._now.start(), strict=True)
+        starts = zip(self.places, self._now.start(), strict=True)
         return [start if place is None else saved[place] for place, start in starts]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from operator import not_
 from typing import Any
 
 from snet.engine.codegen import Path
@@ -81,50 +82,68 @@ class Subtotals(Partition):
 
 
 class _FoldLane(Lane):
-    """A key's entry is its totals, then a number that says when it first came, and then its path."""
+    """A key's entry is its totals, then a number that says when it first came, and then its path.
+
+    The tables that have come since any other part did are kept apart, as `Partials`. So a key that has an
+    entry came before all that have none.
+    """
 
     def __init__(self, fold: Fold, context: Context) -> None:
         self._fold = fold
         self._context = context
         self._store = context.store("totals")
-        # At most one entry: a pile of the tables that have come since any other part did.
-        self._piled: dict[None, Any] = {}
+        # More than one only after a resume, if the lanes before had tables of different types.
+        self._partials: list[Any] = []
+        context.storage.others = self._partials
         self._add = fold.aggregates.compile()
         self._merges: list[tuple[int, Any]] = list(enumerate(a.merge for a in fold.aggregates.named.values()))
 
     def save(self) -> dict[str, Any]:
-        return {"partials": self._piled}
+        return {"partials": [partials.save() for partials in self._partials]}
 
     def restore(self, saved: list[Any]) -> None:
-        self._piled = saved[0]["partials"]
+        if tables := [partials for lane in saved for partials in lane["partials"]]:
+            from snet.state.partial_store import Partials
+
+            self._partials += Partials.restored(tables, self._context.storage)
 
     def change_aggregates(self, change: AggregatesChange) -> None:
         self._store.rewrite(lambda entry: change.totals(entry) + entry[-2:])
+        for _ in self._merge_partials(change.places):
+            self._context.storage.fit()
 
     def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
         opened = moment.turn << _POSITION_BITS
         if not isinstance(part, Partition):
-            yield from self._pile_up(part, opened)
+            yield from self._add_table(part, opened)
             return
-        if part.positions or moment.ends:
-            yield from self._merge_pile()
+        if part.positions or len(self._partials) > 1:
+            yield from self._merge_partials()
         yield from (self._merge if type(part) is Subtotals else self._add_records)(part, opened)
         if moment.ends:
             yield from self._emit_all(part.size, emitted)
 
-    def _pile_up(self, table: Any, opened: int) -> Iterator[None]:
-        from snet.state.partials import Partials
+    def _add_table(self, table: Any, opened: int) -> Iterator[None]:
+        from snet.state.partial_store import Partials
 
-        piled = self._piled
-        if piled and not piled[None].takes(table):
-            yield from self._merge_pile()
-        if not piled:
-            piled[None] = Partials(table)
-        piled[None].add(table, opened)
+        if not all(partials.takes(table) for partials in self._partials):
+            yield from self._merge_partials()
+        if not self._partials:
+            self._partials.append(Partials(table.schema, self._context.storage))
+        self._partials[0].add(table, opened)
 
-    def _merge_pile(self) -> Iterator[None]:
-        if piled := self._piled:
-            yield from self._merge(piled.pop(None).subtotals(self._fold), 0)
+    def _merge_partials(self, places: list[int | None] | None = None) -> Iterator[None]:
+        while self._partials:
+            for table in self._partials.pop().take_all():
+                yield from self._merge_table(table, places)
+
+    def _merge_table(self, table: Any, places: list[int | None] | None = None) -> Iterator[None]:
+        from snet.state.partials import subtotals
+
+        for part in subtotals(self._fold, table, places):
+            yield from self._merge(part, 0)
+            if places is not None:
+                yield
 
     def _add_records(self, part: Partition, opened: int) -> Iterator[None]:
         context, entries, start = self._context, self._store, self._fold.aggregates.start
@@ -166,13 +185,36 @@ class _FoldLane(Lane):
 
     def _emit_all(self, size: int, emitted: Emitted) -> Iterator[None]:
         context, emit = self._context, self._fold.emit
-        for batch in self._store.drain(lambda items: [(entry[-2], 0, slot, entry) for slot, entry in items]):
+        newer = (yield from self._sort_partials()) if self._partials else ()
+        entries = self._store.drain(lambda items: [(entry[-2], 0, slot, entry) for slot, entry in items])
+        for batch in entries:
             for _, _, slot, (*totals, opened, path) in batch:
                 emit((size, opened), path, slot[1] if path else slot, totals, emitted, context)
                 if context.clock() > context.deadline:
                     yield
             if context.clock() > context.deadline:
                 yield
+        for part in newer:
+            for opened, key, *totals in zip(part.positions, part.keys, *part.values, strict=True):
+                emit((size, opened), (), key, totals, emitted, context)
+                if context.clock() > context.deadline:
+                    yield
+
+    def _sort_partials(self) -> Generator[None, None, Iterator[Subtotals]]:
+        """Merge the keys that have entries into those, and return the others, which never need one."""
+        from snet.state.partial_store import OpenedOrder
+        from snet.state.partials import keys_of, subtotals
+
+        order = OpenedOrder()
+        for table in self._partials.pop().take_all():
+            if self._store:
+                are_known = self._store.has(keys_of(self._fold, table))
+                yield from self._merge_table(table.filter(are_known))
+                table = table.filter(list(map(not_, are_known)))
+            order.add(table)
+            if self._context.clock() > self._context.deadline:
+                yield
+        return (part for table in order.tables() for part in subtotals(self._fold, table))
 
 
 def fold(key: Key | None = None, *, name: str | None = None, **aggregates: Aggregate) -> Net:

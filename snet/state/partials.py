@@ -1,16 +1,15 @@
-"""Keeps a fold's totals in Arrow for as long as its input comes as tables, with the very same results."""
+"""Totals a fold's input in Arrow if it comes as tables, with the very same results as record by record."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from snet.columns.table import Table, as_arrow
-from snet.model.keys import key_labels, lanes_of
+from snet.model.keys import GROUPS, key_labels, lanes_of
 from snet.state.aggregates import Aggregate
 from snet.state.fold import Fold, Subtotals
 from snet.state.grouping import grouped
@@ -18,12 +17,10 @@ from snet.state.sums import HUGE
 
 _KEY_TYPES = (pa.int64(), pa.string(), pa.bool_(), pa.date32())
 _NUMBER_TYPES = (pa.int64(), pa.float64())
-_OPENED = "first:opened"
-_TABLE_BYTES = 20_000
-_SLACK_BYTES = 4_000_000
-# Far below what Arrow's offsets and NumPy's integers hold.
-_MAX_BYTES = 800_000_000
-_MAX_SUM = 1 << 60
+# Beside keys and totals: a number that says when each key first came, and its key group.
+OPENED = "first:opened"
+GROUP = "first:group"
+_ROWS_AT_ONCE = 8192
 
 
 def scatter(fold: Fold, table: Table, lanes: int) -> dict[int, pa.Table] | None:
@@ -32,43 +29,31 @@ def scatter(fold: Fold, table: Table, lanes: int) -> dict[int, pa.Table] | None:
     if columns is None or not len(table):
         return None
     terms = {f"key:{n}": columns[label] for n, label in enumerate(key_labels(fold.key))}
-    terms[_OPENED] = np.arange(len(table))
+    terms[OPENED] = np.arange(len(table))
     for n, aggregate in enumerate(fold.aggregates.named.values()):
         terms |= _terms(aggregate, n, columns.get(aggregate.of), len(table))
-    subtotals = grouped(pa.table(terms))
-    homes = np.array(lanes_of(_keys(fold, subtotals), lanes))
-    return {lane: subtotals.filter(homes == lane) for lane in np.flatnonzero(np.bincount(homes)).tolist()}
+    totals = with_groups(fold, grouped(pa.table(terms)))
+    homes = totals[GROUP].to_numpy().astype(np.int64) * lanes // GROUPS
+    return {lane: totals.filter(homes == lane) for lane in np.flatnonzero(np.bincount(homes)).tolist()}
 
 
-class Partials:
-    """A lane's subtotals that are still tables. They are grouped again whenever they have doubled."""
+def subtotals(fold: Fold, table: pa.Table, places: list[int | None] | None = None) -> Iterator[Subtotals]:
+    """A table of subtotals as Python's values, a slice at a time.
 
-    def __init__(self, first: pa.Table) -> None:
-        self.tables: list[pa.Table] = []
-        self.nbytes = 0
-        self._schema = first.schema
-        self._grouped_bytes = 0
-        self._is_full = False
+    If it was made for other aggregates, `places` says where each of the fold's stood, or None for a new one.
+    """
+    aggregates = list(fold.aggregates.named.values())
+    for start in range(0, len(table), _ROWS_AT_ONCE):
+        rows = table.slice(start, _ROWS_AT_ONCE)
+        totals = [
+            [a.start() for _ in range(len(rows))] if n is None else _totals(a, n, rows)
+            for n, a in zip(range(len(aggregates)) if places is None else places, aggregates, strict=True)
+        ]
+        yield Subtotals(0, rows[OPENED].to_pylist(), [()] * len(rows), keys_of(fold, rows), values=totals)
 
-    def takes(self, table: pa.Table) -> bool:
-        return table.schema == self._schema and not self._is_full
 
-    def add(self, table: pa.Table, opened: int) -> None:
-        """`opened` is added to the positions of its keys."""
-        column = table.column_names.index(_OPENED)
-        self.tables.append(table.set_column(column, _OPENED, pc.add(table[column], opened)))
-        self.nbytes += table.nbytes + _TABLE_BYTES
-        if self.nbytes > 2 * self._grouped_bytes + _SLACK_BYTES:
-            self.tables = [whole := grouped(pa.concat_tables(self.tables))]
-            self.nbytes = self._grouped_bytes = whole.nbytes
-            sums = (whole[name] for name in whole.column_names if name.startswith("add:"))
-            self._is_full = any(pc.max(pc.abs(column)).as_py() > _MAX_SUM for column in sums)
-        self._is_full |= self.nbytes > _MAX_BYTES
-
-    def subtotals(self, fold: Fold) -> Subtotals:
-        whole = grouped(pa.concat_tables(self.tables))
-        totals = [_totals(a, n, whole) for n, a in enumerate(fold.aggregates.named.values())]
-        return Subtotals(0, whole[_OPENED].to_pylist(), [()] * len(whole), _keys(fold, whole), values=totals)
+def with_groups(fold: Fold, table: pa.Table) -> pa.Table:
+    return table.append_column(GROUP, pa.array(np.array(lanes_of(keys_of(fold, table), GROUPS), np.int16)))
 
 
 def _columns(fold: Fold, table: Table) -> dict[Any, pa.Array] | None:
@@ -124,7 +109,7 @@ def _totals(aggregate: Aggregate, n: int, table: pa.Table) -> list[Any]:
     return sums if aggregate.kind == "sum" else list(map(list, zip(sums, counts, strict=True)))
 
 
-def _keys(fold: Fold, table: pa.Table) -> list[Hashable]:
+def keys_of(fold: Fold, table: pa.Table) -> list[Hashable]:
     if fold.key is None:
         return [None]
     columns = [table[f"key:{n}"].to_pylist() for n in range(len(key_labels(fold.key)))]

@@ -15,6 +15,7 @@ from typing import Any
 
 from snet.model.numpy_values import is_array
 from snet.state.aggregates import Aggregate
+from snet.state.integer_arrays import narrowed, plus
 
 Total = list[Any]
 
@@ -61,7 +62,9 @@ def merged(total: Total, other: Total) -> Total:
 
 
 def rounded(total: Total) -> Any:
-    whole, *terms = total
+    if len(total) == 1 and type(total[0]) is int:
+        return total[0]
+    whole, terms = narrowed(total[0]), total[1:]
     if not terms:
         return +whole if isinstance(whole, decimal.Decimal) else whole
     if type(whole) is int:
@@ -141,16 +144,14 @@ def _add(total: Total, value: Any) -> None:
         if len(total) > _MAX_KEPT_TERMS and len(total) * max(value.nbytes, 1024) > _MAX_ARRAY_BYTES:
             condense(total)
     else:
-        total[0] = total[0] + (
-            value.astype(int) if value.itemsize < 8 and value.dtype.kind in "biu" else value
-        )
+        total[0] = _plus(total[0], value)
 
 
 def _plus(a: Any, b: Any) -> Any:
     if isinstance(a, decimal.Decimal) or isinstance(b, decimal.Decimal):
         with decimal.localcontext(_ALL_DIGITS):
             return a + b
-    return a + b
+    return plus(a, b)
 
 
 def _nearest(terms: list[float], whole: int) -> float:

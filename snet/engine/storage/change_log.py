@@ -17,9 +17,8 @@ _SLACK = 2
 class _Link(NamedTuple):
     name: str
     size: int
-    # Those that it changes, and how many it removes.
+    # Those that it changes or removes.
     keys: list[Hashable]
-    removed: int
 
 
 class ChangeLog:
@@ -34,15 +33,21 @@ class ChangeLog:
         """Save the entries of the `changed` keys. A key that has none has been removed."""
         keys = list(changed)
         obsolete, carried = self._oldest(entries, len(keys), entry_bytes)
-        keys += carried.difference(keys)
         step = max(1, min(_MAX_PAGE_KEYS, int(PAGE_BYTES / entry_bytes)))
+        # Small links are merged as they double, or a trickle of changes would leave thousands of pages.
+        links, size = self._links, len(keys) + len(carried)
+        while len(links) > obsolete and len(links[-1].keys) <= min(size, step - size):
+            size += len(links[-1].keys)
+            carried.update(links[-1].keys)
+            self._pages.release(links.pop().name)
+        keys += carried.difference(keys) if carried else ()
         for start in range(0, len(keys), step):
             some = keys[start : start + step]
             kept = list(filter(entries.__contains__, some))
             removed = list(filterfalse(entries.__contains__, some)) if len(kept) < len(some) else []
             data = self._pages.codec.dumps((kept, list(map(entries.__getitem__, kept)), removed))
             name = self._pages.write(data, is_read_here=False)
-            self._links.append(_Link(name, len(data), kept, len(removed)))
+            self._links.append(_Link(name, len(data), some))
         for _ in range(obsolete):
             self._pages.release(self._links.popleft().name)
 
@@ -65,7 +70,7 @@ class ChangeLog:
             if goes_on:
                 self._pages.use(name)
                 self._pages.file.remove(name)
-                self._links.append(_Link(name, len(data), keys, len(removed)))
+                self._links.append(_Link(name, len(data), keys + removed))
         return entries
 
     def _oldest(self, entries: dict[Hashable, Any], changes: int, entry_bytes: float) -> tuple[int, set[Any]]:
@@ -73,14 +78,14 @@ class ChangeLog:
 
         This compacts the chain a little at a time, in step with what is added to it.
         """
-        spare_keys = sum(len(link.keys) + link.removed for link in self._links) - _SLACK * len(entries)
+        spare_keys = sum(len(link.keys) for link in self._links) - _SLACK * len(entries)
         spare_bytes = sum(link.size for link in self._links) - _SLACK * len(entries) * entry_bytes
         count, carried = 0, set[Hashable]()
         for link in self._links:
             if (spare_keys <= 0 and spare_bytes <= 0) or len(carried) > changes:
                 break
             carried.update(filter(entries.__contains__, link.keys))
-            spare_keys -= len(link.keys) + link.removed
+            spare_keys -= len(link.keys)
             spare_bytes -= link.size
             count += 1
         return count, carried

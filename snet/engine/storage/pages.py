@@ -36,6 +36,10 @@ class Pages:
         self.users[name] = 1
         return name
 
+    def take_unsent(self) -> dict[str, bytes]:
+        unsent, self.unsent = self.unsent, {}
+        return unsent
+
     def use(self, name: str) -> None:
         """Go on using a page of a snapshot."""
         self.users[name] += 1

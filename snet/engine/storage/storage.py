@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -35,11 +36,17 @@ class SavedLane(Struct, kw_only=True):
 
 
 class Storage:
-    def __init__(self, groups: KeyGroups = ALL_GROUPS, *, is_saved: bool = False) -> None:
+    def __init__(
+        self, groups: KeyGroups = ALL_GROUPS, *, budget: float = math.inf, is_saved: bool = False
+    ) -> None:
         self.groups = groups
+        # In bytes of memory.
+        self.budget = budget
         self.pages = Pages(is_saved=is_saved)
         self.stores: dict[str, Store] = {}
         self.queues: dict[str, Timers] = {}
+        # State that keeps its own `memory` small, and that the lane saves.
+        self.others: Sequence[Any] = ()
         # While state is being restored: set for lanes that make their stores only as they need them.
         self.is_restoring = False
 
@@ -65,7 +72,7 @@ class Storage:
 
     @property
     def memory(self) -> int:
-        return sum(part.memory for part in self.parts)
+        return sum(part.memory for part in (*self.parts, *self.others))
 
     @property
     def disk(self) -> int:
@@ -75,11 +82,11 @@ class Storage:
         for part in self.parts:
             part.measure()
 
-    def fit(self, budget: float) -> None:
+    def fit(self) -> None:
         """Compact what is on disk, and move there what is beyond the budget. No value may be in use."""
         for part in self.parts:
             part.tidy()
-        if (memory := self.memory) > budget:
+        if (memory := self.memory) > (budget := self.budget):
             share = 1 - budget * (1 - _HEADROOM) / memory
             for part in self.parts:
                 if part.memory > _HEADROOM * budget:
@@ -120,12 +127,12 @@ class Storage:
         for lane in saved:
             self.pages.codec.adopt(lane.classes, is_same_run=lane.run == run)
         states = [self.pages.codec.loads(lane.state) for lane in saved]
+        # A page may have several users, and must outlast the first to finish with it.
+        inherited = self.pages.file.names()
+        self.pages.users.update(inherited)
         self.is_restoring = True
         restore_lane([state["lane"] for state in states])
         self.is_restoring = False
-        # Two of the lanes may share a page, which must outlast the first to finish with it.
-        inherited = self.pages.file.names()
-        self.pages.users.update(inherited)
         for lane, state in zip(saved, states, strict=True):
             is_within = self.groups[0] <= lane.groups[0] and lane.groups[1] <= self.groups[1]
             groups = None if is_within else self.groups

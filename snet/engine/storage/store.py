@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import compress, filterfalse, islice
-from operator import itemgetter
+from operator import itemgetter, or_
 from typing import TYPE_CHECKING, Any
 
 from snet.engine.storage.change_log import ChangeLog
@@ -91,6 +91,10 @@ class Store(dict[Any, Any]):
                 filterfalse(self._idle.__contains__, filterfalse(super().__contains__, keys))
             )
             self.update(self._cold.take(self._not_cold))
+
+    def has(self, keys: list[Hashable]) -> list[bool]:
+        self.prefetch(keys)
+        return list(map(or_, map(super().__contains__, keys), map(self._idle.__contains__, keys)))
 
     def scan(self) -> Iterator[Item]:
         """All keys and values, in no order, to be looked at only."""

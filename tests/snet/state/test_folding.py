@@ -14,7 +14,7 @@ import lpel
 import snet
 from lpel.worker import output_partitioner as onward
 from snet.state import combiner as combiner
-from snet.state import partials as folding
+from snet.state import partial_store
 from snet.state.fold import Fold
 
 
@@ -120,7 +120,7 @@ def test_a_fold_combines_wherever_it_stands(around, fuse, documents, session):
 
 
 def test_tables_of_changing_types_and_records_between_them_keep_their_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(folding, "_SLACK_BYTES", 0)
+    monkeypatch.setattr(partial_store, "_SLACK_BYTES", 0)
     rng, fold = random.Random(1), every_aggregate("word")
     for n, value in enumerate([rng.random, rng.random, lambda: 2**62, lambda: 7, lambda: 7, rng.random] * 3):
         rows = [

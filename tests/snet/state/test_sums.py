@@ -90,3 +90,28 @@ def test_layers_can_be_summed_in_any_order_without_rounding():
     sums = [Fraction(np.random.default_rng(1).permutation(layer).sum()) for layer in layers(values)]
 
     assert sum(sums) == sum(map(Fraction, values))
+
+
+@pytest.mark.parametrize("step", [snet.fold, lambda **named: snet.window(snet.counted(99), **named)])
+@pytest.mark.parametrize(
+    "values",
+    [
+        [np.array([2**62, 1])] * 5,
+        [np.array([2**64 - 1, 0], np.uint64), np.array([-1, 1])] * 3,
+        [np.array([200, 1], np.uint8)] * 5,
+        [np.array([2**63 - 1, 0]), 1, 2**70],
+        [np.int64(2**62)] * 5,
+        [np.array(2**62)] * 5,
+    ],
+)
+def test_sums_and_means_of_integers_never_wrap(anywhere, step, values):
+    [result] = anywhere.submit(step(total=snet.sum("v"), mean=snet.mean("v")), [{"v": v} for v in values])
+    expected = sum(np.asarray(value).astype(object) for value in values)
+    assert np.asarray(result["total"]).tolist() == np.asarray(expected).tolist()
+    assert np.asarray(result["mean"], float) == pytest.approx(np.asarray(expected / len(values), float))
+
+
+def test_a_sum_of_arrays_that_fits_is_of_int64_whatever_it_was_on_its_way(anywhere):
+    records = [{"v": np.array([sign * 2**62])} for sign in (1, 1, 1, -1, -1)]
+    [result] = anywhere.submit(snet.fold(total=snet.sum("v")), records)
+    assert (result["total"].dtype, result["total"].tolist()) == (np.int64, [2**62])

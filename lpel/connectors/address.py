@@ -16,6 +16,7 @@ from lpel.errors import OptionError
 CONNECT_SECONDS = 5.0
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
+_SECRET = re.compile(r"passw|secret|token$|key\.pem|jaas|oauthbearer\.config|user\.info")
 _HOST = r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::\d{1,5})?"
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -67,6 +68,13 @@ def settings_of(kind: type[S], given: Mapping[str, Any], name: str) -> S:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
         raise OptionError(f"a bad option for {name}: {str(error).replace('$.', '')}") from None
+
+
+def secrets_in(config: Mapping[str, Any]) -> list[object]:
+    """The values that must not be shown, among a library's options."""
+    found = [value for name, value in config.items() if _SECRET.search(name)]
+    # "user:password"
+    return found + [str(value).partition(":")[2] for name, value in config.items() if "user.info" in name]
 
 
 def without(secrets: Iterable[object], text: object) -> str:

@@ -25,8 +25,11 @@ class Ledger(Generic[Mark]):
         self.total += count
 
     def settle(self, count: int) -> Iterator[tuple[Mark, slice]]:
-        """The marks that the first `count` items reach into, each with the part not settled before."""
-        while self._runs and self._settled < count:
+        """The marks that the first `count` items reach into, each with the part not settled before.
+
+        A mark of no items is settled with the item before it.
+        """
+        while self._runs and (self._settled < count or self._runs[0][1] <= count):
             first, end, mark = self._runs[0]
             start, self._settled = self._settled, min(end, count)
             if self._settled == end:

@@ -1,4 +1,4 @@
-"""What a Kafka consumer and a producer share: their configuration, and how they tell of trouble."""
+"""What Kafka's consumers and producers share: their configuration, and how they tell of trouble."""
 
 from __future__ import annotations
 
@@ -7,16 +7,28 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException
+import tenacity
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient
 
-from lpel.connectors.address import CONNECT_SECONDS, Address, settings_of, without
-from lpel.connectors.source import log
+from lpel.connectors.address import CONNECT_SECONDS, Address, secrets_in, settings_of, without
 from lpel.errors import Error, OptionError
+from snet.model.warning import warn
+
+# How long a cluster may take to make a topic, or to elect its leaders.
+_NEW_TOPIC_SECONDS = 15.0
+# A new cluster first makes the topic in which it keeps offsets.
+_GROUP_SECONDS = 15.0
+_UNKNOWN_TOPIC = KafkaError.UNKNOWN_TOPIC_OR_PART
 
 
 class Settings(msgspec.Struct, kw_only=True):
     # For librdkafka. In a URL, these are the options with a dot in their names.
     config: dict[str, Any] = {}
+    format: str | None = None
+    registry: str = ""
+    key_format: str = ""
+    tombstone: str = ""
 
 
 S = TypeVar("S", bound=Settings)
@@ -39,7 +51,8 @@ class Cluster:
         self.topic = address.path
         # Known once `partitions` has been called.
         self.id = ""
-        self._name = address.name
+        self.has_controller = False
+        self.name = address.name
         self._failure = failure
         # Its own log would repeat, many times a second, what `error_cb` hears.
         self._config: dict[str, Any] = {"bootstrap.servers": address.hosts, "log_level": 0}
@@ -56,25 +69,56 @@ class Cluster:
 
     def config(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
         if clash := fixed.keys() & self._config.keys():
-            raise OptionError(f"{min(clash)} cannot be set for {self._name}: the connector relies on its own")
-        return {**defaults, **self._config, **fixed, "error_cb": self._hear}
+            advice = "pass group=" if "group.id" in clash else "the connector relies on its own"
+            raise OptionError(f"{min(clash)} cannot be set for {self.name}: {advice}")
+        # Half of the backoff passes before the first broker is reached. It doubles with each failure.
+        return {"reconnect.backoff.ms": 20, **defaults, **self._config, **fixed, "error_cb": self._hear}
 
-    def partitions(self, client: Any) -> list[int]:
-        try:
-            answer = client.list_topics(self.topic, timeout=CONNECT_SECONDS)
-        except KafkaException as error:
-            if self._is_open:
-                raise
-            client.poll(0)  # Hands over the cause, such as a refused connection or password.
-            raise self.failure("connect to", self._trouble or error.args[0].str()) from None
-        self.id, found = answer.cluster_id, answer.topics[self.topic]
+    def side_config(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        """For a second client, which only asks a question."""
+        return {**self.config({}, {}), "error_cb": lambda error: None, **own}
+
+    def partitions(self, client: Any, *, makes_topic: bool = False) -> list[int]:
+        """A broker that makes a topic when asked about it first answers that it has none, or no leader."""
+        passing = {KafkaError.LEADER_NOT_AVAILABLE, *([_UNKNOWN_TOPIC] if makes_topic else [])}
+        found = tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda topic: topic.error and topic.error.code() in passing),
+            stop=tenacity.stop_after_delay(0 if self._is_open and not makes_topic else _NEW_TOPIC_SECONDS),
+            wait=tenacity.wait_exponential(0.05, max=1),
+            retry_error_callback=lambda attempts: attempts.outcome and attempts.outcome.result(),
+        )(self._metadata, client)
+        if found.error and found.error.code() == _UNKNOWN_TOPIC:
+            also = ", and the cluster has not made it" if makes_topic else ""
+            raise KafkaException(KafkaError(_UNKNOWN_TOPIC, f"there is no such topic{also}"))
         if found.error:
             raise KafkaException(found.error)
         self._is_open = True
         return sorted(found.partitions)
 
+    def topic_id(self) -> str:
+        """What tells a topic from an earlier one of its name. Empty before Kafka 2.8.
+
+        The library asks only the cluster's controller, and waits for one.
+        """
+        admin = AdminClient(self.side_config({}))
+        asked = admin.describe_topics(TopicCollection([self.topic]), request_timeout=2 * CONNECT_SECONDS)
+        found = asked[self.topic].result().topic_id
+        return str(found) if found.get_most_significant_bits() or found.get_least_significant_bits() else ""
+
+    def committed(self, consumer: Consumer, group: str, partitions: list[int]) -> list[TopicPartition]:
+        """The offsets of the consumer's group. Nothing may be assigned to it yet."""
+        try:
+            found = consumer.committed([TopicPartition(self.topic, n) for n in partitions], _GROUP_SECONDS)
+            cause = next((place.error for place in found if place.error), None)
+        except KafkaException as error:
+            # A refusal comes as an event, and the request only times out.
+            cause = event.error() if (event := consumer.poll(0)) is not None else error.args[0]
+        if cause:
+            raise self.failure(f"use the group {group} for", cause.str())
+        return found
+
     def failure(self, action: str, cause: object) -> Error:
-        return self._failure(f"cannot {action} {self._name}: {self._shown(cause)}")
+        return self._failure(f"cannot {action} {self.name}: {self._shown(cause)}")
 
     @contextlib.contextmanager
     def explaining(self, action: str) -> Iterator[None]:
@@ -83,16 +127,24 @@ class Cluster:
         except KafkaException as error:
             raise self.failure(action, error.args[0].str()) from None
 
+    def _metadata(self, client: Any) -> Any:
+        try:
+            answer = client.list_topics(self.topic, timeout=CONNECT_SECONDS)
+        except KafkaException as error:
+            if self._is_open:
+                raise
+            client.poll(0)  # Hands over the cause, such as a refused connection or password.
+            raise self.failure("connect to", self._trouble or error.args[0].str()) from None
+        self.id, self.has_controller = answer.cluster_id, answer.controller_id in answer.brokers
+        return answer.topics[self.topic]
+
     def _hear(self, error: KafkaError) -> None:
         if error.fatal():
             raise KafkaException(error)
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._trouble = error.str()
         elif self._is_open:
-            log.warning(
-                "lpel: lost %s (%s); reconnecting", self._name, self._shown(self._trouble or error.str())
-            )
+            warn(f"lost {self.name} ({self._shown(self._trouble or error.str())}); reconnecting")
 
     def _shown(self, text: object) -> str:
-        words = ("password", "secret", "key.pem", "jaas", "oauthbearer.config")
-        return without([value for name, value in self._config.items() if any(w in name for w in words)], text)
+        return without(secrets_in(self._config), text)

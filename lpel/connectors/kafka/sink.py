@@ -1,85 +1,74 @@
-"""Produces records to a topic, in order for each key."""
+"""Chooses how records are produced to a topic: at least once, or in transactions."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import partial
+import json
+from pathlib import Path
 from typing import Any
 
-from confluent_kafka import KafkaError, Message, Producer
-
-from lpel.connectors.address import Address, parse
-from lpel.connectors.decoding import ID_HEADER, payload_format
+from lpel.connectors.address import parse
 from lpel.connectors.kafka.cluster import Cluster, Settings, kafka_settings
-from lpel.connectors.publishing import DELIVERY_SECONDS, BrokerSink, MessageEncoder, Outgoing, key_of
-from lpel.errors import OutputError
+from lpel.connectors.kafka.formats import REGISTERED, Subject, subjects_of
+from lpel.connectors.kafka.messages import KafkaEncoder
+from lpel.connectors.kafka.producing import TopicWriter
+from lpel.connectors.kafka.transactions import TransactionalWriter
+from lpel.errors import OptionError, OutputError
 
-_DEFAULTS = {
-    "enable.idempotence": True,
-    # A key then goes to the partition that Java's producers would choose.
-    "partitioner": "murmur2_random",
-    "delivery.timeout.ms": int(DELIVERY_SECONDS * 1000),
-    # Half of this passes before the first broker is reached. It doubles with each failure, up to 10 s.
-    "reconnect.backoff.ms": 20,
-    "queue.buffering.max.kbytes": 64_000,
-    "queue.buffering.max.messages": 200_000,
-}
+_USUAL_MAX_BYTES = 1_000_000
 
 
 class _Settings(Settings):
     key: str = ""
+    headers: str = ""
+    timestamp: str = ""
+    transactional_id: str = ""
+    # Each a schema, its JSON text or the path of a file.
+    schema: Any = None
+    key_schema: Any = None
+    subject: str = ""
 
 
-def sink(url: str, format: str | None, settings: dict[str, Any]) -> BrokerSink:
+def sink(url: str, format: str | None, given: dict[str, Any]) -> TopicWriter:
     address = parse(url)
-    return _TopicWriter(address, format, kafka_settings(_Settings, address, settings))
+    settings = kafka_settings(_Settings, address, given)
+    keys, values = subjects_of(address, format, settings)
+    if (settings.key_format or settings.tombstone) and not settings.key:
+        raise OptionError(f"{address.name}: key_format and tombstone need key=, the label of the key")
+    transactional_id = settings.config.pop("transactional.id", settings.transactional_id)
+    encoder = KafkaEncoder(
+        format=values.format,
+        headers=settings.headers,
+        tombstone=settings.tombstone,
+        key=settings.key,
+        timestamp=settings.timestamp,
+        keys=_with_schema(keys, settings.key_schema, ""),
+        values=_with_schema(values, settings.schema, settings.subject),
+        max_bytes=_max_bytes(settings) if transactional_id else None,
+    )
+    cluster = Cluster(address, settings, OutputError)
+    if transactional_id:
+        return TransactionalWriter(cluster, encoder, transactional_id)
+    return TopicWriter(cluster, encoder)
 
 
-class _TopicWriter(BrokerSink):
-    def __init__(self, address: Address, format: str | None, settings: _Settings) -> None:
-        route = partial(key_of, settings.key) if settings.key else None
-        super().__init__(address.name, MessageEncoder(payload_format(format, address.name), route))
-        self._cluster = Cluster(address, settings, OutputError)
-        self._refusal: KafkaError | None = None
+def _max_bytes(settings: _Settings) -> int:
+    try:
+        return int(settings.config.get("message.max.bytes", _USUAL_MAX_BYTES))
+    except ValueError:
+        raise OptionError("message.max.bytes is a number") from None
 
-    def flush(self) -> None:
-        with self._cluster.explaining("write"):
-            self._producer.flush()
-        self._raise_any_refusal()
 
-    def abort(self) -> None:
-        self._producer.purge()
-        self._producer.close()
-
-    def _connect(self) -> None:
-        self._refusal = None
-        fixed = {"on_delivery": self._hear, "delivery.report.only.error": True}
-        with self._cluster.explaining("write"):
-            self._producer = Producer(self._cluster.config(_DEFAULTS, fixed))
-            try:
-                self._cluster.partitions(self._producer)
-                # A second answer makes the library fetch its producer id now, and not half a second later.
-                self._cluster.partitions(self._producer)
-            except BaseException:
-                self.abort()
-                raise
-
-    def _publish(self, messages: Iterable[Outgoing]) -> None:
-        produce, topic = self._producer.produce, self._cluster.topic
-        with self._cluster.explaining("write"):
-            for key, payload, given_id in messages:
-                try:
-                    produce(topic, payload, key, headers=[(ID_HEADER, given_id)])
-                except BufferError:
-                    self.flush()
-                    produce(topic, payload, key, headers=[(ID_HEADER, given_id)])
-            self._producer.poll(0)
-        self._raise_any_refusal()
-
-    def _hear(self, error: KafkaError | None, message: Message) -> None:
-        if error and not self._refusal:
-            self._refusal = error
-
-    def _raise_any_refusal(self) -> None:
-        if self._refusal:
-            raise self._cluster.failure("write", self._refusal.str())
+def _with_schema(subject: Subject, schema: Any, name: str) -> Subject:
+    if (schema is not None or name) and subject.format not in REGISTERED:
+        raise OptionError(
+            f"a schema or subject for the {subject.part} needs registry=, and a format that uses it"
+        )
+    if isinstance(schema, dict | list):
+        schema = json.dumps(schema)
+    elif schema is not None and not str(schema).lstrip().startswith(("{", "[", '"')):
+        try:
+            schema = Path(schema).read_text("utf-8-sig")
+        except (OSError, TypeError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise OptionError(f"cannot read the schema {schema}: {cause}") from None
+    return subject._replace(schema=schema or "", own_name=name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import queue
 import secrets
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -16,8 +17,8 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.properties import Properties
 
 from lpel.connectors.address import CONNECT_SECONDS, Address
-from lpel.connectors.source import log
 from lpel.errors import Error, OptionError
+from snet.model.warning import listener
 
 _KEEPALIVE_SECONDS = 30
 _RETRY_SECONDS = (1, 5)
@@ -27,7 +28,9 @@ _LASTING_SECONDS = 10.0
 _PASSING_REFUSALS = ("Server unavailable", "Server busy", "Connection rate exceeded")
 
 
-class Access(msgspec.Struct, kw_only=True):
+class Settings(msgspec.Struct, kw_only=True):
+    format: str | None = None
+    tombstone: str = ""
     username: str = ""
     password: str = ""
     # For paho's `tls_set`.
@@ -54,10 +57,14 @@ def require_topic(address: Address) -> None:
 class Connection:
     """paho's own thread runs the callbacks. `failure` is the kind of error to raise."""
 
-    def __init__(self, address: Address, access: Access, failure: type[Error], client_id: str = "") -> None:
+    def __init__(
+        self, address: Address, settings: Settings, failure: type[Error], client_id: str = ""
+    ) -> None:
         self.client = client = paho.Client(
             CallbackAPIVersion.VERSION2, client_id or f"lpel{secrets.token_hex(8)}", protocol=paho.MQTTv5
         )
+        # Reaches the job from any thread.
+        self.warn = listener.get()
         # Hears whether the broker has kept the session.
         self.on_connect: Callable[[bool], None] = lambda has_session: None
         # Hears why connecting again is of no use.
@@ -68,19 +75,19 @@ class Connection:
         self.rebuffs = 0
         self._up_since: float | None = None
         self._address = address
-        self._access = access
+        self._settings = settings
         self._failure = failure
-        self._answers: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._answers: queue.Queue[str] = queue.Queue()
         self.is_open = False
         client.connect_timeout = CONNECT_SECONDS
         client.reconnect_delay_set(*_RETRY_SECONDS)
         client.on_connect, client.on_disconnect = self._connected, self._disconnected
-        client.on_subscribe = self._subscribed
+        client.on_subscribe, client.on_socket_open = self._subscribed, _send_at_once
 
     def open(self, *, subscribes: bool = False, **options: Any) -> None:
-        address, access = self._address, self._access
-        if user := access.username or address.user:
-            self.client.username_pw_set(user, access.password or address.password)
+        address, settings = self._address, self._settings
+        if user := settings.username or address.user:
+            self.client.username_pw_set(user, settings.password or address.password)
         try:
             self._secure()
             server = urlsplit(f"//{address.hosts}")
@@ -115,12 +122,15 @@ class Connection:
         self.client.loop_stop()
 
     def _secure(self) -> None:
-        access = self._access
+        settings = self._settings
         if self._address.scheme == "mqtts":
             self.client.tls_set(
-                access.ca_certs, access.certfile, access.keyfile, keyfile_password=access.keyfile_password
+                settings.ca_certs,
+                settings.certfile,
+                settings.keyfile,
+                keyfile_password=settings.keyfile_password,
             )
-        elif access.ca_certs or access.certfile:
+        elif settings.ca_certs or settings.certfile:
             raise ValueError("certificates are for TLS, whose URL starts with mqtts://")
 
     def _connected(self, client: paho.Client, data: Any, flags: Any, reason: Any, extra: Any) -> None:
@@ -132,7 +142,7 @@ class Connection:
         if not self.is_open:
             self._answers.put(_refusal(reason))
         elif reason.is_failure:
-            log.warning("lpel: %s answers: %s", self._address.name, reason)
+            self.warn(f"{self._address.name} answers: {reason}")
             if str(reason) not in _PASSING_REFUSALS:
                 self._count_rebuff(_refusal(reason))
 
@@ -148,7 +158,7 @@ class Connection:
             self._answers.put("it hung up. It must speak MQTT 5, and with TLS the URL starts with mqtts://")
         elif since is not None:
             cause = str(reason) if flags.is_disconnect_packet_from_server else "no reason given"
-            log.warning("lpel: lost %s (%s); reconnecting", self._address.name, cause)
+            self.warn(f"lost {self._address.name} ({cause}); reconnecting")
             if time.monotonic() > since + _LASTING_SECONDS:
                 self.rebuffs = 0
             self._count_rebuff(f"the broker keeps hanging up ({cause})")
@@ -157,6 +167,11 @@ class Connection:
         self.rebuffs += 1
         if self.rebuffs >= _MAX_REBUFFS:
             self.on_failure(cause)
+
+
+def _send_at_once(client: paho.Client, data: Any, opened: Any) -> None:
+    """Nagle's algorithm would hold small packets back for 40 ms, while the broker waits for them."""
+    opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _refusal(reason: Any) -> str:

@@ -19,13 +19,13 @@ from av.container import InputContainer
 
 from lpel.connectors.address import CONNECT_SECONDS, parse, scheme_of, settings_of
 from lpel.connectors.choice import STREAMS, is_camera
-from lpel.connectors.source import log
 from lpel.connectors.video.frames import Frames, Item, record_of
 from lpel.errors import InputError, OptionError
 from lpel.io.source import Reader, Source
 from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
+from snet.model.warning import warn
 
 _SILENCE_SECONDS = 10.0
 _RETRY_SECONDS = 1.0
@@ -160,7 +160,7 @@ class _FrameReader(Reader):
         told = ""
         while not self._interrupted.is_set():
             if str(loss) != told:
-                log.warning("lpel: %s; reconnecting", told := str(loss))
+                warn(f"{(told := str(loss))}; reconnecting")
             if not self._interrupted.wait(_RETRY_SECONDS):
                 try:
                     self._container = self._open()

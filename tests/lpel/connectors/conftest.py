@@ -8,6 +8,7 @@ import pytest
 
 import lpel
 from tests.lpel.connectors.brokers import MOSQUITTO, MockKafka, Mosquitto
+from tests.lpel.connectors.strict_mqtt import StrictMqtt
 
 
 @pytest.fixture
@@ -33,6 +34,20 @@ def mqtt(start_mosquitto):
 def kafka():
     with contextlib.closing(MockKafka()) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def scripted():
+    from tests.lpel.connectors.scripted_kafka import ScriptedKafka
+
+    with contextlib.closing(ScriptedKafka()) as broker:
+        yield broker
+
+
+@pytest.fixture
+def start_strict_mqtt():
+    with contextlib.ExitStack() as started:
+        yield lambda *limits: started.enter_context(contextlib.closing(StrictMqtt(*limits)))
 
 
 @pytest.fixture

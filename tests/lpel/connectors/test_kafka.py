@@ -103,7 +103,7 @@ def test_a_new_partition_is_read_from_its_start(inline, kafka, monkeypatch, even
     """The mock cluster cannot add one, so its last is hidden at first."""
     hidden, partitions, seen = {3}, Cluster.partitions, []
     monkeypatch.setattr(Cluster, "partitions", lambda *both: sorted(set(partitions(*both)) - hidden))
-    monkeypatch.setattr("lpel.connectors.kafka.source._NEW_PARTITIONS_SECONDS", 0)
+    monkeypatch.setattr("lpel.connectors.kafka.consuming._LOOK_SECONDS", 0)
     kafka.publish("t", RECORDS[:4])
     job = inline.submit(SAME, lpel.read(f"{kafka.url}/t?{QUICK}", group="g", start="latest"), seen.append)
     hidden.clear()
@@ -162,3 +162,69 @@ def test_what_cannot_be_produced_fails_the_job(inline, kafka):
         inline.submit(SAME, RECORDS, lpel.write(kafka.url + "/t?key=id")).wait(30)
     with pytest.raises(lpel.OutputError, match="too large"):
         inline.submit(SAME, [{"a": "x" * 2_000_000}], lpel.write(kafka.url + "/t")).wait(30)
+
+
+def test_add_never_overwrites_a_label_of_the_payload(inline, scripted):
+    scripted.publish("t", [{"timestamp": 5, "key": "k"}, {"n": 1}], key=b"k", at=1000)
+    bad, source = [], lpel.read(f"{scripted.url}/t?add=key,timestamp", follow=False)
+
+    assert list(inline.submit(SAME, source, errors=bad.append)) == [{"n": 1, "key": "k", "timestamp": 1000}]
+    assert "offset 0: it has a label 'timestamp' of its own" in bad[0]["error"]
+    for add in "key,sent=timestamp", {"key": "key", "sent": "timestamp"}:
+        first, _ = lpel.read(scripted.url + "/t", follow=False, add=add)
+        assert first == {"timestamp": 5, "key": "k", "sent": 1000}
+
+
+@pytest.mark.parametrize(
+    ("reading", "writing"),
+    [
+        ({"format": "bytes"}, {"format": "bytes"}),
+        ({"tombstone": "gone"}, {"tombstone": "gone"}),
+        ({"format": "text", "tombstone": "gone"}, {"format": "text", "tombstone": "gone"}),
+    ],
+)
+def test_a_copy_keeps_keys_headers_times_and_tombstones(anywhere, scripted, reading, writing):
+    headers = [("hop", b"a"), ("hop", b"b"), ("raw", b"\xff"), ("none", None)]
+    scripted.publish("t", [{"n": 1}, None], key=b"\xff\0", headers=headers, at=1000)
+    scripted.publish("t", [None], key=b"other", at=2000)
+    scripted.make("copy", 1)
+    source = lpel.read(scripted.url + "/t", follow=False, add="key,headers,timestamp", **reading)
+    sink = lpel.write(scripted.url + "/copy", key="key", headers="headers", timestamp="timestamp", **writing)
+    anywhere.submit(SAME, source, sink).wait(60)
+
+    originals, copies = scripted.messages("t"), scripted.messages("copy")
+    assert [(m.key, m.timestamp, m.headers[:-1], m.value is None) for m in copies] == [
+        (m.key, m.timestamp, m.headers, m.value is None) for m in originals
+    ]
+    assert len({m.headers[-1].value.rpartition(b"-")[2] for m in copies}) == 3
+    assert next(iter(source))["headers"] == {"hop": ["a", "b"], "raw": b"\xff", "none": None}
+
+
+@pytest.mark.parametrize(
+    ("key_format", "key", "stored"),
+    [
+        ("", "é", b"\xc3\xa9"),
+        ("", b"\xff", b"\xff"),
+        ("bytes", b"a", b"a"),
+        ("json", "a", b'"a"'),
+        ("json", {"id": 1}, b'{"id":1}'),
+        ("int32", -2, b"\xff\xff\xff\xfe"),
+        ("int64", 1, b"\0\0\0\0\0\0\0\1"),
+        ("int64", None, None),
+    ],
+)
+def test_a_key_comes_back_as_it_was_written(inline, scripted, key_format, key, stored):
+    scripted.make("t")
+    inline.submit(SAME, [{"id": key}], lpel.write(scripted.url + "/t", key="id", key_format=key_format)).wait(
+        30
+    )
+    [record] = lpel.read(scripted.url + "/t", follow=False, add="key", key_format=key_format)
+    assert (record["key"], scripted.messages("t")[0].key) == (key, stored)
+
+
+def test_a_key_of_another_format_is_a_bad_record(inline, scripted):
+    scripted.publish("t", [{}], key=b"seven")
+    with pytest.raises(lpel.InputError, match="offset 0: its key b'seven' is not of the key_format 'int64'"):
+        list(lpel.read(scripted.url + "/t?add=key&key_format=int64", follow=False))
+    with pytest.raises(lpel.OutputError, match="the key 4294967296 with the key_format 'int32'"):
+        inline.submit(SAME, [{"id": 2**32}], lpel.write(scripted.url + "/t?key=id&key_format=int32")).wait(30)

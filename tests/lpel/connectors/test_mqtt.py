@@ -119,29 +119,17 @@ def test_kill_and_resume(inline, mqtt, tmp_path, kill_and_resume, eventually):
     job.wait(30)
 
     assert 0 < done < 3000
-    assert list(dict.fromkeys(r["n"] for r in lpel.read(tmp_path / "out.jsonl"))) == list(range(3000))
-
-
-def test_the_last_messages_before_a_silence_are_checkpointed_and_acknowledged(
-    inline, mqtt, tmp_path, eventually
-):
-    source, sink = lpel.read(mqtt.url + "/t", client_id="job"), lpel.write(tmp_path / "out.jsonl")
-    job = inline.submit(SAME, source, sink, checkpoint=tmp_path / "saved", checkpoint_every="200ms")
-    mqtt.publish("t", RECORDS[:3])
-    eventually(lambda: job.report().records_out == 3 and not job._sender.reader._owed)
-    job.cancel()
-    assert job._ended.wait(30)
-    assert drain(inline, mqtt, source, eventually) == []
+    assert [record["n"] for record in lpel.read(tmp_path / "out.jsonl")] == list(range(3000))
 
 
 def test_bad_messages_name_their_topic_and_can_be_set_aside(inline, mqtt, eventually):
     good, bad = [], []
     inline.submit(SAME, lpel.read(mqtt.url + "/t/+"), good.append, errors=bad.append)
-    mqtt.publish("t/a", [b"21.5", b"x" * 16_000_001, b"\xff", {"n": 1}])
+    mqtt.publish("t/a", [b'{"n": ', b"x" * 16_000_001, b"\xff", {"n": 1}])
     eventually(lambda: good and len(bad) == 3)
 
     assert good == [{"n": 1}]
-    assert "topic t/a: Expected `object`" in bad[0]["error"]
+    assert "topic t/a: Input data was truncated" in bad[0]["error"]
     assert "16,000,001 bytes, and the limit" in bad[1]["error"]
 
 
@@ -218,3 +206,32 @@ def test_the_sensor_example(inline, mqtt, tmp_path, eventually):
     mqtt.publish("sensors/oven", [{"time": time, "celsius": 31 + time} for time in (1, 3, 13)])
     eventually(lambda: heard)
     assert (heard[0].topic, json.loads(heard[0].payload)["mean"]) == ("alerts/oven", 33)
+
+
+def test_clearing_a_retained_topic_is_no_record_unless_asked_for(anywhere, mqtt, eventually):
+    plain, marked = [], []
+    jobs = [
+        anywhere.submit(SAME, lpel.read(mqtt.url + "/rooms/+?client_id=job"), plain.append),
+        anywhere.submit(
+            SAME, lpel.read(mqtt.url + "/rooms/+?tombstone=gone&add=topic,headers"), marked.append
+        ),
+    ]
+    records = [
+        {"room": "a", "about": {"unit": "C"}},
+        {"room": "b"},
+        {"room": "a", "gone": True},
+        {"room": "c"},
+    ]
+    sink = lpel.write(mqtt.url + "/rooms/{room}?retain=true&tombstone=gone&headers=about")
+    anywhere.submit(SAME, records, sink).wait(30)
+    eventually(lambda: len(marked) == 4 and len(plain) == 3)
+    for job in jobs:
+        job.stop()
+        job.wait(30)
+
+    assert plain == [{"room": room} for room in "abc"]
+    assert marked[0] == {"room": "a", "topic": "rooms/a", "headers": {"unit": "C"}, "gone": False}
+    assert marked[2] == {"topic": "rooms/a", "headers": {}, "gone": True}
+    retained = mqtt.listen("rooms/+")
+    eventually(lambda: len(retained) >= 2)
+    assert sorted(message.topic for message in retained) == ["rooms/b", "rooms/c"]

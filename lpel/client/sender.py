@@ -122,7 +122,7 @@ class Sender:
         self._tell_of_drops()
         self.pacer.admit(len(payload))
         reader = self.reader
-        self._send(Batch(self._job, count, payload, due, reader.ended, reader.arrived(), reader.partitions))
+        self._send(Batch(self._job, count, payload, due, (), reader.arrived(), reader.partitions))
 
     def _tell_of_drops(self) -> None:
         if self.pacer.dropped:

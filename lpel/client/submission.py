@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 
 from hwmodel import Chip
 from lpel.client.affinity import is_tied_to_this_thread
+from lpel.client.input import describe_input
 from lpel.client.options import JobOptions, job_settings
 from lpel.client.outputs import Outputs
 from lpel.client.pacer import Pacer
@@ -24,6 +25,7 @@ from lpel.wire.pickled import Pickled
 from lpel.wire.program import Program, pickled_net, stage_shapes, steps_of
 from snet import Net, Record
 from snet.model.net import Identity
+from snet.planner.event_time import use_input
 from snet.planner.plan import Plan
 
 # The most batches that are let in to keep a box's calls going.
@@ -55,6 +57,8 @@ class Submission:
             raise OptionError(
                 f"a job with a deadline takes every record, so it cannot have overflow={self.overflow!r}"
             )
+        self._input = describe_input(self.plan, self.source, is_paced=settings.pace is not None)
+        use_input(self.plan, self._input)
         self._stages = stage_shapes(self.plan)
         self._given_net = net
         self._travels = travels
@@ -79,11 +83,9 @@ class Submission:
             lanes,
             fuse=settings.fuse,
             encoder=None if self.sink is None else self.sink.encoder,
-            sources=self.source.names,
-            live=self.source.live,
+            input=self._input,
             sets_aside=settings.errors is not None,
             must_save=checkpointer is not None,
-            epoch=time.time() - time.monotonic(),
             modules=gather_modules(self._given_net) if with_modules else None,
         )
         names = (
@@ -109,6 +111,7 @@ class Submission:
             resumes=checkpointer.snapshot() if checkpointer else None,
             wants_progress=self._wants_progress,
             deadline=settings.deadline,
+            epoch=time.time() - time.monotonic(),
         )
         if self._travels:
             submit.shared = {each.id: each.data for each in program.shared.values()}

@@ -66,7 +66,7 @@ class SurveyingReader(Reader):
             size = self._itinerary.batch_size(self._position, wanted, self._guess)
         taken = self._reader.take(size, entry)
         self._position += taken[0] if taken else 0
-        self.ended = self._reader.ended
+        self.partitions = self._reader.partitions
         return taken
 
     def hear(self, readings: SampleReadings) -> None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import heapq
-import queue
-import threading
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,22 +15,24 @@ from lpel.errors import InputError
 from lpel.io.block import Block, Reject
 from lpel.io.chunk import ChunkSource
 from lpel.io.merge_members import Malformed, Members
+from lpel.io.merge_orders import LiveOrder, Rank, ReplayOrder
 from lpel.io.source import Extent, Reader, Source, as_source
 from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.model.errors import brief
-from snet.model.keys import key_name
-
-_WAITING_RECORDS = 1024
+from snet.model.keys import key_function, key_name
 
 
 def merge(*, by: str | Callable[[Record], Any] | None = None, **sources: Iterable[Record]) -> Source:
     """The records of all `sources`, each with its source's name under the label "source".
 
-    With `by`, a label or a function, the next record is always the one with the lowest value, which keeps
-    sources that are sorted by time in step. Otherwise files and lists take turns, and if any source is
-    live, records go in the order in which they arrive.
+    With `by`, a label or a function, the next record is the one with the lowest value, which keeps sources
+    that are sorted by time in step. A live source is waited for while it has a backlog, and not once it has
+    caught up, so the same program serves for catching up and for running live. A source that cannot tell,
+    such as a generator, has caught up when it has been silent for half a second.
+
+    Without `by`, files and lists take turns, and records of live sources go as they arrive.
     """
     if not sources:
         raise InputError("merge needs named sources, such as merge(orders=..., payments=...)")
@@ -42,6 +43,7 @@ class _Merged(Source):
     def __init__(self, sources: dict[str, Source], by: str | Callable[[Record], Any] | None) -> None:
         self._sources = sources
         self._by = by
+        self._time_of: Callable[[Record], int] | None = None
         self.names = tuple(sources)
         self.live = any(source.live for source in sources.values())
         self.acknowledges = any(source.acknowledges for source in sources.values())
@@ -51,32 +53,37 @@ class _Merged(Source):
             raise InputError("a source with client_id or group cannot be in a merge inside a merge")
 
     def __iter__(self) -> Iterator[Record]:
-        return self._records(self._sources, [])
+        with contextlib.closing(self.open()) as reader:
+            for count, record in enumerate(reader.records, 1):
+                if type(record) is Malformed:
+                    raise record.error
+                reader.discard([record])
+                yield record
+                reader.acknowledge(count)
 
-    def open(self) -> Reader:
+    def open(self) -> _MergedReader:
         return self._reader(Members(self._sources, None))
+
+    def resume(self, position: Any) -> Reader:
+        return self._reader(Members(self._sources, position or {})) if self._needs_positions else self.open()
 
     def use_folder(self, folder: Path) -> None:
         for name, source in self._sources.items():
             source.use_folder(folder / f"source-{quote(name, safe='')}")
 
-    def resume(self, position: Any) -> Reader:
-        return self._reader(Members(self._sources, position or {})) if self._needs_positions else self.open()
+    def use_time(self, time_of: Callable[[Record], int]) -> None:
+        self._time_of = time_of
 
-    def _reader(self, members: Members) -> Reader:
-        ended: list[str] = []
-        return _MergedReader(self._records(members.streams, ended), ended, members)
+    def column_types(self) -> Mapping[str, Any]:
+        return dict(chain.from_iterable(source.column_types().items() for source in self._sources.values()))
 
-    def _records(self, sources: Mapping[str, Iterable[Record]], ended: list[str]) -> Iterator[Record]:
-        """Each source's name is appended to `ended` before the first record that comes after its end."""
-        if self.live and self._by is None:
-            return _as_they_arrive(
-                {name: _named(name, source, []) for name, source in sources.items()}, ended
-            )
-        streams = [_named(name, source, ended) for name, source in sources.items()]
-        if self._by is not None:
-            return heapq.merge(*streams, key=self._rank)
-        return _in_turn(streams)
+    def _reader(self, members: Members) -> _MergedReader:
+        streams, rank = list(members.streams.values()), None if self._by is None else _ranking(self._by)
+        if not self.live:
+            return _MergedReader(ReplayOrder(streams, rank), members)
+        if rank is None and self._time_of is not None:
+            return _MergedReader(LiveOrder(streams, _leniently(self._time_of), is_patient=False), members)
+        return _MergedReader(LiveOrder(streams, rank, is_patient=True), members)
 
     def extent(self) -> Extent:
         extents = [source.extent() for source in self._sources.values()]
@@ -88,47 +95,69 @@ class _Merged(Source):
         parts = {name: source.fingerprint() for name, source in self._sources.items()}
         return None if None in parts.values() else repr((parts, key_name(self._by)))
 
-    def _rank(self, record: Record) -> tuple[Any, ...]:
+
+def _ranking(by: str | Callable[[Record], Any]) -> Rank:
+    read = key_function(by)
+
+    def rank(record: Record) -> tuple[Any, ...]:
         if type(record) is Malformed:
             return ()
-        if callable(self._by):
-            return (self._by(record),)
         try:
-            return (record[str(self._by)],)
+            value = read(record)
         except KeyError:
-            raise InputError(
-                f"merge goes by {self._by!r}, which this record lacks: {brief(record)}"
-            ) from None
+            if callable(by):
+                raise
+            raise InputError(f"merge goes by {by!r}, which this record lacks: {brief(record)}") from None
+        # Python compares times of one zone by the clock's face, which repeats an hour in autumn.
+        return (value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value,)
+
+    return rank
+
+
+def _leniently(time_of: Callable[[Record], int]) -> Rank:
+    """A record may get its time only from a step, and then it goes as it arrives."""
+
+    def rank(record: Record) -> tuple[Any, ...]:
+        try:
+            return (time_of(record),)
+        except Exception:
+            return ()
+
+    return rank
 
 
 class _MergedReader(Reader):
-    """Cuts a batch where a source ends, so that watermarks do not depend on the other cuts."""
-
-    def __init__(self, records: Iterator[Record], ended: list[str], members: Members) -> None:
-        super().__init__(members.noted(records))
+    def __init__(self, order: ReplayOrder | LiveOrder, members: Members) -> None:
+        self.records = members.noted(order.records())
+        super().__init__(self.records)
+        self._order = order
         self._members = members
         self._drawn = 0
-        self._ended = ended
         self._kept: list[Record] = []
 
     def draw(self, tickets: list[None], into: list[Any]) -> None:
-        kept, ended = self._kept, self._ended
+        """A replay's batch is cut where its partitions change, so that no other cut shows in a watermark."""
+        kept, order = self._kept, self._order
         if kept and into:
             return
         self._kept = []
         for _, record in zip(tickets, chain(kept, self._items), strict=False):
-            if len(ended) > len(self.ended):
+            if order.has_changed:
                 if into:
                     self._kept = [record]
                     return
-                self.ended = tuple(ended)
+                order.begin_batch()
             into.append(record)
             self._drawn += 1
 
     def pack(self, items: list[Any], entry: int) -> Payload:
+        self.partitions = self._order.send(items)
         if Malformed in map(type, items):
             return pack(_WithMalformed(items), items, "the source")
         return super().pack(items, entry)
+
+    def discard(self, items: list[Any]) -> None:
+        self._order.send(items)
 
     def position(self, count: int) -> Any:
         return self._members.position(count)
@@ -140,9 +169,12 @@ class _MergedReader(Reader):
         return self._drawn + waiting if (waiting := self._members.waiting) else 0
 
     def interrupt(self) -> bool:
-        return self._members.interrupt()
+        self._order.stop()
+        self._members.interrupt()
+        return True
 
     def close(self) -> None:
+        self._order.stop()
         super().close()
         self._members.close()
 
@@ -156,58 +188,3 @@ class _WithMalformed(Block):
             if type(item) is Malformed:
                 reject(item.error)
         return [item for item in self.items if type(item) is not Malformed], 0
-
-
-def _named(name: str, source: Iterable[Record], ended: list[str]) -> Iterator[Record]:
-    for record in source:
-        if type(record) is Malformed:
-            record["source"] = name
-            yield record
-            continue
-        try:
-            named = {**record, "source": name}
-        except TypeError:
-            raise InputError(f"the source {name!r} gave {brief(record)}, but a record is a dict") from None
-        if len(named) == len(record) and record["source"] != name:
-            raise InputError(f"merge sets the label 'source', but {name!r} has its own: {brief(record)}")
-        yield named
-    ended.append(name)
-
-
-def _in_turn(streams: list[Iterator[Record]]) -> Iterator[Record]:
-    while streams:
-        for stream in streams:
-            if record := next(stream, None):
-                yield record
-            else:
-                streams = [other for other in streams if other is not stream]
-
-
-def _as_they_arrive(streams: dict[str, Iterator[Record]], ended: list[str]) -> Iterator[Record]:
-    # A name says that its source has ended.
-    arrivals: queue.SimpleQueue[Record | BaseException | str] = queue.SimpleQueue()
-    room, stopped = threading.Semaphore(_WAITING_RECORDS), threading.Event()
-
-    def forward(name: str) -> None:
-        try:
-            while room.acquire() and not stopped.is_set() and (record := next(streams[name], None)):
-                arrivals.put(record)
-            arrivals.put(name)
-        except BaseException as error:
-            arrivals.put(error)
-
-    for name in streams:
-        threading.Thread(target=forward, args=(name,), name="lpel-merge", daemon=True).start()
-    try:
-        while len(ended) < len(streams):
-            match arrivals.get():
-                case dict() as record:
-                    room.release()
-                    yield record
-                case str() as name:
-                    ended.append(name)
-                case error:
-                    raise error
-    finally:
-        stopped.set()
-        room.release(len(streams))

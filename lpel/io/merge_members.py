@@ -7,12 +7,14 @@ import threading
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
+from lpel.errors import InputError
 from lpel.io.chunk import Chunk, ChunkReader, ChunkSource
 from lpel.io.file_source import FileSource
 from lpel.io.source import Reader, Source
 from snet import Record
+from snet.model.errors import brief
 
 # A source's own position if it keeps one, and how many of its items are done with.
 Position = tuple[Any, int]
@@ -24,19 +26,39 @@ class Malformed(dict[str, Any]):
     error: Exception
 
 
-class _Member:
+class Run(NamedTuple):
+    """Records of one source that were read together. The rest is as in `Chunk`."""
+
+    records: list[Record]
+    partition: str = ""
+    backlog: tuple[str, ...] = ()
+
+
+class Member:
     """Any source. Its items are its records."""
 
-    def __init__(self, source: Source, position: Position | None) -> None:
+    def __init__(self, name: str, source: Source, position: Position | None) -> None:
+        self.name = name
+        self.is_live = source.live
         self.reader = Reader(iter(()))
-        self.may_block = source.live
         # Items of this pass: those that were read, and those that the job has finished.
         self.taken = self.finished = 0
         self._source = source
         self._before = position[1] if position else 0
 
-    def __iter__(self) -> Iterator[Record]:
-        return islice(self._source, self._before, None)
+    def runs(self) -> Iterator[Run]:
+        """Its records, each with the source's name."""
+        for record in islice(self._source, self._before, None):
+            if not isinstance(record, Mapping):
+                raise InputError(f"the source {self.name!r} gave {brief(record)}, but a record is a dict")
+            yield Run(self._named([dict(record)]))
+
+    def _named(self, records: list[Record]) -> list[Record]:
+        name = self.name
+        for record in records:
+            if record.setdefault("source", name) != name:
+                raise InputError(f"merge sets the label 'source', but {name!r} has its own: {brief(record)}")
+        return records
 
     def finish(self, records: int) -> None:
         self.finished += records
@@ -48,23 +70,23 @@ class _Member:
         pass
 
 
-class _ChunkMember(_Member):
+class _ChunkMember(Member):
     """A file, log or broker. Some of its items may be blank, and give no record."""
 
     reader: ChunkReader
 
-    def __init__(self, source: Source, position: Position | None, *, is_tracked: bool) -> None:
-        super().__init__(source, position)
+    def __init__(self, name: str, source: Source, position: Position | None, *, is_tracked: bool) -> None:
+        super().__init__(name, source, position)
         reader = source.resume(position[0]) if position else source.open()
         assert isinstance(reader, ChunkReader)
-        self.reader, self.may_block = reader, False
+        self.reader = reader
         self._to_skip = self._before if position and position[0] is None else 0
         self._reading = threading.Lock()
         self._given = self._finished_records = 0
         # For each blank item, how many records came before it.
         self._blanks: deque[int] = deque(maxlen=None if is_tracked else 0)
 
-    def __iter__(self) -> Iterator[Record]:
+    def runs(self) -> Iterator[Run]:
         with self._reading:
             self.reader.skip(self._to_skip)
         chunks = self.reader.chunks()
@@ -73,7 +95,8 @@ class _ChunkMember(_Member):
                 if not (chunk := next(chunks, None)):
                     return
             self.taken += chunk.count
-            yield from self._records(chunk)
+            if records := self._records(chunk):
+                yield Run(self._named(records), chunk.partition, chunk.backlog)
 
     def finish(self, records: int) -> None:
         self._finished_records += records
@@ -108,11 +131,11 @@ class Members:
     def __init__(self, sources: Mapping[str, Source], positions: Mapping[str, Position] | None) -> None:
         self._keeps_positions = positions is not None
         self._is_tracked = self._keeps_positions or any(source.acknowledges for source in sources.values())
-        self.streams: dict[str, _Member] = {}
+        self.streams: dict[str, Member] = {}
         with contextlib.ExitStack() as closing:
             for name, source in sources.items():
                 position = None if positions is None else positions.get(name, (None, 0))
-                self.streams[name] = self._member(source, position)
+                self.streams[name] = self._member(name, source, position)
                 closing.callback(self.streams[name].close)
             self.close = closing.pop_all().close
         # The source of each record that has been drawn and is not yet finished.
@@ -138,17 +161,16 @@ class Members:
             for member in self.streams.values():
                 member.reader.acknowledge(member.finished)
 
-    def interrupt(self) -> bool:
+    def interrupt(self) -> None:
         for member in self.streams.values():
             member.reader.interrupt()
-        return not any(member.may_block for member in self.streams.values())
 
-    def _member(self, source: Source, position: Position | None) -> _Member:
+    def _member(self, name: str, source: Source, position: Position | None) -> Member:
         # A pipe cannot be woken, so closing its reader would wait for ever.
         is_file = isinstance(source, FileSource) and source.format != "xml" and not source.live
         if is_file or isinstance(source, ChunkSource):
-            return _ChunkMember(source, position, is_tracked=self._is_tracked)
-        return _Member(source, position)
+            return _ChunkMember(name, source, position, is_tracked=self._is_tracked)
+        return Member(name, source, position)
 
     def _finish(self, count: int) -> None:
         counts = Counter(self._names.popleft() for _ in range(count - self._finished))

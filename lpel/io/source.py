@@ -73,6 +73,9 @@ class Source:
         """Called instead of `open` in a job with checkpoints: with `Reader.position`, or None at first."""
         return self.open()
 
+    def use_time(self, time_of: Callable[[Record], int]) -> None:
+        """Hear how the job's first timed step reads times, so that the slowest input can be read first."""
+
     def fingerprint(self) -> str | None:
         """Text that changes whenever the records would. None if they cannot be read a second time."""
         return None
@@ -92,8 +95,6 @@ class Source:
 class Reader:
     """One pass over a source. The feeder draws items in a tight loop, and has them packed in batches."""
 
-    # The merged sources that had ended before the items drawn last.
-    ended: tuple[str, ...] = ()
     # Of the items that were packed last.
     partitions = Partitions()
     # Whether `take` never waits for more once it has an item, so that a live job can use it on a backlog.

@@ -19,6 +19,8 @@ from snet import Net, Record
 from snet.model.net import Step
 from snet.model.shared_data import Values, current_values
 from snet.planner.plan import Plan
+from snet.state.partitions import Input
+from snet.state.timed import Timed
 
 Encoder = Callable[[list[Record]], bytes]
 
@@ -35,13 +37,10 @@ class Program:
     fuse: bool = True
     # Turns output into the sink's bytes, so that the client has only to write them.
     encoder: Encoder | None = None
-    sources: tuple[str, ...] = ()
-    live: bool = False
+    input: Input = field(default_factory=Input)
     # Whether a record that fails goes to a dead-letter sink, and whether state must be fit for checkpoints.
     sets_aside: bool = False
     must_save: bool = False
-    # Seconds since the epoch, less the conductor's clock.
-    epoch: float = 0.0
     run: str = field(default_factory=secrets.token_hex)
     directory: str = field(default_factory=os.getcwd)
     module_paths: list[str] = field(default_factory=module_paths)
@@ -58,6 +57,7 @@ def stage_shapes(plan: Plan) -> list[StageShape]:
             stage.operator is not None,
             tuple(sorted(plan.successors(index))),
             not stage.nodes,
+            stage.operator.rules if isinstance(stage.operator, Timed) else None,
         )
         for index, stage in enumerate(plan.stages)
     ]

@@ -13,15 +13,16 @@ from lpel.worker.stateless import StatelessStages
 from snet import BoxError
 from snet.engine.machine import Context
 from snet.model.errors import brief
+from snet.planner.event_time import use_input
 from snet.planner.plan import Plan
 
 
 class Firings:
     def __init__(self, program: Program, context: Context, notify: Callable[[Message], None] | None) -> None:
         self.context = context
-        context.sources, context.live = program.sources, program.live
         context.rejected = [] if program.sets_aside else None
         plan = Plan(program.net.open(), fuse=program.fuse)
+        use_input(plan, program.input)
         self._sink = len(plan.stages)
         self._stateless = StatelessStages(plan, program, context)
         self._keyed = KeyedStages(plan, program, context, notify)

@@ -38,13 +38,14 @@ class KeyedStages:
 
     def fire(self, fire: Fire, visit: Visit, result: Result) -> None:
         # First, because it may bring classes that the saved state needs.
-        part = None if fire.resume else unpack(fire.payloads[0])
+        part = unpack(fire.payloads[0]) if fire.payloads[0] and not fire.resume else None
         lane = self._lane(fire.stage, visit)
         result.pieces.append(Piece(fire.stage + 1, 0, []))
         if fire.signal != Barrier.SNAPSHOT:
             self._consume(lane, part, fire, visit, result)
-        alarm = None if lane.state.alarm is None else lane.state.alarm - self._program.epoch
-        result.state = State(*lane.measure(), lane.context.late, alarm)
+        result.state = State(*lane.measure(), lane.context.late)
+        if len(result.pieces) == 1:
+            result.state.due, result.state.holds = lane.state.due, lane.state.holds
         if fire.signal == Barrier.SNAPSHOT:
             result.state.saved = lane.save(self._program.must_save)
 
@@ -70,9 +71,8 @@ class KeyedStages:
         if fire.resume:
             consuming, emitted = self._suspended.pop(fire.resume)
         else:
-            arrived, ends = visit.arrived + self._program.epoch, fire.signal == Barrier.END
             emitted = Emitted()
-            moment = Moment(visit.turn, arrived, visit.silence, ends, visit.ended)
+            moment = Moment(visit.turn, fire.signal == Barrier.END, visit.stopped, visit.marks)
             consuming = lane.state.consume(part, moment, emitted)
         lane.context.deadline = lane.context.clock() + fire.budget
         # It yields None when its time is up, and a future when it has to wait.

@@ -19,6 +19,7 @@ from snet.engine.machine import Context, Run, runs_of
 from snet.planner.plan import Plan
 from snet.state.combiner import Combiner
 from snet.state.fold import Fold
+from snet.state.timed import TimedParts
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
@@ -141,8 +142,10 @@ class OutputPartitioner:
             parts = combiner.empty(batch.size, self._program.lanes, to_all=signals)
             count = sum(map(len, parts.values())) + len(past.records)
         bypass = [pack(past, records, where)] if past.records else []
+        timeline = parts.timeline if isinstance(parts, TimedParts) else None
         if not parts:
             return Piece(stage + 1, len(past.records), bypass)
         if combiner is not None:
             records, where = [], operator.title
-        return Piece(stage, count, bypass, {n: pack(part, records, where) for n, part in parts.items()})
+        packed = {lane: b"" if part is None else pack(part, records, where) for lane, part in parts.items()}
+        return Piece(stage, count, bypass, packed, timeline=timeline)

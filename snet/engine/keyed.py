@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from snet.engine.codegen import Path
 from snet.engine.machine import Context
+from snet.engine.marks import Marks
 from snet.model.errors import BoxError, Error, Refusal, missing_label
 from snet.model.keys import key_failure, key_function, key_labels, lanes_of
 from snet.model.net import Key, Step
@@ -69,18 +69,15 @@ class Partition:
 
 @dataclass(slots=True)
 class Moment:
-    """When a batch reaches an operator. Times are seconds since the epoch."""
+    """When a batch reaches an operator."""
 
-    # Counts up with each batch, and is the same for all its parts. A gap says that a batch went elsewhere.
+    # Counts up with each batch, and is the same for all its parts.
     turn: int
-    # When the batch entered the job, or was sent to say that time has passed.
-    arrived: float
-    # How long the source has been silent, in a batch sent because a lane's alarm went off.
-    silence: float | None = None
     ends: bool = False
-    # The merged sources whose last record was in an earlier batch. A batch must be cut right after that
-    # record, or what is late would depend on the cuts.
-    ended: tuple[str, ...] = ()
+    # With `ends`: the job was stopped, so the input may have had more.
+    stopped: bool = False
+    # For an operator that has a watermark.
+    marks: Marks | None = None
 
 
 @dataclass(slots=True)
@@ -98,10 +95,10 @@ class Emitted:
 class Lane:
     """The state of one operator on one core."""
 
-    # When to call again if no record comes, in seconds since the epoch.
-    alarm: float | None = None
-    # The attributes that make up its state.
-    remembers: tuple[str, ...] = ()
+    # With a watermark, after each part: the mark that it must hear of even if no record comes, and for later
+    # steps the earliest `start` and `end` that a result can still have.
+    due: float | None = None
+    holds: tuple[float, float] | None = None
 
     def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[Future[Any] | None]:
         """Take in a part. It may yield when the context's deadline has passed, to be resumed later.
@@ -113,20 +110,13 @@ class Lane:
 
     def save(self) -> dict[str, Any]:
         """What it keeps between two parts, apart from its stores and timers. Only builtin types are fit."""
-        return {name: attrgetter(name)(self) for name in ("alarm", *self.remembers)}
+        return {}
 
     def change_aggregates(self, change: Any) -> None:
         """Bring restored totals up to date with `change.totals`, since aggregates were gained or lost."""
 
     def restore(self, saved: list[Any]) -> None:
         """Go on from what `save` gave in the lanes that had its key groups. Its stores are filled later."""
-        for name, value in saved[0].items():
-            path, _, last = name.rpartition(".")
-            owner = attrgetter(path)(self) if path else self
-            if type(value) is dict:  # Others may hold on to it.
-                getattr(owner, last).update(value)
-            else:
-                setattr(owner, last, value)
 
 
 class Operator(Step):
@@ -165,9 +155,12 @@ class Operator(Step):
                 context.reject(error)
         return self.scatter(batch.take(sound), lanes, context, to_all=to_all)
 
+    def keys_of(self, records: list[Record]) -> list[Hashable]:
+        return all_pinned(self.each(key_function(self.key), records))
+
     def members(self, batch: Partition, lanes: int, *, to_all: bool) -> dict[int, list[int]]:
         """Give `batch` its keys, and say which of its records each lane takes."""
-        batch.keys = all_pinned(self.each(key_function(self.key), batch.records))
+        batch.keys = self.keys_of(batch.records)
         try:
             homes = lanes_of(batch.slots(), lanes)
         except (TypeError, Refusal):

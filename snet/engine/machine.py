@@ -41,10 +41,6 @@ class Context:
     clock: Callable[[], float] = time.perf_counter
     # Told of each step and record before it runs; a simulator moves `clock` on from here.
     charge: Callable[[Step, Record], None] | None = None
-    # The names of merged sources, which each have their own watermark.
-    sources: tuple[str, ...] = ()
-    # Whether a silent source means that time is passing, as it does not in a replay.
-    live: bool = False
     deadline: float = float("inf")
     late: int = 0
     # The errors of the records that were set aside, or None if an error is to end the job.

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from heapq import heappop, heappush
 from typing import Any, Literal
 
-from snet.engine.keyed import Lane, Row
+from snet.engine.keyed import Lane
 from snet.engine.machine import Context
 from snet.model.errors import Error, ProgramError, Refusal, blame, brief
 from snet.model.keys import key_fields, key_function, key_labels, key_outputs, keyed_name
 from snet.model.net import Key, Net, checked_key
 from snet.model.patterns import Record
 from snet.model.units import Duration
-from snet.state.timed import Late, Outputs, Timed, TimedLane, Timing
+from snet.state.timed import Late, Row, Timed, Timing
+from snet.state.timed_lane import TimedLane, Timer
 from snet.state.times import ARRIVAL, Time, span
 
 How = Literal["inner", "left", "right", "outer"]
@@ -71,37 +71,34 @@ def _by_source(keys: Mapping[str, Any]) -> Callable[[Record], Any]:
     return lambda record: functions[record["source"]](record)
 
 
-# One slot's left times and records, and its right times and records, each in the order of time.
-_Queues = tuple[list[int], list[Record], list[int], list[Record]]
+class _JoinLane(TimedLane):
+    """`records` has each slot's left times and records, its right times and records, and its next sweep.
 
-
-class _JoinLane(TimedLane[Row]):
-    """Only a record that may yet be emitted alone needs closing. The others are swept out in bulk.
-
-    A record stays until any partner that it could have had is closed too. So the queues alone can tell
-    whether a record has missed a partner, or found one.
+    Only a record that may yet be emitted alone needs closing. The others are swept out in bulk. A record
+    stays until any partner that it could have had is closed too. So the lists alone, which are in the order
+    of time, can tell whether a record has missed a partner, or found one.
     """
-
-    remembers = (*TimedLane.remembers, "_to_sweep", "_periods")
 
     def __init__(self, join: Join, context: Context) -> None:
         super().__init__(join, context)
         self._left, self._right = join.left, join.right
-        self._slots: dict[Hashable, _Queues] = self.store.entries
-        # Time is cut into periods. For each that has records, their slots; and a heap of those periods.
-        self._period = join.duration
-        self._to_sweep: dict[int, set[Hashable]] = {}
-        self._periods: list[int] = []
+        self._kept_for = join.left.reach + join.right.reach + 1
+        self.records = context.store("records")
+        self.sweeps = context.timers("sweeps")
 
-    def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
-        slot, path, key, _, record = row
-        queues = self._slots.get(slot) or ([], [], [], [])
+    def prefetch(self, slots: Sequence[Any]) -> None:
+        self.records.prefetch(slots)
+        self.records.latest = slots[-1]
+
+    def accept(self, row: Row, mark: float) -> Sequence[Record] | None:
+        time, number, slot, path, _, record = row
+        entry = self.records[slot] or [[], [], [], [], None]
         if is_left := record["source"] == self._left.name:
             side, other = self._left, self._right
-            times, records, other_times, others = queues
+            times, records, other_times, others, sweep = entry
         else:
             side, other = self._right, self._left
-            other_times, others, times, records = queues
+            other_times, others, times, records, sweep = entry
         latest = time + side.reach
         first = stop = 0
         if other_times:
@@ -116,45 +113,47 @@ class _JoinLane(TimedLane[Row]):
         else:
             times.append(time)
             records.append(record)
-        self._slots[slot] = queues
-        self.store.latest = slot
-        period = time // self._period
-        if (to_sweep := self._to_sweep.get(period)) is None:
-            to_sweep = self._to_sweep[period] = set()
-            heappush(self._periods, period)
-        to_sweep.add(slot)
+        if sweep is None:
+            self.records[slot] = entry
+        if sweep is None or time + 2 * self._kept_for < sweep:
+            entry[4] = time + self._kept_for
+            self.sweeps.push((entry[4], number, slot))
         if first == stop:
             if side.alone:
-                heappush(self.due, (latest + 1, number, row))
+                self.timers.push((latest + 1, number, slot, path, record))
             return ()
-        outputs = []
-        for partner in others[first:stop]:
-            result = self._result(key, record, partner) if is_left else self._result(key, partner, record)
-            outputs.append((path, result))
-        return outputs
+        key, result = slot[1] if path else slot, self._result  # type: ignore[index]
+        if is_left:
+            return [result(key, record, partner) for partner in others[first:stop]]
+        return [result(key, partner, record) for partner in others[first:stop]]
 
-    def close(self, end: int, opened: int, row: Row) -> Outputs:
-        slot, path, key, _, record = row
+    def close(self, timer: Timer) -> Record | None:
+        end, _, slot, path, record = timer
         is_left = record["source"] == self._left.name
-        other_times = self._slots[slot][2] if is_left else self._slots[slot][0]
-        first = bisect_left(other_times, end - 1 - self._left.reach - self._right.reach)
+        other_times = self.records[slot][2 if is_left else 0]
+        first = bisect_left(other_times, end - self._kept_for)
         if first < len(other_times) and other_times[first] < end:
-            return ()
-        return [(path, self._result(key, record, None) if is_left else self._result(key, None, record))]
+            return None
+        key = slot[1] if path else slot
+        return self._result(key, record, None) if is_left else self._result(key, None, record)
 
     def tidy(self, mark: float) -> None:
-        slots, periods = self._slots, self._periods
-        oldest = mark - self._left.reach - self._right.reach
-        while periods and (periods[0] + 1) * self._period <= oldest:
-            for slot in self._to_sweep.pop(heappop(periods)):
-                if (queues := slots.get(slot)) is None:
-                    continue
-                left_times, lefts, right_times, rights = queues
-                left, right = bisect_left(left_times, oldest), bisect_left(right_times, oldest)
-                if left == len(lefts) and right == len(rights):
-                    del slots[slot]
-                else:
-                    del left_times[:left], lefts[:left], right_times[:right], rights[:right]
+        oldest = mark - self._kept_for + 1
+        for time, number, slot in self.sweeps.pop_due(mark):
+            if (entry := self.records[slot]) is None or entry[4] != time:
+                continue
+            left_times, lefts, right_times, rights, _ = entry
+            left, right = bisect_left(left_times, oldest), bisect_left(right_times, oldest)
+            if left == len(lefts) and right == len(rights):
+                del self.records[slot]
+                continue
+            del left_times[:left], lefts[:left], right_times[:right], rights[:right]
+            entry[4] = max(int(mark), min(left_times[:1] + right_times[:1])) + self._kept_for
+            self.sweeps.push((entry[4], number, slot))
+
+    def held_back(self, mark: float) -> tuple[float, float]:
+        earliest = mark - max(self._left.reach, self._right.reach)
+        return earliest, earliest
 
     def _result(self, key: Any, left: Record | None, right: Record | None) -> Record:
         result = key_fields(self._left.key, key)
@@ -172,19 +171,25 @@ def join(
     time: Time | Mapping[str, Key],
     within: Duration | tuple[Duration, Duration],
     how: How = "inner",
-    time_unit: str = "s",
-    lateness: Duration = 0,
-    late: Late = "count",
-    idle: Duration | None = "1s",
+    time_unit: str | None = None,
+    lateness: Duration | None = None,
+    late: Late | None = None,
+    idle: Duration | None = None,
     max_jump: Duration | None = None,
     name: str | None = None,
 ) -> Net:
     """Pair the records of two merged sources that have the same key and are dated `within` of each other.
 
-    A result has the key, and each record under the name of its source. `within=(before, after)` takes right
-    records from `before` the left one's time to `after` it. Unless `how` is "inner", a record of that side
-    which found no partner is emitted when its time is up, with None for the other. `key` and `time` may be
-    dicts by source name. The other options are those of `snet.window`.
+    A result has the key, and each record under the name of its source. The options that are not listed here
+    are those of `snet.window`.
+
+    :param left: The name of one source in `lpel.merge`.
+    :param right: The name of the other.
+    :param key: A label, a tuple of labels or a function of the record, or a dict of those by source name.
+    :param time: A label, a function of the record, a dict of those by source name, or `snet.ARRIVAL`.
+    :param within: A duration either way, or `(before, after)` the left record's time. Bounds are included.
+    :param how: With "left", "right" or "outer", a record of that side which found no partner is emitted when
+        its time is up, with None for the other. If a stop brings it out earlier, it has `"partial": True`.
     """
     if how not in _ALONE:
         raise ProgramError(f"how must be one of {', '.join(map(repr, _ALONE))}, not {how!r}")

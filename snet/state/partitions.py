@@ -16,3 +16,14 @@ class Partitions(NamedTuple):
 
 
 ONE_PARTITION = Partitions()
+
+
+class Input(NamedTuple):
+    """What is known of a job's source before it starts."""
+
+    # The names of the sources that were merged into it.
+    sources: tuple[str, ...] = ()
+    is_live: bool = False
+    is_paced: bool = False
+    # By stage, for a paced input that has been read ahead: by how many microseconds it is out of order.
+    disorder: tuple[tuple[int, int], ...] = ()

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from heapq import heappush
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
 from snet.engine.codegen import Code, Path
-from snet.engine.keyed import Lane, Row
-from snet.engine.machine import Context
 from snet.engine.storage.store import Store
 from snet.model.errors import Error, ProgramError, Refusal, brief
 from snet.model.keys import key_failure, key_function, keyed_name
@@ -20,7 +16,8 @@ from snet.model.patterns import IMMUTABLE, Record, name_of
 from snet.model.units import Duration
 from snet.model.zoned import pinned
 from snet.state.aggregates import maker_of
-from snet.state.timed import Outputs, Timed, TimedLane, Timing
+from snet.state.expiring import Expiring
+from snet.state.timed import Timing
 from snet.state.times import Time, span
 from snet.steps.box import each_record, require_function
 
@@ -91,53 +88,6 @@ def _detached(output: Record, record: Record, state: Any) -> Record:
     }
 
 
-class Expiring(Timed):
-    kind = "stateful"
-
-    def __init__(self, step: Stateful, ttl: int, timing: Timing) -> None:
-        self.step = step
-        self.key = step.key
-        self.name = step.name
-        super().__init__(timing, ttl)
-
-    def lane(self, context: Context) -> Lane:
-        return _ExpiringLane(self, context)
-
-
-@dataclass(slots=True)
-class _Kept:
-    state: Any
-    end: int
-
-
-class _ExpiringLane(TimedLane[Hashable]):
-    def __init__(self, expiring: Expiring, context: Context) -> None:
-        super().__init__(expiring, context)
-        self._update = expiring.step.update
-        self._ttl = expiring.duration
-        self._kept: dict[Hashable, _Kept] = self.store.entries
-
-    def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
-        slot, path, _, _, record = row
-        # No record is late here: one from behind the watermark keeps its state alive from now.
-        end = (time if time > mark else int(mark)) + self._ttl
-        kept = self._kept.get(slot)
-        if kept is None:
-            kept = self._kept[slot] = _Kept(None, end)
-            heappush(self.due, (end, number, slot))
-        kept.state, outputs = self._update(kept.state if time < kept.end else None, record)
-        kept.end = max(kept.end, end)
-        self.store.latest = slot
-        return [(path, output) for output in outputs]
-
-    def close(self, end: int, opened: int, slot: Hashable) -> Outputs:
-        if self._kept[slot].end > end:
-            heappush(self.due, (self._kept[slot].end, opened, slot))
-        else:
-            del self._kept[slot]
-        return ()
-
-
 def stateful(
     function: Update,
     key: Key | None = None,
@@ -145,9 +95,9 @@ def stateful(
     *,
     ttl: Duration | None = None,
     time: Time | None = None,
-    time_unit: str = "s",
-    lateness: Duration = 0,
-    idle: Duration | None = "1s",
+    time_unit: str | None = None,
+    lateness: Duration | None = None,
+    idle: Duration | None = None,
     max_jump: Duration | None = None,
     sources: Sequence[str] | None = None,
     name: str | None = None,
@@ -157,12 +107,13 @@ def stateful(
     The output replaces the record: it is a record, None, or several records. A key starts from a copy of
     `initial`, or from `initial()` if that is a function, and a state of None forgets the key. With `ttl`, a
     key is also forgotten that long after its last record, by `time`, with the options of `snet.window`.
+    Unless you give `lateness`, an input that ends is then taken in the order of its times.
     """
     require_function(function, "snet.stateful")
     key = None if key is None else checked_key(key)
     step = Stateful(function, key, initial, name or keyed_name(name_of(function), key))
     if ttl is not None:
-        timing = Timing(time, time_unit, lateness, "count", idle, max_jump, sources)
+        timing = Timing(time, time_unit, lateness, None, idle, max_jump, sources)
         return Expiring(step, span(ttl, "ttl"), timing)
     if time is not None:
         raise ProgramError(f"{step.title} has a time= but no ttl= to measure by it")

@@ -1,33 +1,39 @@
-"""What windows, joins and state with a time to live share: things open at records and end at a watermark."""
+"""What windows, joins and state with a time to live share: their options, and how a batch reaches lanes."""
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import math
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from heapq import heappop
-from itertools import chain
-from operator import attrgetter
-from typing import Any, Generic, Literal, TypeVar
+import pickle
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress, repeat
+from typing import Any, Literal, Self
+
+from msgspec.structs import replace as replace_rules
 
 from snet.engine.codegen import Path
-from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition, Rank, Row
+from snet.engine.keyed import Operator, Partition, Rank
 from snet.engine.machine import Context
-from snet.model.errors import ProgramError, Refusal
+from snet.model.errors import ProgramError
 from snet.model.keys import key_function, key_labels
 from snet.model.patterns import Record
 from snet.model.units import Duration
-from snet.state.lane_watermark import ArrivalWatermark, EventWatermark, Timeline
-from snet.state.times import ARRIVAL, SECOND, Scale, Time, span
-
-T = TypeVar("T")
+from snet.state.partitions import Input
+from snet.state.timeline import Rules, Timeline, source_times
+from snet.state.times import ARRIVAL, SECOND, Scale, Time, form_of, span
 
 Late = Literal["count", "emit", "raise"]
-Outputs = Sequence[tuple[Path, Record]]
+# A record as a lane takes it: its time, number, slot and path, what was read from it, and the record itself
+# if that was sent. A subtotal has a list of totals instead, and then its count of records and latest time.
+Row = tuple[int, int, Hashable, Path, Any, Any]
 
-# A jump in time of this many window sizes is not trusted until the next record confirms it.
-_JUMP_SIZES = 100
+# Set in a result that a stop has brought out before its time.
+PARTIAL = "partial"
+
+# Live records may by default be out of order by a tenth of a window, gap or span, within these bounds.
+_LEAST_ALLOWANCE, _MOST_ALLOWANCE = SECOND, 10 * SECOND
 
 
 @dataclass(frozen=True)
@@ -35,16 +41,52 @@ class Timing:
     """How an operator tells the time, in the words of its user."""
 
     time: Time | None
-    time_unit: str
-    lateness: Duration
-    late: Late
+    time_unit: str | None
+    lateness: Duration | None
+    late: Late | None
     idle: Duration | None
     max_jump: Duration | None
     sources: Sequence[str] | None
 
 
+@dataclass(slots=True)
+class TimedPart:
+    """One lane's share of a batch, as the columns of its rows. `indices` count this step's records."""
+
+    indices: Sequence[int]
+    positions: Sequence[int]
+    times: Sequence[int]
+    slots: Sequence[Hashable]
+    paths: Sequence[Path]
+    data: Sequence[Any] = ()
+    extras: Sequence[Any] = ()
+    # The records, where the rows do without them. They are unpickled only if one may be late.
+    originals: bytes | tuple[Sequence[int], Partition] | None = None
+
+    def rows(self, seen: int) -> Iterator[Row]:
+        numbers = map(seen.__add__, self.indices)
+        data, extras = self.data or repeat(None), self.extras or repeat(None)
+        return zip(self.times, numbers, self.slots, self.paths, data, extras, strict=False)
+
+    def take(self, chosen: list[int]) -> TimedPart:
+        if len(chosen) == len(self.indices):
+            return self
+        columns = self.indices, self.positions, self.times, self.slots, self.paths, self.data, self.extras
+        picked: list[Any] = [list(map(column.__getitem__, chosen)) if column else () for column in columns]
+        return TimedPart(*picked)
+
+
+class TimedParts(dict[int, TimedPart | None]):
+    """By lane. A lane that gets None hears only of the watermark."""
+
+    timeline: Timeline | None = None
+
+
 class Timed(Operator):
     """An operator with a watermark. `duration` is how long the things that it opens last, in microseconds."""
+
+    # Whether its results may be dated before its watermark, so that later steps have to hear what it holds.
+    holds_results = True
 
     def __init__(self, timing: Timing, duration: int) -> None:
         if not (timing.time is ARRIVAL or isinstance(timing.time, str) or callable(timing.time)):
@@ -52,34 +94,75 @@ class Timed(Operator):
                 f"{self.title} needs time=: the label of each record's time, a function of the record, "
                 f"or snet.ARRIVAL, not {timing.time!r}"
             )
-        if timing.late not in ("count", "emit", "raise"):
+        if timing.late not in (None, "count", "emit", "raise"):
             raise ProgramError(f"late must be 'count', 'emit' or 'raise', not {timing.late!r}")
         self.time = None if timing.time is ARRIVAL else timing.time
-        self.scale = Scale(timing.time_unit if self.time else "s")
-        self._time_unit = timing.time_unit
+        self.scale = Scale(timing.time_unit if self.time else None)
         self.late = timing.late
         self.duration = duration
-        self._sources = [timing.sources] if isinstance(timing.sources, str) else timing.sources
+        self._time_unit = timing.time_unit or "s"
+        self._sources = (timing.sources,) if isinstance(timing.sources, str) else timing.sources
         self._lateness = _span_or_never(timing.lateness, "lateness")
         self._idle = None if timing.idle is None else span(timing.idle, "idle", zero=True) / SECOND
-        jump = timing.max_jump
-        self._max_jump = _JUMP_SIZES * duration if jump is None else _span_or_never(jump, "max_jump")
+        self._max_jump = _span_or_never(timing.max_jump, "max_jump")
+        # The next three depend on the job: see `in_job`.
+        self.rules = Rules()
+        # Whether its lanes keep records until the watermark passes them, and then take them in order of time.
+        self.sorts = False
+        self.is_followed = False
+
+    @property
+    def has_default_lateness(self) -> bool:
+        return self.time is not None and self._lateness is None and self.late is None
 
     def settings(self) -> object:
         return self.duration, key_labels(self.time), self._time_unit
 
-    def horizon(self, time: int) -> int:
-        """The watermark at which all that a record of this time can have opened has ended."""
-        return time + self.duration
+    def grid(self) -> tuple[int, int, int]:
+        """The `grain`, `phase` and `span` of its rules: fine enough that whole seconds are never rounded."""
+        grain = min(10 ** max(len(str(self.duration)) - 3, 0), SECOND)
+        return grain, 0, self.duration + grain - 1
 
-    def watermark(self, context: Context) -> EventWatermark | ArrivalWatermark:
+    def in_job(
+        self, input: Input, stage: int, follows: tuple[int, ...], *, is_after_timed: bool, is_direct: bool
+    ) -> Self:
+        """A copy that has the rules for this input.
+
+        It takes results of the stages `follows`, and if it `is_direct` also records that have passed none.
+        """
+        bound = copy.copy(self)
+        sources = tuple(self._sources or input.sources or [""])
+        rules = Rules(None, *self.grid(), sources=sources, merged=input.sources, is_live=input.is_live)
+        is_replay = not (input.is_live or input.is_paced)
         if self.time is None:
-            return ArrivalWatermark()
-        idle = self._idle if context.live else None
-        return EventWatermark(self.sources(context), self._lateness, self._max_jump, idle, self.horizon)
-
-    def sources(self, context: Context) -> Sequence[str]:
-        return context.sources if self._sources is None else self._sources
+            bound.rules = replace_rules(rules, lateness=0, by_arrival=True)
+        elif is_replay and (self.has_default_lateness or is_after_timed):
+            # An earlier step has decided what is late, so nothing that it lets through is.
+            bound.rules, bound.sorts = rules, True
+        elif self._lateness == math.inf:
+            bound.rules = rules
+        else:
+            bound.sorts = self.has_default_lateness and not input.is_live
+            reads_times = is_direct or bool(self._lateness)
+            disorder = None if follows else dict(input.disorder).get(stage)
+            lateness = self._lateness or 0
+            if self.has_default_lateness and reads_times:
+                allowance = min(max(self.duration // 10, _LEAST_ALLOWANCE), _MOST_ALLOWANCE)
+                lateness = max(allowance, disorder or 0)
+            # Whoever says what becomes of late records has a window closed by the first record past it.
+            max_jump = (2 * self.duration if self.late else 0) if self._max_jump is None else self._max_jump
+            bound.rules = replace_rules(
+                rules,
+                lateness=int(lateness),
+                max_jump=None if max_jump == math.inf else int(max_jump),
+                idle=self._idle if input.is_live else None,
+                sources=sources if disorder is None else ("",),
+                has_partitions=disorder is None,
+                follows=follows,
+                reads_times=reads_times,
+                follows_ends=self.time == "end",
+            )
+        return bound
 
     def needs(self, record: Record) -> Iterable[str]:
         return (*super().needs(record), *key_labels(self.time))
@@ -88,111 +171,84 @@ class Timed(Operator):
         # After whatever the record at this position has closed.
         return (position, 1)
 
-    def scatter(self, batch: Partition, lanes: int, context: Context, *, to_all: bool) -> dict[int, Any]:
-        if not batch.records and not to_all:
-            return {}
-        members = self.members(batch, lanes, to_all=True)
-        timeline = self._timeline(batch, self.sources(context))
-        self.read(batch)
-        return {lane: (timeline, indices, batch.take(indices)) for lane, indices in members.items()}
+    def time_of(self, record: Record) -> int:
+        return self.scale.read(key_function(self.time)(record))
 
-    def _timeline(self, batch: Partition, sources: Sequence[str]) -> Timeline:
-        records = batch.records
-        timeline = Timeline(range(batch.size) if len(records) == batch.size else batch.positions, [])
-        if self.time is None or not records:
-            return timeline
+    def scatter(self, batch: Partition, lanes: int, context: Context, *, to_all: bool) -> TimedParts:
+        parts = TimedParts()
+        if to_all:
+            parts |= dict.fromkeys(range(lanes))
+        if batch.records:
+            times, form = self._times(batch.records)
+            parts.timeline = self._timeline(batch, times, form)
+            parts |= self.parts_of(batch, times, parts.timeline, lanes, context)
+        return parts
+
+    def parts_of(
+        self, batch: Partition, times: list[int], timeline: Timeline, lanes: int, context: Context
+    ) -> dict[int, TimedPart]:
+        """The part of each lane that has records in the batch."""
+        members = self.members(batch, lanes, to_all=False)
+        whole = self._by_record(replace(batch), range(len(times)), times)
+        parts = {lane: whole.take(chosen) for lane, chosen in members.items()}
+        if not whole.extras:
+            self.attach_originals(parts, batch, members)
+        return parts
+
+    @property
+    def may_need_records(self) -> bool:
+        return self.late != "count" and self.rules.lateness is not None and not self.rules.by_arrival
+
+    def attach_originals(
+        self, parts: dict[int, TimedPart], batch: Partition, members: dict[int, list[int]]
+    ) -> None:
+        for lane, chosen in members.items() if self.may_need_records else ():
+            own = Partition(batch.size, batch.positions, batch.paths, records=batch.records).take(chosen)
+            parts[lane].originals = originals = (chosen, own)
+            # What plain pickle cannot take travels as it is, and so does any error about it.
+            with contextlib.suppress(Exception):
+                parts[lane].originals = pickle.dumps(originals, pickle.HIGHEST_PROTOCOL)
+
+    def with_records(self, part: TimedPart) -> TimedPart:
+        """The same part with a row for each of its original records."""
+        assert part.originals
+        indices, own = pickle.loads(part.originals) if isinstance(part.originals, bytes) else part.originals
+        records = own.records
+        own.keys = self.keys_of(records)
+        part = self._by_record(own, indices, self._times(records)[0])
+        part.extras = records
+        return part
+
+    def _by_record(self, batch: Partition, indices: Sequence[int], times: list[int]) -> TimedPart:
+        self.read(batch)
+        values = list(zip(*batch.values, strict=True))
+        return TimedPart(indices, batch.positions, times, batch.slots(), batch.paths, values, batch.records)
+
+    def _times(self, records: list[Record]) -> tuple[list[int], str]:
+        """Times of arrival are left to the lanes."""
+        if self.time is None:
+            return [0] * len(records), "number"
         values = self.each(key_function(self.time), records)
-        timeline.times = self.scale.read_plain(values) or self.each(self.scale.read, records, values)
-        timeline.sample = values[0]
-        if len(sources) > 1:
-            names = [record.get("source") for record in records]
-            for source in sources:
-                # A record that has lost its source's name might be from any.
-                others = [other for other in sources if other != source]
-                timeline.masks.append(bytes([name not in others for name in names]))
+        times = self.scale.read_plain(values) or self.each(self.scale.read, records, values)
+        return times, form_of(values[0])
+
+    def _timeline(self, batch: Partition, times: list[int], form: str) -> Timeline:
+        rules, positions = self.rules, batch.positions
+        timeline = Timeline(len(times), positions[0], form)
+        if rules.lateness is None or rules.by_arrival:
+            return timeline
+        if len(rules.sources) == 1:
+            timeline.sources.append(source_times(rules, rules.sources[0], positions, times))
+            return timeline
+        names = [record.get("source") for record in batch.records]
+        for source in rules.sources:
+            # A record that has lost its source's name might be from any.
+            others = [other for other in rules.sources if other != source]
+            mask = [name not in others for name in names]
+            if own := list(compress(times, mask)):
+                timeline.sources.append(source_times(rules, source, list(compress(positions, mask)), own))
         return timeline
 
 
-def _span_or_never(value: Duration, what: str) -> float:
-    return math.inf if value == math.inf else span(value, what, zero=True)
-
-
-class TimedLane(Lane, Generic[T]):
-    """A subclass pushes each thing that it opens onto `due`, and hears of it again when its end has come."""
-
-    remembers: tuple[str, ...] = ("store.entries", "due", "sample", "_seen")
-
-    def __init__(self, operator: Timed, context: Context) -> None:
-        self.context = context
-        self.store = context.store(operator.title)
-        # A heap of (end, number of the record that opened the thing, the thing).
-        self.due: list[tuple[int, int, T]] = []
-        # The first time that the operator read. Times in its results take the same form.
-        self.sample: Any = None
-        self._operator = operator
-        self._watermark = operator.watermark(context)
-        self._seen = 0
-
-    def save(self) -> dict[str, Any]:
-        names = [f"_watermark.{name}" for name in self._watermark.remembers]
-        return super().save() | {name: attrgetter(name)(self) for name in names}
-
-    def accept(self, number: int, time: int, mark: float, row: Row) -> Outputs | None:
-        """Take the operator's record `number`, and return what it gives at once, or None if it is late."""
-        raise NotImplementedError
-
-    def close(self, end: int, opened: int, thing: T) -> Outputs:
-        raise NotImplementedError
-
-    def tidy(self, mark: float) -> None:
-        """After each batch: free what can no longer matter."""
-
-    def reopen(self, mark: float) -> None:
-        """Hear that the watermark has gone back, because a wrong date had moved it."""
-
-    def consume(
-        self, part: tuple[Timeline, list[int], Partition], moment: Moment, emitted: Emitted
-    ) -> Iterator[None]:
-        timeline, indices, own = part
-        context, clock, due = self.context, self.context.clock, self.due
-        accept, close, seen, before = self.accept, self.close, self._seen, self._watermark.mark
-        times, marks = self._watermark.advance(timeline, moment)
-        self._seen += len(times)
-        if self.sample is None:
-            self.sample = timeline.sample
-        # One more step, with no record, closes what silence or the end of the input has made due.
-        marks.append(math.inf if moment.ends else self._watermark.mark)
-        positions = [*timeline.positions, own.size]
-        if marks[0] < before:
-            self.reopen(marks[0])
-        for index, row in chain(zip(indices, own.rows(), strict=True), [(len(times), None)]):
-            mark = marks[index]
-            while due and due[0][0] <= mark:
-                end, opened, thing = heappop(due)
-                for path, result in close(end, opened, thing):
-                    # It belongs with the record that ended it, which may have gone to another lane.
-                    emitted.add((positions[bisect_left(marks, end)], 0, end, opened), path, result)
-                if clock() > context.deadline:
-                    yield
-            if row is None:
-                break
-            try:
-                outputs = accept(seen + index, times[index], mark, row)
-                if outputs is None:
-                    outputs = self._late(row)
-            except (Exception, SystemExit) as error:
-                context.reject(self._operator.failure(row[-1], error))
-                continue
-            for path, result in outputs:
-                emitted.add((positions[index], 1), path, result)
-            if clock() > context.deadline:
-                yield
-        self.tidy(marks[-1])
-        self.alarm = self._watermark.alarm(due[0][0], moment.arrived) if due else None
-
-    def _late(self, row: Row) -> Outputs:
-        _, path, _, _, record = row
-        if self._operator.late == "raise":
-            raise Refusal("got a late record. Allow more lateness=, or take such records with late='emit'.")
-        self.context.late += 1
-        return [(path, record | {"late": True})] if self._operator.late == "emit" else ()
+def _span_or_never(value: Duration | None, what: str) -> float | None:
+    return None if value is None else math.inf if value == math.inf else span(value, what, zero=True)

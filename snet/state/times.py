@@ -17,6 +17,11 @@ from snet.model.units import Duration, seconds
 SECOND = 1_000_000
 
 _PER_SECOND = {"s": 1, "ms": 1000, "us": SECOND, "ns": 1000 * SECOND}
+_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+# So many seconds are the year 5138, but so many milliseconds are 1973.
+_MAX_ASSUMED_SECONDS = 10**11
+# In microseconds, this leaves room in 64 bits to add a duration.
+_MAX_SECONDS = 4 * 10**12
 _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _EPOCH = _NAIVE_EPOCH.replace(tzinfo=UTC)
@@ -43,23 +48,53 @@ def span(value: Duration, what: str, *, zero: bool = False) -> int:
     return round(amount * SECOND)
 
 
-class Scale:
-    """Converts between times as records have them and microseconds. Numbers count `unit`s since the epoch."""
+def in_words(duration: int) -> str:
+    """A duration in microseconds as users write it."""
+    for unit, length in (("d", 86400 * SECOND), ("h", 3600 * SECOND), ("min", 60 * SECOND)):
+        if duration >= 2 * length:
+            return f"{duration * 10 // length / 10:g}{unit}"
+    return f"{duration / SECOND:g}s"
 
-    def __init__(self, unit: str = "s") -> None:
-        if unit not in _PER_SECOND:
+
+def form_of(value: Any) -> str:
+    """How a time is written, so that the times in results can be written likewise."""
+    if not isinstance(value, str | date) and not _is_datetime64(value):
+        return "number"
+    parsed = datetime.fromisoformat(value) if isinstance(value, str) else value
+    zone = "zoned " if getattr(parsed, "tzinfo", None) else ""
+    if not isinstance(value, str):
+        return f"{zone}datetime"
+    return f"{zone}text with a space" if " " in value else f"{zone}text"
+
+
+class Scale:
+    """Converts between times as records have them and microseconds. Numbers count `unit`s since the epoch.
+
+    Without a unit they count seconds, and those that are too large for that to be likely are refused.
+    """
+
+    def __init__(self, unit: str | None) -> None:
+        if unit is not None and unit not in _PER_SECOND:
             raise ProgramError(f"time_unit must be one of {', '.join(map(repr, _PER_SECOND))}, not {unit!r}")
-        self._per_second = _PER_SECOND[unit]
+        self.unit = unit or "s"
+        self._per_second = _PER_SECOND[self.unit]
+        self._is_assumed = unit is None
+        self.limit = (_MAX_ASSUMED_SECONDS if unit is None else _MAX_SECONDS) * self._per_second
 
     def read_plain(self, values: list[Any]) -> list[int] | None:
-        """The times of a column of nothing but finite ints and floats, which is the common case."""
-        factor = SECOND // self._per_second
+        """The times of a column of sound values of one usual kind. None if each needs a closer look."""
         types = set(map(type, values))
-        if factor and types <= {int}:
-            return [value * factor for value in values]
-        if factor and types <= {int, float}:
-            with suppress(ValueError, OverflowError):
-                return [round(value * factor) for value in values]
+        with suppress(ValueError, OverflowError, TypeError):
+            if types == {str} and all(value[4:5] == "-" for value in values):
+                values, types = list(map(datetime.fromisoformat, values)), {datetime}
+            if types == {datetime}:
+                epoch = _NAIVE_EPOCH if values[0].utcoffset() is None else _EPOCH
+                return [(value - epoch) // _MICROSECOND for value in values]
+            if types <= {int, float} and -self.limit < min(values) and max(values) < self.limit:
+                factor = SECOND // self._per_second
+                if types == {int}:
+                    return [v * factor for v in values] if factor else [v // 1000 for v in values]
+                return [round(value * factor) for value in values] if factor else None
         return None
 
     def read(self, value: Any) -> int:
@@ -84,20 +119,27 @@ class Scale:
             return self._read((value.astype("datetime64[us]") if _is_datetime64(value) else value).item())
         if not isinstance(value, int | float | Decimal) or isinstance(value, bool):
             raise TypeError
+        if abs(math.trunc(value)) >= self.limit:
+            raise Refusal(self._too_large(value))
         if self._per_second > SECOND:
             return math.floor(value) * SECOND // self._per_second
         return round(value * (SECOND // self._per_second))
 
-    def write(self, time: int, like: Any) -> Any:
-        """`time` in the form of the value `like`: a number, a datetime or text."""
-        if not isinstance(like, str | date) and not _is_datetime64(like):
+    def _too_large(self, value: Any) -> str:
+        fitting = [unit for unit, n in _PER_SECOND.items() if abs(value) < _MAX_ASSUMED_SECONDS * n]
+        advice = f" If it counts {_NAMES[fitting[0]]}, pass time_unit={fitting[0]!r}." if fitting else ""
+        reading = "without time_unit=, which means seconds" if self._is_assumed else f"in {_NAMES[self.unit]}"
+        return f"cannot take {brief(value)} as a time {reading}: it is thousands of years away.{advice}"
+
+    def write(self, time: int, form: str) -> Any:
+        """`time` as a number, a datetime or text: see `form_of`."""
+        if form == "number":
             whole, rest = divmod(time * self._per_second, SECOND)
             return time * self._per_second / SECOND if rest else whole
-        parsed = datetime.fromisoformat(like) if isinstance(like, str) else like
-        epoch = _EPOCH if getattr(parsed, "tzinfo", None) else _NAIVE_EPOCH
+        epoch = _EPOCH if form.startswith("zoned") else _NAIVE_EPOCH
         # The window of a placeholder such as 9999-12-31 ends beyond the calendar.
         moment = epoch + min(max(time, _EARLIEST), _LATEST) * _MICROSECOND
-        return moment.isoformat(" " if " " in like else "T") if isinstance(like, str) else moment
+        return moment.isoformat(" " if form.endswith("space") else "T") if "text" in form else moment
 
 
 def _is_datetime64(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Drives an operator as the runtime does, but with every freedom that the runtime has chosen at random."""
 
 import itertools
+import math
 import pickle
 import random
 
@@ -10,18 +11,28 @@ from snet.engine.keyed import Emitted, Moment, Partition, gather
 from snet.engine.machine import Context
 from snet.engine.storage.storage import Storage
 from snet.model.keys import groups_of_lane, overlap
+from snet.planner.event_time import use_input
 from snet.planner.plan import Plan
+from snet.state.partitions import Input, Partitions
+from snet.state.timed import Timed
+from snet.state.watermark import Arrival, Watermark
 
 
 class Driver:
     """Records with the label "bypass" go past the operator. Those with "replica" are inside a split."""
 
-    def __init__(self, net, lanes=2, *, hurried=False, **context):
-        [operator] = [stage.operator for stage in Plan(net).stages if stage.operator]
+    def __init__(self, net, lanes=2, *, hurried=False, sources=(), live=False, paced=False, **context):
+        plan = Plan(net)
+        use_input(plan, Input(sources, live, paced))
+        [operator] = [stage.operator for stage in plan.stages if stage.operator]
         self.operator = cloudpickle.loads(cloudpickle.dumps(operator))
         self._context = context | {"deadline": -1 if hurried else float("inf")}
         self.lanes = self._new_lanes(lanes)
+        self.watermark = Watermark(operator.rules) if isinstance(operator, Timed) else None
         self.now = self._heard = 1000.0
+        # Merged sources have a backlog until a test says otherwise.
+        self.partitions = Partitions(tuple((source, "") for source in sources or [""]))
+        self._items = 0
         self._pages = {}
         self._turns = itertools.count()
 
@@ -35,7 +46,8 @@ class Driver:
 
     @property
     def alarm(self):
-        return min((lane.alarm for lane, _ in self.lanes if lane.alarm is not None), default=None)
+        due = min((lane.due for lane, _ in self.lanes if lane.due is not None), default=math.inf)
+        return None if (alarm := self.watermark.alarm(due, self.partitions)) == math.inf else alarm
 
     def _new_lanes(self, count):
         storages = [Storage(groups_of_lane(lane, count), is_saved=True) for lane in range(count)]
@@ -54,6 +66,8 @@ class Driver:
         """Go on from a snapshot, on new lanes."""
         saved, self._pages = self.snapshot()
         self.lanes = self._new_lanes(lanes or len(self.lanes))
+        if self.watermark:
+            self.watermark = Watermark(self.operator.rules, self.watermark.save(), is_replay=True)
         self.lanes[0][1].late = sum(lane.late for lane in saved)
         for lane, context in self.lanes:
             inherited = [each for each in saved if overlap(each.groups, context.storage.groups)]
@@ -61,10 +75,14 @@ class Driver:
                 context.storage.pages.file.write(name, self._pages[name])
             context.storage.restore(inherited, "", lane.restore)
 
-    def feed(self, records, **moment):
+    def feed(self, records, *, reading=None, backlog=(), silence=None, **moment):
+        """`reading` and `backlog` name merged sources, or else partitions."""
         if records:
-            self._heard = self.now
-        moment = Moment(next(self._turns), self.now, **moment)
+            self._heard, self._items = self.now, self._items + len(records)
+        if reading is not None:
+            name = (lambda each: (each, "")) if self.operator.rules.merged else (lambda each: ("", each))
+            self.partitions = Partitions(tuple(map(name, reading)), tuple(map(name, backlog)))
+        moment = Moment(next(self._turns), **moment)
         batch, bypassing = Partition(len(records)), Emitted()
         for position, record in enumerate(records):
             if "bypass" in record:
@@ -73,8 +91,16 @@ class Driver:
                 batch.positions.append(position)
                 batch.paths.append((record["replica"],) if "replica" in record else ())
                 batch.records.append(dict(record))
-        to_all = moment.ends or moment.silence is not None
+        to_all = moment.ends or silence is not None
         parts = self.operator.scatter(batch, len(self.lanes), self.lanes[0][1], to_all=to_all)
+        if self.watermark and parts:
+            arrival = Arrival(moment.turn, self.now, self.partitions, self._items)
+            moment.marks = self.watermark.advance(parts.timeline, arrival)
+            if silence is not None:
+                self.watermark.tick(moment.marks, arrival, silence, math.inf)
+            for number, (lane, _) in enumerate(self.lanes):
+                if lane.due is None or lane.due <= self.watermark.mark:
+                    parts.setdefault(number, None)
         shares = [bypassing] if bypassing.records else []
         for number, part in parts.items():
             shares.append(Emitted())
@@ -89,7 +115,7 @@ class Driver:
         """Let the source be silent, and return what the alarms bring."""
         until, outputs = self.now + seconds, []
         while self.alarm is not None and self.alarm <= until:
-            self.now = max(self.now, self.alarm)
+            self.now = max(self.now + 0.001, self.alarm)
             outputs += self.feed([], silence=self.now - self._heard)
         self.now = until
         return outputs

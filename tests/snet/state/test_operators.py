@@ -150,7 +150,7 @@ def test_an_output_does_not_change_with_a_state_that_began_as_its_value():
 def test_a_state_of_none_forgets_the_key():
     driver = Driver(snet.stateful(lambda state, record: (None if state else 1, {"was": state}), "v", 0))
     assert driver.feed(values(*"aaaa")) == [{"was": 0}, {"was": 1}] * 2
-    assert not any(store.entries for store in driver.stores)
+    assert not any(map(len, driver.stores))
 
 
 @pytest.mark.parametrize("ttl", [{}, {"ttl": 1, "time": "v"}])
@@ -192,7 +192,7 @@ def test_a_join_reads_each_side_by_its_own_labels():
     ids=repr,
 )
 def test_state_does_not_grow_with_the_keys_that_have_come_and_gone(net):
-    driver, sizes = Driver(net, 1), []
+    driver, sizes = Driver(net, 1, live=True), []
     for first in range(0, 5000, 100):
         driver.feed([{"k": t // 2, "t": t, "source": "ab"[t % 2]} for t in range(first, first + 100)])
         sizes.append(len(driver.snapshot()[0][0].state))
@@ -200,10 +200,10 @@ def test_state_does_not_grow_with_the_keys_that_have_come_and_gone(net):
 
 
 def test_a_join_frees_a_burst_without_waiting_for_another():
-    driver = Driver(snet.join("a", "b", key="k", time="t", within=10), 1)
+    driver = Driver(snet.join("a", "b", key="k", time="t", within=10, late="count"), 1)
     driver.feed([{"k": k, "t": 0, "source": "ab"[k % 2]} for k in range(1000)])
-    driver.feed([{"k": "next", "t": 31, "source": source} for source in "ab"])
-    assert [list(store.entries) for store in driver.stores] == [["next"]]
+    driver.feed([{"k": "next", "t": 31, "source": source} for source in "abab"])
+    assert [list(store) for store in driver.stores] == [["next"]]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Whatever the cuts and lanes, operators agree with SQL, and with one batch on one lane down to the order."""
 
+import math
 import random
 
 import pytest
@@ -29,7 +30,7 @@ def test_tumbling_and_sliding_windows_and_their_late_records_equal_sql(seed):
     every, origin, lateness = rng.choice([size, rng.randint(1, size)]), rng.randint(-9, 9), rng.choice([0, 5])
     records = readings(seed, disorder=rng.choice([0, 5, 40]))
     shape = snet.sliding(size, every, origin=origin)
-    net = snet.window(shape, "k", time="t", lateness=lateness, late="emit", **STATISTICS)
+    net = snet.window(shape, "k", time="t", lateness=lateness, late="emit", max_jump=math.inf, **STATISTICS)
 
     outputs, counted = shuffled_run(net, records, seed)
 
@@ -94,7 +95,13 @@ def test_a_time_to_live_restarts_state_where_sql_starts_a_session(seed):
 NETS = {
     "fold": snet.fold("k", ns=snet.collect("n")),
     "tumbling": snet.window(10, "k", time="t", late="emit", ns=snet.collect("n")),
-    "sliding": snet.window(snet.sliding(10, 3), "k", time="t", lateness=4, ns=snet.collect("n")),
+    "sliding": snet.window(
+        snet.sliding(10, 3), "k", time="t", lateness=4, late="count", ns=snet.collect("n")
+    ),
+    "panes": snet.window(snet.sliding(10, 3), "k", time="t", late="emit", ns=snet.sum("n")),
+    "sorted panes": snet.window(snet.sliding(10, 3), "k", time="t", ns=snet.sum("n")),
+    "sorted session": snet.window(snet.session(6), "k", time="t", ns=snet.sum("n")),
+    "sorted join": snet.join("a", "b", key="k", time="t", within=5, how="outer"),
     "session": snet.window(snet.session(6), "k", time="t", late="emit", ns=snet.collect("n")),
     "counted": snet.window(snet.counted(4, 3), "k", ns=snet.collect("n")),
     "join": snet.join("a", "b", key="k", time="t", within=5, how="outer", late="emit"),

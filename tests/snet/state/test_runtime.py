@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import math
 import os
 import runpy
 import threading
@@ -36,7 +37,9 @@ def run(instance, net, source, **options):
 @pytest.mark.parametrize("seed", range(3))
 def test_folds_and_windows_equal_sql(instance, seed):
     records = readings(seed, count=1000, disorder=15)
-    sliding = snet.window(snet.sliding(12, 4), "k", time="t", lateness=5, **STATISTICS)
+    sliding = snet.window(
+        snet.sliding(12, 4), "k", time="t", lateness=5, late="count", max_jump=math.inf, **STATISTICS
+    )
     sessions = snet.window(snet.session(8), "k", time="t", lateness=15, **STATISTICS)
 
     assert run(instance, snet.fold("k", **STATISTICS), records)[0] == oracle.fold(records)
@@ -108,7 +111,7 @@ def test_state_past_the_limit_names_its_node(instance):
 
 def test_closed_windows_stay_under_a_limit_that_all_windows_would_pass(instance):
     records = [{"t": n, "load": f"{n:1000}"} for n in range(20_000)]
-    net = snet.window(10, "load", time="t", n=snet.count())
+    net = snet.window(10, "load", time="t", lateness=0, n=snet.count())
     assert len(run(instance, net, records, state_limit="2MB")[0]) == len(records)
 
 

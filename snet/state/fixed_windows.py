@@ -1,0 +1,206 @@
+"""Tumbling and sliding windows.
+
+The starts and ends of the windows cut time into panes. With built-in aggregates a record is added to its
+pane alone, and a window merges its panes when it closes. Otherwise it is added to each of its windows.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import islice, pairwise
+from operator import itemgetter
+from typing import Any, Self
+
+from snet.engine.codegen import Path
+from snet.engine.keyed import Lane, Partition
+from snet.engine.machine import Context
+from snet.model.errors import ProgramError, Refusal, blame
+from snet.model.patterns import Record
+from snet.state.aggregates import AggregatesChange, Totals
+from snet.state.shapes import Fixed
+from snet.state.timed import Row
+from snet.state.timed_lane import Timer
+from snet.state.timeline import Timeline
+from snet.state.windowing import ORDERLESS, Subtotal, Window, WindowLane
+
+
+class FixedWindow(Window):
+    def __init__(self, shape: Fixed, *window: Any) -> None:
+        super().__init__(shape.size, *window)
+        self.every = shape.every
+        try:
+            self.origin = self.scale.read(shape.origin)
+        except Refusal as refusal:
+            raise ProgramError(f"the origin of {self.title}: {refusal}") from None
+
+    def settings(self) -> object:
+        return super().settings(), self.every, self.origin
+
+    def grid(self) -> tuple[int, int, int]:
+        return self.every, (self.origin + self.duration) % self.every, self.duration
+
+    def in_job(self, *arguments: Any, **named: Any) -> Self:
+        bound = super().in_job(*arguments, **named)
+        # Totals need no sorting to be right. Sorting subtotals only keeps them out of memory until needed.
+        bound.sorts &= bound.combines
+        return bound
+
+    def panes_of(self, times: Sequence[int]) -> list[int]:
+        """The start of each time's pane."""
+        origin, every, cut = self.origin, self.every, self.duration % self.every
+        if not cut:
+            return [time - (time - origin) % every for time in times]
+        return [time - (past - cut if (past := (time - origin) % every) >= cut else past) for time in times]
+
+    def end_after(self, time: float) -> int:
+        """The first end of a window that is later than `time`."""
+        return int(self.rules.floor(time)) + self.every
+
+    def subtotals(
+        self, batch: Partition, times: list[int], timeline: Timeline, rows: Iterable[Any], context: Context
+    ) -> list[Subtotal]:
+        add, start = self.aggregates.compile(), self.aggregates.start
+        # Records are not totalled across a place where the watermark may move, as one could be late there.
+        steps = {step for source in timeline.sources for step in (source.first_position, *source.positions)}
+        cuts = [0, *sorted(bisect_left(batch.positions, step) for step in steps), len(times)]
+        remaining = enumerate(zip(zip(batch.slots(), self.panes_of(times), strict=True), rows, strict=True))
+        found: list[Subtotal] = []
+        for begin, stop in pairwise(cuts):
+            table: dict[Hashable, Subtotal] = {}
+            for index, (place, values) in islice(remaining, stop - begin):
+                try:
+                    if subtotal := table.get(place):
+                        add(subtotal[1], values)
+                        subtotal[2] += 1
+                    else:
+                        table[place] = [index, add(start(), values), 1, place[1], times[index]]
+                except (Exception, SystemExit) as error:
+                    context.reject(self.failure(batch.records[index], error))
+            found += table.values()
+        return found
+
+    def lane(self, context: Context) -> Lane:
+        return _FixedLane(self, context)
+
+
+class _FixedLane(WindowLane):
+    """`windows` has totals by slot and end.
+
+    `panes` has for each slot the timer of its next window, and then its panes in three lists: their starts,
+    the numbers of their first records, and their totals. A window is in both if its aggregates have changed.
+    """
+
+    _window: FixedWindow
+
+    def __init__(self, window: FixedWindow, context: Context) -> None:
+        super().__init__(window, context)
+        self._every, self._origin = window.every, window.origin
+        self._slides = window.every < window.duration
+        self._has_panes = self._slides and window.combines
+        self.windows = context.store("windows", itemgetter(0))
+        self.panes = context.store("panes")
+        named = enumerate(window.aggregates.named.values())
+        self._merges: list[tuple[int, Any]] = [(n, a.merge) for n, a in named if a.kind in ORDERLESS]
+
+    def change_aggregates(self, change: AggregatesChange) -> None:
+        super().change_aggregates(change)
+        self.windows.rewrite(change.totals)
+        self.panes.rewrite(lambda entry: [*entry[:3], list(map(change.totals, entry[3]))])
+
+    def prefetch(self, slots: Sequence[Any]) -> None:
+        self.panes.prefetch(slots)
+        self.panes.latest = slots[-1]
+
+    def accept(self, row: Row, mark: float) -> Sequence[Record] | None:
+        time, number, slot, path, data, _ = row
+        end = time - (time - self._origin) % self._every + self._size
+        if end <= mark:
+            return None
+        if type(data) is list:
+            if self._slides:
+                return self._add_to_pane(row, data, mark)
+            if (totals := self.windows[slot, end]) is None:
+                self._open(slot, path, end, number, data)
+            else:
+                self._merge(totals, data)
+            return ()
+        values = self.values_of(row) if data is None and self._window.aggregates.columns else data or ()
+        if self._has_panes:
+            return self._add_to_pane(row, self._add(self._start(), values), mark)
+        self.windows.latest = slot, end
+        while end > mark:
+            if (totals := self.windows[slot, end]) is None:
+                self._open(slot, path, end, number, self._add(self._start(), values))
+            else:
+                self._add(totals, values)
+            end -= self._every
+            if end <= time:
+                return ()
+        return None
+
+    def _open(self, slot: Hashable, path: Path, end: int, number: int, totals: Totals) -> None:
+        self.windows[slot, end] = totals
+        self.timers.push((end, number, slot, path))
+
+    def _merge(self, totals: Totals, other: Totals) -> None:
+        """`other` stays as it is."""
+        for n, merge in self._merges:
+            totals[n] = merge(totals[n], other[n])
+
+    def _add_to_pane(self, row: Row, subtotal: Totals, mark: float) -> Sequence[Record] | None:
+        time, number, slot, path, _, _ = row
+        [pane] = self._window.panes_of((time,))
+        own_end = pane + self._every - (pane - self._origin - self._size) % self._every
+        end = own_end if own_end > mark else self._window.end_after(mark)
+        if (entry := self.panes[slot]) is None:
+            entry = self.panes[slot] = [None, [], [], []]
+        timer, starts, numbers, totals = entry
+        index = bisect_left(starts, pane)
+        if index < len(starts) and starts[index] == pane:
+            self._merge(totals[index], subtotal)
+        else:
+            starts.insert(index, pane)
+            numbers.insert(index, number)
+            totals.insert(index, subtotal)
+        if timer is None or (end, number) < timer:
+            entry[0] = end, number
+            self.timers.push((end, number, slot, path))
+        return () if end == own_end else None
+
+    def close(self, timer: Timer) -> Record | None:
+        end, _, slot, path = timer
+        if (totals := self.windows[slot, end]) is not None:
+            del self.windows[slot, end]
+        if self._slides and (entry := self.panes[slot]) is not None and entry[0][0] == end:
+            totals = self._slide(entry, slot, path, self._start() if totals is None else totals)
+        return None if totals is None else self.result(slot, path, end - self._size, end, totals)
+
+    def _slide(self, entry: list[Any], slot: Hashable, path: Path, totals: Totals) -> Totals:
+        """Merge the panes of the slot's next window into `totals`, and go on to the window after it."""
+        (end, _), starts, numbers, panes = entry
+        inside = panes[: bisect_left(starts, end)]
+        try:
+            for n, merge in self._merges:
+                total = totals[n]
+                for pane in inside:
+                    total = merge(total, pane[n])
+                totals[n] = total
+        except Exception as error:
+            window = self._window
+            title = f"{window.title}, merging its totals for {self.key_of(slot, path)},"
+            raise blame(title, window.name, None, error)  # noqa: B904 - it sets the cause
+        end += self._every
+        gone = bisect_left(starts, end - self._size)
+        del starts[:gone], numbers[:gone], panes[:gone]
+        if starts:
+            end = end if starts[0] < end else self._window.end_after(starts[0])
+            entry[0] = end, min(numbers[: bisect_left(starts, end)])
+            self.timers.push((*entry[0], slot, path))
+        else:
+            del self.panes[slot]
+        return totals
+
+    def held_back(self, mark: float) -> tuple[float, float]:
+        end = self._window.rules.floor(mark) + self._every
+        return end - self._size, end

@@ -1,0 +1,212 @@
+"""The lane of a timed operator: things open at records, and end when the watermark passes them."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from snet.engine.codegen import Path
+from snet.engine.keyed import Emitted, Lane, Moment
+from snet.engine.machine import Context
+from snet.engine.marks import AFTER_ALL, Marks
+from snet.model.errors import Refusal, blame, brief
+from snet.model.keys import key_fields
+from snet.model.patterns import Record
+from snet.model.warning import warn
+from snet.state.timed import PARTIAL, Row, Timed, TimedPart
+from snet.state.times import in_words
+
+# When it falls due, the number of the record that opened the thing, its slot and its path, and then anything.
+Timer = tuple[Any, ...]
+
+_ROWS_BETWEEN_TIDYING = 8192
+# Later than any time.
+_NEVER = 1 << 64
+
+
+class TimedLane(Lane):
+    """A subclass pushes a timer for each thing that it opens, and hears of it again when its end has come.
+
+    The lane of an operator that `sorts` first keeps its rows in a queue by time, which lies on disk once it
+    is large. So whatever the input's order, the subclass sees a sorted one, and its own state stays small.
+    """
+
+    def __init__(self, operator: Timed, context: Context) -> None:
+        self.context = context
+        self.timers = context.timers("ends")
+        # How the times in results are written.
+        self.form = "number"
+        self._operator = operator
+        self.unsorted = context.timers("unsorted")
+        self._has_warned = False
+        # For the batch at hand: where the watermark moves, where results go, and from when they are partial.
+        self._marks = Marks(-math.inf, 0, self.form)
+        self._emitted = Emitted()
+        self._stopped_at = math.inf
+
+    def accept(self, row: Row, mark: float) -> Iterable[Record] | None:
+        """Take a row, and return what it gives at once, or None if it is late."""
+        raise NotImplementedError
+
+    def close(self, timer: Timer) -> Record | None:
+        raise NotImplementedError
+
+    def tidy(self, mark: float) -> None:
+        """Free what can no longer matter."""
+
+    def held_back(self, mark: float) -> tuple[float, float]:
+        """The earliest `start`, and the earliest `end`, that a result can still have."""
+        return mark, mark
+
+    def consume(self, part: TimedPart | None, moment: Moment, emitted: Emitted) -> Iterator[None]:
+        assert moment.marks
+        self._marks, self._emitted = marks, _ = moment.marks, emitted
+        self.form, mark = marks.form, marks.after
+        if moment.ends:
+            self._marks = Marks(marks.before, 0, "", [*marks.positions, AFTER_ALL], [*marks.values, _NEVER])
+            self._stopped_at = mark if moment.stopped else math.inf
+        if not self._operator.sorts and self.unsorted.first < math.inf:
+            # An earlier run was sorting.
+            yield from self._take_sorted(math.inf, closes=False)
+        if part is not None:
+            yield from self._take(part, marks)
+        yield from self._advance(math.inf if moment.ends else mark)
+        if not moment.ends:
+            self.tidy(mark)
+        self.due = min(self.timers.first, self.unsorted.first + 1)
+        if self._operator.is_followed:
+            self.holds = self.held_back(mark)
+
+    def prefetch(self, slots: Sequence[Any]) -> None:
+        """Hear which slots the next rows have."""
+
+    def key_of(self, slot: Any, path: Path) -> Record:
+        return key_fields(self._operator.key, slot[1] if path else slot)
+
+    def _take(self, part: TimedPart, marks: Marks) -> Iterator[None]:
+        operator, context, clock = self._operator, self.context, self.context.clock
+        if operator.sorts and marks.after == -math.inf:
+            self.unsorted.extend(list(part.rows(marks.seen)))
+            return
+        if operator.rules.by_arrival:
+            part.times = [int(marks.at(part.positions[0]))] * len(part.indices)
+        elif part.originals and _is_behind(part, marks):
+            part = operator.with_records(part)
+        self.prefetch(part.slots)
+        accept, add, sorts = self.accept, self._emitted.add, operator.sorts
+        mark, next_step = marks.before, -1
+        for position, row in zip(part.positions, part.rows(marks.seen), strict=True):
+            if position >= next_step:
+                step = bisect_right(marks.positions, position)
+                mark = marks.values[step - 1] if step else marks.before
+                next_step = marks.positions[step] if step < len(marks.positions) else AFTER_ALL
+                if self.timers.first <= mark or sorts:
+                    yield from self._advance(mark)
+            if sorts and row[0] >= mark:
+                self.unsorted.push(row)
+                continue
+            try:
+                outputs = accept(row, mark)
+                if outputs is None:
+                    outputs = self._late(row, mark)
+            except (Exception, SystemExit) as error:
+                self._fail(row, error)
+                continue
+            for output in outputs:
+                add((position, 1), row[3], output)
+            if clock() > context.deadline:
+                yield
+
+    def _advance(self, mark: float) -> Iterator[None]:
+        if self.unsorted.first < mark:
+            yield from self._take_sorted(mark, closes=True)
+        yield from self._close_until(mark)
+
+    def _take_sorted(self, mark: float, *, closes: bool) -> Iterator[None]:
+        """Take the rows from before `mark`. As none is earlier than the next, that is their watermark."""
+        context, clock, timers = self.context, self.context.clock, self.timers
+        accept, add = self.accept, self._emitted.add
+        for count, row in enumerate(self.unsorted.pop_due(mark - 1), 1):
+            time = row[0]
+            if closes and timers.first <= time:
+                yield from self._close_until(time)
+            try:
+                outputs = accept(row, time if closes else self._marks.before)
+            except (Exception, SystemExit) as error:
+                self._fail(row, error)
+                continue
+            if outputs:
+                rank = (self._position_of(time + 1) if closes else -1, 0, time, 1, row[1])
+                for output in outputs:
+                    add(rank, row[3], output)
+            if closes and not count % _ROWS_BETWEEN_TIDYING:
+                self.tidy(time)
+            if clock() > context.deadline:
+                yield
+
+    def _close_until(self, mark: float) -> Iterator[None]:
+        context, clock, close, add = self.context, self.context.clock, self.close, self._emitted.add
+        for timer in self.timers.pop_due(mark):
+            if (result := close(timer)) is not None:
+                end = timer[0]
+                if end > self._stopped_at:
+                    result[PARTIAL] = True
+                # It belongs with the record that ended it, which may have gone to another lane.
+                add((self._position_of(end), 0, end, 0, timer[1]), timer[3], result)
+            if clock() > context.deadline:
+                yield
+
+    def _position_of(self, time: int) -> int:
+        """Where in the batch the watermark reached this time."""
+        marks = self._marks
+        return -1 if time <= marks.before else marks.positions[bisect_left(marks.values, time)]
+
+    def _late(self, row: Row, mark: float) -> Sequence[Record]:
+        operator, record = self._operator, self._record_of(row)
+        allowed = operator.rules.lateness or 0
+        latest = row[5][1] if type(row[4]) is list else row[0]
+        cause = (
+            f"got a late record: it is at least {in_words(int(mark) + allowed - latest)} older than records "
+            f"that came before it, and lateness is {in_words(allowed)}."
+        )
+        self.context.late += row[5][0] if type(row[4]) is list else 1
+        if operator.late in (None, "raise"):
+            raise Refusal(
+                f"{cause} Allow more with lateness=, set such records aside with errors=, pass them on with "
+                "late='emit', or leave them out with late='count'."
+            )
+        if not self._has_warned:
+            self._has_warned = True
+            fate = "passed on" if operator.late == "emit" else "left out"
+            warn(f"{operator.title} has got a late record. Such records are counted, and {fate}.")
+        return [record | {"late": True}] if operator.late == "emit" else ()
+
+    def _record_of(self, row: Row) -> Any:
+        """Rows have no records where none can be late, but an earlier run may have closed windows."""
+        time, _, slot, path, data, extra = row
+        if type(extra) is dict:
+            return extra
+        count = extra[0] if type(data) is list else 1
+        written = self._operator.scale.write(time, self.form)
+        return self.key_of(slot, path) | {"time": written, "records": count}
+
+    def _fail(self, row: Row, error: BaseException) -> None:
+        operator = self._operator
+        if type(row[5]) is dict:
+            self.context.reject(operator.failure(row[5], error))
+        elif isinstance(error, Refusal) or type(row[4]) is not list:
+            self.context.reject(blame(operator.title, operator.name, self._record_of(row), error))
+        else:
+            # No single record is to blame, so none can be set aside.
+            title = f"{operator.title}, merging its totals for {brief(self._record_of(row))},"
+            raise blame(title, operator.name, None, error)
+
+
+def _is_behind(part: TimedPart, marks: Marks) -> bool:
+    after = marks.after
+    return min(part.times) < after and any(
+        time < after and time < marks.at(position)
+        for time, position in zip(part.times, part.positions, strict=True)
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -80,7 +81,10 @@ def records_of(batch: Batch) -> list[Record]:
 
 
 def values_of(column: Column) -> list[Any]:
-    return column if isinstance(column, list) else column.to_pylist()
+    if isinstance(column, list):
+        return column
+    is_time = column.type == pa.date32() or (pa.types.is_timestamp(column.type) and column.type.unit == "us")
+    return _times_of(column) if is_time else column.to_pylist()
 
 
 def in_order(shares: Sequence[tuple[Rows, Batch]]) -> Batch:
@@ -137,6 +141,18 @@ def as_arrow(column: Column) -> pa.Array | None:
         return pa.array(column, ARROW_TYPES[kinds.pop()])
     except (OverflowError, UnicodeError):
         return None
+
+
+def _times_of(column: pa.Array) -> list[Any]:
+    """Many times as fast as Arrow's own conversion, which has the last word beyond Python's range."""
+    times: list[Any] = column.to_numpy(zero_copy_only=False).tolist()
+    if int in map(type, times):
+        return list(column.to_pylist())
+    if getattr(column.type, "tz", None) is None:
+        return times
+    zone = pa.scalar(0, column.type).as_py().tzinfo
+    combine, utc = datetime.datetime.combine, datetime.UTC
+    return [time and combine(time, time.time(), utc).astimezone(zone) for time in times]
 
 
 def _moment(value: pa.TimestampScalar) -> Any:

@@ -11,11 +11,12 @@ from lpel.errors import InputError, OptionError
 from lpel.io.compression import codec_of
 from lpel.io.delimited.cells import Kind
 from lpel.io.delimited.encoding import CsvEncoder
-from lpel.io.delimited.layout import CsvOptions, require_delimiter
+from lpel.io.delimited.layout import CsvOptions, Totals, require_delimiter
 from lpel.io.delimited.sink import CsvSink
 from lpel.io.file_sink import FileSink
 from lpel.io.file_source import STANDARD_INPUT, FileSource
-from lpel.io.names import DELIMITERS, files_of, format_of
+from lpel.io.json_sink import JsonSink
+from lpel.io.names import DELIMITERS, files_of, format_of, output_format_of
 from lpel.io.sink import Sink
 from lpel.io.source import Source
 
@@ -25,29 +26,40 @@ def read(
     *,
     format: str | None = None,
     encoding: str = "utf-8",
+    partitions: bool = True,
     types: Mapping[str, Kind] | None = None,
     header: int | Sequence[str] | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
+    totals: Totals | None = None,
     quotes: bool = True,
     **settings: Any,
 ) -> Source:
-    """The records of a file, or of the files in a folder or matching a pattern; "-" is standard input.
+    """A source of the records in a file, in several files, or at a URL.
 
-    The suffix tells the format unless `format` does: CSV, TSV, JSON Lines, Parquet or S-Net's XML. Any
-    other file is text, which gives `{"line": ...}`. Compressed files are recognised.
+    Compressed files are recognised. What is not said about a CSV or TSV file is found out from its first
+    1,000 lines, and a file that can be read in two ways is refused with the option that settles it.
 
-    `follow=True` follows a growing log. That, video and the URLs of brokers take the `settings` in
-    docs/connectors.md.
-
-    The rest is for CSV and TSV, and is found out if not given. `types` maps labels to str, int, float, bool
-    or a function of the cell's text. `header` is the number of its line, or the labels if there is none.
+    Args:
+        path: A file, a folder, a pattern such as ``logs/**/*.csv``, ``-`` for standard input, or the URL of a
+            broker or camera.
+        format: ``csv``, ``tsv``, ``jsonl`` (or ``json``), ``parquet``, ``xml`` or ``text``. By default the
+            suffix tells, and any other file is text, which gives ``{"line": ...}``.
+        encoding: That of a file of text, such as ``cp1252``.
+        partitions: Whether a folder named like ``region=north`` gives that label to the records inside it.
+        types: For the columns of CSV and TSV and for partition folders: ``str``, ``int``, ``float``,
+            ``bool``, or a function of the text such as ``date.fromisoformat``.
+        header: The number of the line that holds the labels, from 1, or the labels if no line does.
+        delimiter: What parts the cells. By default, whichever of comma, semicolon, bar and tab fits.
+        decimal: The decimal mark, ``.`` or ``,``. The other may then group thousands.
+        totals: Whether to ``skip`` or ``keep`` rows that say ``Total``. By default they are malformed.
+        quotes: Whether a cell that starts with a double quote is quoted.
+        settings: ``follow=True`` follows a growing log, from its start or with ``start="latest"`` from its
+            end. Brokers and video have settings of their own.
     """
     path = os.fspath(path)
-    options = CsvOptions(delimiter, decimal, header, dict(types or {}), quotes)
-    if source := connector_source(
-        path, format, settings, plain=(options, encoding) == (CsvOptions(), "utf-8")
-    ):
+    options = CsvOptions(delimiter, decimal, header, dict(types or {}), quotes, totals)
+    if source := connector_source(path, format, encoding, settings, plain=options == CsvOptions()):
         return source
     files = [path] if path == STANDARD_INPUT else files_of(path)
     formats = {format_of(file, format, format_of(path, format, "text")): file for file in files}
@@ -57,11 +69,7 @@ def read(
             "Choose some with a pattern, or name the format."
         )
     [chosen] = formats
-    if chosen not in DELIMITERS and options != CsvOptions():
-        raise OptionError(
-            f"types, header, delimiter, decimal and quotes are for CSV and TSV; {path} is {chosen}"
-        )
-    return FileSource(path, files, chosen, encoding, options)
+    return FileSource(path, files, chosen, encoding, options, partitions)
 
 
 def write(
@@ -69,37 +77,65 @@ def write(
     *,
     format: str | None = None,
     overwrite: bool = False,
+    partition_by: str | Sequence[str] | None = None,
     columns: Sequence[str] | None = None,
     delimiter: str | None = None,
     raw_formulas: bool = False,
     **settings: Any,
 ) -> Sink:
-    """A sink that writes a file; "-" is standard output. The file gets its name when the job has finished.
+    """A sink that writes a file, a folder of partitions, or to a URL.
 
-    The suffix tells the format unless `format` does: CSV, TSV, Parquet, S-Net's XML, or for `.txt` and
-    `.log` each record's "line". Any other file is JSON Lines. `.gz`, `.bz2`, `.xz` and `.zst` compress.
+    A file gets its name when the job has finished, so a failed job leaves an earlier one as it was.
 
-    Video and the URLs of brokers take the `settings` in docs/connectors.md.
-
-    The rest is for CSV and TSV. `columns` names the labels to write, in order. Text that a spreadsheet
-    would run as a formula gets a leading apostrophe, unless `raw_formulas`.
+    Args:
+        path: A file, ``-`` for standard output, or the URL of a broker. A last suffix ``.gz``, ``.bz2``,
+            ``.xz`` or ``.zst`` compresses.
+        format: ``csv``, ``tsv``, ``jsonl``, ``parquet``, ``xml``, or ``text`` for each record's ``line``. By
+            default the suffix tells. A name without one gets JSON Lines, or Parquet with ``partition_by``.
+        overwrite: Whether an existing output may be replaced.
+        partition_by: One or more labels. ``path`` is then a folder, with one such as ``region=north`` for
+            each of their values.
+        columns: For CSV and TSV, the labels to write, in order.
+        delimiter: For CSV and TSV, what parts the cells.
+        raw_formulas: For CSV and TSV, whether text that a spreadsheet would run as a formula is written as it
+            is. By default it gets a leading apostrophe.
+        settings: Brokers and video have settings of their own.
     """
     path = os.fspath(path)
     is_plain = columns is None and delimiter is None and not raw_formulas
-    if sink := connector_sink(path, format, overwrite, settings, plain=is_plain):
+    if sink := connector_sink(path, format, overwrite, settings, plain=is_plain and partition_by is None):
         return sink
-    chosen = format_of(path, format, "jsonl")
-    if chosen in DELIMITERS:
-        delimiter = DELIMITERS[chosen] if delimiter is None else delimiter
-        require_delimiter(delimiter)
-        if columns is not None and (isinstance(columns, str) or not 0 < len(columns) == len(set(columns))):
-            raise OptionError(f"columns= is a list of different labels, not {columns!r}")
-        labels = None if columns is None else list(columns)
-        return CsvSink(path, overwrite, CsvEncoder(delimiter, codec_of(path), labels, not raw_formulas))
-    if columns is not None or delimiter is not None or raw_formulas:
+    keys = _labels("partition_by", [partition_by] if isinstance(partition_by, str) else partition_by)
+    path = path.rstrip("/") or path if keys else path
+    chosen = output_format_of(path, format, "parquet" if keys else "jsonl")
+    if chosen not in DELIMITERS and not is_plain:
         raise OptionError(f"columns, delimiter and raw_formulas are for CSV and TSV; {path} is {chosen}")
     if chosen == "parquet":
-        from lpel.io.parquet_writing import ParquetSink
+        from lpel.io.parquet.sink import ParquetSink
 
-        return ParquetSink(path, overwrite)
-    return FileSink(path, chosen, overwrite)
+        return ParquetSink(path, overwrite, keys)
+    labels = [label for label in _labels("columns", columns) if label not in keys] or None
+    if delimiter is not None:
+        require_delimiter(delimiter)
+
+    def file_at(name: str) -> FileSink:
+        if chosen in DELIMITERS:
+            encoder = CsvEncoder(delimiter or DELIMITERS[chosen], codec_of(name), labels, not raw_formulas)
+            return CsvSink(name, overwrite, encoder)
+        return JsonSink(name, overwrite) if chosen == "jsonl" else FileSink(name, chosen, overwrite)
+
+    if not keys:
+        return file_at(path)
+    from lpel.io.folder_sink import PartitionedFiles
+
+    suffix = (".txt" if chosen == "text" else f".{chosen}") + os.path.splitext(path)[1] * bool(codec_of(path))
+    return PartitionedFiles(path, overwrite, keys, suffix, file_at)
+
+
+def _labels(option: str, given: Sequence[str] | None) -> tuple[str, ...]:
+    if given is None:
+        return ()
+    is_list = isinstance(given, list | tuple) and all(isinstance(label, str) for label in given)
+    if not (is_list and 0 < len(given) == len(set(given))):
+        raise OptionError(f"{option}= is a list of different labels, not {given!r}")
+    return tuple(given)

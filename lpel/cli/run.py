@@ -66,6 +66,12 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     files.add_argument(
         "--output-format", metavar="F", help="the same (default: by the file's name, or jsonl)"
     )
+    files.add_argument(
+        "--partition-by", type=_labels, metavar="L,...", help="write a folder for each of their values"
+    )
+    files.add_argument(
+        "--no-partitions", action="store_true", help="folders named L=V give the input no labels"
+    )
     files.add_argument("--encoding", default="utf-8", help="of the input (default: utf-8)")
     files.add_argument(
         "--json", action="store_true", help="give the report as JSON, on standard output if it is free"
@@ -80,6 +86,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     )
     tables.add_argument("--delimiter", type=_delimiter, metavar="D", help="such as ';' or tab")
     tables.add_argument("--decimal", metavar="MARK", help="'.' or ','")
+    tables.add_argument("--totals", choices=("skip", "keep"), help="what becomes of rows that say Total")
     tables.add_argument("--no-quotes", action="store_true", help="quotes in the input are ordinary text")
     tables.add_argument("--columns", type=_labels, metavar="L,...", help="the labels to write, in order")
     tables.add_argument("--output-delimiter", type=_delimiter, metavar="D", help="default: by the format")
@@ -134,6 +141,8 @@ def load_job(arguments: argparse.Namespace) -> tuple[Net, Source, Sink]:
         header=arguments.header,
         delimiter=arguments.delimiter,
         decimal=arguments.decimal,
+        totals=arguments.totals,
+        partitions=not arguments.no_partitions,
         quotes=not arguments.no_quotes,
         **{name: getattr(arguments, name) for name in ("follow", "realtime") if getattr(arguments, name)},
     )
@@ -146,6 +155,7 @@ def load_job(arguments: argparse.Namespace) -> tuple[Net, Source, Sink]:
         arguments.output,
         format=arguments.output_format or same_format,
         overwrite=arguments.overwrite,
+        partition_by=arguments.partition_by,
         columns=arguments.columns,
         delimiter=arguments.output_delimiter,
         raw_formulas=arguments.raw_formulas,

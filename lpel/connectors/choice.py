@@ -28,7 +28,7 @@ _LIBRARIES = {"follow": "watchdog", "kafka": "confluent_kafka", "mqtt": "paho", 
 
 
 def connector_source(
-    path: str, format: str | None, settings: dict[str, Any], *, plain: bool
+    path: str, format: str | None, encoding: str, settings: dict[str, Any], *, plain: bool
 ) -> Source | None:
     """None for an ordinary file. `plain` says that no option for such files was given."""
     kind = _kind(path, format)
@@ -37,6 +37,10 @@ def connector_source(
     if kind is None:
         _refuse_any(settings, path)
         return None
+    if kind == "follow":
+        settings["encoding"] = encoding
+    elif encoding != "utf-8":
+        raise OptionError(f"the {kind} connector takes no encoding")
     source: Source = _module(kind, "source", plain).source(path, format, settings)
     return source
 
@@ -72,7 +76,7 @@ def _kind(path: str, format: str | None) -> str | None:
 
 def _module(kind: str, role: str, plain: bool) -> Any:
     if not plain:
-        raise OptionError(f"the {kind} connector takes neither an encoding nor the options of CSV and TSV")
+        raise OptionError(f"the {kind} connector takes neither partition_by nor the options of CSV and TSV")
     try:
         return import_module(f"lpel.connectors.{kind}.{role}")
     except ModuleNotFoundError as error:

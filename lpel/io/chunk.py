@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, repeat
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from lpel.errors import MalformedRecord
 from lpel.io.block import Block, Reject, refuse
-from lpel.io.lines import Lines, not_text
+from lpel.io.lines import Lines, escaped, not_text
 from lpel.io.source import Glance, Reader, Source
 from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
@@ -47,6 +47,8 @@ class Chunk(Block):
 class TextChunk(Chunk):
     """`count` items of the file `name`, in UTF-8, from the start of line number `first`."""
 
+    unit: ClassVar[str] = "line"
+
     name: str
     # That of the file, for errors.
     encoding: str
@@ -76,9 +78,10 @@ class TextChunk(Chunk):
                 record = parse(item.decode())
             except ValueError as error:
                 cause = not_text(self.encoding) if isinstance(error, UnicodeDecodeError) else error
-                text = item.decode(errors="backslashreplace")
-                message = f"{self.name}, line {line}: {cause}\nline: {brief(text)}"
-                reject(MalformedRecord(message, "read", {"line": text}))
+                text = escaped(item)
+                message = f"{self.name}, {self.unit} {line}: {cause}\n{self.unit}: {brief(text)}"
+                if mended := self.malformed(item, MalformedRecord(message, "read", {"line": text}), reject):
+                    records.append(mended)
             else:
                 if record is None:
                     blank += 1
@@ -86,6 +89,11 @@ class TextChunk(Chunk):
                     records.append(record)
             line += item.count(b"\n") + 1
         return records, blank
+
+    def malformed(self, item: bytes, error: MalformedRecord, reject: Reject) -> Record | None:
+        """Rejects the item, or gives a record for it after all."""
+        reject(error)
+        return None
 
     @cached_property
     def _offsets(self) -> list[int]:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import io
 import os
-import secrets
 import shutil
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from lpel.errors import OutputError
 from lpel.io.compression import Compressing, codec_of
-from lpel.io.formats import JsonEncoder, encode_text
+from lpel.io.formats import encode_text
 from lpel.io.names import Format
+from lpel.io.partial import Partial, remove
 from lpel.io.sink import Sink
 from snet import Record
 
@@ -23,6 +25,9 @@ _STANDARD_OUTPUT = 1
 
 
 class FileSink(Sink):
+    # What the summary says if `altered` values could not be written as they were.
+    alteration = ""
+
     def __init__(self, path: str, format: Format, overwrite: bool) -> None:
         self._name = "standard output" if path == "-" else path
         self._path = path if path == "-" else os.path.abspath(path)
@@ -31,7 +36,10 @@ class FileSink(Sink):
         self._codec = codec_of(path)
         self._file: BinaryIO = io.BytesIO()
         self._partial: str | None = None
+        self._claim: Partial | None = None
+        self._checkpoint: str | None = None
         self._is_durable = False
+        self.altered = 0
         # What was resumed from, if the earlier run had already given the file its name.
         self._finished: dict[str, Any] | None = None
         # The size and time of the file that `show` has left, which is this job's to replace.
@@ -42,7 +50,7 @@ class FileSink(Sink):
 
             self.encoder, self._ending = encode_records, TERMINATE
         else:
-            self.encoder = encode_text if format == "text" else JsonEncoder()
+            self.encoder = encode_text
         if self._codec:
             # Even an empty file has one piece then, without which it would not be valid.
             self.encoder, self._ending = (
@@ -54,8 +62,12 @@ class FileSink(Sink):
     def can_resume(self) -> bool:
         return not self._is_stream()
 
+    def use_folder(self, folder: Path) -> None:
+        self._checkpoint = os.path.realpath(folder.parent)
+
     def open(self) -> None:
         self.check()
+        self.altered = 0
         with self._explaining():
             if self._path == "-":
                 sys.stdout.flush()
@@ -64,7 +76,8 @@ class FileSink(Sink):
                 self._file = open(self._path, "wb")  # noqa: SIM115
             else:
                 self._path = os.path.realpath(self._path)
-                self._open_partial(f"{self._path}.{secrets.token_hex(4)}.partial")
+                self._claim = Partial.beside(self._path, self._checkpoint)
+                self._open_partial(self._claim.path)
 
     def write(self, records: list[Record]) -> None:
         assert self.encoder
@@ -81,22 +94,37 @@ class FileSink(Sink):
             self._file.close()
             if self._partial:
                 self._take_name(self._partial)
+        self._forget_partial()
+
+    def warnings(self) -> list[str]:
+        plural = "s" * (self.altered > 1)
+        return [f"{self._name}: " + self.alteration.format(n=self.altered, s=plural)] if self.altered else []
 
     def save(self) -> dict[str, Any]:
         if self._finished:
             return self._finished
-        self._is_durable = True
+        self._become_durable()
         with self._explaining():
             os.fsync(self._file.fileno())
-        return {"path": self._path, "partial": self._partial, "size": self._file.tell(), "shown": self._shown}
+        return {
+            "path": self._path,
+            "partial": self._partial,
+            "size": self._file.tell(),
+            "shown": self._shown,
+            "altered": self.altered,
+        }
 
     def resume(self, saved: dict[str, Any]) -> None:
         self._require_same_path(saved)
         partial, size, self._shown = saved["partial"], saved["size"], saved.get("shown")
+        self.altered = saved.get("altered", saved.get("marked", 0))
         if os.path.isfile(partial) and os.path.getsize(partial) >= size:
             self.check()
-            self._partial, self._is_durable = partial, True
+            self._partial = partial
             with self._explaining():
+                self._claim = Partial(partial, self._checkpoint)
+                self._claim.remove_variants()
+                self._become_durable()
                 self._file = open(partial, "r+b")  # noqa: SIM115
                 self._file.truncate(size)
                 self._file.seek(size)
@@ -109,6 +137,7 @@ class FileSink(Sink):
         """Finishes a copy, because finishing may rewrite the file from which the next run goes on."""
         assert self._partial
         twin = copy.copy(self)
+        twin._claim = None
         try:
             with self._explaining(), open(self._partial, "rb") as written:
                 twin._open_partial(self._partial.removesuffix(".partial") + ".copy.partial")
@@ -122,12 +151,16 @@ class FileSink(Sink):
     def suspend(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
+        if self._claim:
+            self._claim.release()
 
     def abort(self) -> None:
-        self.suspend()
+        with contextlib.suppress(OSError):
+            self._file.close()
         if self._partial:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._partial)
+            remove(self._partial)
+        self._forget_partial()
+        self.suspend()
 
     def check(self) -> None:
         if self._path == "-":
@@ -139,16 +172,29 @@ class FileSink(Sink):
         if os.path.isfile(self._path) and not (self._overwrite or self._shown == self._stamp()):
             raise self._exists()
 
+    def _become_durable(self) -> None:
+        self._is_durable = True
+        if not self._checkpoint:
+            self._forget_partial()
+
+    def _forget_partial(self) -> None:
+        claim, self._claim = self._claim, None
+        if claim:
+            claim.forget()
+
     def _stamp(self) -> list[int]:
         status = os.stat(self._path)
         return [status.st_size, status.st_mtime_ns]
 
     def _open_partial(self, path: str) -> None:
-        self._partial, self._file = path, open(path, "wb")  # noqa: SIM115
-        if os.path.isfile(self._path):
+        """Who could not read the earlier output cannot open this one, even for a moment."""
+        replaces = os.path.isfile(self._path)
+        opener = functools.partial(os.open, mode=0o600 if replaces else 0o666)
+        self._partial, self._file = path, open(path, "wb", opener=opener)  # noqa: SIM115
+        if replaces:
             shutil.copymode(self._path, path)
 
-    def _append(self, data: bytes) -> None:
+    def _append(self, data: bytes | memoryview) -> None:
         with self._explaining():
             self._file.write(data)
             self._file.flush()

@@ -7,41 +7,57 @@ import contextlib
 import hashlib
 import io
 import os
+import re
 import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Generator, Iterator
-from dataclasses import replace
+import weakref
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import BinaryIO
+from itertools import chain
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import xxhash
 
 from lpel.errors import InputError, OptionError
 from lpel.io.block import refuse
-from lpel.io.chunk import LineSplitter, Splitter, SplitterReader
+from lpel.io.chunk import Chunk, LineSplitter, Splitter, SplitterReader
 from lpel.io.compression import DAMAGE, decompressed
 from lpel.io.delimited.cells import Cells
 from lpel.io.delimited.chunk import CsvRows
 from lpel.io.delimited.layout import CsvOptions, read_layout
 from lpel.io.delimited.rows import Rows
-from lpel.io.formats import JsonLines, TextLines
-from lpel.io.lines import Lines
+from lpel.io.formats import TextLines
+from lpel.io.json_items import ARRAY, json_splitter
+from lpel.io.lines import Lines, encoding_named
 from lpel.io.names import DELIMITERS, Format, format_of
+from lpel.io.partitions import LabelledChunk, folder_labels, folder_texts
 from lpel.io.source import Extent, Reader, Source, UnknownLength
 from snet import Record
 from snet.model.patterns import name_of
+
+if TYPE_CHECKING:
+    from lpel.io.parquet.dataset import Dataset
 
 STANDARD_INPUT = "-"
 _MAX_BATCH_LINES = 32_768
 # So much of a file is read to guess how many items it has.
 _GUESSING_BYTES = 1 << 20
+# Stands for all files that have not been begun.
+_LATER_FILES = "later files"
 
 
 class FileSource(Source):
     def __init__(
-        self, path: str, files: list[str], format: Format, encoding: str, options: CsvOptions
+        self,
+        path: str,
+        files: list[str],
+        format: Format,
+        encoding: str,
+        options: CsvOptions,
+        partitions: bool,
     ) -> None:
         self.name = _name(path)
         self.format = format
@@ -49,21 +65,33 @@ class FileSource(Source):
         self._files = {
             _name(file): file if file == STANDARD_INPUT else os.path.abspath(file) for file in files
         }
+        root = path if os.path.isdir(path) else os.path.dirname(re.split(r"[*?[]", path)[0])
+        self._folders = {
+            file: folder_texts(file, root) for file in files if partitions and file != STANDARD_INPUT
+        }
+        self._folder_keys = list(dict.fromkeys(chain.from_iterable(self._folders.values())))
+        self._declared = {key: options.types[key] for key in self._folder_keys if key in options.types}
+        if format not in DELIMITERS and replace(options, types={}) != CsvOptions():
+            raise OptionError(
+                f"header, delimiter, decimal, totals and quotes are for CSV and TSV; {path} is {format}"
+            )
+        if format not in DELIMITERS and self._declared != options.types:
+            raise OptionError(f"types= is for CSV, TSV and partition folders; {path} is {format}")
         self._options = options
-        self._encoding = encoding
-        try:
-            codecs.lookup(encoding)
-        except LookupError:
-            raise OptionError(f"unknown encoding {encoding!r}") from None
+        self._encoding = encoding_named(encoding)
         with _explaining(self.name):
             self.live = not stat.S_ISREG(
                 os.stat(sys.stdin.fileno() if path == STANDARD_INPUT else files[0]).st_mode
             )
         self._opened: io.BufferedReader | None = None
+        self._is_read_once = self.live or self.is_standard_stream
+        self._copy: BinaryIO | None = None
+        self._dataset: Dataset | None = None
+        self._stamp: list[tuple[int, int]] = []
         self.largest_batch = _MAX_BATCH_LINES if format in ("text", "jsonl") and not self.live else None
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_opened": None}
+        return vars(self) | {"_opened": None, "_copy": None}
 
     def expect_records(self) -> None:
         """If the name does not tell the format, choose between XML and JSON Lines by the first character."""
@@ -77,9 +105,11 @@ class FileSource(Source):
         if self.format == "xml":
             from lpel.io.xml_records import read_records
 
+            labels = self._folder_labels()
             for name, stream in self._streams():
                 with _explaining(name):
-                    yield from read_records(stream, name)
+                    for record in read_records(stream, name):
+                        yield record | labels[name] | record if labels.get(name) else record
             return
         with contextlib.closing(SplitterReader(self._splitters(), self.name)) as reader:
             for chunk in reader.chunks():
@@ -88,8 +118,11 @@ class FileSource(Source):
     def open(self) -> Reader:
         return super().open() if self.format == "xml" else SplitterReader(self._splitters(), self.name)
 
+    def column_types(self) -> Mapping[str, Any]:
+        return self._parquet().column_types(self._folder_keys) if self.format == "parquet" else {}
+
     def extent(self) -> Extent:
-        if self.live or self.is_standard_stream:
+        if self._is_read_once:
             raise UnknownLength(f"{self.name} can be read only once, so it cannot be counted")
         with _explaining(self.name):
             sizes = {name: os.path.getsize(path) for name, path in self._files.items()}
@@ -97,41 +130,85 @@ class FileSource(Source):
         # Not by `_open_file`, which may have the first file waiting for the job.
         with _explaining(name), open(self._files[name], "rb") as file, decompressed(file) as stream:
             if self.format == "parquet":
-                from lpel.io.parquet_reading import ParquetSplitter
+                from lpel.io.parquet.reading import ParquetSplitter
 
                 with _seekable(stream) as whole:
-                    items, size = ParquetSplitter(whole, name).rows, sizes[name]
+                    items, size = ParquetSplitter(whole, name, {}).rows, sizes[name]
             else:
-                items = stream.read(_GUESSING_BYTES).count(b"</record>" if self.format == "xml" else b"\n")
+                top = stream.read(_GUESSING_BYTES)
+                is_array = self.format == "jsonl" and ARRAY.match(top)
+                items = top.count(b"</record>" if self.format == "xml" else b"}," if is_array else b"\n")
                 size = file.tell()
         return Extent(max(items, 1) * sum(sizes.values()) // max(size, 1), repeats=True)
 
     def fingerprint(self) -> str | None:
-        if self.live or STANDARD_INPUT in self._files.values():
+        if self._is_read_once:
             return None
         digest = xxhash.xxh3_128()
         for name in self._files:
             with self._open_file(name) as file:
                 digest.update(hashlib.file_digest(file, xxhash.xxh3_128).digest())
-        types = {label: name_of(kind) for label, kind in self._options.types.items()}
-        options = f" {replace(self._options, types={})} {types}" if self.format in DELIMITERS else ""
-        return f"{self.format} {codecs.lookup(self._encoding).name}{options} {digest.hexdigest()}"
+        if self._folder_keys:
+            digest.update(repr([*self._folders.values(), *map(name_of, self._declared.values())]).encode())
+        options = f" {self._options.fingerprint()}" if self.format in DELIMITERS else ""
+        return f"{self.format} {self._encoding}{options} {digest.hexdigest()}"
 
     def _splitters(self) -> Generator[Splitter]:
-        known: dict[str, Cells] = {}
-        for name, stream in self._streams():
-            if self.format == "parquet":
-                from lpel.io.parquet_reading import ParquetSplitter
+        labels, last = self._folder_labels(), list(self._files)[-1]
+        for name, splitter in self._bare_splitters():
+            if len(self._files) == 1 and not self._folder_keys:
+                yield splitter
+            else:
+                yield _InFile(
+                    splitter, labels.get(name, {}), (name,) if name == last else (name, _LATER_FILES)
+                )
 
-                with _seekable(stream) as file:
-                    yield ParquetSplitter(file, name)
-            elif self.format in DELIMITERS:
+    def _bare_splitters(self) -> Iterator[tuple[str, Splitter]]:
+        if self.format == "parquet":
+            dataset = self._parquet()
+            for name, file in self._parquet_files():
+                yield name, dataset.splitter(file, name)
+            return
+        known = {label: Cells(label, kind, is_declared=True) for label, kind in self._declared.items()}
+        for name, stream in self._streams():
+            if self.format in DELIMITERS:
                 rows = Rows(stream, name, self._encoding, live=self.live, keep_crlf=True)
                 if layout := read_layout(rows, self._options, DELIMITERS[self.format], known):
-                    yield LineSplitter(rows, partial(CsvRows, layout=layout))
+                    yield name, LineSplitter(rows, partial(CsvRows, layout=layout))
+            elif self.format == "text":
+                yield name, LineSplitter(Lines(stream, name, self._encoding, live=self.live), TextLines)
             else:
-                lines = Lines(stream, name, self._encoding, live=self.live)
-                yield LineSplitter(lines, TextLines if self.format == "text" else JsonLines)
+                yield name, json_splitter(stream, name, self._encoding, live=self.live)
+
+    def _folder_labels(self) -> dict[str, Record]:
+        if not self._folder_keys:
+            return {}
+        readers = self._parquet().folder_readers() if self.format == "parquet" else {}
+        declared = {key: Cells(key, kind, is_declared=True).value for key, kind in self._declared.items()}
+        return folder_labels(self._folders, readers | declared)
+
+    def _parquet(self) -> Dataset:
+        """Surveyed again once a file has changed."""
+        from lpel.io.parquet.dataset import Dataset
+
+        with _explaining(self.name):
+            statuses = [] if self._is_read_once else map(os.stat, self._files.values())
+            stamp = [(status.st_size, status.st_mtime_ns) for status in statuses]
+        if self._dataset is None or stamp != self._stamp:
+            self._dataset, self._stamp = Dataset(self._parquet_files()), stamp
+        return self._dataset
+
+    def _parquet_files(self) -> Iterator[tuple[str, BinaryIO]]:
+        """A pipe is copied once, and serves both the survey and the reading."""
+        if self._copy:
+            yield self.name, self._copy
+            return
+        for name, stream in self._streams():
+            with _seekable(stream) as file:
+                if self._is_read_once:
+                    self._copy = open(os.dup(file.fileno()), "rb")  # noqa: SIM115
+                    weakref.finalize(self, self._copy.close)
+                yield name, file
 
     def _streams(self) -> Iterator[tuple[str, io.BufferedReader]]:
         for name in self._files:
@@ -149,6 +226,24 @@ class FileSource(Source):
             return open(sys.stdin.fileno(), "rb", closefd=False)
 
 
+@dataclass
+class _InFile:
+    """Says which of several files a chunk is from, and gives it the labels of that file's folders."""
+
+    splitter: Splitter
+    labels: Record
+    backlog: tuple[str, ...]
+
+    def cut(self, wanted: int) -> Chunk | None:
+        if (chunk := self.splitter.cut(wanted)) is not None:
+            chunk = LabelledChunk(chunk, self.labels) if self.labels else chunk
+            chunk.partition, chunk.backlog = self.backlog[0], self.backlog
+        return chunk
+
+    def skip(self, count: int) -> int:
+        return self.splitter.skip(count)
+
+
 def _name(path: str) -> str:
     return "standard input" if path == STANDARD_INPUT else path
 
@@ -162,6 +257,7 @@ def _seekable(stream: io.BufferedReader) -> Iterator[BinaryIO]:
     with tempfile.TemporaryFile() as copy:
         with _explaining("the input"):
             shutil.copyfileobj(stream, copy)
+            copy.flush()
         yield copy
 
 

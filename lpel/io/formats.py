@@ -1,4 +1,4 @@
-"""Text and JSON Lines, in and out. All of this runs on the cores."""
+"""Text and JSON, in and out. All of this runs on the cores."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -16,7 +15,6 @@ import msgspec
 from lpel.errors import OutputError
 from lpel.io.block import Reject
 from lpel.io.chunk import MIN_TABLE_ITEMS, TextChunk
-from lpel.io.sink import TableEncoder
 from snet import Record
 from snet.model.errors import brief
 
@@ -28,6 +26,8 @@ JSON_ERRORS = (TypeError, ValueError, RecursionError)
 # What msgspec can name a field, and what stands for itself in JSON.
 _SIMPLE_LABEL = re.compile(r'[^"\\\x00-\x1f]+')
 _MAX_TABLE_LABELS = 200
+_BLANK_LINE = re.compile(rb"\n[ \t]*+(?=\n)")
+_JSON_NAMES = {list: "an array", str: "text", bool: "true or false", type(None): "null"}
 
 _decoder = msgspec.json.Decoder(dict)
 
@@ -65,9 +65,24 @@ class JsonLines(TextChunk):
 
         with contextlib.suppress(*JSON_ERRORS):
             first = _decoder.decode(self.data[: self.data.index(b"\n")])
-            if _are_simple(first):
+            if are_simple(first):
                 return read_table(self.data, first)
         return None
+
+
+class JsonItems(JsonLines):
+    """Items of an array, or indented objects, that were each put on a line with their brackets in balance."""
+
+    unit = "item"
+
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        with contextlib.suppress(*JSON_ERRORS):
+            if len(records := _decoder.decode_lines(self.data)) == self.count == self._filled():
+                return records, 0
+        return self.one_by_one(_json_record, reject)
+
+    def _filled(self) -> int:
+        return self.count - len(_BLANK_LINE.findall(b"\n" + self.data))
 
 
 def decode_objects(data: bytes, lines: int) -> list[Record] | None:
@@ -81,38 +96,43 @@ def decode_objects(data: bytes, lines: int) -> list[Record] | None:
 
 
 def _json_record(line: str) -> Record | None:
+    with contextlib.suppress(*JSON_ERRORS):
+        return _decoder.decode(line)
+    # Files that were joined have a byte-order mark in the middle.
+    if not (line := line.removeprefix("\ufeff")).strip():
+        return None
+    # Python's own json takes more, such as NaN, 1e999 and half a surrogate pair.
     try:
-        return _decoder.decode(line) if line.strip() else None
-    except JSON_ERRORS as error:
-        # Python's own json writes these, though they are not JSON.
-        if line.lstrip().startswith("{") and ("NaN" in line or "Infinity" in line):
-            with contextlib.suppress(*JSON_ERRORS):
-                return dict(json.loads(line))
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise ValueError(f"{cause}. Each line must hold one JSON object.") from None
+        value = json.loads(line)
+    except RecursionError:
+        raise ValueError("this is nested too deeply.") from None
+    except json.JSONDecodeError as error:
+        found = brief(line[error.pos :][:20]) if line[error.pos :].strip() else "its end"
+        raise ValueError(
+            f"this is not one JSON object: {error.msg.removesuffix(' at')} at {found}."
+        ) from None
+    if not isinstance(value, dict):
+        raise ValueError(
+            f"this is {_JSON_NAMES.get(type(value), 'a number')}, but a record is a JSON object."
+        )
+    return value
 
 
-def _are_simple(labels: Collection[Any]) -> bool:
+def are_simple(labels: Collection[Any]) -> bool:
     if not 0 < len(labels) <= _MAX_TABLE_LABELS:
         return False
     return all(isinstance(label, str) and _SIMPLE_LABEL.fullmatch(label) for label in labels)
 
 
-@lru_cache(maxsize=64)
-def _row_type(labels: tuple[str, ...]) -> type[msgspec.Struct]:
-    """A struct that stands for a JSON object with these labels, and is quicker to make than a dict."""
-    names = {f"field{n}": label for n, label in enumerate(labels)}
-    return msgspec.defstruct("Row", list(names), rename=names, gc=False)
-
-
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
+    """What stands in JSON for a value that msgspec does not know."""
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
         return str(value) if type(value).__name__ == "datetime64" else value.tolist()
     for kind in (str, int, float):
         if isinstance(value, kind):
             return kind(value)
-    if isinstance(value, datetime.date):
-        return value.isoformat()
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta) and hasattr(value, "isoformat"):
+        return re.sub(r"\+00:00$", "Z", value.isoformat())
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, os.PathLike):
@@ -120,7 +140,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"JSON has no {type(value).__name__}")
 
 
-_encoder = msgspec.json.Encoder(enc_hook=_plain)
+_encoder = msgspec.json.Encoder(enc_hook=plain_value)
 
 
 def to_json(value: Any) -> str:
@@ -134,8 +154,23 @@ def to_json_lines(values: Iterable[Any]) -> bytes:
 def encode_jsonl(records: list[Record]) -> bytes:
     try:
         return _encoder.encode_lines(records)
-    except JSON_ERRORS:
+    except JSON_ERRORS as error:
+        if isinstance(error, UnicodeEncodeError):
+            return b"".join(map(_escaped_line, records))
         explain_unwritable(records)
+        raise
+
+
+def _escaped_line(record: Record) -> bytes:
+    """Half of a surrogate pair has no form in UTF-8, but has one as an escape."""
+    try:
+        return _encoder.encode_lines([record])
+    except JSON_ERRORS:
+        with contextlib.suppress(*JSON_ERRORS):
+            plain = msgspec.to_builtins(record, enc_hook=plain_value, str_keys=True)
+            plain = json.loads(json.dumps(plain), parse_constant=lambda _: None)
+            return json.dumps(plain, separators=(",", ":")).encode() + b"\n"
+        explain_unwritable([record])
         raise
 
 
@@ -150,20 +185,6 @@ def explain_unwritable(records: list[Record]) -> None:
                     f"cannot write {label!r}: {error}. Convert the value, or drop the label.\n"
                     f"record: {brief(record)}"
                 ) from None
-
-
-class JsonEncoder(TableEncoder):
-    def __call__(self, records: list[Record]) -> bytes:
-        return encode_jsonl(records)
-
-    def encode_table(self, table: Table) -> bytes:
-        from snet.columns.table import values_of
-
-        if _are_simple(table.columns):
-            row = _row_type(tuple(table.columns))
-            with contextlib.suppress(*JSON_ERRORS):
-                return _encoder.encode_lines(map(row, *map(values_of, table.columns.values())))
-        return self(table.records())
 
 
 def encode_text(records: list[Record]) -> bytes:

@@ -19,6 +19,7 @@ from lpel.io.arrow_text import matches, spans, split
 from snet import Record
 from snet.columns.table import Column, Table
 
+_SPACE = r"[ \t]*"
 _TEXT = r'"(?:[^"\\\x00-\x1f]|\\[^"\x00-\x1f])*"'
 _OTHER = r"(?:-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?|true|false|null)"
 
@@ -28,10 +29,10 @@ def read_table(data: bytes, first: Record) -> Table | None:
     members, places, at = [], [], 1
     for label, value in first.items():
         is_text = isinstance(value, str)
-        members.append(rf' *"\Q{label}\E" *: *{_TEXT if is_text else _OTHER} *')
+        members.append(rf'{_SPACE}"\Q{label}\E" *: *{_TEXT if is_text else _OTHER}{_SPACE}')
         places.append(at + 2 if is_text else at + 1)
         at += 4 if is_text else 2
-    if not matches(data, rf"(?:\{{{','.join(members)}\}}\n)*"):
+    if not matches(data, rf"(?:{_SPACE}\{{{','.join(members)}\}}{_SPACE}\n)*"):
         return None
     cells = split(data, '"', at, places, quotes=False, empty_is_null=False)
     if cells is None:
@@ -50,7 +51,7 @@ def _texts(cells: pa.Array) -> Column:
 
 
 def _others(cells: pa.Array) -> Column:
-    cells = pc.ascii_trim(cells, " :,}")
+    cells = pc.ascii_trim(cells, " \t:,}")
     signs = spans(cells)[2].tobytes().translate(None, b"-0123456789")
     with contextlib.suppress(pa.ArrowInvalid):
         if not signs:

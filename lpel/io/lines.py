@@ -8,13 +8,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from lpel.errors import InputError
+from lpel.errors import InputError, OptionError
 from lpel.io.compression import DAMAGE
 
 MAX_LINE_BYTES = 64_000_000
 
 _READ_BYTES = 1 << 20
 _MAX_CHUNK_BYTES = 8 << 20
+_KEPT_BYTE = re.compile(rb"\xed[\xb2\xb3][\x80-\xbf]")
 _LINE_END = re.compile(rb"\r*\n|\r")
 
 
@@ -24,6 +25,9 @@ class Lines:
     With `keep_crlf`, carriage returns stay, unless the first line ends in one alone.
     """
 
+    # What errors count.
+    unit = "line"
+
     def __init__(
         self, stream: io.BufferedReader, name: str, encoding: str, *, live: bool, keep_crlf: bool = False
     ) -> None:
@@ -32,7 +36,7 @@ class Lines:
         self.live = live
         # The number of the line at which the next chunk starts.
         self.line = 1
-        self._pieces = _with_line_feeds(_in_utf8(stream, encoding), keep_crlf)
+        self._pieces = self._prepared(_with_line_feeds(_in_utf8(stream, encoding), keep_crlf))
         self._buffer = b""
         self._at = 0
         self._item_bytes = 64.0
@@ -53,6 +57,9 @@ class Lines:
             elif (count and self.live) or not self._fill():
                 break
         return first, count, b"".join(parts)
+
+    def _prepared(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        return pieces
 
     def _ends(self, wanted: int) -> tuple[int, int, int]:
         """Where up to `wanted` whole items in the buffer end, and how many items and lines that is."""
@@ -78,7 +85,7 @@ class Lines:
             open_bytes += len(piece) if end < 0 else end
             if open_bytes > MAX_LINE_BYTES:
                 line = self.line + parts[0].count(b"\n")
-                raise InputError(f"{self.name}, line {line}: over {MAX_LINE_BYTES:,} bytes")
+                raise InputError(f"{self.name}, {self.unit} {line}: over {MAX_LINE_BYTES:,} bytes")
             if end >= 0:
                 break
         else:
@@ -100,7 +107,7 @@ class Lines:
             while (piece := next(self._pieces, None)) is not None:
                 yield piece
         except (*DAMAGE, UnicodeError) as error:
-            raise InputError(f"{self.name}, at or after line {self.line}: {error}") from None
+            raise InputError(f"{self.name}, at or after {self.unit} {self.line}: {error}") from None
 
 
 def not_text(encoding: str) -> str:
@@ -108,6 +115,27 @@ def not_text(encoding: str) -> str:
         f"this is not {encoding} text. "
         "Name the file's encoding, such as cp1252 or utf-16, with encoding= or --encoding."
     )
+
+
+def encoding_named(name: str) -> str:
+    """Python's own name for it."""
+    try:
+        b"a".decode(name, "replace")
+    except LookupError:
+        raise OptionError(f"unknown encoding {name!r}") from None
+    return codecs.lookup(name).name
+
+
+def as_utf8(data: bytes, encoding: str) -> bytes:
+    """Whole lines. Bad bytes go on as invalid UTF-8, as they do in a stream."""
+    return b"".join(_in_utf8(io.BytesIO(data), encoding))
+
+
+def escaped(line: bytes) -> str:
+    """With an escape for each byte that was not of the file's encoding."""
+    return _KEPT_BYTE.sub(
+        lambda kept: b"\\x%02x" % (ord(kept[0].decode(errors="surrogatepass")) & 255), line
+    ).decode(errors="backslashreplace")
 
 
 def _in_utf8(stream: Any, encoding: str) -> Iterator[bytes]:

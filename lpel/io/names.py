@@ -20,21 +20,38 @@ _SUFFIXES: dict[str, Format] = {
 }  # fmt: skip
 # Taking these for lines of text would give wrong results without a word.
 _UNSUPPORTED = {".xlsx", ".xls", ".ods", ".zip", ".tar", ".tgz", ".7z", ".lz4", ".avro", ".orc", ".feather"}
+# But a partition's folder may have any value.
+_PARTIAL = re.compile(r"\.partial$|\.[0-9a-f]{8}\.partial[/\\]|(^|[/\\])[^=/\\]*\.partial[/\\]")
 
 
 def format_of(path: str, asked: str | None, default: Format) -> Format:
     if asked is not None:
         for known in FORMATS:
-            if asked == known:
+            if asked == known or (asked, known) == ("json", "jsonl"):
                 return known
         raise OptionError(f"unknown format {asked!r}. Choose one of {', '.join(FORMATS)}.")
-    suffix = os.path.splitext(os.path.splitext(path)[0] if codec_of(path) else path)[1].lower()
-    if suffix in _UNSUPPORTED:
-        raise OptionError(
-            f"{path}: {suffix} files are not supported. The formats are {', '.join(FORMATS)}; "
-            "name one to use it whatever the file is called."
-        )
+    if (suffix := suffix_of(path)) in _UNSUPPORTED:
+        raise _unsupported(path, suffix)
     return _SUFFIXES.get(suffix, default)
+
+
+def output_format_of(path: str, asked: str | None, default: Format) -> Format:
+    """A file must not get a name that promises other contents, so only one without a suffix has a default."""
+    if asked is None and (suffix := suffix_of(path)) and suffix not in _SUFFIXES:
+        raise _unsupported(path, suffix)
+    return format_of(path, asked, default)
+
+
+def suffix_of(path: str) -> str:
+    """Without that of its compression."""
+    return os.path.splitext(os.path.splitext(path)[0] if codec_of(path) else path)[1].lower()
+
+
+def _unsupported(path: str, suffix: str) -> OptionError:
+    return OptionError(
+        f"{path}: {suffix} files are not supported. The formats are {', '.join(FORMATS)}; name one with "
+        "format=, --input-format or --output-format to use it whatever the file is called."
+    )
 
 
 def files_of(path: str) -> list[str]:
@@ -53,12 +70,13 @@ def files_of(path: str) -> list[str]:
 def _matching(pattern: str) -> list[str]:
     """An output that is still being written is never input."""
     found = glob.glob(pattern, recursive=True)
-    return [path for path in found if os.path.isfile(path) and not re.search(r"\.partial(/|$)", path)]
+    return [path for path in found if os.path.isfile(path) and not _PARTIAL.search(path)]
 
 
 def _is_data(file: str, folder: str) -> bool:
     """Writers of datasets mark their own files, such as _SUCCESS, with an underscore."""
-    return not any(part.startswith("_") for part in os.path.relpath(file, folder).split(os.sep))
+    *folders, name = os.path.relpath(file, folder).split(os.sep)
+    return not (name.startswith("_") or any(part.startswith("_") and "=" not in part for part in folders))
 
 
 def _natural(path: str) -> tuple[list[str | int], str]:

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
-import csv
 import difflib
+import io
 import math
 import os
 import re
-from collections.abc import Iterator
+import sys
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice
-from typing import TextIO
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
 
 from lpel.errors import InputError, OptionError
+from lpel.io.block import refuse
+from lpel.io.compression import DAMAGE, decompressed
+from lpel.io.delimited.cells import Kind
+from lpel.io.delimited.chunk import CsvRows
+from lpel.io.delimited.layout import CsvOptions, Layout, read_layout
+from lpel.io.delimited.rows import Rows
 from lpel.pace import Pace
 
 FORMAT = 1
 MAX_ROWS = 10_000_000
-_MAX_LINE_CHARACTERS = 100_000
 _MAX_TITLE_LINES = 50
 
-_SEPARATORS = ",;\t|"
-_VERSION = re.compile(r"#\s*ralpel trace,? format (\d+)")
+_HEADER = re.compile(rb'(?:^|[,;\t|]) *"?t"? *(?:[,;\t|\r]|$)', re.IGNORECASE)
+_OPTION_ADVICE = re.compile(r"(?<=\. )Name[^.]*= or --.*", re.DOTALL)
+_VERSION = re.compile(rb"#\s*ralpel trace,? format (\d+)")
 STAGE_PREFIX = "stage:"
 
 
@@ -55,11 +62,23 @@ def read_trace(path: str | os.PathLike[str] | Trace) -> Trace:
     if isinstance(path, Trace):
         return path
     try:
-        # Only titles and the names of stages can be more than ASCII.
-        with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
-            return _Parser(file, os.fspath(path)).parse()
-    except OSError as error:
-        raise InputError(f"cannot read the trace {os.fspath(path)}: {error.strerror}") from None
+        with open(path, "rb") as file, decompressed(file) as stream:
+            columns = _read_columns(stream, f"the trace {os.fspath(path)}")
+    except DAMAGE as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read the trace {os.fspath(path)}: {reason}") from None
+    except InputError as error:
+        # A trace has no options.
+        advice = "Save the file as UTF-8, with plain numbers such as 1234.5 and no marks between thousands."
+        raise InputError(_OPTION_ADVICE.sub(advice, str(error))) from None
+    if not columns["t"] or not any(columns.get("count", [1])):
+        raise InputError(f"the trace {os.fspath(path)} has no arrivals")
+    times = [time - columns["t"][0] for time in columns["t"]]
+    # The last row is given the mean interval.
+    end = times[-1] * len(times) / (len(times) - 1) if times[-1] else 1.0
+    in_order = sorted((name for name in columns if name.startswith(STAGE_PREFIX)), key=_stage_number)
+    stages = {name.removeprefix(STAGE_PREFIX): columns[name] for name in in_order}
+    return Trace(times, columns.get("count", [1] * len(times)), end, columns.get("work"), stages or None)
 
 
 def _stage_number(column: str) -> float:
@@ -68,96 +87,73 @@ def _stage_number(column: str) -> float:
     return int(number[0]) if number else math.inf
 
 
-class _Parser:
-    def __init__(self, file: TextIO, name: str) -> None:
-        self._file = file
-        self._name = name
-        self._line = 0
-        self._separator = ","
-        self._decimal_marks: set[str] = set()
+def _read_columns(stream: io.BufferedReader, name: str) -> dict[str, list[Any]]:
+    rows = Rows(stream, name, "utf-8", live=False, keep_crlf=True)
+    layout, labels = _read_header(rows)
+    columns: dict[str, list[Any]] = {column: [] for column in labels}
+    chunk_of = partial(CsvRows, name, "utf-8", layout=layout)
+    while (chunk := chunk_of(*rows.cut(MAX_ROWS))).count:
+        if _extend(columns, labels, chunk):
+            # Once more row by row, to find the line.
+            for row in (chunk.slice(n, n + 1) for n in range(chunk.count)):
+                if fault := _extend(columns, labels, row):
+                    raise InputError(f"{name}, line {row.first}: {fault}")
+        if len(columns["t"]) > MAX_ROWS:
+            raise InputError(f"{name} has over {MAX_ROWS:,} rows")
+    return columns
 
-    def parse(self) -> Trace:
-        lines = self._lines()
-        try:
-            names = self._find_header(lines)
-            columns = self._read_columns(names, csv.reader(lines, delimiter=self._separator))
-        except csv.Error as error:
-            raise self._error(str(error)) from None
-        if not columns["t"] or not any(columns.get("count", [1])):
-            raise InputError(f"the trace {self._name} has no arrivals")
-        times = [time - columns["t"][0] for time in columns["t"]]
-        counts = list(map(int, columns["count"])) if "count" in columns else [1] * len(times)
-        # The last row is given the mean interval.
-        end = times[-1] * len(times) / (len(times) - 1) if times[-1] else 1.0
-        in_order = sorted((name for name in columns if name.startswith(STAGE_PREFIX)), key=_stage_number)
-        stages = {name.removeprefix(STAGE_PREFIX): columns[name] for name in in_order}
-        return Trace(times, counts, end, columns.get("work"), stages or None)
 
-    def _lines(self) -> Iterator[str]:
-        while line := self._file.readline(_MAX_LINE_CHARACTERS):
-            self._line += 1
-            if len(line) == _MAX_LINE_CHARACTERS or self._line > MAX_ROWS:
-                raise self._error(f"over {MAX_ROWS:,} rows, or {_MAX_LINE_CHARACTERS:,} characters in one")
-            if "\0" in line:
-                raise self._error("this is not UTF-8 text; save the file as UTF-8")
-            yield line
-
-    def _find_header(self, lines: Iterator[str]) -> list[str]:
-        for line in islice(lines, _MAX_TITLE_LINES):
-            if (version := _VERSION.search(line)) and int(version[1]) > FORMAT:
-                raise self._error(f"format {version[1]} is newer than this release reads")
-            for self._separator in _SEPARATORS:
-                names = [name.strip() for name in next(csv.reader([line], delimiter=self._separator), [])]
-                if "t" in map(str.lower, names):
-                    return [name if name.startswith(STAGE_PREFIX) else name.lower() for name in names]
-        raise InputError(
-            f"the trace {self._name}, line 1: no header with a column 't', such as 't,work' or 't,count'"
-        )
-
-    def _read_columns(self, names: list[str], rows: Iterator[list[str]]) -> dict[str, list[float]]:
-        used = [name for name in names if name in ("t", "work", "count") or name.startswith(STAGE_PREFIX)]
-        if len(set(used)) < len(used):
-            raise self._error("a column is named twice")
-        for name in sorted({"work", "count"} - set(used)):
-            if near := difflib.get_close_matches(name, names, n=1, cutoff=0.85):
-                raise self._error(f"the column {near[0]!r} would be ignored; call it {name!r}, or remove it")
-        columns: dict[str, list[float]] = {name: [] for name in used}
-        places = [(name, names.index(name), columns[name]) for name in used]
-        times = columns["t"]
-        for row in rows:
-            if not "".join(row).strip():
-                continue
-            if "".join(row[len(names) :]).strip():
-                raise self._error(f"{len(row)} values, but the header names {len(names)}")
-            for name, place, column in places:
-                column.append(self._number(name, row[place] if place < len(row) else ""))
-            if len(times) > 1 and times[-1] < times[-2]:
-                raise self._error(f"t goes back from {times[-2]:g} to {times[-1]:g}; sort the rows by time")
-        return columns
-
-    def _number(self, name: str, text: str) -> float:
-        if self._separator != ",":
-            text = self._with_decimal_point(name, text)
-        try:
-            number = float(text)
-        except ValueError:
-            number = math.nan
-        if not (math.isfinite(number) and (number >= 0 or name == "t")):
-            raise self._error(f"{name} is {text!r}; write a plain number of 0 or more, such as 1234.5")
-        if name == "count" and not (number.is_integer() and "." not in text.rstrip().removesuffix(".0")):
-            raise self._error(f"count is {text!r}, which is not a whole number")
-        return number
-
-    def _with_decimal_point(self, name: str, text: str) -> str:
-        """Beside another separator, a comma is a decimal mark, unless it could also mark thousands."""
-        if not self._decimal_marks and re.fullmatch(r"\s*[1-9]\d{0,2},\d{3}\s*", text):
-            return text
-        self._decimal_marks.update(mark for mark in ",." if mark in text)
-        if len(self._decimal_marks) > 1:
-            raise self._error(
-                f"{name} is {text!r}, and numbers here have both , and . so remove thousands marks"
+def _read_header(rows: Rows) -> tuple[Layout, dict[str, str]]:
+    """Also gives the label that each of our columns has in the file."""
+    for line, text in enumerate(rows.peek(_MAX_TITLE_LINES).split(b"\n"), 1):
+        if (version := _VERSION.search(text)) and int(version[1]) > FORMAT:
+            raise InputError(
+                f"{rows.name}, line {line}: format {int(version[1])} is newer than this release reads"
             )
-        return text.replace(",", ".")
+        if _HEADER.search(text):
+            break
+    else:
+        raise InputError(f"{rows.name}, line 1: no header with a column 't', such as 't,work' or 't,count'")
+    layout = read_layout(rows, CsvOptions(header=line, totals="keep", type_of=_type_of), ",", {})
+    assert layout
+    names = {
+        cells.label: cells.label if cells.label.startswith(STAGE_PREFIX) else cells.label.lower()
+        for cells in layout.columns
+    }
+    labels = {name: label for label, name in names.items() if _type_of(label) is not str}
+    if "t" not in labels or len(set(names.values())) < len(names):
+        raise InputError(
+            f"{rows.name}, line {line}: a column is named twice, or the rows do not fit the header"
+        )
+    for name in sorted({"work", "count"} - set(labels)):
+        if near := difflib.get_close_matches(name, names.values(), n=1, cutoff=0.85):
+            fault = f"the column {near[0]!r} would be ignored; call it {name!r}, or remove it"
+            raise InputError(f"{rows.name}, line {line}: {fault}")
+    return layout, labels
 
-    def _error(self, cause: str) -> InputError:
-        return InputError(f"the trace {self._name}, line {self._line}: {cause}")
+
+def _type_of(label: str) -> Kind:
+    is_number = label.lower() in ("t", "work") or label.startswith(STAGE_PREFIX)
+    return _count if label.lower() == "count" else float if is_number else str
+
+
+def _count(text: str) -> int:
+    """Not 1.000, which may be a thousand."""
+    return int(re.sub(r"[.,]0$", "", text))
+
+
+def _extend(columns: dict[str, list[Any]], labels: dict[str, str], chunk: CsvRows) -> str | None:
+    """Add the rows to `columns`, or say what is wrong with one."""
+    records = chunk.records(refuse)[0]
+    added = {name: [record[label] for record in records] for name, label in labels.items()}
+    for name, values in added.items():
+        lowest = -sys.float_info.max if name == "t" else 0
+        for value in values:
+            if value is None or not lowest <= value < math.inf:
+                return f"{name} is {'empty' if value is None else value}; write a number of 0 or more"
+    for earlier, later in pairwise(columns["t"][-1:] + added["t"]):
+        if later < earlier:
+            return f"t goes back from {earlier:g} to {later:g}; sort the rows by time"
+    for name, values in added.items():
+        columns[name] += values
+    return None

@@ -11,9 +11,9 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from lpel.connectors.follow.logfile import LogFile, Place
-from lpel.connectors.source import log
 from lpel.errors import CheckpointError
 from lpel.io.compression import codec_of
+from snet.model.warning import warn
 
 # A server's workers turn to the new file one by one, so the old one is read until it has rested this long.
 GRACE_SECONDS = 2.0
@@ -103,7 +103,7 @@ class RotatingLog:
             self.files.insert(index, copy)
             _join_cut_line(copy, file)
         else:
-            log.warning("lpel: %s was truncated, and is read again from its start", self.path)
+            warn(f"{self.path} was truncated, and is read again from its start")
 
     def _find(self, place: Place) -> LogFile | None:
         """The file itself under any name in the log's folder, or else a copy that is named after the log."""

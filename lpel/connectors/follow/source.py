@@ -19,20 +19,26 @@ from lpel.connectors.address import settings_of
 from lpel.connectors.follow.logfile import LogFile, Place
 from lpel.connectors.follow.rotation import GRACE_SECONDS, RotatingLog
 from lpel.connectors.ledger import Ledger
-from lpel.connectors.source import LiveReader, log
-from lpel.errors import InputError, OptionError
+from lpel.connectors.source import LiveReader
+from lpel.errors import InputError, MalformedRecord, OptionError
+from lpel.io.block import Reject
 from lpel.io.chunk import Chunk, ChunkSource, TextChunk
 from lpel.io.compression import codec_of
 from lpel.io.formats import JsonLines, TextLines
+from lpel.io.lines import as_utf8, encoding_named, escaped
 from lpel.io.names import format_of
+from snet import Record
+from snet.model.warning import warn
 
 _CHANGES: list[type[events.FileSystemEvent]] = [
     events.FileModifiedEvent, events.FileCreatedEvent, events.FileMovedEvent
 ]  # fmt: skip
+_ADVICE = "Have the log written as UTF-8, or read it without follow."
 
 
 class _Settings(msgspec.Struct):
     start: Literal["earliest", "latest"] = "earliest"
+    encoding: str = "utf-8"
 
 
 def source(path: str, format: str | None, settings: dict[str, Any]) -> ChunkSource:
@@ -41,7 +47,13 @@ def source(path: str, format: str | None, settings: dict[str, Any]) -> ChunkSour
         raise OptionError(f"cannot follow {path}: only uncompressed text and JSON Lines can be followed")
     if not os.path.isfile(path):
         raise InputError(f"cannot follow {path}: there is no such file")
-    return _Log(os.path.abspath(path), chosen, settings_of(_Settings, settings, "a followed log"))
+    given = settings_of(_Settings, settings, "a followed log")
+    given.encoding = encoding_named(given.encoding)
+    if b"a\n".decode(given.encoding, "replace") != "a\n":
+        raise OptionError(
+            f"cannot follow {path}: in {given.encoding}, a line does not end in one byte. {_ADVICE}"
+        )
+    return _Log(os.path.abspath(path), chosen, given)
 
 
 class _Log(ChunkSource):
@@ -57,6 +69,7 @@ class _Log(ChunkSource):
         return self._reader(position, keeps_places=True)
 
     def fingerprint(self) -> str:
+        """Without the encoding, so that a job can go on once that has been named."""
         return f"follow {self._format} {self._path}"
 
     def _reader(self, position: Any, *, keeps_places: bool) -> LiveReader:
@@ -70,9 +83,25 @@ class _Log(ChunkSource):
                 # Read, not sought past, so that errors can still name their line.
                 while self._settings.start == "latest" and log.read():
                     pass
-            reader = _LogReader(log, TextLines if self._format == "text" else JsonLines, keeps_places)
+            kind = _LogLines if self._format == "text" else JsonLines
+            reader = _LogReader(log, kind, self._settings.encoding, keeps_places)
             unless_opened.pop_all()
         return reader
+
+
+class _LogLines(TextLines):
+    """A program may write anything into its log, and a stray byte is no reason to stop watching it."""
+
+    def malformed(self, item: bytes, error: MalformedRecord, reject: Reject) -> Record | None:
+        try:
+            reject(error)
+        except MalformedRecord:
+            warn(
+                f"{self.name} has lines that are not {self.encoding} text. Their bad bytes are read as "
+                "escapes such as \\xe9. Name the log's encoding with encoding= or --encoding."
+            )
+            return {"line": escaped(item)}
+        return None
 
 
 class _Mark(NamedTuple):
@@ -90,10 +119,11 @@ class _Mark(NamedTuple):
 
 
 class _LogReader(LiveReader, events.FileSystemEventHandler):
-    def __init__(self, log: RotatingLog, kind: type[TextChunk], keeps_places: bool) -> None:
+    def __init__(self, log: RotatingLog, kind: type[TextChunk], encoding: str, keeps_places: bool) -> None:
         super().__init__(log.path)
         self._log = log
         self._kind = kind
+        self._encoding = encoding
         self._ledger = Ledger[_Mark](is_kept=keeps_places)
         self._places = log.places
         self._bytes_read = 0
@@ -141,6 +171,10 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
             unread, lines = sum(file.unread_bytes for file in self._log.files), self._ledger.total
             return lines + unread * lines // max(self._bytes_read, 1)
 
+    def has_backlog(self) -> bool:
+        with self._lock:
+            return any(file.unread_bytes for file in self._log.files)
+
     def interrupt(self) -> bool:
         self._is_interrupted = True
         self._changed.set()
@@ -168,18 +202,20 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
         file = self._log.files[-1]
         if not self._has_warned and file.place.line == 1 and b"\r" in file.unfinished[:-1]:
             self._has_warned = True
-            log.warning("lpel: %s has carriage returns, but only a line feed ends its lines", self._name)
+            warn(f"{self._name} has carriage returns, but only a line feed ends its lines")
 
     def _chunk(self, file: LogFile, start: Place, data: bytes) -> TextChunk:
         # UTF-16 has a NUL beside every letter, and may still pass for UTF-8.
         if start.line == 1 and b"\0" in data[: data.find(b"\n")]:
-            raise InputError(f"{file.path}, line 1: this is not UTF-8 text, which a followed log must be")
+            raise InputError(f"{file.path}, line 1: this is not UTF-8 text, and may be UTF-16. {_ADVICE}")
         count = max(file.place.line - start.line, 1)
         self._ledger.add(count, _Mark(data, self._log.files.index(file), self._log.places))
         self._bytes_read += len(data)
         text = data.replace(b"\r\n", b"\n") if b"\r" in data else data
         text = text if start.offset else text.removeprefix(codecs.BOM_UTF8)
-        return self._kind(self._name, "utf-8", start.line, count, text)
+        chunk = self._kind(self._name, self._encoding, start.line, count, as_utf8(text, self._encoding))
+        chunk.backlog = ("",) * any(each.unread_bytes for each in self._log.files)
+        return chunk
 
 
 @contextlib.contextmanager

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from snet.model.errors import brief
 
@@ -19,34 +19,50 @@ EXACT_IN_FLOAT = 1 << 53
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", "-"})
 TRUTHS = {"true": True, "false": False}
 NOT_FINITE = frozenset({"nan", "inf", "-inf", "infinity", "-infinity"})
+_TOTALS = ("total", "totals", "subtotal", "sub-total", "grand total", "sum", "summe", "gesamt")
+TOTALS = frozenset(
+    spell(word) + end
+    for word in _TOTALS
+    for spell in (str, str.upper, str.title, str.capitalize)
+    for end in ("", ":")
+)
+# Such as 12E3. Among whole numbers it is a code.
+POWER = re.compile(r"[0-9]+(?:[eE]|E\+)[0-9]+")
+ADDRESS = r"[0-9]{1,3}(?:\.[0-9]{3}){3}"
+# In place of a decimal mark: nothing has shown whether 1.234 is more or less than a thousand.
+OPEN = "?"
 
 _MARKED = re.compile("'" + FORMULA)
 _ACCOUNTING = re.compile(r"\(([0-9].*)\)|([0-9].*)-")
-_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
+# Whole numbers and decimals that mean what they mean in Python.
+_PLAIN = [re.compile(rf"-?(?:0|[1-9][0-9]{{0,14}}){end}").fullmatch for end in ("", r"(?:\.[0-9]+)?")]
+_DIGIT_CODE = re.compile(r"[0-9]+[a-zA-Z]?[0-9]+")
 _DECLARED_TRUTHS = {**TRUTHS, "yes": True, "no": False, "1": True, "0": False}
-# What may stand between thousands, for each decimal mark. None is a point where no cell has shown it to be.
-_GROUPING = {None: " \u00a0\u202f'", ".": ", \u00a0\u202f'", ",": ". \u00a0\u202f'"}
+# What may stand between thousands, for each decimal mark. None is a point where no cell has a comma.
+_GROUPING = {None: " \u00a0\u202f'", OPEN: " \u00a0\u202f'", ".": ", \u00a0\u202f'", ",": ". \u00a0\u202f'"}
 
 
 def _number_pattern(decimal: str | None) -> re.Pattern[str]:
-    """No leading zero, and no plus before as many digits as a telephone number has: those are identifiers."""
-    mark = re.escape(decimal or ".")
+    """No leading zero, and no plus before as many digits as a telephone number has: those are codes."""
+    mark = "," if decimal == "," else r"\."
     whole = rf"0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?:[{_GROUPING[decimal]}][0-9]{{3}})+"
     fraction = rf"(?:(?:{whole})(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
-    return re.compile(rf"(?!\+[0-9]{{7,}}$)[-+−]?(?:({whole})|{fraction})")
+    doubtful = r"(?![1-9][0-9]{0,2}\.[0-9]{3}$)" * (decimal == OPEN)
+    return re.compile(rf"(?!\+[0-9 ]{{7,}}$)[-+−]?{doubtful}(?:({whole})|{fraction})")
 
 
 _NUMBERS = {decimal: _number_pattern(decimal) for decimal in _GROUPING}
 _TO_PYTHON = {
-    decimal: str.maketrans({**dict.fromkeys(marks), decimal or ".": ".", "−": "-"})
+    decimal: str.maketrans({",": "." if decimal == "," else ",", **dict.fromkeys(marks), "−": "-"})
     for decimal, marks in _GROUPING.items()
 }
 
 
 def number(text: str, decimal: str | None) -> int | float | None:
     if not (match := _NUMBERS[decimal].fullmatch(text)):
-        return None
-    plain = text.translate(_TO_PYTHON[decimal])
+        negative = _ACCOUNTING.fullmatch(text)
+        return number(f"-{negative[1] or negative[2]}", decimal) if negative else None
+    plain = text if text.isdigit() else text.translate(_TO_PYTHON[decimal])
     try:
         value = int(plain) if match[1] else float(plain)
     except ValueError:  # Python refuses thousands of digits.
@@ -58,9 +74,8 @@ def unmarked(text: str) -> str:
     return text[1:] if _MARKED.match(text) else text
 
 
-@dataclass(frozen=True)
-class Cells:
-    """Reads one column. Unless its kind was declared, a cell that is not of that kind keeps its own."""
+class Cells(NamedTuple):
+    """Reads one column. A cell that is not of its kind raises ValueError, except 2.5 among integers."""
 
     label: str
     # None if the first rows had no value in this column.
@@ -72,23 +87,31 @@ class Cells:
         kind = self.kind
         if kind is str:
             return unmarked(text) if text else None
+        if kind in (int, float) and _PLAIN[kind is float and self.decimal in (None, ".")](text):
+            return kind(text)
         bare = text.strip()
         if not bare or (kind and bare in MISSING):
             return None
-        if kind in (int, float) and bare[-1] in ")-" and (negative := _ACCOUNTING.fullmatch(bare)):
-            bare = "-" + (negative[1] or negative[2])
         if self.is_declared:
             return self._declared(bare)
-        if (value := number(bare, self.decimal)) is not None:
-            is_float = kind is float and type(value) is int and abs(value) <= EXACT_IN_FLOAT
-            return math.copysign(value, -1 if bare[0] in "-−" else 1) if is_float else value
-        if kind in (int, float):
-            if _TOTAL.fullmatch(bare):
-                raise ValueError(
-                    f"this looks like a row of totals, since {self.label!r} is {bare!r}. Remove it."
-                )
-            return float(bare) if bare.lower() in NOT_FINITE else unmarked(text)
-        return TRUTHS.get(bare.lower(), unmarked(text))
+        value = None if kind is bool else number(bare, self.decimal)
+        if kind is float and type(value) is int and abs(value) <= EXACT_IN_FLOAT:
+            return math.copysign(value, -1 if value < 0 or bare[0] in "-−" else 1)
+        if value is not None and (kind is float or type(value) is int or not POWER.fullmatch(bare)):
+            return value
+        if kind in (int, float) and bare.lower() in NOT_FINITE:
+            return float(bare)
+        if kind in (bool, None) and bare.lower() in TRUTHS:
+            return TRUTHS[bare.lower()]
+        is_marked = value is None and (number(bare, "."), number(bare, ",")) != (None, None)
+        if kind is None and not (is_marked or _DIGIT_CODE.fullmatch(bare)):
+            return unmarked(text)
+        found = {None: "no values", bool: "true or false"}.get(kind, "numbers")  # type: ignore[arg-type]
+        raise ValueError(
+            f"{self.label!r} is {brief(bare)}, but the first rows have {found} there. "
+            + "Name the decimal mark with decimal= or --decimal. " * is_marked
+            + f"To read the column as text, pass types={{{self.label!r}: str}} or --types."
+        )
 
     def _declared(self, text: str) -> Any:
         assert self.kind
@@ -97,12 +120,12 @@ class Cells:
                 return _DECLARED_TRUTHS[text.lower()]
             if self.kind not in (int, float):
                 return self.kind(unmarked(text))
-            plain = text.translate(_TO_PYTHON[self.decimal])
             # Leading zeros are no obstacle here, but marks in the wrong places are.
-            if plain != text and number(text, self.decimal) is None:
-                raise ValueError
-            return self.kind(plain)
+            value = number(re.sub(r"^(-?)\+?0*(?=[0-9])", r"\1", text), self.decimal)
+            if self.kind is float:
+                return float(text if text.lower() in NOT_FINITE or text == "-0" else value)  # type: ignore[arg-type]
+            return operator.index(value)  # type: ignore[arg-type]
         except Exception as error:
-            name = getattr(self.kind, "__name__", "its type")
+            name = getattr(self.kind, "__name__", "its type").lstrip("_")
             reason = "" if self.kind in (int, float, bool) else f" ({error})"
             raise ValueError(f"{self.label!r} is {brief(text)}, which is no {name}{reason}.") from None

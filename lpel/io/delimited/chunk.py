@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from lpel.io.block import Reject
 from lpel.io.chunk import MIN_TABLE_ITEMS, TextChunk
-from lpel.io.delimited.cells import Cells
-from lpel.io.delimited.kinds import kind_of
+from lpel.io.delimited.cells import TOTALS, Cells, number
 from lpel.io.delimited.layout import Layout
 from snet import Record
 
@@ -44,7 +43,11 @@ class CsvRows(TextChunk):
         if not row.strip(dialect.delimiter + " \t\r"):
             return None
         try:
-            [cells] = dialect.parse([row])
+            [cells] = (
+                dialect.parse([row])
+                if dialect.padded or '"' in row or "\r" in row
+                else [row.split(dialect.delimiter)]
+            )
         except csv.Error as error:
             cause = "a stray carriage return" if "new-line" in str(error) else "a quote in the wrong place"
             raise ValueError(
@@ -58,6 +61,13 @@ class CsvRows(TextChunk):
             )
         if cells[0].lstrip("\ufeff") == columns[0].label and _repeats_header(cells, columns):
             return None
+        if self.layout.totals != "keep" and (word := next(filter(None, cells), "")) in TOTALS:
+            if self.layout.totals == "skip":
+                return None
+            raise ValueError(
+                f"this looks like a row of totals, since it starts with {word!r}. To leave such rows out, "
+                "pass totals='skip' or --totals skip; to read them as data, 'keep'."
+            )
         return {column.label: column.value(cell) for column, cell in zip(columns, cells, strict=False)}
 
 
@@ -65,4 +75,4 @@ def _repeats_header(cells: list[str], columns: tuple[Cells, ...]) -> bool:
     """Files that were joined do. It could be data, though, unless that puts a word among numbers."""
     if cells[1 : len(columns)] != [column.label for column in columns[1:]]:
         return False
-    return any(c.kind in (int, float) and kind_of([c.label], c.decimal) is str for c in columns)
+    return any(c.kind in (int, float) and number(c.label, c.decimal) is None for c in columns)

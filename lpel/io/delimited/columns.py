@@ -10,18 +10,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lpel.io.arrow_text import matches, spans, split
-from lpel.io.delimited.cells import EXACT_IN_FLOAT, FORMULA, Cells
+from lpel.io.delimited.cells import EXACT_IN_FLOAT, FORMULA, OPEN, TOTALS, Cells
 from lpel.io.delimited.layout import Layout
 from lpel.io.delimited.rows import Dialect
 from snet.columns.table import ARROW_TYPES, Column, Table
 
 _SIGNS = {int: b"0123456789-", float: b"0123456789-+.eE"}
+_TOTALS = pa.array(sorted(TOTALS))
+_STARTS_TOTAL = np.isin(np.arange(256), [ord(word[0]) for word in TOTALS])
 
 
 def read_table(data: bytes, count: int, layout: Layout) -> Table | None:
     """None unless each of the `count` rows is a record."""
     texts = _read_texts(data, layout)
     if texts is None or len(texts[0]) != count or _may_have_blank_rows(texts):
+        return None
+    if layout.totals != "keep" and _may_have_totals(texts):
         return None
     named = len(layout.columns)
     if any(text.null_count < count for text in texts[named:]):
@@ -63,6 +67,17 @@ def _may_have_blank_rows(texts: list[pa.Array]) -> bool:
     return True
 
 
+def _may_have_totals(texts: list[pa.Array]) -> bool:
+    for text in texts:
+        starts, _, characters = spans(text)
+        suspects = _STARTS_TOTAL[characters.take(starts, mode="clip")]
+        if suspects.any() and pc.is_in(text.filter(suspects), _TOTALS).true_count:
+            return True
+        if not text.null_count:
+            break
+    return False
+
+
 def _column(text: pa.Array, cells: Cells) -> Column:
     """Raises ValueError if a row may be malformed, or a repeated header."""
     if cells.kind is str:
@@ -77,8 +92,6 @@ def _column(text: pa.Array, cells: Cells) -> Column:
         return [cells.value(cell or "") for cell in text.to_pylist()]
     encoded = text.dictionary_encode(null_encoding="encode")
     values = [cells.value(cell or "") for cell in encoded.dictionary.to_pylist()]
-    if cells.label in values:
-        raise ValueError
     return [values[index] for index in encoded.indices.to_pylist()]
 
 
@@ -86,9 +99,9 @@ def _plain_numbers(text: pa.Array, cells: Cells) -> pa.Array | None:
     """The column as numbers, if every cell is written in the simplest way."""
     kind: Any = cells.kind
     starts, ends, characters = spans(text)
+    if cells.decimal in (",", OPEN) and (characters == ord(".")).any():
+        return None
     if cells.decimal == ",":
-        if (characters == ord(".")).any():
-            return None
         text = pc.replace_substring(text, ",", ".")
         starts, ends, characters = spans(text)
     if characters[: ends[-1]].tobytes().translate(None, _SIGNS[kind]):

@@ -1,60 +1,62 @@
-"""Settles the kind of each column from the first rows of a file."""
+"""Settles the decimal mark and the kind of each column from the first rows of a file."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable
 
-from lpel.io.delimited.cells import MISSING, NOT_FINITE, TRUTHS, Kind, number
+from lpel.io.delimited.cells import ADDRESS, MISSING, NOT_FINITE, OPEN, POWER, TRUTHS, Kind, number
 
-_IDENTIFIER = re.compile(r"0[0-9]+|\+[0-9]{7,}")
-
-
-class Doubt(ValueError):
-    """The cell `text` of the column `label` can be read in two ways."""
-
-    def __init__(self, label: str, text: str) -> None:
-        super().__init__(label, text)
-        self.label, self.text = label, text
+# Digits with letters or signs among them, such as 00123, 12A3 or 10.0.0.1.
+_CODE = re.compile(r"(?=\D*\d)[\w.:/#+-]+")
+# Numbers beside other numbers, but by themselves as likely to be addresses, footnotes or names.
+_NO_EVIDENCE = re.compile(rf"{ADDRESS}|\(\d+\)|(?i:nan|inf|infinity)")
+_ONES = str.maketrans("023456789\x1d", "1111111110")
 
 
-def kind_of(cells: Iterable[str], decimal: str | None) -> Kind | None:
-    """Text if any cell is an identifier such as 00123; otherwise what most cells are."""
-    texts = _filled(cells)
-    if not texts:
-        return None
-    if any(map(_IDENTIFIER.fullmatch, texts)):
+def forms_of(cells: Iterable[str]) -> Counter[str]:
+    """The cells with 1 for each digit but a leading zero. A column has few forms, however long it is."""
+    text = "".join(f"\x1e{cell}" for cell in map(str.strip, cells) if cell not in MISSING)
+    for start in "\x1e-+(":
+        text = text.replace(start + "0", start + "\x1d")
+    return Counter(text.translate(_ONES).split("\x1e")[1:])
+
+
+def kind_of(forms: Counter[str], decimal: str | None) -> Kind | None:
+    """Text if any cell is a code; otherwise what most cells are."""
+    kinds: Counter[Kind] = Counter()
+    for form, count in forms.items():
+        value = float(form) if form.lower() in NOT_FINITE else number(form, decimal)
+        if value is None and _CODE.fullmatch(form):
+            return str
+        kinds[bool if form.lower() in TRUTHS else str if value is None else type(value)] += count
+    if (kinds[int] + kinds[float]) * 2 <= forms.total():
+        return bool if kinds[bool] * 2 > forms.total() else str if forms else None
+    powers = sum(count for form, count in forms.items() if POWER.fullmatch(form))
+    if 0 < powers == kinds[float] or all(map(_NO_EVIDENCE.fullmatch, forms)):
         return str
-    numbers = [float(text) if text.lower() in NOT_FINITE else number(text, decimal) for text in texts]
-    if _mostly([value is not None for value in numbers]):
-        return float if any(isinstance(value, float) for value in numbers) else int
-    return bool if _mostly([text.lower() in TRUTHS for text in texts]) else str
+    return float if kinds[float] else int
 
 
-def decimal_mark(columns: Mapping[str, list[str]], delimiter: str) -> str | None:
-    """The mark that the cells prove, or None if they have no comma. Raises `Doubt` rather than guess."""
-    proofs: dict[str, Doubt] = {}
-    comma = None
-    for label, cells in columns.items():
-        readings = {text: (number(text, "."), number(text, ",")) for text in _filled(cells)}
-        if not _mostly([reading != (None, None) for reading in readings.values()]):
-            continue
-        for text, (by_point, by_comma) in readings.items():
-            if (by_point is None) != (by_comma is None) and not re.fullmatch(r"\d+(\.\d{3}){2,}", text):
-                proofs.setdefault("." if by_comma is None else ",", Doubt(label, text))
-            if "," in text and (by_point, by_comma) != (None, None):
-                comma = comma or Doubt(label, text)
-    if comma is None:
-        return None
-    # Where commas part the cells, "1,5" is as likely to be a list.
-    if len(proofs) == 1 and ("." in proofs or delimiter != ","):
-        return next(iter(proofs))
-    raise proofs.get(",", comma)
-
-
-def _filled(cells: Iterable[str]) -> list[str]:
-    return [text for text in map(str.strip, cells) if text not in MISSING]
-
-
-def _mostly(tests: list[bool]) -> bool:
-    return sum(tests) * 2 > len(tests)
+def decimal_mark(
+    columns: Iterable[Counter[str]], delimiter: str, earlier: str | None
+) -> tuple[str | None, str]:
+    """The mark that the cells prove, and the form of a cell that has two readings nevertheless, or ""."""
+    proofs, doubts, has_commas = set(), [], False
+    for forms in columns:
+        if {kind_of(forms, "."), kind_of(forms, ",")} & {int, float}:
+            for form in forms:
+                by_point, by_comma = number(form, "."), number(form, ",")
+                has_commas |= "," in form and by_point is not None
+                # Where commas part the cells, a point is a point, and "1,5" is as likely to be a list.
+                if by_point != by_comma and (by_comma is None or (delimiter == "," and "," not in form)):
+                    proofs.add(".")
+                elif by_point != by_comma:
+                    doubts.append(form)
+                    proofs.update("," * (by_point is None and "," in form))
+    if proofs == {"."}:
+        return "." if has_commas else None, ""
+    if delimiter != "," and (proofs == {","} or (not proofs and earlier != OPEN)):
+        return "," if proofs else earlier, ""
+    return None if delimiter == "," else OPEN, next(iter(doubts), "")

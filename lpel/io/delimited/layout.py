@@ -6,23 +6,28 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from itertools import chain, pairwise, repeat, zip_longest
+from typing import Literal
 
 from lpel.errors import InputError, OptionError
-from lpel.io.delimited.cells import Cells, Kind, number, unmarked
-from lpel.io.delimited.kinds import Doubt, decimal_mark, kind_of
+from lpel.io.delimited.cells import MISSING, OPEN, TRUTHS, Cells, Kind, number, unmarked
+from lpel.io.delimited.kinds import decimal_mark, forms_of, kind_of
 from lpel.io.delimited.rows import Dialect, Rows
 from lpel.io.lines import not_text
 from snet.model.errors import brief
+from snet.model.patterns import name_of
 
 SAMPLE_LINES = 1000
+Totals = Literal["skip", "keep"]
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
 # Excel's way of naming the delimiter.
 _SEP_LINE = re.compile(r'"?sep=([,;:|\t])"?\r?\n')
+_SPACED = re.compile(r"1{1,3}( 111)+")
+_HEADER_ADVICE = "Give the header's line or the labels with header= or --header."
 
 
 @dataclass(frozen=True)
@@ -32,12 +37,17 @@ class CsvOptions:
     header: int | Sequence[str] | None = None
     types: Mapping[str, Kind] = field(default_factory=dict)
     quotes: bool = True
+    totals: Totals | None = None
+    # Gives a type to each label, for a reader that does not know them beforehand.
+    type_of: Callable[[str], Kind] | None = None
 
     def __post_init__(self) -> None:
         if self.delimiter is not None:
             require_delimiter(self.delimiter)
         if self.decimal not in (None, ".", ","):
             raise OptionError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
+        if self.totals not in (None, "skip", "keep"):
+            raise OptionError(f"totals= is 'skip' or 'keep', not {self.totals!r}")
         is_line = type(self.header) is int and self.header > 0
         if not (self.header is None or is_line or (isinstance(self.header, list | tuple) and self.header)):
             raise OptionError(f"header= is a line number from 1 or a list of labels, not {self.header!r}")
@@ -47,6 +57,12 @@ class CsvOptions:
                     f"the type of {label!r} is str, int, float, bool or a function, not {kind!r}"
                 )
 
+    def fingerprint(self) -> str:
+        """Checkpoints hold this text. It lacks `totals`, so that a job can go on after such a row."""
+        marks = f"delimiter={self.delimiter!r}, decimal={self.decimal!r}, header={self.header!r}"
+        types = {label: name_of(kind) for label, kind in self.types.items()}
+        return f"CsvOptions({marks}, types={{}}, quotes={self.quotes!r}) {types}"
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -54,6 +70,7 @@ class Layout:
     columns: tuple[Cells, ...]
     # The cells of a row, with any empty ones that trail the header.
     width: int
+    totals: Totals | None
 
 
 def require_delimiter(delimiter: str) -> None:
@@ -69,7 +86,6 @@ def read_layout(rows: Rows, options: CsvOptions, likely: str, known: dict[str, C
     declared = _SEP_LINE.match(text)
     delimiter = options.delimiter or (declared and declared[1]) or _delimiter(text, likely, options.quotes)
     sample = _parsed(text, Dialect(delimiter, options.quotes))
-    lines = list(sample)
     if isinstance(options.header, Sequence):
         line, names = 0, list(options.header)
     elif not (line := options.header or _header_line(sample, after=1 if declared else 0)):
@@ -87,12 +103,21 @@ def read_layout(rows: Rows, options: CsvOptions, likely: str, known: dict[str, C
     if line:
         names = _take_header(rows, dialect, line)
     rows.dialect = dialect
-    labels = _labels(names, f"{rows.name}, line {line or 1}", is_guess=options.header is None)
-    body = {at: sample[at] for at in lines if at > line and at in sample and sample[at] != names}
-    columns = _columns(rows.name, labels, body, options, delimiter, known)
-    if options.header is None:
-        _refuse_second_header(rows.name, columns, body)
-    return Layout(dialect, columns, len(names))
+    labels = [
+        unmarked(name.strip()) or f"column{n}" for n, name in enumerate(names[: _filled_width(names)], 1)
+    ]
+    for label, count in Counter(labels).items():
+        if count > 1:
+            fault = f"the header has the label {label!r} {count} times"
+            raise InputError(f"{rows.name}, line {line or 1}: {fault}. {_HEADER_ADVICE}")
+    body = {at: row for at, row in sample.items() if at > line and row != names}
+    cells = chain(zip_longest(*body.values(), fillvalue=""), repeat(()))
+    forms = dict(zip(labels, map(forms_of, cells), strict=False))
+    columns = _columns(rows.name, forms, body, options, delimiter, known)
+    if options.header is None and (doubt := _doubt_about_header(sample, line, columns, forms)):
+        raise InputError(f"{rows.name}, line {line}: {brief(labels)} {doubt}. {_HEADER_ADVICE}")
+    has_numbers = any(column.kind in (int, float) for column in columns)
+    return Layout(dialect, columns, len(names), options.totals or (None if has_numbers else "keep"))
 
 
 def _sample(rows: Rows, options: CsvOptions) -> str:
@@ -147,8 +172,7 @@ def _header_line(sample: dict[int, list[str]], after: int) -> int:
     for (line, row), (following, _) in pairwise(top):
         filled = _filled_width(row)
         is_comment = row[0].startswith("#") and len(row) != usual
-        stands_apart = following > line + 1 + sum(cell.count("\n") for cell in row)
-        if not (is_comment or filled * 2 <= width or (filled < width and stands_apart)):
+        if not (is_comment or filled * 2 <= width or (filled < width and _is_apart(row, line, following))):
             return line
     return top[-1 if len(top) < _MAX_TITLE_LINES else 0][0]
 
@@ -167,62 +191,59 @@ def _take_header(rows: Rows, dialect: Dialect, line: int) -> list[str]:
         raise InputError(f"{rows.name}, line {line}: {not_text(rows.encoding)}") from None
 
 
-def _labels(names: list[str], place: str, *, is_guess: bool) -> list[str]:
-    named = names[: _filled_width(names)]
-    labels = [unmarked(name.strip()) or f"column{n}" for n, name in enumerate(named, 1)]
-    advice = "Give the header's line or the labels with header= or --header."
-    if is_guess and all(number(label, None) is not None for label in labels):
-        raise InputError(f"{place}: {brief(labels)} looks like data, not like a header. {advice}")
-    for label, count in Counter(labels).items():
-        if count > 1:
-            raise InputError(f"{place}: the header has the label {label!r} {count} times. {advice}")
-    return labels
-
-
 def _columns(
     name: str,
-    labels: list[str],
+    forms: dict[str, Counter[str]],
     body: dict[int, list[str]],
     options: CsvOptions,
     delimiter: str,
     known: dict[str, Cells],
 ) -> tuple[Cells, ...]:
-    for label in options.types.keys() - {*labels, *known}:
-        raise InputError(f"{name} has no column {label!r} to give a type to, only {brief(labels)}")
-    cells = {label: [row[n] for row in body.values() if n < len(row)] for n, label in enumerate(labels)}
-    numeric = {label: cells[label] for label in labels if options.types.get(label, int) in (int, float)}
-    try:
-        decimal = options.decimal or decimal_mark(numeric, delimiter)
-    except Doubt as doubt:
-        line = next(line for line, row in body.items() if doubt.text in map(str.strip, row))
+    for label in options.types.keys() - {*forms, *known}:
+        raise InputError(f"{name} has no column {label!r} to give a type to, only {brief(list(forms))}")
+    types = {label: options.type_of(label) for label in forms} if options.type_of else options.types
+    numeric = {label: own for label, own in forms.items() if types.get(label, int) in (int, float)}
+    earlier = next((known[label].decimal for label in forms if label in known), OPEN)
+    decimal, doubt = (
+        (options.decimal, "") if options.decimal else decimal_mark(numeric.values(), delimiter, earlier)
+    )
+    for n, (label, own) in enumerate(forms.items()):
+        kind = types.get(label) or (label in known and known[label].kind)
+        if doubt in numeric.get(label, ()):
+            fault = "the file does not settle its decimal mark. Name that with decimal= or --decimal"
+        elif not kind and own and all(map(_SPACED.fullmatch, own)):
+            doubt, fault = next(iter(own)), "that may be a number or a code. Give the column the type int"
+        else:
+            known[label] = Cells(label, kind or kind_of(own, decimal), label in types, decimal)
+            continue
+        line, row = next((at, row) for at, row in body.items() if doubt in forms_of(row[n : n + 1]))
         raise InputError(
-            f"{name}, line {line}: {doubt.label!r} is {doubt.text!r}, and the file does not settle what its "
-            "comma means. Name the decimal mark with decimal= or --decimal, or give the column the type str."
-        ) from None
-    for label in labels:
-        earlier = known[label].kind if label in known else None
-        kind = options.types.get(label) or earlier or kind_of(cells[label], decimal)
-        known[label] = Cells(label, kind, label in options.types, decimal)
-    return tuple(known[label] for label in labels)
-
-
-def _refuse_second_header(name: str, columns: tuple[Cells, ...], body: dict[int, list[str]]) -> None:
-    """Units or more labels show as a first row that alone has text, and only that, where numbers belong."""
-
-    def kinds(row: list[str]) -> set[Kind | None]:
-        cells = zip(columns, row, strict=False)
-        return {kind_of([cell], column.decimal) for column, cell in cells if column.kind in (int, float)} - {
-            None
-        }
-
-    rows = iter(body.items())
-    line, first = next(rows, (0, []))
-    if kinds(first) == {str} and len(body) > 1 and all(str not in kinds(row) for _, row in rows):
-        raise InputError(
-            f"{name}, line {line}: {brief(first)} looks like units or a second header. Remove it, or give "
-            "the line of the true header with header= or --header."
+            f"{name}, line {line}: {label!r} is {row[n]!r}, and {fault}, "
+            "or give it the type str with types= or --types."
         )
+    return tuple(known[label] for label in forms)
+
+
+def _doubt_about_header(
+    sample: dict[int, list[str]], line: int, columns: tuple[Cells, ...], forms: dict[str, Counter[str]]
+) -> str | None:
+    for label, own in forms.items():
+        is_like_cells = any("1" in form and form in own for form in forms_of([label]))
+        is_value = number(label, ".") is not None or number(label, ",") is not None or label.lower() in TRUTHS
+        if is_value or (is_like_cells and label in sample[line]):
+            return "looks like data, not like a header"
+    # Words above numbers show a header. Without them, only a blank line or a # shows a title.
+    above = max((at for at in sample if at < line), default=0)
+    is_title = not above or _is_apart(sample[above], above, line) or re.match("#|sep=", sample[above][0])
+    heads = (cell for cell, column in zip(sample[line], columns, strict=False) if column.kind in (int, float))
+    if not is_title and MISSING.issuperset(map(str.strip, heads)):
+        return f"may be the header, or data under the header {brief(sample[above])} of line {above}"
+    return None
+
+
+def _is_apart(row: list[str], line: int, following: int) -> bool:
+    return following > line + 1 + sum(cell.count("\n") for cell in row)
 
 
 def _filled_width(row: list[str]) -> int:
-    return max((n for n, cell in enumerate(row, 1) if cell.strip()), default=0)
+    return next((n for n in range(len(row), 0, -1) if row[n - 1].strip()), 0)

@@ -25,6 +25,11 @@ class CsvSink(FileSink):
     Rows that were written before a label came are short, so the file is then written once more at the end.
     """
 
+    alteration = (
+        "{n:,} cell{s} that a spreadsheet would run as a formula got a leading apostrophe. "
+        "raw_formulas=True or --raw-formulas leaves them as they are."
+    )
+
     def __init__(self, path: str, overwrite: bool, encoder: CsvEncoder) -> None:
         super().__init__(path, "text", overwrite)
         self.encoder = self._encoder = encoder
@@ -46,7 +51,7 @@ class CsvSink(FileSink):
             data = self._rearranged(rows)
         self._append(data)
         self._rows += rows.count
-        self._marked += rows.marked
+        self.altered += rows.marked
 
     def close(self) -> None:
         if not self._rows and self._encoder.labels:
@@ -55,24 +60,10 @@ class CsvSink(FileSink):
             self._close_widened(self._partial)
         else:
             super().close()
-
-    def warnings(self) -> list[str]:
-        marked = self._marked + self._encoder.header(self._labels)[1]
-        if not marked:
-            return []
-        return [
-            f"{self._name}: {marked:,} cell{'s' * (marked > 1)} that a spreadsheet would run as a formula "
-            "got a leading apostrophe. raw_formulas=True or --raw-formulas leaves them as they are."
-        ]
+        self.altered += self._encoder.header(self._labels)[1]
 
     def save(self) -> dict[str, Any]:
-        state = {
-            "labels": self._labels,
-            "header": self._header_width,
-            "rows": self._rows,
-            "marked": self._marked,
-        }
-        return super().save() | state
+        return super().save() | {"labels": self._labels, "header": self._header_width, "rows": self._rows}
 
     def resume(self, saved: dict[str, Any]) -> None:
         self._begin(saved)
@@ -82,7 +73,6 @@ class CsvSink(FileSink):
         self._labels: list[str] = saved.get("labels", [])
         self._header_width: int = saved.get("header", 0)
         self._rows: int = saved.get("rows", 0)
-        self._marked: int = saved.get("marked", 0)
 
     def _is_finished(self, size: int) -> bool:
         if self._rows and len(self._labels) == self._header_width:
@@ -118,6 +108,7 @@ class CsvSink(FileSink):
         """The narrow file stays until the wide one has its name, because a checkpoint may refer to it."""
         width = len(self._labels)
         self._file.close()
+        claim, self._claim = self._claim, None
         try:
             with self._explaining(), open(narrow, "rb") as file:
                 self._open_partial(narrow.removesuffix(".partial") + ".wide.partial")
@@ -131,7 +122,10 @@ class CsvSink(FileSink):
                 self.abort()
                 self._partial = narrow
             raise
+        finally:
+            self._claim = claim
         os.unlink(narrow)
+        self._forget_partial()
 
     def _parsed(self, file: BinaryIO) -> Iterator[list[str]]:
         stream = self._codec.open(file) if self._codec else file

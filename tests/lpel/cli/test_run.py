@@ -55,7 +55,10 @@ def test_json_with_an_output_file_puts_the_report_on_standard_output(command, tm
         ("broken.py", "NameError"),
         ("program.py --input gone.txt", "cannot read gone.txt"),
         ("program.py --input in.txt --output in.txt", "in.txt exists"),
-        ("program.py --input in.txt --input-format jsonl --inline", "in.txt, line 1: JSON is malformed"),
+        (
+            "program.py --input in.txt --input-format jsonl --inline",
+            "in.txt, line 1: this is not one JSON object",
+        ),
         ("program.py --chip sc", "unknown chip 'sc' (did you mean 'scc'?)"),
         ("program.py --chip in.txt", "bad chip profile in.txt"),
         ("program.py --chip scc --governor fast", "unknown governor 'fast'"),

@@ -219,6 +219,37 @@ def test_a_log_in_utf_16_is_refused(log, encoding):
         next(iter(lpel.read(log, follow=True)))
 
 
+@pytest.mark.parametrize(
+    ("options", "line"),
+    [({}, "caf\\xe9 \\x81"), ({"encoding": "cp1252"}, "café \\x81"), ({"encoding": "latin-1"}, "café \x81")],
+)
+def test_a_bad_byte_does_not_end_a_log(log, follow, options, line):
+    log.write_bytes(b"one\ncaf\xe9 \x81\nthree\n")
+    job, expect = follow(**options)
+    expect("one", line, "three")
+    job.stop()
+    assert any("encoding=" in warning for warning in job.wait(30).warnings) == ("\\" in line)
+
+
+def test_a_line_with_a_bad_byte_is_set_aside_if_the_job_asks_for_that(log, inline, eventually):
+    log.write_bytes(b"caf\xe9\ntwo\n")
+    seen, errors = [], []
+    job = inline.submit(SAME, lpel.read(log, follow=True), seen.append, errors=errors.append)
+    eventually(lambda: seen and errors)
+    job.stop()
+    assert seen == [{"line": "two"}]
+    with pytest.raises(lpel.OptionError, match="does not end in one byte"):
+        lpel.read(log, follow=True, encoding="utf-16")
+
+
+def test_a_log_says_whether_lines_are_waiting(log):
+    log.write_text(numbers(0, 60_000))
+    with contextlib.closing(lpel.read(log, follow=True).open()) as reader:
+        assert reader.has_backlog()
+        assert [chunk.backlog for chunk in islice(reader.chunks(), 2)] == [("",), ()]
+        assert not reader.has_backlog()
+
+
 def test_a_log_that_has_only_carriage_returns_does_not_just_seem_silent(log, follow, eventually, caplog):
     append(log, "10%\r90%\r")
     _, expect = follow()

@@ -79,18 +79,95 @@ def test_options_and_odd_tables(read, text, options, expected):
     assert repr(read(text, **options)) == repr(expected)
 
 
-def test_values_far_down_a_column_are_not_changed_to_fit_it(read):
-    late = [
-        ("2.5", 2.5, 2.5),
-        ("007", "007", "007"),
-        (str(2**53 + 1), 2**53 + 1, 2**53 + 1),
-        ("x", "x", "x"),
-        ("4", 4, 4.0),
-    ]
+def test_numbers_far_down_a_column_are_not_changed_to_fit_it(read):
+    late = [("2.5", 2.5, 2.5), (str(2**53 + 1), 2**53 + 1, 2**53 + 1), ("4", 4, 4.0), ("1e+05", 1e5, 1e5)]
 
     records = read("i,f\n" + "1,0.5\n" * 5000 + "".join(f"{text},{text}\n" for text, _, _ in late))
 
     assert repr(records[4999:]) == repr([{"i": 1, "f": 0.5}] + [{"i": i, "f": f} for _, i, f in late])
+
+
+CODES = ["12E3", "1E+05", "12e3", "12A3", "007", "-01", "0x1F", "A7", "1-2", "+15551234567", "10.0.0.1"]
+
+
+@pytest.mark.parametrize("code", CODES)
+def test_a_code_among_digits_makes_its_column_text_or_is_named(read, code):
+    digits = "1234,1\n" * 1500
+
+    assert [r["code"] for r in read(f"code,n\n1234,1\n{code},1\n5678,1\n")] == ["1234", code, "5678"]
+    with pytest.raises(lpel.InputError, match=r"line 1502: 'code' is .*types=\{'code': str\}"):
+        read(f"code,n\n{digits}{code},1\n")
+    assert read(f"code,n\n{digits}{code},1\n", types={"code": str})[-1]["code"] == code
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("a;b\n198.151.100.200;1,5\n192.0.2.1;2,5\n", {}, ["198.151.100.200", "192.0.2.1"]),
+        ("a;b\n198.151.100.200;1,5\n203.110.113.110;2,5\n", {}, ["198.151.100.200", "203.110.113.110"]),
+        ("a;b\n198.151.100.200;1,5\n980;2,5\n", {}, [198_151_100_200, 980]),
+        ("a;b\n1.234;x\n980;y\n", {"decimal": ","}, [1234, 980]),
+        ("a;b\n1.234;x\n980;y\n", {"decimal": "."}, [1.234, 980.0]),
+        ("a;b\n1.234;0.5\n", {}, [1.234]),
+        ("a,b\n1.234,x\n", {}, [1.234]),
+        ("a,b\n1 234,x\n980,y\n", {}, [1234, 980]),
+        ("a,b\n1.5,x\n12E3,y\n1e-7,z\n", {}, [1.5, 12e3, 1e-7]),
+        ("a,b\n(1),x\n(2),y\n", {}, ["(1)", "(2)"]),
+        ("a,b\nNan,x\n", {}, ["Nan"]),
+        ("a\nSmith, John\n", {"header": 1, "delimiter": "\t"}, ["Smith, John"]),
+        ("a,b\neast,4\nTotal,4\n", {"totals": "skip"}, ["east"]),
+        ("a,b\neast,4\nTotal,4\n", {"totals": "keep"}, ["east", "Total"]),
+        ("a,b\n" + "1,4\n" * 99 + "Total,4\n", {"totals": "skip"}, [1] * 99),
+        ("a,b\nTotal,oil\n", {}, ["Total"]),
+        ("a,b\n-007,x\n+1,y\n(3),z\n", {"types": {"a": int}}, [-7, 1, -3]),
+        ("a,b\n00.5,x\n-0,y\n1e3,z\n-inf,z\n", {"types": {"a": float}}, [0.5, -0.0, 1e3, -float("inf")]),
+    ],
+)
+def test_a_column_is_read_in_the_one_way_that_the_file_or_an_option_allows(read, text, options, expected):
+    assert repr([record["a"] for record in read(text, **options)]) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("ort;n\nA;1.234\nB;12.500\nC;980\n", "line 2: 'n' is '1.234'.*decimal="),
+        ("ort\tn\nA\t980\nB\t1.234.567\n", "line 3: 'n' is '1.234.567'.*decimal="),
+        ("ort;n\n" + "A;980\n" * 2000 + "B;1.234\n", "line 2002: 'n' is '1.234'.*decimal="),
+        ("ort;n\n" + "A;980\n" * 2000 + "B;1,5\n", "line 2002: 'n' is '1,5'.*decimal="),
+        ("a;b\n1,5;2.5\n", "line 2: 'a' is '1,5'.*decimal="),
+        ("a,phone\nx,555 123 456\n", "line 2: 'phone' is '555 123 456'.*types="),
+        ("name\nSmith, John\nDoe, Jane\nRoe, Rick\n", "line 2: .*may be the header.*header="),
+        ("name,,,\nann,x,y,z\nbob,p,q,r\ncy,s,t,u\n", "line 2: .*may be the header.*header="),
+        ("name,,,\nann,x,1,z\nbob,p,2,r\n", "line 2: .*looks like data.*header="),
+        ("1,2.5,x\n2,3.5,y\n", "line 1: .*looks like data.*header="),
+        ("2024-01-02T10:00,start\n2024-01-03T11:30,stop\n", "line 1: .*looks like data.*header="),
+        ("ann,true\nbob,false\n", "line 1: .*looks like data.*header="),
+        ("shop,amount\neast,4\nwest,7\nTotal,11\n", "line 4: .*totals='skip'.*'keep'"),
+        ("a,b,n\n" + "x,y,1\n" * 2000 + ",SUBTOTAL:,2000\n" + "x,y,1\n" * 99, "line 2002: .*totals="),
+        ("a,n\nx,1\ny,oops\nz,3\n", "line 3: 'n' is 'oops'.*types="),
+        ("a,zip\n" + "x,\n" * 2000 + "x,12345\nx,00123\n", "line 2003: 'zip' is '00123'.*types="),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_table_with_two_readings_is_refused_with_the_option_that_settles_it(read, text, message):
+    with pytest.raises(lpel.InputError, match=message):
+        read(text)
+
+
+def test_a_later_file_keeps_the_decimal_mark_of_an_earlier_one(tmp_path):
+    (tmp_path / "1.csv").write_text("a;b\nx;1,5\n")
+    (tmp_path / "2.csv").write_text("a;b\nx;1.234\n")
+
+    assert [record["b"] for record in lpel.read(tmp_path)] == [1.5, 1234.0]
+
+
+def test_the_fingerprint_is_that_which_checkpoints_of_format_1_hold(tmp_path):
+    (tmp_path / "in.csv").write_text("a\n1\n")
+
+    assert lpel.read(tmp_path / "in.csv", header=1, types={"a": str}).fingerprint() == (
+        "csv utf-8 CsvOptions(delimiter=None, decimal=None, header=1, types={}, quotes=True)"
+        " {'a': 'str'} f8997e3b87210f2b27cb0baabc6865f4"
+    )
 
 
 @pytest.mark.parametrize(
@@ -113,7 +190,7 @@ def test_values_far_down_a_column_are_not_changed_to_fit_it(read):
         ('a,b\nx,"1,234"\n', {}, "line 2: 'b' is '1,234'.*--decimal"),
         ("a,a\nx,1\n", {}, "line 1: the header has the label 'a' 2 times"),
         ("1,2\n3,4\n", {}, "line 1: .* looks like data"),
-        ("a,b\n,kg\nx,1\ny,2\n", {}, "line 2: .* looks like units"),
+        ("a,b\n,kg\nx,1\ny,2\n", {}, "line 2: 'b' is 'kg'"),
         ("a,b\n" + "1,1\n" * 3000 + "Total,3000\n", {}, "line 3002: this looks like a row of totals"),
         (b"a,b\nx,1\n\xe9,2\n", {}, "line 3: this is not utf-8"),
     ],

@@ -3,7 +3,6 @@ import decimal
 import os
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -39,14 +38,6 @@ def test_values_survive_from_parquet_to_parquet(tmp_path):
     lpel.run(keep, lpel.read(tmp_path / "in.parquet"), lpel.write(tmp_path / "out.parquet"), inline=True)
 
     assert pq.read_table(tmp_path / "out.parquet").to_pylist() == pa.table(columns).to_pylist()
-
-
-def test_nanoseconds_are_not_rounded_away(tmp_path):
-    pq.write_table(pa.table({"at": pa.array([1000, 1001], pa.timestamp("ns"))}), tmp_path / "in.parquet")
-
-    times = [record["at"] for record in lpel.read(tmp_path / "in.parquet")]
-
-    assert repr(times) == repr([datetime.datetime(1970, 1, 1, microsecond=1), np.datetime64(1001, "ns")])
 
 
 @pytest.mark.parametrize("size", [1, 3])

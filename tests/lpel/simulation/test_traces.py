@@ -51,19 +51,20 @@ def test_a_simulation_offers_records_when_a_live_job_would(seed):
         ("0,1\n1,1\n", "line 1: no header"),
         ("t,work\n", "has no arrivals"),
         ("t,count\n0,0\n", "has no arrivals"),
-        ("t,t\n0,1\n", "line 1: a column is named twice"),
+        ("t,t\n0,1\n", "line 1: the header has the label 't' 2 times"),
         ("t,counts\n0,10\n", "line 1: the column 'counts' would be ignored"),
-        ("t,work\n0,1\n\n1,lots\n", "line 4: work is 'lots'"),
-        ("t,work\n0,1\n1\n", "line 3: work is ''"),
-        ("t,work\n0,-1\n", "line 2: work is '-1'"),
-        ("t,work\nnan,1\n", "line 2: t is 'nan'"),
-        ("t,work\n0,1,2\n", "line 2: 3 values"),
+        ("t,work\n0,1\n\n1,lots\n", "line 4: 'work' is 'lots'"),
+        ("t,T\n0,1\n", "line 1: a column is named twice"),
+        ("t,work\n0,1\n1,\n", "line 3: work is empty"),
+        ("t,work\n0,-1\n", "line 2: work is -1"),
+        ("t,work\nnan,1\n", "line 2: t is nan"),
+        ("t,work\n0,1,2\n", "line 2: this row has 3 cells"),
         ("t\n0\n2\n1\n", "line 4: t goes back"),
-        ("t,count\n0,1.500\n", "line 2: count is '1.500'"),
-        ("t;work\n0;4,818\n", "line 2: work is '4,818'"),
-        ("t;work\n0,5;4.818\n", "line 2: work is '4.818'.*thousands"),
+        ("t,count\n0,1.500\n", "line 2: 'count' is '1.500'"),
+        ("t;work\n0;4,818\n", "line 2: 'work' is '4,818'"),
+        ("t;work\n0;4.818\n", "line 2: 'work' is '4.818'.*thousands"),
         ("# ralpel trace format 2\nt\n0\n", "line 1: format 2 is newer"),
-        ("t\n" + "1" * 200_000, "line 2: over"),
+        ("t\n" + "1" * 200_000, "line 2: 't' is '111"),
     ],
     ids=lambda text: repr(text[:24]),
 )
@@ -73,7 +74,7 @@ def test_a_malformed_trace_names_its_line(read, text, message):
 
 
 def test_a_trace_that_is_missing_or_not_utf_8_says_so(read):
-    with pytest.raises(lpel.InputError, match="save the file as UTF-8"):
+    with pytest.raises(lpel.InputError, match="Save the file as UTF-8"):
         read("t\n0\n", "utf-16")
     with pytest.raises(lpel.InputError, match=r"cannot read the trace nowhere\.csv"):
         lpel.read_trace("nowhere.csv")

@@ -1,0 +1,162 @@
+"""Settles the type of each column of some Parquet files, before any record is read.
+
+The footers say nearly all. A column of times is also read through if its statistics leave open whether
+Python's own types can hold it, which is always so for nanoseconds.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lpel.errors import InputError
+from lpel.io.exact_times import DAY, nanoseconds
+from lpel.io.parquet.conversion import ARROW_ERRORS, int96_parts, widened
+from lpel.io.parquet.nesting import fields_of, leaf_arrays, leaves_of, with_fields
+from lpel.io.parquet.opening import INT96, explaining, has_mark, opened
+from lpel.io.parquet.values import EXACT, tick_of, ticks_of
+
+types = pa.types
+
+# Under this key, a file in a partition folder has the schema of the columns that the folders stand for.
+PARTITION_SCHEMA = b"lpel:partitions"
+
+_MAX_CATEGORIES = 1 << 15
+_SCANNED_ROWS = 65_536
+
+
+@dataclass
+class ColumnType:
+    field: pa.Field
+    # All values of a dictionary whose order matters, or whose indices have room for few.
+    categories: pa.Array | None = None
+
+
+@dataclass
+class _Findings:
+    has_nanoseconds: bool = False
+    # Whether a value lies outside Python's range, and outside that of 64 bits of nanoseconds.
+    is_far: bool = False
+    is_far_for_nanoseconds: bool = False
+
+
+def survey(files: Iterable[tuple[str, BinaryIO]]) -> tuple[dict[str, ColumnType], dict[str, pa.Field]]:
+    """The columns in the files, and those that they say are in their folders' names."""
+    columns: dict[str, ColumnType] = {}
+    findings: dict[str, _Findings] = {}
+    origins: dict[str, str] = {}
+    partitions: dict[str, pa.Field] = {}
+    for name, file in files:
+        parquet, schema = opened(file, name)
+        first_leaf = 0
+        for field in schema:
+            label, leaves = field.name, list(leaves_of(field))
+            with explaining(name):
+                if label not in columns:
+                    columns[label], origins[label] = ColumnType(field, _categories(parquet, field)), name
+                elif not field.equals(columns[label].field):
+                    columns[label] = ColumnType(_one_type(columns[label].field, origins[label], field, name))
+                if any(_is_open(leaf, parquet, n) for n, leaf in enumerate(leaves, first_leaf)):
+                    _scan(parquet, field, findings.setdefault(label, _Findings()))
+            first_leaf += len(leaves)
+        if stored := (parquet.metadata.metadata or {}).get(PARTITION_SCHEMA):
+            with explaining(name):
+                partitions |= {
+                    f.name: f for f in pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(stored.decode())))
+                }
+    for label, found in findings.items():
+        field = columns[label].field
+        if found.has_nanoseconds and not found.is_far_for_nanoseconds:
+            field = _in_nanoseconds(field)
+        if found.has_nanoseconds or found.is_far:
+            columns[label].field = field.with_metadata({**(field.metadata or {}), EXACT: b""})
+    return columns, partitions
+
+
+def _one_type(earlier: pa.Field, origin: str, field: pa.Field, name: str) -> pa.Field:
+    try:
+        return widened(earlier, field)
+    except ARROW_ERRORS:
+        raise InputError(
+            f"{field.name!r} is {earlier.type} in {origin} and {field.type} in {name}, but a column has one "
+            "type. Read the files apart, or join them with lpel.merge."
+        ) from None
+
+
+def _categories(parquet: pq.ParquetFile, field: pa.Field) -> pa.Array | None:
+    kind = field.type
+    if types.is_dictionary(kind) and (kind.ordered or kind.index_type.bit_width < 32):
+        for array in _arrays(parquet, field):
+            return array.dictionary if len(array.dictionary) <= _MAX_CATEGORIES else None
+    return None
+
+
+def _is_open(leaf: pa.Field, parquet: pq.ParquetFile, column: int) -> bool:
+    """Whether the footer leaves it open that Python's own types can hold the column."""
+    if not _is_timed(leaf.type):
+        return False
+    if has_mark(leaf, INT96) or tick_of(leaf.type) == 1:
+        return True
+    for group in range(parquet.num_row_groups):
+        chunk = parquet.metadata.row_group(group).column(column)
+        if not (known := chunk.statistics):
+            return True
+        if known.null_count != chunk.num_values and not (
+            known.has_min_max and _is_near(leaf.type, known.min_raw, known.max_raw)
+        ):
+            return True
+    return False
+
+
+def _scan(parquet: pq.ParquetFile, field: pa.Field, found: _Findings) -> None:
+    leaves = list(leaves_of(field))
+    has_int96 = any(has_mark(leaf, INT96) for leaf in leaves)
+    for batch in _arrays(parquet, field):
+        for array, leaf in zip(leaf_arrays(batch), leaves, strict=True):
+            if not _is_timed(leaf.type) or array.null_count == len(array):
+                continue
+            if has_mark(leaf, INT96):
+                ticks, rest = int96_parts(array)
+                found.has_nanoseconds |= bool(rest.any())
+            else:
+                ticks = (ticks_of(array).drop_null() if array.null_count else ticks_of(array)).to_numpy()
+                found.has_nanoseconds |= tick_of(leaf.type) == 1 and bool(
+                    (ticks // 1000 * 1000 != ticks).any()
+                )
+            low, high = int(ticks.min()), int(ticks.max())
+            found.is_far |= not _is_near(leaf.type, low, high)
+            found.is_far_for_nanoseconds |= (max(-low, high) + 1) * tick_of(leaf.type) >= 1 << 63
+        if (found.has_nanoseconds or found.is_far) and not has_int96:
+            return
+
+
+def _arrays(parquet: pq.ParquetFile, field: pa.Field) -> Iterator[pa.Array]:
+    for group in range(parquet.num_row_groups):
+        for batch in parquet.iter_batches(_SCANNED_ROWS, [group], [field.name], use_threads=False):
+            yield batch.column(field.name)
+
+
+def _is_timed(kind: pa.DataType) -> bool:
+    return bool(types.is_temporal(kind) and not types.is_interval(kind))
+
+
+def _is_near(kind: pa.DataType, low: int, high: int) -> bool:
+    if types.is_time(kind):
+        first, last = 0, DAY - 1
+    elif types.is_duration(kind):
+        first, last = nanoseconds(dt.timedelta.min), nanoseconds(dt.timedelta.max)
+    else:
+        margin = DAY if getattr(kind, "tz", None) not in (None, "UTC") else 0
+        first, last = nanoseconds(dt.datetime.min) + margin, nanoseconds(dt.datetime.max) - margin
+    return first <= low * tick_of(kind) and high * tick_of(kind) <= last
+
+
+def _in_nanoseconds(field: pa.Field) -> pa.Field:
+    if has_mark(field, INT96):
+        return field.with_type(pa.timestamp("ns"))
+    return field.with_type(with_fields(field.type, list(map(_in_nanoseconds, fields_of(field.type)))))

@@ -1,0 +1,128 @@
+"""Writes Arrow's tables as one Parquet file."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lpel.io.parquet import footer as f
+from lpel.io.parquet.conversion import ARROW_ERRORS, NO_FIELDS, conformed
+from lpel.io.parquet.nesting import fields_of, leaves_of, with_fields
+from lpel.io.parquet.opening import ANNOTATION, INT96, INTERVAL, has_mark
+from lpel.io.parquet.survey import ColumnType
+
+_GROUP_ROWS = 131_072
+_GROUP_BYTES = 64 << 20
+
+
+def write_file(
+    file: BinaryIO, tables: Iterable[pa.Table], columns: list[ColumnType], metadata: dict[bytes, bytes]
+) -> None:
+    """Raises ValueError, which names the column, if some value does not go into its type."""
+    fields = [_storable(column.field) for column in columns]
+    leaves = [leaf for field in fields for leaf in leaves_of(field)]
+    annotations = {
+        n: leaf.metadata[ANNOTATION] for n, leaf in enumerate(leaves) if has_mark(leaf, ANNOTATION)
+    }
+    # Arrow writes all timestamps in the old form, or none.
+    are_int96 = {has_mark(leaf, INT96) for leaf in leaves if pa.types.is_timestamp(leaf.type)} == {True}
+    schema = pa.schema(map(_unmarked, fields), metadata or None)
+    output = _WithLateFooter(file)
+    with pq.ParquetWriter(output, schema, use_deprecated_int96_timestamps=are_int96) as writer:
+        for group in _row_groups(tables):
+            arrays = [
+                _column(group, field, column.categories)
+                for field, column in zip(schema, columns, strict=True)
+            ]
+            if not arrays:
+                raise ValueError("its records have no labels")
+            writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
+        output.hold_back()
+    output.finish(annotations)
+
+
+def _row_groups(tables: Iterable[pa.Table]) -> Iterator[list[pa.Table]]:
+    """Each is a few tables, which differ in their schemas."""
+
+    def joined() -> list[pa.Table]:
+        runs = (list(run) for _, run in groupby(group, attrgetter("schema")))
+        return [table for run in runs for table in ([pa.concat_tables(run)] if run[0].num_columns else run)]
+
+    group: list[pa.Table] = []
+    rows = size = 0
+    for table in tables:
+        group.append(table)
+        rows, size = rows + len(table), size + table.get_total_buffer_size()
+        if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
+            yield joined()
+            group, rows, size = [], 0, 0
+    if rows:
+        yield joined()
+
+
+def _column(tables: list[pa.Table], field: pa.Field, categories: pa.Array | None) -> pa.Array:
+    kind = field.type if categories is None else categories.type
+    try:
+        arrays = [
+            conformed(table[field.name].combine_chunks(), kind)
+            if table.schema.get_field_index(field.name) >= 0
+            else pa.nulls(len(table), kind)
+            for table in tables
+        ]
+        array = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
+        if categories is None:
+            return array
+        import pyarrow.compute as pc
+
+        indices = pc.index_in(array, categories).cast(field.type.index_type)
+        return pa.DictionaryArray.from_arrays(indices, categories, ordered=field.type.ordered)
+    except ARROW_ERRORS as error:
+        raise ValueError(f"{field.name!r} does not go into {field.type}: {error}") from None
+
+
+def _storable(field: pa.Field) -> pa.Field:
+    if field.type == NO_FIELDS:
+        return field.with_type(pa.map_(pa.string(), pa.string()))
+    if pa.types.is_interval(field.type):
+        annotation = f.packed({f.CONVERTED: (f.I32, INTERVAL)})
+        return field.with_type(pa.binary(12)).with_metadata({ANNOTATION: annotation})
+    return field.with_type(with_fields(field.type, list(map(_storable, fields_of(field.type)))))
+
+
+def _unmarked(field: pa.Field) -> pa.Field:
+    kind = with_fields(field.type, list(map(_unmarked, fields_of(field.type))))
+    return pa.field(field.name, kind, field.nullable)
+
+
+class _WithLateFooter:
+    """Lets the footer be changed before it goes out, since the file may be a pipe."""
+
+    closed = False
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._tail = io.BytesIO()
+        self.write = file.write
+
+    def hold_back(self) -> None:
+        self.write = self._tail.write
+
+    def finish(self, annotations: dict[int, bytes]) -> None:
+        """`annotations` replace those that Arrow gave to the columns with these numbers."""
+        if annotations:
+            footer = f.Footer(self._tail)
+            columns = footer.columns
+            for number, annotation in annotations.items():
+                columns[number].pop(f.CONVERTED, None)
+                columns[number].pop(f.LOGICAL, None)
+                columns[number] |= f.unpacked(annotation)
+            self._tail.seek(footer.start)
+            self._tail.write(bytes(footer))
+            self._tail.truncate()
+        self._file.write(self._tail.getbuffer())

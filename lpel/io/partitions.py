@@ -1,0 +1,206 @@
+"""Partition folders such as `region=north/`, whose names give a label and its value as Hive does."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import decimal
+import os
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
+
+import msgspec
+
+from lpel.errors import InputError, OutputError
+from lpel.io.block import Reject
+from lpel.io.chunk import Chunk
+from lpel.wire.program import Encoder
+from snet import Record
+from snet.columns.records import column_of
+from snet.model.errors import brief
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
+
+PARTITION_FOLDER = re.compile(r"([^=]+)=(.*)", re.DOTALL)
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+# Some writers say this instead. Among text it is text.
+_OTHER_NULL = "NULL"
+_MAX_NAME_BYTES = 255
+# What a label's values are read as if all of them, as they are spelled in the path, have this form.
+_FORMS: dict[str, Callable[[str], Any]] = {
+    r"0|-?[1-9][0-9]{0,18}": int,
+    r"\d{4}-\d\d?-\d\d?": lambda text: datetime.date(*map(int, text.split("-"))),
+    r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?": datetime.datetime.fromisoformat,
+}
+
+
+def folder_texts(file: str, root: str) -> dict[str, str]:
+    """The partition folders inside `root` and those that directly enclose them, with values still escaped."""
+    folders = os.path.dirname(os.path.abspath(file)).split(os.sep)
+    start = min(len(os.path.abspath(root).split(os.sep)), len(folders))
+    while start and PARTITION_FOLDER.fullmatch(folders[start - 1]):
+        start -= 1
+    found = filter(None, map(PARTITION_FOLDER.fullmatch, folders[start:]))
+    return {unquote(match[1]): match[2] for match in found}
+
+
+def folder_labels(
+    texts: Mapping[str, Mapping[str, str]], readers: Mapping[str, Callable[[str], Any]]
+) -> dict[str, Record]:
+    """The labels that each file has from its folders. `readers` make the values of some from their text."""
+    values = {}
+    for label in dict.fromkeys(label for own in texts.values() for label in own):
+        spelled = {own[label] for own in texts.values() if own.get(label, _NULL) != _NULL}
+        try:
+            if label in readers:
+                values[label] = {text: readers[label](unquote(text, errors="strict")) for text in spelled}
+            else:
+                values[label] = _inferred(spelled)
+        except ValueError as error:
+            raise InputError(f"cannot read the folders named {label}=...: {error}") from None
+    return {
+        name: {label: known.get(own.get(label, _NULL)) for label, known in values.items()}
+        for name, own in texts.items()
+    }
+
+
+def _inferred(spelled: set[str]) -> dict[str, Any]:
+    filled = spelled - {_OTHER_NULL}
+    for form, read in _FORMS.items():
+        if filled and all(re.fullmatch(form, text, re.ASCII) for text in filled):
+            with contextlib.suppress(ValueError):
+                values = {text: read(text) for text in filled}
+                if read is not int or all(-(1 << 63) <= value < 1 << 63 for value in values.values()):
+                    return values
+    return {text: unquote(text, errors="strict") for text in spelled}
+
+
+@dataclass
+class LabelledChunk(Chunk):
+    """Adds `labels` to each record that lacks them."""
+
+    chunk: Chunk
+    labels: Record
+
+    def __post_init__(self) -> None:
+        self.count = self.chunk.count
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        return replace(self, chunk=self.chunk.slice(start, stop))
+
+    def joined(self, following: Chunk) -> list[Chunk]:
+        if isinstance(following, LabelledChunk) and following.labels == self.labels:
+            return [replace(self, chunk=chunk) for chunk in self.chunk.joined(following.chunk)]
+        return [self, following]
+
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        records, blank = self.chunk.records(reject)
+        for label, value in self.labels.items():
+            for record in records:
+                record.setdefault(label, value)
+        return records, blank
+
+    def table(self) -> Table | None:
+        if (table := self.chunk.table()) is not None:
+            import pyarrow as pa
+
+            for label, value in self.labels.items():
+                is_plain = type(value) is str or (type(value) is int and abs(value) < 1 << 63)
+                table.columns.setdefault(
+                    label, pa.repeat(value, len(table)) if is_plain else [value] * len(table)
+                )
+        return table
+
+
+@dataclass(frozen=True)
+class PartitionEncoder:
+    """Encodes the records of each folder by themselves, without the labels that the folder stands for."""
+
+    labels: tuple[str, ...]
+    encoder: Encoder
+
+    def __call__(self, records: list[Record]) -> bytes:
+        require_labels(records, self.labels)
+        folders = folders_of({label: column_of(records, label) for label in self.labels})
+        rests = list(map(dict, records))
+        for label in self.labels:
+            for rest in rests:
+                del rest[label]
+        return pack_folders({path: self.encoder([rests[n] for n in rows]) for path, rows in folders.items()})
+
+
+def pack_folders(payloads: dict[str, bytes]) -> bytes:
+    return msgspec.msgpack.encode(payloads)
+
+
+def unpack_folders(payload: bytes) -> dict[str, bytes]:
+    return msgspec.msgpack.decode(payload, type=dict[str, bytes])
+
+
+def require_labels(records: Iterable[Collection[str]], labels: tuple[str, ...]) -> None:
+    needed = set(labels)
+    for record in records:
+        if not needed.issubset(record):
+            lacking = next(label for label in labels if label not in record)
+            raise OutputError(f"partition_by= names {lacking!r}, but a record has only {brief(list(record))}")
+        if len(record) == len(needed):
+            raise OutputError(
+                f"partition_by= names all of {brief(list(record))}, which leaves nothing to write"
+            )
+
+
+def folders_of(columns: Mapping[str, list[Any]]) -> dict[str, list[int]]:
+    """The rows that belong in each folder."""
+    levels = []
+    for label, values in columns.items():
+        # With their types, because 1, 1.0 and True are equal.
+        typed = list(zip(map(type, values), values, strict=True))
+        try:
+            distinct = set(typed)
+        except TypeError:
+            distinct = typed  # type: ignore[assignment]
+        names = {key: _folder_name(label, key[1]) for key in distinct}
+        levels.append(map(names.__getitem__, typed))
+    rows = defaultdict(list)
+    for row, path in enumerate(map("/".join, zip(*levels, strict=True))):
+        rows[path].append(row)
+    return rows
+
+
+def _folder_name(label: str, value: Any) -> str:
+    """Whatever the text, this is the name of one folder, which no reader hides or takes for null."""
+    text = _NULL if value is None else _escaped(_text(label, value))
+    name = f"{_escaped(label)}={text}"
+    if len(name) > _MAX_NAME_BYTES:
+        raise OutputError(
+            f"cannot partition by {label!r}: {brief(value)} is too long for the name of a folder"
+        )
+    return name
+
+
+def _escaped(text: str) -> str:
+    escaped = re.sub(r"^\.|\.$", "%2E", quote(text, safe="", errors="surrogatepass"))
+    is_reserved = escaped == _NULL or escaped.upper() == _OTHER_NULL
+    return f"%{ord(escaped[0]):02X}{escaped[1:]}" if is_reserved else escaped
+
+
+def _text(label: str, value: Any) -> str:
+    if hasattr(value, "dtype") and not value.shape:
+        value = value.item()
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float | decimal.Decimal | datetime.date | datetime.time | uuid.UUID):
+        return str(value)
+    raise OutputError(
+        f"cannot partition by {label!r}: a folder is named by text, a number, a date or a time, "
+        f"not {brief(value)}"
+    )

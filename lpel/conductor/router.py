@@ -15,71 +15,100 @@ from lpel.wire.pickled import Pickled
 
 _NEEDED = {"owner", "governor", "meter"}
 _OWN_AGENT = "agent"
+_ROLES = {
+    m.ToCore: "core",
+    m.ToClient: "client",
+    m.ToGovernor: "governor",
+    m.ToMeter: "meter",
+    m.ToEndpoint: "endpoint",
+    m.ToAgent: "agent",
+}
+_RECIPIENTS = {kind: role for base, role in _ROLES.items() for kind in m.kinds_of(base)}
 
 
 class Router:
-    """A peer's `post` must not call back. With a `site`, this machine's node agent runs right here."""
+    """A peer's `post` must not call back. With a `site`, this machine's node agent runs right here.
 
-    def __init__(self, conductor: Conductor, site: Site | None = None) -> None:
+    A meter that may die needs a `meter_log`.
+    """
+
+    def __init__(
+        self, conductor: Conductor, site: Site | None = None, meter_log: MeterLog | None = None
+    ) -> None:
         self.conductor = conductor
         # Cores by their number, and the others by their role.
         self._peers: dict[int | str, Peer] = {}
         self._guests: set[Peer] = set()
-        self.clients = Clients(self._step)
-        self._meter_log = MeterLog()
+        self.clients = Clients(lambda event: self.step(event, self._now))
+        self._meter_log = meter_log
         self._is_ready = False
         self._now = 0.0
         self._handlers: dict[type, Callable[[Any, Peer], None]] = {
+            **dict.fromkeys(m.kinds_of(m.ToClient), lambda message, _: self.clients.tell(message)),
             **dict.fromkeys(REQUESTS, self.clients.handle),
-            m.MeterSaved: lambda saved, _: self._meter_log.shorten(saved),
             m.Reported: self._hear_report,
             m.Grown: self._grow,
         }
+        if meter_log:
+            self._handlers[m.MeterSaved] = lambda saved, _: meter_log.shorten(saved)
         self._agent = NodeAgent(site) if site else None
         if site:
             tiles = tuple(range(len(conductor.chip.tiles))) if site.keeper else ()
-            self._step(m.AgentJoined(_OWN_AGENT, "", "", None if site.sensors else "no sensors", tiles))
+            self.step(m.AgentJoined(_OWN_AGENT, "", "", None if site.sensors else "no sensors", tiles), 0.0)
 
     def hear(self, message: m.Message, sender: Peer, now: float) -> None:
-        self._now = now
         if handler := self._handlers.get(type(message)):
+            self._now = now
             handler(message, sender)
-        elif isinstance(message, m.ToClient):
-            self.clients.tell(message)
         else:
-            self._step(message)
+            self.step(message, now)
 
     def step(self, event: m.Message, now: float) -> None:
-        """For an event that no peer has sent."""
-        self._now = now
-        self._step(event)
+        """Give the conductor an event, and deliver what it answers."""
+        instruction: Any
+        reading = None
+        for instruction in self.conductor.step(event, now):
+            place: int | str = _RECIPIENTS[type(instruction)]
+            if place == "core":
+                place = instruction.core
+            elif place == "client":
+                self.clients.tell(instruction)
+                continue
+            elif place == "meter" and self._meter_log:
+                self._meter_log.messages.append(instruction)
+            elif place == "endpoint":
+                place = "meter"
+            elif place == "agent" and self._agent:
+                reading = self._agent.handle(instruction) or reading
+            elif place == "agent":
+                place = instruction.agent
+            if peer := self._peers.get(place):
+                peer.post(instruction)
+        if reading:
+            self.step(reading, now)
 
     def holder_of(self, hello: m.Hello) -> Peer | None:
         """The peer that has this place so far. It must leave before another joins."""
         return self._peers.get(_place(hello))
 
     def join(self, peer: Peer, now: float) -> None:
-        self._now, hello, chip = now, peer.hello, self.conductor.chip
+        hello, chip = peer.hello, self.conductor.chip
         if hello.role == "guest":
             self._guests.add(peer)
             peer.post(m.Described(0, Pickled(chip)))
             return
         self._peers[_place(hello)] = peer
         if hello.role == "core":
-            self._step(m.CoreJoined(hello.core))
+            self.step(m.CoreJoined(hello.core), now)
         elif hello.role == "governor":
-            self._step(m.GovernorJoined())
-        elif hello.role == "meter":
-            if self._meter_log.state:
-                peer.post(self._meter_log.state)
-            self._step(m.MeterJoined())
-            for message in self._meter_log.replay():
+            self.step(m.GovernorJoined(), now)
+        elif hello.role == "meter" and (log := self._meter_log):
+            if log.state:
+                peer.post(log.state)
+            self.step(m.MeterJoined(), now)
+            for message in log.replay():
                 peer.post(message)
-        if (
-            not self._is_ready
-            and self._peers.keys() >= _NEEDED
-            and self._peers.keys() >= {*range(chip.cores)}
-        ):
+        if not self._is_ready and self._peers.keys() >= {*_NEEDED, *range(chip.cores)}:
             self._is_ready = True
             self._peers["owner"].post(m.Ready())
 
@@ -91,9 +120,9 @@ class Router:
             return
         del self._peers[_place(hello)]
         if hello.role == "core":
-            self._step(m.CoreLost(hello.core))
+            self.step(m.CoreLost(hello.core), now)
         elif hello.role == "governor":
-            self._step(m.GovernorLost())
+            self.step(m.GovernorLost(), now)
 
     def tell_every_client(self, message: m.Message) -> None:
         for client in filter(None, (self._peers.get("owner"), *self._guests)):
@@ -104,38 +133,12 @@ class Router:
             self._agent.close()
 
     def _hear_report(self, reported: m.Reported, meter: Peer) -> None:
-        if self._meter_log.is_news():
+        if not self._meter_log or self._meter_log.is_news():
             self.clients.tell(reported)
 
     def _grow(self, grown: m.Grown, owner: Peer) -> None:
-        self._step(grown)
+        self.step(grown, self._now)
         self.tell_every_client(m.Described(0, grown.chip))
-
-    def _step(self, event: m.Message) -> None:
-        place: int | str
-        reading = None
-        for instruction in self.conductor.step(event, self._now):
-            if isinstance(instruction, m.ToCore):
-                place = instruction.core
-            elif isinstance(instruction, m.ToClient):
-                self.clients.tell(instruction)
-                continue
-            elif isinstance(instruction, m.ToMeter):
-                self._meter_log.messages.append(instruction)
-                place = "meter"
-            elif isinstance(instruction, m.ToGovernor):
-                place = "governor"
-            elif not isinstance(instruction, m.ToAgent):
-                place = "meter"
-            elif self._agent:
-                reading = self._agent.handle(instruction) or reading
-                continue
-            else:
-                place = instruction.agent
-            if peer := self._peers.get(place):
-                peer.post(instruction)
-        if reading:
-            self._step(reading)
 
 
 def _place(hello: m.Hello) -> int | str:

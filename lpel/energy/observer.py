@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import repeat
+from operator import sub, truediv
 from typing import NamedTuple
 
 from governor import Observation
@@ -43,7 +45,7 @@ class Observer:
     ) -> Observation:
         """The time since the last call. `dues` has the deadlines, by job."""
         seconds, busy = at - self.since, busy_seconds(self._scheduler, at)
-        shares = [(now - before) / seconds for now, before in zip(busy, self._busy, strict=True)]
+        shares = list(map(truediv, map(sub, busy, self._busy), repeat(seconds)))
         observation = Observation(at, seconds, setting, 0.0, 0.0, len(shares) - sum(shares), 0, busy=shares)
         # Slowing down for one job's sink would hold the others up.
         observation.sink_waiting = True

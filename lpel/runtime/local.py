@@ -15,7 +15,6 @@ from lpel.conductor.conductor import Conductor
 from lpel.conductor.router import Router
 from lpel.energy.endpoint import Endpoint
 from lpel.energy.governing import Governing
-from lpel.energy.meter_role import MeterRole
 from lpel.energy.metering import Metering
 from lpel.energy.site import Site
 from lpel.wire import messages as m
@@ -58,11 +57,12 @@ class LocalInstance:
         self._held: list[tuple[float, int, float, m.Result]] = []
         self._ends_have_moved = False
         self._owner = Peer(m.Hello("owner"), self._tell_client)
-        self.meter = MeterRole(Metering(chip, policy.name, slowdown), self._events.append, endpoint)
+        self.metering = Metering(chip, policy.name, slowdown)
+        self._endpoint = endpoint
         for peer in (
             self._owner,
             Peer(m.Hello("governor"), self._ask_governor),
-            Peer(m.Hello("meter"), self.meter.handle),
+            Peer(m.Hello("meter"), self._tell_meter),
             *(Peer(m.Hello("core", core), self.tell_core) for core in range(chip.cores)),
         ):
             self.router.join(peer, 0.0)
@@ -107,6 +107,12 @@ class LocalInstance:
     def _tell_client(self, message: m.Message) -> None:
         if isinstance(message, m.ToClient) and (answer := self._to_client(message)):
             self._events.append(answer)
+
+    def _tell_meter(self, message: m.Message) -> None:
+        if self._endpoint and isinstance(message, m.ToEndpoint):
+            self._endpoint.handle(message, self.metering)
+        elif reported := self.metering.handle(message):
+            self._events.append(reported)
 
     def _ask_governor(self, observed: m.Message) -> None:
         self._events.append(self._governing.handle(observed))

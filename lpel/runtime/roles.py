@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 from hwmodel.linux.cpus import pin
 from lpel.conductor.conductor import Conductor
+from lpel.conductor.meter_log import MeterLog
 from lpel.conductor.router import Router
 from lpel.energy.endpoint import Endpoint
 from lpel.energy.governing import Governing
-from lpel.energy.meter_role import MeterRole
 from lpel.energy.metering import Metering
 from lpel.runtime.core import CoreProcess
 from lpel.runtime.hub import Hub
@@ -22,11 +22,13 @@ from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.pickled import Pickled
 
+_MESSAGES_BETWEEN_SAVES = 500
+
 
 def serve_conductor(listener: socket.socket, setup: Setup) -> None:
     conductor = Conductor(setup.chip, setup.period, setup.slowdown)
     conductor.scheduler.remote_budget = setup.remote_budget
-    with contextlib.closing(Router(conductor, setup.site)) as router:
+    with contextlib.closing(Router(conductor, setup.site, MeterLog())) as router:
         Hub(router, listener).serve()
 
 
@@ -45,9 +47,20 @@ def serve_governor(address: str, setup: Setup) -> None:
 
 
 def serve_meter(address: str, setup: Setup) -> None:
-    metering = Metering(setup.chip, setup.governor, setup.slowdown)
+    metering, handled = Metering(setup.chip, setup.governor, setup.slowdown), 0
     with _joined(address, "meter") as mailbox:
-        mailbox.listen(MeterRole(metering, mailbox.send, Endpoint(mailbox.send)).handle)
+        endpoint = Endpoint(mailbox.send)
+        for message in mailbox:
+            if isinstance(message, m.MeterRestored):
+                metering = message.state.open()
+            elif isinstance(message, m.ToEndpoint):
+                endpoint.handle(message, metering)
+            else:
+                if reply := metering.handle(message):
+                    mailbox.send(reply)
+                if (handled := handled + 1) == _MESSAGES_BETWEEN_SAVES:
+                    mailbox.send(m.MeterSaved(Pickled(metering), handled))
+                    handled = 0
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from typing import Any, Union
 
 import msgspec
 
-from lpel.wire.messages import Malformed, Message
+from lpel.wire.messages import Malformed, Message, kinds_of
 from lpel.wire.pickled import Pickled
 from lpel.wire.shared_buffer import SharedBuffer
 
@@ -32,15 +32,7 @@ _RETRY_SECONDS = 0.001
 _CONTROL_BYTES = socket.CMSG_SPACE(_MAX_DESCRIPTORS * array("i").itemsize)
 _NOT_INHERITED = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 _BUFFER_MARK = msgspec.msgpack.Ext(1, b"")
-
-
-def _kinds(base: type[Message]) -> Iterator[type[Message]]:
-    for kind in base.__subclasses__():
-        yield kind
-        yield from _kinds(kind)
-
-
-_ANY_MESSAGE: Any = Union[tuple(_kinds(Message))]  # noqa: UP007
+_ANY_MESSAGE: Any = Union[tuple(kinds_of(Message))]  # noqa: UP007
 
 
 def listening_at(address: str) -> socket.socket:

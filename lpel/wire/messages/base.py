@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
 
@@ -23,3 +25,9 @@ class ToGovernor(Message):
 
 class ToMeter(Message):
     pass
+
+
+def kinds_of(base: type[Message]) -> Iterator[type[Message]]:
+    for kind in base.__subclasses__():
+        yield kind
+        yield from kinds_of(kind)

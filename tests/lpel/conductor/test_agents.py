@@ -32,7 +32,7 @@ class Cluster(LocalInstance):
         chip, self.heard = chip or load_chip(cluster_cpus=2), []
         policy = choose_policy(governor, chip)
         super().__init__(chip, policy, 1.0, [FixedCostCore()] * chip.cores, self.heard.append)
-        self.meter.metering.keep_totals()
+        self.metering.keep_totals()
         self.now, self.agents = 100.0, {}
 
     def join(self, name, watts, machine=None, slot=None):
@@ -140,7 +140,7 @@ def test_a_moment_with_a_node_that_has_no_sensors_makes_the_whole_report_modelle
 
     assert (report.energy, report.sensor_joules) == ("modelled", {})
     assert report.warnings == ["energy is modelled, because on virtual, it has none"]
-    samples = cluster.meter.metering.samples()
+    samples = cluster.metering.samples()
     assert samples["sensor_energy_joules_total", "a/package", "measured"] == pytest.approx(1010)
     assert samples["energy_joules_total", "measured"] == pytest.approx(1000)
     assert samples["energy_joules_total", "modelled"] == pytest.approx(5.5)

@@ -1,0 +1,74 @@
+"""Starts the supervisor's interpreter, so that it can import the runtime while the caller imports the client.
+
+That saves a third of the time to a first result. For the same reason this module imports little.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+
+from lpel.runtime.environment import core_environment
+from lpel.wire.modules.namesakes import HOME
+
+# The caller's own folders come last, so that no file of theirs stands in for a module that the runtime needs.
+_BOOTSTRAP = """\
+import gc, sys
+gc.disable()
+owner, home, *paths = sys.argv[1:]
+del sys.argv[1:]
+if home not in sys.path:
+    sys.path.insert(0, home)
+sys.path += [path for path in paths if path not in sys.path]
+from lpel.runtime.supervisor import main
+main(int(owner))"""
+
+# At most one supervisor that waits to be used, with the environment that it was given.
+_spares: ContextVar[list[tuple[subprocess.Popen[bytes], dict[str, str]]]] = ContextVar("spares")
+
+
+@contextlib.contextmanager
+def head_start(options: Mapping[str, object]) -> Iterator[None]:
+    """For a block that is going to launch with these options. A supervisor that it leaves unused is ended."""
+    is_on_host = options.get("chip", "host") == "host" and not is_ray_running()
+    engine = options.get("engine") or ("processes" if is_on_host else None)
+    is_elsewhere = options.get("inline") or options.get("address") is not None
+    if engine != "processes" or is_elsewhere or not hasattr(os, "fork") or _spares.get(None):
+        yield
+        return
+    token = _spares.set(spares := [(_start(), dict(os.environ))])
+    try:
+        yield
+    finally:
+        _spares.reset(token)
+        for supervisor, _ in spares:
+            with supervisor:
+                supervisor.kill()
+
+
+def take_supervisor() -> subprocess.Popen[bytes]:
+    spares = _spares.get([])
+    # A program that was loaded meanwhile may have set variables for its boxes.
+    return spares.pop()[0] if spares and spares[0][1] == dict(os.environ) else _start()
+
+
+def is_ray_running() -> bool:
+    # Another thread may be half way through importing it.
+    return bool(getattr(sys.modules.get("ray"), "is_initialized", bool)())
+
+
+def _start() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", _BOOTSTRAP, str(os.getpid()), HOME, *map(os.path.abspath, sys.path)],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=None if sys.__stderr__ else subprocess.DEVNULL,
+        # Out of reach of Ctrl-C, which is for the owner to act on.
+        start_new_session=True,
+        env=os.environ | core_environment(),
+    )

@@ -6,7 +6,6 @@ Both are under /run, which a reboot clears, as it does the settings.
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -30,6 +29,8 @@ class _Record(Struct, forbid_unknown_fields=True):
 @contextlib.contextmanager
 def locked(root: Path) -> Iterator[int]:
     """Gives the lock's descriptor. A child that inherits it keeps the lock if this process is killed."""
+    import fcntl  # Not on Windows, which imports this module for inline runs.
+
     folder = root / _FOLDER
     require_folder(root)
     folder.mkdir(parents=True, exist_ok=True)
@@ -50,6 +51,8 @@ def locked(root: Path) -> Iterator[int]:
 
 def unlock(lock: int) -> None:
     """Closing would not do: a child that was forked meanwhile has the descriptor too."""
+    import fcntl
+
     fcntl.flock(lock, fcntl.LOCK_UN)
 
 

@@ -46,7 +46,7 @@ class _Keeper:
         try:
             while True:
                 wait = max(self._next_check - time.monotonic(), 0) if self._steering.is_engaged else None
-                ready = select.select([self._socket.fileno(), *endings], [], [], wait)[0]
+                ready = _readable([self._socket.fileno(), *endings], wait)
                 if not set(ready).isdisjoint(endings):
                     return
                 if ready and self._socket is self._listener:
@@ -78,6 +78,13 @@ class _Keeper:
     def _warn(self, warning: str) -> None:
         with contextlib.suppress(OSError):
             self._socket.send(warning.encode())
+
+
+def _readable(descriptors: list[int], seconds: float | None) -> list[int]:
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(None if seconds is None else seconds * 1000)]
 
 
 def _signals() -> int:
@@ -113,7 +120,7 @@ def _main() -> None:
     finally:
         shutil.rmtree(os.path.dirname(orders.address), ignore_errors=True)
         # An owner that is still there keeps the machine until it lets go itself.
-        if select.select(owner_gone, [], [], 0)[0]:
+        if _readable(owner_gone, 0):
             custody.unlock(orders.lock)
 
 

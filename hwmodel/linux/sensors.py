@@ -36,17 +36,17 @@ class Sensor(Struct, frozen=True):
         return _battery_watts(path) if self.kind == "battery" else tree.read_number(path) / 1e6
 
 
-class Survey(Struct):
+class Findings(Struct):
     """The sensors to add up, and why better ones are not used."""
 
     sensors: list[Sensor]
     obstacles: list[Obstacle]
 
 
-def find_sensors(root: Path) -> Survey:
+def find_sensors(root: Path) -> Findings:
     """RAPL's packages, or else a board's power monitor, or else the batteries."""
     if names := os.environ.get(CHOICE_VARIABLE):
-        return Survey(_chosen(root, names), [])
+        return Findings(_chosen(root, names), [])
     obstacles = []
     for find in (_packages, _board_monitor, _batteries):
         try:
@@ -65,15 +65,15 @@ def find_sensors(root: Path) -> Survey:
             obstacles.append(Obstacle(f"the monitors {', '.join(error.args)} may overlap", remedy))
         else:
             if sensors:
-                return Survey(sensors, obstacles)
-    return Survey([], [MASKED, *obstacles] if _is_masked(root) else obstacles or [NO_SENSORS])
+                return Findings(sensors, obstacles)
+    return Findings([], [MASKED, *obstacles] if _is_masked(root) else obstacles or [NO_SENSORS])
 
 
 def require_sensors(root: Path) -> list[Sensor]:
-    survey = find_sensors(root)
-    if not survey.sensors:
-        raise ChipError(f"cannot measure this machine: {survey.obstacles[0]}")
-    return survey.sensors
+    found = find_sensors(root)
+    if not found.sensors:
+        raise ChipError(f"cannot measure this machine: {found.obstacles[0]}")
+    return found.sensors
 
 
 class _Ambiguous(Exception):

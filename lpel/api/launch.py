@@ -1,23 +1,20 @@
-"""Starts an instance on the engine that suits it."""
+"""Starts an instance on the engine that suits it. It imports late, to give the supervisor its head start."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import sys
-from typing import get_args
+from typing import TYPE_CHECKING
 
-from governor import choose_policy
-from governor.choice import GovernorLike
-from hwmodel import Chip, load_chip
-from hwmodel.profile import usable_cpus
-from hwmodel.throttle import host_slowdown
-from lpel.client.options import ChipLike, EngineName
-from lpel.client.session import Session
-from lpel.energy.site import Site, prepared
-from lpel.errors import OptionError
-from lpel.metrics.port import LOOPBACK, open_port
-from lpel.wire.link import Engine
+from lpel.runtime.head_start import head_start, is_ray_running
+
+if TYPE_CHECKING:
+    from governor.choice import GovernorLike
+    from hwmodel import Chip
+    from lpel.client.options import ChipLike, EngineName
+    from lpel.client.session import Session
+    from lpel.energy.site import Site
+    from lpel.wire.link import Engine
 
 
 def launch(
@@ -29,7 +26,7 @@ def launch(
     engine: EngineName | None = None,
     inline: bool = False,
     metrics_port: int | None = None,
-    metrics_host: str = LOOPBACK,
+    metrics_host: str = "127.0.0.1",
     address: str | None = None,
 ) -> Session:
     """Start an instance, which runs jobs until the session is closed.
@@ -47,8 +44,16 @@ def launch(
         metrics_host: The address on which that port listens.
         address: Spread the cores over the nodes of the Ray cluster at "HOST:PORT", or at "auto".
     """
-    _check_engine(engine, inline, address)
-    with contextlib.ExitStack() as held:
+    with (
+        head_start({"chip": chip, "engine": engine, "inline": inline, "address": address}),
+        contextlib.ExitStack() as held,
+    ):
+        from hwmodel import load_chip
+        from lpel.client.session import Session
+        from lpel.energy.site import prepared
+        from lpel.metrics.port import open_port
+
+        _check_engine(engine, inline, address)
         if port := open_port(metrics_host, metrics_port):
             held.callback(port.close)
         chosen: Engine
@@ -66,7 +71,9 @@ def launch(
 
 
 def _check_engine(engine: object, inline: bool, address: str | None) -> None:
-    if engine not in (None, *get_args(EngineName)):
+    from lpel.errors import OptionError
+
+    if engine not in (None, "processes", "ray"):
         raise OptionError(f"engine must be 'processes' or 'ray', not {engine!r}")
     if inline and (engine or address is not None):
         other = "an engine" if engine else "an address"
@@ -78,6 +85,10 @@ def _check_engine(engine: object, inline: bool, address: str | None) -> None:
 
 
 def _local_engine(name: str | None, chip: Chip, governor: GovernorLike, site: Site | None) -> Engine:
+    from governor import choose_policy
+    from hwmodel.profile import usable_cpus
+    from hwmodel.throttle import host_slowdown
+
     # Each engine is imported only when it is chosen: Ray is slow to load, and only inline runs on Windows.
     policy = choose_policy(governor, chip)
     if name == "inline":
@@ -87,15 +98,10 @@ def _local_engine(name: str | None, chip: Chip, governor: GovernorLike, site: Si
     from lpel.runtime.setup import Setup
 
     setup = Setup.of(chip, policy, host_slowdown(chip, usable_cpus()), site)
-    if name == "ray" or (name is None and (chip.emulated or _is_ray_running())):
+    if name == "ray" or (name is None and (chip.emulated or is_ray_running())):
         from lpel.cluster.engine import RayEngine
 
         return RayEngine(setup)
     from lpel.runtime.processes import ProcessEngine
 
     return ProcessEngine(setup)
-
-
-def _is_ray_running() -> bool:
-    # Another thread may be half way through importing it.
-    return bool(getattr(sys.modules.get("ray"), "is_initialized", bool)())

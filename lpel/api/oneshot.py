@@ -1,20 +1,21 @@
-"""One job on an instance of its own."""
+"""One job on an instance of its own. It imports late, to give the supervisor its head start."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
 from collections.abc import Generator, Iterable, Iterator
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from lpel.api.launch import launch
-from lpel.client.job import Job
-from lpel.client.options import LaunchOptions, Options
-from lpel.client.stopping import Stopping
-from lpel.client.submission import Submission
-from lpel.io.sink import Sink, SinkLike
-from lpel.report import Report
-from snet import Net, Record
+from lpel.runtime.head_start import head_start
+
+if TYPE_CHECKING:
+    from lpel.client.job import Job
+    from lpel.client.options import Options
+    from lpel.io.sink import SinkLike
+    from lpel.report import Report
+    from snet import Net, Record
 
 
 def stream(net: Net, source: Iterable[Record], **options: Unpack[Options]) -> Generator[Record, None, None]:
@@ -33,11 +34,12 @@ def run(
 
     On Ctrl-C or SIGTERM the job drains and reports to standard error before the signal takes its course.
     """
-    with (
-        running(net, source, _Discard() if sink is None else sink, options) as job,
-        Stopping(job) as stopping,
-    ):
-        report = job.wait()
+    with head_start(options):
+        from lpel.client.stopping import Stopping
+        from lpel.api.discard import Discard
+
+        with running(net, source, Discard() if sink is None else sink, options) as job, Stopping(job) as stopping:
+            report = job.wait()
     if stopping.received:
         print(report, file=sys.stderr)
         stopping.pass_on()
@@ -46,28 +48,19 @@ def run(
 
 @contextlib.contextmanager
 def running(net: Net, source: Iterable[Record], sink: SinkLike | None, options: Options) -> Iterator[Job]:
-    job_options: Any = dict(options)
-    launch_options = {
-        name: job_options.pop(name) for name in LaunchOptions.__annotations__ if name in options
-    }
-    submission = Submission(net, source, sink, job_options, travels=not options.get("inline"))
-    try:
-        with launch(**launch_options) as session:
-            if options.get("metrics_port") == 0:
-                # The caller never sees the session, so has no other way to learn the port.
-                print(f"lpel: metrics are at {session.metrics_url}", file=sys.stderr)
-            yield session.start(submission)
-    finally:
-        submission.outputs.abandon()
+    with contextlib.ExitStack() as cleanup:
+        with head_start(options):
+            from lpel.client.options import LaunchOptions
+            from lpel.client.submission import Submission
 
-
-class _Discard(Sink):
-    def __init__(self) -> None:
-        self.encoder = _nothing
-
-    def take(self, payload: bytes) -> None:
-        pass
-
-
-def _nothing(records: list[Record]) -> bytes:
-    return b""
+            job_options: Any = dict(options)
+            launch_options = {
+                name: job_options.pop(name) for name in LaunchOptions.__annotations__ if name in options
+            }
+            submission = Submission(net, source, sink, job_options, travels=not options.get("inline"))
+            cleanup.callback(submission.outputs.abandon)
+            session = cleanup.enter_context(launch(**launch_options))
+        if options.get("metrics_port") == 0:
+            # The caller never sees the session, so has no other way to learn the port.
+            print(f"lpel: metrics are at {session.metrics_url}", file=sys.stderr)
+        yield session.start(submission)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ from importlib import import_module
 from types import FrameType
 
 from lpel import __version__
+from lpel.runtime.head_start import head_start
 
 # Each is a module with a docstring, `add_arguments(parser)` and `main(arguments)`, and imports little.
 _SHARING = ("serve", "submit", "jobs", "cancel", "stop", "top")
@@ -28,7 +30,11 @@ def main(words: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(main=module.main)
     arguments = parser.parse_args(words)
+    with head_start(vars(arguments)) if arguments.command in ("run", "serve") else contextlib.nullcontext():
+        return _carry_out(arguments)
 
+
+def _carry_out(arguments: argparse.Namespace) -> int:
     from lpel.errors import EXPLAINED
 
     signal.signal(signal.SIGTERM, _exit_cleanly)
@@ -43,7 +49,7 @@ def main(words: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 128 + getattr(signal, "SIGPIPE", 13)
     return status
 
 

@@ -15,7 +15,7 @@ from lpel.wire.pickled import Pickled
 
 _NEEDED = {"owner", "governor", "meter"}
 _OWN_AGENT = "agent"
-_ROLES = {
+_ROLES: dict[type[m.Message], str] = {
     m.ToCore: "core",
     m.ToClient: "client",
     m.ToGovernor: "governor",

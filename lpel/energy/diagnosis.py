@@ -65,7 +65,7 @@ class Diagnosis(Struct, kw_only=True):
 
 def diagnose(root: Path, cores: int | None = None) -> Diagnosis:
     """For an instance of so many cores, or else for every CPU. Changes nothing."""
-    cpus, survey = allowed_cpus(root), find_sensors(root)
+    cpus, found = allowed_cpus(root), find_sensors(root)
     count = load_chip("host", cores=cores).cores
     obstacles, cautions = [], []
     policies = find_policies(root, cpus)
@@ -80,14 +80,14 @@ def diagnose(root: Path, cores: int | None = None) -> Diagnosis:
             cautions.append(Obstacle(cause, "Run: lpel doctor --restore"))
     except ControlError as error:
         obstacles.append(error.obstacle)
-    sensors = " + ".join(sensor.name for sensor in survey.sensors)
+    sensors = " + ".join(sensor.name for sensor in found.sensors)
     return Diagnosis(
         cores=count,
         cpus=cpus,
         quota=cpu_quota(root),
         energy="measured" if sensors else "modelled",
         energy_source=sensors or describe_model(discovered_chip(root, count)),
-        measuring_obstacles=survey.obstacles,
+        measuring_obstacles=found.obstacles,
         policies=policies,
         can_control=not obstacles,
         control_obstacles=obstacles,

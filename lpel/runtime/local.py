@@ -77,14 +77,16 @@ class LocalInstance:
         self._settle(now)
 
     def advance(self, now: float) -> None:
-        while self._held and self._held[0][0] <= now:
-            _, core, began, result = heappop(self._held)
+        held, ended, is_due = self._held, [], self.conductor.next_wake <= now
+        while held and held[0][0] <= now:
+            ended.append(heappop(held))
+        for _, core, began, result in ended:
             until = self._throttles[core].release(now)
             if self.conductor.chip.emulated:
                 result.intended = until - began
-            self._events.append(result)
-        if self.conductor.next_wake <= now:
-            self._events.append(m.Wake())
+            self.router.step(result, now)
+        if is_due:
+            self.router.step(m.Wake(), now)
         self._settle(now)
 
     def tell_core(self, message: Any) -> None:

@@ -9,22 +9,10 @@ import subprocess
 import sys
 
 from lpel.errors import InstanceError
-from lpel.runtime.environment import core_environment
+from lpel.runtime.head_start import take_supervisor
 from lpel.runtime.setup import CLOSING_SECONDS, Setup, await_ready
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.messages import Stop
-
-# The caller's own folders come last, or a `governor.py` beside their script would stand in for the package.
-_BOOTSTRAP = """\
-import gc, sys
-gc.disable()
-owner, packages, *paths = sys.argv[1:]
-del sys.argv[1:]
-if packages not in sys.path:
-    sys.path.insert(0, packages)
-sys.path += [path for path in paths if path not in sys.path]
-from lpel.runtime.supervisor import main
-main(int(owner))"""
 
 
 class ProcessEngine:
@@ -36,18 +24,7 @@ class ProcessEngine:
         self._cleanup = contextlib.ExitStack()
 
     def start(self) -> Mailbox:
-        packages = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-        supervisor = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOTSTRAP, str(os.getpid()), packages, *self._setup.module_paths],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=None if sys.__stderr__ else subprocess.DEVNULL,
-            # Out of reach of Ctrl-C, which is for the owner to act on.
-            start_new_session=True,
-            env=os.environ | core_environment(),
-        )
-        self._cleanup.enter_context(supervisor)
+        supervisor = self._cleanup.enter_context(take_supervisor())
         self._cleanup.callback(supervisor.terminate)
         assert supervisor.stdin and supervisor.stdout
         answers = supervisor.stdout

@@ -7,6 +7,7 @@ address, and after that whatever keeps a process from starting.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import os
 import pickle
@@ -30,6 +31,7 @@ from lpel.wire.mailbox import listening_at
 _RESTART_SECONDS = 0.02
 # A socket's path may have 103 bytes.
 _MAX_PARENT_BYTES = 78
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -41,6 +43,7 @@ class _Role(NamedTuple):
 class _Supervisor:
     def __init__(self, owner: int, answers: int) -> None:
         self._answers = answers
+        self._pid = os.getpid()
         self._children: dict[int, _Role] = {}
         self._is_over = False
         self._selector = selectors.DefaultSelector()
@@ -129,8 +132,8 @@ class _Supervisor:
         try:
             os.setpgid(0, 0)
             self._forget()
-            with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
-                name.write(f"lpel-{role.name}")
+            _name_process(role.name)
+            _die_with(self._pid)
             # The conductor may be gone before this process has joined.
             with contextlib.suppress(ConnectionRefusedError):
                 role.serve()
@@ -161,6 +164,20 @@ class _Supervisor:
         return False
 
 
+def _name_process(role: str) -> None:
+    """As `top` and `ps -e` show it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_NAME, f"lpel-{role}".encode())
+
+
+def _die_with(supervisor: int) -> None:
+    """Nobody else would end a core whose box never returns."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != supervisor:
+        os._exit(1)
+
+
 def _kill_group(leader: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
@@ -171,6 +188,7 @@ def main(owner: int) -> NoReturn:
     answers = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.stdout = sys.stderr
+    _name_process("supervisor")
     with contextlib.suppress(EOFError, BrokenPipeError):
         setup: Setup = pickle.load(sys.stdin.buffer)
         # The collector would otherwise write to every page that the children share.

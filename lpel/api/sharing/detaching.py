@@ -12,6 +12,7 @@ from lpel.api.sharing import registry
 from lpel.client.options import JobOptions
 from lpel.errors import InstanceError, OptionError, PicklingError
 from lpel.io.sink import SinkLike, as_sink
+from lpel.runtime.environment import hash_seed
 from lpel.wire.modules.namesakes import namesake
 from lpel.wire.pickling import dumps
 from lpel.wire.program import module_paths
@@ -37,7 +38,7 @@ def start_detached(
             input=pickle.dumps((module_paths(), data, pickled)),
             stdout=subprocess.PIPE,
             stderr=printed,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(_lacks_namesake, module_paths()))},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(_lacks_namesake, module_paths())), "PYTHONHASHSEED": hash_seed()},
             start_new_session=True,
         )
     if not keeper.stdout:

@@ -1,0 +1,20 @@
+"""The sink of a job whose results nobody wants."""
+
+from __future__ import annotations
+
+from lpel.io.sink import Sink
+from snet import Record
+
+
+class Discard(Sink):
+    """Cores send it nothing."""
+
+    def __init__(self) -> None:
+        self.encoder = _nothing
+
+    def take(self, payload: bytes) -> None:
+        pass
+
+
+def _nothing(records: list[Record]) -> bytes:
+    return b""

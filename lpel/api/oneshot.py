@@ -35,10 +35,13 @@ def run(
     On Ctrl-C or SIGTERM the job drains and reports to standard error before the signal takes its course.
     """
     with head_start(options):
-        from lpel.client.stopping import Stopping
         from lpel.api.discard import Discard
+        from lpel.client.stopping import Stopping
 
-        with running(net, source, Discard() if sink is None else sink, options) as job, Stopping(job) as stopping:
+        with (
+            running(net, source, Discard() if sink is None else sink, options) as job,
+            Stopping(job) as stopping,
+        ):
             report = job.wait()
     if stopping.received:
         print(report, file=sys.stderr)

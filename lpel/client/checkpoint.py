@@ -6,7 +6,6 @@ The file is a line with the format and a checksum, and then a `Saved` in Message
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import re
 from pathlib import Path
@@ -48,16 +47,16 @@ class CheckpointFolder:
     def __init__(self, path: str) -> None:
         self.name = path
         self._folder = Path(path).absolute()
+        import filelock  # It is slow to import, and most jobs have no checkpoint.
+
+        self._lock = filelock.FileLock(self._folder / "lock", blocking=False, mode=0o600, thread_local=False)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = open(self._folder / "lock", "wb", opener=_private)  # noqa: SIM115
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise CheckpointError(f"the checkpoint folder {path} is in use by another job") from None
         except OSError as error:
             raise CheckpointError(f"cannot use {path} for checkpoints: {error.strerror}") from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock.close()
-            raise CheckpointError(f"the checkpoint folder {path} is in use by another job") from None
 
     def read(self) -> Saved | None:
         try:
@@ -102,7 +101,7 @@ class CheckpointFolder:
         )
 
     def close(self) -> None:
-        self._lock.close()
+        self._lock.release()
 
 
 def _private(path: str, flags: int) -> int:

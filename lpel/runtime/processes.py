@@ -6,7 +6,6 @@ import contextlib
 import os
 import pickle
 import subprocess
-import sys
 
 from lpel.errors import InstanceError
 from lpel.runtime.head_start import take_supervisor

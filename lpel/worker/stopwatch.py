@@ -34,5 +34,5 @@ class TimedWorker(Worker):
     def _statistics(self) -> io.FileIO | None:
         """Where the kernel says for how long this thread has waited to be scheduled."""
         with contextlib.suppress(FileNotFoundError):
-            return io.FileIO("/proc/thread-self/schedstat")
+            return io.FileIO("/proc/thread-self/schedstat") if hasattr(os, "pread") else None
         return None

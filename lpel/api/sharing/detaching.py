@@ -38,7 +38,11 @@ def start_detached(
             input=pickle.dumps((module_paths(), data, pickled)),
             stdout=subprocess.PIPE,
             stderr=printed,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(_lacks_namesake, module_paths())), "PYTHONHASHSEED": hash_seed()},
+            env=os.environ
+            | {
+                "PYTHONPATH": os.pathsep.join(filter(_lacks_namesake, module_paths())),
+                "PYTHONHASHSEED": hash_seed(),
+            },
             start_new_session=True,
         )
     if not keeper.stdout:

@@ -14,10 +14,10 @@ for name in "fcntl resource termios pwd grp tty pty syslog".split():
     sys.modules[name] = None
 for module, names in {
     os: '''fork forkpty register_at_fork pread pwrite preadv pwritev memfd_create pidfd_open getuid geteuid
-        getpgid setpgid killpg sched_getaffinity sched_setaffinity sysconf fchmod fchown fdatasync statvfs nice
-        posix_fadvise posix_fallocate mkfifo sendfile copy_file_range O_NONBLOCK O_DIRECTORY O_NOFOLLOW
+        getpgid setpgid killpg sched_getaffinity sched_setaffinity sysconf fchown fdatasync statvfs
+        nice posix_fadvise posix_fallocate mkfifo sendfile copy_file_range O_NONBLOCK O_DIRECTORY O_NOFOLLOW
         O_CLOEXEC O_TMPFILE''',
-    signal: "SIGALRM SIGURG SIGKILL SIGHUP SIGPIPE SIGCHLD SIGQUIT setitimer alarm pthread_kill pthread_sigmask",
+    signal: "SIGALRM SIGURG SIGKILL SIGHUP SIGPIPE SIGCHLD SIGQUIT setitimer pthread_kill pthread_sigmask",
     socket: "AF_UNIX CMSG_SPACE SO_PEERCRED send_fds",
     select: "poll epoll",
     mmap: "MAP_PRIVATE MAP_SHARED PROT_READ",

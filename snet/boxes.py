@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, overload
 
-from snet.steps.box import Box, is_async
+from snet.model.callables import is_async
+from snet.steps.box import Box
 
 
 @overload

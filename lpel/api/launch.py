@@ -44,16 +44,17 @@ def launch(
         metrics_host: The address on which that port listens.
         address: Spread the cores over the nodes of the Ray cluster at "HOST:PORT", or at "auto".
     """
-    with (
-        head_start({"chip": chip, "engine": engine, "inline": inline, "address": address}),
-        contextlib.ExitStack() as held,
-    ):
+    options = dict(locals())
+    with head_start(options), contextlib.ExitStack() as held:
         from hwmodel import load_chip
+        from lpel.client.options import check_kinds
         from lpel.client.session import Session
         from lpel.energy.site import prepared
         from lpel.metrics.port import open_port
 
+        check_kinds(options)
         _check_engine(engine, inline, address)
+        cores = None if cores is None else int(cores)
         if port := open_port(metrics_host, metrics_port):
             held.callback(port.close)
         chosen: Engine
@@ -73,8 +74,6 @@ def launch(
 def _check_engine(engine: object, inline: bool, address: str | None) -> None:
     from lpel.errors import OptionError
 
-    if engine not in (None, "processes", "ray"):
-        raise OptionError(f"engine must be 'processes' or 'ray', not {engine!r}")
     if inline and (engine or address is not None):
         other = "an engine" if engine else "an address"
         raise OptionError(f"an inline instance runs in this process, so it cannot have {other}")

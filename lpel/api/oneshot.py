@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
 from collections.abc import Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -23,8 +24,15 @@ def stream(net: Net, source: Iterable[Record], **options: Unpack[Options]) -> Ge
 
     The instance starts with the first result that is asked for, and stops when the loop is left.
     """
-    with running(net, source, None, options) as job:
-        yield from job
+    with contextlib.ExitStack() as instance:
+        try:
+            yield from instance.enter_context(running(net, source, None, options))
+        except GeneratorExit:
+            # The collector closes a forgotten stream on whichever thread is running. One of the job's own
+            # may hold a lock that closing needs, and cannot wait for itself to end.
+            if threading.current_thread().name.startswith("lpel"):
+                threading.Thread(target=instance.pop_all().close, name="lpel-closing", daemon=True).start()
+            raise
 
 
 def run(
@@ -53,9 +61,10 @@ def run(
 def running(net: Net, source: Iterable[Record], sink: SinkLike | None, options: Options) -> Iterator[Job]:
     with contextlib.ExitStack() as cleanup:
         with head_start(options):
-            from lpel.client.options import LaunchOptions
+            from lpel.client.options import LaunchOptions, check_kinds
             from lpel.client.submission import Submission
 
+            check_kinds(options)
             job_options: Any = dict(options)
             launch_options = {
                 name: job_options.pop(name) for name in LaunchOptions.__annotations__ if name in options

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import signal
 import sys
 import threading
@@ -41,5 +42,7 @@ class Stopping:
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self.pass_on()
         self.received = signal.Signals(number)
-        print("\nlpel: finishing what is in flight. To stop at once, do that again.", file=sys.stderr)
+        # The signal may have come in the middle of another write, and the stream then refuses this one.
+        with contextlib.suppress(RuntimeError, OSError):
+            print("\nlpel: finishing what is in flight. To stop at once, do that again.", file=sys.stderr)
         self._job.stop()

@@ -16,6 +16,7 @@ from lpel.wire.payloads import pack
 from lpel.wire.pickled import Pickled
 from lpel.wire.shared_buffer import Payload
 from snet import Record
+from snet.model.callables import require_function
 from snet.model.errors import blame, brief
 from snet.model.patterns import name_of
 from snet.planner.fingerprint import source_text
@@ -29,6 +30,7 @@ def generate(make: Callable[[Any], Record], items: Sequence[Any]) -> Source:
     """
     if not isinstance(items, Sequence):
         raise InputError(f"generate needs a range or a list of items, not {brief(items)}")
+    require_function(make, "lpel.generate", returns=True)
     return _Generated(make, items)
 
 

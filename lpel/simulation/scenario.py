@@ -12,7 +12,7 @@ from typing import Any, Unpack
 from governor import Policy, choose_policy
 from governor.choice import GovernorLike
 from hwmodel import load_chip
-from lpel.client.options import ChipLike, JobOptions
+from lpel.client.options import ChipLike, JobOptions, check_kinds
 from lpel.errors import OptionError
 from lpel.io.sink import SinkLike
 from lpel.io.trace import Trace, read_trace
@@ -68,6 +68,7 @@ def make_scenario(
     }
     if unknown := given.keys() - known:
         raise TypeError(f"unknown option {min(unknown)!r}. A simulation takes {', '.join(sorted(known))}.")
+    check_kinds(given)
     if "peak_load" in given and "speedup" in given:
         raise OptionError("speedup and a peak load both set how fast the trace is played; give one")
     if "deadline" in given and (paced := given.keys() & {"latency", "rate", "speedup", "peak_load"}):

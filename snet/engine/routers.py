@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from snet.engine.codegen import Code
+from snet.model.callables import finishing
 from snet.model.errors import Error, MissingLabel, brief
 from snet.model.keys import key_failure, key_function, key_name
 from snet.model.net import Key, Parallel, Step
@@ -55,7 +56,7 @@ class Choice(Router):
 
     @classmethod
     def of_test(cls, test: Test) -> Choice:
-        return cls("branch", name_of(test), lambda: test)
+        return cls("branch", name_of(test), lambda: finishing(test))
 
     @classmethod
     def of_exits(cls, exits: tuple[Pattern, ...]) -> Choice:

@@ -13,6 +13,7 @@ from snet.lang.consumer import Consumer
 from snet.lang.source import Source
 from snet.lang.syntax import Syntax, label_of, labels_of, start_of
 from snet.lang.tags import as_tag
+from snet.model.callables import require_function
 from snet.model.errors import Error, MissingLabel, ProgramError, Refusal, brief
 from snet.model.net import Net
 from snet.model.patterns import ByShape, Record, Shape, Variant, show
@@ -43,6 +44,7 @@ class DeclaredBox(Consumer):
             raise ProgramError(f"box {self.name!r} needs a function or class, not {brief(implementation)}")
         if not isinstance(implementation, Box):
             implementation = Box(implementation, name=self.name, inputs=self.inputs)
+        require_function(implementation.code, f"box {self.name!r} of an S-Net program")
         self._require_arity(implementation.code)
         self._box = implementation
 

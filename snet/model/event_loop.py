@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Coroutine
+from collections.abc import Awaitable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 
@@ -18,8 +18,8 @@ class EventLoop:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
-    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+    def submit(self, work: Awaitable[T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, None), self._loop)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 from typing import Any
 
+from snet.model.callables import finishing
 from snet.model.errors import Error, Refusal, brief, missing_label
 from snet.model.net import Key, Step
 from snet.model.patterns import Record, name_of
@@ -31,7 +32,7 @@ def key_function(key: Key | None) -> Callable[[Record], Hashable]:
     if isinstance(key, str):
         return itemgetter(key)
     if callable(key):
-        return key
+        return finishing(key)
     return itemgetter(*key) if len(key) > 1 else lambda record: (record[key[0]],)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+from snet.model.callables import require_function
 from snet.model.errors import Error, ProgramError, blame
 from snet.model.patterns import Pattern, PatternLike, Record, Test, Variant, as_pattern
 
@@ -200,6 +201,8 @@ class Named(Net):
 
 
 def checked_key(key: Key) -> Key:
+    if callable(key):
+        require_function(key, "a key or value", returns=True)
     if isinstance(key, str) or callable(key):
         return key
     if isinstance(key, tuple | list) and key and all(isinstance(label, str) for label in key):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
+from snet.model.callables import finishing, require_function
+from snet.model.callables import name_of as name_of
 from snet.model.errors import ProgramError
 
 Record = dict[str, Any]
@@ -65,13 +67,13 @@ class Predicate(Pattern):
     """A Python function that decides alone, whatever the labels."""
 
     def __init__(self, guard: Test) -> None:
-        super().__init__((), guard)
+        super().__init__((), finishing(guard), name_of(guard))
 
     def admits(self, labels: Collection[str]) -> bool:
         return True
 
     def __str__(self) -> str:
-        return name_of(self.guard)
+        return self._guard_text
 
 
 PatternLike = Pattern | str | Collection[str] | Test
@@ -83,6 +85,7 @@ def as_pattern(given: PatternLike) -> Pattern:
     if isinstance(given, str):
         return Pattern([given])
     if callable(given):
+        require_function(given, "a pattern", returns=True)
         return Predicate(given)
     if isinstance(given, Collection) and all(isinstance(label, str) for label in given):
         return Pattern(given)
@@ -102,11 +105,3 @@ def any_of(patterns: tuple[Pattern, ...]) -> Test:
         return False
 
     return test
-
-
-def name_of(function: Any) -> str:
-    name: str = getattr(function, "__name__", None) or type(function).__name__
-    if name == "<lambda>":
-        code = function.__code__
-        return f"lambda at {code.co_filename.rpartition('/')[2]}:{code.co_firstlineno}"
-    return name_of(function.func) if name == "partial" else name

@@ -31,7 +31,7 @@ def size(value: int | str, what: str) -> int:
 
 
 def _amount(value: object, units: dict[str, float]) -> float:
-    if isinstance(value, Real):
-        return float(value)
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return float(value) if value < 1e300 and not value < 0 else math.nan
     parts = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", str(value).lower())
     return float(parts[1]) * units.get(parts[2], math.nan) if parts else math.nan

@@ -13,6 +13,7 @@ from typing import Any
 
 from snet.engine.keyed import Operator, Partition
 from snet.engine.namespace import Namespace
+from snet.model.callables import finishing, require_function
 from snet.model.errors import ProgramError, Refusal, blame, brief
 from snet.model.keys import key_function, key_labels
 from snet.model.net import Key, checked_key
@@ -20,7 +21,6 @@ from snet.model.numpy_values import from_numpy, is_array
 from snet.model.patterns import Record
 from snet.model.zoned import pinned, unpinned
 from snet.state.integer_arrays import narrowed, plus
-from snet.steps.box import require_function
 
 # One running total for each aggregate.
 Totals = list[Any]
@@ -123,13 +123,15 @@ def aggregate(
     """
     for function in (add, finish, *([merge] if merge else [])):
         require_function(function, "snet.aggregate")
-    return Aggregate(_unchanged if of is None else checked_key(of), maker_of(initial), add, merge, finish)
+    of = _unchanged if of is None else checked_key(of)
+    return Aggregate(of, maker_of(initial), finishing(add), merge and finishing(merge), finishing(finish))
 
 
 def maker_of(initial: Any) -> Callable[[], Any]:
     """A function that makes a first state which no other key shares."""
     if callable(initial):
-        return initial  # type: ignore[no-any-return]
+        require_function(initial, "initial=")
+        return finishing(initial)
     return partial(_unchanged if type(initial) in PLAIN else copy.deepcopy, initial)
 
 

@@ -11,6 +11,7 @@ from snet.engine.codegen import Path
 from snet.engine.keyed import members_by_lane
 from snet.engine.machine import Context
 from snet.engine.namespace import Namespace, indented
+from snet.model.callables import finishing
 from snet.model.keys import key_labels, lanes_of
 from snet.model.net import Key
 from snet.model.patterns import Record
@@ -191,7 +192,7 @@ class Combiner:
 
         def value(of: Key | None) -> str:
             if of is None or callable(of):
-                return "None" if of is None else f"{self._bind(of)}({record})"
+                return "None" if of is None else f"{self._bind(finishing(of))}({record})"
             return read(of) if isinstance(of, str) else f"({', '.join(map(read, of))},)"
 
         lines = [f"slot = {slot.format(key=value(fold.key))}"]

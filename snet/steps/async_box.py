@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from snet.engine.codegen import Code
 from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition
 from snet.engine.machine import Context
 from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError
+from snet.model.event_loop import EventLoop
 from snet.model.patterns import Record
 from snet.steps.box import Box
-
-T = TypeVar("T")
 
 _CLOSING_SECONDS = 5.0
 
@@ -57,35 +55,27 @@ class _Calls(Lane):
         self._context = context
         self._instance: Any = None
         self._room = asyncio.Semaphore(box.concurrency)
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._serve, name="lpel-calls", daemon=True).start()
+        self._loop = EventLoop("lpel-calls")
         context.close_later(box, self._close)
-        self._call = self._submit(self._build()).result()
+        self._call = self._loop.submit(self._build()).result()
 
     def consume(self, part: Partition, moment: Moment, emitted: Emitted) -> Iterator[Future[Any] | None]:
         if not part.records:
             return
-        yield (future := self._submit(self._call_all(part.records)))
+        yield (future := self._loop.submit(self._call_all(part.records)))
         rows = zip(part.positions, part.paths, part.records, future.result(), strict=True)
         for position, path, record, result in rows:
             for output in self._outputs(record, result):
                 emitted.add(position, path, output)
 
     def one(self, record: Record) -> Iterator[Record]:
-        return self._outputs(record, self._submit(self._call_one(record)).result())
+        return self._outputs(record, self._loop.submit(self._call_one(record)).result())
 
     def _outputs(self, record: Record, result: Any) -> Iterator[Record]:
         if isinstance(result, _Failure):
             self._context.reject(self._box.failure(record, result.error))
             return iter(())
         return self._box.outputs_of(record, result, self._context)
-
-    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
-
-    def _serve(self) -> None:
-        self._loop.run_forever()
-        self._loop.close()
 
     async def _build(self) -> Callable[[Record], Awaitable[Any]]:
         # On the loop, because sessions and connection pools attach to the one that is running.
@@ -104,9 +94,9 @@ class _Calls(Lane):
 
     def _close(self) -> None:
         try:
-            self._submit(self._wind_up()).result(_CLOSING_SECONDS)
+            self._loop.submit(self._wind_up()).result(_CLOSING_SECONDS)
         finally:
-            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._loop.close()
 
     async def _wind_up(self) -> None:
         calls = asyncio.all_tasks() - {asyncio.current_task()}

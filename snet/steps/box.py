@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import importlib
 import inspect
@@ -14,6 +15,8 @@ from typing import Any, SupportsIndex
 from snet.engine.codegen import Code
 from snet.engine.machine import Context
 from snet.engine.namespace import indented
+from snet.model.callables import refuse_coroutine
+from snet.model.callables import require_function as require_function
 from snet.model.errors import Error, ProgramError, Refusal, brief, missing_label
 from snet.model.net import Flow, Step
 from snet.model.patterns import Record, Variant, name_of, show
@@ -147,7 +150,7 @@ class Box(Step):
         """What to call on this core. A class is built, and closed when the job ends."""
         function = self._instance(context)
         if inspect.isclass(self.code) and hasattr(function, "close"):
-            context.close_later(self, function.close)
+            context.close_later(self, lambda: _finish(function.close()))
         return self.guard.around(function, context)
 
     def _instance(self, context: Context) -> Any:
@@ -200,20 +203,18 @@ def results_in(results: Any) -> Iterator[Any]:
 
 def as_record(result: Any) -> Record:
     if not isinstance(result, Mapping):
+        refuse_coroutine(result)
         raise Refusal(f"gave the {type(result).__name__} {brief(result)}, but a record is a dict.")
     return dict(result)
 
 
-def require_function(function: Any, user: str) -> None:
-    if not callable(function):
-        raise ProgramError(f"{user} needs a function, not {brief(function)}")
-    if is_async(function):
-        raise ProgramError(f"{user} cannot run the async function {name_of(function)!r}; make it a plain box")
+def _finish(result: Any) -> None:
+    if inspect.isawaitable(result):
+        # asyncio takes a while to import.
+        from snet.model.event_loop import EventLoop
 
-
-def is_async(code: Any) -> bool:
-    calls = (code, getattr(code if inspect.isclass(code) else type(code), "__call__", None))  # noqa: B004
-    return any(inspect.iscoroutinefunction(call) or inspect.isasyncgenfunction(call) for call in calls)
+        with contextlib.closing(EventLoop("lpel-closing")) as loop:
+            loop.submit(result).result()
 
 
 def _labels(given: Iterable[str]) -> list[str]:

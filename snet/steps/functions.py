@@ -7,15 +7,16 @@ from typing import Any
 
 from snet.engine.codegen import Code
 from snet.engine.machine import Context
+from snet.model.callables import finishing, require_function
 from snet.model.errors import ProgramError
 from snet.model.net import Branch, Flow, Identity, Net, Step, Tee
 from snet.model.patterns import Record, Test, Variant, name_of
-from snet.steps.box import as_record, each_record, require_function, results_in
+from snet.steps.box import as_record, each_record, results_in
 
 
 class _Function(Step):
     def __init__(self, function: Callable[[Record], Any], name: str | None) -> None:
-        require_function(function, f"snet.{self.kind}")
+        require_function(function, f"snet.{self.kind}", returns=self.kind == "where")
         self.function = function
         self.name = name or name_of(function)
 
@@ -58,7 +59,7 @@ class Where(_Function):
         return [(labels, frozenset())]
 
     def write(self, code: Code) -> None:
-        code.attempt(f"if not {code.bind(self.function)}(r): {code.DROP}")
+        code.attempt(f"if not {code.bind(finishing(self.function))}(r): {code.DROP}")
 
 
 def map(function: Callable[[Record], Record | None], *, name: str | None = None) -> Net:
@@ -78,7 +79,7 @@ def where(test: Test, *, name: str | None = None) -> Net:
 
 def branch(test: Test, then: Net, otherwise: Net | None = None) -> Net:
     """Send a record to `then` if `test` is true, else to `otherwise`, which by default passes it on."""
-    require_function(test, "snet.branch")
+    require_function(test, "snet.branch", returns=True)
     return Branch(test, then, Identity() if otherwise is None else otherwise)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copyreg
 import functools
 import sys
@@ -100,11 +99,3 @@ def own_attributes(value: Any) -> dict[str, Any]:
 def slots(value: Any) -> dict[str, Any]:
     names = copyreg._slotnames(type(value))  # type: ignore[attr-defined]
     return {name: getattr(value, name) for name in names if hasattr(value, name)}
-
-
-def enclosed_by(function: FunctionType) -> dict[str, Any]:
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # It has no value yet.
-            values[name] = cell.cell_contents
-    return values

@@ -21,12 +21,13 @@ from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from snet.model.callables import enclosed_by, names_in
 from snet.model.patterns import Pattern, Predicate
 from snet.model.shared_data import Shared
 from snet.model.users_files import RUNTIME_PACKAGES, imports_in, users_file_named
 from snet.planner.fingerprint import variables
-from snet.planner.fingerprint.ownership import Ownership, enclosed_by, is_ours, own_attributes, slots, wrapped
-from snet.planner.fingerprint.syntax import SourceFile, globals_of, nested
+from snet.planner.fingerprint.ownership import Ownership, is_ours, own_attributes, slots, wrapped
+from snet.planner.fingerprint.syntax import SourceFile, globals_of
 
 Parts = dict[str, str]
 
@@ -344,7 +345,7 @@ class _Walk:
         self, name: str, value: Any, namespace: dict[str, Any], code: CodeType, within: CodeType | None = None
     ) -> str:
         if isinstance(value, ModuleType):
-            return self._module(value, [name for inner in nested(code) for name in inner.co_names], code)
+            return self._module(value, names_in(code), code)
         if name[:2] == "__" == name[-2:]:
             return name
         texts = self._file.assigned(name, within)

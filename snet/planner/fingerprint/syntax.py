@@ -11,6 +11,8 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
+from snet.model.callables import nested
+
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
@@ -131,13 +133,6 @@ def globals_of(code: CodeType) -> list[str]:
     """Those that it reads or writes, also in the functions and generator expressions within it."""
     instructions = (each for inner in nested(code) for each in dis.get_instructions(inner))
     return sorted({each.argval for each in instructions if each.opname.endswith(("_GLOBAL", "LOAD_NAME"))})
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
 
 
 @lru_cache(maxsize=64)

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
-from snet.planner.fingerprint.syntax import SourceFile, assignments, name_of, nested
+from snet.model.callables import names_in, nested
+from snet.planner.fingerprint.syntax import SourceFile, assignments, name_of
 
 _CHANGING_CALLS = frozenset(
     "add append appendleft clear discard extend extendleft fill insert move_to_end pop popitem popleft put "  # noqa: SIM905
@@ -25,7 +26,7 @@ _PASSING_CALLS = frozenset(
 
 
 def mentioned_in(codes: Iterable[CodeType]) -> set[str]:
-    return {name for code in codes for inner in nested(code) for name in inner.co_names}
+    return {name for code in codes for name in names_in(code)}
 
 
 def running(functions: set[CodeType], methods: set[CodeType]) -> set[CodeType]:

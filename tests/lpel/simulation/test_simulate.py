@@ -154,7 +154,7 @@ def test_a_full_timeline_still_adds_up_to_the_energy():
         ({"service": -1}, "service must be a positive duration"),
         ({"service": {"a": 1}}, "one duration"),
         ({"latency": "soon"}, "latency must be"),
-        ({"speedup": 0}, "speed-up"),
+        ({"speedup": 0}, "speedup must be a positive"),
         ({"speedup": 2, "peak_load": 0.5}, "give one"),
         ({"speedup": 1e-9}, "would last"),
         ({"service": 1e9}, "would last"),

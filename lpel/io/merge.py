@@ -20,6 +20,7 @@ from lpel.io.source import Extent, Reader, Source, as_source
 from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
+from snet.model.callables import require_function
 from snet.model.errors import brief
 from snet.model.keys import key_function, key_name
 
@@ -34,6 +35,8 @@ def merge(*, by: str | Callable[[Record], Any] | None = None, **sources: Iterabl
 
     Without `by`, files and lists take turns, and records of live sources go as they arrive.
     """
+    if callable(by):
+        require_function(by, "lpel.merge", returns=True)
     if not sources:
         raise InputError("merge needs named sources, such as merge(orders=..., payments=...)")
     return _Merged({name: as_source(source) for name, source in sources.items()}, by)

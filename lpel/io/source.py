@@ -6,7 +6,7 @@ import contextlib
 import copy
 import math
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -230,11 +230,23 @@ class _Iterable(Source):
         return digest.hexdigest()
 
 
-def as_source(given: Iterable[Record]) -> Source:
+def _each_awaited(records: AsyncIterable[Record]) -> Iterator[Record]:
+    # asyncio takes a while to import.
+    from snet.model.event_loop import EventLoop
+
+    with contextlib.closing(EventLoop("lpel-source-loop")) as loop:
+        remaining, end = aiter(records), object()
+        while (record := loop.submit(anext(remaining, end)).result()) is not end:
+            yield record  # type: ignore[misc]
+
+
+def as_source(given: Iterable[Record] | AsyncIterable[Record]) -> Source:
     if isinstance(given, Source):
         return given
     if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
         return _Iterable(given)
+    if isinstance(given, AsyncIterable):
+        return _Iterable(_each_awaited(given))
     is_path = isinstance(given, str) or hasattr(given, "__fspath__")
     advice = f" To read a file, pass lpel.read({str(given)!r})." if is_path else ""
     raise InputError(f"a source is an iterable of dicts, not {brief(given)}.{advice}")

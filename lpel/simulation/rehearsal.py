@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from governor import Max, Policy
 from hwmodel import Chip
@@ -13,12 +12,11 @@ from lpel.client.outputs import Outputs
 from lpel.client.submission import Submission
 from lpel.errors import InputError
 from lpel.io.sink import SinkLike
-from lpel.io.source import Reader
+from lpel.io.source import Extent, Reader, Source, as_source
 from lpel.pace import Pace
 from lpel.report import Report
 from lpel.simulation.virtual import MAX_RECORDS, VirtualRun
 from lpel.wire import messages as m
-from lpel.wire.pickled import Pickled
 from lpel.wire.shared_buffer import Payload
 from lpel.worker.worker import Worker
 from snet import Net, Record
@@ -35,13 +33,10 @@ class Rehearsal:
     def __init__(
         self, net: Net, source: Iterable[Record], sink: SinkLike | None, options: JobOptions, cost: Cost
     ) -> None:
-        self._submission = Submission(net, source, sink, options, travels=False)
+        recorded = _Recorded(as_source(source))
+        self._submission = Submission(net, recorded, sink, options, travels=False)
         self._cost = cost
-        self._records: list[Record] = []
-        with contextlib.closing(Reader(iter(self._submission.source))) as reader:
-            reader.draw([None] * (MAX_RECORDS + 1), self._records)
-        if not 0 < len(self._records) <= MAX_RECORDS:
-            raise InputError(f"a simulation needs a source that ends, with 1 to {MAX_RECORDS:,} records")
+        self._records = recorded.records
         self._pace = pace = self._submission.settings.pace
         self.arrivals = [pace.due(index) if pace else 0.0 for index in range(len(self._records))]
 
@@ -69,9 +64,7 @@ class Rehearsal:
 
     def _submit(self, chip: Chip) -> m.Submit:
         submit = self._submission.message(chip.cores)
-        # Its records are in a list by now, which can be sampled whatever the source was.
-        submit.items = None
-        submit.program = Pickled(dataclasses.replace(submit.program.open(), live=False, epoch=0.0))
+        submit.epoch = 0.0
         return submit
 
     def _virtual(
@@ -91,6 +84,24 @@ class Rehearsal:
         pacer = self._submission.pacer(submit, chip)
         take = outputs.take if outputs else None
         return VirtualRun(chip, policy, cores, submit, arrivals, pack, take, pacer)
+
+
+class _Recorded(Source):
+    live = False
+
+    def __init__(self, source: Source) -> None:
+        self.names = source.names
+        self.records: list[Record] = []
+        with contextlib.closing(Reader(iter(source))) as reader:
+            reader.draw([None] * (MAX_RECORDS + 1), self.records)
+        if not 0 < len(self.records) <= MAX_RECORDS:
+            raise InputError(f"a simulation needs a source that ends, with 1 to {MAX_RECORDS:,} records")
+
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self.records)
+
+    def extent(self) -> Extent:
+        return Extent(len(self.records), repeats=True)
 
 
 class _ChargedWorker(Worker):

@@ -16,6 +16,7 @@ from lpel.io.delimited.cells import MISSING, OPEN, TRUTHS, Cells, Kind, number, 
 from lpel.io.delimited.kinds import decimal_mark, forms_of, kind_of
 from lpel.io.delimited.rows import Dialect, Rows
 from lpel.io.lines import not_text
+from snet.model.callables import is_async
 from snet.model.errors import brief
 from snet.model.patterns import name_of
 
@@ -52,9 +53,9 @@ class CsvOptions:
         if not (self.header is None or is_line or (isinstance(self.header, list | tuple) and self.header)):
             raise OptionError(f"header= is a line number from 1 or a list of labels, not {self.header!r}")
         for label, kind in self.types.items():
-            if not callable(kind):
+            if not callable(kind) or is_async(kind):
                 raise OptionError(
-                    f"the type of {label!r} is str, int, float, bool or a function, not {kind!r}"
+                    f"the type of {label!r} is str, int, float, bool or a plain function, not {kind!r}"
                 )
 
     def fingerprint(self) -> str:

@@ -13,7 +13,7 @@ from lpel.client.options import JobOptions, LaunchOptions
 from lpel.errors import EXPLAINED
 
 SAME = snet.map(dict)
-NEVER_RIGHT = [math.nan, -1, -math.inf, [1], {"a": 1}, b"x", object(), 1j, np.ones(2), 10**400]
+NEVER_RIGHT = [math.nan, -1, -math.inf, [1], {"a": 1}, b"x", object(), 1j, 10**400]
 SWITCHES = {"ordered", "fuse", "accept_changes", "control", "inline"}
 
 

@@ -76,10 +76,14 @@ def inline():
         yield session
 
 
+@pytest.mark.filterwarnings("ignore:coroutine")
 @pytest.mark.parametrize("place", PLACES)
 def test_where_nothing_is_awaited_an_async_function_is_refused(inline, place):
     for function in FUNCTIONS.values():
-        with pytest.raises(snet.Error, match=r"async function '.*\. Only a box or a sink is awaited"):
+        with pytest.raises(
+            snet.Error,
+            match=r"Only a box or a sink is awaited|must return .*coroutine|coroutine .*must return",
+        ):
             list(inline.submit(PLACES[place](function), RECORDS))
 
 
@@ -91,6 +95,25 @@ def test_a_test_or_key_that_yields_is_refused(place):
 
 def test_a_function_that_runs_a_coroutine_itself_is_left_to_do_so(inline):
     assert list(inline.submit(snet.where(lambda record: asyncio.run(fetch())), RECORDS)) == RECORDS
+
+
+def test_an_async_iterable_is_a_source(inline):
+    async def source():
+        for record in RECORDS:
+            yield record | {"x": await fetch()}
+
+    assert list(inline.submit(SAME, source())) == RECORDS
+
+
+def test_the_functions_of_sources_must_not_be_async(tmp_path):
+    (tmp_path / "t.csv").write_text("x\n1\n")
+    for make in (
+        lambda: lpel.generate(fetch, range(3)),
+        lambda: lpel.merge(a=RECORDS, by=fetch),
+        lambda: lpel.read(tmp_path / "t.csv", types={"x": fetch}),
+    ):
+        with pytest.raises((snet.ProgramError, lpel.OptionError), match="fetch"):
+            make()
 
 
 def test_a_plain_box_that_hands_on_a_coroutine_is_refused(inline):

@@ -1,5 +1,7 @@
 """A checkpoint notices every edit and names it, and never refuses the program that it was made with."""
 
+# ruff: noqa: E501 - each program is on one line
+
 import json
 import os
 import runpy

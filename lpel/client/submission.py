@@ -85,7 +85,7 @@ class Submission:
             encoder=None if self.sink is None else self.sink.encoder,
             input=self._input,
             sets_aside=settings.errors is not None,
-            must_save=checkpointer is not None,
+            checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
             modules=gather_modules(self._given_net) if with_modules else None,
         )
         names = (

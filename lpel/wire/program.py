@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import os
 import secrets
 import sys
@@ -38,9 +39,14 @@ class Program:
     # Turns output into the sink's bytes, so that the client has only to write them.
     encoder: Encoder | None = None
     input: Input = field(default_factory=Input)
-    # Whether a record that fails goes to a dead-letter sink, and whether state must be fit for checkpoints.
+    # Whether a record that fails goes to a dead-letter sink.
     sets_aside: bool = False
-    must_save: bool = False
+    # Whether state is ever saved, and how often for checkpoints.
+    saves: bool = True
+    checkpoint_seconds: float | None = None
+    # Bytes of memory for each lane: beyond which state goes to disk, and at which the job fails.
+    lane_memory: float = math.inf
+    lane_memory_limit: float = math.inf
     run: str = field(default_factory=secrets.token_hex)
     directory: str = field(default_factory=os.getcwd)
     module_paths: list[str] = field(default_factory=module_paths)

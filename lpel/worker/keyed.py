@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
-import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
-from lpel.errors import CheckpointError
 from lpel.wire.messages import Barrier, Fire, Message, Piece, Result, State, Unparked, Visit
 from lpel.wire.payloads import as_bytes, as_payload, pack, unpack
 from lpel.wire.program import Program
+from lpel.wire.saved_lanes import decode_lanes, encode_lanes
 from lpel.wire.shared_buffer import Payload
+from lpel.worker.lane_state import LaneState
 from snet.engine.keyed import Emitted, Moment, Operator
 from snet.engine.machine import Context, require_bounded
-from snet.engine.storage.storage import Storage
 from snet.planner.plan import Plan
-
-# State is measured again only after this many times as long as the last measuring took.
-_MEASURING_PAUSE = 50
 
 
 class KeyedStages:
@@ -43,18 +38,17 @@ class KeyedStages:
         result.pieces.append(Piece(fire.stage + 1, 0, []))
         if fire.signal != Barrier.SNAPSHOT:
             self._consume(lane, part, fire, visit, result)
-        result.state = State(*lane.measure(), lane.context.late)
+        result.state = State(*lane.settle(), lane.context.late)
         if len(result.pieces) == 1:
             result.state.due, result.state.holds = lane.state.due, lane.state.holds
         if fire.signal == Barrier.SNAPSHOT:
-            result.state.saved = lane.save(self._program.must_save)
+            result.state.saved = lane.save_whole()
 
     def held(self, generation: int) -> dict[str, int]:
         """The records that still wait in each node."""
         held: Counter[str] = Counter()
         for lane in self._lanes.values() if generation == self._generation else ():
-            for store in lane.context.storage.stores.values():
-                held[store.title] += store.held()
+            held.update(lane.held())
         return dict(+held)
 
     def _lane(self, stage: int, visit: Visit) -> _Lane:
@@ -63,8 +57,7 @@ class KeyedStages:
         if (stage, visit.lane) not in self._lanes:
             operator = self._plan.stages[stage].operator
             assert operator
-            context = dataclasses.replace(self._context, storage=Storage(is_saved=True))
-            self._lanes[stage, visit.lane] = _Lane(operator, context, visit.saved, self._program.run)
+            self._lanes[stage, visit.lane] = _Lane(operator, self._context, self._program, visit)
         return self._lanes[stage, visit.lane]
 
     def _consume(self, lane: _Lane, part: Any, fire: Fire, visit: Visit, result: Result) -> None:
@@ -96,46 +89,20 @@ class KeyedStages:
             awaited.add_done_callback(lambda _: notify(Unparked(fire.core, fire.job, name)))
 
 
-class _Lane:
-    def __init__(self, operator: Operator, context: Context, saved: Payload, run: str) -> None:
-        self._run = run
-        self.operator = operator
-        self.context = context
-        self.state = operator.lane(context)
-        self._size = (0, "")
-        self._measure_at = 0.0
-        if saved is not None:
-            try:
-                lane, pages = pickle.loads(as_bytes(saved))
-                for name, page in pages.items():
-                    context.storage.pages.file.write(name, page)
-                context.storage.pages.unsent = pages
-                context.late = lane.late
-                context.storage.restore([lane], run, self.state.restore)
-            except Exception as error:
-                raise CheckpointError(
-                    f"the saved state of {operator.title} cannot be loaded: {error!r}"
-                ) from None
+class _Lane(LaneState):
+    """Sends all its pages with each snapshot."""
 
-    def save(self, must: bool) -> Payload:
-        try:
-            saved = self.context.storage.save(self.state.save())
-            saved.late, saved.run = self.context.late, self._run
-            return as_payload(pickle.dumps((saved, self.context.storage.pages.unsent)))
-        except Exception as error:
-            if must:
-                raise CheckpointError(
-                    f"the state of {self.operator.title} cannot be pickled: {error}"
-                ) from None
+    def __init__(self, operator: Operator, context: Context, program: Program, visit: Visit) -> None:
+        super().__init__(operator, context, program, visit.lane)
+        self.operator, self.state = operator, self.lane
+        lanes = decode_lanes(as_bytes(visit.saved)) if visit.saved else []
+        self._pages = {name: page for lane in lanes for name, page in lane.attached.items()}
+        self.restore(visit.saved, self._pages)
+
+    def save_whole(self) -> Payload:
+        if (saved := self.save()) is None:
             return None
-
-    def measure(self) -> tuple[int, str]:
-        """Its bytes, and the node that has most of them."""
-        clock = self.context.clock
-        if (parts := self.context.storage.parts) and (began := clock()) >= self._measure_at:
-            self.context.storage.measure()
-            sizes = [(part.memory, part.title or self.operator.title) for part in parts]
-            self._size = (sum(size for size, _ in sizes), max(sizes)[1])
-            ended = clock()
-            self._measure_at = ended + max((ended - began) * _MEASURING_PAUSE, 1e-3)
-        return self._size
+        [lane] = decode_lanes(as_bytes(saved))
+        self._pages |= self._storage.pages.take_unsent()
+        self._pages = lane.attached = {name: self._pages[name] for name in lane.pages}
+        return as_payload(encode_lanes([lane]))

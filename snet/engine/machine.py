@@ -48,6 +48,8 @@ class Context:
     # Makes a block raise TimeoutError once it has run for so many seconds. None where that cannot be done.
     time_limit: Callable[[float], AbstractContextManager[object]] | None = None
     storage: Storage = field(default_factory=Storage)
+    # By lane: its storages in all the job's steps.
+    storages: dict[int, list[Storage]] = field(default_factory=dict)
     _closers: list[tuple[Step, Callable[[], Any]]] = field(default_factory=list)
     _instances: list[Callable[[], bool]] = field(default_factory=list)
     machines: weakref.WeakSet[Machine] = field(default_factory=weakref.WeakSet)
@@ -98,6 +100,9 @@ class Context:
         while self.machines:
             self.machines.pop().release()
         self.storage = Storage()
+        while self.storages:
+            for storage in self.storages.popitem()[1]:
+                storage.close()
         if any(is_alive() for is_alive in self._instances):
             gc.collect()
 

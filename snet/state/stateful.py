@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
 
 from snet.engine.codegen import Code, Path
-from snet.engine.storage.store import Store
+from snet.engine.machine import Machine
 from snet.model.errors import Error, ProgramError, Refusal, brief
 from snet.model.keys import key_failure, key_function, keyed_name
 from snet.model.net import Key, Net, Step, checked_key
@@ -23,6 +24,8 @@ from snet.steps.box import each_record, require_function
 
 Update = Callable[[Any, Record], tuple[Any, Any]]
 
+_MAX_LISTED = 16_384
+
 
 class Stateful(Step):
     """State that never expires needs no clock, so this is a plain step and can stand inside a loop."""
@@ -36,25 +39,44 @@ class Stateful(Step):
         self.name = name
         self._initial = maker_of(initial)
 
-    def update(self, state: Any, record: Record) -> tuple[Any, list[Record]]:
-        """The next state and the outputs. None stands for a key that has no state."""
+    def update(self, state: Any, record: Record) -> tuple[Any, Iterable[Record]]:
+        """The next state and the outputs. None stands for a key that has no state.
+
+        The outputs are a list, unless they are too many to hold. Then drawing them may change the state.
+        """
         result = self.function(self._initial() if state is None else state, record)
         if not isinstance(result, tuple) or len(result) != 2:
             raise Refusal(f"must return a pair (state, output), not {brief(result)}.")
         state, output = result
         if type(output) is dict:
             return state, [_detached(output, record, state)]
-        return state, [_detached(each, record, state) for each in each_record(output)]
+        rest = each_record(output)
+        outputs = [_detached(each, record, state) for each in islice(rest, _MAX_LISTED)]
+        if len(outputs) < _MAX_LISTED:
+            return state, outputs
+        return state, chain(outputs, (_detached(each, record, state) for each in rest))
 
     def write(self, code: Code) -> None:
-        apply = code.once(lambda: self._build(code.machine.store(code.node, "states", itemgetter(0))))
+        apply = code.once(lambda: self._build(code.machine, code.node))
         code.attempt(f"result = {code.bind(apply)}(path, r)")
         code.follow("result")
 
-    def _build(self, store: Store) -> Callable[[Path, Record], Record | list[Record] | None]:
+    def _build(self, machine: Machine, node: int) -> Callable[[Path, Record], Any]:
+        store, context = machine.store(node, "states", itemgetter(0)), machine.context
         recent, key_of, update = store.recent, key_function(self.key), self.update
+        # In a loop, an output may come back to this key before the next one is drawn.
+        is_alone = len(machine.graph.nodes) == 2 and not machine.within
 
-        def apply(path: Path, record: Record) -> Record | list[Record] | None:
+        def draw(outputs: Iterable[Record], record: Record, slot: Any, state: Any) -> Iterator[Record]:
+            try:
+                yield from outputs
+            except (Exception, SystemExit) as error:
+                context.reject(self.failure(record, error))
+            # The state may have gone to disk while it was still being changed.
+            if store[slot] is not None:
+                store[slot] = state
+
+        def apply(path: Path, record: Record) -> Any:
             key = key_of(record)
             slot = store.latest = (path, key) if path else key
             if (state := recent(slot)) is None:
@@ -62,10 +84,14 @@ class Stateful(Step):
                     slot = (path, pinned(key)) if path else pinned(key)
                 state = store[slot]
             state, outputs = update(state, record)
+            if type(outputs) is not list and not is_alone:
+                outputs = list(outputs)
             if state is None:
                 store.pop(slot, None)
             else:
                 store[slot] = state
+            if type(outputs) is not list:
+                return draw(outputs, record, slot, state)
             return outputs[0] if len(outputs) == 1 else outputs or None
 
         return apply

@@ -16,6 +16,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from snet.model.errors import StorageError
 from snet.model.pickling import Pickler
 
 # A pickler's memo never shrinks, and emptying a large one for each small item would take long.
@@ -52,6 +53,13 @@ class Codec:
                 self._add(met.kind)
             except Exception as error:
                 raise Unpicklable(str(error)) from None
+
+    def loads_each(self, pickles: Iterable[bytes]) -> list[Any]:
+        try:
+            return list(map(self.loads, pickles))
+        except Exception as error:
+            # As any other error, it would be put down to the record that needs this state.
+            raise StorageError(f"state that went to disk cannot be unpickled: {error!r}") from None
 
     def adopt(self, classes: dict[str, SavedClass], *, is_same_run: bool) -> None:
         """Learn the classes of state that another codec has pickled."""

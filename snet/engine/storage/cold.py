@@ -122,7 +122,7 @@ class ColdEntries:
         for page in list(self._by_number.values()):
             data = self._pages.file.read(page.name, 0, page.bounds[-1])
             rows = compress(map(slice, page.bounds, page.bounds[1:]), page.is_there)
-            items = list(map(self._pages.codec.loads, map(data.__getitem__, rows)))
+            items = self._pages.codec.loads_each(map(data.__getitem__, rows))
             if is_last:
                 self._pages.release(page.name)
             yield items
@@ -172,7 +172,7 @@ class ColdEntries:
             sizes.append(page.bounds[row + 1] - start)
             page.is_there[row] = False
             page.count -= 1
-        items = list(map(self._pages.codec.loads, self._pages.file.read_spans(offsets, sizes)))
+        items = self._pages.codec.loads_each(self._pages.file.read_spans(offsets, sizes))
         self._count -= len(places)
         for number in {place >> _ROW_BITS for place in places}:
             page = by_number[number]

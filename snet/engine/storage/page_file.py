@@ -10,6 +10,7 @@ from snet.model.errors import StorageError
 
 # /tmp often lies in memory, which is what state is to be kept out of.
 _ON_DISK = "/var/tmp"
+_SPARE_BYTES = 1_000_000_000
 
 
 class PageFile:
@@ -32,6 +33,8 @@ class PageFile:
         offset = self._allocate(len(data))
         try:
             file = self._file = self._file or self._open()
+            if offset + len(data) > os.fstat(file.fileno()).st_size:
+                self._require_room(len(data))
             file.seek(offset)
             rest = memoryview(data)
             while rest:
@@ -90,6 +93,14 @@ class PageFile:
         usual = _ON_DISK if os.access(_ON_DISK, os.W_OK) else tempfile.gettempdir()
         self._folder = os.environ.get("TMPDIR") or usual
         return tempfile.TemporaryFile(buffering=0, dir=self._folder, prefix="lpel-state-")
+
+    def _require_room(self, size: int) -> None:
+        """State that grows without end must not take the last of the disk from everything else."""
+        import shutil
+
+        disk = shutil.disk_usage(self._folder)
+        if disk.free - size < min(_SPARE_BYTES, disk.total // 50):
+            raise self._failure("write", "the disk is nearly full")
 
     def _failure(self, action: str, cause: str | None) -> StorageError:
         return StorageError(

@@ -14,7 +14,10 @@ SMALL_BYTES = 4_000_000
 
 
 class Pages:
-    """The pages of one lane. If it `is_saved`, each new one is also put in `unsent`, to be kept elsewhere."""
+    """The pages of one lane. If it `is_saved`, each new one is also put in `unsent`, to be kept elsewhere.
+
+    So is the name of a page that no snapshot needs any more, with no bytes, unless a checkpoint may need it.
+    """
 
     def __init__(self, *, is_saved: bool = False) -> None:
         self.is_saved = is_saved
@@ -25,6 +28,11 @@ class Pages:
         self.writer = os.urandom(6).hex()
         self.written = 0
         self.users: Counter[str] = Counter()
+        # Pages written since the last snapshot, and since the last one for a checkpoint.
+        self._in_no_snapshot: set[str] = set()
+        self._in_no_checkpoint: set[str] = set()
+        # Released pages that only the last snapshot needs.
+        self._released: list[str] = []
 
     def write(self, data: bytes, *, is_read_here: bool = True) -> str:
         name = f"{self.writer}-{self.written}"
@@ -32,6 +40,8 @@ class Pages:
             self.file.write(name, data)
         if self.is_saved:
             self.unsent[name] = data
+            self._in_no_snapshot.add(name)
+            self._in_no_checkpoint.add(name)
         self.written += 1
         self.users[name] = 1
         return name
@@ -46,8 +56,21 @@ class Pages:
 
     def release(self, name: str) -> None:
         self.users[name] -= 1
-        if not self.users[name]:
-            del self.users[name]
-            self.unsent.pop(name, None)
-            if name in self.file:
-                self.file.remove(name)
+        if self.users[name]:
+            return
+        del self.users[name]
+        if name in self.file:
+            self.file.remove(name)
+        if name in self._in_no_snapshot:
+            if self.unsent.pop(name, None) is None:
+                self.unsent[name] = b""
+        elif name in self._in_no_checkpoint:
+            self._released.append(name)
+        self._in_no_snapshot.discard(name)
+        self._in_no_checkpoint.discard(name)
+
+    def note_saved(self, *, for_checkpoint: bool) -> None:
+        self.unsent.update(dict.fromkeys(self._released, b""))
+        self._released, self._in_no_snapshot = [], set()
+        if for_checkpoint:
+            self._in_no_checkpoint = set()

@@ -33,6 +33,7 @@ class SavedLane(Struct, kw_only=True):
     late: int = 0
     # What the members of its totals stand for, in order.
     aggregates: list[str] = []
+    attached: dict[str, bytes] = {}
 
 
 class Storage:
@@ -78,6 +79,11 @@ class Storage:
     def disk(self) -> int:
         return self.pages.file.bytes
 
+    @property
+    def largest(self) -> str:
+        """The title of the store that has the most, if it has one."""
+        return max(((store.total_bytes, store.title) for store in self.stores.values()), default=(0, ""))[1]
+
     def measure(self) -> None:
         for part in self.parts:
             part.measure()
@@ -97,16 +103,15 @@ class Storage:
             if store.unsaved > 2 * SMALL_BYTES:
                 store.write_ahead()
 
-    def save(self, lane: Any) -> SavedLane:
+    def save(self, lane: Any, *, for_checkpoint: bool = True) -> SavedLane:
         """`lane` is what the operator keeps apart from stores and timers."""
-        self.measure()
         pages = self.pages
         state = {
             "lane": lane,
             "stores": {name: store.save() for name, store in self.stores.items()},
             "timers": {name: timers.save() for name, timers in self.queues.items()},
         }
-        return SavedLane(
+        saved = SavedLane(
             groups=self.groups,
             pages=list(pages.users),
             writer=pages.writer,
@@ -114,6 +119,8 @@ class Storage:
             state=pages.codec.dumps(state),
             classes=pages.codec.saved_classes,
         )
+        pages.note_saved(for_checkpoint=for_checkpoint)
+        return saved
 
     def missing(self, saved: Sequence[SavedLane]) -> list[str]:
         """The pages that must be put in `pages.file` before `restore`."""
@@ -143,3 +150,7 @@ class Storage:
         for name in inherited:
             self.pages.release(name)
         self.measure()
+
+    def close(self) -> None:
+        """Free the disk now, and not when Python collects the lane."""
+        self.pages.file.close()

@@ -42,7 +42,6 @@ class Store(dict[Any, Any]):
         held: Callable[[Any], int] | None = None,
     ) -> None:
         self.title = title
-        self.entries: dict[Any, Any] = {}  # Until the timed operators have moved to the store itself.
         # Gives the slot that decides a key's group, unless the key is that slot.
         self.slot_of = slot_of
         # The key used last. A key that takes all the records would slip through a sample.
@@ -143,11 +142,12 @@ class Store(dict[Any, Any]):
     @property
     def memory(self) -> int:
         """Bytes, by the last measuring."""
-        return (
-            self._entries_bytes
-            + (size_of(self.entries) if self.entries else 0)
-            + (self._cold.memory if self._cold else 0)
-        )
+        return self._entries_bytes + (self._cold.memory if self._cold else 0)
+
+    @property
+    def total_bytes(self) -> float:
+        """As if all were in memory."""
+        return self._entries_bytes + len(self._cold or ()) * self._entry_bytes
 
     @property
     def unsaved(self) -> float:

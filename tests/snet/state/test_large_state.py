@@ -213,7 +213,7 @@ class OperatorLanes(Lanes):
         shares = [Emitted() for _ in parts]
         for (number, part), share in zip(parts.items(), shares, strict=True):
             self.all[number].measure()
-            for _ in self.lanes[number].consume(part, Moment(self.turn, 0.0, ends=ends), share):
+            for _ in self.lanes[number].consume(part, Moment(self.turn, ends=ends), share):
                 self.all[number].fit()
         self.fit()
         return [

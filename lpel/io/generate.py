@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import xxhash
-
 from lpel.errors import InputError, PicklingError
 from lpel.io.block import Block, Reject, refuse
 from lpel.io.source import Extent, Glance, Reader, Source
@@ -19,7 +17,6 @@ from snet import Record
 from snet.model.callables import require_function
 from snet.model.errors import blame, brief
 from snet.model.patterns import name_of
-from snet.planner.fingerprint import source_text
 from snet.steps.box import as_record
 
 
@@ -31,33 +28,36 @@ def generate(make: Callable[[Any], Record], items: Sequence[Any]) -> Source:
     if not isinstance(items, Sequence):
         raise InputError(f"generate needs a range or a list of items, not {brief(items)}")
     require_function(make, "lpel.generate", returns=True)
-    return _Generated(make, items)
+    return Generated(make, items)
 
 
-class _Generated(Source):
+class Generated(Source):
     live = False
 
     def __init__(self, make: Callable[[Any], Record], items: Sequence[Any]) -> None:
         self._name = name_of(make)
-        self._items = items
-        self._text = source_text(make)
+        self.items = items
+        self.functions = (make,)
         try:
             self._make = Pickled(make).pickled()
         except Exception as error:
             raise PicklingError(f"{self._name!r} cannot be sent to the cores: {error}") from None
 
     def __iter__(self) -> Iterator[Record]:
-        for item in self._items:
+        for item in self.items:
             yield from _Items(self._name, self._make, [item]).records(refuse)[0]
 
     def open(self) -> Reader:
-        return _ItemReader(self._name, self._make, self._items)
+        return _ItemReader(self._name, self._make, self.items)
 
     def extent(self) -> Extent:
-        return Extent(len(self._items), repeats=True)
+        return Extent(len(self.items), repeats=True)
 
     def fingerprint(self) -> str:
-        return xxhash.xxh3_128_hexdigest(repr((self._text, self._items)).encode())
+        # Late, since only a job with checkpoints needs it.
+        from snet.planner.fingerprint import digest_of
+
+        return digest_of(self.items)
 
 
 class _ItemReader(Reader):

@@ -22,7 +22,7 @@ from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.model.callables import require_function
 from snet.model.errors import brief
-from snet.model.keys import key_function, key_name
+from snet.model.keys import key_function
 
 
 def merge(*, by: str | Callable[[Record], Any] | None = None, **sources: Iterable[Record]) -> Source:
@@ -39,20 +39,21 @@ def merge(*, by: str | Callable[[Record], Any] | None = None, **sources: Iterabl
         require_function(by, "lpel.merge", returns=True)
     if not sources:
         raise InputError("merge needs named sources, such as merge(orders=..., payments=...)")
-    return _Merged({name: as_source(source) for name, source in sources.items()}, by)
+    return Merged({name: as_source(source) for name, source in sources.items()}, by)
 
 
-class _Merged(Source):
+class Merged(Source):
     def __init__(self, sources: dict[str, Source], by: str | Callable[[Record], Any] | None) -> None:
-        self._sources = sources
-        self._by = by
+        self.sources = sources
+        self.by = by
         self._time_of: Callable[[Record], int] | None = None
         self.names = tuple(sources)
+        self.functions = (*[by] * callable(by), *(f for each in sources.values() for f in each.functions))
         self.live = any(source.live for source in sources.values())
         self.acknowledges = any(source.acknowledges for source in sources.values())
         # Its order may be another next time, so it cannot be resumed by passing over so many records.
         self._needs_positions = self.live or any(isinstance(s, ChunkSource) for s in sources.values())
-        if any(isinstance(source, _Merged) and source.acknowledges for source in sources.values()):
+        if any(isinstance(source, Merged) and source.acknowledges for source in sources.values()):
             raise InputError("a source with client_id or group cannot be in a merge inside a merge")
 
     def __iter__(self) -> Iterator[Record]:
@@ -65,23 +66,23 @@ class _Merged(Source):
                 reader.acknowledge(count)
 
     def open(self) -> _MergedReader:
-        return self._reader(Members(self._sources, None))
+        return self._reader(Members(self.sources, None))
 
     def resume(self, position: Any) -> Reader:
-        return self._reader(Members(self._sources, position or {})) if self._needs_positions else self.open()
+        return self._reader(Members(self.sources, position or {})) if self._needs_positions else self.open()
 
     def use_folder(self, folder: Path) -> None:
-        for name, source in self._sources.items():
+        for name, source in self.sources.items():
             source.use_folder(folder / f"source-{quote(name, safe='')}")
 
     def use_time(self, time_of: Callable[[Record], int]) -> None:
         self._time_of = time_of
 
     def column_types(self) -> Mapping[str, Any]:
-        return dict(chain.from_iterable(source.column_types().items() for source in self._sources.values()))
+        return dict(chain.from_iterable(source.column_types().items() for source in self.sources.values()))
 
     def _reader(self, members: Members) -> _MergedReader:
-        streams, rank = list(members.streams.values()), None if self._by is None else _ranking(self._by)
+        streams, rank = list(members.streams.values()), None if self.by is None else _ranking(self.by)
         if not self.live:
             return _MergedReader(ReplayOrder(streams, rank), members)
         if rank is None and self._time_of is not None:
@@ -89,14 +90,14 @@ class _Merged(Source):
         return _MergedReader(LiveOrder(streams, rank, is_patient=True), members)
 
     def extent(self) -> Extent:
-        extents = [source.extent() for source in self._sources.values()]
+        extents = [source.extent() for source in self.sources.values()]
         return Extent(sum(items for items, _ in extents), all(repeats for _, repeats in extents))
 
     def fingerprint(self) -> str | None:
-        if any(isinstance(source, _Merged) and source._needs_positions for source in self._sources.values()):
+        if any(isinstance(source, Merged) and source._needs_positions for source in self.sources.values()):
             return None
-        parts = {name: source.fingerprint() for name, source in self._sources.items()}
-        return None if None in parts.values() else repr((parts, key_name(self._by)))
+        parts = {name: source.fingerprint() for name, source in self.sources.items()}
+        return None if None in parts.values() else repr((parts, "" if callable(self.by) else self.by))
 
 
 def _ranking(by: str | Callable[[Record], Any]) -> Rank:

@@ -55,6 +55,8 @@ class Source:
     overflow: Overflow = "block"
     # The names of the sources that were merged into this one.
     names: tuple[str, ...] = ()
+    # The user's functions that make or order its records. A checkpoint counts them as part of the program.
+    functions: tuple[Any, ...] = ()
     # Whether its reader wants `acknowledge` even without checkpoints, and never gives those items again.
     acknowledges = False
     # The most items for a batch, if they cost so little that the usual limit would be a brake.

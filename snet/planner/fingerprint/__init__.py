@@ -13,7 +13,6 @@ from snet.model.net import Identity, Named, Net, Serial, Step
 from snet.planner.fingerprint.parts import Parts, Reading, is_same, parts_of
 from snet.planner.fingerprint.released import code_of as code_of
 from snet.planner.fingerprint.released import shape_of as shape_of
-from snet.planner.fingerprint.released import source_text as source_text
 from snet.planner.plan import Plan
 
 # By step, such as "box 'check'": a digest of each part, such as "the value 'LIMITS'". Checkpoints hold it.
@@ -66,6 +65,11 @@ def changes(before: Fingerprint, now: Fingerprint) -> list[str]:
         where = "" if part == _ORDER else f" in the {' and the '.join(steps[:_MOST_NAMED])}{more}"
         found.append(f"{part}{where} {fate}")
     return found
+
+
+def digest_of(value: Any) -> str:
+    """Of plain data, whatever the order of its sets and the addresses of its objects."""
+    return parts_of({"": {"": Reading([value])}})[""][""].split()[0]
 
 
 def step_names(plan: Plan) -> dict[str, Step]:

@@ -1,0 +1,1 @@
+"""Opens the checkpoints of release 0.1.0."""

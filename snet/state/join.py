@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, Literal
 
 from snet.engine.keyed import Lane
@@ -90,7 +91,7 @@ class _JoinLane(TimedLane):
         self.records.prefetch(slots)
         self.records.latest = slots[-1]
 
-    def accept(self, row: Row, mark: float) -> Sequence[Record] | None:
+    def accept(self, row: Row, mark: float) -> Iterable[Record] | None:
         time, number, slot, path, _, record = row
         entry = self.records[slot] or [[], [], [], [], None]
         if is_left := record["source"] == self._left.name:
@@ -122,10 +123,13 @@ class _JoinLane(TimedLane):
             if side.alone:
                 self.timers.push((latest + 1, number, slot, path, record))
             return ()
-        key, result = slot[1] if path else slot, self._result  # type: ignore[index]
+        key = slot[1] if path else slot  # type: ignore[index]
+        if stop == first + 1:
+            left, right = (record, others[first]) if is_left else (others[first], record)
+            return [self._result(key, left, right)]
         if is_left:
-            return [result(key, record, partner) for partner in others[first:stop]]
-        return [result(key, partner, record) for partner in others[first:stop]]
+            return map(self._result, repeat(key), repeat(record), others[first:stop])
+        return map(self._result, repeat(key), others[first:stop], repeat(record))
 
     def close(self, timer: Timer) -> Record | None:
         end, _, slot, path, record = timer

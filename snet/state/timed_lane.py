@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from snet.engine.codegen import Path
-from snet.engine.keyed import Emitted, Lane, Moment
+from snet.engine.keyed import Emitted, Lane, Moment, Rank
 from snet.engine.machine import Context
 from snet.engine.marks import AFTER_ALL, Marks
 from snet.model.errors import Refusal, blame, brief
@@ -47,7 +47,10 @@ class TimedLane(Lane):
         self._stopped_at = math.inf
 
     def accept(self, row: Row, mark: float) -> Iterable[Record] | None:
-        """Take a row, and return what it gives at once, or None if it is late."""
+        """Take a row, and return what it gives at once, or None if it is late.
+
+        Many outputs should come as an iterator, so that they can leave while more are made.
+        """
         raise NotImplementedError
 
     def close(self, timer: Timer) -> Record | None:
@@ -114,8 +117,11 @@ class TimedLane(Lane):
             except (Exception, SystemExit) as error:
                 self._fail(row, error)
                 continue
-            for output in outputs:
-                add((position, 1), row[3], output)
+            if type(outputs) is list:
+                for output in outputs:
+                    add((position, 1), row[3], output)
+            elif outputs:
+                yield from self._emit_many((position, 1), row, outputs)
             if clock() > context.deadline:
                 yield
 
@@ -139,11 +145,28 @@ class TimedLane(Lane):
                 continue
             if outputs:
                 rank = (self._position_of(time + 1) if closes else -1, 0, time, 1, row[1])
-                for output in outputs:
-                    add(rank, row[3], output)
+                if type(outputs) is list:
+                    for output in outputs:
+                        add(rank, row[3], output)
+                else:
+                    yield from self._emit_many(rank, row, outputs)
             if closes and not count % _ROWS_BETWEEN_TIDYING:
                 self.tidy(time)
             if clock() > context.deadline:
+                yield
+
+    def _emit_many(self, rank: Rank, row: Row, outputs: Iterable[Record]) -> Iterator[None]:
+        context, remaining = self.context, iter(outputs)
+        while True:
+            try:
+                output = next(remaining, None)
+            except (Exception, SystemExit) as error:
+                self._fail(row, error)
+                return
+            if output is None:
+                return
+            self._emitted.add(rank, row[3], output)
+            if context.clock() > context.deadline:
                 yield
 
     def _close_until(self, mark: float) -> Iterator[None]:

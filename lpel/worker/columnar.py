@@ -12,6 +12,7 @@ from snet.engine.graph import EXIT
 from snet.engine.machine import Machine
 from snet.planner.plan import Plan
 from snet.state.fold import Fold
+from snet.state.windowing import Window
 from snet.steps.explode import Explode
 
 if TYPE_CHECKING:
@@ -31,7 +32,14 @@ class LeadingSteps:
         last = graph.nodes[node].step
         ends_well = sink_takes_tables if node == EXIT else isinstance(last, Fold) and last.takes_tables
         # No file gives the lists that `explode` needs.
-        self.want_tables = not self._explodes(graph.entry) and (bool(self._steps) or ends_well)
+        self._may_want_tables = not self._explodes(graph.entry)
+        self._needs_no_records = bool(self._steps) or ends_well
+        self._window = plan.stages[plan.stage_of[node]].operator if isinstance(last, Window) else None
+
+    @property
+    def want_tables(self) -> bool:
+        is_for_window = isinstance(self._window, Window) and self._window.wants_tables
+        return self._may_want_tables and (self._needs_no_records or is_for_window)
 
     def run(self, table: Table) -> tuple[int, Batch]:
         """What `table` has become, and the node that it has reached."""

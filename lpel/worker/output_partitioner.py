@@ -20,6 +20,7 @@ from snet.planner.plan import Plan
 from snet.state.combiner import Combiner
 from snet.state.fold import Fold
 from snet.state.timed import TimedParts
+from snet.state.windowing import Window
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
@@ -78,6 +79,7 @@ class OutputPartitioner:
     def piece_of_table(self, node: int, table: Table, *, raw: bool) -> Piece | None:
         """As `piece`, for a table that has reached `node`. None if what is there needs records."""
         from snet.state import partials as folding
+        from snet.state import window_tables
 
         step, encoder = self._plan.graph.nodes[node].step, self._program.encoder
         if node == EXIT and isinstance(encoder, TableEncoder) and not raw:
@@ -85,6 +87,13 @@ class OutputPartitioner:
         if type(step) is Fold and (parts := folding.scatter(step, table, self._program.lanes)):
             packed = {lane: pack(part, (), step.title) for lane, part in parts.items()}
             return Piece(self._plan.stage_of[node], sum(map(len, parts.values())), [], packed)
+        stage = self._plan.stage_of.get(node, self._sink)
+        window = self._plan.stages[stage].operator if stage < self._sink else None
+        if isinstance(window, Window) and (
+            timed := window_tables.scatter(window, table, self._program.lanes)
+        ):
+            packed = {lane: pack(part, (), step.title) for lane, part in timed.items()}
+            return Piece(stage, len(table), [], packed, timeline=timed.timeline)
         return None
 
     def chunks(self, stage: int, runs: list[Run], ways: int, size: int = 1) -> Iterator[Piece]:

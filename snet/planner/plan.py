@@ -12,6 +12,7 @@ from snet.model.net import Net, _not_a_net
 from snet.planner.wiring import wire
 from snet.state.combiner import Combiner
 from snet.state.fold import Fold
+from snet.state.windowing import Window
 
 
 @dataclass
@@ -53,8 +54,10 @@ class Plan:
 
     @property
     def begins_with_combining(self) -> bool:
-        """Whether the first state is a fold whose records never leave the core that made them."""
+        """Whether the first state is a fold or window whose records never leave the core that made them."""
         first = next((stage.operator for stage in self.stages if stage.operator), None)
+        if isinstance(first, Window):
+            return first.combines and first.rules.lateness is None
         return isinstance(first, Fold) and first.combines
 
     def name(self, stage: int) -> str:

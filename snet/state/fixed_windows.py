@@ -7,22 +7,21 @@ pane alone, and a window merges its panes when it closes. Otherwise it is added 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import islice, pairwise
+from collections.abc import Hashable, Sequence
 from operator import itemgetter
 from typing import Any, Self
 
 from snet.engine.codegen import Path
-from snet.engine.keyed import Lane, Partition
+from snet.engine.keyed import Lane
 from snet.engine.machine import Context
+from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError, Refusal, blame
 from snet.model.patterns import Record
 from snet.state.aggregates import AggregatesChange, Totals
 from snet.state.shapes import Fixed
 from snet.state.timed import Row
 from snet.state.timed_lane import Timer
-from snet.state.timeline import Timeline
-from snet.state.windowing import ORDERLESS, Subtotal, Window, WindowLane
+from snet.state.windowing import ORDERLESS, Window, WindowLane
 
 
 class FixedWindow(Window):
@@ -46,39 +45,24 @@ class FixedWindow(Window):
         bound.sorts &= bound.combines
         return bound
 
-    def panes_of(self, times: Sequence[int]) -> list[int]:
-        """The start of each time's pane."""
-        origin, every, cut = self.origin, self.every, self.duration % self.every
-        if not cut:
-            return [time - (time - origin) % every for time in times]
-        return [time - (past - cut if (past := (time - origin) % every) >= cut else past) for time in times]
+    def pane_of(self, time: int) -> tuple[int, int]:
+        """Its start and its end."""
+        start = time - (time - self.origin) % self.every
+        cut = start + self.duration % self.every
+        return (start, cut) if time < cut else (cut, start + self.every)
 
     def end_after(self, time: float) -> int:
         """The first end of a window that is later than `time`."""
         return int(self.rules.floor(time)) + self.every
 
-    def subtotals(
-        self, batch: Partition, times: list[int], timeline: Timeline, rows: Iterable[Any], context: Context
-    ) -> list[Subtotal]:
-        add, start = self.aggregates.compile(), self.aggregates.start
-        # Records are not totalled across a place where the watermark may move, as one could be late there.
-        steps = {step for source in timeline.sources for step in (source.first_position, *source.positions)}
-        cuts = [0, *sorted(bisect_left(batch.positions, step) for step in steps), len(times)]
-        remaining = enumerate(zip(zip(batch.slots(), self.panes_of(times), strict=True), rows, strict=True))
-        found: list[Subtotal] = []
-        for begin, stop in pairwise(cuts):
-            table: dict[Hashable, Subtotal] = {}
-            for index, (place, values) in islice(remaining, stop - begin):
-                try:
-                    if subtotal := table.get(place):
-                        add(subtotal[1], values)
-                        subtotal[2] += 1
-                    else:
-                        table[place] = [index, add(start(), values), 1, place[1], times[index]]
-                except (Exception, SystemExit) as error:
-                    context.reject(self.failure(batch.records[index], error))
-            found += table.values()
-        return found
+    def finding(self, namespace: Namespace) -> tuple[list[str], list[str], list[str]]:
+        finding = [
+            "if not start <= time < stop:",
+            f"    start, stop = {namespace.bind(self.pane_of)}(time)",
+            "    table = panes.get(start) or panes.setdefault(start, {})",
+            "totals = table.get(slot)",
+        ]
+        return ["panes, start, stop = {}, 0, 0"], finding, []
 
     def lane(self, context: Context) -> Lane:
         return _FixedLane(self, context)
@@ -97,6 +81,7 @@ class _FixedLane(WindowLane):
         super().__init__(window, context)
         self._every, self._origin = window.every, window.origin
         self._slides = window.every < window.duration
+        self._by_arrival = window.rules.by_arrival
         self._has_panes = self._slides and window.combines
         self.windows = context.store("windows", itemgetter(0))
         self.panes = context.store("panes")
@@ -125,22 +110,24 @@ class _FixedLane(WindowLane):
             else:
                 self._merge(totals, data)
             return ()
-        values = self.values_of(row) if data is None and self._window.aggregates.columns else data or ()
+        if data is None:
+            data = self.values_of(row) if self._window.aggregates.columns else ()
         if self._has_panes:
-            return self._add_to_pane(row, self._add(self._start(), values), mark)
-        self.windows.latest = slot, end
+            return self._add_to_pane(row, self._add(self._start(), data), mark)
+        windows = self.windows
         while end > mark:
-            if (totals := self.windows[slot, end]) is None:
-                self._open(slot, path, end, number, self._add(self._start(), values))
+            if (totals := windows[slot, end]) is None:
+                self._open(slot, path, end, number, self._add(self._start(), data))
             else:
-                self._add(totals, values)
+                self._add(totals, data)
             end -= self._every
             if end <= time:
                 return ()
         return None
 
     def _open(self, slot: Hashable, path: Path, end: int, number: int, totals: Totals) -> None:
-        self.windows[slot, end] = totals
+        self.windows.latest = place = slot, end
+        self.windows[place] = totals
         self.timers.push((end, number, slot, path))
 
     def _merge(self, totals: Totals, other: Totals) -> None:
@@ -150,7 +137,7 @@ class _FixedLane(WindowLane):
 
     def _add_to_pane(self, row: Row, subtotal: Totals, mark: float) -> Sequence[Record] | None:
         time, number, slot, path, _, _ = row
-        [pane] = self._window.panes_of((time,))
+        pane = time if type(row[4]) is list and not self._by_arrival else self._window.pane_of(time)[0]
         own_end = pane + self._every - (pane - self._origin - self._size) % self._every
         end = own_end if own_end > mark else self._window.end_after(mark)
         if (entry := self.panes[slot]) is None:

@@ -24,7 +24,7 @@ def grouped(table: pa.Table) -> pa.Table:
     """Keys stay in the order in which they first come."""
     columns = {name: _whole(table[name]) for name in table.column_names}
     keys = [column for name, column in columns.items() if name.startswith("key:")]
-    groups = _Groups(_codes(keys, len(table)))
+    groups = _Groups(codes_of(keys, len(table)))
     return pa.table({name: _REDUCTIONS[name.partition(":")[0]](groups, c) for name, c in columns.items()})
 
 
@@ -32,7 +32,7 @@ def _whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _codes(columns: list[pa.Array], length: int) -> Rows:
+def codes_of(columns: list[pa.Array], length: int) -> Rows:
     """Each row's key as a small number."""
     codes = np.zeros(length, np.intp)
     for number, column in enumerate(columns):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from snet.model.keys import key_fields, key_function, key_labels, key_outputs, k
 from snet.model.net import Key, Net, checked_key
 from snet.model.patterns import Record
 from snet.model.units import Duration
+from snet.model.zoned import all_pinned
 from snet.state.timed import Late, Row, Timed, Timing
 from snet.state.timed_lane import TimedLane, Timer
 from snet.state.times import ARRIVAL, Time, span
@@ -23,6 +24,7 @@ How = Literal["inner", "left", "right", "outer"]
 
 # Whether a record of the left side, and one of the right, is emitted alone if it finds no partner.
 _ALONE = {"inner": (False, False), "left": (True, False), "right": (False, True), "outer": (True, True)}
+_PLAIN_KEYS = frozenset({str, int})
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,20 @@ class Join(Timed):
             )
             return blame(self.title, self.name, record, refusal)
         return super().failure(record, error)
+
+    def keys_of(self, records: list[Record]) -> list[Hashable]:
+        if self.left.key != self.right.key or not self._are_all_its_own(records):
+            return super().keys_of(records)
+        return all_pinned(self.each(key_function(self.left.key), records))
+
+    def written_times(self, records: list[Record]) -> list[Any]:
+        if self.left.time != self.right.time:
+            return super().written_times(records)
+        return self.each(key_function(self.left.time), records)
+
+    def _are_all_its_own(self, records: list[Record]) -> bool:
+        sources = [record.get("source") for record in records]
+        return sources.count(self.left.name) + sources.count(self.right.name) == len(records)
 
     def lane(self, context: Context) -> Lane:
         return _JoinLane(self, context)
@@ -160,7 +176,8 @@ class _JoinLane(TimedLane):
         return earliest, earliest
 
     def _result(self, key: Any, left: Record | None, right: Record | None) -> Record:
-        result = key_fields(self._left.key, key)
+        label = self._left.key
+        result = {label: key} if type(label) is str and type(key) in _PLAIN_KEYS else key_fields(label, key)
         # Copies, because a record may be in many pairs, and a later step may change one.
         result[self._left.name] = left and left.copy()
         result[self._right.name] = right and right.copy()

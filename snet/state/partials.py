@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from snet.columns.table import Table, as_arrow
 from snet.model.keys import GROUPS, key_labels, lanes_of
-from snet.state.aggregates import Aggregate
+from snet.model.net import Key
+from snet.state.aggregates import Aggregate, Aggregates
 from snet.state.fold import Fold, Subtotals
 from snet.state.grouping import grouped
 from snet.state.sums import HUGE
@@ -23,8 +24,18 @@ GROUP = "first:group"
 _ROWS_AT_ONCE = 8192
 
 
-def scatter(fold: Fold, table: Table, lanes: int) -> dict[int, pa.Table] | None:
-    """The subtotals for each lane, or None if the table has to be taken record by record."""
+class Totalling(Protocol):
+    """A fold or a window."""
+
+    key: Key | None
+    aggregates: Aggregates
+
+    @property
+    def takes_tables(self) -> bool: ...
+
+
+def terms_of(fold: Totalling, table: Table) -> dict[str, Any] | None:
+    """The columns that `grouped` is to reduce, or None if the table has to be taken record by record."""
     columns = _columns(fold, table)
     if columns is None or not len(table):
         return None
@@ -32,12 +43,21 @@ def scatter(fold: Fold, table: Table, lanes: int) -> dict[int, pa.Table] | None:
     terms[OPENED] = np.arange(len(table))
     for n, aggregate in enumerate(fold.aggregates.named.values()):
         terms |= _terms(aggregate, n, columns.get(aggregate.of), len(table))
+    return terms
+
+
+def scatter(fold: Fold, table: Table, lanes: int) -> dict[int, pa.Table] | None:
+    """The subtotals for each lane, or None if the table has to be taken record by record."""
+    if (terms := terms_of(fold, table)) is None:
+        return None
     totals = with_groups(fold, grouped(pa.table(terms)))
     homes = totals[GROUP].to_numpy().astype(np.int64) * lanes // GROUPS
     return {lane: totals.filter(homes == lane) for lane in np.flatnonzero(np.bincount(homes)).tolist()}
 
 
-def subtotals(fold: Fold, table: pa.Table, places: list[int | None] | None = None) -> Iterator[Subtotals]:
+def subtotals(
+    fold: Totalling, table: pa.Table, places: list[int | None] | None = None
+) -> Iterator[Subtotals]:
     """A table of subtotals as Python's values, a slice at a time.
 
     If it was made for other aggregates, `places` says where each of the fold's stood, or None for a new one.
@@ -56,7 +76,7 @@ def with_groups(fold: Fold, table: pa.Table) -> pa.Table:
     return table.append_column(GROUP, pa.array(np.array(lanes_of(keys_of(fold, table), GROUPS), np.int16)))
 
 
-def _columns(fold: Fold, table: Table) -> dict[Any, pa.Array] | None:
+def _columns(fold: Totalling, table: Table) -> dict[Any, pa.Array] | None:
     """The columns that the fold reads, if no record can make it fail."""
     if not fold.takes_tables:
         return None
@@ -109,8 +129,8 @@ def _totals(aggregate: Aggregate, n: int, table: pa.Table) -> list[Any]:
     return sums if aggregate.kind == "sum" else list(map(list, zip(sums, counts, strict=True)))
 
 
-def keys_of(fold: Fold, table: pa.Table) -> list[Hashable]:
+def keys_of(fold: Totalling, table: pa.Table) -> list[Hashable]:
     if fold.key is None:
-        return [None]
+        return [None] * len(table)
     columns = [table[f"key:{n}"].to_pylist() for n in range(len(key_labels(fold.key)))]
     return columns[0] if isinstance(fold.key, str) else list(zip(*columns, strict=True))

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import itemgetter
 from typing import Any
 
-from snet.engine.keyed import Lane, Partition
+from snet.engine.keyed import Lane
 from snet.engine.machine import Context
+from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError
 from snet.model.patterns import Record
 from snet.state.aggregates import AggregatesChange
 from snet.state.shapes import Session
 from snet.state.timed import Row
 from snet.state.timed_lane import Timer
-from snet.state.timeline import Timeline
-from snet.state.windowing import Subtotal, Window, WindowLane
+from snet.state.windowing import Window, WindowLane
 
 _END, _OPENED, _TOTALS = range(3)
 
@@ -38,27 +38,13 @@ class SessionWindow(Window):
         # Under a watermark that moves, whether a record is late depends on its key's sessions.
         return self.is_orderless and self.rules.lateness is None
 
-    def subtotals(
-        self, batch: Partition, times: list[int], timeline: Timeline, rows: Iterable[Any], context: Context
-    ) -> list[Subtotal]:
-        add, start, gap = self.aggregates.compile(), self.aggregates.start, self.duration
-        found: list[Subtotal] = []
-        latest: dict[Hashable, Subtotal] = {}
-        for index, (slot, time, values) in enumerate(zip(batch.slots(), times, rows, strict=True)):
-            try:
-                if (subtotal := latest.get(slot)) and subtotal[3] - gap < time < subtotal[4] + gap:
-                    add(subtotal[1], values)
-                    subtotal[2] += 1
-                    if time > subtotal[4]:
-                        subtotal[4] = time
-                    elif time < subtotal[3]:
-                        subtotal[3] = time
-                else:
-                    latest[slot] = subtotal = [index, add(start(), values), 1, time, time]
-                    found.append(subtotal)
-            except (Exception, SystemExit) as error:
-                context.reject(self.failure(batch.records[index], error))
-        return found
+    def finding(self, namespace: Namespace) -> tuple[list[str], list[str], list[str]]:
+        finding = [
+            "totals, start = table.get(slot), time",
+            "if totals is not None and not totals[-2] - gap < time < totals[-1] + gap: totals = None",
+        ]
+        after = ["if time > totals[-1]: totals[-1] = time", "elif time < totals[-2]: totals[-2] = time"]
+        return [f"table, gap = {{}}, {namespace.bind(self.duration)}"], finding, after
 
     def lane(self, context: Context) -> Lane:
         return _SessionLane(self, context)

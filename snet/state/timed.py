@@ -9,15 +9,16 @@ import pickle
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, repeat
+from operator import itemgetter
 from typing import Any, Literal, Self
 
 from msgspec.structs import replace as replace_rules
 
 from snet.engine.codegen import Path
-from snet.engine.keyed import Operator, Partition, Rank
+from snet.engine.keyed import Operator, Partition, Rank, members_by_lane
 from snet.engine.machine import Context
 from snet.model.errors import ProgramError
-from snet.model.keys import key_function, key_labels
+from snet.model.keys import key_function, key_labels, lanes_of
 from snet.model.patterns import Record
 from snet.model.units import Duration
 from snet.state.partitions import Input
@@ -57,23 +58,42 @@ class TimedPart:
     positions: Sequence[int]
     times: Sequence[int]
     slots: Sequence[Hashable]
+    # Empty outside a split.
     paths: Sequence[Path]
-    data: Sequence[Any] = ()
-    extras: Sequence[Any] = ()
+    # What was read from the records, or else each aggregate's subtotals.
+    values: Sequence[Sequence[Any]] = ()
+    records: Sequence[Record] = ()
+    # Only for subtotals: how many records each is of, and their latest time.
+    counts: Sequence[int] = ()
+    latest: Sequence[int] = ()
     # The records, where the rows do without them. They are unpickled only if one may be late.
-    originals: bytes | tuple[Sequence[int], Partition] | None = None
+    originals: bytes | list[list[Any]] | None = None
 
     def rows(self, seen: int) -> Iterator[Row]:
-        numbers = map(seen.__add__, self.indices)
-        data, extras = self.data or repeat(None), self.extras or repeat(None)
-        return zip(self.times, numbers, self.slots, self.paths, data, extras, strict=False)
+        data: Iterable[Any] = zip(*self.values, strict=True) if self.values else repeat(None)
+        extras: Iterable[Any] = self.records or repeat(None)
+        if self.counts:
+            data, extras = map(list, data), zip(self.counts, self.latest, strict=True)
+        numbers, paths = map(seen.__add__, self.indices), self.paths or repeat(())
+        return zip(self.times, numbers, self.slots, paths, data, extras, strict=False)
 
     def take(self, chosen: list[int]) -> TimedPart:
         if len(chosen) == len(self.indices):
             return self
-        columns = self.indices, self.positions, self.times, self.slots, self.paths, self.data, self.extras
-        picked: list[Any] = [list(map(column.__getitem__, chosen)) if column else () for column in columns]
-        return TimedPart(*picked)
+        getter = itemgetter(*chosen) if len(chosen) > 1 else lambda column: [column[n] for n in chosen]
+
+        def pick(column: Sequence[Any]) -> Any:
+            return getter(column) if column else ()
+
+        indices = pick(self.indices)
+        positions = indices if self.positions is self.indices else pick(self.positions)
+        times, slots, paths = map(pick, (self.times, self.slots, self.paths))
+        rest = map(pick, (self.records, self.counts, self.latest))
+        return TimedPart(indices, positions, times, slots, paths, list(map(pick, self.values)), *rest)
+
+    def by_lane(self, lanes: int) -> dict[int, TimedPart]:
+        members = members_by_lane(lanes_of(self.slots, lanes), lanes, to_all=False)
+        return {lane: self.take(chosen) for lane, chosen in members.items()}
 
 
 class TimedParts(dict[int, TimedPart | None]):
@@ -189,9 +209,10 @@ class Timed(Operator):
     ) -> dict[int, TimedPart]:
         """The part of each lane that has records in the batch."""
         members = self.members(batch, lanes, to_all=False)
-        whole = self._by_record(replace(batch), range(len(times)), times)
+        indices = batch.positions if len(times) == batch.size else range(len(times))
+        whole = self._by_record(replace(batch), indices, times)
         parts = {lane: whole.take(chosen) for lane, chosen in members.items()}
-        if not whole.extras:
+        if not whole.records:
             self.attach_originals(parts, batch, members)
         return parts
 
@@ -202,33 +223,44 @@ class Timed(Operator):
     def attach_originals(
         self, parts: dict[int, TimedPart], batch: Partition, members: dict[int, list[int]]
     ) -> None:
-        for lane, chosen in members.items() if self.may_need_records else ():
-            own = Partition(batch.size, batch.positions, batch.paths, records=batch.records).take(chosen)
-            parts[lane].originals = originals = (chosen, own)
+        if not self.may_need_records:
+            return
+        positions = batch.positions if len(batch.positions) < batch.size else []
+        paths = batch.paths if any(batch.paths) else []
+        for lane, part in parts.items():
+            chosen = members[lane]
+            columns = (
+                [each[n] for n in chosen] if each else [] for each in (positions, paths, batch.records)
+            )
+            originals: list[Any] = [chosen, *columns]
+            part.originals = originals
             # What plain pickle cannot take travels as it is, and so does any error about it.
             with contextlib.suppress(Exception):
-                parts[lane].originals = pickle.dumps(originals, pickle.HIGHEST_PROTOCOL)
+                part.originals = pickle.dumps(originals, pickle.HIGHEST_PROTOCOL)
 
     def with_records(self, part: TimedPart) -> TimedPart:
         """The same part with a row for each of its original records."""
         assert part.originals
-        indices, own = pickle.loads(part.originals) if isinstance(part.originals, bytes) else part.originals
-        records = own.records
-        own.keys = self.keys_of(records)
+        originals = pickle.loads(part.originals) if isinstance(part.originals, bytes) else part.originals
+        indices, positions, paths, records = originals
+        own = Partition(0, positions or indices, paths, self.keys_of(records), records)
         part = self._by_record(own, indices, self._times(records)[0])
-        part.extras = records
+        part.records = records
         return part
 
     def _by_record(self, batch: Partition, indices: Sequence[int], times: list[int]) -> TimedPart:
         self.read(batch)
-        values = list(zip(*batch.values, strict=True))
-        return TimedPart(indices, batch.positions, times, batch.slots(), batch.paths, values, batch.records)
+        paths = batch.paths if any(batch.paths) else ()
+        return TimedPart(indices, batch.positions, times, batch.slots(), paths, batch.values, batch.records)
+
+    def written_times(self, records: list[Record]) -> list[Any]:
+        return self.each(key_function(self.time), records)
 
     def _times(self, records: list[Record]) -> tuple[list[int], str]:
         """Times of arrival are left to the lanes."""
         if self.time is None:
             return [0] * len(records), "number"
-        values = self.each(key_function(self.time), records)
+        values = self.written_times(records)
         times = self.scale.read_plain(values) or self.each(self.scale.read, records, values)
         return times, form_of(values[0])
 

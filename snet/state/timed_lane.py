@@ -91,7 +91,7 @@ class TimedLane(Lane):
     def _take(self, part: TimedPart, marks: Marks) -> Iterator[None]:
         operator, context, clock = self._operator, self.context, self.context.clock
         if operator.sorts and marks.after == -math.inf:
-            self.unsorted.extend(list(part.rows(marks.seen)))
+            self.unsorted.extend(part.rows(marks.seen))
             return
         if operator.rules.by_arrival:
             part.times = [int(marks.at(part.positions[0]))] * len(part.indices)
@@ -134,7 +134,8 @@ class TimedLane(Lane):
         """Take the rows from before `mark`. As none is earlier than the next, that is their watermark."""
         context, clock, timers = self.context, self.context.clock, self.timers
         accept, add = self.accept, self._emitted.add
-        for count, row in enumerate(self.unsorted.pop_due(mark - 1), 1):
+        rows = self.unsorted.drain() if mark == math.inf else self.unsorted.pop_due(mark - 1)
+        for count, row in enumerate(rows, 1):
             time = row[0]
             if closes and timers.first <= time:
                 yield from self._close_until(time)

@@ -77,9 +77,9 @@ class Scale:
         if unit is not None and unit not in _PER_SECOND:
             raise ProgramError(f"time_unit must be one of {', '.join(map(repr, _PER_SECOND))}, not {unit!r}")
         self.unit = unit or "s"
-        self._per_second = _PER_SECOND[self.unit]
+        self.per_second = _PER_SECOND[self.unit]
         self._is_assumed = unit is None
-        self.limit = (_MAX_ASSUMED_SECONDS if unit is None else _MAX_SECONDS) * self._per_second
+        self.limit = (_MAX_ASSUMED_SECONDS if unit is None else _MAX_SECONDS) * self.per_second
 
     def read_plain(self, values: list[Any]) -> list[int] | None:
         """The times of a column of sound values of one usual kind. None if each needs a closer look."""
@@ -91,7 +91,7 @@ class Scale:
                 epoch = _NAIVE_EPOCH if values[0].utcoffset() is None else _EPOCH
                 return [(value - epoch) // _MICROSECOND for value in values]
             if types <= {int, float} and -self.limit < min(values) and max(values) < self.limit:
-                factor = SECOND // self._per_second
+                factor = SECOND // self.per_second
                 if types == {int}:
                     return [v * factor for v in values] if factor else [v // 1000 for v in values]
                 return [round(value * factor) for value in values] if factor else None
@@ -121,9 +121,9 @@ class Scale:
             raise TypeError
         if abs(math.trunc(value)) >= self.limit:
             raise Refusal(self._too_large(value))
-        if self._per_second > SECOND:
-            return math.floor(value) * SECOND // self._per_second
-        return round(value * (SECOND // self._per_second))
+        if self.per_second > SECOND:
+            return math.floor(value) * SECOND // self.per_second
+        return round(value * (SECOND // self.per_second))
 
     def _too_large(self, value: Any) -> str:
         fitting = [unit for unit, n in _PER_SECOND.items() if abs(value) < _MAX_ASSUMED_SECONDS * n]
@@ -134,8 +134,8 @@ class Scale:
     def write(self, time: int, form: str) -> Any:
         """`time` as a number, a datetime or text: see `form_of`."""
         if form == "number":
-            whole, rest = divmod(time * self._per_second, SECOND)
-            return time * self._per_second / SECOND if rest else whole
+            whole, rest = divmod(time * self.per_second, SECOND)
+            return time * self.per_second / SECOND if rest else whole
         epoch = _EPOCH if form.startswith("zoned") else _NAIVE_EPOCH
         # The window of a placeholder such as 9999-12-31 ends beyond the calendar.
         moment = epoch + min(max(time, _EARLIEST), _LATEST) * _MICROSECOND

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice, pairwise
 from typing import Any
 
 from snet.engine.codegen import Path
 from snet.engine.keyed import Partition, members_by_lane
 from snet.engine.machine import Context
+from snet.engine.namespace import Namespace, indented
 from snet.model.errors import BoxError, Refusal
 from snet.model.keys import key_outputs, lanes_of
 from snet.model.net import Key
@@ -22,8 +25,11 @@ from snet.state.timeline import Timeline
 # The aggregates whose totals do not depend on the order of their records.
 ORDERLESS = frozenset({"count", "sum", "mean", "min", "max"})
 
-# The index of its first record, its totals, its count of records, and their earliest and latest time.
+# Totals, and then the index of their first record, their count of records, and their start and latest time.
 Subtotal = list[Any]
+
+# Importing Arrow takes as long as it saves on this many records.
+_RECORDS_BEFORE_TABLES = 100_000
 
 
 class Window(Timed):
@@ -39,6 +45,9 @@ class Window(Timed):
         named = {name: exact(a) if isinstance(a, Aggregate) else a for name, a in aggregates.items()}
         self.aggregates = Aggregates(named, "snet.window", taken)
         self.is_orderless = all(a.kind in ORDERLESS for a in named.values())
+        # On the core that this copy is on.
+        self._records_totalled = 0
+        self._totalling: Callable[..., None] | None = None
 
     @property
     def combines(self) -> bool:
@@ -54,11 +63,67 @@ class Window(Timed):
     def read(self, batch: Partition) -> None:
         self.aggregates.read(self, batch, keep_records=self.sorts)
 
-    def subtotals(
-        self, batch: Partition, times: list[int], timeline: Timeline, rows: Iterable[Any], context: Context
-    ) -> list[Subtotal]:
-        """The batch's subtotals in the order of their first records. `rows` has the values of each record."""
+    @property
+    def takes_tables(self) -> bool:
+        """Whether `snet.state.window_tables` can total its input: it reads labels, and nothing is late."""
+        reads = [self.key, self.time, *(a.of for a in self.aggregates.named.values())]
+        return self.combines and self.sorts and self.rules.lateness is None and not any(map(callable, reads))
+
+    @property
+    def wants_tables(self) -> bool:
+        return self.takes_tables and self._records_totalled >= _RECORDS_BEFORE_TABLES
+
+    def finding(self, namespace: Namespace) -> tuple[list[str], list[str], list[str]]:
+        """Lines for the loop that totals a batch, where `slot` and `time` are those of a record.
+
+        The first run before the loop. The second set `totals` to the record's subtotal, or else to None, and
+        `start` for a new one, which is then filed in `table` by slot. The third follow the record's adding.
+        """
         raise NotImplementedError
+
+    def _compile_totalling(self) -> Callable[..., None]:
+        namespace, aggregates = Namespace(), self.aggregates
+        before, finding, after = self.finding(namespace)
+        adding = aggregates.statements(namespace)
+        starts = (
+            "0" if a.start is int else f"{namespace.bind(a.start)}()" for a in aggregates.named.values()
+        )
+        values = "".join(f", value{n}" for n in range(len(aggregates.columns)))
+        body = [
+            *finding,
+            "try:",
+            "    if totals is None:",
+            f"        totals = [{', '.join(starts)}, index, 1, start, time]",
+            *indented(adding, 2),
+            # Only now, since a record that fails must leave nothing behind.
+            "        table[slot] = totals",
+            "        found.append(totals)",
+            "    else:",
+            *indented([*adding, "totals[-3] += 1", *after], 2),
+            "except (Exception, SystemExit) as error: refuse(index, error)",
+        ]
+        loop = [*before, f"for index, slot, time{values} in rows:", *indented(body)]
+        return namespace.define("total", "rows, found, refuse", loop)
+
+    def _subtotals(
+        self, batch: Partition, times: list[int], timeline: Timeline, context: Context
+    ) -> list[Subtotal]:
+        """In the order of their first records."""
+
+        def refuse(index: int, error: BaseException) -> None:
+            context.reject(self.failure(batch.records[index], error))
+
+        self.aggregates.read(self, read := replace(batch, values=[]))
+        self._totalling = self._totalling or self._compile_totalling()
+        self._records_totalled += len(times)
+        # Records are not totalled across a place where the watermark may move, as one could be late there.
+        steps = {step for source in timeline.sources for step in (source.first_position, *source.positions)}
+        cuts = [0, *sorted(bisect_left(batch.positions, step) for step in steps), len(times)]
+        rows = zip(range(len(times)), batch.slots(), times, *read.values, strict=True)
+        found: list[Subtotal] = []
+        for begin, stop in pairwise(cuts):
+            self._totalling(islice(rows, stop - begin), found, refuse)
+        return found
 
     def parts_of(
         self, batch: Partition, times: list[int], timeline: Timeline, lanes: int, context: Context
@@ -73,19 +138,16 @@ class Window(Timed):
         except (TypeError, Refusal):
             self.members(batch, lanes, to_all=False)  # Blames the right record.
             raise
-        self.aggregates.read(self, read := replace(batch, values=[]))
-        values = zip(*read.values, strict=True) if read.values else [()] * len(times)
-        found = self.subtotals(batch, times, timeline, values, context)
+        found = self._subtotals(batch, times, timeline, context)
         if not found:
             return {}
-        indices, totals, counts, firsts, lasts = zip(*found, strict=True)
-        positions, own, paths = ([c[n] for n in indices] for c in (batch.positions, slots, batch.paths))
-        extras = list(zip(counts, lasts, strict=True))
-        whole = TimedPart(indices, positions, firsts, own, paths, totals, extras)
+        *totals, indices, counts, starts, latest = zip(*found, strict=True)
+        positions = indices if len(times) == batch.size else [batch.positions[n] for n in indices]
+        own, paths = [slots[n] for n in indices], [batch.paths[n] for n in indices if slots is not batch.keys]
+        whole = TimedPart(indices, positions, starts, own, paths, totals, counts=counts, latest=latest)
         parts = {lane: whole.take(chosen) for lane, chosen in _by_lane(own, homes, lanes).items()}
         if self.may_need_records:
-            members = _by_lane(slots, homes, lanes)
-            self.attach_originals(parts, batch, {lane: members[lane] for lane in parts})
+            self.attach_originals(parts, batch, _by_lane(slots, homes, lanes))
         return parts
 
 

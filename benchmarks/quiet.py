@@ -1,4 +1,4 @@
-"""Latency and CPU time under a light load, the cost of no load at all, and the time to start.
+"""Latency and CPU time under a light load, and the cost of no load at all.
 
 Another process writes the time into a pipe 200 times a second. Latency ends when the result reaches the sink.
 """
@@ -114,18 +114,7 @@ def idle(session: lpel.Session) -> dict[str, float]:
     time.sleep(SECONDS)
     whole_used, ours_used = tree.cpu_since(whole, tree.cpu_seconds(family)), our_threads() - ours
     job.cancel()
-    return {"the whole tree, Ray included": whole_used / SECONDS, "our threads": ours_used / SECONDS}
-
-
-def first_result(options: str) -> float:
-    script = (
-        f"import lpel, snet\nfor r in lpel.stream(snet.map(dict), [{{}}], {options}): print(r, flush=True)"
-    )
-    began = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        assert process.stdout.readline() == b"{}\n"
-        return time.perf_counter() - began
+    return {"the whole tree": whole_used / SECONDS, "our threads": ours_used / SECONDS}
 
 
 def timed(action: Callable[[], object]) -> float:
@@ -141,8 +130,6 @@ def main() -> None:
     rows = [["Bytewax", *under_light_load(by_bytewax)], ["Pool", *under_light_load(by_pool)]]
     help_command = [sys.executable, "-m", "lpel", "--help"]
     starts = [
-        ["first result from cold", median(lambda: first_result(""))],
-        ["first result inline", median(lambda: first_result("inline=True"))],
         ["lpel --help", median(lambda: timed(lambda: subprocess.check_output(help_command)))],
     ]
     with lpel.launch() as session:

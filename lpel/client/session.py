@@ -18,6 +18,7 @@ from lpel.client.submission import Submission
 from lpel.errors import Cancelled, InstanceError
 from lpel.io.sink import SinkLike
 from lpel.metrics.port import Port
+from lpel.wire.generators import times_sent
 from lpel.wire.link import Engine, Link
 from lpel.wire.messages import Described, ToClient
 from snet import Net, Record
@@ -68,6 +69,9 @@ class Session:
 
     def start(self, submission: Submission) -> Job:
         submit = submission.message(self.chip.cores, with_modules=self._link.is_shared)
+        if self._link.is_remote:
+            program = submit.program.open()
+            program.times_sent = times_sent(submission.plan.net, program.net.pickled())
         if self._gone:
             raise InstanceError(str(self._gone))
         # Outside the lock, which other jobs need: this opens the source and the sinks, and they may be slow.

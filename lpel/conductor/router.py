@@ -41,6 +41,7 @@ class Router:
         self._guests: set[Peer] = set()
         self.clients = Clients(lambda event: self.step(event, self._now))
         self._meter_log = meter_log
+        self._lost_cores: set[int] = set()
         self._is_ready = False
         self._now = 0.0
         self._handlers: dict[type, Callable[[Any, Peer], None]] = {
@@ -99,6 +100,8 @@ class Router:
             return
         self._peers[_place(hello)] = peer
         if hello.role == "core":
+            if hello.core in self._lost_cores:
+                peer.post(m.Replacing(hello.core))
             self.step(m.CoreJoined(hello.core), now)
         elif hello.role == "governor":
             self.step(m.GovernorJoined(), now)
@@ -120,6 +123,7 @@ class Router:
             return
         del self._peers[_place(hello)]
         if hello.role == "core":
+            self._lost_cores.add(hello.core)
             self.step(m.CoreLost(hello.core), now)
         elif hello.role == "governor":
             self.step(m.GovernorLost(), now)

@@ -21,6 +21,7 @@ from lpel.runtime.box_logs import BoxLogs
 from lpel.runtime.box_output import BoxOutput
 from lpel.runtime.hub import INTERRUPT
 from lpel.runtime.interrupts import handle_surely
+from lpel.runtime.random_streams import RandomStreams
 from lpel.runtime.subprocesses import Subprocesses
 from lpel.runtime.time_limit import TimeLimit
 from lpel.wire import messages as m
@@ -53,6 +54,7 @@ class CoreProcess:
         self._worker = TimedWorker(
             lambda: Context(time_limit=self._time_limit), seal_for_travel, self._enter, self._send_aside
         )
+        self._streams = RandomStreams(core)
         self._throttle = Throttle(1.0)
         self._inbox: deque[m.Message] = deque()
         self._outbox: queue.SimpleQueue[tuple[m.Message, threading.Lock]] = queue.SimpleQueue()
@@ -89,7 +91,9 @@ class CoreProcess:
                 self._reply(self._fire(message))
             case m.Load():
                 self._turn_to(message.job)
-                self._reply(self._worker.load(message))
+                self._reply(self._load(message))
+            case m.Replacing():
+                self._streams.note_replacement()
             case m.Drop():
                 self._turn_to(message.job)
                 self._drop(message)
@@ -109,6 +113,13 @@ class CoreProcess:
     def _reply(self, message: m.Message) -> None:
         self._output.flush()
         self._send(message)
+
+    def _load(self, load: m.Load) -> m.Message:
+        with self._streams.watching() as generators:
+            reply = self._worker.load(load)
+        if load.program and self._program and type(reply) is m.Loaded:
+            self._streams.split(generators, self._program)
+        return reply
 
     def _drop(self, drop: m.Drop) -> None:
         reply = self._worker.drop(drop)

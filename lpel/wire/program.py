@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import math
 import os
-import secrets
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -47,12 +46,14 @@ class Program:
     # Bytes of memory for each lane: beyond which state goes to disk, and at which the job fails.
     lane_memory: float = math.inf
     lane_memory_limit: float = math.inf
-    run: str = field(default_factory=secrets.token_hex)
+    run: str = field(default_factory=lambda: os.urandom(32).hex())
     directory: str = field(default_factory=os.getcwd)
     module_paths: list[str] = field(default_factory=module_paths)
     # For cores that may not see the user's files, or that have run other versions of them.
     modules: Modules | None = None
     shared: Values = field(default_factory=current_values)
+    # How often its random generators have gone to cores before, in the state that they have now.
+    times_sent: int = 0
     logs: LogSettings = field(default_factory=LogSettings.here)
 
 

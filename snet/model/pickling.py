@@ -6,6 +6,7 @@ import functools
 import gc
 import importlib
 import marshal
+import random
 import struct
 import sys
 from collections.abc import Callable, Mapping
@@ -24,6 +25,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # NumPy makes a twin of an array's type, for which `add.at` and its kin are twenty times as slow.
         if (numpy := numpy_of(value)) and isinstance(value, numpy.dtype) and value.isbuiltin == 1:
             return numpy.dtype, (value.str,)
+        if type(value).__name__ == "RandomState" and value is _global_generator(
+            "numpy.random.mtrand", "_rand"
+        ):
+            return _global_generator, ("numpy.random.mtrand", "_rand")
         return super().reducer_override(value)
 
 
@@ -35,6 +40,11 @@ def numpy_of(value: object) -> Any:
 @functools.cache
 def _numpy() -> Any:
     return importlib.import_module("numpy")
+
+
+def _global_generator(module: str, name: str) -> Any:
+    """`from random import random` gives a method of this object. Each process is to draw from its own."""
+    return getattr(importlib.import_module(module), name)
 
 
 def _is_importable(function: Any) -> bool:
@@ -86,5 +96,6 @@ _REDUCERS: dict[type, Callable[[Any], Any]] = {
     type(functools.cmp_to_key(max)): _sort_key,
     functools.singledispatchmethod: _dispatching_method,
     functools.cached_property: lambda cached: (type(cached), (cached.func,), {"attrname": cached.attrname}),
+    random.Random: lambda each: each is random._inst and (_global_generator, ("random", "_inst")),
     struct.Struct: lambda layout: (struct.Struct, (layout.format,)),
 }

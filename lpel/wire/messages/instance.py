@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from lpel.wire.messages.base import Message, ToClient, ToMeter
+from lpel.wire.messages.base import Message, ToClient, ToCore, ToMeter
 from lpel.wire.pickled import Pickled
 
 
@@ -39,6 +39,10 @@ class Malformed(Message):
 
 class CoreJoined(Message):
     core: int
+
+
+class Replacing(ToCore):
+    """The first that a core hears, if another has had its number before."""
 
 
 class CoreLost(Message):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import os
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -82,6 +81,8 @@ def load_chip(
     if chip in chip_names():
         return _read(_PROFILES / f"{chip}.toml")
     if not os.path.isfile(chip):
+        import difflib
+
         guesses = difflib.get_close_matches(str(chip).lower(), chip_names(), n=1)
         raise ChipError(
             f"unknown chip {str(chip)!r}{f' (did you mean {guesses[0]!r}?)' if guesses else ''}. "

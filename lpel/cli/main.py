@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -24,14 +25,26 @@ def main(words: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="lpel", description=__doc__)
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
-    for name in _COMMANDS:
+    words = sys.argv[1:] if words is None else words
+    for name in words[:1] if words and words[0] in _COMMANDS else _COMMANDS:
         module = import_module(f"lpel.cli.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(main=module.main)
     arguments = parser.parse_args(words)
     with head_start(vars(arguments)) if arguments.command in ("run", "serve") else contextlib.nullcontext():
+        if arguments.command in ("run", "submit"):
+            _import_client()
         return _carry_out(arguments)
+
+
+def _import_client() -> None:
+    """Out of the collector's sight, which saves time at the start and again at the exit."""
+    gc.disable()
+    for module in ("api.read_write", "client.session"):
+        import_module(f"lpel.{module}")
+    gc.freeze()
+    gc.enable()
 
 
 def _carry_out(arguments: argparse.Namespace) -> int:

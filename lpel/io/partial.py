@@ -10,7 +10,6 @@ import contextlib
 import glob
 import os
 import re
-import secrets
 import shutil
 from typing import BinaryIO
 
@@ -34,7 +33,7 @@ class Partial:
     def beside(cls, output: str, checkpoint: str | None) -> Partial:
         """A new name for `output`, after the leftovers in its folder have been removed."""
         remove_abandoned(output, checkpoint)
-        return cls(f"{output}.{secrets.token_hex(4)}.partial", checkpoint)
+        return cls(f"{output}.{os.urandom(4).hex()}.partial", checkpoint)
 
     def remove_variants(self) -> None:
         """Those that a run left which was killed as it finished."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import io
 import math
 import os
@@ -126,6 +125,8 @@ def _read_header(rows: Rows) -> tuple[Layout, dict[str, str]]:
             f"{rows.name}, line {line}: a column is named twice, or the rows do not fit the header"
         )
     for name in sorted({"work", "count"} - set(labels)):
+        import difflib
+
         if near := difflib.get_close_matches(name, names.values(), n=1, cutoff=0.85):
             fault = f"the column {near[0]!r} would be ignored; call it {name!r}, or remove it"
             raise InputError(f"{rows.name}, line {line}: {fault}")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import io
+import os
 import pickle
-import secrets
 import sys
 import weakref
 import zlib
@@ -39,7 +39,7 @@ class Frozen:
         segments, outside = _pickled(value, handles)
         is_large = sum(map(len, segments)) > WORTH_SHARING
         frozen = cls(
-            secrets.token_hex(16), SharedBuffer.of(segments) if is_large else b"".join(laid_out(segments))
+            os.urandom(16).hex(), SharedBuffer.of(segments) if is_large else b"".join(laid_out(segments))
         )
         frozen._outside = outside or b""
         return frozen

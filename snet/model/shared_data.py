@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import secrets
+import os
 import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -78,7 +78,7 @@ def shared(value: T) -> Shared[T]:
 
     Cores use NumPy and Arrow arrays in it where they lie. Each builds other objects for itself, once.
     """
-    name, places = secrets.token_hex(16), _places_in_import(value)
+    name, places = os.urandom(16).hex(), _places_in_import(value)
     made = Shared[T](name, places)
     # A core that imports the user's module gets here again, and is to use the job's value, not its own.
     if of_job.get(_of_process).keys().isdisjoint(places):

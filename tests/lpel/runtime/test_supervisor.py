@@ -196,3 +196,14 @@ def test_boxes_see_the_variables_that_a_program_sets_while_it_loads(command, tmp
 def test_engines_that_cannot_be_had_are_refused(options, message):
     with pytest.raises(lpel.OptionError, match=message):
         lpel.launch(**options)
+
+
+def test_a_plain_job_imports_nothing_that_is_slow_to_import(start):  # noqa: F811
+    script = start("""
+import sys, lpel, snet
+SLOW = set("asyncio filelock lark numpy prometheus_client psutil pyarrow ray rich tenacity".split())
+[record] = lpel.stream(snet.map(lambda _: {"found": SLOW & sys.modules.keys()}), [{}])
+print(*record["found"], *SLOW & sys.modules.keys())
+""")
+
+    assert script.communicate(timeout=60) == ("\n", "")

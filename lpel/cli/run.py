@@ -101,7 +101,10 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     job.add_argument("--deadline", metavar="T", help="finish all the input in this time, such as 10min")
     job.add_argument("--unordered", action="store_true", help="write results as they come")
     job.add_argument("--no-fuse", action="store_true", help="make every box a stage of its own")
-    job.add_argument("--state-limit", default="2GB", metavar="SIZE", help="default: 2GB")
+    job.add_argument(
+        "--state-memory", metavar="SIZE", help="state beyond this goes to disk (default: 128MB for each core)"
+    )
+    job.add_argument("--state-limit", metavar="SIZE", help="fail if state in memory and on disk passes this")
 
     failures = parser.add_argument_group("failures")
     failures.add_argument("--errors", metavar="FILE", help="write records that fail here, and go on")
@@ -255,6 +258,7 @@ def job_options(arguments: argparse.Namespace) -> JobOptions:
         "deadline": arguments.deadline,
         "ordered": not arguments.unordered,
         "fuse": not arguments.no_fuse,
+        "state_memory": arguments.state_memory,
         "state_limit": arguments.state_limit,
         "record": arguments.record,
         "errors": write(arguments.errors, overwrite=arguments.overwrite) if arguments.errors else "raise",

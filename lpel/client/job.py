@@ -240,7 +240,8 @@ class Job:
                 ending.callback(self._feeder.release)
                 ending.callback(self._writing.call, self._outputs.abandon)
                 for message in self._taken(self._for_writer):
-                    self._writing.call(self._outputs.take, message)
+                    if answer := self._writing.call(self._outputs.take, message):
+                        self._send(answer)
                 self._writing.call(self._finish_outputs)
         except BaseException as error:
             self._fail(error)

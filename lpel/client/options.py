@@ -48,7 +48,8 @@ class JobOptions(TypedDict, total=False):
     speedup: float | None
     ordered: bool
     fuse: bool
-    state_limit: int | str
+    state_memory: int | str | None
+    state_limit: int | str | None
     record: str | os.PathLike[str] | None
     errors: SinkLike | Literal["raise"]
     overflow: Overflow | None
@@ -69,7 +70,8 @@ class JobSettings:
     pace: Pace | None
     ordered: bool
     fuse: bool
-    state_limit: int
+    state_memory: int | None
+    state_limit: int | None
     record: str | None
     errors: Sink | None
     overflow: Overflow | None
@@ -94,7 +96,8 @@ def job_settings(options: JobOptions) -> JobSettings:
             pace=_pace(options.get("rate"), options.get("trace"), options.get("speedup")),
             ordered=bool(options.get("ordered", True)),
             fuse=bool(options.get("fuse", True)),
-            state_limit=min(units.size(options.get("state_limit", "2GB"), "state_limit"), sys.maxsize),
+            state_memory=_size(options.get("state_memory"), "state_memory"),
+            state_limit=_size(options.get("state_limit"), "state_limit"),
             record=None if record is None else os.fspath(record),
             errors=None if isinstance(errors, str) else as_sink(errors),
             overflow=options.get("overflow"),
@@ -164,6 +167,10 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
         "the path of a file or an lpel.Trace",
     ),
 }
+
+
+def _size(value: int | str | None, what: str) -> int | None:
+    return None if value is None else min(units.size(value, what), sys.maxsize)
 
 
 def _seconds(value: Duration, what: str) -> float:

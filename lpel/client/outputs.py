@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from typing import TYPE_CHECKING
 
-from lpel.client.checkpointer import Checkpointer
 from lpel.client.options import JobSettings
 from lpel.client.recorder import Recorder
 from lpel.io.awaiting import Awaiting
 from lpel.io.sink import Sink
 from lpel.io.source import Source
 from lpel.wire import messages as m
-from lpel.wire.payloads import unpack
+from lpel.wire.payloads import as_bytes, as_payload, unpack
+from snet.engine.storage.page_file import PageFile
 from snet.planner.plan import Plan
+
+if TYPE_CHECKING:
+    from lpel.client.checkpoints.checkpointer import Checkpointer
 
 
 class Outputs:
@@ -28,9 +32,13 @@ class Outputs:
         self.recorder = Recorder(settings.record, stages) if settings.record else None
         self.checkpointer: Checkpointer | None = None
         if settings.checkpoint:
+            from lpel.client.checkpoints.checkpointer import Checkpointer  # Most jobs can start without it.
+
             self.checkpointer = Checkpointer(
                 settings.checkpoint, plan, source, self.sinks, settings.accept_changes
             )
+        # What the lanes are restored from, if a core is lost or the job resumes.
+        self._pages = self.checkpointer.pages if self.checkpointer else PageFile()
         self._earlier = self.checkpointer.earlier if self.checkpointer else None
         self._opened: list[Sink] = []
         self._opener: threading.Thread | None = None
@@ -63,7 +71,8 @@ class Outputs:
             if self.checkpointer and not self.were_finished:
                 self.checkpointer.save()
 
-    def take(self, message: m.ToClient) -> None:
+    def take(self, message: m.ToClient) -> m.Message | None:
+        """Returns the answer, if it needs one."""
         match message:
             case m.Deliver() if "sink" not in self.sinks:
                 pass
@@ -77,6 +86,16 @@ class Outputs:
                 self.checkpointer.save(snapshot)
             case m.Costs() if self.recorder:
                 self.recorder.add(message)
+            case m.Pages(pages=pages):
+                for name, page in pages.items():
+                    if len(page):
+                        self._pages.write(name, as_bytes(page))
+                    elif name in self._pages:
+                        self._pages.remove(name)
+            case m.Fetch(job, stage, lane, generation, names):
+                pages = {name: as_payload(self._pages.read(name)) for name in names}
+                return m.Fetched(job, stage, lane, generation, pages)
+        return None
 
     def flush(self) -> None:
         for output in self._opened:
@@ -111,6 +130,7 @@ class Outputs:
             steps.callback(self._awaiting.close)
             if self.checkpointer:
                 steps.callback(self.checkpointer.close)
+            steps.callback(self._pages.close)
             if self.recorder and self._is_recording:
                 steps.callback(self.recorder.abort)
             for output in self._opened:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import secrets
+import sys
 import time
 from collections.abc import Callable, Iterable
 
@@ -32,6 +34,9 @@ from snet.planner.plan import Plan
 _MAX_EXTRA_WINDOW = 256
 # So many dicts would not stay in the CPU's cache, but columns do, and so do records that are folded at once.
 _MAX_COLUMN_BATCH = 131_072
+_STATE_BYTES_PER_CORE = 128_000_000
+# How much state that cannot go to disk a core may have, unless the user has set a limit.
+_UNSPILLED_BYTES = 2_000_000_000
 
 
 class Submission:
@@ -77,7 +82,10 @@ class Submission:
 
     def message(self, cores: int, *, with_modules: bool = False) -> Submit:
         settings, checkpointer = self.settings, self.outputs.checkpointer
-        lanes = checkpointer.lanes(cores) if checkpointer else cores
+        lanes, limit = cores, settings.state_limit
+        memory = settings.state_memory or _STATE_BYTES_PER_CORE * max(cores, 2)
+        # State is smaller on disk, so it goes there before it reaches the limit.
+        lane_memory = min(memory, limit / 2 if limit else memory) / lanes
         program = Program(
             self._net,
             lanes,
@@ -86,6 +94,8 @@ class Submission:
             input=self._input,
             sets_aside=settings.errors is not None,
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
+            lane_memory=lane_memory,
+            lane_memory_limit=math.inf if limit else lane_memory + _UNSPILLED_BYTES,
             modules=gather_modules(self._given_net) if with_modules else None,
         )
         names = (
@@ -102,13 +112,13 @@ class Submission:
             ordered=settings.ordered or checkpointer is not None or self._wants_progress,
             latency=settings.latency,
             pace=settings.pace,
-            state_limit=settings.state_limit,
+            state_limit=limit or sys.maxsize,
             wants_costs=self.outputs.recorder is not None,
             lanes=lanes,
             window=window + min(self._concurrency, _MAX_EXTRA_WINDOW),
             smallest_batch=max((size for size, _ in self._groups), default=1),
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
-            resumes=checkpointer.snapshot() if checkpointer else None,
+            resumes=checkpointer.snapshot(lanes) if checkpointer else None,
             wants_progress=self._wants_progress,
             deadline=settings.deadline,
             epoch=time.time() - time.monotonic(),

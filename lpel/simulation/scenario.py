@@ -41,7 +41,7 @@ class SimulationOptions(JobOptions, total=False):
 
 
 _FOR_TRACES = {"spread", "stages", "seed"}
-_FOR_NETS = {"rate", "ordered", "fuse", "state_limit"}
+_FOR_NETS = {"rate", "ordered", "fuse", "state_memory", "state_limit"}
 
 
 def simulate(

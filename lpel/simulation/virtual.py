@@ -36,7 +36,7 @@ class VirtualRun:
         submit: m.Submit,
         arrivals: Sequence[float],
         pack: Callable[[int, int], bytes],
-        take: Callable[[m.ToClient], None] | None = None,
+        take: Callable[[m.ToClient], object] | None = None,
         pacer: Pacer | None = None,
     ) -> None:
         self._instance = LocalInstance(chip, policy, 1.0, cores, self._receive)

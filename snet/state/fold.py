@@ -27,7 +27,8 @@ class Aggregating(Operator):
 
     def __init__(self, key: Key | None, aggregates: Mapping[str, Aggregate], name: str | None) -> None:
         self.key = None if key is None else checked_key(key)
-        self.name = name or keyed_name(", ".join(aggregates) or "keys", self.key)
+        self.usual_name = keyed_name(", ".join(aggregates) or "keys", self.key)
+        self.name = name or self.usual_name
         self.aggregates = Aggregates(aggregates, f"snet.{self.kind}", key_outputs(self.key))
 
     def needs(self, record: Record) -> Iterable[str]:

@@ -120,7 +120,7 @@ class Timed(Operator):
         self.scale = Scale(timing.time_unit if self.time else None)
         self.late = timing.late
         self.duration = duration
-        self._time_unit = timing.time_unit or "s"
+        self.time_unit = timing.time_unit or "s"
         self._sources = (timing.sources,) if isinstance(timing.sources, str) else timing.sources
         self._lateness = _span_or_never(timing.lateness, "lateness")
         self._idle = None if timing.idle is None else span(timing.idle, "idle", zero=True) / SECOND
@@ -136,7 +136,7 @@ class Timed(Operator):
         return self.time is not None and self._lateness is None and self.late is None
 
     def settings(self) -> object:
-        return self.duration, key_labels(self.time), self._time_unit
+        return self.duration, key_labels(self.time), self.time_unit
 
     def grid(self) -> tuple[int, int, int]:
         """The `grain`, `phase` and `span` of its rules: fine enough that whole seconds are never rounded."""

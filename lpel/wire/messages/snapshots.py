@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from lpel.wire.messages.base import ToClient
+from lpel.wire.messages.base import Message, ToClient
 from lpel.wire.messages.samples import Sampled
 from lpel.wire.shared_buffer import Payload
 
@@ -28,3 +28,26 @@ class Checkpoint(ToClient):
     """All that came of the input before this snapshot has been delivered, and nothing else."""
 
     snapshot: Snapshot
+
+
+class Pages(ToClient):
+    """Pages of state for the client to keep, by name. An empty one is to be forgotten."""
+
+    pages: dict[str, Payload]
+
+
+class Fetch(ToClient):
+    """A lane that is being restored needs these pages."""
+
+    stage: int
+    lane: int
+    generation: int
+    names: list[str]
+
+
+class Fetched(Message):
+    job: int
+    stage: int
+    lane: int
+    generation: int
+    pages: dict[str, Payload]

@@ -11,8 +11,6 @@ from typing import Any
 from snet.engine.graph import Graph
 from snet.model.net import Identity, Named, Net, Serial, Step
 from snet.planner.fingerprint.parts import Parts, Reading, is_same, parts_of
-from snet.planner.fingerprint.released import code_of as code_of
-from snet.planner.fingerprint.released import shape_of as shape_of
 from snet.planner.plan import Plan
 
 # By step, such as "box 'check'": a digest of each part, such as "the value 'LIMITS'". Checkpoints hold it.
@@ -74,7 +72,7 @@ def digest_of(value: Any) -> str:
 
 def step_names(plan: Plan) -> dict[str, Step]:
     """Every step but the routers, in the order of flow. A name does not depend on files or lines."""
-    return _numbered((_plain_name(step), step) for step in _steps(plan.graph) if not step.is_router)
+    return _numbered((plain_name(step), step) for step in _steps(plan.graph) if not step.is_router)
 
 
 def _changed_parts(before: Parts, now: Parts) -> list[tuple[str, str]]:
@@ -127,11 +125,11 @@ def _layout(net: Net) -> Any:
 
 def _title(net: Net) -> str:
     if isinstance(net, Step | Named):
-        return f"{getattr(net, 'kind', 'net')} {_plain_name(net)!r}"
+        return f"{getattr(net, 'kind', 'net')} {plain_name(net)!r}"
     return net.name
 
 
-def _plain_name(net: Net) -> str:
+def plain_name(net: Net) -> str:
     return re.sub(r"lambda at .+?:\d+", "lambda", net.name)
 
 

@@ -38,6 +38,11 @@ def undisturbed(net, records=RECORDS):
     return json.loads(json.dumps(list(lpel.stream(net, records, inline=True))))
 
 
+def by_branch(records):
+    """When a step that goes by time emits depends on whether its input is paced, but not what it emits."""
+    return sorted(records, key=list)
+
+
 def stop_halfway(net, source, folder, eventually, cores=2, **options):
     # After the first 200 they trickle, so the job is still there to stop however late that comes.
     halting = lpel.Trace([0, 0.5], [200, 400], end=400)
@@ -65,7 +70,7 @@ def test_a_stopped_job_resumes_on_another_core_count_and_a_finished_one_does_not
 
     assert (resumed.records_skipped, resumed.records_in) == (stopped.records_in, 600 - stopped.records_in)
     assert (again.status, again.records_in) == ("finished", 0)
-    assert list(lpel.read(tmp_path / "out.jsonl")) == undisturbed(net)
+    assert by_branch(lpel.read(tmp_path / "out.jsonl")) == by_branch(undisturbed(net))
     assert sorted(os.listdir(tmp_path)) == ["out.jsonl", "saved"]
 
 
@@ -80,19 +85,21 @@ class Collecting(lpel.Sink):
         return len(self.records)
 
     def resume(self, saved):
+        self.saved = saved
         del self.records[saved:]
 
 
 def test_a_stored_checkpoint_of_format_1_opens(tmp_path):
     shutil.copytree(SAMPLE, tmp_path / "saved")
-    expected = list(lpel.stream(every_kind_of_state(), RECORDS, inline=True))
-    sink = Collecting(expected)
+    expected, sink = list(lpel.stream(every_kind_of_state(), RECORDS, inline=True)), Collecting()
 
     report = lpel.run(every_kind_of_state(), RECORDS, sink, checkpoint=tmp_path / "saved", inline=True)
 
     assert 0 < report.records_skipped < 600
-    assert 0 < report.records_out < len(expected)
-    assert sink.records == expected
+    assert sink.saved + len(sink.records) == len(expected)
+    for labels in set(map(tuple, expected)):
+        rest, whole = ([r for r in records if tuple(r) == labels] for records in (sink.records, expected))
+        assert rest == whole[-len(rest) :]
 
 
 def test_what_cannot_be_resumed_is_refused_with_its_cause(tmp_path, eventually):
@@ -109,11 +116,11 @@ def test_what_cannot_be_resumed_is_refused_with_its_cause(tmp_path, eventually):
             resume(net or counting(), source, tmp_path)
 
     refused("the input has changed", source=[*RECORDS[:-1], {"id": 0, "key": 0}])
-    refused(r"incompatible. Its state was \[1: fold by key", net=counting("id"))
+    refused("fold 'n by key' is gone, and its state is dropped", net=counting("id"))
     refused("the program has changed", net=counting(step=2))
     refused("it is damaged", data=good[:-1])
     refused("it is damaged", data=b"")
-    refused("format 2, from a newer release", data=good.replace(b"checkpoint 1", b"checkpoint 2", 1))
+    refused("format 3, from a newer release", data=good.replace(b"checkpoint 2", b"checkpoint 3", 1))
     refused("a source that can be replayed", source=iter(RECORDS))
     with pytest.raises(lpel.CheckpointError, match="cannot be taken back"):
         list(lpel.stream(counting(), RECORDS, checkpoint=tmp_path / "saved"))

@@ -9,7 +9,7 @@ import pytest
 
 import lpel
 import snet
-from lpel.client.checkpointer import Checkpointer
+from lpel.client.checkpoints.checkpointer import Checkpointer
 from lpel.deadline.survey import survey
 from lpel.io.source import as_source
 from lpel.wire import messages as m
@@ -150,4 +150,4 @@ def test_a_checkpoint_keeps_no_sample_that_holds_a_class_from_the_script(tmp_pat
     job[3]["sink"].abort()
 
     with contextlib.closing(Checkpointer(*job, accept_changes=False)) as second:
-        assert second.snapshot().ahead == [sampled(5, "plain")]
+        assert second.snapshot(2).ahead == [sampled(5, "plain")]

@@ -1,0 +1,174 @@
+"""Decides whether a job may resume, and keeps its checkpoints."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from lpel.client.checkpoints.folder import CheckpointFolder
+from lpel.client.checkpoints.saved import FORMAT, Saved, SavedStep
+from lpel.client.checkpoints.steps import match
+from lpel.errors import CheckpointError
+from lpel.io.sink import Sink
+from lpel.io.source import Reader, Source
+from lpel.wire.messages import Sampled, Snapshot
+from lpel.wire.payloads import as_bytes, as_payload
+from lpel.wire.saved_lanes import decode_lanes, encode_lanes
+from snet.model.keys import groups_of_lane, overlap
+from snet.model.warning import warn
+from snet.planner.fingerprint import changes, fingerprint
+from snet.planner.layouts import layouts
+from snet.planner.plan import Plan
+
+# Such a class would be a stranger to its namesake in the next run, so a sample that holds one runs again.
+_CLASS_BY_VALUE = b"_make_skeleton_"
+
+
+class Checkpointer:
+    """`outputs` holds the job's "sink" and, if it has one, that for "errors"."""
+
+    def __init__(
+        self, path: str, plan: Plan, source: Source, outputs: dict[str, Sink], accept_changes: bool
+    ) -> None:
+        if "sink" not in outputs or not all(output.can_resume for output in outputs.values()):
+            raise CheckpointError(
+                "a job with checkpoints must write to files or brokers, or to sinks that have save() and "
+                "resume(): what went to a loop, a function or a pipe cannot be taken back"
+            )
+        source_print = source.fingerprint()
+        if source_print is None:
+            raise CheckpointError(
+                "a job with checkpoints needs a source that can be replayed, such as a file or a list; "
+                "a generator, a pipe, a camera, MQTT without client_id, or a live merge inside a merge "
+                "cannot be"
+            )
+        self._outputs = outputs
+        source.use_folder(Path(path, "input").absolute())
+        for role, output in outputs.items():
+            output.use_folder(Path(path, f"output-{role}").absolute())
+        self._layouts = layouts(plan)
+        self._saved = Saved(program=fingerprint(plan, source.functions), source=source_print)
+        # By stage.
+        self._steps: dict[int, SavedStep] = {}
+        self._effects: list[str] = []
+        self._lanes = 0
+        self._folder = CheckpointFolder(path)
+        self.pages = self._folder.pages
+        try:
+            self.earlier = self._read(plan, source, accept_changes)
+            if self.earlier:
+                self._go_on_from(self.earlier, accept_changes)
+        except BaseException:
+            self.close()
+            raise
+        self.position = self._saved.position
+        # Items that the reader must pass over, because it cannot start behind them.
+        self.to_skip = self.position if self._saved.source_position is None else 0
+        self._reader = Reader(iter(()))
+
+    def open_reader(self, source: Source) -> Reader:
+        for effect in self._effects:
+            warn(effect)
+        self._reader = source.resume(self._saved.source_position)
+        if not self._saved.is_finished:
+            # Where a source starts may depend on when: the next run must start there too.
+            self._saved.source_position = self._reader.position(0)
+        return self._reader
+
+    def snapshot(self, lanes: int) -> Snapshot | None:
+        """What the job starts from, on so many lanes. Its positions count from there."""
+        self._lanes = lanes
+        if not self._saved.has_begun:
+            return None
+        snapshot = Snapshot(ahead=self._samples())
+        for stage, step in self._steps.items():
+            snapshot.turns[stage] = step.turns
+            if step.watermark is not None:
+                snapshot.watermarks[stage] = step.watermark
+            for lane in range(lanes):
+                groups = groups_of_lane(lane, lanes)
+                if inherited := [each for each in step.lanes if overlap(each.groups, groups)]:
+                    snapshot.states.setdefault(stage, {})[lane] = as_payload(encode_lanes(inherited))
+        return snapshot
+
+    def save(self, snapshot: Snapshot | None = None, *, is_finished: bool = False) -> None:
+        saved = self._saved
+        if snapshot:
+            saved.position, saved.has_begun = self.position + snapshot.position, True
+            saved.steps = [self._saved_step(snapshot, stage) for stage in self._layouts]
+            saved.source_position = self._reader.position(snapshot.position)
+            ahead = (pickle.dumps(replace(s, first=s.first - snapshot.position)) for s in snapshot.ahead)
+            saved.samples = [pickled for pickled in ahead if _CLASS_BY_VALUE not in pickled]
+            saved.samples_for = self._samples_for() if saved.samples else ""
+        if is_finished:
+            saved.is_finished, saved.steps, saved.samples = True, [], []
+        saved.outputs = {role: output.save() for role, output in self._outputs.items()}
+        self._folder.write(saved)
+        for role, output in self._outputs.items():
+            output.checkpointed(saved.outputs[role])
+        if snapshot:
+            self._reader.acknowledge(snapshot.position)
+
+    def close(self) -> None:
+        self._folder.close()
+
+    def _read(self, plan: Plan, source: Source, accept_changes: bool) -> Saved | None:
+        if (found := self._folder.read()) is None:
+            return None
+        try:
+            if found[0] == FORMAT:
+                return msgspec.msgpack.decode(found[1], type=Saved)
+            from lpel.client.format1.upgrade import upgrade
+
+            return upgrade(found[1], self._saved, plan, source, self._folder, accept_changes)
+        except msgspec.DecodeError:
+            raise self._folder.refusal("it is damaged") from None
+
+    def _go_on_from(self, earlier: Saved, accept_changes: bool) -> None:
+        now, refusal = self._saved, self._folder.refusal
+        if earlier.source != now.source:
+            raise refusal("the input has changed")
+        if "errors" in earlier.outputs and "errors" not in self._outputs:
+            raise refusal("the earlier run had a sink for errors, and this one has none")
+        if lost := [
+            name
+            for lane in earlier.lanes
+            for name in lane.pages
+            if name not in self.pages and name not in lane.attached
+        ]:
+            raise refusal(f"it is damaged: the file pages/{lost[0]} is missing")
+        changed = changes(earlier.program, now.program)
+        matching = match(
+            earlier.steps, self._layouts if earlier.has_begun and not earlier.is_finished else {}
+        )
+        if matching.obstacles:
+            raise refusal("; ".join(matching.obstacles))
+        if (changed or matching.effects) and not accept_changes:
+            raise self._folder.refusal_of_changes([*changed, *matching.effects])
+        self._steps, self._effects = matching.steps, matching.effects
+        self._saved = replace(earlier, program=now.program, samples=[] if changed else earlier.samples)
+
+    def _saved_step(self, snapshot: Snapshot, stage: int) -> SavedStep:
+        states = snapshot.states.get(stage, {})
+        return SavedStep(
+            layout=self._layouts[stage],
+            turns=snapshot.turns.get(stage, 0),
+            watermark=snapshot.watermarks.get(stage),
+            lanes=[lane for n in sorted(states) for lane in decode_lanes(as_bytes(states[n]))],
+        )
+
+    def _samples(self) -> list[Sampled]:
+        """Those that cannot be used run again."""
+        if self._saved.samples and self._saved.samples_for == self._samples_for():
+            with contextlib.suppress(Exception):
+                return list(map(pickle.loads, self._saved.samples))
+        return []
+
+    def _samples_for(self) -> str:
+        from importlib.metadata import version
+
+        return f"{version('ralpel')} on {self._lanes if self._layouts else 'any'} lanes"

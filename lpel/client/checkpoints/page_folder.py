@@ -1,0 +1,103 @@
+"""The pages of a job with checkpoints, one file each."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from lpel.client.checkpoints.files import Unfit, read_file, sync_folder, write_file
+from lpel.errors import CheckpointError
+from snet.engine.storage.storage import SavedLane
+
+_MAX_WAITING = 16
+
+
+class PageFolder:
+    """A thread writes pages as they come, so a checkpoint has only the last few to wait for."""
+
+    def __init__(self, path: Path, refusal: Callable[[str], CheckpointError]) -> None:
+        self._path = path
+        self._refusal = refusal
+        self._names = set(os.listdir(path)) if path.is_dir() else set()
+        # Those that no lane can need unless the latest checkpoint names them.
+        self._settled = set(self._names)
+        self._writer = ThreadPoolExecutor(1, "lpel-checkpoint")
+        self._waiting: deque[Future[Any]] = deque()
+        self._is_synced = True
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def write(self, name: str, data: bytes) -> None:
+        self._names.add(name)
+        self._is_synced = False
+        self._waiting.append(self._writer.submit(self._write, name, data))
+        self._wait(_MAX_WAITING)
+
+    def read(self, name: str) -> bytes:
+        self._wait(0)
+        try:
+            return read_file(self._path / name)[1]
+        except OSError as error:
+            raise self._refusal(f"the file {name} cannot be read ({error.strerror})") from None
+        except Unfit as unfit:
+            raise self._refusal(str(unfit)) from None
+
+    def remove(self, name: str) -> None:
+        self._remove([name])
+
+    def sync(self) -> None:
+        """Return when every page so far would outlast a crash."""
+        if not self._is_synced:
+            self._waiting.append(self._writer.submit(sync_folder, self._path))
+            self._wait(0)
+            self._is_synced = True
+
+    def keep_only(self, lanes: Iterable[SavedLane], *, is_last: bool = False) -> None:
+        """A checkpoint of these lanes is safe. Pages that were written after its snapshot stay too."""
+        needed = set()
+        for lane in lanes:
+            needed.update(lane.pages)
+            own = (name for name in self._names if name.startswith(f"{lane.writer}-"))
+            self._settled.update(name for name in own if int(name.partition("-")[2]) < lane.written)
+        self._remove((self._names if is_last else self._settled) - needed)
+        self._settled = needed
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _write(self, name: str, data: bytes) -> None:
+        self._path.mkdir(mode=0o700, exist_ok=True)
+        write_file(self._path / name, "page", data)
+
+    def _remove(self, names: Iterable[str]) -> None:
+        if names := self._names.intersection(names):
+            self._names -= names
+            self._writer.submit(_unlink, [self._path / name for name in names])
+
+    def _wait(self, most: int) -> None:
+        while self._waiting and (len(self._waiting) > most or self._waiting[0].done()):
+            try:
+                self._waiting[0].result()
+            except OSError as error:
+                # It stays in the queue, so that no later checkpoint can count on that page.
+                raise cannot_write(self._path.parent, error) from None
+            self._waiting.popleft()
+
+
+def cannot_write(folder: str | Path, error: OSError) -> CheckpointError:
+    return CheckpointError(
+        f"cannot write a checkpoint to {folder}: {error.strerror}. "
+        "The one before is intact, so the job can go on from it once that is mended."
+    )
+
+
+def _unlink(paths: list[Path]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):  # The next run tries again.
+            path.unlink()

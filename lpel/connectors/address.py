@@ -17,7 +17,8 @@ CONNECT_SECONDS = 5.0
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
 _SECRET = re.compile(r"passw|secret|token$|key\.pem|jaas|oauthbearer\.config|user\.info")
-_HOST = r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::\d{1,5})?"
+_PORT = r":\d{1,5}"
+_HOST = rf"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?:{_PORT})?"
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -42,13 +43,17 @@ def scheme_of(text: str) -> str:
     return found[1].lower() if found else ""
 
 
-def parse(url: str) -> Address:
-    """Unlike `urlsplit`, this keeps MQTT's "#", and never takes part of a password for the host or path."""
+def parse(url: str, *, may_listen: bool = False) -> Address:
+    """Unlike `urlsplit`, this keeps MQTT's "#", and never takes part of a password for the host or path.
+
+    An address to listen on may be just a port.
+    """
     scheme = scheme_of(url)
     credentials, _, rest = url[len(scheme) + 3 :].rpartition("@")
     rest, _, query = rest.partition("?")
     hosts, _, path = rest.partition("/")
-    if re.search(r"\?.*=", credentials) or not re.fullmatch(rf"{_HOST}(?:,{_HOST})*", hosts):
+    is_known = re.fullmatch(rf"{_HOST}(?:,{_HOST})*", hosts) or (may_listen and re.fullmatch(_PORT, hosts))
+    if re.search(r"\?.*=", credentials) or not is_known:
         raise OptionError(
             f"cannot make out the host of the {scheme}:// URL. Its form is "
             f"{scheme}://[user:password@]host[:port]/path[?option=value], with %40 for any other @."

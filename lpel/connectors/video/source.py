@@ -31,6 +31,8 @@ _SILENCE_SECONDS = 10.0
 _RETRY_SECONDS = 1.0
 # The most that FFmpeg advises, even on few CPUs: frames under way bridge the pauses between batches.
 _FILE_THREADS = 16
+# FFmpeg would spend 5 s looking for the sound of a stream that has none. In microseconds.
+_QUICK_START = {"analyzeduration": "500000"}
 
 
 class _Settings(msgspec.Struct):
@@ -47,9 +49,13 @@ def source(path: str, format: str | None, settings: dict[str, Any]) -> Source:
 class _Video(Source):
     def __init__(self, path: str, settings: _Settings) -> None:
         self.name = path
+        # Whether the other end calls us, and so may begin at any time.
+        self.listens = False
         if scheme_of(path):
             # Cameras also take their tokens in the path.
-            address = parse(path)
+            address = parse(path, may_listen=True)
+            asked = address.query | settings.config
+            self.listens = address.scheme == "udp" or "listen" in asked or asked.get("mode") == "listener"
             self.name = f"{address.scheme}://{address.hosts}"
         self.is_file = not (scheme_of(path) or is_camera(path))
         if self.is_file and not os.path.isfile(path):
@@ -86,7 +92,12 @@ class _FrameReader(Reader):
         super().__init__(self.frames())
         self._video = video
         self._interrupted = threading.Event()
-        self._container = self._open()
+        self._container: InputContainer | None = None
+        try:
+            self._container = self._open()
+        except _Silence:
+            if not (video.listens and video.is_endless):
+                raise
 
     def frames(self) -> Iterator[Item]:
         """A stream's own times start anew with each connection, so the clock bridges the gaps."""
@@ -129,7 +140,12 @@ class _FrameReader(Reader):
 
     def close(self) -> None:
         super().close()
-        self._container.close()
+        self._close_container()
+
+    def _close_container(self) -> None:
+        container, self._container = self._container, None
+        if container:
+            container.close()
 
     def _open(self) -> InputContainer:
         video = self._video
@@ -137,7 +153,7 @@ class _FrameReader(Reader):
             container = av.open(
                 video.path,
                 format="v4l2" if is_camera(video.path) else None,
-                container_options=video.settings.config,
+                container_options=(_QUICK_START if video.is_endless else {}) | video.settings.config,
                 timeout=None if video.is_file else (CONNECT_SECONDS, _SILENCE_SECONDS),
             )
         if not container.streams.video:
@@ -147,16 +163,30 @@ class _FrameReader(Reader):
 
     def _decoded(self) -> Iterator[tuple[av.VideoFrame, float]]:
         """Each frame, with the usual time between two."""
+        if not self._container:
+            raise _silence(self._video.name)
         stream = self._container.streams.video[0]
         # Decoding several frames at once delays each.
         stream.thread_type = "SLICE" if self._video.live else "AUTO"
         stream.thread_count = 0 if self._video.live else _FILE_THREADS
         with _explaining(self._video.name):
-            yield from zip(self._container.decode(stream), repeat(1 / float(stream.guessed_rate or 25)))
+            period, has_begun = 1 / float(stream.guessed_rate or 25), False
+            for packet in self._container.demux(stream):
+                try:
+                    frames = stream.decode(packet)
+                except av.InvalidDataError:
+                    # A stream is joined anywhere between two key frames, and may lose packets.
+                    if not self._video.is_endless:
+                        raise
+                    if has_begun:
+                        warn(f"{self._video.name} has sent a damaged frame, which is left out")
+                    continue
+                has_begun |= bool(frames)
+                yield from zip(frames, repeat(period))
 
     def _reconnect(self, loss: InputError) -> bool:
         """False if the job ends first."""
-        self._container.close()
+        self._close_container()
         told = ""
         while not self._interrupted.is_set():
             if str(loss) != told:
@@ -171,12 +201,25 @@ class _FrameReader(Reader):
         return False
 
 
+class _Silence(InputError):
+    pass
+
+
+def _silence(name: str) -> _Silence:
+    return _Silence(f"cannot read {name}: it does not answer")
+
+
 @contextlib.contextmanager
 def _explaining(name: str) -> Iterator[None]:
     try:
         yield
     except av.ExitError:
-        raise InputError(f"cannot read {name}: it does not answer") from None
+        raise _silence(name) from None
+    except av.error.ProtocolNotFoundError:
+        raise InputError(
+            f"cannot read {name}: the FFmpeg in this PyAV lacks that protocol. Relay the stream to "
+            "udp://127.0.0.1:5000 and read that; for SRT, the program srt-live-transmit does so."
+        ) from None
     except (av.FFmpegError, OSError) as error:
         # The error's own text quotes the URL, password and all.
         raise InputError(f"cannot read {name}: {error.strerror}") from None

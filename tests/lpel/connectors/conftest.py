@@ -1,5 +1,6 @@
 import contextlib
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -48,6 +49,17 @@ def scripted():
 def start_strict_mqtt():
     with contextlib.ExitStack() as started:
         yield lambda *limits: started.enter_context(contextlib.closing(StrictMqtt(*limits)))
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """The paths of one for 127.0.0.1, and of its key."""
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    certificate, key = tmp_path / "certificate", tmp_path / "key"
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return certificate, key
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import threading
 
@@ -133,13 +132,11 @@ def test_bad_messages_name_their_topic_and_can_be_set_aside(inline, mqtt, eventu
     assert "16,000,001 bytes, and the limit" in bad[1]["error"]
 
 
-def test_passwords_and_certificates_reach_the_broker_and_no_checkpoint(start_mosquitto, inline, tmp_path):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl is not installed")
-    key, certificate, users = tmp_path / "key", tmp_path / "certificate", tmp_path / "users"
+def test_passwords_and_certificates_reach_the_broker_and_no_checkpoint(
+    start_mosquitto, inline, tmp_path, certificate
+):
+    (certificate, key), users = certificate, tmp_path / "users"
     subprocess.run(["mosquitto_passwd", "-b", "-c", users, "ann", "s3/c#r@t"], check=True)
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     port = start_mosquitto(f"password_file {users}", f"certfile {certificate}", f"keyfile {key}").port
 
     def url(password):

@@ -37,7 +37,7 @@ def show_id(job: int) -> str:
 
 
 class Job:
-    """Iterate over a job for its results, unless it has a sink."""
+    """A net that is running on a source. Iterate over it for its results, unless it has a sink."""
 
     def __init__(self, submission: Submission, submit: m.Submit, chip: Chip, link: Link) -> None:
         self.id = show_id(submit.job)
@@ -93,7 +93,10 @@ class Job:
         return chain.from_iterable(self._batches())
 
     def wait(self, timeout: float | None = None) -> Report:
-        """The final report, once the job has ended. Raises what made it fail, or `Cancelled`."""
+        """The final report, once the job has ended. Raises what made it fail, or `Cancelled`.
+
+        It raises `TimeoutError` after `timeout` seconds, and `Error` at once if nothing takes the results.
+        """
         has_reader = self._reader not in (None, threading.current_thread())
         if not (self.has_sink or has_reader or self._is_over or self._error):
             raise Error(
@@ -112,10 +115,14 @@ class Job:
         self._feeder.stop()
 
     def cancel(self) -> None:
-        """Stop now, discarding unfinished records and output files. Harmless once it has ended."""
+        """Stop now, discarding unfinished records and output files. Harmless once it has ended.
+
+        Boxes that are running are interrupted, except on an inline instance.
+        """
         self._fail(Cancelled(f"the job {self.name!r} was cancelled"))
 
     def status(self) -> Status:
+        """One of "running", "finished", "stopped", "failed" and "cancelled"."""
         if self._error:
             return "cancelled" if isinstance(self._error, Cancelled) else "failed"
         return self._report.status if self._ended.is_set() and self._report else "running"

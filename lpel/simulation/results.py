@@ -13,7 +13,16 @@ from lpel.report import Report, show_amount, show_seconds
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """`best_fixed` names the report of the slowest fixed frequency that meets the target, if one does."""
+    """One job under several governors. Printing it gives a table.
+
+    Attributes:
+        reports: A report for each governor, by name.
+        seconds: The span over which all were metered, or the deadline.
+        latency: The target for p99.
+        floor_joules: A lower bound on the energy. None with no target, or if the chip cannot meet it.
+        best_fixed: The name of the report of the slowest fixed frequency that meets the target, or None.
+        notes: What is printed under the table.
+    """
 
     reports: dict[str, Report]
     seconds: float
@@ -23,7 +32,11 @@ class Comparison:
     notes: list[str]
 
     def rows(self) -> list[dict[str, Any]]:
-        """One for each report. `above_floor` is a share, and `backlog` counts records."""
+        """A dict for each report, with `governor`, `joules` and `above_floor`, which is a share.
+
+        With a latency target it also has `latency_p50`, `latency_p99`, `meets_target` and the `backlog` of
+        records. With a deadline it has `seconds`, `meets_deadline` and `joules_by_deadline`.
+        """
         return [
             {
                 "governor": name,
@@ -38,6 +51,7 @@ class Comparison:
         ]
 
     def to_json(self) -> str:
+        """The attributes and the rows, without the reports' timelines."""
         figures = {
             "format": 1,
             "energy": "modelled",

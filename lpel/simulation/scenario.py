@@ -52,7 +52,33 @@ def simulate(
     governor: GovernorLike = None,
     **options: Unpack[SimulationOptions],
 ) -> Report:
-    """Run a net over a source, or a `trace` alone, in virtual time. docs/simulation.md lists the options."""
+    """Run a net over a source that ends, or a `trace` alone, in virtual time, and return the report.
+
+    With a net, the options of `Session.submit` apply too, except for `record` and checkpoints.
+
+    Args:
+        net: Its boxes really run, and are charged what `service` says.
+        source: It is read whole before time starts, and has two million records at most.
+        sink: Gets the net's results.
+        governor: A governor's name, a `governor.Policy`, or its class.
+
+    Keyword Args:
+        chip: A chip's name, or the path of a profile. The default is "scc".
+        trace: The path of a trace, or an `lpel.Trace`, that says when records arrive.
+        speedup: Play the trace so many times as fast.
+        peak_load: Or play it so that its busiest two seconds bring this share of what the chip can do.
+        service: CPU seconds on the chip's fastest core at top frequency. For a trace alone it is the mean
+            cost of a record, which a recorded trace already has. For a net it is the cost of one call: a
+            duration for all boxes, a dict by name in which other boxes are free, or a function of the
+            box's name and the record.
+        spread: Draw a trace's costs from a log-normal distribution, with this share of the mean as their
+            standard deviation.
+        seed: For `spread`. The default is 0.
+        stages: Cut each cost of a trace into so many equal stages. With `spread`, each is drawn apart.
+        latency: The target for p99.
+        deadline: In place of `latency`: all records are there from the start, and are to be finished in
+            this time. A trace then gives only their costs.
+    """
     return make_scenario(net, source, sink, options).run(governor)
 
 

@@ -53,7 +53,10 @@ def tune(
     runs: int = DEFAULT_RUNS,
     **options: Unpack[SimulationOptions],
 ) -> Tuning:
-    """The least energy found in about `runs` simulations, with p99 under `latency` or its untuned value."""
+    """The least energy found in about `runs` simulations, with p99 under `latency` or its untuned value.
+
+    It fits the governor `ema`, and takes the options of `simulate` except for `deadline`.
+    """
     if not (isinstance(runs, int) and runs >= 1):
         raise OptionError(f"runs must be a whole number of 1 or more, not {runs!r}")
     if options.get("deadline") is not None:

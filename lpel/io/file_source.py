@@ -133,7 +133,7 @@ class FileSource(Source):
                 from lpel.io.parquet.reading import ParquetSplitter
 
                 with _seekable(stream) as whole:
-                    items, size = ParquetSplitter(whole, name, {}).rows, sizes[name]
+                    items, size = ParquetSplitter(whole, name, None).rows, sizes[name]
             else:
                 top = stream.read(_GUESSING_BYTES)
                 is_array = self.format == "jsonl" and ARRAY.match(top)

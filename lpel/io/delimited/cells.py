@@ -35,7 +35,9 @@ OPEN = "?"
 _MARKED = re.compile("'" + FORMULA)
 _ACCOUNTING = re.compile(r"\(([0-9].*)\)|([0-9].*)-")
 # Whole numbers and decimals that mean what they mean in Python.
-_PLAIN = [re.compile(rf"-?(?:0|[1-9][0-9]{{0,14}}){end}").fullmatch for end in ("", r"(?:\.[0-9]+)?")]
+_WHOLE, _DECIMAL = [
+    re.compile(rf"-?(?:0|[1-9][0-9]{{0,14}}){end}").fullmatch for end in ("", r"(?:\.[0-9]+)?")
+]
 _DIGIT_CODE = re.compile(r"[0-9]+[a-zA-Z]?[0-9]+")
 _DECLARED_TRUTHS = {**TRUTHS, "yes": True, "no": False, "1": True, "0": False}
 # What may stand between thousands, for each decimal mark. None is a point where no cell has a comma.
@@ -87,8 +89,10 @@ class Cells(NamedTuple):
         kind = self.kind
         if kind is str:
             return unmarked(text) if text else None
-        if kind in (int, float) and _PLAIN[kind is float and self.decimal in (None, ".")](text):
-            return kind(text)
+        if kind is int and _WHOLE(text):
+            return int(text)
+        if kind is float and self.decimal in (None, ".") and _DECIMAL(text):
+            return float(text)
         bare = text.strip()
         if not bare or (kind and bare in MISSING):
             return None

@@ -32,7 +32,8 @@ class CsvRows(TextChunk):
         return (table.records(), 0) if table else self.one_by_one(self._record, reject)
 
     def table(self) -> Table | None:
-        if self.count < MIN_TABLE_ITEMS:
+        # Each column has its own cost, which a few very wide rows do not repay.
+        if self.count < max(MIN_TABLE_ITEMS, min(self.layout.width // 4, 256)):
             return None
         from lpel.io.delimited.columns import read_table
 
@@ -58,6 +59,8 @@ class CsvRows(TextChunk):
             raise ValueError(
                 f"this row has {len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {len(columns)}, "
                 f"from {columns[0].label!r} to {columns[-1].label!r}."
+                + " If the file has one column, pass a delimiter= that it lacks."
+                * (len(columns) == 1)
             )
         if cells[0].lstrip("\ufeff") == columns[0].label and _repeats_header(cells, columns):
             return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import filterfalse
 
 from lpel.io.delimited.cells import ADDRESS, MISSING, NOT_FINITE, OPEN, POWER, TRUTHS, Kind, number
 
@@ -17,7 +18,7 @@ _ONES = str.maketrans("023456789\x1d", "1111111110")
 
 def forms_of(cells: Iterable[str]) -> Counter[str]:
     """The cells with 1 for each digit but a leading zero. A column has few forms, however long it is."""
-    text = "".join(f"\x1e{cell}" for cell in map(str.strip, cells) if cell not in MISSING)
+    text = "\x1e".join(["", *filterfalse(MISSING.__contains__, map(str.strip, cells))])
     for start in "\x1e-+(":
         text = text.replace(start + "0", start + "\x1d")
     return Counter(text.translate(_ONES).split("\x1e")[1:])
@@ -45,7 +46,7 @@ def decimal_mark(
     """The mark that the cells prove, and the form of a cell that has two readings nevertheless, or ""."""
     proofs, doubts, has_commas = set(), [], False
     for forms in columns:
-        if {kind_of(forms, "."), kind_of(forms, ",")} & {int, float}:
+        if re.search("[.,]", "".join(forms)) and {kind_of(forms, "."), kind_of(forms, ",")} & {int, float}:
             for form in forms:
                 by_point, by_comma = number(form, "."), number(form, ",")
                 has_commas |= "," in form and by_point is not None

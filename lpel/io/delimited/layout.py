@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, pairwise, repeat, zip_longest
-from typing import Literal
+from typing import Any, Literal
 
 from lpel.errors import InputError, OptionError
 from lpel.io.delimited.cells import MISSING, OPEN, TRUTHS, Cells, Kind, number, unmarked
@@ -73,6 +73,14 @@ class Layout:
     width: int
     totals: Totals | None
 
+    def __reduce__(self) -> Any:
+        """It travels with each batch, and a few long tuples are quicker than many short ones."""
+        return _layout, (self.dialect, tuple(zip(*self.columns, strict=True)), self.width, self.totals)
+
+
+def _layout(dialect: Dialect, facts: tuple[Any, ...], width: int, totals: Totals | None) -> Layout:
+    return Layout(dialect, tuple(map(Cells, *facts)), width, totals)
+
 
 def require_delimiter(delimiter: str) -> None:
     if not re.fullmatch(r"[,;:|\t ^~#\x01\x1f]", delimiter):
@@ -104,14 +112,14 @@ def read_layout(rows: Rows, options: CsvOptions, likely: str, known: dict[str, C
     if line:
         names = _take_header(rows, dialect, line)
     rows.dialect = dialect
-    labels = [
-        unmarked(name.strip()) or f"column{n}" for n, name in enumerate(names[: _filled_width(names)], 1)
-    ]
+    body = {at: row for at, row in sample.items() if at > line and row != names}
+    # A column without a name counts if it has values.
+    width = min(max(map(_filled_width, [names, *body.values()])), len(names))
+    labels = [unmarked(name.strip()) or f"column{n}" for n, name in enumerate(names[:width], 1)]
     for label, count in Counter(labels).items():
         if count > 1:
             fault = f"the header has the label {label!r} {count} times"
             raise InputError(f"{rows.name}, line {line or 1}: {fault}. {_HEADER_ADVICE}")
-    body = {at: row for at, row in sample.items() if at > line and row != names}
     cells = chain(zip_longest(*body.values(), fillvalue=""), repeat(()))
     forms = dict(zip(labels, map(forms_of, cells), strict=False))
     columns = _columns(rows.name, forms, body, options, delimiter, known)
@@ -159,7 +167,8 @@ def _delimiter(text: str, likely: str, quotes: bool) -> str:
         return count / len(rows) if is_usual else 0, delimiter == likely, width
 
     top = "\n".join(text.split("\n", 200)[:200])
-    return max(_DELIMITERS, key=merit)
+    found = [delimiter for delimiter in _DELIMITERS if delimiter in top or delimiter == likely]
+    return max(found, key=merit) if len(found) > 1 else likely
 
 
 def _header_line(sample: dict[int, list[str]], after: int) -> int:

@@ -15,8 +15,11 @@ from lpel.errors import OutputError
 from lpel.io.delimited.encoding import CsvEncoder, Rows
 from lpel.io.delimited.rows import Dialect
 from lpel.io.file_sink import FileSink
+from snet.model.warning import warn
 
 _REWRITTEN_AT_ONCE = 4096
+# The label that a window gains when its job is stopped, which is no reason to fail that job.
+_CUT_SHORT = "partial"
 
 
 class CsvSink(FileSink):
@@ -87,6 +90,9 @@ class CsvSink(FileSink):
         self._append(self._encoder.header(labels)[0])
 
     def _add_labels(self, labels: list[str]) -> None:
+        if self._is_stream() and _CUT_SHORT in labels and _CUT_SHORT not in self._labels:
+            labels = [label for label in labels if label != _CUT_SHORT]
+            warn(f"{self._name} has no column {_CUT_SHORT!r} to mark the windows that were cut short")
         widened = list(dict.fromkeys(self._labels + labels))
         if len(widened) > len(self._labels) and self._is_stream():
             raise OutputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -46,6 +47,7 @@ _STORED_INTERVAL = np.dtype([("months", "<i4"), ("days", "<i4"), ("clock", "<u4"
 _INTERVAL = np.dtype([("months", "<i4"), ("days", "<i4"), ("clock", "<i8")])
 
 
+@lru_cache(maxsize=1024)
 def family_of(kind: pa.DataType) -> str:
     """Types of one family have the same type in Python."""
     if kind == pa.bool8():
@@ -173,11 +175,16 @@ def _fits_nested(array: pa.Array, kind: pa.DataType) -> bool:
 
 def int96_parts(array: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Microseconds since 1970, and the nanoseconds beyond. It wraps as Spark's writer does in far years."""
-    stored = _values(array.fill_null(_JULIAN_1970.to_bytes(4, "little").rjust(12, b"\0")), _INT96)
-    microseconds, rest = np.divmod(stored["nanoseconds"], 1000)
-    return (stored["day"].astype(np.int64) - _JULIAN_1970) * (86_400 * 10**6) + microseconds, rest
+    stored = _values(array, _INT96)
+    nanoseconds, days = stored["nanoseconds"].copy(), stored["day"].astype(np.int64) - _JULIAN_1970
+    if array.null_count:
+        is_null = array.is_null().to_numpy(zero_copy_only=False)
+        nanoseconds[is_null] = days[is_null] = 0
+    microseconds = nanoseconds // 1000
+    return days * (86_400 * 10**6) + microseconds, nanoseconds - microseconds * 1000
 
 
+@lru_cache(maxsize=64)
 def _zone(kind: pa.DataType) -> Any:
     """Arrow has several names for some zones."""
     return pa.scalar(pa.scalar(0, kind).as_py()).type.tz

@@ -12,21 +12,24 @@ import pyarrow as pa
 from lpel.io.parquet.conversion import ARROW_ERRORS, conformed
 from lpel.io.parquet.nesting import storage_of
 from lpel.io.parquet.reading import ParquetSplitter
-from lpel.io.parquet.survey import ColumnType, survey
+from lpel.io.parquet.survey import Columns, ColumnType
 from lpel.io.parquet.values import column_of
 from snet.columns.table import values_of
 
 
 class Dataset:
     def __init__(self, files: Iterable[tuple[str, BinaryIO]]) -> None:
-        self._columns, self._in_folders = survey(files)
+        self._columns = Columns(files)
+        self._in_folders = self._columns.in_folders
 
     def splitter(self, file: BinaryIO, name: str) -> ParquetSplitter:
         return ParquetSplitter(file, name, self._columns)
 
     def column_types(self, folder_labels: Iterable[str]) -> dict[str, ColumnType]:
-        known = (label for label in folder_labels if label in self._in_folders and label not in self._columns)
-        return self._columns | {label: ColumnType(self._in_folders[label]) for label in known}
+        known = (
+            label for label in folder_labels if label in self._in_folders and label not in self._columns.types
+        )
+        return self._columns.types | {label: ColumnType(self._in_folders[label]) for label in known}
 
     def folder_readers(self) -> dict[str, Callable[[str], Any]]:
         """For the labels whose type the files have kept."""

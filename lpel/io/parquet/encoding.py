@@ -19,6 +19,7 @@ from lpel.io.parquet.conversion import ARROW_ERRORS, NO_FIELDS
 from lpel.io.parquet.nesting import Parts, fields_of, is_list, joined, leaves_of, storage_of
 from lpel.io.parquet.reading import to_stream
 from lpel.io.parquet.values import NANOSECONDS
+from lpel.io.parquet.variant import STORED, encoded, is_variant
 from lpel.io.partitions import folders_of, pack_folders, require_labels
 from lpel.io.sink import TableEncoder
 from snet import Record
@@ -42,8 +43,8 @@ _NOTHING = pa.null()
 @dataclass
 class ArrowEncoder(TableEncoder):
     partition_by: tuple[str, ...]
-    # The input's types for labels that hold maps, since a dict does not say whether it is one.
-    maps: Mapping[str, pa.DataType] = field(default_factory=dict)
+    # The input's types for labels that hold maps or variants, since a value does not say that it is one.
+    guides: Mapping[str, pa.DataType] = field(default_factory=dict)
 
     def __call__(self, records: list[Record]) -> bytes:
         if self.partition_by:
@@ -66,29 +67,35 @@ class ArrowEncoder(TableEncoder):
         return pack_folders({path: bytes(to_stream(rows.take(at))) for path, at in folders.items()})
 
     def _array(self, label: str, column: Column) -> pa.Array:
-        if not isinstance(column, list):
+        if not isinstance(column, list) and label not in self.guides:
             # What type a column has is for its values to say, as it is when they come as records.
             return pa.nulls(len(column)) if column.null_count == len(column) else column
         try:
-            return _array(column, self.maps.get(label, _NOTHING))
+            return _array(values_of(column), self.guides.get(label, _NOTHING))
         except (*ARROW_ERRORS, RecursionError) as error:
-            examples = dict(zip(map(type, column), column, strict=True))
+            examples = dict(zip(map(type, values := values_of(column)), values, strict=True))
             raise OutputError(
                 f"cannot write {label!r}: a column of Parquet has one type, and none fits values such as "
                 f"{brief(list(examples.values()))} ({error}). Convert them, or drop the label."
             ) from None
 
 
-def has_map(kind: pa.DataType) -> bool:
-    return types.is_map(kind) or any(has_map(inner.type) for inner in fields_of(storage_of(kind)))
+def needs_guide(kind: pa.DataType) -> bool:
+    return (
+        types.is_map(kind)
+        or is_variant(kind)
+        or any(needs_guide(inner.type) for inner in fields_of(storage_of(kind)))
+    )
 
 
 def _array(values: list[Any], given: pa.DataType) -> pa.Array:
     """`given` is the type that the input had here."""
+    if is_variant(given):
+        return pa.array([None if value is None else encoded(value) for value in values], STORED)
     kinds = set(map(type, values)) - {type(None)}
     if kinds not in ({dict}, {list}):
         return _flat(values, kinds)
-    if not has_map(given):
+    if not needs_guide(given):
         with contextlib.suppress(*ARROW_ERRORS):
             array = pa.array(values)
             # Arrow would drop the nanoseconds of nested times.

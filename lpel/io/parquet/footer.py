@@ -36,14 +36,14 @@ class Footer:
         self.elements: list[Element] = _read(data, LIST)[1]
         self._after = data.read()
 
-    @property
-    def columns(self) -> list[Element]:
-        return [element for element in self.elements if PHYSICAL in element and not number(element, CHILDREN)]
-
     def __bytes__(self) -> bytes:
         """All from `start` to the end of the file."""
         data = self._before + _written(LIST, (STRUCT, self.elements)) + self._after
         return data + len(data).to_bytes(4, "little") + MAGIC
+
+
+def is_column(element: Element) -> bool:
+    return PHYSICAL in element and not number(element, CHILDREN)
 
 
 def number(element: Element, field: int) -> int | None:

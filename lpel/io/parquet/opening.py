@@ -8,7 +8,8 @@ from __future__ import annotations
 import contextlib
 import io
 from collections.abc import Iterator
-from typing import BinaryIO
+from itertools import pairwise
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,32 +22,62 @@ from lpel.io.parquet.nesting import fields_of, leaves_of, storage_of, with_field
 ANNOTATION = b"lpel:annotation"
 # Marks a timestamp that is stored in the old form of twelve bytes, and a time of day that is in UTC.
 INT96, UTC = b"lpel:int96", b"lpel:utc"
+# Marks the first column of a variant.
+VARIANT = b"lpel:variant"
 
 # Numbers from parquet.thrift: physical, converted and logical types, and a repetition.
 _INT96, _FIXED_BYTES = 3, 7
 _MAP, _LIST, _ENUM, _BSON, INTERVAL = 1, 3, 4, 20, 21
 _OLD_TIMES = (7, 8, 9, 10)
-_LOGICAL_ENUM, _TIME, _GEOMETRY, _GEOGRAPHY = 4, 7, 17, 18
+_LOGICAL_ENUM, _TIME, LOGICAL_VARIANT, _GEOMETRY, _GEOGRAPHY = 4, 7, 16, 17, 18
 _OPTIONAL = 1
 
 # The name of the entries of a map that Arrow is asked to read as a list.
 _ENTRIES = "lpel:entries"
 
 
-def opened(file: BinaryIO, name: str) -> tuple[pq.ParquetFile, pa.Schema]:
-    """The file, and the schema to which its batches are to be conformed."""
+class Description(NamedTuple):
+    """All that a file's footer says."""
+
+    metadata: pq.FileMetaData
+    # That to which its batches are to be conformed.
+    schema: pa.Schema
+
+
+def describe(
+    file: BinaryIO, name: str, like: Description | None = None
+) -> tuple[pq.ParquetFile, Description]:
+    """Opens the file. If it has the schema of the file `like`, that is not worked out again."""
     with explaining(name):
+        with contextlib.suppress(pa.ArrowException, OSError):
+            if like and _has_schema(parquet := opened(file, None), like):
+                return parquet, Description(parquet.metadata, like.schema)
         try:
             footer = f.Footer(file)
-            stored = [column.copy() for column in footer.columns]
+            stored = [
+                column | {f.LOGICAL: before[f.LOGICAL]}
+                if LOGICAL_VARIANT in _logical(before)
+                else column.copy()
+                for before, column in pairwise(footer.elements)
+                if f.is_column(column)
+            ]
             is_mended = _mend(iter(footer.elements))[1]
         except (LookupError, OSError, ValueError, TypeError, RecursionError, StopIteration):
             pq.read_metadata(file)  # Arrow says better what is wrong.
             raise ValueError("its footer is damaged") from None
-        metadata = pq.read_metadata(io.BytesIO(f.MAGIC + bytes(footer))) if is_mended else None
-        parquet = pq.ParquetFile(file, metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
+        parquet = opened(file, pq.read_metadata(io.BytesIO(f.MAGIC + bytes(footer))) if is_mended else None)
         columns = iter(stored)
-        return parquet, pa.schema([_described(field, columns) for field in parquet.schema_arrow])
+        schema = pa.schema([_described(field, columns) for field in parquet.schema_arrow])
+        return parquet, Description(parquet.metadata, schema)
+
+
+def opened(file: BinaryIO, metadata: pq.FileMetaData | None) -> pq.ParquetFile:
+    return pq.ParquetFile(file, metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
+
+
+def _has_schema(parquet: pq.ParquetFile, like: Description) -> bool:
+    """A schema that had to be mended is not recognised."""
+    return bool(parquet.metadata.schema.equals(like.metadata.schema) and parquet.schema_arrow == like.schema)
 
 
 @contextlib.contextmanager
@@ -95,10 +126,12 @@ def _described(field: pa.Field, columns: Iterator[f.Element]) -> pa.Field:
     column, *_ = [next(columns) for _ in leaves_of(field)]
     if storage_of(kind) != kind:
         return pa.field(field.name, kind, field.nullable)
-    converted, logical = f.number(column, f.CONVERTED), column.get(f.LOGICAL, (f.STRUCT, {}))[1]
+    converted, logical = f.number(column, f.CONVERTED), _logical(column)
     marks, keeps_annotation = {}, True
     if f.number(column, f.PHYSICAL) == _INT96:
         kind, marks, keeps_annotation = pa.timestamp("us"), {INT96: b""}, False
+    elif LOGICAL_VARIANT in logical:
+        marks, keeps_annotation = {VARIANT: b""}, False
     elif converted == INTERVAL:
         kind = pa.month_day_nano_interval()
     elif converted == _ENUM or _LOGICAL_ENUM in logical:
@@ -112,6 +145,10 @@ def _described(field: pa.Field, columns: Iterator[f.Element]) -> pa.Field:
     if keeps_annotation:
         marks[ANNOTATION] = f.packed({key: column[key] for key in (f.CONVERTED, f.LOGICAL) if key in column})
     return pa.field(field.name, kind, field.nullable, marks or None)
+
+
+def _logical(element: f.Element) -> f.Element:
+    return element[f.LOGICAL][1] if f.LOGICAL in element else {}
 
 
 def has_mark(field: pa.Field, mark: bytes) -> bool:

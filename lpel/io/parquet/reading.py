@@ -6,24 +6,27 @@ in the client, by Arrow and outside the interpreter's lock. The cores make colum
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from lpel.errors import MalformedRecord
 from lpel.io.block import Reject
 from lpel.io.chunk import Chunk
 from lpel.io.parquet.conversion import conformed
-from lpel.io.parquet.opening import explaining, opened
-from lpel.io.parquet.survey import ColumnType
+from lpel.io.parquet.opening import describe, explaining, opened
+from lpel.io.parquet.survey import Columns
 from lpel.io.parquet.values import column_of
 from snet import Record
 from snet.columns.table import Table, values_of
 
 _DECODED_BYTES = 8 << 20
 _MAX_DECODED_ROWS = 131_072
+_MEASURED_ROWS = 4096
+_ON_THIS_THREAD = pa.ipc.IpcWriteOptions(use_threads=False)
 _UNREADABLE = (ValueError, OverflowError)
 
 
@@ -48,7 +51,7 @@ class ParquetRows(Chunk):
         try:
             table = _table(from_stream(self.data))
             for column in table.columns.values():
-                if not isinstance(column, list):
+                if isinstance(column, pa.StringArray) and not _is_ascii(column):
                     column.validate(full=True)
         except _UNREADABLE:
             return None
@@ -71,6 +74,10 @@ class ParquetRows(Chunk):
         return None
 
 
+def _is_ascii(texts: pa.StringArray) -> bool:
+    return bool(np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) < 128)
+
+
 def _table(rows: pa.Table) -> Table:
     arrays = (c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in rows.columns)
     columns = {field.name: column_of(array, field) for field, array in zip(rows.schema, arrays, strict=True)}
@@ -78,14 +85,17 @@ def _table(rows: pa.Table) -> Table:
 
 
 class ParquetSplitter:
-    """Gives its columns the types that `columns` has for them."""
+    """Gives its columns the types that `columns` has settled, or else the file's own."""
 
-    def __init__(self, file: BinaryIO, name: str, columns: Mapping[str, ColumnType]) -> None:
+    def __init__(self, file: BinaryIO, name: str, columns: Columns | None) -> None:
         self._name = name
-        self._file, own = opened(file, name)
-        self.schema = pa.schema(
-            columns[field.name].field if field.name in columns else field for field in own
-        )
+        if columns and (described := columns.descriptions.get(name)):
+            with explaining(name):
+                self._file = opened(file, described.metadata)
+        else:
+            self._file, described = describe(file, name)
+        known = columns.types if columns else {}
+        self.schema = pa.schema(known[f.name].field if f.name in known else f for f in described.schema)
         # Some writers leave the file's own count at zero.
         self.rows = sum(self._file.metadata.row_group(n).num_rows for n in range(self._file.num_row_groups))
         self._next_group = self._passed = 0
@@ -94,13 +104,13 @@ class ParquetSplitter:
         self._decoded = pa.record_batch([])
 
     def cut(self, wanted: int) -> ParquetRows | None:
+        if self._passed == self.rows:
+            return None
         batches = [self._next(wanted)]
         count, size = len(batches[0]), batches[0].nbytes
-        while 0 < count < wanted and size < _DECODED_BYTES and len(batch := self._next(wanted - count)):
-            batches.append(batch)
+        while count < wanted and size < _DECODED_BYTES and self._passed < self.rows:
+            batches.append(batch := self._next(wanted - count))
             count, size = count + len(batch), size + batch.nbytes
-        if not count:
-            return None
         return ParquetRows(
             self._name, self._passed - count + 1, count, to_stream(pa.Table.from_batches(batches))
         )
@@ -143,10 +153,18 @@ class ParquetSplitter:
 
 
 def to_stream(table: pa.Table) -> pa.Buffer:
-    stream = pa.BufferOutputStream()
-    with pa.ipc.new_stream(stream, table.schema, options=pa.ipc.IpcWriteOptions(use_threads=False)) as writer:
-        writer.write_table(table)
-    return stream.getvalue()
+    """A long table is measured first, because a buffer that grows is copied several times."""
+
+    def write(stream: pa.NativeFile) -> None:
+        with pa.ipc.new_stream(stream, table.schema, options=_ON_THIS_THREAD) as writer:
+            writer.write_table(table)
+
+    if len(table) < _MEASURED_ROWS:
+        write(growing := pa.BufferOutputStream())
+        return growing.getvalue()
+    write(measure := pa.MockOutputStream())
+    write(pa.FixedSizeBufferWriter(data := pa.allocate_buffer(measure.size())))
+    return data
 
 
 def from_stream(data: pa.Buffer | bytes) -> pa.Table:

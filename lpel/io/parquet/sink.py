@@ -18,10 +18,11 @@ from lpel.io.compression import codec_of
 from lpel.io.file_sink import FileSink
 from lpel.io.folder_sink import FolderSink
 from lpel.io.parquet.conversion import ARROW_ERRORS, fits, widened
-from lpel.io.parquet.encoding import ArrowEncoder, has_map
+from lpel.io.parquet.encoding import ArrowEncoder, needs_guide
 from lpel.io.parquet.nesting import fields_of, with_fields
 from lpel.io.parquet.reading import ParquetSplitter, from_stream
-from lpel.io.parquet.survey import PARTITION_SCHEMA, ColumnType, survey
+from lpel.io.parquet.survey import PARTITION_SCHEMA, Columns, ColumnType
+from lpel.io.parquet.variant import STORED, is_variant
 from lpel.io.parquet.writing import write_file
 from lpel.io.source import Source
 
@@ -40,8 +41,8 @@ class ParquetSink(FolderSink):
     def expect(self, source: Source) -> None:
         given = source.column_types()
         self._given = {label: _keepable(c) for label, c in given.items() if isinstance(c, ColumnType)}
-        maps = {label: c.field.type for label, c in self._given.items() if has_map(c.field.type)}
-        self.encoder = ArrowEncoder(self._partition_by, maps)
+        guides = {label: c.field.type for label, c in self._given.items() if needs_guide(c.field.type)}
+        self.encoder = ArrowEncoder(self._partition_by, guides)
 
     def close(self) -> None:
         if self._folder or self._partition_by:
@@ -131,7 +132,7 @@ class ParquetSink(FolderSink):
     def _is_current(self, part: Path, fields: list[pa.Field]) -> bool:
         stored = [field for field in fields if field.name not in self._partition_by]
         with open(part, "rb") as file:
-            return bool(ParquetSplitter(file, str(part), {}).schema == pa.schema(stored))
+            return bool(ParquetSplitter(file, str(part), None).schema == pa.schema(stored))
 
     def _write_part(self, path: str, payloads: Iterator[bytes]) -> None:
         with open(path, "wb") as file:
@@ -151,7 +152,7 @@ class ParquetSink(FolderSink):
 
 def _payloads_of(part: Path) -> Iterator[bytes]:
     with open(part, "rb") as file:
-        splitter = ParquetSplitter(file, str(part), survey([(str(part), file)])[0])
+        splitter = ParquetSplitter(file, str(part), Columns([(str(part), file)]))
         while rows := splitter.cut(_REWRITTEN_ROWS):
             yield rows.data
 
@@ -173,6 +174,8 @@ def _keepable(column: ColumnType) -> ColumnType:
 
 def _writable(field: pa.Field, *, is_nested: bool) -> pa.Field:
     kind = field.type
+    if is_variant(kind):
+        return field.with_type(STORED).with_nullable(True)
     # Without its list of categories, a dictionary could get a wrong order or outgrow its indices.
     if pa.types.is_dictionary(kind) and (kind.ordered or kind.index_type.bit_width < 32):
         return field.with_type(kind.value_type)

@@ -7,8 +7,10 @@ Python's own types can hold it, which is always so for nanoseconds.
 from __future__ import annotations
 
 import datetime as dt
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -18,15 +20,14 @@ from lpel.errors import InputError
 from lpel.io.exact_times import DAY, nanoseconds
 from lpel.io.parquet.conversion import ARROW_ERRORS, int96_parts, widened
 from lpel.io.parquet.nesting import fields_of, leaf_arrays, leaves_of, with_fields
-from lpel.io.parquet.opening import INT96, explaining, has_mark, opened
+from lpel.io.parquet.opening import INT96, Description, describe, explaining, has_mark
 from lpel.io.parquet.values import EXACT, tick_of, ticks_of
-
-types = pa.types
 
 # Under this key, a file in a partition folder has the schema of the columns that the folders stand for.
 PARTITION_SCHEMA = b"lpel:partitions"
 
 _MAX_CATEGORIES = 1 << 15
+_MAX_KEPT_FOOTER_BYTES = 2 << 20
 _SCANNED_ROWS = 65_536
 
 
@@ -45,37 +46,56 @@ class _Findings:
     is_far_for_nanoseconds: bool = False
 
 
-def survey(files: Iterable[tuple[str, BinaryIO]]) -> tuple[dict[str, ColumnType], dict[str, pa.Field]]:
-    """The columns in the files, and those that they say are in their folders' names."""
-    columns: dict[str, ColumnType] = {}
-    findings: dict[str, _Findings] = {}
-    origins: dict[str, str] = {}
-    partitions: dict[str, pa.Field] = {}
-    for name, file in files:
-        parquet, schema = opened(file, name)
-        first_leaf = 0
+class Columns:
+    """Reads each of `files` once."""
+
+    def __init__(self, files: Iterable[tuple[str, BinaryIO]]) -> None:
+        self.types: dict[str, ColumnType] = {}
+        # The columns that the files say are in their folders' names.
+        self.in_folders: dict[str, pa.Field] = {}
+        # Those of the first files, so that small ones are not opened twice in full.
+        self.descriptions: dict[str, Description] = {}
+        self._origins: dict[str, str] = {}
+        findings: dict[str, _Findings] = defaultdict(_Findings)
+        last, timed, kept_bytes = None, [], 0
+        for name, file in files:
+            parquet, described = describe(file, name, last)
+            with explaining(name):
+                if not (last and described.schema is last.schema):
+                    timed = self._add(parquet, described.schema, name)
+                for field, leaves in timed:
+                    if any(_is_open(leaf, parquet, number) for number, leaf in leaves):
+                        _scan(parquet, field, findings[field.name])
+                if stored := (parquet.metadata.metadata or {}).get(PARTITION_SCHEMA):
+                    schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(stored.decode())))
+                    self.in_folders |= {field.name: field for field in schema}
+            last, kept_bytes = described, kept_bytes + described.metadata.serialized_size
+            if kept_bytes < _MAX_KEPT_FOOTER_BYTES:
+                self.descriptions[name] = described
+        for label, found in findings.items():
+            field = self.types[label].field
+            if found.has_nanoseconds and not found.is_far_for_nanoseconds:
+                field = _in_nanoseconds(field)
+            if found.has_nanoseconds or found.is_far:
+                self.types[label].field = field.with_metadata({**(field.metadata or {}), EXACT: b""})
+
+    def _add(
+        self, parquet: pq.ParquetFile, schema: pa.Schema, name: str
+    ) -> list[tuple[pa.Field, list[tuple[int, pa.Field]]]]:
+        """Gives the fields that hold times, each with those leaves and their numbers in the file."""
+        timed, numbers = [], count()
         for field in schema:
-            label, leaves = field.name, list(leaves_of(field))
-            with explaining(name):
-                if label not in columns:
-                    columns[label], origins[label] = ColumnType(field, _categories(parquet, field)), name
-                elif not field.equals(columns[label].field):
-                    columns[label] = ColumnType(_one_type(columns[label].field, origins[label], field, name))
-                if any(_is_open(leaf, parquet, n) for n, leaf in enumerate(leaves, first_leaf)):
-                    _scan(parquet, field, findings.setdefault(label, _Findings()))
-            first_leaf += len(leaves)
-        if stored := (parquet.metadata.metadata or {}).get(PARTITION_SCHEMA):
-            with explaining(name):
-                partitions |= {
-                    f.name: f for f in pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(stored.decode())))
-                }
-    for label, found in findings.items():
-        field = columns[label].field
-        if found.has_nanoseconds and not found.is_far_for_nanoseconds:
-            field = _in_nanoseconds(field)
-        if found.has_nanoseconds or found.is_far:
-            columns[label].field = field.with_metadata({**(field.metadata or {}), EXACT: b""})
-    return columns, partitions
+            if (known := self.types.get(field.name)) is None:
+                self.types[field.name] = ColumnType(field, _categories(parquet, field))
+                self._origins[field.name] = name
+            elif not field.equals(known.field):
+                self.types[field.name] = ColumnType(
+                    _one_type(known.field, self._origins[field.name], field, name)
+                )
+            numbered = [(next(numbers), leaf) for leaf in leaves_of(field)]
+            if leaves := [(number, leaf) for number, leaf in numbered if _is_timed(leaf.type)]:
+                timed.append((field, leaves))
+        return timed
 
 
 def _one_type(earlier: pa.Field, origin: str, field: pa.Field, name: str) -> pa.Field:
@@ -90,7 +110,7 @@ def _one_type(earlier: pa.Field, origin: str, field: pa.Field, name: str) -> pa.
 
 def _categories(parquet: pq.ParquetFile, field: pa.Field) -> pa.Array | None:
     kind = field.type
-    if types.is_dictionary(kind) and (kind.ordered or kind.index_type.bit_width < 32):
+    if pa.types.is_dictionary(kind) and (kind.ordered or kind.index_type.bit_width < 32):
         for array in _arrays(parquet, field):
             return array.dictionary if len(array.dictionary) <= _MAX_CATEGORIES else None
     return None
@@ -98,8 +118,6 @@ def _categories(parquet: pq.ParquetFile, field: pa.Field) -> pa.Array | None:
 
 def _is_open(leaf: pa.Field, parquet: pq.ParquetFile, column: int) -> bool:
     """Whether the footer leaves it open that Python's own types can hold the column."""
-    if not _is_timed(leaf.type):
-        return False
     if has_mark(leaf, INT96) or tick_of(leaf.type) == 1:
         return True
     for group in range(parquet.num_row_groups):
@@ -142,13 +160,13 @@ def _arrays(parquet: pq.ParquetFile, field: pa.Field) -> Iterator[pa.Array]:
 
 
 def _is_timed(kind: pa.DataType) -> bool:
-    return bool(types.is_temporal(kind) and not types.is_interval(kind))
+    return bool(pa.types.is_temporal(kind) and not pa.types.is_interval(kind))
 
 
 def _is_near(kind: pa.DataType, low: int, high: int) -> bool:
-    if types.is_time(kind):
+    if pa.types.is_time(kind):
         first, last = 0, DAY - 1
-    elif types.is_duration(kind):
+    elif pa.types.is_duration(kind):
         first, last = nanoseconds(dt.timedelta.min), nanoseconds(dt.timedelta.max)
     else:
         margin = DAY if getattr(kind, "tz", None) not in (None, "UTC") else 0

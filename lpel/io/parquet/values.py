@@ -11,7 +11,8 @@ import pyarrow as pa
 from lpel.io.exact_times import DAY, Date, Duration, Interval, Time, Timestamp
 from lpel.io.parquet.nesting import fields_of, is_list, parts_of, storage_of, unwrapped
 from lpel.io.parquet.opening import UTC, has_mark
-from snet.columns.table import Column, plain, values_of
+from lpel.io.parquet.variant import decoded, is_variant
+from snet.columns.table import ARROW_TYPES, Column, plain, values_of
 
 types = pa.types
 
@@ -19,6 +20,7 @@ types = pa.types
 EXACT = b"lpel:exact"
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
 
+_AS_THEY_ARE = tuple(ARROW_TYPES.values())
 _EXACT_CLASSES: dict[Any, Any] = {
     types.is_timestamp: Timestamp,
     types.is_date: Date,
@@ -29,6 +31,8 @@ _EXACT_CLASSES: dict[Any, Any] = {
 
 def column_of(array: pa.Array, field: pa.Field) -> Column:
     """Raises ValueError or OverflowError if some value has no form in Python."""
+    if field.type in _AS_THEY_ARE:
+        return array
     is_exact = has_mark(field, EXACT)
     if types.is_timestamp(field.type) or types.is_date(field.type):
         return _values(array, field, is_exact) if is_exact else plain(array)
@@ -49,12 +53,12 @@ def ticks_of(array: pa.Array) -> pa.Array:
 def _is_ordinary(kind: pa.DataType) -> bool:
     """Whether Arrow gives the right values by itself."""
     kind = storage_of(kind)
-    is_special = types.is_map(kind) or types.is_temporal(kind)
+    is_special = types.is_map(kind) or types.is_temporal(kind) or is_variant(kind)
     return not is_special and all(_is_ordinary(field.type) for field in fields_of(kind))
 
 
 def _values(array: pa.Array, field: pa.Field, is_exact: bool) -> list[Any]:
-    if _is_ordinary(array.type):
+    if _is_ordinary(field.type):
         return values_of(array)
     array = unwrapped(array)
     kind = array.type
@@ -77,7 +81,8 @@ def _values(array: pa.Array, field: pa.Field, is_exact: bool) -> list[Any]:
         rows = [dict(islice(pairs, size)) for size in sizes.tolist()]
         if sum(map(len, rows)) < len(children[0]):
             raise ValueError("a map has the same key twice")
-    return [None if lacks else row for row, lacks in zip(rows, is_null.tolist(), strict=True)]
+    values: list[Any] = [None if lacks else row for row, lacks in zip(rows, is_null.tolist(), strict=True)]
+    return [value and decoded(value) for value in values] if is_variant(field.type) else values
 
 
 def _cut(items: list[Any], sizes: list[int]) -> list[list[Any]]:

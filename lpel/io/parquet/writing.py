@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import BinaryIO
 
@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from lpel.io.parquet import footer as f
 from lpel.io.parquet.conversion import ARROW_ERRORS, NO_FIELDS, conformed
 from lpel.io.parquet.nesting import fields_of, leaves_of, with_fields
-from lpel.io.parquet.opening import ANNOTATION, INT96, INTERVAL, has_mark
+from lpel.io.parquet.opening import ANNOTATION, INT96, INTERVAL, LOGICAL_VARIANT, VARIANT, has_mark
 from lpel.io.parquet.survey import ColumnType
 
 _GROUP_ROWS = 131_072
@@ -27,9 +27,6 @@ def write_file(
     """Raises ValueError, which names the column, if some value does not go into its type."""
     fields = [_storable(column.field) for column in columns]
     leaves = [leaf for field in fields for leaf in leaves_of(field)]
-    annotations = {
-        n: leaf.metadata[ANNOTATION] for n, leaf in enumerate(leaves) if has_mark(leaf, ANNOTATION)
-    }
     # Arrow writes all timestamps in the old form, or none.
     are_int96 = {has_mark(leaf, INT96) for leaf in leaves if pa.types.is_timestamp(leaf.type)} == {True}
     schema = pa.schema(map(_unmarked, fields), metadata or None)
@@ -44,7 +41,7 @@ def write_file(
                 raise ValueError("its records have no labels")
             writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
         output.hold_back()
-    output.finish(annotations)
+    output.finish(leaves)
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[list[pa.Table]]:
@@ -113,15 +110,18 @@ class _WithLateFooter:
     def hold_back(self) -> None:
         self.write = self._tail.write
 
-    def finish(self, annotations: dict[int, bytes]) -> None:
-        """`annotations` replace those that Arrow gave to the columns with these numbers."""
-        if annotations:
+    def finish(self, leaves: list[pa.Field]) -> None:
+        """Gives the columns the annotations that Arrow does not write."""
+        if any(has_mark(leaf, ANNOTATION) or has_mark(leaf, VARIANT) for leaf in leaves):
             footer = f.Footer(self._tail)
-            columns = footer.columns
-            for number, annotation in annotations.items():
-                columns[number].pop(f.CONVERTED, None)
-                columns[number].pop(f.LOGICAL, None)
-                columns[number] |= f.unpacked(annotation)
+            columns = (pair for pair in pairwise(footer.elements) if f.is_column(pair[1]))
+            for leaf, (before, column) in zip(leaves, columns, strict=True):
+                if has_mark(leaf, VARIANT):
+                    before[f.LOGICAL] = f.STRUCT, {LOGICAL_VARIANT: (f.STRUCT, {})}
+                elif has_mark(leaf, ANNOTATION):
+                    column.pop(f.CONVERTED, None)
+                    column.pop(f.LOGICAL, None)
+                    column.update(f.unpacked(leaf.metadata[ANNOTATION]))
             self._tail.seek(footer.start)
             self._tail.write(bytes(footer))
             self._tail.truncate()

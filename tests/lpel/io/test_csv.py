@@ -118,6 +118,7 @@ def test_a_code_among_digits_makes_its_column_text_or_is_named(read, code):
         ("a,b\neast,4\nTotal,4\n", {"totals": "skip"}, ["east"]),
         ("a,b\neast,4\nTotal,4\n", {"totals": "keep"}, ["east", "Total"]),
         ("a,b\n" + "1,4\n" * 99 + "Total,4\n", {"totals": "skip"}, [1] * 99),
+        ("a,,\nann,x,\n", {"header": 1}, ["ann"]),
         ("a,b\nTotal,oil\n", {}, ["Total"]),
         ("a,b\n-007,x\n+1,y\n(3),z\n", {"types": {"a": int}}, [-7, 1, -3]),
         ("a,b\n00.5,x\n-0,y\n1e3,z\n-inf,z\n", {"types": {"a": float}}, [0.5, -0.0, 1e3, -float("inf")]),
@@ -352,3 +353,14 @@ def test_the_command_reads_a_pipe_and_needs_columns_for_a_late_label_on_one(comm
 
     assert "cannot write 'big' to standard output" in refused.stderr
     assert (refused.returncode > 0, named.stdout) == (True, "big\tid\n\t7\ntrue\t8\n")
+
+
+def test_the_mark_of_a_window_that_was_cut_short_does_not_fail_a_stream(capfd, caplog):
+    sink = lpel.write("-", format="csv")
+    sink.open()
+    sink.write([{"n": 1}])
+    sink.write([{"n": 2, "partial": True}])
+    sink.close()
+
+    assert capfd.readouterr().out == "n\n1\n2\n"
+    assert "cut short" in caplog.text

@@ -185,6 +185,9 @@ def test_any_table_keeps_its_values_and_types_through_records(seed, tmp_path):
         "map {1: map {'a': null::int}, 2: null}",
         "map {[1]: 'a'}",
         "map {}::map(text, int)",
+        "{b: [1, null], a: {c: 'x'}}::variant",
+        "[1.5::variant, 'a'::variant, [true]::variant, {a: 2.5::double, b: '\\xff'::blob}::variant]::variant",
+        "[date '2024-01-02'::variant, timestamp '2024-01-02 03:04'::variant, time '01:02'::variant]::variant",
     ],
 )
 def test_what_duckdb_wrote_reads_as_it_does_there_and_is_copied_as_it_is(value, tmp_path):
@@ -194,6 +197,7 @@ def test_what_duckdb_wrote_reads_as_it_does_there_and_is_copied_as_it_is(value, 
     assert list(lpel.read(path)) == by_duckdb(path)[1]
     for net in NETS.values():
         assert by_duckdb(copied(path, net)) == by_duckdb(path)
+        assert list(lpel.read(tmp_path / "out.parquet")) == by_duckdb(path)[1]
 
 
 def saved(path, column, change=lambda elements: None, **options):

@@ -59,7 +59,36 @@ class Session:
     def submit(
         self, net: Net, source: Iterable[Record], sink: SinkLike | None = None, **options: Unpack[JobOptions]
     ) -> Job:
-        """Start a job. docs/python.md lists the options."""
+        """Start a job, and return it at once.
+
+        A duration is a number of seconds, a `timedelta`, or text such as "200ms" or "10min". A size is a
+        number of bytes, or text such as "64MB".
+
+        Args:
+            net: The program.
+            source: An iterable or async iterable of dicts, such as what `lpel.read` gives.
+            sink: A function of one record, or an `lpel.Sink`. Without one, iterate over the job.
+
+        Keyword Args:
+            name: The job's name in reports. The default is that of its first stage.
+            latency: The target for p99. On the host without `control`, records then wait for most of it,
+                so that fewer firings do the work.
+            deadline: Finish the whole input within this time, on the least energy.
+            rate: Offer so many records a second.
+            trace: Offer records at the times in this trace, which repeats if the source is longer.
+            speedup: Play the trace so many times as fast.
+            ordered: With False, batches of results leave as they finish, unless the job has checkpoints.
+            fuse: With False, every box is a stage of its own.
+            state_limit: The job fails, naming the step, when its state outgrows this size.
+            record: Write the job's arrivals and costs to this file, as a trace.
+            errors: A sink for the records that fail. With the default, "raise", one fails the job.
+            overflow: What becomes of a live or paced source's records when the job has no room. "block"
+                makes the source wait, "drop" drops them, and "latest" keeps only the newest. The default
+                is the source's own, which is mostly "block".
+            checkpoint: Save progress in this folder, and resume from what is there.
+            checkpoint_every: The time between checkpoints. The default is one second.
+            accept_changes: Resume although the program has changed.
+        """
         submission = Submission(net, source, sink, options, travels=self._link.is_remote)
         try:
             return self.start(submission)

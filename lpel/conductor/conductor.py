@@ -140,11 +140,11 @@ class Conductor:
             self._census.note_accounts(instructions, at)
         self._usage.follow_jobs()
         self._follow_deadlines(at)
-        is_running = any(flow.started is not None for flow in self.scheduler.flows.values())
+        is_running = any(job.started is not None for job in self.scheduler.jobs.values())
         if is_running and self._observer is None:
             self._observer, self._is_first_observation = Observer(self.scheduler, self._slowdown, at), True
             self._period, self._sees_jobs = self._first_period, True
-            deadlines = [flow.submit.deadline for flow in self.scheduler.flows.values()]
+            deadlines = [job.submit.deadline for job in self.scheduler.jobs.values()]
             if dues := [Due(deadline, deadline) for deadline in deadlines if deadline]:
                 self._period = min(self._period, period_for(dues))
             self._next_observation = at + self._period
@@ -159,13 +159,11 @@ class Conductor:
         return out
 
     def _follow_deadlines(self, at: float) -> None:
-        flows = self.scheduler.flows.values()
-        if any(flow.ahead for flow in flows):
+        if any(job.samples for job in self.scheduler.jobs.values()):
             self._deadlines = self._deadlines or Deadlines(self.scheduler, self._slowdown, at)
         elif self._deadlines:
             self._deadlines = None
-            for flow in flows:
-                flow.weight = 1.0
+            self.scheduler.weigh({})
 
     def _serve_endpoint(self, event: m.Message, at: float) -> list[m.Message]:
         if type(event) is m.Expose:
@@ -203,7 +201,9 @@ class Conductor:
         if self._observer is None or self._is_first_observation:
             return []
         self._period, self._sees_jobs = decided.period, decided.sees_jobs
-        self._is_resting = decided.rests and not any(f.frames.head for f in self.scheduler.flows.values())
+        self._is_resting = decided.rests and not any(
+            job.pipeline.frames.head for job in self.scheduler.jobs.values()
+        )
         self._next_observation = inf if self._is_resting else self._observer.since + self._period
         if self._deadlines:
             self._deadlines.note_plans(decided.finishes)
@@ -243,7 +243,7 @@ class Conductor:
         # A real CPU that a box puts to sleep draws no more than an idle one.
         work = busy_seconds(self.scheduler, at) if self.chip.emulated else self.scheduler.cpu.copy()
         worked = list(map(sub, work, self._metered_work))
-        latencies = {job: state.latencies.take_recent() for job, state in self.scheduler.flows.items()}
+        latencies = {job: state.output.latencies.take_recent() for job, state in self.scheduler.jobs.items()}
         spent = m.Spent(
             at - self._metered_at, Pickled(self._setting), worked, self._usage.take(at), latencies
         )

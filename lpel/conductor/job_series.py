@@ -30,7 +30,7 @@ class _Name:
 
 @dataclass
 class _Job:
-    flow: JobState
+    job: JobState
     name: _Name
     # The labels of each stage.
     stages: list[Key]
@@ -50,37 +50,37 @@ class JobSeries:
 
     def follow(self, at: float) -> None:
         """Take the last counts of jobs that have ended, and take up new ones."""
-        flows = self._scheduler.flows
-        for number in self._jobs.keys() - flows.keys():
-            job = self._jobs.pop(number)
-            self._count(job, at)
-            job.name.counters["records_cancelled_total",] += _in_flight(job.flow)
-            job.name.running, job.name.ended_at = job.name.running - 1, at
+        jobs = self._scheduler.jobs
+        for number in self._jobs.keys() - jobs.keys():
+            followed = self._jobs.pop(number)
+            self._count(followed, at)
+            followed.name.counters["records_cancelled_total",] += _in_flight(followed.job)
+            followed.name.running, followed.name.ended_at = followed.name.running - 1, at
         self._names = {
             text: name
             for text, name in self._names.items()
             if name.running or at < name.ended_at + KEPT_SECONDS
         }
-        for number, flow in flows.items():
+        for number, job in jobs.items():
             if number not in self._jobs:
-                name = self._name_for(flow)
+                name = self._name_for(job)
                 name.running += 1
-                stages = [name.stages.admit(str(stage.index), stage.name) for stage in flow.stages[:-1]]
-                self._jobs[number] = _Job(flow, name, stages)
+                stages = [name.stages.admit(str(stage.index), stage.name) for stage in job.queues.stages[:-1]]
+                self._jobs[number] = _Job(job, name, stages)
 
     def samples(self, at: float) -> Samples:
         self.follow(at)
-        for job in self._jobs.values():
-            self._count(job, at)
+        for followed in self._jobs.values():
+            self._count(followed, at)
         samples: Samples = {}
         for name in self._names.values():
-            gauges = _gauges([job for job in self._jobs.values() if job.name is name])
+            gauges = _gauges([followed for followed in self._jobs.values() if followed.name is name])
             for (series, *labels), value in (name.counters | gauges).items():
                 samples[series, name.label, *labels] = value
         return samples
 
-    def _name_for(self, flow: JobState) -> _Name:
-        text = label(str(flow.submit.name))
+    def _name_for(self, job: JobState) -> _Name:
+        text = label(str(job.submit.name))
         if text not in self._names and len(self._names) >= MAX_NAMES:
             if ended := [name for name in self._names.values() if not name.running]:
                 del self._names[min(ended, key=lambda name: name.ended_at).label]
@@ -88,60 +88,60 @@ class JobSeries:
                 text = OTHER
         return self._names.setdefault(text, _Name(text))
 
-    def _count(self, job: _Job, at: float) -> None:
+    def _count(self, followed: _Job, at: float) -> None:
         # Only gains are added. Prometheus takes any fall, by a rollback or by rounding, for a restart.
-        for key, reading in self._readings(job, at).items():
-            before = job.counted.get(key, 0.0)
-            job.name.counters[key] += max(reading - before, 0.0)
-            job.counted[key] = max(reading, before)
+        for key, reading in self._readings(followed, at).items():
+            before = followed.counted.get(key, 0.0)
+            followed.name.counters[key] += max(reading - before, 0.0)
+            followed.counted[key] = max(reading, before)
 
-    def _readings(self, job: _Job, at: float) -> Samples:
-        flow = job.flow
-        buckets, total = flow.latencies.histogram(LATENCY_BOUNDS)
+    def _readings(self, followed: _Job, at: float) -> Samples:
+        job = followed.job
+        buckets, total = job.output.latencies.histogram(LATENCY_BOUNDS)
         counts = {
-            "records_offered_total": offered_by(flow, at),
-            "records_in_total": flow.records_in,
-            "records_finished_total": flow.finished,
-            "records_dropped_total": flow.dropped,
+            "records_offered_total": offered_by(job, at),
+            "records_in_total": job.counts.came_in,
+            "records_finished_total": job.counts.finished,
+            "records_dropped_total": job.counts.dropped,
             "records_cancelled_total": 0,
-            "records_dead_lettered_total": flow.outlet.dead_lettered,
-            "records_late_total": sum(state.late for state in flow.lanes.states.values()),
-            "records_held_total": sum(flow.held.values()),
-            "records_out_total": flow.outlet.records_out,
+            "records_dead_lettered_total": job.output.dead_lettered,
+            "records_late_total": job.lanes.late,
+            "records_held_total": sum(job.lanes.held.values()),
+            "records_out_total": job.output.records_out,
             "latency_seconds_sum": total,
         }
-        if flow.submit.latency:
-            counts["records_over_target_total"] = flow.latencies.late
+        if job.submit.latency:
+            counts["records_over_target_total"] = job.output.latencies.late
         readings = defaultdict[Key, float](float, {(series,): count for series, count in counts.items()})
         for bound, records in zip(LATENCY_BOUNDS, buckets, strict=True):
             readings["latency_seconds_bucket", str(bound)] = records
-        for stage, labels in zip(flow.stages, job.stages, strict=False):
+        for stage, labels in zip(job.queues.stages, followed.stages, strict=False):
             readings["stage_busy_seconds_total", *labels] += stage.busy
             readings["stage_cpu_seconds_total", *labels] += stage.cpu
             readings["stage_firings_total", *labels] += stage.firings
         for runner, frame, since in self._scheduler.running.values():
-            if runner is flow:
-                readings["stage_busy_seconds_total", *job.stages[frame.stage]] += at - since
+            if runner is job:
+                readings["stage_busy_seconds_total", *followed.stages[frame.stage]] += at - since
         return readings
 
 
 def _gauges(jobs: list[_Job]) -> Samples:
-    flows = [job.flow for job in jobs]
+    states = [followed.job for followed in jobs]
     levels: dict[str, float] = {
         "jobs_running": len(jobs),
-        "records_in_flight": sum(map(_in_flight, flows)),
-        "backlog_records": sum(backlog(job.flow, job.offered) for job in jobs),
-        "state_bytes": sum(flow.lanes.bytes for flow in flows),
-        "sink_behind": any(flow.sink_is_behind for flow in flows),
+        "records_in_flight": sum(map(_in_flight, states)),
+        "backlog_records": sum(backlog(followed.job, followed.offered) for followed in jobs),
+        "state_bytes": sum(job.lanes.bytes for job in states),
+        "sink_behind": any(job.output.is_behind for job in states),
     }
-    if targets := [flow.submit.latency for flow in flows if flow.submit.latency]:
+    if targets := [job.submit.latency for job in states if job.submit.latency]:
         levels["latency_target_seconds"] = min(targets)
     gauges = defaultdict[Key, float](float, {(series,): level for series, level in levels.items()})
-    for job in jobs:
-        for stage, labels in zip(job.flow.stages, job.stages, strict=False):
+    for followed in jobs:
+        for stage, labels in zip(followed.job.queues.stages, followed.stages, strict=False):
             gauges["stage_queue_records", *labels] += stage.waiting
     return gauges
 
 
-def _in_flight(flow: JobState) -> int:
-    return backlog(flow, flow.records_in)
+def _in_flight(job: JobState) -> int:
+    return backlog(job, job.counts.came_in)

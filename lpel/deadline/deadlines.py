@@ -10,7 +10,7 @@ from math import inf
 from governor.jobs import Due, Remaining
 from hwmodel import Setting
 from lpel.deadline.forecast import Forecast
-from lpel.deadline.shares import share_out
+from lpel.deadline.shares import weights
 from lpel.report import show_seconds
 from lpel.scheduler import Scheduler
 from lpel.scheduler.frames import Origin
@@ -30,6 +30,7 @@ class _Watched:
     doubts: int = 0
     doubted_since: float = inf
     is_planned: bool = False
+    is_warned: bool = False
 
 
 class Deadlines:
@@ -47,7 +48,7 @@ class Deadlines:
     @property
     def dues(self) -> dict[int, Due]:
         """By job."""
-        return {flow.job: watched.due for flow, watched in self._watched.items()}
+        return {job.number: watched.due for job, watched in self._watched.items()}
 
     def update(self, setting: Setting, at: float) -> list[Message]:
         """The chip has had this setting since the last call. Gives warnings for the clients."""
@@ -56,40 +57,42 @@ class Deadlines:
         seconds, self._at = at - self._at, at
         held = self._usage.take(at)
         self._usage.follow_jobs()
-        flows = [flow for flow in self._scheduler.flows.values() if flow.started is not None]
+        jobs = [job for job in self._scheduler.jobs.values() if job.started is not None]
         speed, top_speed, all_held = sum(setting.speeds), sum(setting.chip.top.speeds), sum(held.values())
-        urgent = sum(held.get(flow.job, 0.0) for flow in flows if flow.submit.latency)
+        urgent = sum(held.get(job.number, 0.0) for job in jobs if job.submit.latency)
         urgent *= speed / top_speed / (seconds * self._scheduler.cores)
         self._urgent_share += (urgent - self._urgent_share) * (1 - _SHARE_MEMORY)
         known, self._watched = self._watched, {}
-        for flow in flows:
-            if (deadline := flow.submit.deadline) and flow.started is not None:
-                watched = known.get(flow) or _Watched(Forecast(flow, self._slowdown), Due(deadline, deadline))
+        for job in jobs:
+            if (deadline := job.submit.deadline) and job.started is not None:
+                watched = known.get(job) or _Watched(Forecast(job, self._slowdown), Due(deadline, deadline))
                 # Time in which cores waited is shared out like the rest.
-                share = held.get(flow.job, 0.0) / all_held if all_held else 1 / len(flows)
-                elapsed = max(at - flow.started, seconds)
-                running = self._running_work(flow, setting.speeds, at)
+                share = held.get(job.number, 0.0) / all_held if all_held else 1 / len(jobs)
+                elapsed = max(at - job.started, seconds)
+                running = self._running_work(job, setting.speeds, at)
                 remaining = watched.forecast.update(seconds, speed * share, running, elapsed)
-                watched.due = Due(deadline, flow.started + deadline - at, remaining)
-                self._watched[flow] = watched
+                watched.due = Due(deadline, job.started + deadline - at, remaining)
+                self._watched[job] = watched
         self._watched = dict(sorted(self._watched.items(), key=lambda entry: entry[1].due.left))
         warnings = self._judge(top_speed * (1 - self._urgent_share), at)
         self._predict(speed)
-        hopeful = {flow: w.due for flow, w in self._watched.items() if not w.due.is_hopeless}
-        share_out(flows, hopeful, speed, self._urgent_share * top_speed)
+        hopeful = {job: w.due for job, w in self._watched.items() if not w.due.is_hopeless}
+        self._scheduler.weigh(weights(jobs, hopeful, speed, self._urgent_share * top_speed))
         return warnings
 
     def note_plans(self, finishes: Mapping[int, float]) -> None:
         """By job: in how many seconds from the last update the governor means it to end."""
-        for flow, watched in self._watched.items():
-            watched.is_planned = flow.job in finishes
+        for job, watched in self._watched.items():
+            watched.is_planned = job.number in finishes
             if watched.is_planned:
-                flow.predicted = watched.due.seconds - watched.due.left + finishes[flow.job]
+                self._scheduler.predict(
+                    job.number, watched.due.seconds - watched.due.left + finishes[job.number]
+                )
 
-    def _running_work(self, flow: JobState, speeds: Sequence[float], at: float) -> dict[Origin, float]:
+    def _running_work(self, job: JobState, speeds: Sequence[float], at: float) -> dict[Origin, float]:
         work: defaultdict[Origin, float] = defaultdict(float)
         for core, (owner, frame, since) in self._scheduler.running.items():
-            if owner is flow:
+            if owner is job:
                 work[frame.origin] += (at - since) * speeds[core]
         return work
 
@@ -97,7 +100,7 @@ class Deadlines:
         """Find the jobs that top speed cannot save, each after those before it that it can."""
         warnings: list[Message] = []
         before = 0.0
-        for flow, watched in self._watched.items():
+        for job, watched in self._watched.items():
             due, remaining = watched.due, watched.due.remaining or Remaining()
             if (before + remaining.least) / max(top_speed, 1e-9) <= due.left:
                 before += remaining.work
@@ -108,22 +111,25 @@ class Deadlines:
             due.is_hopeless = due.left < 0 or (
                 watched.doubts >= _DOUBTS and at - watched.doubted_since >= patience
             )
-            if due.is_hopeless and due.remaining and not flow.warnings and before + remaining.work:
+            if due.is_hopeless and due.remaining and not watched.is_warned and before + remaining.work:
                 needed = due.seconds - due.left + (before + remaining.work) / max(top_speed, 1e-9)
                 text = _warning(due, needed)
-                flow.warnings.append(text)
-                warnings.append(Printed(flow.job, f"lpel: the job {flow.submit.name!r}: {text}\n"))
+                watched.is_warned = True
+                self._scheduler.warn(job.number, text)
+                warnings.append(Printed(job.number, f"lpel: the job {job.submit.name!r}: {text}\n"))
         return warnings
 
     def _predict(self, speed: float) -> None:
         """Where the governor has no plan, jobs take their turns at the speed that they have had together."""
         together = sum(watched.forecast.recent_speed for watched in self._watched.values()) or speed
         work = 0.0
-        for flow, watched in sorted(self._watched.items(), key=lambda entry: entry[1].due.is_hopeless):
+        for job, watched in sorted(self._watched.items(), key=lambda entry: entry[1].due.is_hopeless):
             if remaining := watched.due.remaining:
                 work += remaining.work
                 if not watched.is_planned:
-                    flow.predicted = watched.due.seconds - watched.due.left + work / together
+                    self._scheduler.predict(
+                        job.number, watched.due.seconds - watched.due.left + work / together
+                    )
 
 
 def _warning(due: Due, needed: float) -> str:

@@ -29,10 +29,10 @@ class Forecast:
     So the work that is left is divided by the share that has been had lately, the job's yield.
     """
 
-    def __init__(self, flow: JobState, slowdown: float) -> None:
-        assert flow.ahead
-        self._flow = flow
-        self._ahead = flow.ahead
+    def __init__(self, job: JobState, slowdown: float) -> None:
+        assert job.samples
+        self._job = job
+        self._samples = job.samples
         self._slowdown = slowdown
         self._estimate: Estimate | None = None
         self._finished_work = self._work = 0.0
@@ -49,29 +49,28 @@ class Forecast:
         self, seconds: float, speed: float, running: Mapping[Origin, float], elapsed: float
     ) -> Remaining | None:
         """The job has had `speed` for these seconds. `running` has the work so far of its firings."""
-        flow, ahead = self._flow, self._ahead
+        job, samples = self._job, self._samples
         begun = [
             (
                 origin.first,
                 origin.count,
                 sum(origin.work.values()) + running.get(origin, 0.0) / self._slowdown,
             )
-            for origin in dict.fromkeys(frame.origin for frame in flow.frames)
-            if origin.count and not origin.is_counted and origin.first not in ahead.sizes
+            for origin in dict.fromkeys(frame.origin for frame in job.pipeline.frames)
+            if origin.count and origin.unfinished and origin.first not in samples.sizes
         ]
-        if self._estimate is None and ahead.is_surveyed:
-            assert ahead.items is not None
-            self._estimate, seconds = Estimate(ahead.items, has_samples=bool(ahead.sizes)), 0.0
+        if self._estimate is None and samples.is_surveyed:
+            assert samples.items is not None
+            self._estimate, seconds = Estimate(samples.items, has_samples=bool(samples.sizes)), 0.0
         if self._estimate is None:
             return None
         kept = exp(-seconds / (_MEMORY * elapsed))
-        self._estimate.cut_at(ahead.sizes)
-        for first, count, cost in ahead.finished:
+        self._estimate.cut_at(samples.sizes)
+        for first, count, cost in samples.take_finished():
             self._estimate.note(first, count, cost)
             self._finished_work += cost.front + cost.behind
-        ahead.finished.clear()
-        work = self._finished_work + ahead.work + sum(batch[2] for batch in begun)
-        work = work * self._slowdown + sum(done for origin, done in running.items() if origin.is_ahead)
+        work = self._finished_work + samples.work + sum(batch[2] for batch in begun)
+        work = work * self._slowdown + sum(done for origin, done in running.items() if origin.is_sample)
         # Until now the cores were loading the program, which says nothing of the rest.
         if seconds:
             if speed and self._done > 0 and elapsed > _SETTLING_SECONDS:
@@ -82,19 +81,19 @@ class Forecast:
             self._offered = self._offered * kept + speed * seconds
             self._seconds = self._seconds * kept + seconds
         self._work = work
-        left = self._estimate.left(ahead.readings, begun)
+        left = self._estimate.left(samples.readings, begun)
         return left and self._remaining(left, elapsed)
 
     def _remaining(self, left: Left, elapsed: float) -> Remaining:
-        flow, slowdown = self._flow, self._slowdown
+        job, slowdown = self._job, self._slowdown
         yielded = max(self._done / self._offered, _LOWEST_YIELD) if self._offered else 1.0
         least, likely, most = (work * slowdown / yielded for work in left[:3])
         items = sum(items for items, _ in left.blocks)
-        last_batch = min(left.last_item * items * taper_of(flow.submit).last_share, flow.budget)
-        position = min(flow.finished / (self._ahead.items or 1), 1.0)
+        last_batch = min(left.last_item * items * taper_of(job.submit).last_share, job.share.budget)
+        position = min(job.counts.finished / (self._samples.items or 1), 1.0)
         # Some state grows with the input, and some stops growing early.
-        state = flow.lanes.bytes / sqrt(max(position, 0.1)) * _SECONDS_PER_STATE_BYTE
-        if self._ahead.unreached:
+        state = job.lanes.bytes / sqrt(max(position, 0.1)) * _SECONDS_PER_STATE_BYTE
+        if self._samples.unreached:
             most += _UNREACHED_SHARE * sum(work for _, work in left.blocks) * slowdown / yielded
         return Remaining(
             work=likely,

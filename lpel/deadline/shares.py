@@ -1,4 +1,4 @@
-"""Sets the weights by which jobs share the cores while some have deadlines."""
+"""The weights by which jobs share the cores while some have deadlines."""
 
 from __future__ import annotations
 
@@ -16,28 +16,28 @@ _LEAST_SHARE, _MOST_SHARE = 0.02, 0.95
 _HEADROOM, _MOST_RESERVED = 1.5, 0.5
 
 
-def share_out(
-    flows: Sequence[JobState], dues: Mapping[JobState, Due], speed: float, urgent_speed: float
-) -> None:
+def weights(
+    jobs: Sequence[JobState], dues: Mapping[JobState, Due], speed: float, urgent_speed: float
+) -> dict[int, float]:
     """The earliest of `dues` comes first, with the share that they all need. Other jobs have the rest.
 
     The chip runs at `speed`, and jobs with latency targets have lately used `urgent_speed`.
     """
-    others, needed = [flow for flow in flows if flow not in dues], _needed_speed(dues) / speed
-    if any(flow.submit.latency for flow in others):
+    others, needed = [job for job in jobs if job not in dues], _needed_speed(dues) / speed
+    if any(job.submit.latency for job in others):
         reserved = min(_HEADROOM * urgent_speed / speed, _MOST_RESERVED)
         share = min(max(needed, _LEAST_SHARE), _MOST_SHARE, 1 - reserved)
     else:
         share = min(max(needed * _HEADROOM, 1 / (len(others) + 1)), _MOST_SHARE)
     first = weight = max(len(others), 1) * share / (1 - share)
-    for flow in others:
-        flow.weight = 1.0
-    for flow, due in dues.items():
+    weights = {}
+    for job, due in dues.items():
         if due.remaining:
-            flow.weight, weight = weight, max(weight * _NEXT_IN_LINE, _LEAST_WEIGHT)
+            weights[job.number], weight = weight, max(weight * _NEXT_IN_LINE, _LEAST_WEIGHT)
         else:
             # There can be no plan for it until its samples have run.
-            flow.weight = max(first, 1.0)
+            weights[job.number] = max(first, 1.0)
+    return weights
 
 
 def _needed_speed(dues: Mapping[JobState, Due]) -> float:

@@ -29,7 +29,7 @@ class Inspector:
     def running(self, speeds: Sequence[float], since: float, at: float) -> dict[int, list[Running]]:
         """By job. A firing's cost stays unknown until it ends: its work so far is its time by its speed."""
         jobs, firing_work = defaultdict(list), self._work
-        for core, (flow, frame, began) in self._scheduler.running.items():
+        for core, (job, frame, began) in self._scheduler.running.items():
             if began < since:
                 work = firing_work[core] = firing_work[core] + (at - since) * speeds[core]
             else:
@@ -40,14 +40,14 @@ class Inspector:
                 depth += frame.depth * self._slowdown
                 work += sum(origin.work.values()) * self._slowdown / origin.unfinished
             records = origin.count / origin.unfinished
-            jobs[flow.job].append(Running(core, at - _due(origin), records, work, depth))
+            jobs[job.number].append(Running(core, at - _due(origin), records, work, depth))
         return jobs
 
-    def waiting(self, flow: JobState, offered: int, at: float) -> list[Waiting]:
+    def waiting(self, job: JobState, offered: int, at: float) -> list[Waiting]:
         groups = []
-        for stage in flow.ready:
+        for stage in job.queues.ready:
             for tasks in (stage.shared, *stage.pinned.values()):
-                origins = [task[2].origin for task in sorted(tasks)]
+                origins = [task.frame.origin for task in sorted(tasks)]
                 size = len(origins) // _GROUPS + 1
                 for start in range(0, len(origins), size):
                     group = origins[start : start + size]
@@ -55,21 +55,20 @@ class Inspector:
                     # The first stands for the work that each has had.
                     work = sum(group[0].work.values()) * self._slowdown / group[0].unfinished * len(group)
                     groups.append(Waiting(at - _due(group[0]), records, work))
-        if (pace := flow.submit.pace) and flow.is_open and flow.started is not None:
-            size = (offered - flow.records_in) // _GROUPS + 1
-            for first in range(flow.records_in, offered, size):
-                groups.append(Waiting(at - flow.started - pace.due(first), min(size, offered - first), 0.0))
+        if (pace := job.submit.pace) and job.is_open and job.started is not None:
+            size = (offered - job.counts.came_in) // _GROUPS + 1
+            for first in range(job.counts.came_in, offered, size):
+                groups.append(Waiting(at - job.started - pace.due(first), min(size, offered - first), 0.0))
         groups.sort(key=attrgetter("age"), reverse=True)
         return groups
 
-    def finished(self, flow: JobState) -> list[Finished]:
+    def finished(self, job: JobState) -> list[Finished]:
         """Since the last call."""
         scale = self._slowdown
-        batches = [
-            Finished(o.count, sum(o.work.values()) * scale, o.depth * scale) for o in flow.just_finished
+        return [
+            Finished(o.count, sum(o.work.values()) * scale, o.depth * scale)
+            for o in job.counts.take_batches()
         ]
-        flow.just_finished.clear()
-        return batches
 
 
 def _due(origin: Origin) -> float:

@@ -50,19 +50,21 @@ class Observer:
         # Slowing down for one job's sink would hold the others up.
         observation.sink_waiting = True
         seen, held_back = {}, set()
-        for job, flow in self._scheduler.flows.items():
-            was = self._seen.get(job, _NONE_YET)
-            offered = max(was.offered, offered_by(flow, at))
-            seen[job] = _Counts(offered, flow.finished, flow.latencies.records, flow.latencies.late)
+        for number, job in self._scheduler.jobs.items():
+            was = self._seen.get(number, _NONE_YET)
+            offered = max(was.offered, offered_by(job, at))
+            seen[number] = _Counts(
+                offered, job.counts.finished, job.output.latencies.records, job.output.latencies.late
+            )
             observation.offered += (offered - was.offered) / seconds
-            observation.finished += (flow.finished - was.finished) / seconds
-            observation.backlog += backlog(flow, offered)
-            observation.longest_service = max(observation.longest_service, flow.longest_service)
-            if not flow.sink_is_behind:
+            observation.finished += (job.counts.finished - was.finished) / seconds
+            observation.backlog += backlog(job, offered)
+            observation.longest_service = max(observation.longest_service, job.counts.take_longest_service())
+            if not job.output.is_behind:
                 observation.sink_waiting = False
-                if _is_held_back(flow) and flow.started is not None and not flow.submit.pace:
-                    held_back.add(job)
-            flow.longest_service, flow.admission.ran_out = 0.0, False
+                if _is_held_back(job) and job.started is not None and not job.submit.pace:
+                    held_back.add(number)
+            job.admission.take_ran_out()
         observation.source_waiting = bool(held_back)
         if with_jobs:
             observation.jobs = self._jobs(seen, setting, at)
@@ -75,19 +77,19 @@ class Observer:
         inspector = self._inspector
         running = inspector.running(setting.speeds, self.since, at)
         jobs = []
-        for number, flow in self._scheduler.flows.items():
+        for number, job in self._scheduler.jobs.items():
             now, was = seen[number], self._seen.get(number, _NONE_YET)
             jobs.append(
                 Job(
                     number,
-                    flow.submit.latency,
+                    job.submit.latency,
                     arrived=now.offered - was.offered,
                     released=now.released - was.released,
                     late=now.late - was.late,
                     running=running[number],
-                    waiting=inspector.waiting(flow, now.offered, at),
-                    finished=inspector.finished(flow),
-                    room=flow.admission.room if flow.is_open and not flow.submit.pace else None,
+                    waiting=inspector.waiting(job, now.offered, at),
+                    finished=inspector.finished(job),
+                    room=job.admission.room if job.is_open and not job.submit.pace else None,
                 )
             )
         return jobs
@@ -101,23 +103,23 @@ def busy_seconds(scheduler: Scheduler, at: float) -> list[float]:
     return busy
 
 
-def offered_by(flow: JobState, at: float) -> int:
+def offered_by(job: JobState, at: float) -> int:
     """How many records the source is known to have had ready. A later answer may be lower."""
-    if not flow.submit.pace:
-        return max(flow.records_arrived, flow.records_in)
-    return max(_due(flow, at) if _is_held_back(flow) else 0, flow.records_in)
+    if not job.submit.pace:
+        return max(job.counts.arrived, job.counts.came_in)
+    return max(_due(job, at) if _is_held_back(job) else 0, job.counts.came_in)
 
 
-def backlog(flow: JobState, offered: int) -> int:
+def backlog(job: JobState, offered: int) -> int:
     # A source's own count may be an estimate, which it lowers again.
-    arrived = offered if flow.submit.pace else max(flow.records_arrived, flow.records_in)
-    return (arrived if flow.is_open else flow.records_in) - flow.finished - flow.dropped
+    arrived = offered if job.submit.pace else max(job.counts.arrived, job.counts.came_in)
+    return (arrived if job.is_open else job.counts.came_in) - job.counts.finished - job.counts.dropped
 
 
-def _is_held_back(flow: JobState) -> bool:
-    return flow.is_open and (flow.admission.ran_out or flow.admission.is_exhausted)
+def _is_held_back(job: JobState) -> bool:
+    return job.is_open and (job.admission.ran_out or job.admission.is_exhausted)
 
 
-def _due(flow: JobState, at: float) -> int:
-    pace = flow.submit.pace
-    return pace.count_by(at - flow.started) if pace and flow.started is not None else 0
+def _due(job: JobState, at: float) -> int:
+    pace = job.submit.pace
+    return pace.count_by(at - job.started) if pace and job.started is not None else 0

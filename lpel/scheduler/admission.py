@@ -22,14 +22,16 @@ def usual_window(cores: int) -> int:
 class Admission:
     """Credit is cumulative, so that a source never needs more than the latest."""
 
-    def __init__(self, submit: Submit, window: int) -> None:
+    def __init__(self, submit: Submit, window: int, cores: int, lanes: int) -> None:
         self.window = window
+        # For all that is in flight, and the output that the sink has yet to take.
+        self.memory_limit = max(64_000_000, 8_000_000 * cores)
         self.budget = 0.0
         self.batches = 0
         self.bytes = 0
         # Until a batch has finished, any record may be heavy.
         self.records_are_heavy = True
-        # Set whenever the credit runs out; whoever watches clears it.
+        # Whether the credit has run out since `take_ran_out`.
         self.ran_out = False
         self._job = submit.job
         self._smallest, self._largest = submit.smallest_batch, submit.largest_batch
@@ -49,6 +51,10 @@ class Admission:
         """How many more batches could be in flight."""
         return self.window - (self.batches - self._finished)
 
+    def take_ran_out(self) -> bool:
+        ran_out, self.ran_out = self.ran_out, False
+        return ran_out
+
     def admit(self, size: int) -> None:
         self.batches += 1
         self.bytes += size
@@ -64,16 +70,16 @@ class Admission:
         self._size = self._size * _MEMORY + origin.size
         self.records_are_heavy = work > records * self.budget
 
-    def grant(self, used_bytes: int, limit: int, started: float) -> Credit | None:
+    def grant(self, used_bytes: int, started: float) -> Credit | None:
         """New credit, once the source has used a quarter of its window."""
         batches = self._finished + self.window
         is_low = self._granted_batches - self.batches <= self.window * 3 // 4
         if not (is_low and batches > self._granted_batches) and self.bytes < self._granted_bytes:
             return None
-        free_bytes = limit - used_bytes
+        free_bytes = self.memory_limit - used_bytes
         if self.batches > self._finished:
             # The last batch may overshoot its credit, and past the memory limit only one core would work.
-            free_bytes -= min(2 * self._most_bytes, limit // 4)
+            free_bytes -= min(2 * self._most_bytes, self.memory_limit // 4)
         if free_bytes <= 0 or batches <= self.batches:
             return None
         self._granted_batches, self._granted_bytes = batches, self.bytes + free_bytes

@@ -11,60 +11,62 @@ from lpel.scheduler.job_state import JobState
 Running = Mapping[int, tuple[JobState, Frame, float]]
 
 
-def books(flow: JobState, status: Status, running: Running, at: float) -> Report:
-    unfinished, outlet = flow.records_in - flow.finished - flow.dropped, flow.outlet
-    seconds, deadline = 0.0 if flow.started is None else at - flow.started, flow.submit.deadline
+def books(job: JobState, status: Status, running: Running, at: float) -> Report:
+    unfinished, output, samples = job.counts.in_flight, job.output, job.samples
+    seconds, deadline = 0.0 if job.started is None else at - job.started, job.submit.deadline
+    predicted = samples.predicted if samples and status == "running" else None
     is_met = None
     if deadline and (status == "finished" or seconds > deadline):
         is_met = seconds <= deadline
     return Report(
-        name=flow.submit.name,
+        name=job.submit.name,
         status=status,
-        waiting_for=waiting_for(flow, running, at) if status == "running" else None,
-        records_in=flow.records_in - flow.blank,
-        records_out=outlet.records_out,
-        records_finished=flow.finished - flow.blank - outlet.dead_lettered,
+        waiting_for=waiting_for(job, running, at) if status == "running" else None,
+        records_in=job.counts.came_in - job.counts.blank,
+        records_out=output.records_out,
+        records_finished=job.counts.finished - job.counts.blank - output.dead_lettered,
         records_in_flight=unfinished if status == "running" else 0,
-        records_dropped=flow.dropped,
-        records_dead_lettered=outlet.dead_lettered,
+        records_dropped=job.counts.dropped,
+        records_dead_lettered=output.dead_lettered,
         records_cancelled=0 if status == "running" else unfinished,
-        records_late=sum(state.late for state in flow.lanes.states.values()),
-        records_held=dict(flow.held),
-        dead_letters=outlet.dead_letters,
-        cores_lost=flow.cores_lost,
+        records_late=job.lanes.late,
+        records_held=dict(job.lanes.held),
+        dead_letters=output.dead_letters,
+        cores_lost=job.cores.lost,
         seconds=seconds,
-        cpu_seconds=sum(stage.cpu for stage in flow.stages),
-        latency_p50=flow.latencies.quantile(0.5),
-        latency_p99=flow.latencies.quantile(0.99),
-        latency_max=flow.latencies.longest,
-        latency_target=flow.submit.latency,
+        cpu_seconds=sum(stage.cpu for stage in job.queues.stages),
+        latency_p50=job.output.latencies.quantile(0.5),
+        latency_p99=job.output.latencies.quantile(0.99),
+        latency_max=job.output.latencies.longest,
+        latency_target=job.submit.latency,
         deadline=deadline,
         deadline_met=is_met,
-        predicted_seconds=max(flow.predicted, seconds) if flow.predicted and status == "running" else None,
-        records_sampled=flow.ahead.records if flow.ahead else 0,
-        warnings=[] if is_met else flow.warnings.copy(),
-        delivered_speed=flow.intended_seconds / flow.held_seconds if flow.intended_seconds else None,
+        predicted_seconds=max(predicted, seconds) if predicted else None,
+        records_sampled=samples.records if samples else 0,
+        warnings=[samples.warning] if samples and samples.warning and not is_met else [],
+        delivered_speed=job.share.intended_seconds / job.share.held_seconds
+        if job.share.intended_seconds
+        else None,
         stages=[
-            StageReport(stage.name, stage.firings, stage.cpu, stage.waiting) for stage in flow.stages[:-1]
+            StageReport(stage.name, stage.firings, stage.cpu, stage.waiting)
+            for stage in job.queues.stages[:-1]
         ],
     )
 
 
-def waiting_for(flow: JobState, running: Running, at: float) -> str:
+def waiting_for(job: JobState, running: Running, at: float) -> str:
     """What must happen for the job's next output to leave."""
-    head = flow.frames.head
-    if flow.awaited:
-        return f"core {min(flow.awaited)} to {'close' if flow.is_closing else 'load'} its boxes"
-    if flow.sink_is_behind or (
-        not flow.outlet.is_clear and flow.bytes + flow.outlet.bytes > flow.memory_limit
-    ):
+    head = job.pipeline.frames.head
+    if job.cores.awaited:
+        return f"core {min(job.cores.awaited)} to {'close' if job.is_closing else 'load'} its boxes"
+    if job.output.is_behind or (job.is_full and not job.output.is_clear):
         return "its sink or reader to take results"
     if head is None:
         return "its source"
-    stage = f"the stage {flow.stages[head.stage].name!r}"
+    stage = f"the stage {job.queues.stages[head.stage].name!r}"
     for core, (_, frame, since) in running.items():
         if frame is head:
             return f"{stage}, which has run on core {core} for {show_seconds(at - since)}"
-    if any(task and task[2] is head for task in flow.parked.values()):
+    if job.queues.is_parked(head):
         return f"the calls of {stage}"
     return f"a core to run {stage}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 
 from lpel.scheduler.frames import Frame
-from lpel.wire.messages import Barrier, Snapshot, State, Submit
+from lpel.wire.messages import Barrier, State, Submit
 from snet.state.partitions import ONE_PARTITION
 from snet.state.watermark import Arrival, Watermark
 
@@ -26,11 +26,10 @@ class _TimedStage:
 
 
 class EventTime:
-    """Time that passes without a record is a tick, which runs through the job in order and is journaled."""
+    """Time that passes without a record is a tick, which runs through the job in order."""
 
     def __init__(self, submit: Submit, lanes: int) -> None:
         self._submit = submit
-        self._lanes = lanes
         self._rules = {n: shape.rules for n, shape in enumerate(submit.stages) if shape.rules}
         self._last_stage = max(self._rules, default=-1)
         # A replay's results must not depend on the clock, unless its steps go by arrival.
@@ -40,13 +39,9 @@ class EventTime:
         self._ticked_at = -_TICK_SECONDS
         # The number of the last tick, until it has reached the last timed stage.
         self._ticking: int | None = None
-        self.start_again(submit.resumes or Snapshot())
-
-    def start_again(self, snapshot: Snapshot) -> None:
-        is_replay = snapshot is not self._submit.resumes
+        saved = submit.resumes.watermarks if submit.resumes else {}
         self._stages = {
-            n: _TimedStage(Watermark(rules, snapshot.watermarks.get(n), is_replay=is_replay), self._lanes)
-            for n, rules in self._rules.items()
+            n: _TimedStage(Watermark(rules, saved.get(n)), lanes) for n, rules in self._rules.items()
         }
         # By tick, stage and lane.
         self._holds: dict[int, dict[int, dict[int, tuple[float, float]]]] = {}
@@ -64,7 +59,7 @@ class EventTime:
         at, through = origin.arrived + self._submit.epoch, origin.first + origin.count
         arrival = Arrival(origin.number, at, origin.partitions, through)
         frame.marks = marks = watermark.advance(frame.timeline, arrival)
-        if frame.signal == Barrier.TICK:
+        if frame.barrier == Barrier.TICK:
             watermark.tick(marks, arrival, origin.silence or 0.0, self._hold(origin.number, watermark))
             stage.passed_on = watermark.mark
             if frame.stage == self._last_stage:
@@ -85,7 +80,7 @@ class EventTime:
         stage.due[lane] = state.due
         if stage.busy.get(lane) == frame.turn:
             del stage.busy[lane]
-        if state.holds and frame.signal == Barrier.TICK:
+        if state.holds and frame.barrier == Barrier.TICK:
             self._holds.setdefault(frame.origin.number, {}).setdefault(frame.stage, {})[lane] = state.holds
 
     def note_tick(self, number: int, at: float) -> None:

@@ -1,44 +1,241 @@
-"""Where a job's lanes live, and what their cores have said of them."""
+"""A job's lanes: where each lives, which part it takes next, and what it takes to rebuild it elsewhere.
+
+For each lane the conductor keeps the state that it last saved and a journal of the parts that it has finished
+since. So a lost core sets back its own lanes only, and nothing that came before or after them runs again.
+"""
 
 from __future__ import annotations
 
-from lpel.wire.messages import Snapshot, State
+from collections import Counter, deque
+from typing import NamedTuple
+
+from lpel.scheduler.frames import FRAME_BYTES, Frame
+from lpel.scheduler.output_buffer import OutputBuffer
+from lpel.scheduler.queues import Queues
+from lpel.scheduler.stage import Task
+from lpel.wire import messages as m
 from lpel.wire.shared_buffer import Payload
+
+# All journals of a job together hold about this much. A lane saves its state when it has had its share.
+_JOURNAL_BYTES = 48_000_000
+# How many outputs all lanes of a stage give in one round of firings, and the limits for each.
+_ROUND_RECORDS, _LEAST_ROOM, _MOST_ROOM = 65_536, 1024, 8192
+
+
+class _Entry(NamedTuple):
+    part: m.Part
+    payload: Payload
+    barrier: m.Barrier
+
+
+class Suspicion:
+    """The deaths of cores under a lane's part since that last gave something, and under which records."""
+
+    def __init__(self) -> None:
+        self.deaths = 0
+        self.strikes: Counter[int] = Counter()
+        self._turn = self._given = -1
+
+    def count_death(self, part: m.Part) -> int:
+        given = part.given[0].count if part.given else 0
+        if part.turn != self._turn:
+            self.strikes.clear()
+        self.deaths = self.deaths + 1 if (part.turn, given) == (self._turn, self._given) else 1
+        self._turn, self._given = part.turn, given
+        return self.deaths
+
+
+class Lane:
+    """One lane of one keyed stage. It takes its parts in order, and only the first is queued for its core."""
+
+    def __init__(self, stage: int, index: int, core: int, saved: Payload) -> None:
+        self.stage = stage
+        self.index = index
+        self.core = core
+        self.generation = 0
+        self.current: Task | None = None
+        self.queue: deque[Task] = deque()
+        # The current task is not queued: it waits for pages, or for other lanes to catch up.
+        self.is_held = False
+        self.state = m.State()
+        self.saved = saved
+        self.pages: dict[str, Payload] | None = None
+        # None once its state has proved unfit to be saved.
+        self.journal: list[_Entry] | None = []
+        self.journal_bytes = 0
+        # How many entries of the journal its core has taken in, or None until it has restored `saved`.
+        self.applied: int | None = None
+        self.suspicion = Suspicion()
+
+    @property
+    def is_replaying(self) -> bool:
+        return (self.applied or 0) < len(self.journal or ())
 
 
 class Lanes:
-    """A job keeps its number of lanes for good, whatever becomes of the cores."""
+    """A job keeps its number of lanes while it runs, whatever becomes of the cores."""
 
-    def __init__(self, count: int, cores: list[int], snapshot: Snapshot) -> None:
-        self.homes = [0] * count
-        self.generation = 0
-        self._saved = _by_lane(snapshot)
-        # By stage and lane, for those that have fired in this generation.
-        self.states: dict[tuple[int, int], State] = {}
-        self.alarms: dict[tuple[int, int], float] = {}
+    def __init__(
+        self, submit: m.Submit, count: int, alive: list[int], queues: Queues, output: OutputBuffer
+    ) -> None:
+        # By lane: the core on which its stages are to live.
+        self.homes = [alive[lane % len(alive)] if alive else 0 for lane in range(count)]
+        saved = submit.resumes.states if submit.resumes else {}
+        self._stages = {
+            n: [Lane(n, lane, core, saved.get(n, {}).get(lane)) for lane, core in enumerate(self.homes)]
+            for n, shape in enumerate(submit.stages)
+            if shape.keyed
+        }
+        self.all = [lane for lanes in self._stages.values() for lane in lanes]
         self.bytes = 0
-        self.homes = self.spread(cores)
+        self.room = min(max(_ROUND_RECORDS // max(count, 1), _LEAST_ROOM), _MOST_ROOM)
+        self._job = submit.job
+        self._recovers = submit.recovers
+        self._share = _JOURNAL_BYTES // max(len(self.all), 1)
+        self._queues = queues
+        self._output = output
 
-    def spread(self, cores: list[int]) -> list[int]:
-        return [cores[lane % len(cores)] for lane in range(len(self.homes))] if cores else self.homes
+    @property
+    def late(self) -> int:
+        return sum(lane.state.late for lane in self.all)
 
-    def start_again(self, cores: list[int], snapshot: Snapshot) -> None:
-        self.homes, self.generation = self.spread(cores), self.generation + 1
-        self.states, self.bytes, self._saved = {}, 0, _by_lane(snapshot)
+    @property
+    def held(self) -> Counter[str]:
+        """The records that waited in each node when the input ended."""
+        return sum((Counter(lane.state.held) for lane in self.all), Counter())
 
-    def take_saved(self, stage: int, lane: int) -> Payload:
-        """What a lane starts from, for its first firing."""
-        return self._saved.pop((stage, lane), None)
+    def of(self, task: Task) -> Lane:
+        return self._stages[task.frame.stage][task.lane]
 
-    def note(self, stage: int, lane: int, state: State) -> None:
-        before = self.states.get((stage, lane))
-        self.bytes += state.bytes - (before.bytes if before else 0)
-        self.states[stage, lane] = state
-        if state.alarm is None:
-            self.alarms.pop((stage, lane), None)
-        else:
-            self.alarms[stage, lane] = state.alarm
+    def add(self, frame: Frame, parts: dict[int, Payload], *, stopped: bool) -> None:
+        """Queue the parts of a frame whose turn has come."""
+        lanes, count = self._stages[frame.stage], frame.count // len(parts)
+        for index, payload in parts.items():
+            lane = lanes[index]
+            task = Task(frame.key, index, frame, count, 0, m.Part(frame.turn, frame.marks, stopped), payload)
+            if lane.current is None:
+                lane.current = task
+                self._queues.pin(lane.core, task)
+            else:
+                lane.queue.append(task)
+                self._queues.stages[lane.stage].waiting += count
 
+    def prepare(self, task: Task, fire: m.Fire) -> None:
+        """Say in `fire` what the lane is to run: the task, or first what its core has missed."""
+        lane = self.of(task)
+        assert task.part
+        visit = fire.visit = m.Visit(lane.index, lane.generation, task.part, self.room)
+        if lane.applied is None:
+            visit.saved, visit.pages, lane.pages = lane.saved, lane.pages, None
+        if lane.journal and lane.is_replaying:
+            visit.part, payload, fire.barrier = lane.journal[lane.applied or 0]
+            fire.payloads, visit.is_replay = [payload], True
+            return
+        fire.payloads = [] if task.resume else [task.payload]
+        if lane.journal is not None and lane.state.has_state and self._recovers:
+            visit.leaves = lane.core != self.homes[lane.index]
+            visit.saves = visit.leaves or lane.journal_bytes > max(self._share, 4 * len(lane.saved or b""))
 
-def _by_lane(snapshot: Snapshot) -> dict[tuple[int, int], Payload]:
-    return {(stage, lane): saved for stage, lanes in snapshot.states.items() for lane, saved in lanes.items()}
+    def note(self, task: Task, state: m.State, *, is_finished: bool) -> bool:
+        """Hear from a lane after a firing. False if that has only prepared it for the task."""
+        lane = self.of(task)
+        assert task.part
+        if state.pages:
+            self._output.post(m.Pages(self._job, state.pages), sum(map(len, state.pages.values())))
+            state.pages = None
+        if state.wants:
+            lane.is_held = True
+            self._output.post(m.Fetch(self._job, lane.stage, lane.index, lane.generation, state.wants), 0)
+            return False
+        was_replaying, lane.applied = lane.is_replaying, lane.applied or 0
+        if was_replaying:
+            lane.applied += 1
+            self._queues.pin(lane.core, task)
+            return False
+        self.bytes += state.bytes - lane.state.bytes
+        lane.state, task.part.given = state, state.given
+        if state.saved is not None:
+            lane.saved, lane.journal, lane.journal_bytes, lane.applied = state.saved, [], 0, 0
+        elif not state.can_save:
+            lane.journal = None
+        elif is_finished and state.has_state and self._recovers and lane.journal is not None:
+            lane.journal.append(_Entry(task.part, task.payload, task.frame.barrier))
+            lane.journal_bytes += len(task.payload) + FRAME_BYTES
+            lane.applied += 1
+        return True
+
+    def finish(self, task: Task) -> None:
+        """Let a lane go on to its next part."""
+        lane = self.of(task)
+        if lane.current is not task:
+            return
+        if lane.state.has_left:
+            self._move(lane)
+        lane.current = lane.queue.popleft() if lane.queue else None
+        if lane.current:
+            self._queues.stages[lane.stage].waiting -= lane.current.count
+            self._queues.pin(lane.core, lane.current)
+
+    def suspend(self, task: Task, piece: m.Piece, *, is_ahead: bool) -> None:
+        """Keep the rest of a part. With `is_ahead`, until `release`."""
+        lane = self.of(task)
+        if is_ahead and lane.current is task:
+            lane.is_held, task.count, task.resume = True, piece.count, piece.resume
+            return
+        if piece.is_parked:
+            self.finish(task)
+        self._queues.suspend(lane.core, task, piece)
+
+    def release(self, frame: Frame, ahead: set[int]) -> None:
+        """Let the lanes go on that were ahead of the others in this frame, and are no longer."""
+        for lane in self._stages[frame.stage]:
+            task = lane.current
+            if lane.is_held and task and task.frame is frame and task.resume and lane.index not in ahead:
+                self._go_on(lane)
+
+    def fetched(self, fetched: m.Fetched) -> None:
+        lane = self._stages[fetched.stage][fetched.lane]
+        if lane.generation == fetched.generation:
+            lane.pages = fetched.pages
+            self._go_on(lane)
+
+    def lose(self, core: int, tasks: list[Task], alive: list[int]) -> None:
+        """Move the lanes of a dead core to those with the fewest. `tasks` were running or queued there."""
+        for index, home in enumerate(self.homes):
+            if home == core and alive:
+                self.homes[index] = min(alive, key=self.homes.count)
+        for lane in self.all:
+            if lane.core == core:
+                self._move(lane)
+                if lane.is_held and lane.current:
+                    lane.is_held = False
+                    tasks.append(lane.current)
+        for task in tasks:
+            task.resume = 0
+            self._queues.pin(self.of(task).core, task)
+
+    def join(self, alive: list[int]) -> None:
+        """Spread the lanes over the cores again. One that has state moves when it has next saved that."""
+        loads = {core: self.homes.count(core) for core in alive}
+        for index in reversed(range(len(self.homes))):
+            home, emptiest = self.homes[index], min(loads, key=loads.__getitem__)
+            if home not in loads or loads[home] > loads[emptiest] + 1:
+                self.homes[index] = emptiest
+                loads[emptiest] += 1
+                if home in loads:
+                    loads[home] -= 1
+        # While no core was alive, lanes had nowhere to go.
+        for core in {lane.core for lane in self.all} - {*alive}:
+            self.lose(core, self._queues.withdraw_from(core), alive)
+        for lane in self.all:
+            if lane.applied is None and lane.current is None:
+                lane.core = self.homes[lane.index]
+
+    def _move(self, lane: Lane) -> None:
+        lane.core, lane.generation = self.homes[lane.index], lane.generation + 1
+        lane.applied = lane.pages = None
+
+    def _go_on(self, lane: Lane) -> None:
+        assert lane.current
+        lane.is_held = False
+        self._queues.pin(lane.core, lane.current)

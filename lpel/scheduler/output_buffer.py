@@ -1,8 +1,9 @@
-"""Where a job's finished frames leave: once each, and no faster than the sink takes them."""
+"""Where a job's finished frames leave, no faster than the sink takes them."""
 
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 
 from lpel.scheduler.frames import Frame, Origin
 from lpel.scheduler.latency import Latencies
@@ -10,7 +11,11 @@ from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, DeadLetters, Deliver
 
 
 class OutputBuffer:
-    def __init__(self, submit: Submit, window: int, out: list[Message]) -> None:
+    """`on_snapshot` is given the barrier of a checkpoint, once all before it has left."""
+
+    def __init__(
+        self, submit: Submit, window: int, out: list[Message], on_snapshot: Callable[[Origin], None]
+    ) -> None:
         self.latencies = Latencies(submit.latency)
         self.records_out = self.dead_letters = self.dead_lettered = 0
         # Of all that waits here or has yet to be acknowledged.
@@ -21,7 +26,12 @@ class OutputBuffer:
         self._wants_progress = submit.wants_progress
         self._window = window
         self._out = out
+        self._on_snapshot = on_snapshot
         self._unacknowledged: deque[int] = deque()
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self.waiting)
 
     @property
     def is_clear(self) -> bool:
@@ -34,23 +44,16 @@ class OutputBuffer:
         return not (self.waiting or (self._wants_progress and self._unacknowledged))
 
     def release(self, frame: Frame, at: float) -> None:
-        """Frames of one batch come in order. Outputs that an earlier attempt has sent are left out."""
-        origin, count = frame.origin, frame.count
+        """Frames of one batch come in order."""
+        origin = frame.origin
         origin.unreleased -= 1
-        if origin.is_repeat:
-            return
-        if origin.suspicion and frame.record is not None and frame.record == origin.suspicion.unsettled:
-            origin.skip, origin.suspicion.unsettled = 0, None
-        origin.passed += count
-        if count > origin.skip:
-            fresh, skip = count - origin.skip, origin.skip if origin.is_raw else None
-            self.records_out += fresh
-            self.post(Deliver(self._job, fresh, frame.payloads[0], skip), frame.size)
-            origin.skip = 0
-        else:
-            origin.skip -= count
+        if frame.count:
+            self.records_out += frame.count
+            self.post(Deliver(self._job, frame.count, frame.payloads[0]), frame.size)
         if origin.unreleased:
             return
+        if origin.snapshot:
+            self._on_snapshot(origin)
         if origin.rejected:
             self._post_dead_letters(origin)
         if self._wants_progress and origin.count:

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lpel.scheduler.frames import Frame, Origin
-from lpel.wire.messages import Message, Piece, Sample, Sampled, SampleReading, SampleReadings
-
-if TYPE_CHECKING:
-    from lpel.scheduler.job_state import JobState
+from lpel.scheduler.pipeline import Pipeline
+from lpel.scheduler.queues import Queues
+from lpel.scheduler.stage import Task
+from lpel.wire.messages import Message, Piece, Sample, Sampled, SampleReading, SampleReadings, Submit
 
 # Once samples have left this much, the rest of them wait for their turn.
 MAX_KEPT_BYTES = 32_000_000
@@ -39,25 +39,34 @@ class _Run:
 
 
 class SampleRunner:
-    def __init__(self, flow: JobState, cores: int, saved: list[Sampled], out: list[Message]) -> None:
+    def __init__(
+        self, submit: Submit, cores: int, queues: Queues, pipeline: Pipeline, out: list[Message]
+    ) -> None:
         # How many items the source has, once that is known.
-        self.items = flow.submit.items
+        self.items = submit.items
         # By their first item: the size of every sample, and the readings of those that have run.
         self.sizes: dict[int, int] = {}
         self.readings: dict[int, SampleReading] = {}
         # Of the samples that this run has started, and has finished.
         self.records, self.work = 0, 0.0
-        # The first item, size and cost of other batches that have finished. Whoever watches empties it.
-        self.finished: list[tuple[int, int, Cost]] = []
+        # The job is being stopped, and waits for its samples so that it can save them.
+        self.is_stopping = False
+        # From whoever watches the job: how long it will take in all, and why that is too long.
+        self.predicted: float | None = None
+        self.warning = ""
+        keyed, sink = [stage.index for stage in queues.stages if stage.keyed], queues.sink.index
         # Stages behind state that no batch has reached. They may get all their records when the input ends.
-        behind = range(flow.keyed[0].index + 1, flow.sink.index) if flow.keyed else ()
-        self.unreached = {index for index in behind if not flow.submit.stages[index].is_empty}
-        self._flow = flow
+        behind = range(keyed[0] + 1, sink) if keyed else ()
+        self.unreached = {index for index in behind if not submit.stages[index].is_empty}
+        self._job = submit.job
+        self._queues = queues
+        self._pipeline = pipeline
+        self._finished: list[tuple[int, int, Cost]] = []
         self._cores = cores
         self._out = out
         # A sample is too small to show how many totals a fold gets, so that work goes by the rest.
-        self._counts_onward = bool(flow.keyed) and not flow.submit.combines
-        self._first_keyed = flow.keyed[0].index if self._counts_onward else flow.sink.index
+        self._counts_onward = bool(keyed) and not submit.combines
+        self._first_keyed = keyed[0] if self._counts_onward else sink
         self._waiting: dict[int, Sample] = {}
         self._running: dict[int, _Run] = {}
         self._kept: dict[int, _Run] = {}
@@ -67,8 +76,8 @@ class SampleRunner:
         self._batches = 0
         # A core's first firings pay for imports and cold caches, and would make a sample look costly.
         self._next_report = 2 * cores
-        self._is_stopping = self._owes_readings = self._has_reported = False
-        for sampled in saved:
+        self._has_ended = self._owes_readings = self._has_reported = False
+        for sampled in submit.resumes.ahead if submit.resumes else ():
             self._restore(sampled)
 
     @property
@@ -81,9 +90,14 @@ class SampleRunner:
         front = sum([work for stage, work in origin.work.items() if stage < self._first_keyed])
         return Cost(front, sum(origin.work.values()) - front)
 
+    def take_finished(self) -> list[tuple[int, int, Cost]]:
+        """The first item, size and cost of each other batch that has finished since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
     def add(self, sample: Sample) -> None:
         # The client answers readings even while its source is being stopped.
-        if self._flow.is_open and not self._is_stopping:
+        if not self._has_ended:
             self.sizes[sample.first], self._waiting[sample.first] = sample.count, sample
 
     def begin(self, items: int) -> None:
@@ -91,7 +105,7 @@ class SampleRunner:
         # From the end, and then ever more finely, so that however few there is room for cover the input.
         places = enumerate(sorted(self._waiting.items(), reverse=True))
         self._waiting = dict(sample for _, sample in sorted(places, key=lambda p: f"{p[0]:016b}"[::-1]))
-        self._start_more()
+        self.start_more()
 
     def admit(self, frame: Frame, at: float) -> None:
         """Queue a new batch, unless it is a sample that has run or is running."""
@@ -102,13 +116,13 @@ class SampleRunner:
             run.heir = frame
             self._hand_over(run, at)
         else:
-            self._flow.queue(frame)
-        self._start_more()
+            self._queues.share(frame)
+        self.start_more()
 
     def note_finished(self, origin: Origin) -> None:
         if origin.first in self.sizes:
             return
-        self.finished.append((origin.first, origin.count, cost := self.cost_of(origin)))
+        self._finished.append((origin.first, origin.count, cost := self.cost_of(origin)))
         self._latest.append((origin.count, sum(cost)))
         self.unreached -= origin.work.keys()
         self._batches += 1
@@ -126,42 +140,43 @@ class SampleRunner:
                 continue
             run.unfinished += 1
             successor = Frame(run.origin, key, piece.stage, piece.count, piece.payloads, 0)
-            successor.is_chunk = piece.stage == frame.stage
+            successor.is_chunk, successor.trail = piece.stage == frame.stage, piece.trail
             if piece.resume:
-                self._flow.pin(core, (key, 0, successor, piece.count, piece.resume))
+                self._queues.suspend(core, Task(key, 0, successor, 0), piece)
             else:
-                self._flow.queue(successor)
+                self._queues.share(successor)
         if not run.unfinished:
             self.work += sum(run.origin.work.values())
             self._complete(self._running.pop(run.origin.first))
             self._hand_over(run, at)
-            self.go_on(at)
 
-    def lose(self, core: int, running: Frame | None) -> None:
+    def lose(self, core: int, lost: set[Origin]) -> None:
         """Give up the samples of which a dead core had a part. Their items run in their turn, as any do."""
-        flow = self._flow
-        lost = {task[2].origin for stage in flow.ready for task in stage.pinned.get(core, ())}
-        if running:
-            lost.add(running.origin)
         for run in [*self._running.values(), *self._kept.values()]:
             if run.origin in lost or any(piece.resume and home == core for _, piece, home in run.pieces):
                 self._give_up(run)
 
-    def go_on(self, at: float) -> None:
-        """After a sample has ended, in whichever way."""
-        if self._is_stopping:
-            self._flow.end(True, at)
-        self._start_more()
+    def start_more(self) -> None:
+        while (
+            self.items is not None and self._waiting and len(self._running) < self._cores and self._has_room
+        ):
+            sample = self._waiting.pop(next(iter(self._waiting)))
+            run = self._running[sample.first] = _Run(_origin(sample.first, sample.count))
+            # Keys below those of all batches, so that samples run first.
+            self._queues.share(Frame(run.origin, (-1, sample.first), 0, sample.count, [sample.payload], 0))
+            self.records += sample.count
+        self._report_if_owed()
 
-    def end(self, *, is_saved: bool) -> bool:
-        """The input has ended. False if samples must finish first, and will then end the job."""
+    def end(self, items: int, *, is_saved: bool) -> bool:
+        """The input has ended after so many items. False if samples must finish first."""
+        self._has_ended = True
         self._waiting.clear()
         if self.items is None:
-            self.items = self._flow.records_in
-        self._is_stopping = is_saved and bool(self._running)
+            self.items = items
+        self.is_stopping = is_saved and bool(self._running)
         for run in [] if is_saved else [run for run in self._running.values() if not run.heir]:
             self._give_up(run)
-        return not self._is_stopping
+        return not self.is_stopping
 
     def saved(self) -> list[Sampled]:
         """The samples whose turn has not come, for a later run of the job."""
@@ -183,26 +198,13 @@ class SampleRunner:
         return self._bytes < MAX_KEPT_BYTES
 
     def _is_at_rest(self, piece: Piece) -> bool:
-        return piece.parts is not None or piece.stage == self._flow.sink.index
-
-    def _start_more(self) -> None:
-        while (
-            self.items is not None and self._waiting and len(self._running) < self._cores and self._has_room
-        ):
-            sample = self._waiting.pop(next(iter(self._waiting)))
-            run = self._running[sample.first] = _Run(_origin(sample.first, sample.count))
-            # Keys below those of all batches, so that samples run first.
-            self._flow.queue(Frame(run.origin, (-1, sample.first), 0, sample.count, [sample.payload], 0))
-            self.records += sample.count
-        self._report_if_owed()
+        return piece.parts is not None or piece.stage == self._queues.sink.index
 
     def _report_if_owed(self) -> None:
         if self._owes_readings and not (self._running or self._waiting):
             self._owes_readings, self._has_reported = False, self.items is not None
             batches = sorted(self._latest, key=lambda batch: batch[1] / batch[0]) or [(1, 0.0)]
-            self._out.append(
-                SampleReadings(self._flow.job, self.readings.copy(), *batches[len(batches) // 2])
-            )
+            self._out.append(SampleReadings(self._job, self.readings.copy(), *batches[len(batches) // 2]))
 
     def _keep(self, run: _Run, key: tuple[int, ...], piece: Piece, core: int) -> None:
         size = sum(map(len, [*piece.payloads, *(piece.parts or {}).values()]))
@@ -234,21 +236,16 @@ class SampleRunner:
         if run.unfinished or not run.heir:
             return
         self._forget(run)
-        # After a rollback, a new attempt at the batch has taken the heir's place.
-        if not (origin := run.heir.origin).is_void:
-            origin.work, origin.blank, origin.rejected = (
-                run.origin.work,
-                run.origin.blank,
-                run.origin.rejected,
-            )
-            self._flow.adopt(run.heir, [(piece, core) for _, piece, core in run.pieces], at)
+        origin, sample = run.heir.origin, run.origin
+        origin.work, origin.blank, origin.rejected = sample.work, sample.blank, sample.rejected
+        self._pipeline.replace(run.heir, [(piece, core) for _, piece, core in run.pieces], at)
 
     def _give_up(self, run: _Run) -> None:
         self._forget(run)
         run.origin.is_void = True
-        self._flow.forget_void_tasks()
-        if run.heir and not run.heir.origin.is_void:
-            self._flow.queue(run.heir)
+        self._queues.withdraw(lambda _, task: task.frame.origin is run.origin)
+        if run.heir:
+            self._queues.share(run.heir)
 
     def _forget(self, run: _Run) -> None:
         self._running.pop(run.origin.first, None)
@@ -257,4 +254,4 @@ class SampleRunner:
 
 
 def _origin(first: int, count: int) -> Origin:
-    return Origin(-1, count, [], 0.0, None, 0, {}, first, is_ahead=True)
+    return Origin(-1, count, [], 0.0, 0, {}, first, is_sample=True)

@@ -5,10 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable
 from heapq import heappop, heappush
 
-from lpel.scheduler.frames import Frame
+from msgspec import Struct
 
-# A frame's key, the lane, the frame, how many records are to run, and the name of suspended work or 0.
-Task = tuple[tuple[int, ...], int, Frame, int, int]
+from lpel.scheduler.frames import Frame
+from lpel.wire.messages import Part
+from lpel.wire.shared_buffer import Payload
+
+
+class Task(Struct, order=True, gc=False):
+    """A firing that waits for a core. Tasks sort in input order, and no two have the same key and lane."""
+
+    key: tuple[int, ...]
+    lane: int
+    frame: Frame
+    # How many records are to run.
+    count: int
+    # The name of the suspended work that it goes on with.
+    resume: int = 0
+    # At a keyed stage: the lane's share of the frame.
+    part: Part | None = None
+    payload: Payload = None
 
 
 class Stage:
@@ -24,6 +40,7 @@ class Stage:
         self.name = name
         self.keyed = keyed
         self.successors: list[Stage] = []
+        # The records of its tasks, including those that stand in the queues of its lanes.
         self.waiting = 0
         self.shared: list[Task] = []
         self.pinned: dict[int, list[Task]] = {}
@@ -36,7 +53,7 @@ class Stage:
     def pin(self, core: int, task: Task) -> None:
         heappush(self.pinned.setdefault(core, []), task)
         self.pinned_cores |= 1 << core
-        self.waiting += task[3]
+        self.waiting += task.count
 
     def take_pinned(self, core: int) -> Task:
         tasks = self.pinned[core]
@@ -46,12 +63,22 @@ class Stage:
             self.pinned_cores ^= 1 << core
         return task
 
-    def keep_only(self, keeps: Callable[[Frame], bool]) -> None:
-        pinned = [(core, task) for core, tasks in self.pinned.items() for task in tasks if keeps(task[2])]
-        self.shared = sorted(task for task in self.shared if keeps(task[2]))
-        self.waiting, self.pinned, self.pinned_cores = sum(task[3] for task in self.shared), {}, 0
-        for core, task in pinned:
-            self.pin(core, task)
+    def withdraw(self, picks: Callable[[int | None, Task], bool]) -> list[Task]:
+        """Take out some tasks. `picks` is given each with its core, or with None if any core will do."""
+        tasks: list[tuple[int | None, Task]] = [(None, task) for task in self.shared]
+        tasks += [(core, task) for core, pinned in self.pinned.items() for task in pinned]
+        self.waiting -= sum(task.count for _, task in tasks)
+        self.shared, self.pinned, self.pinned_cores = [], {}, 0
+        withdrawn = []
+        for core, task in tasks:
+            if picks(core, task):
+                withdrawn.append(task)
+            elif core is None:
+                heappush(self.shared, task)
+                self.waiting += task.count
+            else:
+                self.pin(core, task)
+        return withdrawn
 
 
 Rank = Callable[[Stage], float]

@@ -17,18 +17,18 @@ class Usage:
 
     def follow_jobs(self) -> None:
         """Call whenever a job has started or ended, after `take`."""
-        self._taken = {flow: self._taken.get(flow, 0.0) for flow in self._scheduler.flows.values()}
+        self._taken = {job: self._taken.get(job, 0.0) for job in self._scheduler.jobs.values()}
 
     def take(self, at: float) -> dict[int, float]:
         """Seconds by job, since the last call."""
         if self._counts_waits:
-            totals = {flow: flow.held_seconds for flow in self._taken}
-            for flow, _, since in self._scheduler.running.values():
-                if flow in totals:
-                    totals[flow] += at - since
+            totals = {job: job.share.held_seconds for job in self._taken}
+            for job, _, since in self._scheduler.running.values():
+                if job in totals:
+                    totals[job] += at - since
         else:
-            totals = {flow: sum([stage.cpu for stage in flow.stages]) for flow in self._taken}
+            totals = {job: sum([stage.cpu for stage in job.queues.stages]) for job in self._taken}
         # A total falls when a firing is lost with its core.
-        seconds = {flow.job: max(total - self._taken[flow], 0.0) for flow, total in totals.items()}
+        seconds = {job.number: max(total - self._taken[job], 0.0) for job, total in totals.items()}
         self._taken = totals
         return seconds

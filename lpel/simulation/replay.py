@@ -71,4 +71,4 @@ class ReplayCore:
         return m.Result(fire.core, pieces, totals[done] - totals[first]), None
 
     def drop(self, drop: m.Drop) -> m.Message:
-        return m.Dropped(drop.core, drop.job, {})
+        return m.Dropped(drop.core, drop.job)

@@ -104,19 +104,14 @@ class VirtualRun:
             self._outbox.append(m.Batch(self._submit.job, len(kept), payload, due))
 
     def _stop(self, sent: int, at: float) -> None:
-        flow = self._instance.conductor.scheduler.flows[self._submit.job]
-        if flow.finished == len(self._arrivals):
-            self._instance.send(m.End(flow.job), at)
+        scheduler, job = self._instance.conductor.scheduler, self._submit.job
+        if scheduler.jobs[job].counts.finished == len(self._arrivals):
+            self._instance.send(m.End(job), at)
             return
         # Leaving records undone must not improve a latency, so each counts with the age that it has reached.
         unsent = self._arrivals[sent : bisect_right(self._arrivals, at)] if self._submit.pace else []
-        for due in unsent:
-            flow.latencies.add(at - due, 1)
-        for origin in dict.fromkeys(frame.origin for frame in flow.frames):
-            for due in origin.due:
-                flow.latencies.add(at - due, origin.count / len(origin.due))
-        flow.records_in += len(unsent)
-        self._instance.send(m.Cancel(flow.job), at)
+        scheduler.write_off(job, unsent, at)
+        self._instance.send(m.Cancel(job), at)
 
     def _receive(self, message: m.ToClient) -> m.Message | None:
         if type(message) is m.Deliver:

@@ -23,6 +23,14 @@ def dead_letter(error: BoxError) -> Record:
     }
 
 
+def kills_cores(stage: str, record: Any) -> BoxError:
+    message = (
+        f"the stage {stage!r} kills its core whenever it gets this input record: it crashes, "
+        f"exits, runs out of memory, or hangs past its timeout in native code.\nrecord: {brief(record)}"
+    )
+    return BoxError(message, stage, record)
+
+
 def _travels(value: Any) -> bool:
     """A dead letter must never fail in its turn, whichever sink it goes to."""
     try:

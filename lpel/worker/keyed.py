@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import count
-from typing import Any
 
 from lpel.wire.messages import Barrier, Fire, Message, Piece, Result, State, Unparked, Visit
-from lpel.wire.payloads import as_bytes, as_payload, pack, unpack
+from lpel.wire.payloads import unpack
 from lpel.wire.program import Program
-from lpel.wire.saved_lanes import decode_lanes, encode_lanes
-from lpel.wire.shared_buffer import Payload
 from lpel.worker.lane_state import LaneState
-from snet.engine.keyed import Emitted, Moment, Operator
-from snet.engine.machine import Context, require_bounded
+from lpel.worker.part_run import PartRun
+from lpel.worker.varying import runs_users_code, varies
+from snet.engine.keyed import Operator
+from snet.engine.machine import Context
 from snet.planner.plan import Plan
+
+# A lane saves its state after so many seconds of work, which is then the most that a lost core costs it,
+# unless that would take more than 2% of its time.
+_SAVE_SECONDS = 0.5
+_COST_RATIO = 50
+
+
+class _Lane:
+    def __init__(self, operator: Operator, state: LaneState, generation: int, *, recovers: bool) -> None:
+        self.state = state
+        self.generation = generation
+        self.is_restored = False
+        # An async box has a lane only so that its calls overlap.
+        self.has_state = operator.kind != "box"
+        self.can_save = recovers and self.has_state
+        self.is_checked = self.can_save and runs_users_code(operator)
+        # Such a lane would not give the same again, so its outputs leave only with the state that gave them.
+        self.varies = self.is_checked and varies(operator)
+        self.seconds_to_save = _SAVE_SECONDS
 
 
 class KeyedStages:
@@ -26,83 +43,73 @@ class KeyedStages:
         self._program = program
         self._context = context
         self._notify = notify
-        self._generation = 0
         self._lanes: dict[tuple[int, int], _Lane] = {}
-        self._suspended: dict[int, tuple[Iterator[Any], Emitted]] = {}
+        self._suspended: dict[int, PartRun] = {}
         self._names = count(1)
 
     def fire(self, fire: Fire, visit: Visit, result: Result) -> None:
+        operator = self._plan.stages[fire.stage].operator
+        assert operator
         # First, because it may bring classes that the saved state needs.
-        part = unpack(fire.payloads[0]) if fire.payloads[0] and not fire.resume else None
-        lane = self._lane(fire.stage, visit)
-        result.pieces.append(Piece(fire.stage + 1, 0, []))
-        if fire.signal != Barrier.SNAPSHOT:
-            self._consume(lane, part, fire, visit, result)
-        result.state = State(*lane.settle(), lane.context.late)
-        if len(result.pieces) == 1:
-            result.state.due, result.state.holds = lane.state.due, lane.state.holds
-        if fire.signal == Barrier.SNAPSHOT:
-            result.state.saved = lane.save_whole()
-
-    def held(self, generation: int) -> dict[str, int]:
-        """The records that still wait in each node."""
-        held: Counter[str] = Counter()
-        for lane in self._lanes.values() if generation == self._generation else ():
-            held.update(lane.held())
-        return dict(+held)
-
-    def _lane(self, stage: int, visit: Visit) -> _Lane:
-        if visit.generation != self._generation:
-            self._generation, self._lanes, self._suspended = visit.generation, {}, {}
-        if (stage, visit.lane) not in self._lanes:
-            operator = self._plan.stages[stage].operator
-            assert operator
-            self._lanes[stage, visit.lane] = _Lane(operator, self._context, self._program, visit)
-        return self._lanes[stage, visit.lane]
-
-    def _consume(self, lane: _Lane, part: Any, fire: Fire, visit: Visit, result: Result) -> None:
+        part = unpack(fire.payloads[0]) if fire.payloads and fire.payloads[0] else None
+        lane = self._lane(operator, fire.stage, visit)
+        state = result.state = State(has_state=lane.has_state)
+        if not lane.is_restored:
+            state.wants = lane.state.restore(visit.saved, visit.pages or {})
+            if state.wants:
+                return
+            lane.is_restored = True
         if fire.resume:
-            consuming, emitted = self._suspended.pop(fire.resume)
-        else:
-            emitted = Emitted()
-            moment = Moment(visit.turn, fire.signal == Barrier.END, visit.stopped, visit.marks)
-            consuming = lane.state.consume(part, moment, emitted)
-        lane.context.deadline = lane.context.clock() + fire.budget
-        # It yields None when its time is up, and a future when it has to wait.
-        awaited: Any = next(consuming, self)
-        while awaited is not self and awaited is not None and self._notify is None:
-            awaited.exception()
-            awaited = next(consuming, self)
-        # The outputs of several parts must be merged, so none can go ahead of the others.
-        if emitted.records and (awaited is self or visit.is_only_part):
-            result.pieces[0].count = len(emitted.records)
-            result.pieces[0].payloads.append(pack(emitted, emitted.records, lane.operator.title))
-            for column in (emitted.ranks, emitted.paths, emitted.records):
-                column.clear()
-        if awaited is self:
+            self._go_on(self._suspended.pop(fire.resume), lane, fire, result)
+        elif fire.barrier != Barrier.SNAPSHOT:
+            run = PartRun(operator, lane.state, part, fire, is_checked=lane.is_checked, holds=lane.varies)
+            self._go_on(run, lane, fire, result)
+        state.bytes, state.largest = lane.state.settle()
+        state.late = lane.state.context.late
+        if not (result.pieces or visit.is_replay):
+            state.due, state.holds = lane.state.lane.due, lane.state.lane.holds
+            self._after_part(lane, fire, visit, state)
+        state.pages = lane.state.new_pages()
+        if state.has_left:
+            self._lanes.pop((fire.stage, visit.lane)).state.close()
+
+    def close(self) -> None:
+        while self._lanes:
+            self._lanes.popitem()[1].state.close()
+
+    def _lane(self, operator: Operator, stage: int, visit: Visit) -> _Lane:
+        lane = self._lanes.get((stage, visit.lane))
+        if lane is None or lane.generation != visit.generation:
+            if lane:
+                lane.state.close()
+            state = LaneState(operator, self._context, self._program, visit.lane)
+            lane = _Lane(operator, state, visit.generation, recovers=self._program.saves)
+            self._lanes[stage, visit.lane] = lane
+        return lane
+
+    def _go_on(self, run: PartRun, lane: _Lane, fire: Fire, result: Result) -> None:
+        assert result.state
+        began = self._context.clock()
+        awaited = run.go_on(began + fire.budget, result.state, waits=self._notify is None)
+        lane.seconds_to_save -= self._context.clock() - began
+        if run.is_finished:
             return
-        require_bounded(len(emitted.records), lane.operator)
         name = next(self._names)
-        self._suspended[name] = (consuming, emitted)
+        self._suspended[name] = run
         result.pieces.append(Piece(fire.stage, 1, [], resume=name, is_parked=awaited is not None))
         if awaited is not None and (notify := self._notify):
             awaited.add_done_callback(lambda _: notify(Unparked(fire.core, fire.job, name)))
 
-
-class _Lane(LaneState):
-    """Sends all its pages with each snapshot."""
-
-    def __init__(self, operator: Operator, context: Context, program: Program, visit: Visit) -> None:
-        super().__init__(operator, context, program, visit.lane)
-        self.operator, self.state = operator, self.lane
-        lanes = decode_lanes(as_bytes(visit.saved)) if visit.saved else []
-        self._pages = {name: page for lane in lanes for name, page in lane.attached.items()}
-        self.restore(visit.saved, self._pages)
-
-    def save_whole(self) -> Payload:
-        if (saved := self.save()) is None:
-            return None
-        [lane] = decode_lanes(as_bytes(saved))
-        self._pages |= self._storage.pages.take_unsent()
-        self._pages = lane.attached = {name: self._pages[name] for name in lane.pages}
-        return as_payload(encode_lanes([lane]))
+    def _after_part(self, lane: _Lane, fire: Fire, visit: Visit, state: State) -> None:
+        if fire.barrier == Barrier.END:
+            state.held = lane.state.held()
+            return
+        is_checkpoint = fire.barrier == Barrier.SNAPSHOT
+        is_due = visit.saves or lane.varies or lane.seconds_to_save <= 0
+        if is_checkpoint or (lane.can_save and is_due):
+            began = self._context.clock()
+            state.saved = lane.state.save(for_checkpoint=is_checkpoint)
+            lane.seconds_to_save = max(_SAVE_SECONDS, _COST_RATIO * (self._context.clock() - began))
+            state.can_save = state.saved is not None
+            lane.can_save = lane.can_save and state.can_save
+            state.has_left = visit.leaves and lane.can_save

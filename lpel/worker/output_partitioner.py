@@ -50,39 +50,34 @@ class OutputPartitioner:
             if isinstance(stage.operator, Fold) and stage.operator.combines
         }
 
-    def piece(
-        self, stage: int, records: list[Record], places: list[Place], *, signals: bool, raw: bool
-    ) -> Piece:
-        """The records go on together, to the first stage that any needs. A signal needs every keyed stage.
-
-        With `raw`, records for the sink are not encoded.
-        """
+    def piece(self, stage: int, records: list[Record], places: list[Place], *, to_all: bool) -> Piece:
+        """The records go on together, to the first stage that any needs. A barrier needs each keyed one."""
         same_place = not places or places.count(places[0]) == len(places)
         nodes = {place[0] for place in (places[:1] if same_place else places)}
         following = min((self._plan.stage_of[node] for node in nodes), default=self._sink)
-        if signals or self.combiners.get(stage + 1):
+        if to_all or self.combiners.get(stage + 1):
             following = min(following, self._keyed[bisect_right(self._keyed, stage)])
         where = self._titles[stage]
         if following == self._sink:
             if not records:
                 return Piece(following, 0, [])
-            encoder = None if raw else self._program.encoder
+            encoder = self._program.encoder
             return Piece(
                 following, len(records), [encoder(records) if encoder else pack(records, records, where)]
             )
         places = places or [(EXIT, ())] * len(records)
         if operator := self._plan.stages[following].operator:
-            return self._scatter(following, operator, records, places, nodes, signals, where)
+            return self._scatter(following, operator, records, places, nodes, to_all, where)
         runs = [(*places[0], records)] if same_place else runs_of(places, records)
         return Piece(following, len(records), [pack(runs, records, where)])
 
-    def piece_of_table(self, node: int, table: Table, *, raw: bool) -> Piece | None:
+    def piece_of_table(self, node: int, table: Table) -> Piece | None:
         """As `piece`, for a table that has reached `node`. None if what is there needs records."""
         from snet.state import partials as folding
         from snet.state import window_tables
 
         step, encoder = self._plan.graph.nodes[node].step, self._program.encoder
-        if node == EXIT and isinstance(encoder, TableEncoder) and not raw:
+        if node == EXIT and isinstance(encoder, TableEncoder):
             return Piece(self._sink, len(table), [encoder.encode_table(table)])
         if type(step) is Fold and (parts := folding.scatter(step, table, self._program.lanes)):
             packed = {lane: pack(part, (), step.title) for lane, part in parts.items()}
@@ -124,7 +119,7 @@ class OutputPartitioner:
         records: list[Record],
         places: list[Place],
         nodes: set[int],
-        signals: bool,
+        to_all: bool,
         where: str,
     ) -> Piece:
         [node] = self._plan.stages[stage].nodes
@@ -145,10 +140,10 @@ class OutputPartitioner:
                 charge(operator, record)
         count = len(records)
         if (combiner := self.combiners.get(stage)) is None:
-            parts = operator.scatter_sound(batch, self._program.lanes, self._context, to_all=signals)
+            parts = operator.scatter_sound(batch, self._program.lanes, self._context, to_all=to_all)
         else:
             combiner.add_all(batch.paths, batch.records)
-            parts = combiner.empty(batch.size, self._program.lanes, to_all=signals)
+            parts = combiner.empty(batch.size, self._program.lanes, to_all=to_all)
             count = sum(map(len, parts.values())) + len(past.records)
         bypass = [pack(past, records, where)] if past.records else []
         timeline = parts.timeline if isinstance(parts, TimedParts) else None

@@ -2,73 +2,231 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Generator
 from itertools import count
+from math import inf
 from typing import Any
 
 from lpel.io.block import Block
 from lpel.io.sink import TableEncoder
-from lpel.wire.messages import Barrier, Fire, Piece, Result
-from lpel.wire.payloads import unpack
+from lpel.wire.messages import Barrier, Digest, Fire, Piece, Rank, Result, Trail
+from lpel.wire.payloads import pack, unpack
 from lpel.wire.program import Program
 from lpel.worker.columnar import LeadingSteps
+from lpel.worker.dead_letters import kills_cores
+from lpel.worker.digests import Tally, not_repeatable
 from lpel.worker.output_partitioner import Elsewhere, OutputPartitioner
+from lpel.worker.suspended import FirstFiring, RecordingClock, Suspended
+from lpel.worker.varying import varies
 from snet import Record
 from snet.engine.codegen import Entry, Place
 from snet.engine.keyed import Emitted, gather
 from snet.engine.machine import Context, Machine, Run, require_bounded, runs_of
 from snet.engine.routers import Start
+from snet.model.errors import Refusal
 from snet.planner.plan import Plan
+
+_MAX_DRAWN = 16_384
+# A generator that is under way when the time is up gets this share of the budget to end in. One that would
+# not give the same again gets much more.
+_GRACE, _VARYING_GRACE = 0.25, 25
 
 
 class StatelessStages:
     _leading: LeadingSteps
 
     def __init__(self, plan: Plan, program: Program, context: Context) -> None:
-        self.onward = OutputPartitioner(plan, program, context)
+        self._partitioner = OutputPartitioner(plan, program, context)
         self._plan = plan
         self._sink_takes_tables = isinstance(program.encoder, TableEncoder)
+        self._recovers = program.saves
         self._context = context
+        self._clock = context.clock
         self._machines: dict[int, Machine] = {}
-        self._suspended: dict[int, list[Entry]] = {}
+        # For the stages in which a generator may be lost with its core.
+        self._clocks: dict[int, RecordingClock] = {}
+        self._varying: dict[int, list[int]] = {}
+        self._suspended: dict[int, Suspended] = {}
         self._names = count(1)
 
     def prepare(self) -> None:
         """Compile the stages and build the class boxes, so that no firing is charged for it."""
+        nodes = self._plan.graph.nodes
         for index, stage in enumerate(self._plan.stages):
-            if stage.operator is None:
-                combiner = self.onward.combiners.get(index + 1)
-                machine = self._machines[index] = self._plan.machine(index, self._context, combiner)
-                for node in stage.nodes[:1] if index else [self._plan.graph.entry]:
-                    machine.run([(node, (), iter(()))], [], [])
+            if stage.operator is not None:
+                continue
+            if self._recovers and any(
+                nodes[n].step.kind not in ("map", "where", "filter") for n in stage.nodes
+            ):
+                self._clocks[index] = RecordingClock(self._clock)
+                self._context.clock = self._clocks[index].read
+            combiner = self._partitioner.combiners.get(index + 1)
+            machine = self._machines[index] = self._plan.machine(index, self._context, combiner)
+            for node in stage.nodes[:1] if index else [self._plan.graph.entry]:
+                machine.run([(node, (), iter(()))], [], [])
+            self._context.clock = self._clock
         self._leading = LeadingSteps(self._plan, self._machines[0], sink_takes_tables=self._sink_takes_tables)
 
     def fire(self, fire: Fire, result: Result) -> None:
-        machine, context = self._machines[fire.stage], self._context
-        stack: list[Entry]
-        if fire.resume:
-            stack = self._suspended.pop(fire.resume)
+        if fire.singles or (fire.is_poison and not fire.trail):
+            self._isolate(fire, result)
+        elif (clock := self._clocks.get(fire.stage)) is None:
+            self._fire(fire, result)
         else:
-            runs = self._begin(fire, result)
-            if isinstance(runs, Piece):
-                result.pieces.append(runs)
-                return
-            stack = [(node, path, iter(records)) for node, path, records in reversed(runs)]
+            self._context.clock = clock.read
+            try:
+                self._fire(fire, result)
+            finally:
+                self._context.clock = self._clock
+                clock.stop()
+
+    def _fire(self, fire: Fire, result: Result) -> None:
         out: list[Record] = []
         places: list[Place] = []
-        context.deadline = context.clock() + fire.budget
-        machine.run(stack, out, places, until_several=fire.share)
-        rest = self._hand_back(fire, machine, stack) if stack else []
-        if out or not rest or self.onward.combiners.get(fire.stage + 1):
-            signals = fire.signal >= Barrier.TICK and not rest
-            result.pieces.append(self.onward.piece(fire.stage, out, places, signals=signals, raw=fire.raw))
+        first_firing = None
+        after: list[Run] = []
+        if fire.trail:
+            work = self._retrace(fire, fire.trail)
+        elif fire.resume:
+            work = self._suspended.pop(fire.resume)
+        elif isinstance(runs := self._begin(fire, result), Piece):
+            result.pieces.append(runs)
+            return
+        else:
+            work = Suspended(_stack_of(runs), None)
+        clock = self._clocks.get(fire.stage)
+        if work.drawn:
+            self._context.deadline = self._clock() + fire.budget
+            before = self._draw(fire.stage, work, _MAX_DRAWN)
+        else:
+            if clock:
+                clock.record()
+            before, after = self._run(fire.stage, work, fire.budget, fire.share, out, places)
+            if clock and work.stack:
+                readings, title = clock.readings(), self._generator_title(work)
+                outputs = self._tally_first(fire.stage, work, out, before, None)
+                first_firing = pack(FirstFiring(readings, fire.budget, fire.share, outputs, title), (), title)
+        rest = self._chunks(fire, before)
+        if work.stack:
+            require_bounded(len(work.stack), self._plan.graph.nodes[work.stack[-1][0]].step)
+            self._suspended[name := next(self._names)] = work
+            trail = Trail(first_firing, work.drawn.digest, work.abandoned) if work.drawn else None
+            rest.append(Piece(fire.stage, 1, [], resume=name, trail=trail))
+        rest += self._chunks(fire, after)
+        if out or not rest or self._partitioner.combiners.get(fire.stage + 1):
+            to_all = fire.barrier >= Barrier.TICK and not rest
+            result.pieces.append(self._partitioner.piece(fire.stage, out, places, to_all=to_all))
         result.pieces += rest
 
-    def open(self, fire: Fire, result: Result) -> list[Run]:
-        """The records in a firing's payloads, with the places where they enter."""
-        return self._runs(list(map(unpack, fire.payloads)), fire, result)
+    def _run(
+        self, stage: int, work: Suspended, budget: float, share: bool, out: list[Record], places: list[Place]
+    ) -> tuple[list[Run], list[Run]]:
+        """Run until the time is up. Gives the records that are left before and after what stays in `work`."""
+        machine, context = self._machines[stage], self._context
+        context.deadline = context.clock() + budget
+        machine.run(work.stack, out, places, until_several=share)
+        if not work.stack:
+            return [], []
+        most = _MAX_DRAWN
+        if stage in self._clocks:
+            is_varying = any(node > work.stack[-1][0] for node in self._varying_nodes(stage))
+            most *= 8 if is_varying else 1
+            grace = budget * (_VARYING_GRACE if is_varying else _GRACE)
+            context.deadline = max(context.deadline, context.clock() + grace)
+        before, work.stack, after = machine.hand_back(work.stack, most)
+        return before, after
+
+    def _draw(self, stage: int, work: Suspended, most: int) -> list[Run]:
+        assert work.drawn
+        runs, work.stack, _ = self._machines[stage].hand_back(work.stack, most)
+        for _, _, records in runs:
+            work.drawn.add(records)
+        return runs
+
+    def _tally_first(
+        self, stage: int, work: Suspended, out: list[Record], before: list[Run], trail: Trail | None
+    ) -> Digest:
+        """Begin to count what is drawn. Gives the digest of the rest of what a first firing has left."""
+        title = self._generator_title(work)
+        work.drawn = Tally(title, trail.drawn if trail else None)
+        for _, _, records in before:
+            work.drawn.add(records)
+        # What later steps add to the generator's records may well differ.
+        varying = self._varying_nodes(stage)
+        if varying and max(varying) <= work.stack[-1][0]:
+            return Digest()
+        outputs = Tally(title)
+        outputs.add(out)
+        return outputs.digest
+
+    def _retrace(self, fire: Fire, trail: Trail) -> Suspended:
+        """Bring the generators that were lost with a core to where they stopped, and give nothing."""
+        first: FirstFiring = unpack(trail.first_firing)
+        runs, clock = self._begin(fire, Result(fire.core, [])), self._clocks[fire.stage]
+        assert not isinstance(runs, Piece)
+        work = Suspended(_stack_of(runs), None, trail.abandoned)
+        out: list[Record] = []
+        clock.play(first.readings)
+        before, _ = self._run(fire.stage, work, first.budget, first.share, out, [])
+        clock.stop()
+        if combiner := self._partitioner.combiners.get(fire.stage + 1):
+            combiner.empty(0, 1, to_all=False)
+        if not work.stack or self._tally_first(fire.stage, work, out, before, trail) != first.outputs:
+            raise not_repeatable(first.title)
+        assert work.drawn
+        self._context.deadline = inf
+        for number, drawn in enumerate([*trail.abandoned, trail.drawn.count]):
+            while work.stack and work.drawn.count < drawn:
+                self._draw(fire.stage, work, min(drawn - work.drawn.count, _MAX_DRAWN))
+            if number < len(trail.abandoned):
+                self._abandon(fire.stage, work)
+        work.drawn.end(was_complete=True)
+        if self._context.rejected:
+            self._context.rejected.clear()
+        if fire.is_poison:
+            work.abandoned = (*work.abandoned, work.drawn.count)
+            self._abandon(fire.stage, work)
+        return work
+
+    def _abandon(self, stage: int, work: Suspended) -> None:
+        """End the innermost generator with an error, so that its step rejects the record that began it."""
+        error = kills_cores(self._plan.name(stage), None)
+        generator = work.stack.pop()[2] if work.stack else None
+        with contextlib.suppress(StopIteration):
+            with contextlib.suppress(Refusal):
+                if isinstance(generator, Generator):
+                    generator.throw(Refusal("kills its core whenever it gets this record."))
+            self._context.reject(error)
+
+    def _generator_title(self, work: Suspended) -> str:
+        """The step whose outputs are on top of the stack."""
+        nodes, target = self._plan.graph.nodes, work.stack[-1][0]
+        makers = [node.step for node in nodes[1:] if target in node.targets and not node.step.is_router]
+        return " or ".join(step.title for step in makers) or nodes[target].step.title
+
+    def _varying_nodes(self, stage: int) -> list[int]:
+        """Nodes are numbered from the exit upstream."""
+        if stage not in self._varying:
+            nodes = self._plan.graph.nodes
+            self._varying[stage] = [n for n in self._plan.stages[stage].nodes if varies(nodes[n].step)]
+        return self._varying[stage]
+
+    def _isolate(self, fire: Fire, result: Result) -> None:
+        """Cut a frame that kills cores into single records, or reject the one that it has."""
+        runs = self._runs(list(map(unpack, fire.payloads)), fire, result)
+        records = [record for _, _, records in runs for record in records]
+        if fire.singles:
+            result.pieces += self._partitioner.chunks(fire.stage, runs, ways=len(records))
+        else:
+            self._context.reject(kills_cores(self._plan.name(fire.stage), records[0]))
+        if not result.pieces:
+            result.pieces.append(
+                self._partitioner.piece(fire.stage, [], [], to_all=fire.barrier >= Barrier.TICK)
+            )
 
     def _begin(self, fire: Fire, result: Result) -> list[Run] | Piece:
-        """As `open`, but a block first goes as far as it can in columns, which may be all the way."""
+        """As `_runs`, but a block first goes as far as it can in columns, which may be all the way."""
         contents = list(map(unpack, fire.payloads))
         is_block = bool(contents) and isinstance(contents[0], Block)
         if is_block and (each := contents[0].each_record(self._context.reject)):
@@ -78,19 +236,23 @@ class StatelessStages:
         node, batch = self._leading.run(table)
         if isinstance(batch, list):
             return [(node, (), batch)]
-        piece = None if fire.signal >= Barrier.TICK else self.onward.piece_of_table(node, batch, raw=fire.raw)
+        piece = None if fire.barrier >= Barrier.TICK else self._partitioner.piece_of_table(node, batch)
         return piece or [(node, (), batch.records())]
 
     def _runs(self, contents: list[Any], fire: Fire, result: Result) -> list[Run]:
+        """The records in a firing's payloads, with the places where they enter."""
         graph = self._plan.graph
         if not contents:
-            begins = fire.signal == Barrier.BEGIN and fire.stage == 0
+            begins = fire.barrier == Barrier.BEGIN and fire.stage == 0
             return [(start, (), [Start()]) for start in graph.starts] if begins else []
         match contents[0]:
             case Block() as block:
                 records, result.blank = block.records(self._context.reject)
                 return [(graph.entry, (), records)]
             case Emitted():
+                if fire.cut:
+                    shares, through = zip(contents, fire.cut.above, strict=True), _rank(fire.cut.through)
+                    contents = [share.between(_rank(above), through) for share, above in shares]
                 paths, records = gather(contents)
                 node = graph.nodes[self._plan.stages[fire.stage - 1].nodes[0]].targets[0]
                 if not any(paths):
@@ -99,14 +261,17 @@ class StatelessStages:
         runs: list[Run] = contents[0]
         return runs
 
-    def _hand_back(self, fire: Fire, machine: Machine, stack: list[Entry]) -> list[Piece]:
-        before, pinned, after = machine.hand_back(stack)
+    def _chunks(self, fire: Fire, runs: list[Run]) -> list[Piece]:
+        if not runs:
+            return []
         steps = (self._plan.graph.nodes[node].step for node in self._plan.stages[fire.stage].nodes)
         size = max((step.group[0] for step in steps if step.group), default=1)
-        rest = list(self.onward.chunks(fire.stage, before, fire.ways, size))
-        if pinned:
-            require_bounded(len(pinned), self._plan.graph.nodes[pinned[-1][0]].step)
-            name = next(self._names)
-            self._suspended[name] = pinned
-            rest.append(Piece(fire.stage, 1, [], resume=name))
-        return rest + list(self.onward.chunks(fire.stage, after, fire.ways, size))
+        return list(self._partitioner.chunks(fire.stage, runs, fire.ways, size))
+
+
+def _stack_of(runs: list[Run]) -> list[Entry]:
+    return [(node, path, iter(records)) for node, path, records in reversed(runs)]
+
+
+def _rank(rank: Rank) -> Rank:
+    return tuple(map(_rank, rank)) if type(rank) is list else rank

@@ -75,18 +75,18 @@ class Worker:
     def drop(self, drop: m.Drop) -> m.Message:
         free_kept_files()
         if drop.job not in self._jobs:
-            return m.Dropped(drop.core, drop.job, {})
+            return m.Dropped(drop.core, drop.job)
         program, firings = self._jobs.pop(drop.job)
         context = firings.context
         try:
-            held = firings.held(drop.generation)
             self._within(drop.job, program, context.close)
         except BaseException as error:
             return self._failed(drop.job, error)
         finally:
+            firings.close_lanes()
             del firings
             context.release()
-        return m.Dropped(drop.core, drop.job, held)
+        return m.Dropped(drop.core, drop.job)
 
     def _within(self, job: int, program: Program, action: Callable[..., T], *arguments: object) -> T:
         """Call what may run the user's code."""

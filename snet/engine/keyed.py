@@ -7,6 +7,7 @@ by rank gives the order of a run on one core, however the input was cut into bat
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, repeat
@@ -91,6 +92,15 @@ class Emitted:
         self.paths.append(path)
         self.records.append(record)
 
+    def between(self, above: Rank, through: Rank) -> Emitted:
+        """Those with a rank above the one and up to the other. None is no limit."""
+        start = 0 if above is None else bisect_right(self.ranks, above)
+        stop = len(self.ranks) if through is None else bisect_right(self.ranks, through)
+        return self[start:stop]
+
+    def __getitem__(self, span: slice) -> Emitted:
+        return Emitted(self.ranks[span], self.paths[span], self.records[span])
+
 
 class Lane:
     """The state of one operator on one core."""
@@ -103,7 +113,7 @@ class Lane:
     def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[Future[Any] | None]:
         """Take in a part. It may yield when the context's deadline has passed, to be resumed later.
 
-        If it was the batch's only part, what has been emitted by then is sent on and `emitted` is cleared.
+        What has been emitted by then is sent on and `emitted` is cleared, so ranks must never fall.
         It may also yield a future, to be resumed when that is done; later parts then go ahead of it.
         """
         raise NotImplementedError

@@ -30,7 +30,6 @@ Run = tuple[int, Path, list[Record]]
 PAUSE: Record = {}
 MAX_CIRCULATING = 5_000_000
 
-_MAX_DRAWN = 16_384
 _PLAIN_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())))
 
 
@@ -183,10 +182,11 @@ class Machine:
             return [(start, path, iter((record,))) for start in reversed(self.graph.starts)]
         return [(self.graph.entry, path, iter((record,)))]
 
-    def hand_back(self, stack: list[Entry]) -> tuple[list[Run], list[Entry], list[Run]]:
+    def hand_back(self, stack: list[Entry], most: int) -> tuple[list[Run], list[Entry], list[Run]]:
         """Take a stopped stack apart, in order: records, a stack that cannot leave this core, more records.
 
-        A generator cannot travel, so it is drawn on until the deadline, and stays if it has more to give.
+        A generator cannot travel, so it is drawn on until the deadline or until there are `most` records,
+        and stays if it has more to give.
         """
         before: list[Run] = []
         drawn = 0
@@ -195,7 +195,7 @@ class Machine:
             if isinstance(records, _PLAIN_ITERATORS):
                 taken, exhausted = list(records), True
             else:
-                taken, exhausted = self._draw(records, _MAX_DRAWN - drawn)
+                taken, exhausted = self._draw(records, most - drawn)
             if taken:
                 before.append((node, path, taken))
                 drawn += len(taken)
@@ -209,6 +209,8 @@ class Machine:
     def _draw(self, records: Iterator[Record], most: int) -> tuple[list[Record], bool]:
         clock, deadline = self.context.clock, self.context.deadline
         taken: list[Record] = []
+        if most <= 0:
+            return taken, False
         for record in records:
             if record is not PAUSE:
                 taken.append(record)

@@ -38,8 +38,8 @@ class Arrival(NamedTuple):
 class Watermark:
     """Follows the slowest partition that has a backlog, and the fastest if none has."""
 
-    def __init__(self, rules: Rules, saved: dict[str, Any] | None = None, *, is_replay: bool = False) -> None:
-        """`saved` is from an earlier run, unless this `is_replay` of the run that saved it."""
+    def __init__(self, rules: Rules, saved: dict[str, Any] | None = None) -> None:
+        """`saved` is from an earlier run."""
         saved = saved or {}
         self.rules = rules
         self.mark: float = saved.get("mark", _NEVER)
@@ -56,17 +56,16 @@ class Watermark:
         # For `idle`: the latest trusted time, and an untrusted one that a silence has acted on.
         self._high: float = saved.get("high", _NEVER)
         self._guess: int | None = saved.get("guess")
-        run = saved.get("run", {}) if is_replay else {}
         # How far the steps that it follows have got.
-        self._inherited: float = run.get("inherited", _NEVER if rules.follows else math.inf)
+        self._inherited: float = _NEVER if rules.follows else math.inf
         # Of the last batch that had records for this step.
         self._number = -1
-        self._through: int = run.get("through", -1)
-        self._partitions = Partitions(*(tuple(map(tuple, names)) for names in run.get("partitions", ())))
-        self._arrived: float = run.get("arrived", 0.0)
+        self._through = -1
+        self._partitions = Partitions()
+        self._arrived = 0.0
         self._awaited: dict[str, list[_Track]] = {}
         # When each source's last record arrived.
-        self._heard: dict[str, float] = dict(run.get("heard", {}))
+        self._heard: dict[str, float] = {}
 
     def save(self) -> dict[str, Any]:
         """Plain data that holds under other rules too, since a mark that has been reached stays reached."""
@@ -80,13 +79,6 @@ class Watermark:
             "last": dict(self._last),
             "high": self._high,
             "guess": self._guess,
-            "run": {
-                "inherited": self._inherited,
-                "through": self._through,
-                "partitions": tuple(self._partitions),
-                "arrived": self._arrived,
-                "heard": dict(self._heard),
-            },
         }
 
     def advance(self, timeline: Timeline | None, arrival: Arrival) -> Marks:

@@ -25,7 +25,6 @@ class Loaded(Message):
 class Drop(ToCore):
     job: int
     interrupts: bool = False
-    generation: int = 0
     # The job was cancelled or has failed, so the processes that its boxes started are to end too.
     is_aborted: bool = False
 
@@ -33,7 +32,6 @@ class Drop(ToCore):
 class Dropped(Message):
     core: int
     job: int
-    held: dict[str, int]
 
 
 class Speed(ToCore):

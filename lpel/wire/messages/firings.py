@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from typing import Any
 
 from msgspec import Struct
 
@@ -11,15 +12,42 @@ from lpel.wire.shared_buffer import Payload
 from snet.engine.marks import Marks
 from snet.state.timeline import Timeline
 
+# Orders the outputs of lanes: a number or a tuple of them. Tuples arrive as lists.
+Rank = Any
+
 
 class Barrier(IntEnum):
     """What a batch means, apart from its records."""
 
     NONE = 0
     BEGIN = 1  # Sets off initialisers.
-    TICK = 2  # Time has passed on a silent source.
+    TICK = 2  # Time has passed.
     END = 3
-    SNAPSHOT = 4  # Every lane is to save its state.
+    SNAPSHOT = 4  # Every lane is to save its state for a checkpoint.
+
+
+class Digest(Struct, array_like=True, gc=False, frozen=True):
+    """Stands for some records, so that a replay can leave them out and be checked against them."""
+
+    count: int = 0
+    value: int = 0
+
+
+class Trail(Struct, array_like=True, gc=False):
+    """What it takes to bring a suspended generator, on another core, to where it stopped."""
+
+    # How its first firing went. Only the result of that firing has this.
+    first_firing: Payload
+    drawn: Digest
+    # How many records had been drawn each time that a generator was given up.
+    abandoned: tuple[int, ...] = ()
+
+
+class Cut(Struct, array_like=True, gc=False):
+    """The records to merge: those above each payload's own rank, up to a common one. None is no limit."""
+
+    above: list[Rank]
+    through: Rank
 
 
 class Piece(Struct, array_like=True, gc=False):
@@ -36,6 +64,8 @@ class Piece(Struct, array_like=True, gc=False):
     is_parked: bool = False
     # For a timed stage: the times of the records in `parts`.
     timeline: Timeline | None = None
+    trail: Trail | None = None
+    cut: Cut | None = None
 
 
 class Fire(ToCore):
@@ -49,37 +79,90 @@ class Fire(ToCore):
     # Hand work back as soon as there is some to share.
     share: bool = False
     resume: int = 0
-    signal: Barrier = Barrier.NONE
-    # Leave records for the sink unencoded, because the client may have to cut some off.
-    raw: bool = False
+    barrier: Barrier = Barrier.NONE
+    cut: Cut | None = None
+    # Of suspended work that was lost with its core, and began with these payloads.
+    trail: Trail | None = None
     # Only cut the batch into single records.
     singles: bool = False
-    # Reject the record without running it, for this reason.
-    poison: str = ""
+    # The record, or the generator on the trail, kills cores. It is to be rejected.
+    is_poison: bool = False
     visit: Visit | None = None
 
 
-class Visit(Struct, array_like=True, gc=False):
-    """What a firing of a keyed stage needs besides. For the times, see `snet.engine.keyed.Moment`."""
+class Part(Struct, array_like=True, gc=False):
+    """A lane's share of one batch, apart from its payload. For the times, see `snet.engine.keyed.Moment`."""
 
-    lane: int
-    # Counts the job's rollbacks. A core discards lanes of an earlier generation, and starts from `saved`.
-    generation: int
-    saved: Payload
-    is_only_part: bool
     turn: int
-    arrived: float
-    silence: float | None
-    ended: tuple[str, ...]
     marks: Marks | None = None
     # The input has ended because the job was stopped.
     stopped: bool = False
+    # The outputs and the dead letters that have come of it so far.
+    given: tuple[Digest, Digest] | None = None
+    # Once it has killed cores, it runs record by record. These records, by index, are then to be rejected.
+    poisoned: tuple[int, ...] | None = None
+
+
+class Visit(Struct, array_like=True, gc=False):
+    """What a firing of a keyed stage needs besides."""
+
+    lane: int
+    # Counts the lane's moves. A core discards a lane of another generation, and starts from `saved`.
+    generation: int
+    part: Part
+    # The firing is to stop once it has so many outputs.
+    room: int
+    saved: Payload = None
+    # Those of the saved state that the lane has asked for.
+    pages: dict[str, Payload] | None = None
+    # The part was finished on a core that has been lost, and is run only for the state that it leaves.
+    is_replay: bool = False
+    # What to do after the part: save the state, and even give the lane up.
+    saves: bool = False
+    leaves: bool = False
+
+
+class Slice(Struct, array_like=True, gc=False):
+    """Some outputs of a lane, in order, and the ranks of the first and the last."""
+
+    payload: Payload
+    count: int
+    first: Rank = None
+    last: Rank = None
+
+
+class State(Struct, array_like=True, gc=False):
+    """What a lane has given in a firing, and how it stands now."""
+
+    slices: list[Slice] = []
+    given: tuple[Digest, Digest] | None = None
+    bytes: int = 0
+    largest: str = ""
+    late: int = 0
+    # From a timed lane that has finished its part: see `snet.engine.keyed.Lane`.
+    due: float | int | None = None
+    holds: tuple[float | int, float | int] | None = None
+    # When the input has ended: the records that still wait in each node.
+    held: dict[str, int] | None = None
+    # If it has saved its state: a small payload that names the pages with the rest.
+    saved: Payload = None
+    # New pages, for the client to keep. An empty one is a page that it may forget.
+    pages: dict[str, Payload] | None = None
+    # The firing has done nothing, because the lane needs these pages first.
+    wants: list[str] | None = None
+    # False for a lane that keeps nothing from one part to the next, and for state that cannot be pickled.
+    has_state: bool = True
+    can_save: bool = True
+    has_left: bool = False
+    # In a part that runs record by record: the index of the next.
+    reached: int | None = None
 
 
 class Result(Message):
     """The answer to every `Fire`, and so the core's request for more."""
 
     core: int
+    # From a lane: only its suspended work, if there is any.
     pieces: list[Piece]
     cpu: float = 0.0
     slept: float = 0.0
@@ -90,20 +173,6 @@ class Result(Message):
     state: State | None = None
     # How many records were set aside, and their dead letters.
     rejected: tuple[int, Payload] | None = None
-
-
-class State(Struct, array_like=True, gc=False):
-    """How a lane stands after a firing."""
-
-    bytes: int = 0
-    largest: str = ""
-    late: int = 0
-    alarm: float | None = None
-    # For a snapshot. None if the state cannot be pickled.
-    saved: Payload = None
-    # From a timed lane that has finished its part: see `snet.engine.keyed.Lane`.
-    due: float | int | None = None
-    holds: tuple[float | int, float | int] | None = None
 
 
 class Unparked(Message):

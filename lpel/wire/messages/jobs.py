@@ -44,6 +44,8 @@ class Submit(Message):
     # If set, the client gets a snapshot this often.
     checkpoint_seconds: float | None = None
     resumes: Snapshot | None = None
+    # Its lanes save their state, so that they can be rebuilt if a core is lost.
+    recovers: bool = True
     wants_progress: bool = False
     # The data of `snet.shared`, by id, which every core gets with the program.
     shared: dict[str, Payload] = {}

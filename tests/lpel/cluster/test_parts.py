@@ -77,9 +77,9 @@ def test_remote_firings_are_as_long_as_the_most_urgent_job_allows():
         ({"pace": Pace.of_rate(5)}, 0.04),
     ]:
         scheduler.step(submit(2, **options), 0.0)
-        assert [flow.budget for flow in scheduler.flows.values()] == [budget, budget]
+        assert [job.share.budget for job in scheduler.jobs.values()] == [budget, budget]
         scheduler.step(m.Cancel(2), 0.0)
-        assert scheduler.flows[1].budget == 0.1
+        assert scheduler.jobs[1].share.budget == 0.1
 
 
 class FixedCostCore:
@@ -92,7 +92,7 @@ class FixedCostCore:
         return m.Result(fire.core, [m.Piece(1, 1, [b""])], cpu=float(fire.job)), None
 
     def drop(self, drop):
-        return m.Dropped(drop.core, drop.job, {})
+        return m.Dropped(drop.core, drop.job)
 
 
 @pytest.mark.parametrize(("name", "governor"), [("host", None), ("scc-island", "max")])

@@ -46,7 +46,7 @@ class Simulation:
 
     def run(self, cancel_after=None):
         self.carry_out(self.scheduler.step(self.submit, 0.0))
-        self.scheduler.flows[self.submit.job].memory_limit = self.rng.choice([3000, 10**9])
+        self.scheduler.jobs[self.submit.job].admission.memory_limit = self.rng.choice([3000, 10**9])
         if not self.records:
             self.mailboxes["source"].append(m.End(self.submit.job))
         # Long ticks make snapshots frequent.
@@ -95,8 +95,8 @@ class Simulation:
                     self.work(instruction)
                 continue
             match instruction:
-                case m.Deliver(payload=payload, skip=skip):
-                    self.outputs += unpack(payload)[skip:]
+                case m.Deliver(payload=payload):
+                    self.outputs += unpack(payload)
                 case m.DeadLetters(payload=payload):
                     self.dead_letters += unpack(payload)
                 case m.Checkpoint(snapshot=snapshot):

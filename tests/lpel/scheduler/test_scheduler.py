@@ -145,7 +145,7 @@ def test_cancelling_interrupts_its_firings_and_frees_their_cores_for_others():
 
     report = only(m.Accounted, cancelled)[0].report.open()
     assert (report.status, report.records_in, report.records_cancelled) == ("cancelled", 5, 5)
-    assert only(m.Drop, cancelled) == [m.Drop(0, 1, interrupts=True, generation=0)]
+    assert only(m.Drop, cancelled) == [m.Drop(0, 1, interrupts=True, is_aborted=True)]
     assert delivered(after) == []
     assert [fire.job for fire in only(m.Fire, after)] == [2]
 
@@ -167,7 +167,7 @@ def mean_queued_between_stages(rank, seed):
                     instructions += scheduler.step(m.Acknowledge(1), now)
         now, _, fire = heapq.heappop(running)
         instructions = finish(scheduler, fire, at=now)
-        samples.append(sum(stage.waiting for stage in scheduler.flows[1].stages[1:]))
+        samples.append(sum(stage.waiting for stage in scheduler.jobs[1].queues.stages[1:]))
     return sum(samples) / len(samples), now
 
 
@@ -176,7 +176,7 @@ def test_demand_keeps_fewer_records_queued_than_first_come(seed):
     became_ready = {}
 
     def first_come(stage):
-        tasks = [(key, stage.index) for key, *_ in stage.shared]
+        tasks = [(task.key, stage.index) for task in stage.shared]
         return -min(became_ready.setdefault(task, len(became_ready)) for task in tasks)
 
     by_demand, demand_time = mean_queued_between_stages(demand, seed)
@@ -248,7 +248,7 @@ def test_cores_that_die_together_do_not_make_a_record_look_guilty():
     instructions += scheduler.step(m.CoreJoined(0), 2.0)
 
     assert only(m.Accounted, instructions) == []
-    assert [fire.poison for fire in only(m.Fire, instructions)] == [""] * 8
+    assert [fire.is_poison for fire in only(m.Fire, instructions)] == [False] * 8
 
 
 def test_the_firings_before_a_fold_grow_with_its_age_unless_something_else_needs_the_cores():

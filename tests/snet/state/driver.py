@@ -66,8 +66,6 @@ class Driver:
         """Go on from a snapshot, on new lanes."""
         saved, self._pages = self.snapshot()
         self.lanes = self._new_lanes(lanes or len(self.lanes))
-        if self.watermark:
-            self.watermark = Watermark(self.operator.rules, self.watermark.save(), is_replay=True)
         self.lanes[0][1].late = sum(lane.late for lane in saved)
         for lane, context in self.lanes:
             inherited = [each for each in saved if overlap(each.groups, context.storage.groups)]

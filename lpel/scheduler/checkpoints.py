@@ -1,0 +1,32 @@
+"""When a job takes its next checkpoint."""
+
+from __future__ import annotations
+
+from lpel.scheduler.frames import Origin
+
+# However costly checkpoints are, they take no more than this share of the time.
+_MOST_SHARE = 0.25
+
+
+class Checkpoints:
+    """One at a time is on its way through the job."""
+
+    def __init__(self, interval: float, lanes: int, at: float) -> None:
+        self.interval = interval
+        self._lanes = max(lanes, 1)
+        self._position = 0
+        self._due: float | None = at + interval
+
+    def is_behind(self, position: int) -> bool:
+        """Whether the input has gone on since the last one."""
+        return self._position < position
+
+    def is_due(self, at: float) -> bool:
+        return self._due is not None and at >= self._due
+
+    def begin(self) -> None:
+        self._due = None
+
+    def complete(self, barrier: Origin) -> None:
+        pause = sum(barrier.work.values()) / self._lanes / _MOST_SHARE
+        self._position, self._due = barrier.first, barrier.arrived + max(self.interval, pause)

@@ -1,0 +1,144 @@
+"""Takes one part through its lane, in as many firings as its time and its outputs need."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import replace
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
+
+from lpel.wire.messages import Barrier, Fire, Slice, State
+from lpel.wire.payloads import pack
+from lpel.worker.dead_letters import kills_cores
+from lpel.worker.digests import Tally
+from lpel.worker.lane_state import LaneState
+from snet.engine.keyed import Emitted, Moment, Operator
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+# A lane stops this often for a look at how much it has emitted.
+_LOOK_SECONDS = 0.002
+# A firing's outputs are cut into so many slices, since those at the edge of a merge are unpickled twice.
+_SLICES = 4
+_MAX_FIRING_BYTES = 2_000_000
+# So many outputs can be held until the end of their part.
+_MAX_HELD = 100_000
+
+
+class PartRun:
+    """With `is_checked`, outputs are digested by value. With `holds`, they wait for the part's end."""
+
+    def __init__(
+        self, operator: Operator, lane: LaneState, part: Any, fire: Fire, *, is_checked: bool, holds: bool
+    ) -> None:
+        visit = fire.visit
+        assert visit
+        self.is_finished = False
+        self._operator = operator
+        self._lane = lane
+        self._is_replay = visit.is_replay
+        self._holds = holds
+        self._room = self._most_room = _MAX_HELD if holds else visit.room
+        self._slice = max(visit.room // _SLICES, 1)
+        self._emitted = Emitted()
+        self._reached: int | None = None
+        self._is_sliced = False
+        outputs, letters = visit.part.given or (None, None)
+        self._outputs = Tally(operator.title, outputs, by_value=is_checked)
+        self._letters = Tally(operator.title, letters, by_value=is_checked)
+        self._rejected: list[Any] = []
+        moment = Moment(visit.part.turn, fire.barrier == Barrier.END, visit.part.stopped, visit.part.marks)
+        if visit.part.poisoned is not None and is_checked and hasattr(part, "take"):
+            self._steps = self._record_by_record(part, moment, visit.part.poisoned)
+        else:
+            self._steps = lane.lane.consume(part, moment, self._emitted)
+
+    def go_on(self, deadline: float, state: State, *, waits: bool) -> Future[Any] | None:
+        """Work until the deadline, and put what comes of it in `state`. Returns what it has to wait for."""
+        awaited = self._work(deadline, waits=waits)
+        self._hand_over(state)
+        # A replay gives nothing, and so need not stop.
+        while self._is_replay and not self.is_finished:
+            self._lane.settle()
+            self._work(inf, waits=True)
+            self._hand_over(state)
+        return awaited
+
+    def _work(self, deadline: float, *, waits: bool) -> Future[Any] | None:
+        context, reached = self._lane.context, self._reached
+        while True:
+            context.deadline = min(deadline, context.clock() + _LOOK_SECONDS)
+            # It yields None when its time is up, and a future when it has to wait.
+            awaited: Any = next(self._steps, self)
+            if awaited is self:
+                self.is_finished = True
+                return None
+            if awaited is not None and not waits:
+                return awaited  # type: ignore[no-any-return]
+            if awaited is not None:
+                awaited.exception()
+            elif (
+                len(self._emitted.records) >= self._room
+                or self._reached != reached
+                or context.clock() > deadline
+            ):
+                return None
+
+    def _hand_over(self, state: State) -> None:
+        emitted, rejected = self._emitted, self._lane.context.rejected
+        if rejected:
+            self._rejected += rejected
+            rejected.clear()
+        if self.is_finished or not self._holds or len(emitted.records) >= self._room:
+            columns = emitted.ranks, emitted.paths, emitted.records
+            repeated = self._outputs.add(emitted.records)
+            if len(emitted.records) > repeated and not self._is_replay:
+                state.slices = self._slices(repeated)
+            for column in columns:
+                column.clear()
+            if self._rejected and rejected is not None:
+                rejected += self._rejected[self._letters.add([error.record for error in self._rejected]) :]
+                self._rejected.clear()
+        if self.is_finished:
+            self._outputs.end(was_complete=self._is_replay)
+            self._letters.end(was_complete=self._is_replay)
+        state.given, state.reached = (self._outputs.digest, self._letters.digest), self._reached
+
+    def _slices(self, start: int) -> list[Slice]:
+        emitted, slices = self._emitted, []
+        total = len(emitted.records)
+        self._is_sliced = self._is_sliced or not self.is_finished
+        size = self._slice if self._is_sliced else total
+        for first in range(start, total, size):
+            share = emitted[first : first + size]
+            payload = pack(share, share.records, self._operator.title)
+            slices.append(Slice(payload, len(share.records), share.ranks[0], share.ranks[-1]))
+        fits = _MAX_FIRING_BYTES * (total - start) // sum(len(each.payload) for each in slices)
+        self._room = min(max(fits, 1), self._most_room)
+        return slices
+
+    def _record_by_record(self, part: Any, moment: Moment, poisoned: tuple[int, ...]) -> Iterator[Any]:
+        """Stop before each record, so that the conductor knows under which a core has died."""
+        lane, marks = self._lane, moment.marks
+        for index, position in enumerate(part.positions):
+            self._reached = index
+            yield None
+            single = part.take([index])
+            if index in poisoned:
+                records = getattr(single, "records", None) or getattr(single, "extras", None) or [None]
+                lane.context.reject(kills_cores(self._operator.name, records[0]))
+                continue
+            so_far = marks
+            if marks:
+                steps = bisect_right(marks.positions, position)
+                so_far = structs.replace(
+                    marks, positions=marks.positions[:steps], values=marks.values[:steps]
+                )
+            yield from lane.lane.consume(single, replace(moment, ends=False, marks=so_far), self._emitted)
+        self._reached = None
+        yield None
+        yield from lane.lane.consume(None if marks else part.take([]), moment, self._emitted)

@@ -38,9 +38,9 @@ def signposted(name: str, path: str, metrics_url: str | None) -> Iterator[None]:
     """This process has joined the cluster."""
     import ray
 
-    with contextlib.closing(ActorGroup(own_node())) as crew:
+    with contextlib.closing(ActorGroup(own_node())) as group:
         try:
-            [signpost] = crew.start(Signpost, name=name, namespace=_NAMESPACE)
+            [signpost] = group.start(Signpost, name=name, namespace=_NAMESPACE)
         except ValueError:
             raise InstanceError(
                 f"an instance named {name!r} is already served on this cluster. Stop it, or use another name."

@@ -24,7 +24,7 @@ class Governing:
             return self._decide(message.observation)
         except GovernorError as error:
             return GovernorFailed(Pickled(error))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             trace = "".join(traceback.format_exception(error, limit=-3)).rstrip()
             text = f"the governor {self._policy.name!r} raised {type(error).__name__}: {error}\n{trace}"
             return GovernorFailed(Pickled(GovernorError(text)))

@@ -85,8 +85,7 @@ class Metering:
             self._chip = message.chip.open()
             self._meter.grow(self._chip)
         elif type(message) is Accounted:
-            report = self._complete(message)
-            return Reported(message.job, Pickled(report), report.status != "running", message.error)
+            return self._report(message)
         return None
 
     def _apportion(self, joules: float, seconds: dict[int, float]) -> None:
@@ -147,8 +146,16 @@ class Metering:
             account.timeline.add(row | {"latency": account.latency} if account.latency else row, seconds)
             account.latency = 0.0
 
-    def _complete(self, accounted: Accounted) -> Report:
+    def _report(self, accounted: Accounted) -> Reported:
         report: Report = accounted.report.open()
+        try:
+            self._complete(report, accounted)
+        except Exception as error:
+            # The job's results stand, and so do other jobs.
+            report.warnings.append(f"this report is not complete, because the meter raised {error!r}")
+        return Reported(accounted.job, Pickled(report), report.status != "running", accounted.error)
+
+    def _complete(self, report: Report, accounted: Accounted) -> None:
         account = self._accounts.get(accounted.job) or self._open_account(0.0)
         if report.status != "running":
             self._accounts.pop(accounted.job, None)
@@ -175,7 +182,6 @@ class Metering:
         account.measured.correct(report)
         if accounted.with_timeline and report.seconds and not report.timeline:
             report.timeline = [_whole_as_row(report)]
-        return report
 
 
 def _whole_as_row(report: Report) -> Row:

@@ -102,6 +102,9 @@ class Hub:
                 self._join(mailbox, message)
             elif type(message) is m.Stop:
                 self._is_stopping = True
+            elif type(message) is m.Crashed:
+                self._router.tell_every_client(message)
+                self._is_stopping = True
             elif type(message) is m.Piped:
                 self._selector.register(pipe := OutputPipe(message), selectors.EVENT_READ, pipe)
             else:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import socket
 import sys
+import traceback
 from collections.abc import Iterator
 
 from hwmodel.linux.cpus import pin
@@ -67,4 +68,9 @@ def serve_meter(address: str, setup: Setup) -> None:
 def _joined(address: str, role: str) -> Iterator[Mailbox]:
     with contextlib.closing(Mailbox.connect(address)) as mailbox, contextlib.suppress(ConnectionError):
         mailbox.send(m.Hello(role, pid=os.getpid()))
-        yield mailbox
+        try:
+            yield mailbox
+        except Exception:
+            # A successor would be told the same and fail alike, and jobs would wait for it for ever.
+            mailbox.send(m.Crashed(f"The {role} failed:\n{traceback.format_exc()}"))
+            raise

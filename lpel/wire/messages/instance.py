@@ -24,7 +24,7 @@ class Stop(Message):
 
 
 class Crashed(Message):
-    """The conductor's last words to its clients."""
+    """The last words of the conductor, governor or meter, which end the instance."""
 
     traceback: str
 

@@ -12,7 +12,7 @@ class ToEndpoint(Message):
 
 
 class Expose(ToEndpoint):
-    """From the owner, by way of the conductor: a listening socket, which travels as a spill does."""
+    """From the owner, by way of the conductor: a listening socket, which travels as a shared buffer does."""
 
     listener: Payload
 

@@ -8,7 +8,7 @@ import pytest
 
 import lpel
 import snet
-from tests.lpel.cluster.conftest import serving
+from tests.lpel.api.conftest import serving
 from tests.lpel.cluster.nodes import three_nodes
 from tests.lpel.energy.machines import Machine, give_up_privilege, intel
 from tests.lpel.metrics.scraper import Reading

@@ -1,4 +1,4 @@
-"""One `lpel serve` on a private Ray, and its clients."""
+"""One `lpel serve`, and its clients."""
 
 import itertools
 import json

@@ -14,6 +14,7 @@ from types import FrameType
 
 from lpel import __version__
 from lpel.runtime.head_start import head_start
+from lpel.wire.hashing import hash_seed
 
 # Each is a module with a docstring, `add_arguments(parser)` and `main(arguments)`, and imports little.
 _SHARING = ("serve", "submit", "jobs", "cancel", "stop", "top")
@@ -25,17 +26,25 @@ def main(words: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="lpel", description=__doc__)
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
-    words = sys.argv[1:] if words is None else words
+    is_own_process, words = words is None, sys.argv[1:] if words is None else words
     for name in words[:1] if words and words[0] in _COMMANDS else _COMMANDS:
         module = import_module(f"lpel.cli.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(main=module.main)
     arguments = parser.parse_args(words)
+    if is_own_process and arguments.command == "run" and arguments.inline and arguments.checkpoint:
+        _hash_as_cores_do()
     with head_start(vars(arguments)) if arguments.command in ("run", "serve") else contextlib.nullcontext():
         if arguments.command in ("run", "submit"):
             _import_client()
         return _carry_out(arguments)
+
+
+def _hash_as_cores_do() -> None:
+    """Start again with their seed, so that the next run can resume a program that calls `hash`."""
+    if os.name == "posix" and os.environ.get("PYTHONHASHSEED") != hash_seed():
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": hash_seed()})
 
 
 def _import_client() -> None:

@@ -24,7 +24,14 @@ class Outputs:
     """Making this checks all that can be checked without touching an output."""
 
     def __init__(
-        self, sink: Sink | None, settings: JobSettings, plan: Plan, stages: list[m.StageShape], source: Source
+        self,
+        sink: Sink | None,
+        settings: JobSettings,
+        plan: Plan,
+        stages: list[m.StageShape],
+        source: Source,
+        *,
+        travels: bool,
     ) -> None:
         self._awaiting = Awaiting()
         given = {"sink": sink, "errors": settings.errors}
@@ -35,7 +42,7 @@ class Outputs:
             from lpel.client.checkpoints.checkpointer import Checkpointer  # Most jobs can start without it.
 
             self.checkpointer = Checkpointer(
-                settings.checkpoint, plan, source, self.sinks, settings.accept_changes
+                settings.checkpoint, plan, source, self.sinks, settings.accept_changes, travels=travels
             )
         # What the lanes are restored from, if a core is lost or the job resumes.
         self._pages = self.checkpointer.pages if self.checkpointer else PageFile()

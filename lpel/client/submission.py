@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import secrets
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -73,7 +73,7 @@ class Submission:
         self._wants_progress = self.source.acknowledges and not settings.checkpoint
         if self._wants_progress:
             self._require_nothing_held_back()
-        self.outputs = Outputs(self.sink, settings, self.plan, self._stages, self.source)
+        self.outputs = Outputs(self.sink, settings, self.plan, self._stages, self.source, travels=travels)
         checkpointer = self.outputs.checkpointer
         self.skipped = checkpointer.position if checkpointer and not self.outputs.were_finished else 0
         self.to_skip = checkpointer.to_skip if checkpointer else 0
@@ -104,7 +104,7 @@ class Submission:
         # Records that queue inside the job are no longer the latest.
         window = cores if self.overflow == "latest" else usual_window(cores)
         submit = Submit(
-            job=secrets.randbits(48),
+            job=int.from_bytes(os.urandom(6)),
             name=settings.name or next(names, "[]"),
             program=Pickled(program),
             stages=self._stages,

@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-import os
-
-
-def hash_seed() -> str:
-    """The same on every core and in every run, or `hash(text)` and the order of a set would differ."""
-    chosen = os.environ.get("PYTHONHASHSEED", "")
-    return chosen if chosen.isdecimal() else "0"
+from lpel.wire.hashing import hash_seed
 
 
 def core_environment() -> dict[str, str]:

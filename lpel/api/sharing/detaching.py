@@ -12,7 +12,7 @@ from lpel.api.sharing import registry
 from lpel.client.options import JobOptions
 from lpel.errors import InstanceError, OptionError, PicklingError
 from lpel.io.sink import SinkLike, as_sink
-from lpel.runtime.environment import hash_seed
+from lpel.wire.hashing import hash_seed
 from lpel.wire.modules.namesakes import namesake
 from lpel.wire.pickling import dumps
 from lpel.wire.program import module_paths

@@ -15,12 +15,14 @@ from lpel.client.checkpoints.steps import match
 from lpel.errors import CheckpointError
 from lpel.io.sink import Sink
 from lpel.io.source import Reader, Source
+from lpel.wire.hashing import hash_print
 from lpel.wire.messages import Sampled, Snapshot
 from lpel.wire.payloads import as_bytes, as_payload
 from lpel.wire.saved_lanes import decode_lanes, encode_lanes
 from snet.model.keys import groups_of_lane, overlap
 from snet.model.warning import warn
 from snet.planner.fingerprint import changes, fingerprint
+from snet.planner.fingerprint.parts import HASH_SEED
 from snet.planner.layouts import layouts
 from snet.planner.plan import Plan
 
@@ -32,7 +34,14 @@ class Checkpointer:
     """`outputs` holds the job's "sink" and, if it has one, that for "errors"."""
 
     def __init__(
-        self, path: str, plan: Plan, source: Source, outputs: dict[str, Sink], accept_changes: bool
+        self,
+        path: str,
+        plan: Plan,
+        source: Source,
+        outputs: dict[str, Sink],
+        accept_changes: bool,
+        *,
+        travels: bool,
     ) -> None:
         if "sink" not in outputs or not all(output.can_resume for output in outputs.values()):
             raise CheckpointError(
@@ -52,6 +61,11 @@ class Checkpointer:
             output.use_folder(Path(path, f"output-{role}").absolute())
         self._layouts = layouts(plan)
         self._saved = Saved(program=fingerprint(plan, source.functions), source=source_print)
+        if hashing := [parts for parts in self._saved.program.values() if HASH_SEED in parts]:
+            seed = hash_print(of_cores=travels)
+            for parts in hashing:
+                parts[HASH_SEED] = seed
+        self._has_passing_seed = bool(hashing) and not travels and seed != hash_print(of_cores=True)
         # By stage.
         self._steps: dict[int, SavedStep] = {}
         self._effects: list[str] = []
@@ -73,6 +87,11 @@ class Checkpointer:
     def open_reader(self, source: Source) -> Reader:
         for effect in self._effects:
             warn(effect)
+        if self._has_passing_seed:
+            warn(
+                "the program calls hash(), which differs in each Python process, so no later run can resume "
+                "this inline job. Start Python with PYTHONHASHSEED=0, or run the job on cores."
+            )
         self._reader = source.resume(self._saved.source_position)
         if not self._saved.is_finished:
             # Where a source starts may depend on when: the next run must start there too.

@@ -31,6 +31,9 @@ from snet.planner.fingerprint.syntax import SourceFile, globals_of
 
 Parts = dict[str, str]
 
+# A part of whatever calls `hash`. Its digest is for the caller to fill in, who knows where the program runs.
+HASH_SEED = "Python's hash seed (PYTHONHASHSEED)"
+
 _PLAIN = frozenset({str, bytes, int, float, complex, bool, type(None), range, type(...)})
 # An object of these modules is a handle, or moves on as it is used.
 _RESOURCES = re.compile(
@@ -153,6 +156,8 @@ class _Walk:
 
     def _describe(self, value: Any) -> Any:
         kind = type(value)
+        if value is hash:
+            return self._as_part(HASH_SEED, hash, str)
         if kind in (list, tuple):
             return [kind.__name__, *map(self._of, value)]
         if kind in (set, frozenset):
@@ -316,6 +321,9 @@ class _Walk:
         code, namespace = function.__code__, function.__globals__
         if not self._in_class:
             self.functions.add(code)
+        # What `__hash__` gives is worked out anew when a set or dict is unpickled.
+        if code.co_name != "__hash__" and "hash" not in namespace and "hash" in globals_of(code):
+            self._of(hash)
         outer = self._file, self._in_library, self._in_class
         self._file, self._in_library, self._in_class = SourceFile.named(code.co_filename), False, False
         self.first_folder = self.first_folder or _folder_of(code.co_filename)

@@ -95,6 +95,8 @@ _REDUCERS: dict[type, Callable[[Any], Any]] = {
     type(functools.cache(repr)): _cache,
     type(functools.cmp_to_key(max)): _sort_key,
     functools.singledispatchmethod: _dispatching_method,
+    # Python 3.14 cannot make one without its function.
+    functools.partialmethod: lambda method: (type(method), (method.func,), vars(method)),
     functools.cached_property: lambda cached: (type(cached), (cached.func,), {"attrname": cached.attrname}),
     random.Random: lambda each: each is random._inst and (_global_generator, ("random", "_inst")),
     struct.Struct: lambda layout: (struct.Struct, (layout.format,)),

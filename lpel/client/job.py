@@ -49,6 +49,7 @@ class Job:
         self._is_listed = link.is_shared
         self._outputs = submission.outputs
         self._skipped = submission.skipped
+        self._sampling = submission.sampling
         # Stopping is how a live source ends. Any other would have had more to give.
         self._is_live = submission.source.live
         self._for_reader, self._for_writer = Inbox(), Inbox()
@@ -153,7 +154,10 @@ class Job:
                 self._for_reader.put(message)
             case m.Credit() | m.SampleReadings():
                 try:
-                    self._sender.hear(message)
+                    if isinstance(message, m.Credit):
+                        self._sender.grant(message)
+                    elif self._sampling:
+                        self._sampling.hear(message)
                 except Exception as error:
                     self._fail(error)
             case m.Printed(text=text):
@@ -233,8 +237,7 @@ class Job:
         yield self._records
         for delivery in self._taken(self._for_reader):
             assert isinstance(delivery, m.Deliver)
-            records = unpack(delivery.payload)
-            self._records = iter(records[delivery.skip :] if delivery.skip else records)
+            self._records = iter(unpack(delivery.payload))
             yield self._records
         if not self._error:
             self._ended.wait()

@@ -83,10 +83,8 @@ class Outputs:
         match message:
             case m.Deliver() if "sink" not in self.sinks:
                 pass
-            case m.Deliver(skip=None):
+            case m.Deliver():
                 self.sinks["sink"].take(message.payload)
-            case m.Deliver(skip=skip):
-                self.sinks["sink"].write(unpack(message.payload)[skip:])
             case m.DeadLetters():
                 self.sinks["errors"].write(unpack(message.payload))
             case m.Checkpoint(snapshot=snapshot) if self.checkpointer:

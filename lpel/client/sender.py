@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from lpel.client.pacer import Pacer
-from lpel.deadline.surveying import SurveyingReader
 from lpel.io.source import Reader
-from lpel.wire.messages import Batch, Credit, End, Message, SampleReadings, Shed
+from lpel.wire.messages import Batch, Credit, End, Message, Shed
 
 # Drops are told of before the next batch, or after this long.
 _SHED_SECONDS = 0.1
@@ -34,12 +33,6 @@ class Sender:
         self._changed = threading.Condition()
         self._shed_at = 0.0
         self._is_ending = self._is_closed = False
-
-    def hear(self, message: Credit | SampleReadings) -> None:
-        if isinstance(message, Credit):
-            self._grant(message)
-        elif isinstance(self.reader, SurveyingReader):
-            self.reader.hear(message)
 
     def await_room(self) -> None:
         """Before drawing, so that no record waits here."""
@@ -103,7 +96,7 @@ class Sender:
             self._is_closed = True
             self.hurry()
 
-    def _grant(self, credit: Credit) -> None:
+    def grant(self, credit: Credit) -> None:
         with self._changed:
             ready_at = self.pacer.ready_at
             self.pacer.grant(credit)
@@ -122,7 +115,7 @@ class Sender:
         self._tell_of_drops()
         self.pacer.admit(len(payload))
         reader = self.reader
-        self._send(Batch(self._job, count, payload, due, (), reader.arrived(), reader.partitions))
+        self._send(Batch(self._job, count, payload, due, reader.arrived(), reader.partitions))
 
     def _tell_of_drops(self) -> None:
         if self.pacer.dropped:

@@ -15,11 +15,10 @@ from lpel.client.options import JobOptions, job_settings
 from lpel.client.outputs import Outputs
 from lpel.client.pacer import Pacer
 from lpel.client.sender import Sender
-from lpel.deadline.sampling_plan import SamplingPlan
-from lpel.deadline.surveying import SurveyingReader, required_extent
+from lpel.deadline.sampling import Sampling
 from lpel.errors import OptionError
 from lpel.io.sink import SinkLike, as_sink
-from lpel.io.source import Extent, Reader, as_source
+from lpel.io.source import Reader, as_source
 from lpel.scheduler.admission import usual_window
 from lpel.wire.messages import Message, Submit
 from lpel.wire.modules.gathering import gather_modules
@@ -57,11 +56,7 @@ class Submission:
                 f"overflow={self.overflow!r} is for a live or paced source. A file or list is read faster "
                 "than any program runs, so nearly all of it would be dropped."
             )
-        self._extent = required_extent(self.source) if settings.deadline else None
-        if self._extent and self.overflow != "block":
-            raise OptionError(
-                f"a job with a deadline takes every record, so it cannot have overflow={self.overflow!r}"
-            )
+        self.sampling = Sampling(self.source, self.overflow) if settings.deadline else None
         self._input = describe_input(self.plan, self.source, is_paced=settings.pace is not None)
         use_input(self.plan, self._input)
         self._stages = stage_shapes(self.plan)
@@ -121,13 +116,12 @@ class Submission:
             resumes=checkpointer.snapshot(lanes) if checkpointer else None,
             wants_progress=self._wants_progress,
             deadline=settings.deadline,
+            items=self.sampling.items(self.skipped) if self.sampling else None,
             epoch=time.time() - time.monotonic(),
         )
         if self._travels:
             submit.shared = {each.id: each.data for each in program.shared.values()}
         submit.largest_batch = self.source.largest_batch or submit.largest_batch
-        if self._extent and not self._extent.repeats:
-            submit.items = self._extent.items - self.skipped
         submit.combines = self.plan.begins_with_combining
         if submit.combines or any(node.step.gathers for node in self.plan.graph.nodes):
             submit.largest_batch = _MAX_COLUMN_BATCH
@@ -141,9 +135,8 @@ class Submission:
         return checkpointer.open_reader(self.source) if checkpointer else self.source.open()
 
     def sender(self, submit: Submit, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
-        if self._extent and self._extent.repeats:
-            itinerary = SamplingPlan(submit, chip.cores)
-            reader = SurveyingReader(reader, self.source, self._extent.items, itinerary, send)
+        if self.sampling:
+            reader = self.sampling.around(reader, submit, chip.cores, send)
         return Sender(submit.job, reader, self.pacer(submit, chip), self.plan.graph.entry, send)
 
     def pacer(self, submit: Submit, chip: Chip) -> Pacer:
@@ -163,5 +156,5 @@ class Submission:
 
     def _leave_nothing_to_do(self) -> None:
         self.plan, self.source, self._net = Plan(Identity()), as_source([]), Pickled(Identity())
-        self._extent = self._extent and Extent(0, repeats=False)
+        self.sampling = self.sampling and Sampling(self.source, self.overflow)
         self._stages = stage_shapes(self.plan)

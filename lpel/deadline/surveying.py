@@ -10,21 +10,9 @@ from typing import Any
 
 from lpel.deadline.sampling_plan import SamplingPlan
 from lpel.deadline.survey import survey
-from lpel.errors import OptionError
-from lpel.io.source import Extent, Glance, Reader, Source, UnknownLength
+from lpel.io.source import Glance, Reader, Source
 from lpel.wire.messages import Message, SampleReadings
 from lpel.wire.shared_buffer import Payload
-
-
-def required_extent(source: Source) -> Extent:
-    try:
-        extent = source.extent()
-    except UnknownLength as cause:
-        raise OptionError(
-            f"a deadline needs a source of known length, and {cause}. Give a list, files or lpel.generate; "
-            "for a stream, set latency instead."
-        ) from None
-    return Extent(extent.items, extent.repeats and not source.live)
 
 
 class SurveyingReader(Reader):
@@ -35,13 +23,13 @@ class SurveyingReader(Reader):
         reader: Reader,
         source: Source,
         guess: int,
-        itinerary: SamplingPlan,
+        plan: SamplingPlan,
         send: Callable[[Message], None],
     ) -> None:
         self._reader = reader
         self._source = source
         self._guess = guess
-        self._itinerary = itinerary
+        self._plan = plan
         self._send = send
         self._skipped = self._position = 0
         self._surveyed: Future[None] | None = None
@@ -62,8 +50,8 @@ class SurveyingReader(Reader):
         if self._surveyed.done() or 4 * self._position >= self._guess:
             self._surveyed.result()
         with self._planning:
-            self._send_all(self._itinerary.announce())
-            size = self._itinerary.batch_size(self._position, wanted, self._guess)
+            self._send_all(self._plan.announce())
+            size = self._plan.batch_size(self._position, wanted, self._guess)
         taken = self._reader.take(size, entry)
         self._position += taken[0] if taken else 0
         self.partitions = self._reader.partitions
@@ -72,7 +60,7 @@ class SurveyingReader(Reader):
     def hear(self, readings: SampleReadings) -> None:
         """From another thread."""
         with self._planning:
-            self._send_all(self._itinerary.hear(readings))
+            self._send_all(self._plan.hear(readings))
 
     def position(self, count: int) -> Any:
         return self._reader.position(count)
@@ -99,8 +87,8 @@ class SurveyingReader(Reader):
                 found = survey(glance, lambda items: reader.pack(items, entry), self._guess)
             with self._planning:
                 if not self._is_closed:
-                    self._itinerary.note_survey(found)
-                    self._send_all(self._itinerary.announce())
+                    self._plan.note_survey(found)
+                    self._send_all(self._plan.announce())
             surveyed.set_result(None)
         except BaseException as error:
             surveyed.set_exception(error)

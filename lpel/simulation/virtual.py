@@ -10,9 +10,7 @@ from math import inf
 from governor import Policy
 from hwmodel import Chip
 from lpel.client.pacer import Owed, Pacer
-from lpel.deadline.sampling_plan import SamplingPlan
-from lpel.deadline.survey import Survey, survey
-from lpel.io.source import Glance
+from lpel.deadline.sampling import plan_for_numbers
 from lpel.report import Report
 from lpel.runtime.local import Core, LocalInstance
 from lpel.wire import messages as m
@@ -45,9 +43,7 @@ class VirtualRun:
         self._pack = pack
         self._take = take
         self._pacer = pacer or Pacer(submit, chip)
-        self._itinerary = SamplingPlan(submit, chip.cores) if submit.deadline else None
-        if self._itinerary:
-            self._itinerary.note_survey(survey_numbers(len(arrivals), pack))
+        self._samples = plan_for_numbers(submit, chip.cores, len(arrivals), pack) if submit.deadline else None
         self._outbox: deque[m.Message] = deque()
         self._owed = Owed()
         self._final: m.Reported | None = None
@@ -85,10 +81,10 @@ class VirtualRun:
     def _send_next(self, now: float, total: int) -> None:
         pacer, first = self._pacer, self._pacer.offered
         count, due = pacer.cut(now, 1 if self._submit.wants_costs else total - first, now)
-        if self._itinerary:
-            count = self._itinerary.batch_size(first, count, total)
+        if self._samples:
+            count = self._samples.batch_size(first, count, total)
             pacer.offered = first + count
-            self._outbox += self._itinerary.announce()
+            self._outbox += self._samples.announce()
         if pacer.has_room:
             payload = self._pack(first, count)
             pacer.admit(len(payload))
@@ -127,23 +123,10 @@ class VirtualRun:
             self._pacer.grant(message)
             if not self._pacer.blocks:
                 self._send_kept()
-        elif type(message) is m.SampleReadings and self._itinerary:
-            self._outbox += self._itinerary.hear(message)
+        elif type(message) is m.SampleReadings and self._samples:
+            self._outbox += self._samples.hear(message)
         elif type(message) is m.Costs:
             self.costs[message.first] = sum(message.seconds.values())
         elif type(message) is m.Reported:
             self._final = message
         return None
-
-
-def survey_numbers(total: int, pack: Callable[[int, int], bytes]) -> Survey:
-    """Of records that are known by their numbers."""
-    position = 0
-
-    def glance(wanted: int) -> Glance:
-        nonlocal position
-        seen = range(position, min(position + wanted, total))
-        position = seen.stop
-        return Glance(len(seen), lambda count: list(seen[-count:]))
-
-    return survey(glance, lambda numbers: pack(numbers[0], len(numbers)), total)

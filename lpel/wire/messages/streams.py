@@ -19,8 +19,6 @@ class Batch(Message):
     payload: Payload
     # When its records were due or arrived: each time stands for an equal share of them.
     due: list[float]
-    # The merged sources that had ended before it.
-    ended: tuple[str, ...] = ()
     # How many items the source has had so far, sent or not, if it can tell.
     arrived: int = 0
     partitions: Partitions = ONE_PARTITION
@@ -55,8 +53,6 @@ class Deliver(ToClient):
 
     count: int
     payload: Payload
-    # If set, the payload is not encoded for the sink, and so many of its records were delivered before.
-    skip: int | None = None
 
 
 class DeadLetters(ToClient):

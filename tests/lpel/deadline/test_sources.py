@@ -145,9 +145,9 @@ def test_a_checkpoint_keeps_no_sample_that_holds_a_class_from_the_script(tmp_pat
         {"sink": lpel.write(tmp_path / "out.jsonl")},
     )
     job[3]["sink"].open()
-    with contextlib.closing(Checkpointer(*job, accept_changes=False)) as first:
+    with contextlib.closing(Checkpointer(*job, accept_changes=False, travels=False)) as first:
         first.save(m.Snapshot(2, ahead=[sampled(5, Key()), sampled(7, "plain")]))
     job[3]["sink"].abort()
 
-    with contextlib.closing(Checkpointer(*job, accept_changes=False)) as second:
+    with contextlib.closing(Checkpointer(*job, accept_changes=False, travels=False)) as second:
         assert second.snapshot(2).ahead == [sampled(5, "plain")]

@@ -7,11 +7,10 @@ import numpy as np
 
 from governor import choose_policy
 from hwmodel import load_chip
-from lpel.deadline.sampling_plan import SamplingPlan
+from lpel.deadline.sampling import plan_for_numbers
 from lpel.pace import Pace
 from lpel.runtime.local import LocalInstance
 from lpel.simulation.replay import ReplayCore, Workload
-from lpel.simulation.virtual import survey_numbers
 from lpel.wire import messages as m
 from lpel.wire.pickled import Pickled
 
@@ -38,7 +37,7 @@ class Client:
         self.due = [start + (n / rate if rate else 0) for n in range(len(costs))]
         self.core = ReplayCore(Workload(self.due, {"work": costs}))
         self.sent = self.batches = 0
-        self.credit = self.itinerary = self.report = None
+        self.credit = self.sampling = self.report = None
         self.printed, self.progress = [], []
 
     def submit(self, job, cores):
@@ -47,9 +46,8 @@ class Client:
             job, "job", Pickled(), [m.StageShape("work", successors=(1,))], pace=pace, **self.options
         )
         if submit.deadline:
-            self.itinerary = SamplingPlan(submit, cores)
-            self.itinerary.note_survey(
-                survey_numbers(len(self.costs), lambda at, count: range(at, at + count))
+            self.sampling = plan_for_numbers(
+                submit, cores, len(self.costs), lambda at, count: range(at, at + count)
             )
         return submit
 
@@ -60,9 +58,9 @@ class Client:
 
     def send(self, job, now):
         count, samples = min(bisect_right(self.due, now) - self.sent, self.credit.batch_size), []
-        if self.itinerary:
-            count = self.itinerary.batch_size(self.sent, count, len(self.costs))
-            samples = self.itinerary.announce()
+        if self.sampling:
+            count = self.sampling.batch_size(self.sent, count, len(self.costs))
+            samples = self.sampling.announce()
         batch = m.Batch(
             job, count, range(self.sent, self.sent + count), [self.due[self.sent] if self.rate else now]
         )
@@ -76,7 +74,7 @@ class Client:
             case m.Deliver():
                 return [m.Acknowledge(message.job)]
             case m.SampleReadings():
-                return self.itinerary.hear(message)
+                return self.sampling.hear(message)
             case m.Printed(text=text):
                 self.printed.append((now, text))
             case m.Reported(report=report, is_final=True):

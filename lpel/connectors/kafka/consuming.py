@@ -255,9 +255,10 @@ class TopicReader(LiveReader):
                 chunk = self._fetched[partition] = KafkaMessages(self._decoding, [], facts)
             values = map(Message.value, run)
             chunk.payloads += map(within_limit, values) if size > MAX_MESSAGE_BYTES else values
+            offsets = range(run[0].offset(), run[-1].offset() + 1)
             for fact, known in chunk.facts.items():
-                known += map(FACTS[fact], run)
-            partition.advance(len(run), run[-1].offset() + 1, run[-1].timestamp()[1])
+                known += offsets if fact == "offset" and len(offsets) == len(run) else map(FACTS[fact], run)
+            partition.advance(len(run), offsets.stop, run[-1].timestamp()[1])
             self._events.pop(partition, None)
 
     def _hear_of_event(self, event: Any) -> None:

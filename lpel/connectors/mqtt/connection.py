@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import queue
 import secrets
-import socket
 import threading
 import time
 from collections.abc import Callable
@@ -82,7 +81,7 @@ class Connection:
         client.connect_timeout = CONNECT_SECONDS
         client.reconnect_delay_set(*_RETRY_SECONDS)
         client.on_connect, client.on_disconnect = self._connected, self._disconnected
-        client.on_subscribe, client.on_socket_open = self._subscribed, _send_at_once
+        client.on_subscribe = self._subscribed
 
     def open(self, *, subscribes: bool = False, **options: Any) -> None:
         address, settings = self._address, self._settings
@@ -167,11 +166,6 @@ class Connection:
         self.rebuffs += 1
         if self.rebuffs >= _MAX_REBUFFS:
             self.on_failure(cause)
-
-
-def _send_at_once(client: paho.Client, data: Any, opened: Any) -> None:
-    """Nagle's algorithm would hold small packets back for 40 ms, while the broker waits for them."""
-    opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _refusal(reason: Any) -> str:

@@ -5,16 +5,15 @@ from __future__ import annotations
 import string
 import threading
 from collections import deque
-from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
 
-from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties, VariableByteIntegers
 
 from lpel.connectors.address import Address, parse, settings_of
-from lpel.connectors.decoding import ID_HEADER, payload_format
+from lpel.connectors.decoding import ID_HEADER, payload_format, text_or_bytes
 from lpel.connectors.encoding import Header, Outgoing
-from lpel.connectors.mqtt.connection import Connection, Settings, properties, require_topic
+from lpel.connectors.mqtt.connection import Connection, Settings, require_topic
 from lpel.connectors.mqtt.messages import MqttEncoder
 from lpel.connectors.publishing import DELIVERY_SECONDS, BrokerSink
 from lpel.errors import OptionError, OutputError
@@ -22,7 +21,9 @@ from lpel.errors import OptionError, OutputError
 # paho keeps each message until the broker has confirmed it.
 _UNCONFIRMED_MESSAGES = 1000
 _UNCONFIRMED_BYTES = 32_000_000
-_HEADER_BYTES = 100
+_HEADER_BYTES = 10
+_USER_PROPERTY = b"\x26"
+_MAX_TEXT_BYTES = 0xFFFF
 
 
 class _Settings(Settings):
@@ -40,6 +41,23 @@ def sink(url: str, format: str | None, settings: dict[str, Any]) -> BrokerSink:
     if {"+", "#"} & set(fixed):
         raise OptionError(f"cannot write {address.name}: wildcards are for reading")
     return _Publisher(address, format, settings_of(_Settings, address.query | settings, address.name))
+
+
+class _UserProperties(Properties):
+    """paho's own class builds its tables anew for each message, which took a third of a write's time."""
+
+    def __init__(self, headers: list[Header], name: str) -> None:
+        packed = b""
+        for label, value in headers:
+            pair = label.encode(), value or b""
+            if not isinstance(text_or_bytes(pair[1]), str) or max(map(len, pair)) > _MAX_TEXT_BYTES:
+                raise OutputError(f"cannot write the header {label!r} to {name}: MQTT takes up to 64 kB of text")
+            packed += _USER_PROPERTY + b"".join(len(text).to_bytes(2) + text for text in pair)
+        size = VariableByteIntegers.encode(len(packed))  # type: ignore[no-untyped-call]
+        self.__dict__["_packed"] = size + packed
+
+    def pack(self) -> Any:
+        return self.__dict__["_packed"]
 
 
 class _Publisher(BrokerSink):
@@ -83,15 +101,10 @@ class _Publisher(BrokerSink):
         for topic, given, given_id, own in zip(
             messages.routes, messages.payloads, ids, messages.headers or repeat(()), strict=False
         ):
-            payload, size = given or b"", _HEADER_BYTES
-            headers = [(ID_HEADER, given_id)]
-            if own:
-                headers[:0] = self._as_text(own)
-                size += sum(len(name.encode()) + len(value or b"") + 5 for name, value in own)
+            payload, extra = given or b"", _UserProperties([*own, (ID_HEADER, given_id.encode())], self._name)
             # The broker would hang up, and paho would send the message again for ever.
-            if limit and len(payload) + len(topic.encode()) + size > limit:
+            if limit and len(payload) + len(topic.encode()) + len(extra.pack()) + _HEADER_BYTES > limit:
                 raise OutputError(f"cannot write {len(payload):,} bytes to {self._name}: it takes {limit:,}")
-            extra = properties(PacketTypes.PUBLISH, UserProperty=headers)
             # The first goes alone: if a broker refuses it and hangs up, more writes would lose its answer.
             # And one that is sent during a handshake would overtake those that are to be sent again.
             if not (self._has_confirmed and client.is_connected()):
@@ -106,14 +119,6 @@ class _Publisher(BrokerSink):
                 self.flush()
             elif len(self._unconfirmed) >= window or self._refusal:
                 self._await_at_most(window // 2)
-
-    def _as_text(self, headers: Sequence[Header]) -> list[tuple[str, str]]:
-        try:
-            return [(name, (value or b"").decode()) for name, value in headers]
-        except UnicodeDecodeError as error:
-            raise OutputError(
-                f"cannot write the header {error.object!r} to {self._name}: it is not text"
-            ) from None
 
     def _confirm(self, client: Any, data: Any, mid: int, reason: Any, extra: Any) -> None:
         with self._changed:

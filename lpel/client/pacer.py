@@ -48,6 +48,10 @@ class Pacer:
         """For credit. A source that may drop waits only for the job to start."""
         return self.ready_at == inf
 
+    def spend_no_slack(self) -> None:
+        """For a source that would have nothing more to give while its items are held back."""
+        self._target = None
+
     def grant(self, credit: Credit) -> None:
         self._credit, self.batch_size = credit, credit.batch_size
         if self._target:

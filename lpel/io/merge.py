@@ -51,6 +51,7 @@ class Merged(Source):
         self.functions = (*[by] * callable(by), *(f for each in sources.values() for f in each.functions))
         self.live = any(source.live for source in sources.values())
         self.acknowledges = any(source.acknowledges for source in sources.values())
+        self.awaits_acknowledgement = any(source.awaits_acknowledgement for source in sources.values())
         # Its order may be another next time, so it cannot be resumed by passing over so many records.
         self._needs_positions = self.live or any(isinstance(s, ChunkSource) for s in sources.values())
         if any(isinstance(source, Merged) and source.acknowledges for source in sources.values()):

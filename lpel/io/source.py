@@ -59,6 +59,8 @@ class Source:
     functions: tuple[Any, ...] = ()
     # Whether its reader wants `acknowledge` even without checkpoints, and never gives those items again.
     acknowledges = False
+    # Whether it may send nothing more until then, so that holding a batch back for more would stall it.
+    awaits_acknowledgement = False
     # The most items for a batch, if they cost so little that the usual limit would be a brake.
     largest_batch: int | None = None
 

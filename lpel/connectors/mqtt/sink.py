@@ -51,7 +51,9 @@ class _UserProperties(Properties):
         for label, value in headers:
             pair = label.encode(), value or b""
             if not isinstance(text_or_bytes(pair[1]), str) or max(map(len, pair)) > _MAX_TEXT_BYTES:
-                raise OutputError(f"cannot write the header {label!r} to {name}: MQTT takes up to 64 kB of text")
+                raise OutputError(
+                    f"cannot write the header {label!r} to {name}: MQTT takes up to 64 kB of text"
+                )
             packed += _USER_PROPERTY + b"".join(len(text).to_bytes(2) + text for text in pair)
         size = VariableByteIntegers.encode(len(packed))  # type: ignore[no-untyped-call]
         self.__dict__["_packed"] = size + packed

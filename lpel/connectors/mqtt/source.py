@@ -40,7 +40,7 @@ class _Subscription(ChunkSource):
         self._decoding = Decoding(address.name, format or "plain", add, settings.tombstone)
         self._folder: Path | None = None
         # A session without a name ends with its job, so holding back its acknowledgements would save nothing.
-        self.acknowledges = bool(settings.client_id)
+        self.acknowledges = self.awaits_acknowledgement = bool(settings.client_id)
 
     def open(self) -> Subscriber:
         return Subscriber(self._address, self._settings, self._settings.client_id, self._decoding).connect()

@@ -20,7 +20,7 @@ from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.model.errors import brief
 from snet.model.patterns import IMMUTABLE
-from snet.state.partitions import Partitions
+from snet.state.partitions import ONE_PARTITION
 
 Overflow = Literal["block", "latest", "drop"]
 
@@ -100,7 +100,7 @@ class Reader:
     """One pass over a source. The feeder draws items in a tight loop, and has them packed in batches."""
 
     # Of the items that were packed last.
-    partitions = Partitions()
+    partitions = ONE_PARTITION
     # Whether `take` never waits for more once it has an item, so that a live job can use it on a backlog.
     takes_what_it_has = False
 

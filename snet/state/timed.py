@@ -23,7 +23,7 @@ from snet.model.patterns import Record
 from snet.model.units import Duration
 from snet.state.partitions import Input
 from snet.state.timeline import Rules, Timeline, source_times
-from snet.state.times import ARRIVAL, SECOND, Scale, Time, form_of, span
+from snet.state.times import ARRIVAL, LONGEST_SECONDS, SECOND, Scale, Time, form_of, span
 
 Late = Literal["count", "emit", "raise"]
 # A record as a lane takes it: its time, number, slot and path, what was read from it, and the record itself
@@ -283,4 +283,6 @@ class Timed(Operator):
 
 
 def _span_or_never(value: Duration | None, what: str) -> float | None:
-    return None if value is None else math.inf if value == math.inf else span(value, what, zero=True)
+    if isinstance(value, int | float) and value > LONGEST_SECONDS:
+        return math.inf
+    return None if value is None else span(value, what, zero=True)

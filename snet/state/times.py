@@ -15,12 +15,13 @@ from snet.model.patterns import Record
 from snet.model.units import Duration, seconds
 
 SECOND = 1_000_000
+# Of a duration. With the limit on times, this keeps their sums within 64 bits.
+LONGEST_SECONDS = 10**12
 
 _PER_SECOND = {"s": 1, "ms": 1000, "us": SECOND, "ns": 1000 * SECOND}
 _NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 # So many seconds are the year 5138, but so many milliseconds are 1973.
 _MAX_ASSUMED_SECONDS = 10**11
-# In microseconds, this leaves room in 64 bits to add a duration.
 _MAX_SECONDS = 4 * 10**12
 _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
@@ -45,6 +46,8 @@ def span(value: Duration, what: str, *, zero: bool = False) -> int:
         raise ProgramError(str(error)) from None
     if 0 < amount < 1 / SECOND:
         raise ProgramError(f"{what} must be at least a microsecond, not {value!r}")
+    if amount > LONGEST_SECONDS:
+        raise ProgramError(f"{what} can be at most {LONGEST_SECONDS:.0e} seconds, not {value!r}")
     return round(amount * SECOND)
 
 

@@ -1,7 +1,7 @@
 """A step's watermark: the time up to which its input counts as complete.
 
 It takes the timelines of the step's batches in order, and says where in each batch it moves. It reads no
-clock, and the way in which a batch was cut up on the cores does not show in it, so a replay repeats it.
+clock, and the way in which a batch was cut up on the cores does not show in it.
 """
 
 from __future__ import annotations
@@ -39,7 +39,6 @@ class Watermark:
     """Follows the slowest partition that has a backlog, and the fastest if none has."""
 
     def __init__(self, rules: Rules, saved: dict[str, Any] | None = None) -> None:
-        """`saved` is from an earlier run."""
         saved = saved or {}
         self.rules = rules
         self.mark: float = saved.get("mark", _NEVER)

@@ -65,7 +65,7 @@ def inline():
 
 
 ORDERS = {
-    "jitter": sorted(READINGS, key=lambda record, rng=random.Random(0): record["t"] + rng.uniform(0, 10)),
+    "jitter": sorted(READINGS, key=lambda record: record["t"] + record["t"] * 7919 % 11),
     "by key": sorted(READINGS, key=lambda record: record["device"]),
     "newest first": READINGS[::-1],
     "one date ahead": [*READINGS[:700], {"device": "d0", "t": START + 700 + 5400}, *READINGS[700:]],

@@ -21,7 +21,7 @@ from lpel.metrics.port import Port
 from lpel.wire.generators import times_sent
 from lpel.wire.link import Engine, Link
 from lpel.wire.messages import Described, ToClient
-from snet import Net, Record
+from snet import BoxError, Net, Record
 
 _ENDED_JOBS_KEPT = 100
 _CLOSING_SECONDS = 2.0
@@ -168,6 +168,9 @@ class Session:
     def _retire(self, job: int) -> None:
         with self._lock:
             if job in self._running:
+                if self._running[job].status() == "failed":
+                    for earlier in self._ended:
+                        _drop_frames(earlier._error)
                 self._ended.append(self._running.pop(job))
 
     def _lose(self, error: BaseException) -> None:
@@ -188,3 +191,13 @@ def _failure_of(job: Job) -> Exception | None:
     except Exception as error:
         return error
     return None
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """Inline, they hold a class box and its model. The message has their text, and a debugger needs only
+    those of the latest failure."""
+    seen: list[BaseException] = []
+    error = error if isinstance(error, BoxError) else None
+    while error is not None and error not in seen:
+        seen.append(error.with_traceback(None))
+        error = error.__cause__ or error.__context__

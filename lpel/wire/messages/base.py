@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 
+# One that carries a job's error needs `gc=True`: inline, that error's traceback leads back to the message.
 class Message(Struct, tag=True, array_like=True, gc=False):
     pass
 

@@ -39,6 +39,6 @@ class Speed(ToCore):
     speed: float
 
 
-class Failed(Message):
+class Failed(Message, gc=True):
     job: int
     error: Pickled

@@ -59,7 +59,7 @@ class Governed(ToMeter):
     decided: Decided
 
 
-class Accounted(ToMeter):
+class Accounted(ToMeter, gc=True):
     """A job's books, for the meter to complete and send on to the client."""
 
     job: int

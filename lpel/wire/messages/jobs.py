@@ -105,7 +105,7 @@ class Logged(ToClient):
     entry: Pickled
 
 
-class Reported(ToClient):
+class Reported(ToClient, gc=True):
     report: Pickled
     is_final: bool
     error: Pickled | None = None

@@ -5,6 +5,7 @@ import gc
 import os
 import subprocess
 import time
+import weakref
 from pathlib import Path
 
 import psutil
@@ -164,6 +165,26 @@ def test_a_class_box_is_freed_when_its_job_ends(options, tmp_path, eventually):
                 eventually(lambda: len(list(tmp_path.iterdir())) == count, seconds=10)  # noqa: B023
     finally:
         gc.enable()
+
+
+def test_inline_only_the_latest_failure_keeps_its_box_for_a_debugger():
+    boxes = weakref.WeakSet()
+
+    class Failing:
+        def __call__(self):
+            boxes.add(self)
+            raise ValueError
+
+    with lpel.launch(inline=True) as session:
+        for _ in range(5):
+            with pytest.raises(snet.BoxError):
+                session.submit(snet.box(Failing), [{}], len).wait()
+    gc.collect()
+    assert len(boxes) == 1
+
+    del session
+    gc.collect()
+    assert not boxes
 
 
 def test_a_model_that_a_class_holds_does_not_pile_up_on_a_core():

@@ -140,7 +140,10 @@ class Submission:
         return Sender(submit.job, reader, self.pacer(submit, chip), self.plan.graph.entry, send)
 
     def pacer(self, submit: Submit, chip: Chip) -> Pacer:
-        return Pacer(submit, chip, min((wait for _, wait in self._groups), default=None), self.overflow)
+        pacer = Pacer(submit, chip, min((wait for _, wait in self._groups), default=None), self.overflow)
+        if self._wants_progress and self.source.awaits_acknowledgement:
+            pacer.spend_no_slack()
+        return pacer
 
     def _require_nothing_held_back(self) -> None:
         if any(stage.keyed for stage in self._stages):

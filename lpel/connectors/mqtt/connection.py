@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 from paho.mqtt import client as paho
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.properties import Properties
 
 from lpel.connectors.address import CONNECT_SECONDS, Address
@@ -20,6 +20,8 @@ from lpel.errors import Error, OptionError
 from snet.model.warning import listener
 
 _KEEPALIVE_SECONDS = 30
+# Acknowledgements go out between two such runs.
+_MESSAGES_AT_ONCE = 16
 _RETRY_SECONDS = (1, 5)
 # A broker that is away may come back. One that answers, and then sends us away so often in a row, means it.
 _MAX_REBUFFS = 4
@@ -53,13 +55,27 @@ def require_topic(address: Address) -> None:
         )
 
 
+class _Client(paho.Client):
+    """paho waits on its sockets anew for each packet. This one first reads on while messages come."""
+
+    # Its owner counts them.
+    messages = 0
+
+    def loop_read(self, max_packets: int = 1) -> MQTTErrorCode:
+        for _ in range(_MESSAGES_AT_ONCE):
+            before = self.messages
+            if (outcome := super().loop_read(max_packets)) or self.messages == before:
+                break
+        return outcome
+
+
 class Connection:
     """paho's own thread runs the callbacks. `failure` is the kind of error to raise."""
 
     def __init__(
         self, address: Address, settings: Settings, failure: type[Error], client_id: str = ""
     ) -> None:
-        self.client = client = paho.Client(
+        self.client = client = _Client(
             CallbackAPIVersion.VERSION2, client_id or f"lpel{secrets.token_hex(8)}", protocol=paho.MQTTv5
         )
         # Reaches the job from any thread.

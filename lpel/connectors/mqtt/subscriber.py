@@ -132,6 +132,7 @@ class Subscriber(LiveReader):
         self._client.subscribe(self._topic, options=options)
 
     def _receive(self, client: paho.Client, data: Any, message: paho.MQTTMessage) -> None:
+        self._client.messages += 1
         topic, payload, receipt = message.topic, within_limit(bytes(message.payload)), None
         entry = (
             payload,

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import msgspec
 import pytest
 
 import lpel
@@ -65,12 +66,11 @@ def certificate(tmp_path):
 @pytest.fixture
 def kill_and_resume(tmp_path, eventually):
     """Runs `lpel run` with checkpoints, and kills it soon after it has saved some progress."""
-    from lpel.client.checkpoint import Saved, msgspec
 
     def position():
         file = tmp_path / "saved" / "checkpoint"
         body = file.exists() and file.read_bytes().partition(b"\n")[2]
-        return msgspec.msgpack.decode(body, type=Saved).position if body else 0
+        return msgspec.msgpack.decode(body)["position"] if body else 0
 
     def run(*arguments, kills=2, between=lambda: None):
         line = [sys.executable, "-m", "lpel", "run", *map(str, arguments), "--inline"]

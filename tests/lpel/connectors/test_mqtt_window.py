@@ -57,6 +57,17 @@ def test_acknowledgements_do_not_wait_for_a_checkpoint(
 
 
 @pytest.mark.parametrize("window", [1, 32])
+def test_without_checkpoints_a_batch_is_not_held_for_messages_that_cannot_come(
+    inline, start_strict_mqtt, eventually, window
+):
+    broker, seen = start_strict_mqtt(window), []
+    inline.submit(SAME, lpel.read(broker.url), seen.append, latency="10min")
+    broker.publish(RECORDS[:200])
+    eventually(lambda: broker.is_drained)
+    assert seen == RECORDS[:200]
+
+
+@pytest.mark.parametrize("window", [1, 32])
 def test_kills_neither_lose_nor_repeat_a_message(
     inline, start_strict_mqtt, tmp_path, kill_and_resume, eventually, window
 ):

@@ -21,6 +21,7 @@ from lpel.deadline.deadlines import Deadlines
 from lpel.energy.observer import Observer, busy_seconds
 from lpel.energy.timeline import ROW_SECONDS
 from lpel.scheduler import Scheduler
+from lpel.scheduler.faults import culprit, explained
 from lpel.scheduler.usage import Usage
 from lpel.wire import messages as m
 from lpel.wire.pickled import Pickled
@@ -34,6 +35,7 @@ class Conductor:
     def __init__(self, chip: Chip, period: float, slowdown: float) -> None:
         self.chip = chip
         self.scheduler = Scheduler(chip.cores, slowdown=slowdown)
+        self.scheduler.contains_faults = True
         self._period = self._first_period = period
         self._slowdown = slowdown
         self._regulator = Regulator(chip.top)
@@ -52,6 +54,8 @@ class Conductor:
         self._agents: Agents | None = None
         # What the governor is shown, while a controlled chip lacks some of its nodes.
         self._view: View | None = None
+        # Of jobs on which something other than the scheduler has raised during this step.
+        self._failures: list[m.Failed] = []
         # The scheduler gets every other event.
         self._handlers: dict[type, Callable[[Any, float], list[m.Message]]] = {
             m.Decided: self._decided,
@@ -84,6 +88,8 @@ class Conductor:
             out = self._observe(at) + self._schedule(event, at)
         else:
             out = self._schedule(event, at)
+        while self._failures:
+            out += self._schedule(self._failures.pop(), at)
         if self._agents:
             out = self._agents.pass_on(out, self._setting if self._observer else None, at)
         return out
@@ -137,7 +143,10 @@ class Conductor:
         """Bring the meter up to date before a job starts or reports, and idle when the last has ended."""
         out = self._meter(at) + instructions
         if self._census:
-            self._census.note_accounts(instructions, at)
+            try:
+                self._census.note_accounts(instructions, at)
+            except Exception as fault:
+                self._blame(fault)
         self._usage.follow_jobs()
         self._follow_deadlines(at)
         is_running = any(job.started is not None for job in self.scheduler.jobs.values())
@@ -171,7 +180,12 @@ class Conductor:
         if self._census is None:
             return []
         if type(event) is m.Scrape:
-            return [*self._meter(at), m.Counted(Pickled(self._census.samples(self._setting, at)))]
+            try:
+                samples = self._census.samples(self._setting, at)
+            except Exception as fault:
+                self._blame(fault)
+                samples = {}
+            return [*self._meter(at), m.Counted(Pickled(samples))]
         return [self._census.expose]
 
     def _wake(self, at: float) -> list[m.Message]:
@@ -183,17 +197,28 @@ class Conductor:
 
     def _observe(self, at: float) -> list[m.Message]:
         self._next_observation, self._is_resting = at + self._period, False
-        out = self._deadlines.update(self._setting, at) if self._deadlines else []
-        # A slow policy is asked less often, rather than about the past.
-        if self._is_undecided or self._observer is None or at == self._observer.since:
+        out: list[m.Message] = []
+        try:
+            out += self._deadlines.update(self._setting, at) if self._deadlines else ()
+            # A slow policy is asked less often, rather than about the past.
+            if self._is_undecided or self._observer is None or at == self._observer.since:
+                return out
+            dues = self._deadlines.dues if self._deadlines else {}
+            observation = self._observer.observe(self._regulator.target, at, dues, with_jobs=self._sees_jobs)
+        except Exception as fault:
+            self._blame(fault)
             return out
-        dues = self._deadlines.dues if self._deadlines else {}
-        observation = self._observer.observe(self._regulator.target, at, dues, with_jobs=self._sees_jobs)
         if self._view:
             observation = self._view.narrow(observation)
         observed = m.Observed(Pickled(observation), self._is_first_observation)
         self._is_undecided, self._is_first_observation = True, False
         return [*out, *(self._meter(at) if at - self._metered_at >= ROW_SECONDS else ()), observed]
+
+    def _blame(self, fault: Exception) -> None:
+        """Let the job fail on which this was raised. A fault that is no job's ends the instance."""
+        if (job := culprit(fault)) is None:
+            raise fault
+        self._failures.append(m.Failed(job.number, explained(fault)))
 
     def _decided(self, decided: m.Decided, at: float) -> list[m.Message]:
         self._is_undecided = False

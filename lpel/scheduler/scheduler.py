@@ -10,6 +10,7 @@ from lpel.errors import InstanceError
 from lpel.report import Status
 from lpel.scheduler.books import books, waiting_for
 from lpel.scheduler.choice import take_next
+from lpel.scheduler.faults import bare_report, explained
 from lpel.scheduler.frames import Frame
 from lpel.scheduler.job_state import JobState
 from lpel.scheduler.recovery import Unrecoverable, is_to_be_singled, recover, take_care
@@ -38,6 +39,8 @@ class Scheduler:
         self.cores = cores
         # Where cores are far away: the budget of all firings, unless some job needs shorter ones.
         self.remote_budget: float | None = None
+        # Whether an exception fails just the job that was being dealt with, or is raised.
+        self.contains_faults = False
         self.jobs: dict[int, JobState] = {}
         # Seconds for which each core was held by, and ran, the firings that have ended.
         self.busy = [0.0] * cores
@@ -73,11 +76,19 @@ class Scheduler:
     def step(self, event: Any, at: float) -> list[m.Message]:
         kind = type(event)
         if kind is m.Result:
-            self._finished(event, at)
+            # A core given up for lost may still answer.
+            if running := self.running.get(event.core):
+                try:
+                    self._finished(event, at)
+                except Exception as fault:
+                    self._fail(running[0], fault, at)
         elif handler := self._handlers.get(kind):
             # A job that has failed or was cancelled may still be spoken of.
             if job := self.jobs.get(event.job):
-                handler(event, job, at)
+                try:
+                    handler(event, job, at)
+                except Exception as fault:
+                    self._fail(job, fault, at)
         else:
             self._handle_instance_event(event, at)
         if self._idle:
@@ -143,13 +154,14 @@ class Scheduler:
     def _handle_instance_event(self, event: m.Message, at: float) -> None:
         if type(event) is m.Wake:
             if at >= self.next_alarm:
-                self.next_alarm = min([inf, *(self._wake(job, at) for job in self.jobs.values())])
+                self.next_alarm = inf
+                self._for_each_job(self._wake, at)
             return
         match event:
             case m.Submit():
                 self._submit(event, at)
             case m.CoreJoined(core=core):
-                self._join(core)
+                self._join(core, at)
             case m.CoreLost(core=core):
                 self._lose(core, at)
             case m.GovernorFailed(error=error):
@@ -159,10 +171,22 @@ class Scheduler:
                 raise TypeError(f"the scheduler has no use for {event!r}")
 
     def _submit(self, submit: m.Submit, at: float) -> None:
-        job = self.jobs[submit.job] = JobState(submit, self.cores, self._alive, self._slowdown, self._out)
+        try:
+            job = JobState(submit, self.cores, self._alive, self._slowdown, self._out)
+        except Exception as fault:
+            if not self.contains_faults:
+                raise
+            self._out.append(
+                m.Accounted(submit.job, Pickled(bare_report(submit.name)), error=explained(fault))
+            )
+            return
+        self.jobs[submit.job] = job
+        self._for_each_job(self._begin, at, [job])
+
+    def _begin(self, job: JobState, at: float) -> None:
         self._set_budgets()
         # Where latency matters, imports and class boxes are out of the way before the first record is due.
-        if submit.pace or submit.latency:
+        if job.submit.pace or job.submit.latency:
             job.cores.awaited = {core for core in self._alive if core not in self.running}
             for core in sorted(job.cores.awaited):
                 self._load(job, core)
@@ -233,22 +257,20 @@ class Scheduler:
         report = books(job, "running", self.running, at)
         self._out.append(m.Accounted(job.number, Pickled(report), ask.with_timeline))
 
-    def _wake(self, job: JobState, at: float) -> float:
-        """See to a job's alarms and whether it has stalled, and say when to look again."""
-        alarm = job.wake(at)
+    def _wake(self, job: JobState, at: float) -> None:
+        """See to a job's alarms and whether it has stalled, and note when to look again."""
+        self.next_alarm = min(self.next_alarm, job.wake(at))
         if not (job.pipeline.frames.head or job.output.is_behind):
-            return alarm
+            return
         if at >= job.moved_at + job.patience:
             cause = waiting_for(job, self.running, at)
             text = f"has given nothing for {at - job.moved_at:.0f} s: it waits for {cause}"
             self._out.append(m.Printed(job.number, f"lpel: the job {job.submit.name!r} {text}\n"))
             job.patience = 6 * (at - job.moved_at)
-        return min(alarm, job.moved_at + job.patience)
+        self.next_alarm = min(self.next_alarm, job.moved_at + job.patience)
 
     def _finished(self, result: m.Result, at: float) -> None:
         core = result.core
-        if core not in self.running:
-            return  # A core given up for lost may still answer.
         job, frame, since = self.running.pop(core)
         self._idle |= 1 << core
         self.busy[core] += at - since
@@ -313,18 +335,37 @@ class Scheduler:
         job.cores.loaded.clear()
 
     def _close(self, job: JobState, status: Status, at: float, error: Pickled | None = None) -> None:
+        try:
+            report = books(job, status, self.running, at)
+        except Exception as fault:
+            if not self.contains_faults:
+                raise
+            report, error = bare_report(job.submit.name), error or explained(fault)
         self._drop(job, is_aborted=status in ("cancelled", "failed"))
         del self.jobs[job.number]
+        self._out.append(m.Accounted(job.number, Pickled(report), error=error))
         self._set_budgets()
-        self._out.append(m.Accounted(job.number, Pickled(books(job, status, self.running, at)), error=error))
 
-    def _join(self, core: int) -> None:
+    def _fail(self, job: JobState, fault: Exception, at: float) -> None:
+        if not self.contains_faults:
+            raise fault
+        if job.number in self.jobs:
+            self._close(job, "failed", at, explained(fault))
+
+    def _for_each_job(
+        self, action: Callable[[JobState, float], None], at: float, jobs: Sequence[JobState] = ()
+    ) -> None:
+        for job in jobs or list(self.jobs.values()):
+            try:
+                action(job, at)
+            except Exception as fault:
+                self._fail(job, fault, at)
+
+    def _join(self, core: int, at: float) -> None:
         if core not in self._alive:
             self._alive = sorted([*self._alive, core])
             self._idle |= 1 << core
-        for job in self.jobs.values():
-            if not job.is_closing:
-                job.lanes.join(self._alive)
+        self._for_each_job(lambda job, at: None if job.is_closing else job.lanes.join(self._alive), at)
 
     def _lose(self, core: int, at: float) -> None:
         self._alive = [other for other in self._alive if other != core]
@@ -334,7 +375,8 @@ class Scheduler:
             victim, _, since = self.running.pop(core)
             victim.share.running -= 1
             self.busy[core] += at - since
-        for job in list(self.jobs.values()):
+
+        def make_up(job: JobState, at: float) -> None:
             try:
                 recover(job, core, task if job is victim else None, self._alive, self.cores)
                 if job.samples:
@@ -344,29 +386,31 @@ class Scheduler:
             else:
                 self._progress(job, at)
 
+        self._for_each_job(make_up, at)
+
     def _dispatch(self, at: float) -> None:
         jobs = [job for job in self.jobs.values() if job.queues.ready]
         while jobs and self._idle:
             job = jobs[0] if len(jobs) == 1 else min(jobs, key=lambda job: job.share.used(at))
-            chosen = take_next(job, self._idle, self._tiers, self._rank)
-            if chosen is not None:
-                self._fire(job, *chosen, at)
+            try:
+                if chosen := take_next(job, self._idle, self._tiers, self._rank):
+                    self._fire(job, *chosen, at)
+            except Exception as fault:
+                self._fail(job, fault, at)
+                chosen = None
             if chosen is None or not job.queues.ready:
                 jobs.remove(job)
 
     def _fire(self, job: JobState, stage: Stage, core: int, task: Task, at: float) -> None:
         frame, resume = task.frame, task.resume
         origin = frame.origin
-        self._idle ^= 1 << core
-        self.running[core], self._tasks[core] = (job, frame, at), task
-        job.share.running += 1
         stage.firings += 1
         if origin.first_fired is None:
             origin.first_fired = at
         # A suspect must not be blamed for a core that was dead already, so that core has to answer first.
         if core not in job.cores.loaded or frame.deaths:
             self._load(job, core)
-        spare = self._idle.bit_count()
+        spare = self._idle.bit_count() - 1
         share = spare > 0 and job.admission.records_are_heavy and (resume > 0 or not frame.is_chunk)
         fire = m.Fire(
             core, job.number, at, stage.index, frame.payloads, job.share.budget, spare + 1 if spare else 2,
@@ -379,6 +423,10 @@ class Scheduler:
         elif frame.deaths or frame.trail:
             fire.trail = frame.trail
             take_care(frame, fire)
+        # Last, so that a fault above leaves the core free.
+        self._idle ^= 1 << core
+        self.running[core], self._tasks[core] = (job, frame, at), task
+        job.share.running += 1
         self._out.append(fire)
 
 

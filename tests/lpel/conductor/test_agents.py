@@ -15,7 +15,7 @@ from lpel.runtime.local import LocalInstance
 from lpel.runtime.placement import Offer, Placement
 from lpel.wire import messages as m
 from lpel.wire.pickled import Pickled
-from tests.lpel.cluster.test_parts import FixedCostCore, submit
+from tests.lpel.conductor.test_conductor import FixedCostCore, submit
 from tests.lpel.energy.machines import arm, intel
 
 

@@ -11,6 +11,7 @@ from snet.model.net import Key
 from snet.state.aggregates import Aggregate, AggregatesChange
 from snet.state.fold import Aggregating
 from snet.state.shapes import Counted
+from snet.state.timed import PARTIAL
 
 
 class CountWindow(Aggregating):
@@ -66,7 +67,10 @@ class _CountLane(Lane):
         if moment.ends:
             for batch in self._store.drain(lambda items: [tuple(w) for _, windows in items for w in windows]):
                 for window in batch:
+                    before = len(emitted.records)
                     self._emit((part.size, window[:2]), window, emitted)
+                    if moment.stopped and len(emitted.records) > before:
+                        emitted.records[-1][PARTIAL] = True
                     if context.clock() > context.deadline:
                         yield
                 if context.clock() > context.deadline:

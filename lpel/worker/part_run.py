@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Generator
 from math import inf
 from typing import TYPE_CHECKING, Any
-
-from msgspec import structs
 
 from lpel.wire.messages import Barrier, Fire, Slice, State
 from lpel.wire.payloads import pack
@@ -52,10 +48,8 @@ class PartRun:
         self._letters = Tally(operator.title, letters, by_value=is_checked)
         self._rejected: list[Any] = []
         moment = Moment(visit.part.turn, fire.barrier == Barrier.END, visit.part.stopped, visit.part.marks)
-        if visit.part.poisoned is not None and is_checked and hasattr(part, "take"):
-            self._steps = self._record_by_record(part, moment, visit.part.poisoned)
-        else:
-            self._steps = lane.lane.consume(part, moment, self._emitted)
+        self._poisoned = visit.part.poisoned if is_checked else None
+        self._steps = lane.lane.consume(part, moment, self._emitted)
 
     def go_on(self, deadline: float, state: State, *, waits: bool) -> Future[Any] | None:
         """Work until the deadline, and put what comes of it in `state`. Returns what it has to wait for."""
@@ -70,6 +64,7 @@ class PartRun:
 
     def _work(self, deadline: float, *, waits: bool) -> Future[Any] | None:
         context, reached = self._lane.context, self._reached
+        context.is_poison = None if self._poisoned is None else self._is_poison
         while True:
             context.deadline = min(deadline, context.clock() + _LOOK_SECONDS)
             # It yields None when its time is up, and a future when it has to wait.
@@ -121,24 +116,11 @@ class PartRun:
         self._room = min(max(fits, 1), self._most_room)
         return slices
 
-    def _record_by_record(self, part: Any, moment: Moment, poisoned: tuple[int, ...]) -> Iterator[Any]:
+    def _is_poison(self, record: Any) -> Generator[None, None, bool]:
         """Stop before each record, so that the conductor knows under which a core has died."""
-        lane, marks = self._lane, moment.marks
-        for index, position in enumerate(part.positions):
-            self._reached = index
-            yield None
-            single = part.take([index])
-            if index in poisoned:
-                records = getattr(single, "records", None) or getattr(single, "extras", None) or [None]
-                lane.context.reject(kills_cores(self._operator.name, records[0]))
-                continue
-            so_far = marks
-            if marks:
-                steps = bisect_right(marks.positions, position)
-                so_far = structs.replace(
-                    marks, positions=marks.positions[:steps], values=marks.values[:steps]
-                )
-            yield from lane.lane.consume(single, replace(moment, ends=False, marks=so_far), self._emitted)
-        self._reached = None
+        self._reached = 0 if self._reached is None else self._reached + 1
         yield None
-        yield from lane.lane.consume(None if marks else part.take([]), moment, self._emitted)
+        if self._reached not in (self._poisoned or ()):
+            return False
+        self._lane.context.reject(kills_cores(self._operator.name, record))
+        return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -40,6 +40,9 @@ class Context:
     clock: Callable[[], float] = time.perf_counter
     # Told of each step and record before it runs; a simulator moves `clock` on from here.
     charge: Callable[[Step, Record], None] | None = None
+    # Set while a lane looks for the record that kills its core. It runs this before it gives a record to
+    # the user's code, and leaves the record out if it returns True.
+    is_poison: Callable[[Any], Generator[None, None, bool]] | None = None
     deadline: float = float("inf")
     late: int = 0
     # The errors of the records that were set aside, or None if an error is to end the job.

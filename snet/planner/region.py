@@ -63,6 +63,8 @@ class _RegionLane(Lane):
             for store in context.storage.stores.values():
                 store.prefetch(part.slots())
         for position, path, record in zip(part.positions, part.paths, part.records, strict=True):
+            if context.is_poison and (yield from context.is_poison(record)):
+                continue
             stack = machine.entries(record, path)
             while stack:
                 machine.run(stack, out, [])

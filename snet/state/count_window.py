@@ -54,6 +54,8 @@ class _CountLane(Lane):
         context = self._context
         self._store.prefetch(part.slots())
         for position, row in zip(part.positions, part.rows(), strict=True):
+            if context.is_poison and (yield from context.is_poison(row[-1])):
+                continue
             self._store.latest = row[0]
             try:
                 full = self._accept(moment.turn, position, row)

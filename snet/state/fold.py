@@ -150,6 +150,8 @@ class _FoldLane(Lane):
         context, entries, start = self._context, self._store, self._fold.aggregates.start
         entries.prefetch(part.slots())
         for position, (slot, path, _, values, record) in zip(part.positions, part.rows(), strict=True):
+            if context.is_poison and (yield from context.is_poison(record)):
+                continue
             self._store.latest = slot
             try:
                 if (entry := entries[slot]) is None:

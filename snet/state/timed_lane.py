@@ -110,6 +110,8 @@ class TimedLane(Lane):
             if sorts and row[0] >= mark:
                 self.unsorted.push(row)
                 continue
+            if context.is_poison and (yield from context.is_poison(self._record_of(row))):
+                continue
             try:
                 outputs = accept(row, mark)
                 if outputs is None:
@@ -139,6 +141,8 @@ class TimedLane(Lane):
             time = row[0]
             if closes and timers.first <= time:
                 yield from self._close_until(time)
+            if context.is_poison and (yield from context.is_poison(self._record_of(row))):
+                continue
             try:
                 outputs = accept(row, time if closes else self._marks.before)
             except (Exception, SystemExit) as error:

@@ -99,7 +99,7 @@ class Part(Struct, array_like=True, gc=False):
     stopped: bool = False
     # The outputs and the dead letters that have come of it so far.
     given: tuple[Digest, Digest] | None = None
-    # Once it has killed cores, it runs record by record. These records, by index, are then to be rejected.
+    # Once it has killed cores, it runs record by record. These records, by number, are then to be rejected.
     poisoned: tuple[int, ...] | None = None
 
 
@@ -154,7 +154,7 @@ class State(Struct, array_like=True, gc=False):
     has_state: bool = True
     can_save: bool = True
     has_left: bool = False
-    # In a part that runs record by record: the index of the next.
+    # In a part that runs record by record: the number of the record that it has come to.
     reached: int | None = None
 
 

@@ -1,7 +1,6 @@
 """Samples run ahead of their turn, and whatever the timing, the output is that of a plain loop."""
 
 import os
-import pickle
 import random
 from collections import Counter
 
@@ -9,7 +8,7 @@ import pytest
 
 import snet
 from lpel.io.source import Reader
-from lpel.scheduler import sample_runner as ahead
+from lpel.scheduler import sample_runner
 from lpel.wire import messages as m
 from tests.lpel.scheduler.simulation import Crash, Simulation, assert_balanced
 from tests.lpel.scheduler.test_any_schedule import case, with_ending
@@ -53,7 +52,7 @@ def counting(seen):
 def test_no_box_sees_a_record_twice(seed, monkeypatch):
     rng, net, records, expected = case(seed, seed % 4 > 0)
     net, expected = with_ending(rng, net, expected)
-    monkeypatch.setattr(ahead, "MAX_KEPT_BYTES", rng.choice([500, 10**9]))
+    monkeypatch.setattr(sample_runner, "MAX_KEPT_BYTES", rng.choice([500, 10**9]))
     seen, ordered = Counter(), seed % 7 > 0
 
     run = Sampling(rng, counting(seen) >> net, records, fuse=seed % 2 == 0, ordered=ordered).run()
@@ -71,7 +70,7 @@ def test_cores_may_die_while_samples_run_or_wait(seed, monkeypatch):
     rng, net, records, expected = case(seed, seed % 4 > 0)
     if seed % 4:
         net, expected = with_ending(rng, net, expected)
-    monkeypatch.setattr(ahead, "MAX_KEPT_BYTES", rng.choice([500, 10**9]))
+    monkeypatch.setattr(sample_runner, "MAX_KEPT_BYTES", rng.choice([500, 10**9]))
 
     run = Sampling(rng, net, records, death_rate=rng.choice([0.01, 0.1]), fuse=seed % 2 == 0).run()
 
@@ -87,11 +86,12 @@ def test_a_stopped_job_keeps_its_samples_for_the_next_run(seed):
     net = counting(seen) >> net
 
     first = Sampling(rng, net, records, checkpoints=True, stop_at=rng.randint(5, 30)).run()
-    snapshot, written = first.checkpoints[-1]
+    (snapshot, pages), written = first.checkpoints[-1]
     for sampled in snapshot.ahead:
         sampled.first -= snapshot.position
-    resumes = (first.lanes, pickle.loads(pickle.dumps(snapshot)))
-    second = Sampling(rng, net, records[snapshot.position :], checkpoints=True, resumes=resumes).run()
+    second = Sampling(
+        rng, net, records[snapshot.position :], checkpoints=True, resumes=(snapshot, pages), lanes=first.lanes
+    ).run()
 
     assert first.outputs[:written] + second.outputs == expected
     assert seen == Counter(range(60))

@@ -3,13 +3,17 @@
 import itertools
 import pickle
 
+import msgspec
+
 from lpel.client.submission import Submission
 from lpel.io.source import Reader
 from lpel.scheduler import Scheduler
 from lpel.wire import messages as m
-from lpel.wire.payloads import unpack
+from lpel.wire.payloads import as_bytes, as_payload, unpack
+from lpel.wire.saved_lanes import decode_lanes, encode_lanes
 from lpel.worker.worker import Worker
 from snet.engine.machine import Context
+from snet.model.keys import groups_of_lane, overlap
 
 
 class Crash(BaseException):
@@ -19,11 +23,15 @@ class Crash(BaseException):
 class Simulation:
     """One job. Messages keep their order within a mailbox, and in no other way."""
 
-    def __init__(self, rng, net, records, *, death_rate=0.0, checkpoints=False, resumes=None, **options):
+    def __init__(
+        self, rng, net, records, *, death_rate=0.0, checkpoints=False, resumes=None, lanes=None, **options
+    ):
         self.rng = rng
         self.death_rate = death_rate
         cores = rng.choice([1, 2, 3, 7])
-        self.lanes, self.snapshot = resumes or (cores, None)
+        self.lanes = lanes or rng.choice([cores, cores, cores + 2])
+        snapshot, pages = resumes or (None, {})
+        self.snapshot, self.pages = snapshot and dealt_out(snapshot, self.lanes), dict(pages)
         self.records = records
         self.scheduler = Scheduler(cores)
         # Each look at a core's clock moves it on, so firings overrun at arbitrary points.
@@ -32,13 +40,17 @@ class Simulation:
         self.submission = Submission(net, records, None, options, travels=False)
         self.submit = self.submission.message(self.lanes)
         self.submit.resumes = self.snapshot
+        program = self.submit.program.open()
+        program.saves = self.submit.recovers = True
+        program.lane_memory = rng.choice([1, 10**9])
         self.submit.checkpoint_seconds = rng.choice([0.001, 0.05]) if checkpoints else None
         self.mailboxes = {name: [] for name in ["source", "sink", *range(cores)]}
         self.outputs, self.dead_letters = [], []
-        # Each snapshot that was delivered, with the number of outputs before it.
+        # Each snapshot that was delivered, with the pages so far and the number of outputs before it.
         self.checkpoints = []
         self.sent = self.batches = self.deaths = 0
         self.hit = []
+        self.largest_delivery = 0
         self.report = self.error = None
 
     def new_worker(self):
@@ -46,7 +58,9 @@ class Simulation:
 
     def run(self, cancel_after=None):
         self.carry_out(self.scheduler.step(self.submit, 0.0))
-        self.scheduler.jobs[self.submit.job].admission.memory_limit = self.rng.choice([3000, 10**9])
+        self.job = self.scheduler.jobs[self.submit.job]
+        self.job.admission.memory_limit = self.rng.choice([3000, 10**9])
+        self.job.lanes.room = self.rng.choice([1, 8, 8192])
         if not self.records:
             self.mailboxes["source"].append(m.End(self.submit.job))
         # Long ticks make snapshots frequent.
@@ -96,16 +110,23 @@ class Simulation:
                 continue
             match instruction:
                 case m.Deliver(payload=payload):
-                    self.outputs += unpack(payload)
+                    self.outputs += (records := unpack(payload))
+                    self.largest_delivery = max(self.largest_delivery, len(records))
                 case m.DeadLetters(payload=payload):
                     self.dead_letters += unpack(payload)
                 case m.Checkpoint(snapshot=snapshot):
-                    self.checkpoints.append((pickle.loads(pickle.dumps(snapshot)), len(self.outputs)))
+                    saved = pickle.loads(pickle.dumps(snapshot)), dict(self.pages)
+                    self.checkpoints.append((saved, len(self.outputs)))
+                case m.Pages(pages=pages):
+                    self.pages = {name: page for name, page in (self.pages | pages).items() if len(page)}
+                case m.Fetch(job, stage, lane, generation, names):
+                    pages = {name: self.pages[name] for name in names}
+                    self.mailboxes["sink"].append(m.Fetched(job, stage, lane, generation, pages))
                 case m.Credit(batches=batches):
                     self.feed(batches)
                 case m.Accounted(report=report, error=error):
                     self.report, self.error = report.open(), error and error.open()
-            if isinstance(instruction, m.Deliver | m.DeadLetters | m.Checkpoint):
+            if isinstance(instruction, m.Deliver | m.DeadLetters | m.Checkpoint | m.Pages | m.Fetch):
                 self.mailboxes["sink"].append(m.Acknowledge(self.submit.job))
 
     def work(self, instruction):
@@ -120,6 +141,10 @@ class Simulation:
                 if failed and "Crash" in str(failed.error.open()):
                     self.kill(instruction.core)
                 else:
+                    for each in result.state.slices if result.state else ():
+                        each.first, each.last = msgspec.msgpack.decode(
+                            msgspec.msgpack.encode([each.first, each.last])
+                        )
                     mailbox += filter(None, [failed, result])
 
     def feed(self, allowed):
@@ -133,6 +158,17 @@ class Simulation:
                 mailbox.append(m.End(job))
 
 
+def dealt_out(snapshot, lanes):
+    """The snapshot for another number of lanes."""
+    states = {}
+    for stage, payloads in snapshot.states.items():
+        saved = [each for payload in payloads.values() for each in decode_lanes(as_bytes(payload))]
+        for lane in range(lanes):
+            if inherited := [each for each in saved if overlap(each.groups, groups_of_lane(lane, lanes))]:
+                states.setdefault(stage, {})[lane] = as_payload(encode_lanes(inherited))
+    return msgspec.structs.replace(snapshot, states=states)
+
+
 def run_with_restarts(rng, net, records, **options):
     """Cancel the job a few times, and resume from one of its checkpoints, as after a crash of everything."""
     outputs, resumes = [], None
@@ -143,12 +179,8 @@ def run_with_restarts(rng, net, records, **options):
         if run.report.status == "finished":
             return outputs + run.outputs
         if run.checkpoints:
-            snapshot, written = rng.choice(run.checkpoints)
-            outputs, records, resumes = (
-                outputs + run.outputs[:written],
-                records[snapshot.position :],
-                (run.lanes, snapshot),
-            )
+            resumes, written = rng.choice(run.checkpoints)
+            outputs, records = outputs + run.outputs[:written], records[resumes[0].position :]
     raise AssertionError("the last run is not cancelled")
 
 

@@ -5,6 +5,7 @@
 
 import os
 import random
+from collections import Counter
 
 import pytest
 
@@ -108,3 +109,68 @@ def test_a_record_that_kills_its_core_halfway_costs_its_neighbours_nothing(seed)
     ]
     assert len(set(pairs)) == len(pairs)
     assert [letter["record"]["id"] for letter in run.dead_letters] == [11]
+
+
+@pytest.mark.parametrize("seed", SEEDS[::10])
+def test_a_record_that_kills_a_core_inside_a_stateful_step_is_set_aside(seed):
+    rng = random.Random(seed)
+    killing = rng.sample(range(40), 2)
+
+    def count(n, record):
+        if record["id"] in killing:
+            raise Crash
+        return n + 1, record | {"n": n}
+
+    timing = rng.choice([{}, {"ttl": 7, "time": "id"}, {"ttl": 7, "time": "id", "lateness": 0}])
+    net, records = snet.stateful(count, lambda r: r["x"] % 3, 0, **timing), random_records(rng, 40)
+    expected = Simulation(rng, net, [record for record in records if record["id"] not in killing]).run()
+
+    run = Simulation(rng, net, records, errors=print).run()
+
+    assert (run.error, run.outputs) == (None, expected.outputs)
+    assert sorted(letter["record"]["id"] for letter in run.dead_letters) == sorted(killing)
+
+
+def spray(n, record):
+    return n + 1, ({"id": record["id"], "n": n, "copy": copy} for copy in range(record["x"] % 25))
+
+
+SPRAYING = [
+    snet.stateful(spray, lambda r: r["x"] % 5, 0),
+    snet.branch(lambda r: r["x"] % 4, snet.stateful(spray, lambda r: r["x"] % 5, 0)),
+    snet.map(lambda r: r | {"source": "ab"[r["id"] % 2], "k": r["x"] % 3})
+    >> snet.join("a", "b", key="k", time="id", within=100),
+    snet.flat_map(lambda r: ({"k": (r["id"], n)} for n in range(8))) >> snet.fold("k", n=snet.count()),
+    snet.window(snet.sliding(40, 4), "x", time="id", n=snet.count()),
+]
+
+
+@pytest.mark.parametrize("seed", SEEDS[::5])
+def test_many_outputs_leave_in_slices_and_in_the_order_of_one_core(seed):
+    rng = random.Random(seed)
+    numbering = snet.stateful(lambda n, r: (n + 1, r | {"i": n}), None, 0)
+    net = rng.choice(SPRAYING) >> rng.choice([snet.map(dict), numbering])
+    records = random_records(rng, 40)
+    expected = Simulation(rng, net, records, lanes=1).run().outputs
+
+    run = Simulation(rng, net, records, death_rate=rng.choice([0, 0.01]), ordered=seed % 7 > 0).run()
+
+    assert run.error is None
+    assert (
+        run.outputs == expected if seed % 7 else sorted(map(repr, run.outputs)) == sorted(map(repr, expected))
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS[::20])
+def test_a_lost_core_makes_no_step_before_or_after_state_run_again_for_finished_work(seed):
+    rng, calls = random.Random(seed), Counter()
+
+    def seen(where):
+        return snet.map(lambda record: calls.update([(where, record["id"])]) or record)
+
+    net = seen("before") >> snet.stateful(lambda n, r: (n + 1, r), lambda r: r["x"] % 9, 0) >> seen("after")
+    run = Simulation(rng, net, random_records(rng, 200), death_rate=0.02).run()
+
+    # Only the firing that a core was in the middle of, which has at most one batch.
+    assert sum(calls.values()) - 400 <= 9 * run.deaths
+    assert len(run.outputs) == 200

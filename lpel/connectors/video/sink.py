@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from fractions import Fraction
@@ -23,6 +22,7 @@ from lpel.connectors.address import scheme_of, settings_of
 from lpel.connectors.choice import VIDEO_CONTAINERS
 from lpel.errors import OptionError, OutputError
 from lpel.io.file_sink import FileSink
+from lpel.io.partial import Partial
 from snet import Record
 from snet.model.errors import brief
 
@@ -65,8 +65,9 @@ class _VideoFile(FileSink):
     def open(self) -> None:
         self.check()
         self._path = os.path.realpath(self._path)
-        self._folder = Path(f"{self._path}.{secrets.token_hex(4)}.partial")
         with self._explaining():
+            self._claim = Partial.beside(self._path, self._checkpoint)
+            self._folder = Path(self._claim.path)
             self._folder.mkdir()
 
     def take(self, payload: bytes) -> None:
@@ -81,7 +82,7 @@ class _VideoFile(FileSink):
 
     def save(self) -> dict[str, Any]:
         if not self._finished:
-            self._is_durable = True
+            self._become_durable()
             self._end_segment()
         return self._finished or {
             "path": self._path,
@@ -96,6 +97,9 @@ class _VideoFile(FileSink):
         self._segments, self._frames, self._last_tick, self._first_time, self._size = saved["state"]
         if self._folder.is_dir() and all(self._segment_path(n).is_file() for n in range(self._segments)):
             self.check()
+            with self._explaining():
+                self._claim = Partial(str(self._folder), self._checkpoint)
+            self._become_durable()
         elif not self._shown and os.path.isfile(self._path):
             self._finished = saved
         else:
@@ -124,10 +128,12 @@ class _VideoFile(FileSink):
         if segment:
             with contextlib.suppress(av.FFmpegError):
                 segment.close()
+        super().suspend()
 
     def abort(self) -> None:
         self.suspend()
         shutil.rmtree(self._folder, ignore_errors=True)
+        self._forget_partial()
 
     def _frame(self, record: Record) -> av.VideoFrame:
         image = record.get("image")

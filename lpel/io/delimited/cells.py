@@ -19,25 +19,18 @@ EXACT_IN_FLOAT = 1 << 53
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", "-"})
 TRUTHS = {"true": True, "false": False}
 NOT_FINITE = frozenset({"nan", "inf", "-inf", "infinity", "-infinity"})
-_TOTALS = ("total", "totals", "subtotal", "sub-total", "grand total", "sum", "summe", "gesamt")
-TOTALS = frozenset(
-    spell(word) + end
-    for word in _TOTALS
-    for spell in (str, str.upper, str.title, str.capitalize)
-    for end in ("", ":")
-)
+_TOTALS = "Total|Totals|Subtotal|Sub-total|Grand total|Grand Total|Sum|Summe|Gesamt"
+TOTALS = {w + end for w in f"{_TOTALS}|{_TOTALS.lower()}|{_TOTALS.upper()}".split("|") for end in ("", ":")}
 # Such as 12E3. Among whole numbers it is a code.
 POWER = re.compile(r"[0-9]+(?:[eE]|E\+)[0-9]+")
-ADDRESS = r"[0-9]{1,3}(?:\.[0-9]{3}){3}"
 # In place of a decimal mark: nothing has shown whether 1.234 is more or less than a thousand.
 OPEN = "?"
 
 _MARKED = re.compile("'" + FORMULA)
 _ACCOUNTING = re.compile(r"\(([0-9].*)\)|([0-9].*)-")
 # Whole numbers and decimals that mean what they mean in Python.
-_WHOLE, _DECIMAL = [
-    re.compile(rf"-?(?:0|[1-9][0-9]{{0,14}}){end}").fullmatch for end in ("", r"(?:\.[0-9]+)?")
-]
+_WHOLE = re.compile(r"-?(?:0|[1-9][0-9]{0,14})").fullmatch
+_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?").fullmatch
 _DIGIT_CODE = re.compile(r"[0-9]+[a-zA-Z]?[0-9]+")
 _DECLARED_TRUTHS = {**TRUTHS, "yes": True, "no": False, "1": True, "0": False}
 # What may stand between thousands, for each decimal mark. None is a point where no cell has a comma.
@@ -64,7 +57,7 @@ def number(text: str, decimal: str | None) -> int | float | None:
     if not (match := _NUMBERS[decimal].fullmatch(text)):
         negative = _ACCOUNTING.fullmatch(text)
         return number(f"-{negative[1] or negative[2]}", decimal) if negative else None
-    plain = text if text.isdigit() else text.translate(_TO_PYTHON[decimal])
+    plain = text.translate(_TO_PYTHON[decimal])
     try:
         value = int(plain) if match[1] else float(plain)
     except ValueError:  # Python refuses thousands of digits.
@@ -110,7 +103,7 @@ class Cells(NamedTuple):
         is_marked = value is None and (number(bare, "."), number(bare, ",")) != (None, None)
         if kind is None and not (is_marked or _DIGIT_CODE.fullmatch(bare)):
             return unmarked(text)
-        found = {None: "no values", bool: "true or false"}.get(kind, "numbers")  # type: ignore[arg-type]
+        found = "true or false" if kind is bool else "numbers" if kind else "no values"
         raise ValueError(
             f"{self.label!r} is {brief(bare)}, but the first rows have {found} there. "
             + "Name the decimal mark with decimal= or --decimal. " * is_marked
@@ -125,10 +118,10 @@ class Cells(NamedTuple):
             if self.kind not in (int, float):
                 return self.kind(unmarked(text))
             # Leading zeros are no obstacle here, but marks in the wrong places are.
-            value = number(re.sub(r"^(-?)\+?0*(?=[0-9])", r"\1", text), self.decimal)
-            if self.kind is float:
-                return float(text if text.lower() in NOT_FINITE or text == "-0" else value)  # type: ignore[arg-type]
-            return operator.index(value)  # type: ignore[arg-type]
+            value: Any = number(re.sub(r"^(-?)\+?0*(?=[0-9])", r"\1", text), self.decimal)
+            if self.kind is int:
+                return operator.index(value)
+            return float(text if text.lower() in NOT_FINITE or text == "-0" else value)
         except Exception as error:
             name = getattr(self.kind, "__name__", "its type").lstrip("_")
             reason = "" if self.kind in (int, float, bool) else f" ({error})"

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import csv
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lpel.io.block import Reject
 from lpel.io.chunk import MIN_TABLE_ITEMS, TextChunk
 from lpel.io.delimited.cells import TOTALS, Cells, number
 from lpel.io.delimited.layout import Layout
 from snet import Record
+from snet.columns.records import column_of
+from snet.model.warning import warn
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
@@ -28,8 +32,11 @@ class CsvRows(TextChunk):
         return [self.data[start : end - 1] for start, end in pairwise([0, *dialect.row_ends(self.data)])]
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
-        table = self.table()
-        return (table.records(), 0) if table else self.one_by_one(self._record, reject)
+        if table := self.table():
+            return table.records(), 0
+        records, blank = self.one_by_one(self._record, reject)
+        self._warn_if_mixed(partial(column_of, records))
+        return records, blank
 
     def table(self) -> Table | None:
         # Each column has its own cost, which a few very wide rows do not repay.
@@ -37,18 +44,25 @@ class CsvRows(TextChunk):
             return None
         from lpel.io.delimited.columns import read_table
 
-        return read_table(self.data, self.count, self.layout)
+        if table := read_table(self.data, self.count, self.layout):
+            self._warn_if_mixed(table.columns.__getitem__)
+        return table
+
+    def _warn_if_mixed(self, values_of: Callable[[str], Any]) -> None:
+        for label, kind, *_ in self.layout.columns:
+            if kind is None and str in (kinds := set(map(type, values_of(label)))) and kinds & {int, float}:
+                warn(
+                    f"{self.name}: {label!r} is empty in the first rows, and then has both numbers and text. "
+                    "To read it all as text, pass types= or --types."
+                )
 
     def _record(self, row: str) -> Record | None:
         dialect, columns = self.layout.dialect, self.layout.columns
         if not row.strip(dialect.delimiter + " \t\r"):
             return None
         try:
-            [cells] = (
-                dialect.parse([row])
-                if dialect.padded or '"' in row or "\r" in row
-                else [row.split(dialect.delimiter)]
-            )
+            is_plain = not (dialect.padded or '"' in row or "\r" in row)
+            [cells] = [row.split(dialect.delimiter)] if is_plain else dialect.parse([row])
         except csv.Error as error:
             cause = "a stray carriage return" if "new-line" in str(error) else "a quote in the wrong place"
             raise ValueError(
@@ -56,11 +70,10 @@ class CsvRows(TextChunk):
                 "if quotes are ordinary text in this file, pass quotes=False or --no-quotes."
             ) from None
         if len(cells) < len(columns) or any(map(str.strip, cells[len(columns) :])):
+            advice = " If the file has one column, pass a delimiter= that it lacks." * (len(columns) == 1)
             raise ValueError(
                 f"this row has {len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {len(columns)}, "
-                f"from {columns[0].label!r} to {columns[-1].label!r}."
-                + " If the file has one column, pass a delimiter= that it lacks."
-                * (len(columns) == 1)
+                f"from {columns[0].label!r} to {columns[-1].label!r}.{advice}"
             )
         if cells[0].lstrip("\ufeff") == columns[0].label and _repeats_header(cells, columns):
             return None

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import filterfalse
 
-from lpel.io.delimited.cells import ADDRESS, MISSING, NOT_FINITE, OPEN, POWER, TRUTHS, Kind, number
+from lpel.io.delimited.cells import MISSING, NOT_FINITE, OPEN, POWER, TRUTHS, Kind, number
 
 # Digits with letters or signs among them, such as 00123, 12A3 or 10.0.0.1.
 _CODE = re.compile(r"(?=\D*\d)[\w.:/#+-]+")
 # Numbers beside other numbers, but by themselves as likely to be addresses, footnotes or names.
-_NO_EVIDENCE = re.compile(rf"{ADDRESS}|\(\d+\)|(?i:nan|inf|infinity)")
+_NO_EVIDENCE = re.compile(r"1{1,3}(\.111){3}|\(1+\)|Nan")
 _ONES = str.maketrans("023456789\x1d", "1111111110")
 
 

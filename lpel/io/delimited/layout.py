@@ -167,8 +167,8 @@ def _delimiter(text: str, likely: str, quotes: bool) -> str:
         return count / len(rows) if is_usual else 0, delimiter == likely, width
 
     top = "\n".join(text.split("\n", 200)[:200])
-    found = [delimiter for delimiter in _DELIMITERS if delimiter in top or delimiter == likely]
-    return max(found, key=merit) if len(found) > 1 else likely
+    found = [delimiter for delimiter in _DELIMITERS if delimiter in top and delimiter != likely]
+    return max([*found, likely], key=merit) if found else likely
 
 
 def _header_line(sample: dict[int, list[str]], after: int) -> int:
@@ -214,9 +214,9 @@ def _columns(
     types = {label: options.type_of(label) for label in forms} if options.type_of else options.types
     numeric = {label: own for label, own in forms.items() if types.get(label, int) in (int, float)}
     earlier = next((known[label].decimal for label in forms if label in known), OPEN)
-    decimal, doubt = (
-        (options.decimal, "") if options.decimal else decimal_mark(numeric.values(), delimiter, earlier)
-    )
+    decimal, doubt = options.decimal, ""
+    if decimal is None:
+        decimal, doubt = decimal_mark(numeric.values(), delimiter, earlier)
     for n, (label, own) in enumerate(forms.items()):
         kind = types.get(label) or (label in known and known[label].kind)
         if doubt in numeric.get(label, ()):
@@ -242,6 +242,9 @@ def _doubt_about_header(
         is_value = number(label, ".") is not None or number(label, ",") is not None or label.lower() in TRUTHS
         if is_value or (is_like_cells and label in sample[line]):
             return "looks like data, not like a header"
+    below = "".join(next((row for at, row in sample.items() if at > line), [])).strip()
+    if len(below) > 1 and set(below) <= {"-", " "}:
+        return "has a row of dashes below it, which may be units or missing values"
     # Words above numbers show a header. Without them, only a blank line or a # shows a title.
     above = max((at for at in sample if at < line), default=0)
     is_title = not above or _is_apart(sample[above], above, line) or re.match("#|sep=", sample[above][0])

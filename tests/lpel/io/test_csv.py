@@ -142,6 +142,7 @@ def test_a_column_is_read_in_the_one_way_that_the_file_or_an_option_allows(read,
         ("name,,,\nann,x,1,z\nbob,p,2,r\n", "line 2: .*looks like data.*header="),
         ("1,2.5,x\n2,3.5,y\n", "line 1: .*looks like data.*header="),
         ("2024-01-02T10:00,start\n2024-01-03T11:30,stop\n", "line 1: .*looks like data.*header="),
+        ("a,b,c\n,-,-\nx,1,2\n", "line 1: .*dashes below it.*header="),
         ("ann,true\nbob,false\n", "line 1: .*looks like data.*header="),
         ("shop,amount\neast,4\nwest,7\nTotal,11\n", "line 4: .*totals='skip'.*'keep'"),
         ("a,b,n\n" + "x,y,1\n" * 2000 + ",SUBTOTAL:,2000\n" + "x,y,1\n" * 99, "line 2002: .*totals="),
@@ -153,6 +154,13 @@ def test_a_column_is_read_in_the_one_way_that_the_file_or_an_option_allows(read,
 def test_a_table_with_two_readings_is_refused_with_the_option_that_settles_it(read, text, message):
     with pytest.raises(lpel.InputError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("rows", [1, 2000])
+def test_a_column_that_starts_empty_and_then_mixes_numbers_and_codes_is_named(read, caplog, rows):
+    read("a,code\n" + "x,\n" * 1000 + "x,1234\nx,A7\n" * rows + "x,1234\n")
+
+    assert "'code' is empty in the first rows" in caplog.text
 
 
 def test_a_later_file_keeps_the_decimal_mark_of_an_earlier_one(tmp_path):

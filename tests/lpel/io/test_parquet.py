@@ -84,3 +84,19 @@ def test_only_a_folder_of_parts_is_ever_replaced(tmp_path):
 
     with pytest.raises(lpel.OutputError, match="it is a folder"):
         write(tmp_path / "out.parquet", [], overwrite=True)
+
+
+def test_parts_that_a_checkpoint_of_format_1_refers_to_are_resumed(tmp_path):
+    pq.write_table(pa.table({"n": pa.array([1, 2], pa.int8())}), tmp_path / "in.parquet")
+    (out := tmp_path / "out.parquet").mkdir()
+    (out / "_UNFINISHED").touch()
+    for number in range(2):
+        pq.write_table(pa.table({"n": [1]}), out / f"part-00000{number}.parquet")
+    sink = lpel.write(out)
+    sink.expect(lpel.read(tmp_path / "in.parquet"))
+
+    sink.resume({"path": str(out), "folder": str(out), "parts": 1, "rows": 1})
+    sink.write([{"n": 2}])
+    sink.close()
+
+    assert pq.read_table(out) == pa.table({"n": [1, 2]})

@@ -40,22 +40,21 @@ def read(
     Compressed files are recognised. What is not said about a CSV or TSV file is found out from its first
     1,000 lines, and a file that can be read in two ways is refused with the option that settles it.
 
-    Args:
-        path: A file, a folder, a pattern such as ``logs/**/*.csv``, ``-`` for standard input, or the URL of a
-            broker or camera.
-        format: ``csv``, ``tsv``, ``jsonl`` (or ``json``), ``parquet``, ``xml`` or ``text``. By default the
-            suffix tells, and any other file is text, which gives ``{"line": ...}``.
-        encoding: That of a file of text, such as ``cp1252``.
-        partitions: Whether a folder named like ``region=north`` gives that label to the records inside it.
-        types: For the columns of CSV and TSV and for partition folders: ``str``, ``int``, ``float``,
-            ``bool``, or a function of the text such as ``date.fromisoformat``.
-        header: The number of the line that holds the labels, from 1, or the labels if no line does.
-        delimiter: What parts the cells. By default, whichever of comma, semicolon, bar and tab fits.
-        decimal: The decimal mark, ``.`` or ``,``. The other may then group thousands.
-        totals: Whether to ``skip`` or ``keep`` rows that say ``Total``. By default they are malformed.
-        quotes: Whether a cell that starts with a double quote is quoted.
-        settings: ``follow=True`` follows a growing log, from its start or with ``start="latest"`` from its
-            end. Brokers and video have settings of their own.
+    :param path: A file, a folder, a pattern such as ``logs/**/*.csv``, ``-`` for standard input, or the URL
+        of a broker or camera.
+    :param format: ``csv``, ``tsv``, ``jsonl`` (or ``json``), ``parquet``, ``xml`` or ``text``. By default the
+        suffix tells, and any other file is text, which gives ``{"line": ...}``.
+    :param encoding: That of a file of text, such as ``cp1252``.
+    :param partitions: Whether a folder named like ``region=north`` gives that label to the records inside it.
+    :param types: For the columns of CSV and TSV and for partition folders: ``str``, ``int``, ``float``,
+        ``bool``, or a function of the text such as ``date.fromisoformat``.
+    :param header: The number of the line that holds the labels, from 1, or the labels if no line does.
+    :param delimiter: What parts the cells. By default, whichever of comma, semicolon, bar and tab fits.
+    :param decimal: The decimal mark, ``.`` or ``,``. The other may then group thousands.
+    :param totals: Whether to ``skip`` or ``keep`` rows that say ``Total``. By default they are malformed.
+    :param quotes: Whether a cell that starts with a double quote is quoted.
+    :param settings: ``follow=True`` follows a growing log, from its start or with ``start="latest"`` from its
+        end. Brokers and video have settings of their own.
     """
     path = os.fspath(path)
     options = CsvOptions(delimiter, decimal, header, dict(types or {}), quotes, totals)
@@ -87,19 +86,18 @@ def write(
 
     A file gets its name when the job has finished, so a failed job leaves an earlier one as it was.
 
-    Args:
-        path: A file, ``-`` for standard output, or the URL of a broker. A last suffix ``.gz``, ``.bz2``,
-            ``.xz`` or ``.zst`` compresses.
-        format: ``csv``, ``tsv``, ``jsonl``, ``parquet``, ``xml``, or ``text`` for each record's ``line``. By
-            default the suffix tells. A name without one gets JSON Lines, or Parquet with ``partition_by``.
-        overwrite: Whether an existing output may be replaced.
-        partition_by: One or more labels. ``path`` is then a folder, with one such as ``region=north`` for
-            each of their values.
-        columns: For CSV and TSV, the labels to write, in order.
-        delimiter: For CSV and TSV, what parts the cells.
-        raw_formulas: For CSV and TSV, whether text that a spreadsheet would run as a formula is written as it
-            is. By default it gets a leading apostrophe.
-        settings: Brokers and video have settings of their own.
+    :param path: A file, ``-`` for standard output, or the URL of a broker. A last suffix ``.gz``, ``.bz2``,
+        ``.xz`` or ``.zst`` compresses.
+    :param format: ``csv``, ``tsv``, ``jsonl``, ``parquet``, ``xml``, or ``text`` for each record's ``line``.
+        By default the suffix tells. A name without one gets JSON Lines, or Parquet with ``partition_by``.
+    :param overwrite: Whether an existing output may be replaced.
+    :param partition_by: One or more labels. ``path`` is then a folder, with one such as ``region=north`` for
+        each of their values.
+    :param columns: For CSV and TSV, the labels to write, in order.
+    :param delimiter: For CSV and TSV, what parts the cells.
+    :param raw_formulas: For CSV and TSV, whether text that a spreadsheet would run as a formula is written as
+        it is. By default it gets a leading apostrophe.
+    :param settings: Brokers and video have settings of their own.
     """
     path = os.fspath(path)
     is_plain = columns is None and delimiter is None and not raw_formulas

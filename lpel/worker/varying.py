@@ -6,12 +6,12 @@ It only decides how much care is taken in advance. Whatever it says, every repla
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from snet.engine.graph import Graph
 from snet.engine.keyed import Operator
+from snet.model.callables import enclosed_by, names_in
 from snet.model.net import Step
 from snet.planner.fingerprint.ownership import Ownership, wrapped
 
@@ -43,7 +43,7 @@ def varies(step: Step) -> bool:
         if any(f"{module}.".startswith(f"{name}.") for module in modules for name in _MODULES):
             return True
         if isinstance(value, FunctionType) and ownership.is_users_code(value):
-            names = set(_names_in(value.__code__))
+            names = set(names_in(value.__code__))
             if names & _NAMES:
                 return True
             used = [value.__globals__[name] for name in names if name in value.__globals__]
@@ -55,16 +55,8 @@ def varies(step: Step) -> bool:
     return False
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
-
-
 def _captured(function: FunctionType) -> list[Any]:
-    cells = [cell.cell_contents for cell in function.__closure__ or () if "empty" not in repr(cell)]
-    return [*cells, *(function.__defaults__ or ())]
+    return [*enclosed_by(function).values(), *(function.__defaults__ or ())]
 
 
 def _members(value: Any, ownership: Ownership) -> list[Any]:

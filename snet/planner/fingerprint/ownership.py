@@ -18,6 +18,8 @@ class Ownership:
 
     def __init__(self) -> None:
         self._installed_files: set[str] = set()
+        # A large value asks about the same few classes again and again.
+        self._classes: dict[int, tuple[type, bool]] = {}
 
     def note_given(self, value: Any) -> None:
         """What a step is given is the user's code even if it has been installed, and so is its file."""
@@ -26,6 +28,7 @@ class Ownership:
             package = str(function.__globals__.get("__name__")).partition(".")[0]
             if package not in sys.stdlib_module_names:
                 self._installed_files.add(function.__code__.co_filename)
+                self._classes.clear()
 
     def is_users_file(self, path: str) -> bool:
         return path in self._installed_files or not (is_installed(path) or path.startswith("<snet "))
@@ -40,18 +43,24 @@ class Ownership:
         return self.is_users_class(value if isinstance(value, type) else type(value))
 
     def is_users_class(self, kind: type) -> bool:
+        if id(kind) not in self._classes:
+            self._classes[id(kind)] = kind, self._is_users_class(kind)
+        return self._classes[id(kind)][1]
+
+    def _is_users_class(self, kind: type) -> bool:
         module = str(kind.__module__)
         if module.partition(".")[0] in RUNTIME_PACKAGES:
             return False
         # A class that is written in C cannot be changed, and may name a module that does not exist.
-        return not kind.__flags__ & _IMMUTABLE_TYPE and self.is_users_file(self.file_of(kind) or "")
+        return not kind.__flags__ & _IMMUTABLE_TYPE and self.is_users_file(file_of(kind) or "")
 
-    def file_of(self, kind: type) -> str | None:
-        if path := getattr(sys.modules.get(kind.__module__), "__file__", None):
-            return str(path)
-        methods = [each for each in vars(kind).values() if isinstance(each, FunctionType)]
-        own = [each for each in methods if each.__code__.co_qualname.startswith(f"{kind.__qualname__}.")]
-        return own[0].__code__.co_filename if own else None
+
+def file_of(kind: type) -> str | None:
+    if path := getattr(sys.modules.get(kind.__module__), "__file__", None):
+        return str(path)
+    methods = [each for each in vars(kind).values() if isinstance(each, FunctionType)]
+    own = [each for each in methods if each.__code__.co_qualname.startswith(f"{kind.__qualname__}.")]
+    return own[0].__code__.co_filename if own else None
 
 
 def is_ours(code: Any) -> bool:

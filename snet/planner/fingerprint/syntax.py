@@ -53,18 +53,13 @@ class SourceFile:
     def text_of(self, code: CodeType) -> str:
         """Bytecode depends on the version of Python, so it serves only if the file is not what was run."""
         node = self.function(code) if code in self._codes else None
-        return ast.unparse(node) if node else repr(_instructions(code))
+        return repr(plain(node) if node else _instructions(code))
 
-    def class_statements(self, name: str) -> list[str]:
-        """What the classes of this name hold besides their methods."""
-        return [
-            ast.unparse(statement)
-            for node in self._classes.get(name, ())
-            for statement in node.body
-            if isinstance(statement, ast.AnnAssign)
-            and statement.value
-            and isinstance(statement.value, ast.Call)
-        ]
+    def fields_of(self, name: str) -> list[Any]:
+        """The calls, such as `dataclasses.field(...)`, that make the fields of the classes of this name."""
+        statements = [statement for node in self._classes.get(name, ()) for statement in node.body]
+        values = [each.value for each in statements if isinstance(each, ast.AnnAssign)]
+        return [plain(value) for value in values if isinstance(value, ast.Call)]
 
     def assigned(self, name: str, within: CodeType | None = None) -> list[ast.expr]:
         """What is assigned to an attribute, to a global, or to a name that the code `within` encloses."""
@@ -127,6 +122,16 @@ def name_of(node: ast.AST) -> str | None:
         if isinstance(node, ast.Attribute)
         else None
     )
+
+
+def plain(node: Any) -> Any:
+    """A syntax tree as data that is the same in every version of Python, as its printed forms are not."""
+    if isinstance(node, list):
+        return list(map(plain, node))
+    if not isinstance(node, ast.AST):
+        return node
+    fields = [(name, plain(value)) for name, value in ast.iter_fields(node) if value not in (None, [])]
+    return type(node).__name__, fields
 
 
 def globals_of(code: CodeType) -> list[str]:

@@ -23,6 +23,8 @@ _PASSING_CALLS = frozenset(
     "perf_counter_ns process_time TemporaryDirectory time time_ns today token_bytes token_hex token_urlsafe "
     "urandom utcnow uuid1 uuid4 cpu_count".split()
 )
+# What is read from a file counts, however the file was found.
+_READING_CALLS = ("load", "open", "read", "safe_load")
 
 
 def mentioned_in(codes: Iterable[CodeType]) -> set[str]:
@@ -68,15 +70,17 @@ def written_by(codes: set[CodeType]) -> set[str]:
 
 def is_passing(value: ast.expr, file: SourceFile, depth: int = 3) -> bool:
     """Whether the expression reads the clock or the like, or a global that was set so."""
-    for node in ast.walk(value):
-        called = (name_of(node.func) or "").lstrip(".") if isinstance(node, ast.Call) else ""
-        # Not `datetime.time(9, 30)`.
-        if called in _PASSING_CALLS and not (called == "time" and getattr(node, "args", None)):
-            return True
-        earlier = file.assigned(node.id) if depth and isinstance(node, ast.Name) else []
-        if any(is_passing(each, file, depth - 1) for each in earlier):
-            return True
-    return False
+    nodes = list(ast.walk(value))
+    calls = {(name_of(node.func) or "").lstrip("."): node for node in nodes if isinstance(node, ast.Call)}
+    if any(name.startswith(_READING_CALLS) for name in calls):
+        return False
+    # Not `datetime.time(9, 30)`.
+    if any(name in _PASSING_CALLS and not (name == "time" and call.args) for name, call in calls.items()):
+        return True
+    earlier = [
+        each for node in nodes if depth and isinstance(node, ast.Name) for each in file.assigned(node.id)
+    ]
+    return any(is_passing(each, file, depth - 1) for each in earlier)
 
 
 def takes_order_of_set(value: ast.AST, namespace: Mapping[str, Any]) -> bool:

@@ -57,6 +57,7 @@ VALUES = [
     "snet.shared({'w': np.ones(20000) * §})", "functools.partial(max, §)", "__import__('pathlib').Path('a§')",
     "collections.namedtuple('P', 'a')(§)", "__import__('types').SimpleNamespace(a=§)", "'a§'.startswith",
     "__import__('operator').itemgetter(§)", "[None, min, max][§]", "[None, int, float][§]", "range(§)",
+    "__import__('types').SimpleNamespace(weights=§, rng=np.random.default_rng(), _words_id=id(os.urandom(99)) + os.urandom(1)[0])",
 ]  # fmt: skip
 
 
@@ -86,6 +87,11 @@ EDITS = [
     (box_using("f(x)", "def d(g): return lambda x: g(x) + §\n@d\ndef f(x): return x"), "the value 'f'"),
     (box_using("C.k", "class C:\n    k = §"), "the attribute 'C.k'"),
     (box_using("C().k", "class B:\n    @property\n    def k(self): return §\nclass C(B): pass"), "the method 'B.k'"),
+    (box_using("C()", "class C:\n    @functools.singledispatchmethod\n    def f(self, x): pass\n    @f.register\n    def _(self, x: int): return §"), "the method 'C._'"),
+    (box_using("S", "import msgspec\nclass T(msgspec.Struct):\n    k: int\nS = {0: None}\nS[0] = T(§)"), "the value 'S'"),
+    (box_using("C", "import json\nopen(p := f'{__file__}.json', 'w').write('§')\nC = json.load(open(os.path.join(os.getcwd(), p)))"), "the value 'C'"),
+    (box_using("C.append(x)", "from helpers import C") + "# helpers.py\nC = [§]", "the value 'C'"),
+    (box_using("T0 + K", "from helpers import T0, K") + "# helpers.py\nimport time\nT0, K = time.time(), §", "the value 'K'"),
     (box_using("E.A", "class E(enum.Enum):\n    A = §"), "the attribute 'E.A'"),
     (box_using("D().k", "@dataclasses.dataclass\nclass D:\n    k: int = §"), "the attribute 'D.k'"),
     (box_using("D()", "@dataclasses.dataclass\nclass D:\n    k: list = dataclasses.field(default_factory=lambda: [§])"), "the class 'D'"),

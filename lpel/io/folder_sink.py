@@ -15,10 +15,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from lpel.errors import OutputError
 from lpel.io.file_sink import FileSink
 from lpel.io.partial import Partial, may_resume, remove
-from lpel.io.partitions import PARTITION_FOLDER, PartitionEncoder, unpack_folders
+from lpel.io.partitions import PARTITION_FOLDER, PartitionEncoder
 
 # Marks a folder whose job has not finished, and names its checkpoint. Readers pass over such names.
 UNFINISHED = "_UNFINISHED"
@@ -54,19 +56,6 @@ class FolderSink(FileSink):
         self.check()
         self._begin()
         self._open_spool()
-
-    def take(self, payload: bytes) -> None:
-        payloads = unpack_folders(payload) if self._partition_by else {"": payload}
-        self._note(list(payloads.values()))
-        with self._explaining():
-            for folder, data in payloads.items():
-                self._waiting.setdefault(folder, array("q")).extend([self._spool.tell(), len(data)])
-                self._spool.write(data)
-        if len(self._waiting) > MAX_PARTITIONS:
-            raise OutputError(
-                f"cannot write {self._name}: partition_by= gives over {MAX_PARTITIONS:,} folders. "
-                "Partition by labels with fewer values."
-            )
 
     def close(self) -> None:
         self._publish(is_last=True)
@@ -119,10 +108,7 @@ class FolderSink(FileSink):
             remove(self._folder)
         super().abort()
 
-    # A format writes these three.
-
-    def _note(self, payloads: list[bytes]) -> None:
-        """Hear of what will be written."""
+    # A format writes `take`, which calls `_keep`, and these two.
 
     def _write_part(self, path: str, payloads: Iterator[bytes]) -> None:
         raise NotImplementedError
@@ -140,6 +126,17 @@ class FolderSink(FileSink):
         folder = None if self._is_stream() else os.path.dirname(self._path)
         with self._explaining():
             self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+
+    def _keep(self, folder: str, payload: bytes) -> None:
+        """For the next part in this partition's folder."""
+        with self._explaining():
+            self._waiting.setdefault(folder, array("q")).extend([self._spool.tell(), len(payload)])
+            self._spool.write(payload)
+        if len(self._waiting) > MAX_PARTITIONS:
+            raise OutputError(
+                f"cannot write {self._name}: partition_by= gives over {MAX_PARTITIONS:,} folders. "
+                "Partition by labels with fewer values."
+            )
 
     def _spooled(self, folder: str) -> Iterator[bytes]:
         places = self._waiting.get(folder, array("q"))
@@ -257,6 +254,10 @@ class PartitionedFiles(FolderSink):
         sample = sink_at(_NEXT + suffix)
         assert sample.encoder
         self.encoder, self.alteration = PartitionEncoder(partition_by, sample.encoder), sample.alteration
+
+    def take(self, payload: bytes) -> None:
+        for folder, data in msgspec.msgpack.decode(payload).items():
+            self._keep(folder, data)
 
     def save(self) -> dict[str, Any]:
         return super().save() | {"altered": self.altered}

@@ -128,20 +128,13 @@ class PartitionEncoder:
 
     def __call__(self, records: list[Record]) -> bytes:
         require_labels(records, self.labels)
-        folders = folders_of({label: column_of(records, label) for label in self.labels})
-        rests = list(map(dict, records))
-        for label in self.labels:
-            for rest in rests:
+        folders = defaultdict(list)
+        paths = folders_of({label: column_of(records, label) for label in self.labels})
+        for path, rest in zip(paths, map(dict, records), strict=True):
+            for label in self.labels:
                 del rest[label]
-        return pack_folders({path: self.encoder([rests[n] for n in rows]) for path, rows in folders.items()})
-
-
-def pack_folders(payloads: dict[str, bytes]) -> bytes:
-    return msgspec.msgpack.encode(payloads)
-
-
-def unpack_folders(payload: bytes) -> dict[str, bytes]:
-    return msgspec.msgpack.decode(payload, type=dict[str, bytes])
+            folders[path].append(rest)
+        return msgspec.msgpack.encode({path: self.encoder(rests) for path, rests in folders.items()})
 
 
 def require_labels(records: Iterable[Collection[str]], labels: tuple[str, ...]) -> None:
@@ -156,8 +149,8 @@ def require_labels(records: Iterable[Collection[str]], labels: tuple[str, ...]) 
             )
 
 
-def folders_of(columns: Mapping[str, list[Any]]) -> dict[str, list[int]]:
-    """The rows that belong in each folder."""
+def folders_of(columns: Mapping[str, list[Any]]) -> list[str]:
+    """The folder of each row."""
     levels = []
     for label, values in columns.items():
         # With their types, because 1, 1.0 and True are equal.
@@ -168,10 +161,7 @@ def folders_of(columns: Mapping[str, list[Any]]) -> dict[str, list[int]]:
             distinct = typed  # type: ignore[assignment]
         names = {key: _folder_name(label, key[1]) for key in distinct}
         levels.append(map(names.__getitem__, typed))
-    rows = defaultdict(list)
-    for row, path in enumerate(map("/".join, zip(*levels, strict=True))):
-        rows[path].append(row)
-    return rows
+    return list(map("/".join, zip(*levels, strict=True)))
 
 
 def _folder_name(label: str, value: Any) -> str:

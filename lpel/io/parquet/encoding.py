@@ -20,7 +20,7 @@ from lpel.io.parquet.nesting import Parts, fields_of, is_list, joined, leaves_of
 from lpel.io.parquet.reading import to_stream
 from lpel.io.parquet.values import NANOSECONDS
 from lpel.io.parquet.variant import STORED, encoded, is_variant
-from lpel.io.partitions import folders_of, pack_folders, require_labels
+from lpel.io.partitions import folders_of, require_labels
 from lpel.io.sink import TableEncoder
 from snet import Record
 from snet.columns.records import column_of, labels_of
@@ -42,6 +42,8 @@ _NOTHING = pa.null()
 
 @dataclass
 class ArrowEncoder(TableEncoder):
+    """With `partition_by`, a last column has each row's folder."""
+
     partition_by: tuple[str, ...]
     # The input's types for labels that hold maps or variants, since a value does not say that it is one.
     guides: Mapping[str, pa.DataType] = field(default_factory=dict)
@@ -61,10 +63,12 @@ class ArrowEncoder(TableEncoder):
         arrays = {str(label): self._array(label, column) for label, column in table.columns.items()}
         # Records without labels are rows all the same.
         rows = pa.table(arrays) if arrays else pa.table({"": pa.nulls(len(table))}).select([])
-        if not self.partition_by:
-            return bytes(to_stream(rows))
-        folders = folders_of({label: values_of(table.columns.get(label, [])) for label in self.partition_by})
-        return pack_folders({path: bytes(to_stream(rows.take(at))) for path, at in folders.items()})
+        if self.partition_by:
+            folders = folders_of(
+                {label: values_of(table.columns.get(label, [])) for label in self.partition_by}
+            )
+            rows = rows.append_column("folder", pa.array(folders, pa.string()))
+        return bytes(to_stream(rows))
 
     def _array(self, label: str, column: Column) -> pa.Array:
         if not isinstance(column, list) and label not in self.guides:

@@ -7,9 +7,12 @@ had in the input if that holds all its values exactly, and otherwise the widest 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -20,13 +23,14 @@ from lpel.io.folder_sink import FolderSink
 from lpel.io.parquet.conversion import ARROW_ERRORS, fits, widened
 from lpel.io.parquet.encoding import ArrowEncoder, needs_guide
 from lpel.io.parquet.nesting import fields_of, with_fields
-from lpel.io.parquet.reading import ParquetSplitter, from_stream
+from lpel.io.parquet.reading import ParquetSplitter, from_stream, to_stream
 from lpel.io.parquet.survey import PARTITION_SCHEMA, Columns, ColumnType
 from lpel.io.parquet.variant import STORED, is_variant
 from lpel.io.parquet.writing import write_file
 from lpel.io.source import Source
 
 _REWRITTEN_ROWS = 65_536
+_SORTED_BYTES = 32 << 20
 _VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
 
@@ -43,6 +47,19 @@ class ParquetSink(FolderSink):
         self._given = {label: _keepable(c) for label, c in given.items() if isinstance(c, ColumnType)}
         guides = {label: c.field.type for label, c in self._given.items() if needs_guide(c.field.type)}
         self.encoder = ArrowEncoder(self._partition_by, guides)
+
+    def take(self, payload: bytes) -> None:
+        if not len(table := from_stream(payload)):
+            return
+        if not self._partition_by:
+            self._note(table)
+            self._keep("", payload)
+            return
+        self._note(table.remove_column(table.num_columns - 1))
+        self._unsorted.append(table)
+        self._unsorted_bytes += len(payload)
+        if self._unsorted_bytes > _SORTED_BYTES:
+            self._sort()
 
     def close(self) -> None:
         if self._folder or self._partition_by:
@@ -65,16 +82,13 @@ class ParquetSink(FolderSink):
         self._seen: dict[str, pa.Field] = {}
         self._changed: set[str] = set()
         self._last_schema = pa.schema([])
+        # Batches are sorted into folders many at a time, since each may have a row or two for every folder.
+        self._unsorted: list[pa.Table] = []
+        self._unsorted_bytes = 0
         # The columns of the parts so far, if they are known.
         self._published: list[pa.Field] | None = None
 
-    def _note(self, payloads: list[bytes]) -> None:
-        if not payloads:
-            return
-        tables = list(map(from_stream, payloads))
-        table = tables[0] if len(tables) == 1 else pa.concat_tables(tables)
-        if not len(table):
-            return
+    def _note(self, table: pa.Table) -> None:
         own = dict(zip(table.column_names, table.columns, strict=True))
         for label in (self._given.keys() & {*own, *self._seen}) - self._changed:
             lacked = label not in own or (self._rows and label not in self._seen)
@@ -84,6 +98,19 @@ class ParquetSink(FolderSink):
         if table.schema != self._last_schema:
             self._widen(table.schema)
         self._rows += len(table)
+
+    def _sort(self) -> None:
+        tables, self._unsorted, self._unsorted_bytes = self._unsorted, [], 0
+        for schema, run in groupby(tables, attrgetter("schema")):
+            table, last = pa.concat_tables(run), len(schema) - 1
+            folders = table.column(last).combine_chunks().dictionary_encode()
+            numbers = folders.indices.to_numpy()
+            table, start = table.remove_column(last).take(np.argsort(numbers, kind="stable")), 0
+            for folder, count in zip(
+                folders.dictionary.to_pylist(), np.bincount(numbers).tolist(), strict=True
+            ):
+                self._keep(folder, to_stream(table.slice(start, count)))
+                start += count
 
     def _widen(self, schema: pa.Schema) -> None:
         self._last_schema = schema
@@ -119,6 +146,7 @@ class ParquetSink(FolderSink):
             self._changed = set(self._seen)
 
     def _publish(self, *, is_last: bool) -> None:
+        self._sort()
         fields = [column.field for column in self._columns()]
         # Readers of a folder take one part's schema for that of all.
         if self._parts and fields != self._published:

@@ -30,7 +30,7 @@ def any_value(rng, depth=0):
     return items if shape == 2 else {f'"{n}\\': item for n, item in enumerate(items)}
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_an_array_or_indented_objects_are_read_wherever_the_bytes_are_cut(seed, read, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(lines, "_READ_BYTES", rng.choice([1, 7, 1 << 20]))

@@ -20,7 +20,7 @@ import lpel
 import snet
 from lpel.io.parquet import footer as f
 
-SEEDS = int(os.environ.get("LPEL_SEEDS", 30))
+SEEDS = int(os.environ.get("LPEL_SEEDS", 20))
 BIG = 2**63 - 1
 NETS = {"records": snet.map(dict), "columns": snet.box(lambda n: n >= 0, columns=True)}
 

@@ -33,6 +33,8 @@ from snet.planner.plan import Plan
 _MAX_EXTRA_WINDOW = 256
 # So many dicts would not stay in the CPU's cache, but columns do, and so do records that are folded at once.
 _MAX_COLUMN_BATCH = 131_072
+# A batch costs a firing on every lane, which pays only if it has about so many records.
+_RECORDS_PER_LANE = 1024
 _STATE_BYTES_PER_CORE = 128_000_000
 # How much state that cannot go to disk a core may have, unless the user has set a limit.
 _UNSPILLED_BYTES = 2_000_000_000
@@ -125,6 +127,8 @@ class Submission:
         submit.combines = self.plan.begins_with_combining
         if submit.combines or any(node.step.gathers for node in self.plan.graph.nodes):
             submit.largest_batch = _MAX_COLUMN_BATCH
+        if any(stage.keyed for stage in self._stages):
+            submit.largest_batch = max(submit.largest_batch, _RECORDS_PER_LANE * lanes)
         if self._concurrency:
             # Waiting costs no CPU time, so nothing else would keep these batches small.
             submit.largest_batch = max(self._concurrency // 4, 1)

@@ -12,6 +12,11 @@ MAX_BATCH_BYTES = 4_000_000
 # The weight that the cost of earlier batches keeps when another finishes.
 _MEMORY = 0.75
 _PASSAGE_MEMORY = 0.98
+# A batch costs a firing on every lane, so with many lanes it may have so much for each.
+_LANE_BYTES = 125_000
+# Small batches say little of what large ones cost, so it takes several rounds to find the size. With many
+# lanes those rounds are kept short, for at most so many batches.
+_RAMP_WINDOW, _RAMP_BATCHES = 12, 100
 
 
 def usual_window(cores: int) -> int:
@@ -36,7 +41,10 @@ class Admission:
         self._job = submit.job
         self._smallest, self._largest = submit.smallest_batch, submit.largest_batch
         # A batch that is folded at once leaves little to keep.
-        self._most_bytes = MAX_BATCH_BYTES * (2 if submit.combines else 1)
+        self._most_bytes = max(MAX_BATCH_BYTES * (2 if submit.combines else 1), _LANE_BYTES * lanes)
+        self._ramps_until = (
+            window + _RAMP_BATCHES if usual_window(lanes) > 2 * _RAMP_WINDOW and not submit.pace else 0
+        )
         self._finished = 0
         self._granted_batches = 0
         self._granted_bytes = 0
@@ -69,11 +77,16 @@ class Admission:
         self._work = work = self._work * _MEMORY + heaviest
         self._size = self._size * _MEMORY + origin.size
         self.records_are_heavy = work > records * self.budget
+        if self._ramps_until and (
+            self._finished > self._ramps_until or 2 * origin.count >= self._batch_size()
+        ):
+            self._ramps_until = 0
 
     def grant(self, used_bytes: int, started: float) -> Credit | None:
         """New credit, once the source has used a quarter of its window."""
-        batches = self._finished + self.window
-        is_low = self._granted_batches - self.batches <= self.window * 3 // 4
+        window = _RAMP_WINDOW if self._ramps_until and self._finished else self.window
+        batches = self._finished + window
+        is_low = self._granted_batches - self.batches <= window * 3 // 4
         if not (is_low and batches > self._granted_batches) and self.bytes < self._granted_bytes:
             return None
         free_bytes = self.memory_limit - used_bytes

@@ -164,17 +164,28 @@ class Lanes:
             lane.applied += 1
         return True
 
-    def finish(self, task: Task) -> None:
-        """Let a lane go on to its next part."""
+    def finish(self, task: Task) -> Task | None:
+        """Let a lane go on to its next part. Returns that part if it proves to need no firing."""
         lane = self.of(task)
         if lane.current is not task:
-            return
+            return None
         if lane.state.has_left:
             self._move(lane)
-        lane.current = lane.queue.popleft() if lane.queue else None
-        if lane.current:
-            self._queues.stages[lane.stage].waiting -= lane.current.count
-            self._queues.pin(lane.core, lane.current)
+        following = lane.current = lane.queue.popleft() if lane.queue else None
+        if following is None:
+            return None
+        self._queues.stages[lane.stage].waiting -= following.count
+        frame, due = following.frame, lane.state.due
+        # It was to hear of the watermark, in case the parts before set an earlier timer.
+        if (
+            not (following.payload or frame.barrier)
+            and frame.marks
+            and due is not None
+            and due > frame.marks.after
+        ):
+            return following
+        self._queues.pin(lane.core, following)
+        return None
 
     def suspend(self, task: Task, piece: m.Piece, *, is_ahead: bool) -> None:
         """Keep the rest of a part. With `is_ahead`, until `release`."""
@@ -234,6 +245,7 @@ class Lanes:
     def _move(self, lane: Lane) -> None:
         lane.core, lane.generation = self.homes[lane.index], lane.generation + 1
         lane.applied = lane.pages = None
+        lane.state.has_left = False
 
     def _go_on(self, lane: Lane) -> None:
         assert lane.current

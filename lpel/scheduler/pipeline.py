@@ -12,7 +12,7 @@ from lpel.scheduler.merge import Merge, Merged
 from lpel.scheduler.output_buffer import OutputBuffer
 from lpel.scheduler.queues import Queues
 from lpel.scheduler.stage import Stage, Task
-from lpel.wire.messages import Barrier, Piece, State, Submit
+from lpel.wire.messages import Barrier, Piece, Slice, State, Submit
 from lpel.wire.shared_buffer import Payload
 
 
@@ -82,33 +82,21 @@ class Pipeline:
     def commit_part(self, task: Task, state: State, suspended: list[Piece], at: float) -> None:
         """Take what a lane has given, and pass on as much of the frame's output as is in order."""
         frame, lanes = task.frame, self._lanes
-        merge = frame.merge
-        assert merge
         if not lanes.note(task, state, is_finished=not suspended):
             return
-        self._event_time.note(frame, task.lane, state)
         if frame.origin.snapshot:
             frame.origin.snapshot.states.setdefault(frame.stage, {})[task.lane] = state.saved
         slices, state.slices = state.slices, []
-        merge.add(task.lane, slices, is_last=not suspended)
-        grown = sum([len(each.payload) for each in slices]) - (0 if suspended else len(task.payload))
-        self._resize(frame, frame.size + grown)
-        merged = merge.take()
-        if merged and not merge.is_finished:
-            self._resize(frame, frame.size - merged.freed)
-            self._pass_on(self.frames.split(frame, 2)[0], merged)
-            lanes.release(frame, merge.lanes_ahead(lanes.room))
         if suspended:
-            lanes.suspend(task, suspended[0], is_ahead=task.lane in merge.lanes_ahead(lanes.room))
+            assert frame.merge
+            self._merge(task, slices, state, at, is_last=False)
+            lanes.suspend(task, suspended[0], is_ahead=task.lane in frame.merge.lanes_ahead(lanes.room))
             return
-        lanes.finish(task)
-        if not merge.is_finished:
-            return
-        frame.merge = frame.marks = frame.timeline = None
-        if merged or frame.barrier:
-            self._pass_on(frame, merged or Merged([], 0, None, 0))
-        else:
-            self.commit(frame, 0, [Piece(self._sink.index, 0, [])], at)
+        finished: Task | None = task
+        while finished:
+            following = lanes.finish(finished)
+            self._merge(finished, slices, state, at, is_last=True)
+            finished, slices = following, []
 
     def check_invariants(self) -> None:
         frames = list(self.frames)
@@ -121,6 +109,26 @@ class Pipeline:
             tasks += [task for lane in self._lanes.all if lane.stage == stage.index for task in lane.queue]
             assert stage.waiting == sum(task.count for task in tasks)
             assert all(task.frame.stage == stage.index for task in tasks)
+
+    def _merge(self, task: Task, slices: list[Slice], state: State, at: float, *, is_last: bool) -> None:
+        frame = task.frame
+        merge = frame.merge
+        assert merge
+        self._event_time.note(frame, task.lane, state)
+        merge.add(task.lane, slices, is_last=is_last)
+        grown = sum([len(each.payload) for each in slices]) - (len(task.payload) if is_last else 0)
+        self._resize(frame, frame.size + grown)
+        merged = merge.take()
+        if merge.is_finished:
+            frame.merge = frame.marks = frame.timeline = None
+            if merged or frame.barrier:
+                self._pass_on(frame, merged or Merged([], 0, None, 0))
+            else:
+                self.commit(frame, 0, [Piece(self._sink.index, 0, [])], at)
+        elif merged:
+            self._resize(frame, frame.size - merged.freed)
+            self._pass_on(self.frames.split(frame, 2)[0], merged)
+            self._lanes.release(frame, merge.lanes_ahead(self._lanes.room))
 
     def _pass_on(self, frame: Frame, merged: Merged) -> None:
         self._place(frame, Piece(frame.stage + 1, merged.count, merged.payloads, cut=merged.cut), 0, 0.0)

@@ -22,10 +22,11 @@ from snet import StateLimit
 BUDGET_SECONDS = 0.010
 # For a job that has the cores to itself, and neither a pace nor a target.
 _BULK_BUDGET_SECONDS = 0.040
-# A firing before a fold sends a total for each key, so long ones send less. They grow with the job's age,
-# which keeps a short job from ending with one core at work.
-_FOLDING_BUDGET_SECONDS = 0.5
-_FOLDING_SHARE_OF_AGE = 0.5
+# Long firings send a fold fewer totals, and many lanes fewer small parts. They grow with the job's age, which
+# keeps a short job from ending with one core at work.
+_LONGEST_BUDGET_SECONDS = 0.5
+_BUDGET_SECONDS_PER_LANE = 0.005
+_SHARE_OF_AGE = 0.5
 _MIN_BUDGET_SECONDS = 0.0005
 _FIRINGS_PER_TARGET = 20
 # A remote core waits for a round trip after each firing, so short ones cost it much of its time.
@@ -202,9 +203,9 @@ class Scheduler:
                 budget = min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET)
             else:
                 budget = BUDGET_SECONDS if submit.pace or len(self.jobs) > 1 else _BULK_BUDGET_SECONDS
-            if submit.combines and job.started is not None and not is_urgent and len(self.jobs) == 1:
+            if job.started is not None and not is_urgent and len(self.jobs) == 1:
                 age = job.heard_at - job.started
-                budget = max(budget, min(age * _FOLDING_SHARE_OF_AGE, _FOLDING_BUDGET_SECONDS))
+                budget = max(budget, min(age * _SHARE_OF_AGE, _longest_budget(job)))
             job.set_budget(max(budget / self._slowdown, _MIN_BUDGET_SECONDS))
 
     def _load(self, job: JobState, core: int) -> None:
@@ -224,7 +225,7 @@ class Scheduler:
 
     def _admit(self, batch: m.Batch, job: JobState, at: float) -> None:
         job.admit(batch, at)
-        if job.submit.combines and len(self.jobs) == 1:
+        if (job.lanes.all or job.submit.combines) and len(self.jobs) == 1:
             self._set_budgets()
         wait = min(job.patience, job.submit.checkpoint_seconds or inf)
         if at + wait < self.next_alarm:
@@ -446,6 +447,13 @@ def _commit(job: JobState, frame: Frame, result: m.Result, at: float) -> None:
         job.pipeline.single_out(frame, pieces, at)
     else:
         job.pipeline.commit(frame, result.core, pieces, at)
+
+
+def _longest_budget(job: JobState) -> float:
+    """To which its firings may grow while it has the cores to itself."""
+    if job.submit.combines:
+        return _LONGEST_BUDGET_SECONDS
+    return min(_BUDGET_SECONDS_PER_LANE * len(job.lanes.homes), _LONGEST_BUDGET_SECONDS)
 
 
 def _longest_remote_budget(job: JobState) -> float:

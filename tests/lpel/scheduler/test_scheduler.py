@@ -261,3 +261,91 @@ def test_the_firings_before_a_fold_grow_with_its_age_unless_something_else_needs
 
     assert [budget(age) for age in (0, 0.4, 60)] == [0.040, 0.2, 0.5]
     assert (budget(60, others=1), budget(60, latency=0.02)) == (0.010, 0.001)
+
+
+def keyed_scheduler(cores, **options):
+    scheduler = Scheduler(cores)
+    shapes = [m.StageShape(str(n), keyed=n == 1, successors=(n + 1,)) for n in range(3)]
+    scheduler.step(m.Submit(1, "test", Pickled(), shapes, **options), 0.0)
+    return scheduler
+
+
+def scatter(scheduler, parts, at=0.0):
+    """Admit a batch, and give the firings of its lanes."""
+    [fire] = only(m.Fire, admit(scheduler, at=at))
+    return only(m.Fire, scheduler.step(m.Result(fire.core, [m.Piece(1, 1, [], parts)]), at))
+
+
+def give(scheduler, fire, *slices, resume=0, **state):
+    suspended = [m.Piece(1, 1, [], resume=resume)] if resume else []
+    return scheduler.step(m.Result(fire.core, suspended, state=m.State(list(slices), **state)), 0.0)
+
+
+def test_a_lost_core_sets_back_its_own_lane_and_no_other():
+    scheduler = keyed_scheduler(2)
+    for fire in scatter(scheduler, {0: b"a", 1: b"b"}):
+        give(scheduler, fire, saved=b"saved")
+    for fire in scatter(scheduler, {0: b"c", 1: b"d"}):
+        give(scheduler, fire)
+
+    assert only(m.Fire, scheduler.step(m.CoreLost(1), 0.0)) == []
+    fires = scatter(scheduler, {0: b"e", 1: b"f"})
+    for _ in range(2):
+        fires += only(m.Fire, give(scheduler, fires[-1]))
+
+    visits = [(fire.payloads, fire.visit.saved, fire.visit.is_replay) for fire in fires]
+    assert visits == [([b"e"], None, False), ([b"d"], b"saved", True), ([b"f"], None, False)]
+
+
+def test_a_lane_goes_back_to_a_new_core_once_it_has_saved_its_state():
+    scheduler = keyed_scheduler(2)
+    scheduler.step(m.CoreLost(1), 0.0)
+    give(scheduler, *scatter(scheduler, {1: b"a"}))
+    scheduler.step(m.CoreJoined(1), 0.0)
+
+    [leaving] = scatter(scheduler, {1: b"b"})
+    give(scheduler, leaving, saved=b"saved", has_left=True)
+    [arriving] = scatter(scheduler, {1: b"c"})
+
+    assert (leaving.core, leaving.visit.leaves) == (0, True)
+    assert (arriving.core, arriving.visit.saved, arriving.visit.is_replay) == (1, b"saved", False)
+
+
+def test_a_lane_is_told_to_save_before_its_journal_grows_large():
+    scheduler, saves = keyed_scheduler(1), []
+    for _ in range(60):
+        [fire] = scatter(scheduler, {0: bytes(2_000_000)})
+        saves.append(fire.visit.saves)
+        give(scheduler, fire, saved=b"saved" if fire.visit.saves else None, bytes=10**9)
+        assert scheduler.jobs[1].lanes.all[0].journal_bytes < 51_000_000
+
+    assert sum(saves) == 2
+
+
+def test_a_lane_that_is_far_ahead_waits_while_what_is_in_order_goes_on():
+    scheduler = keyed_scheduler(3)
+    fast, slow = scatter(scheduler, {0: b"a", 1: b"b"})
+
+    waiting = give(scheduler, fast, m.Slice(b"fast", 8192, 5, 10), resume=1)
+    [*_, merging] = sorted(
+        only(m.Fire, give(scheduler, slow, m.Slice(b"slow", 9, 0, 7), resume=1)), key=lambda f: f.stage
+    )
+
+    assert only(m.Fire, waiting) == []
+    assert (merging.stage, merging.payloads, merging.cut) == (2, [b"fast", b"slow"], m.Cut([None, None], 7))
+
+
+def test_checkpoints_keep_their_interval_however_large_the_state():
+    scheduler, positions = keyed_scheduler(1, checkpoint_seconds=1.0), []
+    for tenth in range(1, 60):
+        instructions = admit(scheduler, at=(at := tenth / 10))
+        while instructions:
+            match instructions.pop(0):
+                case m.Fire(stage=stage):
+                    pieces = [[m.Piece(1, 1, [], {0: b"part"})], [], [m.Piece(3, 0, [])]][stage]
+                    state = m.State(bytes=tenth * 30_000_000, saved=b"saved") if stage == 1 else None
+                    instructions += scheduler.step(m.Result(0, pieces, state=state), at)
+                case m.Checkpoint(snapshot=snapshot):
+                    positions.append(snapshot.position)
+
+    assert positions == [10, 20, 30, 40, 50]

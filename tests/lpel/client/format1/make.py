@@ -17,11 +17,14 @@ import msgspec
 import xxhash
 
 import lpel
+import lpel.io.delimited.stretch
 import snet
 
 HERE = Path(__file__).absolute().parent
 # The first half comes at once, and the rest trickles.
 HALTING = lpel.Trace([0, 0.001], [200, 200], end=400)
+# So that a small file is read as tables, as a large one is.
+lpel.io.delimited.stretch.MIN_TABLE_ITEMS = 1
 
 
 def stop_halfway(net, source, sink, **options):
@@ -34,10 +37,15 @@ def stop_halfway(net, source, sink, **options):
 
 
 def of_net(net):
-    options = {"deadline": 60} if net is programs.with_deadline else {"trace": HALTING}
-    stop_halfway(net(), programs.RECORDS, programs.Collecting(), **options)
+    # Only a file that is not paced is read as tables.
+    options = {programs.with_deadline: {"deadline": 60}, programs.fold_in_arrow: {}}.get(
+        net, {"trace": HALTING}
+    )
+    source = programs.source_of(net, Path())
+    stop_halfway(net(), source, programs.Collecting(), **options)
     shutil.copytree("saved", "copy")
-    lpel.run(net(), programs.RECORDS, rest := programs.Collecting(), checkpoint="copy", inline=True)
+    lpel.run(net(), source, rest := programs.Collecting(), checkpoint="copy", inline=True)
+    Path("in.csv").unlink(missing_ok=True)
     shutil.rmtree("copy")
     Path("rest.xz").write_bytes(lzma.compress("\n".join(map(repr, rest.records)).encode()))
 

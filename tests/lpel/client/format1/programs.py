@@ -73,6 +73,7 @@ def folds():
 def fold_in_arrow():
     @snet.box(columns="arrow")
     def same(id, key, v, source):
+        time.sleep(0.001 * len(id))
         return {"id": id, "key": key, "v": v, "source": source}
 
     return same >> snet.fold(("key", "source"), **every_aggregate())
@@ -154,10 +155,17 @@ def running_total():
     return snet.stateful(lambda total, record: (total + record["v"], record | {"total": total}), "key", 0.0)
 
 
-def text_of(kind):
+def text_of(kind, times=1):
     if kind == "jsonl":
         return "".join(json.dumps(record) + "\n" for record in RECORDS)
-    return "".join(",".join(map(str, row)) + "\n" for row in [RECORDS[0], *map(dict.values, RECORDS)])
+    return "".join(",".join(map(str, row)) + "\n" for row in [RECORDS[0], *map(dict.values, RECORDS * times)])
+
+
+def source_of(net, folder):
+    if net is not fold_in_arrow:
+        return RECORDS
+    (folder / "in.csv").write_text(text_of("csv", times=3))
+    return lpel.read(folder / "in.csv")
 
 
 def replaced(saved, old, new):

@@ -153,12 +153,7 @@ class Checkpointer:
             raise refusal("the input has changed")
         if "errors" in earlier.outputs and "errors" not in self._outputs:
             raise refusal("the earlier run had a sink for errors, and this one has none")
-        if lost := [
-            name
-            for lane in earlier.lanes
-            for name in lane.pages
-            if name not in self.pages and name not in lane.attached
-        ]:
+        if lost := [name for lane in earlier.lanes for name in lane.pages if name not in self.pages]:
             raise refusal(f"it is damaged: the file pages/{lost[0]} is missing")
         changed = changes(earlier.program, now.program)
         matching = match(

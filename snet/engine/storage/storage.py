@@ -33,7 +33,6 @@ class SavedLane(Struct, kw_only=True):
     late: int = 0
     # What the members of its totals stand for, in order.
     aggregates: list[str] = []
-    attached: dict[str, bytes] = {}
 
 
 class Storage:

@@ -13,11 +13,11 @@ import tempfile
 import time
 from pathlib import Path
 
+import lpel.io.delimited.stretch
 import msgspec
 import xxhash
 
 import lpel
-import lpel.io.delimited.stretch
 import snet
 
 HERE = Path(__file__).absolute().parent

@@ -25,6 +25,10 @@ def unpack(name, folder):
     return file.parent
 
 
+def rest(folder):
+    return lzma.decompress((folder / "rest.xz").read_bytes()).decode().split("\n")
+
+
 @pytest.mark.parametrize("net", programs.NETS, ids=lambda net: net.__name__)
 @pytest.mark.parametrize("chip", ["host", "scc-island"])
 def test_every_kind_of_state_resumes(net, chip, tmp_path):
@@ -37,7 +41,7 @@ def test_every_kind_of_state_resumes(net, chip, tmp_path):
         ).wait()
 
     assert report.records_skipped > 0 and report.records_in > 0
-    given, expected = list(map(repr, sink.records)), lzma.open(tmp_path / "rest.xz", "rt").read().split("\n")
+    given, expected = list(map(repr, sink.records)), rest(tmp_path)
     # Steps that go by time now wait for the end of an input that ends, so their results mix differently.
     order = sorted if net in (programs.windows, programs.joins, programs.users_classes) else list
     assert order(given) == order(expected)
@@ -46,7 +50,7 @@ def test_every_kind_of_state_resumes(net, chip, tmp_path):
 def test_classes_of_a_script_resume_on_cores(session, tmp_path):
     saved, sink = unpack("users_classes", tmp_path), programs.Collecting()
     session.submit(programs.users_classes(), programs.RECORDS, sink, checkpoint=saved).wait()
-    assert sorted(map(repr, sink.records)) == sorted(lzma.open(tmp_path / "rest.xz", "rt").read().split("\n"))
+    assert sorted(map(repr, sink.records)) == sorted(rest(tmp_path))
 
 
 @pytest.mark.parametrize(("source", "sink"), programs.FILE_KINDS)

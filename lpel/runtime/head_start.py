@@ -13,20 +13,8 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
 from lpel.runtime.environment import core_environment
-from lpel.wire.modules.namesakes import HOME
 
-# The caller's own folders come last, so that no file of theirs stands in for a module that the runtime needs.
-_BOOTSTRAP = """\
-import gc, sys
-gc.disable()
-owner, home, *paths = sys.argv[1:]
-del sys.argv[1:]
-if home not in sys.path:
-    sys.path.insert(0, home)
-sys.path += [path for path in paths if path not in sys.path]
-from lpel.runtime.supervisor import main
-main(int(owner))"""
-
+_BOOTSTRAP = os.path.join(os.path.dirname(__file__), "bootstrap.py")
 # At most one supervisor that waits to be used, with the environment that it was given.
 _spares: ContextVar[list[tuple[subprocess.Popen[bytes], dict[str, str]]]] = ContextVar("spares")
 
@@ -63,7 +51,7 @@ def is_ray_running() -> bool:
 
 def _start() -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", _BOOTSTRAP, str(os.getpid()), HOME, *map(os.path.abspath, sys.path)],
+        [sys.executable, "-P", _BOOTSTRAP, str(os.getpid()), *map(os.path.abspath, sys.path)],
         bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

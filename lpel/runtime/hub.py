@@ -100,6 +100,9 @@ class Hub:
         for message in messages:
             if type(message) is m.Hello:
                 self._join(mailbox, message)
+            elif mailbox not in self._peers:
+                self._leave(mailbox)
+                return
             elif type(message) is m.Stop:
                 self._is_stopping = True
             elif type(message) is m.Crashed:

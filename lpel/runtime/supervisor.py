@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import faulthandler
 import gc
 import os
 import pickle
@@ -134,6 +135,7 @@ class _Supervisor:
             self._forget()
             _name_process(role.name)
             _die_with(self._pid)
+            faulthandler.enable()
             # The conductor may be gone before this process has joined.
             with contextlib.suppress(ConnectionRefusedError):
                 role.serve()

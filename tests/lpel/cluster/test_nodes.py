@@ -102,6 +102,16 @@ def test_every_node_works_and_large_arrays_come_back_whole(client, nodes):
     assert all(np.array_equal(record["array"], array + x) for x, record in enumerate(results))
 
 
+def test_all_nodes_hash_alike_and_draw_numbers_of_their_own(client, nodes):
+    generator = np.random.default_rng(1)
+    net = snet.box(lambda: {"hash": hash("text"), "drawn": generator.random()})
+
+    results = on_every_node(client, nodes, net)
+
+    assert len({record["hash"] for record in results}) == 1
+    assert len({record["drawn"] for record in results}) == len(results)
+
+
 def test_shared_data_goes_to_each_node_once_and_can_change_between_jobs(client, nodes):
     large, small = snet.shared(np.arange(100_000.0)), snet.shared(1)
 

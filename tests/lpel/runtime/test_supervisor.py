@@ -1,5 +1,6 @@
 """What the engine "processes" promises besides what both engines do."""
 
+import ctypes
 import stat
 import time
 from pathlib import Path
@@ -207,3 +208,13 @@ print(*record["found"], *SLOW & sys.modules.keys())
 """)
 
     assert script.communicate(timeout=60) == ("\n", "")
+
+
+def test_a_box_that_crashes_says_where(capfd):
+    def crash(record):
+        ctypes.string_at(0)
+
+    with pytest.raises(snet.BoxError, match="kills its core"):
+        lpel.run(snet.map(crash), [{}], cores=1)
+
+    assert "in crash" in capfd.readouterr().err

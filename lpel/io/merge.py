@@ -137,7 +137,7 @@ class _MergedReader(Reader):
         super().__init__(self.records)
         self._order = order
         self._members = members
-        self._drawn = 0
+        self._passed = 0
         self._kept: list[Record] = []
 
     def draw(self, tickets: list[None], into: list[Any]) -> None:
@@ -153,15 +153,16 @@ class _MergedReader(Reader):
                     return
                 order.begin_batch()
             into.append(record)
-            self._drawn += 1
 
     def pack(self, items: list[Any], entry: int) -> Payload:
+        self._passed += len(items)
         self.partitions = self._order.send(items)
         if Malformed in map(type, items):
             return pack(_WithMalformed(items), items, "the source")
         return super().pack(items, entry)
 
     def discard(self, items: list[Any]) -> None:
+        self._passed += len(items)
         self._order.send(items)
 
     def position(self, count: int) -> Any:
@@ -171,7 +172,7 @@ class _MergedReader(Reader):
         self._members.acknowledge(count)
 
     def arrived(self) -> int:
-        return self._drawn + waiting if (waiting := self._members.waiting) else 0
+        return self._passed + waiting if (waiting := self._members.waiting) else 0
 
     def interrupt(self) -> bool:
         self._order.stop()

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from math import inf
 from operator import itemgetter
 from typing import Any
@@ -40,7 +40,9 @@ class ReplayOrder:
 
     def records(self) -> Iterator[Record]:
         streams: list[Iterator[Record]] = [chain.from_iterable(self._runs(each)) for each in self._members]
-        return _in_turn(streams) if self._rank is None else heapq.merge(*streams, key=self._rank)
+        if self._rank is None:
+            return filter(None, chain.from_iterable(zip_longest(*streams)))
+        return heapq.merge(*streams, key=self._rank)
 
     def begin_batch(self) -> None:
         places = self._places.items()
@@ -61,15 +63,6 @@ class ReplayOrder:
             yield records
         del self._places[member.name]
         self.has_changed = True
-
-
-def _in_turn(streams: list[Iterator[Record]]) -> Iterator[Record]:
-    while streams:
-        for stream in streams:
-            if record := next(stream, None):
-                yield record
-            else:
-                streams = [other for other in streams if other is not stream]
 
 
 class _Feed:

@@ -135,12 +135,21 @@ class TimedLane(Lane):
     def _take_sorted(self, mark: float, *, closes: bool) -> Iterator[None]:
         """Take the rows from before `mark`. As none is earlier than the next, that is their watermark."""
         context, clock, timers = self.context, self.context.clock, self.timers
-        accept, add = self.accept, self._emitted.add
+        accept, close, add = self.accept, self.close, self._emitted.add
         rows = self.unsorted.drain() if mark == math.inf else self.unsorted.pop_due(mark - 1)
+        # Rows before `stop` were all passed by the watermark at one position.
+        position, stop = -1, -math.inf if closes else math.inf
         for count, row in enumerate(rows, 1):
             time = row[0]
+            if time >= stop:
+                position = self._position_of(time + 1)
+                stop = self._marks.at(position)
             if closes and timers.first <= time:
-                yield from self._close_until(time)
+                for timer in timers.pop_due(time):
+                    if (result := close(timer)) is not None:
+                        self._emit_closed(timer, result)
+                        if clock() > context.deadline:
+                            yield
             if context.is_poison and (yield from context.is_poison(self._record_of(row))):
                 continue
             try:
@@ -149,7 +158,7 @@ class TimedLane(Lane):
                 self._fail(row, error)
                 continue
             if outputs:
-                rank = (self._position_of(time + 1) if closes else -1, 0, time, 1, row[1])
+                rank = (position, 0, time, 1, row[1])
                 if type(outputs) is list:
                     for output in outputs:
                         add(rank, row[3], output)
@@ -175,16 +184,19 @@ class TimedLane(Lane):
                 yield
 
     def _close_until(self, mark: float) -> Iterator[None]:
-        context, clock, close, add = self.context, self.context.clock, self.close, self._emitted.add
+        context, clock, close = self.context, self.context.clock, self.close
         for timer in self.timers.pop_due(mark):
             if (result := close(timer)) is not None:
-                end = timer[0]
-                if end > self._stopped_at:
-                    result[PARTIAL] = True
-                # It belongs with the record that ended it, which may have gone to another lane.
-                add((self._position_of(end), 0, end, 0, timer[1]), timer[3], result)
+                self._emit_closed(timer, result)
             if clock() > context.deadline:
                 yield
+
+    def _emit_closed(self, timer: Timer, result: Record) -> None:
+        end = timer[0]
+        if end > self._stopped_at:
+            result[PARTIAL] = True
+        # It belongs with the record that ended it, which may have gone to another lane.
+        self._emitted.add((self._position_of(end), 0, end, 0, timer[1]), timer[3], result)
 
     def _position_of(self, time: int) -> int:
         """Where in the batch the watermark reached this time."""

@@ -176,7 +176,7 @@ def folded(fold, tables, lanes, by_table):
             batch = Partition(size, list(range(size)), [()] * size, records=table.records())
             parts = fold.scatter(batch, lanes, context, to_all=not size)
         for lane, part in parts.items():
-            list(states[lane].consume(part, Moment(turn, 0.0, ends=not size), emitted[lane]))
+            list(states[lane].consume(part, Moment(turn, ends=not size), emitted[lane]))
     return gather(emitted)[1]
 
 

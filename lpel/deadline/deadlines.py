@@ -16,7 +16,7 @@ from lpel.scheduler import Scheduler
 from lpel.scheduler.frames import Origin
 from lpel.scheduler.job_state import JobState
 from lpel.scheduler.usage import Usage
-from lpel.wire.messages import Message, Printed
+from lpel.wire.messages import Message, Warned
 
 # A job must look hopeless in so many periods running, and for this share of its deadline or a second.
 _DOUBTS, _DOUBTING_SHARE, _DOUBTING_SECONDS = 3, 0.03, 1.0
@@ -116,7 +116,7 @@ class Deadlines:
                 text = _warning(due, needed)
                 watched.is_warned = True
                 self._scheduler.warn(job.number, text)
-                warnings.append(Printed(job.number, f"lpel: the job {job.submit.name!r}: {text}\n"))
+                warnings.append(Warned(job.number, text))
         return warnings
 
     def _predict(self, speed: float) -> None:

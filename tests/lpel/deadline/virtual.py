@@ -75,7 +75,7 @@ class Client:
                 return [m.Acknowledge(message.job)]
             case m.SampleReadings():
                 return self.sampling.hear(message)
-            case m.Printed(text=text):
+            case m.Printed(text=text) | m.Warned(text=text):
                 self.printed.append((now, text))
             case m.Reported(report=report, is_final=True):
                 self.report = report.open()

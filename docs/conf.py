@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 project = "RALPEL"
 release = version("ralpel")
-extensions = ["myst_parser", "sphinx.ext.autodoc"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_show_copyright = False
 myst_heading_anchors = 3

@@ -83,7 +83,7 @@ def test_a_job_that_is_stopped_and_resumed_runs_no_sample_again(session, tmp_pat
     assert sorted(noted(seen)) == list(range(COUNT))
 
 
-def test_the_host_predicts_and_warns_although_it_cannot_be_slowed(session, eventually, capsys):
+def test_the_host_predicts_and_warns_although_it_cannot_be_slowed(session, eventually, caplog):
     slow = snet.map(lambda record: time.sleep(0.005) or record)
     job = session.submit(slow, lpel.generate(lambda n: {}, range(10**5)), lambda record: None, deadline="1s")
     try:
@@ -94,7 +94,7 @@ def test_the_host_predicts_and_warns_although_it_cannot_be_slowed(session, event
 
     assert report.predicted_seconds > 1
     assert "predicted finish" in progress_line(report, report)
-    assert "the deadline of 1.00 s cannot be met" in capsys.readouterr().err
+    assert "the deadline of 1.00 s cannot be met" in caplog.text
 
 
 def test_the_command_line(command):

@@ -9,7 +9,6 @@ import contextlib
 import ipaddress
 import os
 import secrets
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,6 +20,7 @@ import psutil
 from lpel.cluster.caller import import_ray, init_ray, shut_down_ray, variables_set
 from lpel.errors import InstanceError
 from lpel.runtime.environment import core_environment
+from lpel.runtime.head_start import is_ray_running
 from lpel.runtime.janitor import kill, private_folder, processes_of
 
 # For every process that starts or joins this Ray.
@@ -78,7 +78,7 @@ def ray_running(
     try:
         with _lock:
             _users += 1
-            if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+            if not is_ray_running():
                 try:
                     join(_cleanup) if join else _start(actors, object_store_bytes)
                 except BaseException:

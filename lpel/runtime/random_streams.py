@@ -10,6 +10,7 @@ import os
 import random
 import sys
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 from lpel.wire.generators import generator_types, generators_in
@@ -66,8 +67,9 @@ class RandomStreams:
         stream = [self._core, self._life, program.times_sent]
         is_only_stream = program.lanes == 1 and not any(stream)
         shared = [random._inst]
-        if numpy_random := sys.modules.get("numpy.random"):
-            shared.append(numpy_random.get_bit_generator())
+        if "numpy.random" in sys.modules:
+            # Importing waits for a box's thread that is half way through it.
+            shared.append(import_module("numpy.random").get_bit_generator())
         for generator in {id(each): each for each in (*generators, *shared)}.values():
             if isinstance(generator, random.SystemRandom):
                 continue
@@ -75,7 +77,9 @@ class RandomStreams:
                 if not is_only_stream:
                     generator.seed(repr([generator.getrandbits(256), *stream]))
             elif not (is_only_stream and _is_seeded(generator)):
-                seeds = sys.modules["numpy.random"].SeedSequence([*generator.random_raw(8).tolist(), *stream])
+                seeds = import_module("numpy.random").SeedSequence(
+                    [*generator.random_raw(8).tolist(), *stream]
+                )
                 generator.__setstate__(type(generator)(seeds).__getstate__())
 
 

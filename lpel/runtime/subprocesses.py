@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import importlib
 import os
 import resource
 import signal
@@ -129,7 +130,7 @@ def _end(pids: list[int]) -> None:
             os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
             if "multiprocessing" in sys.modules:
                 # It would take a child that someone else collected to be alive for ever.
-                sys.modules["multiprocessing"].active_children()
+                importlib.import_module("multiprocessing").active_children()
             os.waitpid(pid, 0)
 
 

@@ -91,7 +91,7 @@ def measured(job: Callable[..., dict[str, float]], **arguments: Any) -> dict[str
             processes = family(child)
             cpu |= cpu_seconds(processes)
             peak = max(peak, sum(process.memory_full_info().pss for process in processes))
-        time.sleep(0.2)
+        time.sleep(0.1)
     result: dict[str, float] = json.loads(child.communicate()[0])
     result["first"] = result.get("first", began) - began
     return result | {"seconds": time.time() - began, "cpu": sum(cpu.values()), "MB": peak / 1e6}

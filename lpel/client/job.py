@@ -59,7 +59,7 @@ class Job:
         self._report: Report | None = None
         self._asking = threading.Lock()
         self._reported = threading.Condition()
-        self._owed = Owed()
+        self._owed, self._owing, self._has_pages = Owed(), threading.Lock(), False
         self._is_over = False
         self._warnings = Warnings(lambda: self.report(timeline=False))
         context = Context()
@@ -215,8 +215,15 @@ class Job:
             if type(message) is m.Progress:
                 self._pass_on(message, inbox)
                 continue
-            if type(message) is m.Deliver:
-                if count := self._owed.add(len(message.payload)):
+            if isinstance(message, m.Deliver | m.Pages):
+                with self._owing:
+                    # The conductor takes acknowledgements for its oldest messages. If any were still put off,
+                    # it would think that large pages were waiting, and hold the job back for ever.
+                    if isinstance(message, m.Deliver) and not self._has_pages:
+                        count = self._owed.add(len(message.payload))
+                    else:
+                        count, self._has_pages = self._owed.settle() + 1, True
+                if count:
                     self._send(m.Acknowledge(self._id, count))
             elif type(message) is not m.Costs:
                 self._send(m.Acknowledge(self._id))

@@ -79,7 +79,9 @@ class Session:
             speedup: Play the trace so many times as fast.
             ordered: With False, batches of results leave as they finish, unless the job has checkpoints.
             fuse: With False, every box is a stage of its own.
-            state_limit: The job fails, naming the step, when its state outgrows this size.
+            state_memory: State beyond this size goes to disk. The default is 128 MB for each core, and at
+                least 256 MB.
+            state_limit: The job fails, naming the step, when its state in memory and on disk outgrows this.
             record: Write the job's arrivals and costs to this file, as a trace.
             errors: A sink for the records that fail. With the default, "raise", one fails the job.
             overflow: What becomes of a live or paced source's records when the job has no room. "block"

@@ -90,6 +90,8 @@ class Submission:
             encoder=None if self.sink is None else self.sink.encoder,
             input=self._input,
             sets_aside=settings.errors is not None,
+            # No core can be lost where nothing travels.
+            saves=self._travels or checkpointer is not None,
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
             lane_memory=lane_memory,
             lane_memory_limit=math.inf if limit else lane_memory + _UNSPILLED_BYTES,
@@ -116,6 +118,7 @@ class Submission:
             smallest_batch=max((size for size, _ in self._groups), default=1),
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
             resumes=checkpointer.snapshot(lanes) if checkpointer else None,
+            recovers=program.saves,
             wants_progress=self._wants_progress,
             deadline=settings.deadline,
             items=self.sampling.items(self.skipped) if self.sampling else None,

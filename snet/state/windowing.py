@@ -172,7 +172,9 @@ class WindowLane(TimedLane):
 
     def values_of(self, row: Row) -> tuple[Any, ...]:
         """For a row that was kept by a run with other aggregates, and so has only its record."""
-        self._window.aggregates.read(self._window, batch := Partition(1, records=[row[5]]))
+        # A new aggregate may read a label that records did not have then.
+        record = row[5] | {label: None for label in self._window.aggregates.labels if label not in row[5]}
+        self._window.aggregates.read(self._window, batch := Partition(1, records=[record]))
         return tuple(column[0] for column in batch.values)
 
     def result(self, slot: Any, path: Path, start: int, end: int, totals: Totals) -> Record | None:

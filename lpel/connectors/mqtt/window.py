@@ -25,7 +25,7 @@ class Window:
         self._size = 1
         # Unacknowledged messages: those that wait for a sync, and those in the one that is under way.
         self._waiting = self._syncing = 0
-        self._first_at = self._last_at = self._began_at = 0.0
+        self._first_at = self._last_at = 0.0
         self._unsynced_since = inf
         self._probe_at = self._rested_at = -inf
 
@@ -56,11 +56,11 @@ class Window:
         if self._waiting and self._is_probing:
             self._probe_at = now + _PROBE_EVERY_SECONDS
         self._syncing, self._waiting = self._waiting, 0
-        self._began_at, self._unsynced_since = now, inf
+        self._unsynced_since = inf
 
     def end_sync(self, now: float) -> None:
         is_full = self._waiting + self._syncing >= self._size
-        held_up = now - max(self._began_at, self._last_at) if is_full else 0.0
+        held_up = now - self._last_at if is_full else 0.0
         rested_at = max(self._rested_at, now - _SPAN_SECONDS) + held_up / _HELD_UP_SHARE
         self._syncing, self._rested_at = 0, min(rested_at, now + _PROBE_EVERY_SECONDS)
 

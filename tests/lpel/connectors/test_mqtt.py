@@ -200,7 +200,7 @@ def test_the_sensor_example(inline, mqtt, tmp_path, eventually):
     source = lpel.read(mqtt.url + "/sensors/+?client_id=alerts&add=topic")
     inline.submit(net, source, lpel.write(mqtt.url + "/alerts/{sensor}"), checkpoint=tmp_path / "saved")
     mqtt.publish("sensors/hall", [{"time": 0, "celsius": 20}])
-    mqtt.publish("sensors/oven", [{"time": time, "celsius": 31 + time} for time in (1, 3, 13)])
+    mqtt.publish("sensors/oven", [{"time": time, "celsius": 31 + time} for time in (1, 3, 13, 14)])
     eventually(lambda: heard)
     assert (heard[0].topic, json.loads(heard[0].payload)["mean"]) == ("alerts/oven", 33)
 

@@ -11,12 +11,15 @@ from snet.state.aggregates import Aggregate, aggregate, collect, count, max, mea
 from snet.state.cell import sync
 from snet.state.fold import fold
 from snet.state.join import join
+from snet.state.ranking import first, last, top
 from snet.state.shapes import counted, session, sliding, tumbling
 from snet.state.stateful import stateful
+from snet.state.statistics import distinct, quantile, std
 from snet.state.times import ARRIVAL
 from snet.state.window import window
 from snet.steps.explode import explode
 from snet.steps.functions import branch, flat_map, map, tee, where
+from snet.steps.select import select
 
 if TYPE_CHECKING:
     from snet.lang.load import load
@@ -49,22 +52,29 @@ __all__ = [
     "collect",
     "count",
     "counted",
+    "distinct",
     "explode",
+    "first",
     "flat_map",
     "fold",
     "join",
+    "last",
     "load",
     "map",
     "max",
     "mean",
     "min",
+    "quantile",
+    "select",
     "session",
     "shared",
     "sliding",
     "stateful",
+    "std",
     "sum",
     "sync",
     "tee",
+    "top",
     "tumbling",
     "where",
     "window",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
@@ -18,13 +18,14 @@ from snet.model.errors import ProgramError, Refusal, blame, brief
 from snet.model.keys import key_function, key_labels
 from snet.model.net import Key, checked_key
 from snet.model.numpy_values import from_numpy, is_array
-from snet.model.patterns import Record
+from snet.model.patterns import Record, Test
 from snet.model.zoned import pinned, unpinned
 from snet.state.integer_arrays import narrowed, plus
 
 # One running total for each aggregate.
 Totals = list[Any]
 Add = Callable[[Totals, tuple[Any, ...]], Totals]
+TimeOf = Callable[[Record], int]
 
 PLAIN: frozenset[type] = frozenset({int, float, bool, type(None)})
 _REAL = PLAIN | {Decimal, Fraction}
@@ -49,31 +50,73 @@ class Aggregate:
     merge: Callable[[Any, Any], Any] | None
     finish: Callable[[Any], Any] = _unchanged
     numeric: bool = False
-    # Names a built-in aggregate that `snet.state.partials` can add a whole column to.
+    # Names a built-in aggregate. `snet.state.partials` can add a whole column to one whose `of` is a label.
     kind: str = ""
     # What the statements of `add` call as `{assist}`.
     assist: Callable[..., Any] | None = None
+    # The labels that `of` reads, if it is a function of ours.
+    labels: tuple[str, ...] = ()
+    is_filtered: bool = False
+    # Gives its form for a window, where it goes by the records' times instead of their order.
+    in_time: Callable[[TimeOf], Aggregate] | None = None
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.labels or key_labels(self.of)
 
 
-def count(of: Key | None = None) -> Aggregate:
+def filtered(aggregate: Aggregate, where: Test | None) -> Aggregate:
+    """The aggregate, which must skip None, of only the records for which `where` is true."""
+    if where is None:
+        return aggregate
+    require_function(where, "where=", returns=True)
+    test, value_of = finishing(where), key_function(aggregate.of)
+    return replace(
+        aggregate,
+        of=lambda record: value_of(record) if test(record) else None,
+        labels=aggregate.reads,
+        is_filtered=True,
+    )
+
+
+def reading(of: Key, convert: Callable[[Any], Any]) -> dict[str, Any]:
+    """An aggregate's `of` and `labels`. What `convert` refuses has changed no total."""
+    value_of = key_function(checked_key(of))
+    return {
+        "of": lambda record: None if (value := value_of(record)) is None else convert(value),
+        "labels": key_labels(of),
+    }
+
+
+def _boxed(of: Key) -> dict[str, Any]:
+    """As `reading`, for an aggregate to which None is a value."""
+    value_of = key_function(of)
+    return {"of": lambda record: (value_of(record),), "labels": key_labels(of)}
+
+
+def count(of: Key | None = None, *, where: Test | None = None) -> Aggregate:
     """The number of records, or with `of` the number in which that is not None."""
-    if of is None:
+    if of is None and where is None:
         return Aggregate(None, int, "{total} += 1", operator.add, kind="count")
-    return Aggregate(checked_key(of), int, "if {value} is not None: {total} += 1", operator.add, kind="count")
+    of, add = bool if of is None else checked_key(of), "if {value} is not None: {total} += 1"
+    return filtered(Aggregate(of, int, add, operator.add, kind="count"), where)
 
 
-def sum(of: Key) -> Aggregate:
+def sum(of: Key, *, where: Test | None = None) -> Aggregate:
     """The sum of a label, or of a function of the record. None is skipped, and text is refused.
 
     Integers never wrap round: a sum of arrays that int64 cannot hold is an array of Python's integers.
     """
     add = "if {value} is not None: " + _adding("{total}")
-    return Aggregate(checked_key(of), int, add, operator.add, narrowed, numeric=True, kind="sum", assist=plus)
+    total = Aggregate(
+        checked_key(of), int, add, operator.add, narrowed, numeric=True, kind="sum", assist=plus
+    )
+    return filtered(total, where)
 
 
-def mean(of: Key) -> Aggregate:
+def mean(of: Key, *, where: Test | None = None) -> Aggregate:
     """The mean of the values that are not None, or None if there are none."""
-    return Aggregate(
+    average = Aggregate(
         checked_key(of),
         lambda: [0, 0],
         "if {value} is not None: pair = {total}; " + _adding("pair[0]") + "; pair[1] += 1",
@@ -83,28 +126,35 @@ def mean(of: Key) -> Aggregate:
         kind="mean",
         assist=plus,
     )
+    return filtered(average, where)
 
 
-def min(of: Key) -> Aggregate:
+def min(of: Key, *, where: Test | None = None) -> Aggregate:
     """The least of the values that are not None, NaN if any is NaN, or None if there are none."""
-    return _extreme(of, "<", operator.lt)
+    return filtered(_extreme(of, "<", operator.lt), where)
 
 
-def max(of: Key) -> Aggregate:
+def max(of: Key, *, where: Test | None = None) -> Aggregate:
     """The greatest of the values that are not None, NaN if any is NaN, or None if there are none."""
-    return _extreme(of, ">", operator.gt)
+    return filtered(_extreme(of, ">", operator.gt), where)
 
 
-def collect(of: Key | None = None, *, repeats: bool = True) -> Aggregate:
+def collect(of: Key | None = None, *, repeats: bool = True, where: Test | None = None) -> Aggregate:
     """A list of the values, or of the whole records, in the order in which they came.
 
     Without `repeats`, a value that equals the one before it is left out, as `uniq` would.
     """
     of = _copy if of is None else checked_key(of)
     if repeats:
-        return Aggregate(of, list, "{total}.append({value})", operator.iadd, kind="collect")
-    add = "if not {total} or {total}[-1] != {value}: {total}.append({value})"
-    return Aggregate(of, list, add, _joined_without_repeat, kind="collect changes")
+        every = Aggregate(of, list, add := "{total}.append({value})", operator.iadd, kind="collect")
+    else:
+        add = "if not {total} or {total}[-1] != {value}: {total}.append({value})"
+        every = Aggregate(of, list, add, _joined_without_repeat, kind="collect changes")
+    if where is None:
+        return every
+    return filtered(
+        replace(every, add="if {value}:\n    " + add.replace("{value}", "{value}[0]"), **_boxed(of)), where
+    )
 
 
 def aggregate(
@@ -114,6 +164,7 @@ def aggregate(
     of: Key | None = None,
     merge: Callable[[Any, Any], Any] | None = None,
     finish: Callable[[Any], Any] = _unchanged,
+    where: Test | None = None,
 ) -> Aggregate:
     """An aggregate of your own: `add(total, value)` returns the new total, and may change the old one.
 
@@ -124,7 +175,13 @@ def aggregate(
     for function in (add, finish, *([merge] if merge else [])):
         require_function(function, "snet.aggregate")
     of = _unchanged if of is None else checked_key(of)
-    return Aggregate(of, maker_of(initial), finishing(add), merge and finishing(merge), finishing(finish))
+    add = finishing(add)
+    own = Aggregate(of, maker_of(initial), add, merge and finishing(merge), finishing(finish))
+    if where is None:
+        return own
+    return filtered(
+        replace(own, add=lambda total, box: add(total, box[0]) if box else total, **_boxed(of)), where
+    )
 
 
 def maker_of(initial: Any) -> Callable[[], Any]:
@@ -208,10 +265,13 @@ class Aggregates:
                 takes = _can_be_ordered if a.kind in ("min", "max") else _can_be_summed
                 self._tests.setdefault(a.of, []).append((name, takes))
         self.can_merge = all(a.merge for a in named.values())
-        self.labels = tuple(label for of, _ in self.columns for label in key_labels(of))
+        self.labels = tuple(dict.fromkeys(label for a in named.values() for label in a.reads))
 
     def settings(self) -> list[str]:
-        return [f"{name}={a.kind or 'own'}({', '.join(key_labels(a.of))})" for name, a in self.named.items()]
+        return [
+            f"{name}={a.kind or 'own'}({', '.join(a.reads)}){' where' * a.is_filtered}"
+            for name, a in self.named.items()
+        ]
 
     def read(self, step: Operator, batch: Partition, *, keep_records: bool = False) -> None:
         """Fill in the batch's values. Records stay only if adding could fail, for the error to show."""

@@ -1,0 +1,101 @@
+"""Aggregates that choose among records: the first, the last and the top few.
+
+In a window they go by event time where nothing else decides, so that the order of the input does not show.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from snet.model.errors import ProgramError, brief
+from snet.model.keys import key_function, key_labels
+from snet.model.net import Key, checked_key
+from snet.model.patterns import Record, Test
+from snet.model.zoned import pinned
+from snet.state.aggregates import Aggregate, TimeOf, filtered
+
+# What a record is ranked by, and what the result shows of it.
+Entry = tuple[tuple[Any, ...], Any]
+
+_RANK = operator.itemgetter(0)
+
+
+def first(of: Key | None = None, *, by: Key | None = None, where: Test | None = None) -> Aggregate:
+    """The first value that is not None, or without `of` the first record. None if there is none.
+
+    In a window of time that is the earliest, and elsewhere the one that came first.
+
+    :param by: Take the one with the lowest value of this instead. Records where it is None are skipped.
+    :param where: Take only the records for which this is true.
+    """
+    one = Aggregate(None, type(None), partial(_better, operator.lt), None, _shown, kind="first")
+    return _ranking(replace(one, merge=partial(_better, operator.lt)), of, by, where, 1)
+
+
+def last(of: Key | None = None, *, by: Key | None = None, where: Test | None = None) -> Aggregate:
+    """The last value that is not None, or without `of` the last record. None if there is none.
+
+    In a window of time that is the latest, and elsewhere the one that came last.
+
+    :param by: Take the one with the highest value of this instead. Records where it is None are skipped.
+    :param where: Take only the records for which this is true.
+    """
+    one = Aggregate(None, type(None), partial(_better, operator.ge), None, _shown, kind="last")
+    return _ranking(replace(one, merge=partial(_better, operator.ge)), of, by, where, 1)
+
+
+def top(n: int, *, by: Key, of: Key | None = None, where: Test | None = None) -> Aggregate:
+    """A list of the `n` records with the highest values of `by`, highest first. The earlier wins a tie.
+
+    :param by: A label, a tuple of labels or a function. Records where it is None or NaN are skipped.
+    :param of: List this value of each record instead of the record.
+    :param where: Take only the records for which this is true.
+    """
+    if isinstance(n, bool) or not isinstance(n, int) or n < 1:
+        raise ProgramError(f"snet.top needs a whole number, 1 or more, not {brief(n)}")
+    few = Aggregate(None, tuple, partial(_with, n), partial(_best, n), _all_shown, kind=f"top {n}")
+    return _ranking(few, of, checked_key(by), where, -1)
+
+
+def _ranking(
+    aggregate: Aggregate, of: Key | None, by: Key | None, where: Test | None, sign: int
+) -> Aggregate:
+    value_of = dict.copy if of is None else key_function(checked_key(of))
+    rank_of = None if by is None else key_function(checked_key(by))
+
+    def in_time(time_of: TimeOf | None) -> Aggregate:
+        def entry(record: Record) -> Entry | None:
+            rank = 0 if rank_of is None else rank_of(record)
+            if rank is None or rank != rank or (value := value_of(record)) is None:
+                return None
+            return (pinned(rank), sign * time_of(record) if time_of else 0), value
+
+        labels = (*key_labels(of), *key_labels(by))
+        return filtered(replace(aggregate, of=entry, labels=labels, in_time=in_time), where)
+
+    return in_time(None)
+
+
+def _better(beats: Callable[[Any, Any], bool], older: Entry | None, newer: Entry | None) -> Entry | None:
+    return newer if newer is not None and (older is None or beats(newer[0], older[0])) else older
+
+
+def _with(n: int, best: tuple[Entry, ...], entry: Entry | None) -> tuple[Entry, ...]:
+    return best if entry is None or (len(best) == n and entry[0] <= best[-1][0]) else _best(n, best, (entry,))
+
+
+def _best(n: int, older: tuple[Entry, ...], newer: tuple[Entry, ...]) -> tuple[Entry, ...]:
+    return tuple(sorted(older + newer, key=_RANK, reverse=True)[:n])
+
+
+def _shown(entry: Entry | None) -> Any:
+    # Overlapping windows share their entries.
+    return entry and (entry[1].copy() if type(entry[1]) is dict else entry[1])
+
+
+def _all_shown(best: tuple[Entry, ...]) -> list[Any]:
+    return list(map(_shown, best))

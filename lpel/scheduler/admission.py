@@ -38,6 +38,8 @@ class Admission:
         self.records_are_heavy = True
         # Whether the credit has run out since `take_ran_out`.
         self.ran_out = False
+        # False while `grant` is sure to give nothing.
+        self.may_grant = True
         self._job = submit.job
         self._smallest, self._largest = submit.smallest_batch, submit.largest_batch
         # A batch that is folded at once leaves little to keep.
@@ -65,6 +67,7 @@ class Admission:
 
     def admit(self, size: int) -> None:
         self.batches += 1
+        self.may_grant = True
         self.bytes += size
         if self.batches >= self._granted_batches or self.bytes >= self._granted_bytes:
             self.ran_out = True
@@ -73,6 +76,7 @@ class Admission:
         passage, earlier = at - origin.arrived, self._passage * _PASSAGE_MEMORY
         self._passage = passage if passage > earlier else earlier
         self._finished += 1
+        self.may_grant = True
         self._records = records = self._records * _MEMORY + origin.count
         self._work = work = self._work * _MEMORY + heaviest
         self._size = self._size * _MEMORY + origin.size
@@ -88,6 +92,7 @@ class Admission:
         batches = self._finished + window
         is_low = self._granted_batches - self.batches <= window * 3 // 4
         if not (is_low and batches > self._granted_batches) and self.bytes < self._granted_bytes:
+            self.may_grant = False
             return None
         free_bytes = self.memory_limit - used_bytes
         if self.batches > self._finished:

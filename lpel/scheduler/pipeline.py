@@ -62,7 +62,8 @@ class Pipeline:
             self.replace(frame, [(piece, core) for piece in pieces], at)
             return
         self._place(frame, pieces[0], core, at)
-        self._go_on(frame, at)
+        if frame.blocks or frame.stage == self._sink.index:
+            self._go_on(frame, at)
 
     def replace(self, frame: Frame, pieces: list[tuple[Piece, int]], at: float) -> None:
         """As `commit`, for pieces that each have their own core."""
@@ -143,7 +144,9 @@ class Pipeline:
             size += len(payload)
         frame.is_chunk = piece.stage == frame.stage
         frame.stage, frame.count, frame.payloads = piece.stage, piece.count, piece.payloads
-        frame.cut, frame.trail, frame.deaths, frame.is_single = piece.cut, piece.trail, 0, False
+        frame.cut, frame.trail = piece.cut, piece.trail
+        if frame.deaths or frame.is_single:
+            frame.deaths, frame.is_single = 0, False
         if piece.stage == self._sink.index:
             self._finish(frame, size, at)
         elif piece.parts is not None:

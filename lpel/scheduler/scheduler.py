@@ -9,6 +9,7 @@ from typing import Any
 from lpel.errors import InstanceError
 from lpel.report import Status
 from lpel.scheduler.books import books, waiting_for
+from lpel.scheduler.budgets import set_budgets
 from lpel.scheduler.choice import take_next
 from lpel.scheduler.faults import bare_report, explained
 from lpel.scheduler.frames import Frame
@@ -18,19 +19,6 @@ from lpel.scheduler.stage import Rank, Stage, Task, demand
 from lpel.wire import messages as m
 from lpel.wire.pickled import Pickled
 from snet import StateLimit
-
-BUDGET_SECONDS = 0.010
-# For a job that has the cores to itself, and neither a pace nor a target.
-_BULK_BUDGET_SECONDS = 0.040
-# Long firings send a fold fewer totals, and many lanes fewer small parts. They grow with the job's age, which
-# keeps a short job from ending with one core at work.
-_LONGEST_BUDGET_SECONDS = 0.5
-_BUDGET_SECONDS_PER_LANE = 0.005
-_SHARE_OF_AGE = 0.5
-_MIN_BUDGET_SECONDS = 0.0005
-_FIRINGS_PER_TARGET = 20
-# A remote core waits for a round trip after each firing, so short ones cost it much of its time.
-_REMOTE_FIRINGS_PER_TARGET = 8
 
 
 class Scheduler:
@@ -95,7 +83,7 @@ class Scheduler:
         if self._idle:
             for job in self.jobs.values():
                 if job.queues.ready:
-                    self._dispatch(at)
+                    self._dispatch([job] if len(self.jobs) == 1 else list(self.jobs.values()), at)
                     break
         instructions = self._out.copy()
         self._out.clear()
@@ -194,19 +182,7 @@ class Scheduler:
         self._progress(job, at)
 
     def _set_budgets(self) -> None:
-        is_urgent = any(job.submit.latency or job.submit.pace for job in self.jobs.values())
-        for job in self.jobs.values():
-            submit = job.submit
-            if self.remote_budget:
-                budget = min(self.remote_budget, *map(_longest_remote_budget, self.jobs.values()))
-            elif submit.latency:
-                budget = min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET)
-            else:
-                budget = BUDGET_SECONDS if submit.pace or len(self.jobs) > 1 else _BULK_BUDGET_SECONDS
-            if job.started is not None and not is_urgent and len(self.jobs) == 1:
-                age = job.heard_at - job.started
-                budget = max(budget, min(age * _SHARE_OF_AGE, _longest_budget(job)))
-            job.set_budget(max(budget / self._slowdown, _MIN_BUDGET_SECONDS))
+        set_budgets(self.jobs.values(), self._slowdown, self.remote_budget)
 
     def _load(self, job: JobState, core: int) -> None:
         contents = (None, {}) if core in job.cores.loaded else (job.submit.program, job.submit.shared)
@@ -298,12 +274,14 @@ class Scheduler:
             job.cores.keepers.add(core)
             job.pipeline.commit_part(task, result.state, result.pieces, at)
             self._follow_lanes(job, at)
+        elif len(pieces := result.pieces) == 1 and not (pieces[0].trail or frame.deaths or origin.is_sample):
+            job.pipeline.commit(frame, core, pieces, at)
         else:
             _commit(job, frame, result, at)
-        if job.is_open:
-            job.grant(at)
-        else:
+        if not job.is_open:
             self._progress(job, at)
+        elif job.admission.may_grant or job.event_time.ticks:
+            job.grant(at)
 
     def _follow_lanes(self, job: JobState, at: float) -> None:
         if job.is_open:
@@ -389,13 +367,15 @@ class Scheduler:
 
         self._for_each_job(make_up, at)
 
-    def _dispatch(self, at: float) -> None:
-        jobs = [job for job in self.jobs.values() if job.queues.ready]
+    def _dispatch(self, jobs: list[JobState], at: float) -> None:
+        if len(jobs) > 1:
+            jobs = [job for job in jobs if job.queues.ready]
         while jobs and self._idle:
             job = jobs[0] if len(jobs) == 1 else min(jobs, key=lambda job: job.share.used(at))
             try:
                 if chosen := take_next(job, self._idle, self._tiers, self._rank):
-                    self._fire(job, *chosen, at)
+                    stage, core, task = chosen
+                    self._fire(job, stage, core, task, at)
             except Exception as fault:
                 self._fail(job, fault, at)
                 chosen = None
@@ -432,7 +412,7 @@ class Scheduler:
 
 
 def _commit(job: JobState, frame: Frame, result: m.Result, at: float) -> None:
-    """Take what a stateless firing has left."""
+    """Take what a stateless firing has left, if that is more than one plain piece."""
     pieces = result.pieces
     for piece in pieces:
         if piece.trail:
@@ -447,17 +427,3 @@ def _commit(job: JobState, frame: Frame, result: m.Result, at: float) -> None:
         job.pipeline.single_out(frame, pieces, at)
     else:
         job.pipeline.commit(frame, result.core, pieces, at)
-
-
-def _longest_budget(job: JobState) -> float:
-    """To which its firings may grow while it has the cores to itself."""
-    if job.submit.combines:
-        return _LONGEST_BUDGET_SECONDS
-    return min(_BUDGET_SECONDS_PER_LANE * len(job.lanes.homes), _LONGEST_BUDGET_SECONDS)
-
-
-def _longest_remote_budget(job: JobState) -> float:
-    """That this job can bear, in its own firings and in those that it waits behind."""
-    if job.submit.latency:
-        return job.submit.latency / _REMOTE_FIRINGS_PER_TARGET
-    return _BULK_BUDGET_SECONDS if job.submit.pace else inf

@@ -80,6 +80,27 @@ def test_random_kills_lose_and_repeat_nothing(launch):
     assert_balanced(report)
 
 
+def test_a_random_filter_before_a_counter_is_right_after_a_lost_core(launch, tmp_path):
+    def count(n, record):
+        if record["x"] > 30_000 and once(tmp_path / "killed"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return n + 1, {"key": record["x"] % 10, "n": n}
+
+    instance, _ = launch()
+    net = (
+        snet.where(lambda _: random.random() < 0.5)
+        >> snet.stateful(count, lambda record: record["x"] % 10, 0)
+        >> snet.map(lambda record: record | {"at": time.time()})
+    )
+    job = instance.submit(net, ({"x": x} for x in range(60_000)))
+    numbers = {key: [] for key in range(10)}
+    for record in job:
+        numbers[record["key"]].append(record["n"])
+
+    assert all(each == list(range(len(each))) for each in numbers.values())
+    assert job.wait().cores_lost == 1
+
+
 def test_a_core_that_crashes_or_had_forked_is_replaced(launch, tmp_path, eventually):
     def crash(record):
         if record["x"] == 300 and once(tmp_path / "crashed"):

@@ -1,0 +1,51 @@
+"""How long the firings of each job may take."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from math import inf
+
+from lpel.scheduler.job_state import JobState
+
+BUDGET_SECONDS = 0.010
+# For a job that has the cores to itself, and neither a pace nor a target.
+_BULK_BUDGET_SECONDS = 0.040
+# Long firings send a fold fewer totals, and many lanes fewer small parts. They grow with the job's age, which
+# keeps a short job from ending with one core at work.
+_LONGEST_BUDGET_SECONDS = 0.5
+_BUDGET_SECONDS_PER_LANE = 0.005
+_SHARE_OF_AGE = 0.5
+_MIN_BUDGET_SECONDS = 0.0005
+_FIRINGS_PER_TARGET = 20
+# A remote core waits for a round trip after each firing, so short ones cost it much of its time.
+_REMOTE_FIRINGS_PER_TARGET = 8
+
+
+def set_budgets(jobs: Collection[JobState], slowdown: float, remote_budget: float | None) -> None:
+    """`remote_budget` is for cores that are far away, unless some job needs shorter firings."""
+    for job in jobs:
+        submit = job.submit
+        is_bulk = len(jobs) == 1 and not (submit.latency or submit.pace)
+        if remote_budget:
+            budget = min(remote_budget, *map(_longest_remote_budget, jobs))
+        elif submit.latency:
+            budget = min(BUDGET_SECONDS, submit.latency / _FIRINGS_PER_TARGET)
+        else:
+            budget = _BULK_BUDGET_SECONDS if is_bulk else BUDGET_SECONDS
+        if is_bulk and job.started is not None:
+            budget = max(budget, min((job.heard_at - job.started) * _SHARE_OF_AGE, _longest_budget(job)))
+        job.set_budget(max(budget / slowdown, _MIN_BUDGET_SECONDS))
+
+
+def _longest_budget(job: JobState) -> float:
+    """To which its firings may grow while it has the cores to itself."""
+    if job.submit.combines:
+        return _LONGEST_BUDGET_SECONDS
+    return min(_BUDGET_SECONDS_PER_LANE * len(job.lanes.homes), _LONGEST_BUDGET_SECONDS)
+
+
+def _longest_remote_budget(job: JobState) -> float:
+    """That this job can bear, in its own firings and in those that it waits behind."""
+    if job.submit.latency:
+        return job.submit.latency / _REMOTE_FIRINGS_PER_TARGET
+    return _BULK_BUDGET_SECONDS if job.submit.pace else inf

@@ -8,17 +8,22 @@ from snet.model.net import Net
 from snet.model.patterns import Record
 from snet.model.shared_data import Shared, shared
 from snet.state.aggregates import Aggregate, aggregate, collect, count, max, mean, min, sum
+from snet.state.asof import asof
 from snet.state.cell import sync
+from snet.state.dedupe import dedupe
 from snet.state.fold import fold
 from snet.state.join import join
+from snet.state.process import Timer, Timers, process
 from snet.state.ranking import first, last, top
 from snet.state.shapes import counted, session, sliding, tumbling
+from snet.state.silence import silence
 from snet.state.stateful import stateful
 from snet.state.statistics import distinct, quantile, std
 from snet.state.times import ARRIVAL
 from snet.state.window import window
 from snet.steps.explode import explode
 from snet.steps.functions import branch, flat_map, map, tee, where
+from snet.steps.lookup import lookup
 from snet.steps.select import select
 
 if TYPE_CHECKING:
@@ -46,12 +51,16 @@ __all__ = [
     "Shared",
     "StateLimit",
     "StorageError",
+    "Timer",
+    "Timers",
     "aggregate",
+    "asof",
     "box",
     "branch",
     "collect",
     "count",
     "counted",
+    "dedupe",
     "distinct",
     "explode",
     "first",
@@ -60,14 +69,17 @@ __all__ = [
     "join",
     "last",
     "load",
+    "lookup",
     "map",
     "max",
     "mean",
     "min",
+    "process",
     "quantile",
     "select",
     "session",
     "shared",
+    "silence",
     "sliding",
     "stateful",
     "std",

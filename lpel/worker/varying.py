@@ -27,7 +27,7 @@ def runs_users_code(operator: Operator) -> bool:
     """In its lanes. Keys, times and values are read before that, and travel with the records."""
     if (aggregates := getattr(operator, "aggregates", None)) is not None:
         return not all(aggregate.kind for aggregate in aggregates.named.values())
-    return operator.kind != "join"
+    return operator.kind not in ("asof", "dedupe", "join", "silence")
 
 
 def varies(step: Step) -> bool:
@@ -44,7 +44,7 @@ def varies(step: Step) -> bool:
             return True
         if isinstance(value, FunctionType) and ownership.is_users_code(value):
             names = set(names_in(value.__code__))
-            if names & _NAMES:
+            if names & _NAMES - _of_timers(step, value, names):
                 return True
             used = [value.__globals__[name] for name in names if name in value.__globals__]
             values += used + _captured(value)
@@ -53,6 +53,12 @@ def varies(step: Step) -> bool:
         else:
             values += _members(value, ownership)
     return False
+
+
+def _of_timers(step: Step, function: FunctionType, names: set[str]) -> set[str]:
+    """`timers.now` and `timer.time` are the step's own, and the same in a replay."""
+    modules = names & {"datetime", "Timestamp"} or ("time" in names and "time" in function.__globals__)
+    return {"now", "time"} if step.kind == "process" and not modules else set()
 
 
 def _captured(function: FunctionType) -> list[Any]:

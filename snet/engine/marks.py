@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from math import inf
 
 from msgspec import Struct
 
@@ -18,6 +19,12 @@ class Marks(Struct, array_like=True, gc=False):
     # It reaches each of `values` with the record at that position.
     positions: list[int] = []
     values: list[int] = []
+    # For a step that has timers: the latest time of any record so far, or by arrival the present.
+    latest: float | int = -inf
+    # By the wall clock: when this run of the job first reached the step.
+    began: int = 0
+    # For a step that has a leader: how far that source's records alone had brought it before the batch.
+    firm: float | int = inf
 
     @property
     def after(self) -> float:

@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from snet.model.callables import finishing
-from snet.model.errors import Error, Refusal, brief, missing_label
+from snet.model.errors import Error, ProgramError, Refusal, brief, missing_label
 from snet.model.net import Key, Step
 from snet.model.patterns import Record, name_of
 from snet.model.stable_hash import stable_hash
@@ -62,6 +62,11 @@ def key_fields(key: Key | None, value: Any) -> Record:
     if isinstance(key, str):
         return {key: value}
     return dict(zip(key_outputs(key), (value,) if callable(key) else value, strict=True))
+
+
+def require_comparable(*keys: Key) -> None:
+    if not any(map(callable, keys)) and len({len(key_labels(k)) * isinstance(k, tuple) for k in keys}) > 1:
+        raise ProgramError(f"the keys {keys[0]!r} and {keys[1]!r} of a join can never be equal")
 
 
 def key_failure(step: Step, key: Key | None, record: Any) -> Error | None:

@@ -17,11 +17,14 @@ from snet.planner.plan import Plan
 from snet.planner.region import Region
 from snet.state.cell import Cell
 from snet.state.count_window import CountWindow
+from snet.state.dedupe import DedupeWithin
 from snet.state.expiring import Expiring
 from snet.state.fixed_windows import FixedWindow
 from snet.state.fold import Fold
 from snet.state.join import Join
 from snet.state.sessions import SessionWindow
+from snet.state.sides import TwoSided
+from snet.state.silence import Silence
 from snet.state.timed import Timed
 
 
@@ -66,10 +69,11 @@ def _name(operator: Operator) -> str:
 
 
 def _facts(operator: Operator) -> Iterator[tuple[str, str]]:
-    if isinstance(operator, Join):
+    if isinstance(operator, TwoSided):
         for side in (operator.left, operator.right):
             yield f"key for {side.name!r}", _labels(side.key)
-            yield f"reach after a record of {side.name!r}", _span(side.reach)
+            if isinstance(operator, Join):
+                yield f"reach after a record of {side.name!r}", _span(side.reach)
             yield f"choice for a lone record of {side.name!r}", "to emit it" if side.alone else "to drop it"
         yield "left source", repr(operator.left.name)
         return
@@ -89,6 +93,8 @@ def _facts(operator: Operator) -> Iterator[tuple[str, str]]:
             yield "gap", _span(operator.duration)
         case Expiring():
             yield "time to live", _span(operator.duration)
+        case Silence() | DedupeWithin():
+            yield "duration", _span(operator.duration)
         case CountWindow():
             yield "size", f"{operator.shape.size} records"
             yield "step", f"{operator.shape.every} records"

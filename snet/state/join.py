@@ -3,89 +3,39 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any, Literal
 
 from snet.engine.keyed import Lane
 from snet.engine.machine import Context
-from snet.model.errors import Error, ProgramError, Refusal, blame, brief
-from snet.model.keys import key_fields, key_function, key_labels, key_outputs, keyed_name
-from snet.model.net import Key, Net, checked_key
+from snet.model.errors import ProgramError
+from snet.model.keys import keyed_name
+from snet.model.net import Key, Net
 from snet.model.patterns import Record
 from snet.model.units import Duration
-from snet.model.zoned import all_pinned
-from snet.state.timed import Late, Row, Timed, Timing
+from snet.state.sides import Side, TimedTwoSided, sides_of, time_of_either
+from snet.state.timed import Late, Row, Timing
 from snet.state.timed_lane import TimedLane, Timer
 from snet.state.times import ARRIVAL, Time, span
+from snet.state.unbounded_join import UnboundedJoin
 
 How = Literal["inner", "left", "right", "outer"]
 
 # Whether a record of the left side, and one of the right, is emitted alone if it finds no partner.
 _ALONE = {"inner": (False, False), "left": (True, False), "right": (False, True), "outer": (True, True)}
-_PLAIN_KEYS = frozenset({str, int})
 
 
-@dataclass(frozen=True)
-class Side:
-    name: str
-    key: Key
-    time: Key | None
-    # How long after one of its records a partner may be dated, in microseconds.
-    reach: int
-    alone: bool
-
-
-class Join(Timed):
+class Join(TimedTwoSided):
     kind = "join"
 
     def __init__(self, left: Side, right: Side, name: str, timing: Timing) -> None:
-        self.left, self.right = left, right
-        self.name = name
-        self.key = _by_source({side.name: side.key for side in (left, right)})
+        self.use_sides(left, right, name)
         # The span includes its bounds, so a record ends just after its reach.
         super().__init__(timing, max(left.reach, right.reach) + 1)
 
-    def settings(self) -> object:
-        return [(side.name, key_labels(side.key), side.reach, side.alone) for side in (self.left, self.right)]
-
-    def needs(self, record: Record) -> Iterable[str]:
-        yield "source"
-        side = self.left if record["source"] == self.left.name else self.right
-        yield from (*key_labels(side.key), *key_labels(side.time))
-
-    def failure(self, record: Any, error: BaseException) -> Error:
-        names = (self.left.name, self.right.name)
-        if record is not None and record.get("source", names[0]) not in names:
-            refusal = Refusal(
-                f"takes records whose source is {names[0]!r} or {names[1]!r}, not {brief(record['source'])}. "
-                "Name them so in lpel.merge, and route any others past the join with snet.branch."
-            )
-            return blame(self.title, self.name, record, refusal)
-        return super().failure(record, error)
-
-    def keys_of(self, records: list[Record]) -> list[Hashable]:
-        if self.left.key != self.right.key or not self._are_all_its_own(records):
-            return super().keys_of(records)
-        return all_pinned(self.each(key_function(self.left.key), records))
-
-    def written_times(self, records: list[Record]) -> list[Any]:
-        if self.left.time != self.right.time:
-            return super().written_times(records)
-        return self.each(key_function(self.left.time), records)
-
-    def _are_all_its_own(self, records: list[Record]) -> bool:
-        sources = [record.get("source") for record in records]
-        return sources.count(self.left.name) + sources.count(self.right.name) == len(records)
-
     def lane(self, context: Context) -> Lane:
         return _JoinLane(self, context)
-
-
-def _by_source(keys: Mapping[str, Any]) -> Callable[[Record], Any]:
-    functions = {name: key_function(key) for name, key in keys.items()}
-    return lambda record: functions[record["source"]](record)
 
 
 class _JoinLane(TimedLane):
@@ -98,7 +48,7 @@ class _JoinLane(TimedLane):
 
     def __init__(self, join: Join, context: Context) -> None:
         super().__init__(join, context)
-        self._left, self._right = join.left, join.right
+        self._left, self._right, self._result = join.left, join.right, join.pair
         self._kept_for = join.left.reach + join.right.reach + 1
         self.records = context.store("records")
         self.sweeps = context.timers("sweeps")
@@ -175,22 +125,14 @@ class _JoinLane(TimedLane):
         earliest = mark - max(self._left.reach, self._right.reach)
         return earliest, earliest
 
-    def _result(self, key: Any, left: Record | None, right: Record | None) -> Record:
-        label = self._left.key
-        result = {label: key} if type(label) is str and type(key) in _PLAIN_KEYS else key_fields(label, key)
-        # Copies, because a record may be in many pairs, and a later step may change one.
-        result[self._left.name] = left and left.copy()
-        result[self._right.name] = right and right.copy()
-        return result
-
 
 def join(
     left: str = "left",
     right: str = "right",
     *,
     key: Key | Mapping[str, Key],
-    time: Time | Mapping[str, Key],
-    within: Duration | tuple[Duration, Duration],
+    time: Time | Mapping[str, Key] | None = None,
+    within: Duration | tuple[Duration, Duration] | None = None,
     how: How = "inner",
     time_unit: str | None = None,
     lateness: Duration | None = None,
@@ -209,30 +151,26 @@ def join(
     :param key: A label, a tuple of labels or a function of the record, or a dict of those by source name.
     :param time: A label, a function of the record, a dict of those by source name, or `snet.ARRIVAL`.
     :param within: A duration either way, or `(before, after)` the left record's time. Bounds are included.
+        Without it there is no bound and no `time`: every record is kept, on disk if need be, and the time
+        of one without a partner is up when the input ends.
     :param how: With "left", "right" or "outer", a record of that side which found no partner is emitted when
         its time is up, with None for the other. If a stop brings it out earlier, it has `"partial": True`.
     """
     if how not in _ALONE:
         raise ProgramError(f"how must be one of {', '.join(map(repr, _ALONE))}, not {how!r}")
+    names = (left, right)
+    if within is None:
+        if any(option is not None for option in (time, time_unit, lateness, late, idle, max_jump)):
+            raise ProgramError(
+                "a join without within= pairs records however far apart they are, so it takes neither time= "
+                "nor the options that go with it. Give within=, or leave those out."
+            )
+        sides = sides_of(names, key, ARRIVAL, (0, 0), _ALONE[how])
+        return UnboundedJoin(*sides, name or keyed_name(f"{left} and {right}", sides[0].key))
     bounds = within if isinstance(within, tuple | list) else (within, within)
     if len(bounds) != 2:
         raise ProgramError(f"within is a duration or a pair (before, after), not {within!r}")
-    names = (left, right)
-    keys = _for_each(names, key, "key")
-    times = [None, None] if time is ARRIVAL else _for_each(names, time, "time")
     reaches = [span(bound, "within", zero=True) for bound in reversed(bounds)]
-    first, second = (Side(*side) for side in zip(names, keys, times, reaches, _ALONE[how], strict=True))
-    labels = [*key_outputs(first.key), left, right]
-    if not all(isinstance(label, str) for label in labels) or len(set(labels)) < len(labels):
-        raise ProgramError(f"a join's key and its two sources need different names, not {brief(labels)}")
-    if not any(map(callable, keys)) and len({len(key_labels(k)) * isinstance(k, tuple) for k in keys}) > 1:
-        raise ProgramError(f"the keys {keys[0]!r} and {keys[1]!r} of a join can never be equal")
-    reader = ARRIVAL if time is ARRIVAL else _by_source(dict(zip(names, times, strict=True)))
-    timing = Timing(reader, time_unit, lateness, late, idle, max_jump, names)
-    return Join(first, second, name or keyed_name(f"{left} and {right}", first.key), timing)
-
-
-def _for_each(names: tuple[str, str], given: Any, what: str) -> list[Any]:
-    if given is None or (isinstance(given, Mapping) and given.keys() != set(names)):
-        raise ProgramError(f"a join needs a {what} for each of {names[0]!r} and {names[1]!r}, not {given!r}")
-    return [checked_key(given[name] if isinstance(given, Mapping) else given) for name in names]
+    sides = sides_of(names, key, time, reaches, _ALONE[how])
+    timing = Timing(time_of_either(*sides), time_unit, lateness, late, idle, max_jump, names)
+    return Join(*sides, name or keyed_name(f"{left} and {right}", sides[0].key), timing)

@@ -44,17 +44,7 @@ class Stateful(Step):
 
         The outputs are a list, unless they are too many to hold. Then drawing them may change the state.
         """
-        result = self.function(self._initial() if state is None else state, record)
-        if not isinstance(result, tuple) or len(result) != 2:
-            raise Refusal(f"must return a pair (state, output), not {brief(result)}.")
-        state, output = result
-        if type(output) is dict:
-            return state, [_detached(output, record, state)]
-        rest = each_record(output)
-        outputs = [_detached(each, record, state) for each in islice(rest, _MAX_LISTED)]
-        if len(outputs) < _MAX_LISTED:
-            return state, outputs
-        return state, chain(outputs, (_detached(each, record, state) for each in rest))
+        return state_and_outputs(self.function(self._initial() if state is None else state, record), record)
 
     def write(self, code: Code) -> None:
         apply = code.once(lambda: self._build(code.machine, code.node))
@@ -98,6 +88,22 @@ class Stateful(Step):
 
     def failure(self, record: Any, error: BaseException) -> Error:
         return key_failure(self, self.key, record) or super().failure(record, error)
+
+
+def state_and_outputs(result: Any, record: Record) -> tuple[Any, Iterable[Record]]:
+    """Of what a user's function returned for `record`."""
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise Refusal(f"must return a pair (state, output), not {brief(result)}.")
+    state, output = result
+    if output is None:
+        return state, []
+    if type(output) is dict:
+        return state, [_detached(output, record, state)]
+    rest = each_record(output)
+    outputs = [_detached(each, record, state) for each in islice(rest, _MAX_LISTED)]
+    if len(outputs) < _MAX_LISTED:
+        return state, outputs
+    return state, chain(outputs, (_detached(each, record, state) for each in rest))
 
 
 def _detached(output: Record, record: Record, state: Any) -> Record:

@@ -39,6 +39,10 @@ class Rules(Struct, frozen=True, array_like=True):
     reads_times: bool = True
     # Whether its time is the `end` of those steps' windows.
     follows_ends: bool = False
+    # Whether it acts when nothing comes. Then `idle` has no limit, and the wall clock waits for a backlog.
+    has_timers: bool = False
+    # The one source whose times matter. Others can hold the watermark back, but not take it past this one.
+    leader: str | None = None
 
     def floor(self, time: float) -> float:
         return time - (time - self.phase) % self.grain if math.isfinite(time) else time
@@ -75,6 +79,8 @@ class Timeline(Struct, array_like=True, gc=False):
     # How the first time was written: see `snet.state.times.form_of`.
     form: str = "number"
     sources: list[SourceTimes] = []
+    # Only if the rules have timers.
+    latest: int | None = None
 
 
 def source_times(rules: Rules, source: str, positions: Sequence[int], times: list[int]) -> SourceTimes:

@@ -18,6 +18,10 @@ from snet.state.times import SECOND
 
 # A merged source that has caught up is waited for this long after its last record.
 GRACE_SECONDS = 1.0
+# After a resume, timers give the source this long to connect and to show its backlog.
+RESUME_SECONDS = 5.0
+# They wait for a backlog only while some of it comes this often.
+STALLED_SECONDS = 30.0
 
 _NEVER = -math.inf
 # The source that records say they are from, and the partition that they were read from.
@@ -55,6 +59,9 @@ class Watermark:
         # For `idle`: the latest trusted time, and an untrusted one that a silence has acted on.
         self._high: float = saved.get("high", _NEVER)
         self._guess: int | None = saved.get("guess")
+        self._latest: float = saved.get("latest", _NEVER)
+        self._is_resumed = self.seen > 0
+        self._began: float | None = None
         # How far the steps that it follows have got.
         self._inherited: float = _NEVER if rules.follows else math.inf
         # Of the last batch that had records for this step.
@@ -78,19 +85,28 @@ class Watermark:
             "last": dict(self._last),
             "high": self._high,
             "guess": self._guess,
+            "latest": self._latest,
         }
 
     def advance(self, timeline: Timeline | None, arrival: Arrival) -> Marks:
         """Take a batch, or the next piece of one."""
+        if self._began is None:
+            self._began = arrival.at
         if timeline is None:
-            return Marks(self.mark, self.seen, self._form or "number")
+            return self._new_marks(arrival)
+        if timeline.latest is not None:
+            self._latest = max(self._latest, timeline.latest)
         self._form = self._form or timeline.form
         if self._guess is not None and timeline.sources:
             self._check_guess(min(timeline.sources, key=lambda times: times.first_position).first)
-        marks = Marks(self.mark, self.seen, self._form)
+        marks = self._new_marks(arrival)
         self.seen += timeline.count
         if self.rules.by_arrival:
-            self._move(marks, timeline.first_position, round(arrival.at * SECOND))
+            # The last batch of a backlog is still a part of it.
+            backlog = self._partitions.backlog + arrival.partitions.backlog
+            self._partitions, self._arrived = arrival.partitions, arrival.at
+            if self.mark == _NEVER or arrival.at >= self._timers_wait_until(backlog):
+                self._move(marks, timeline.first_position, round(arrival.at * SECOND))
         elif timeline.sources:
             if arrival.number != self._number:
                 self._begin_batch(marks, timeline.first_position, arrival.partitions, arrival.at)
@@ -106,7 +122,9 @@ class Watermark:
         """
         rules, (_, now, partitions, through) = self.rules, arrival
         if rules.by_arrival:
-            self._move(marks, AFTER_ALL, round(now * SECOND))
+            self._arrived = max(self._arrived, now - silence)
+            if now >= self._timers_wait_until(partitions.backlog):
+                self._move(marks, AFTER_ALL, round(now * SECOND))
             return
         if rules.lateness is None:
             return
@@ -117,12 +135,13 @@ class Watermark:
         if through == self._through:
             # No batch has gone elsewhere, so the part of the wait that was not silence was back-pressure.
             self._arrived = max(self._arrived, now - silence)
-        if rules.idle is not None and not partitions.backlog and now >= self._arrived + rules.idle:
+        if rules.idle is not None and not partitions.backlog and now >= self._idle_from():
             base = self._idle_base()
             if base > self._high + rules.span:
                 self._guess = int(base)
-            reached = rules.mark_of(base + round((now - self._arrived - rules.idle) * SECOND))
-            self._move(marks, AFTER_ALL, min(reached, self._horizon(base)), capped=False)
+            reached = rules.mark_of(base + round((now - self._idle_from()) * SECOND))
+            self._move(marks, AFTER_ALL, min(reached, self._idle_limit(base)), capped=False)
+        marks.firm = self._firm()
 
     def alarm(self, due: float, partitions: Partitions) -> float:
         """When a tick will bring the mark to `due`, or nearer to it. Infinite if only records can."""
@@ -130,7 +149,7 @@ class Watermark:
         if due == math.inf or not self.seen:
             return math.inf
         if rules.by_arrival:
-            return due / SECOND
+            return max(due / SECOND, self._timers_wait_until(partitions.backlog))
         if not rules.is_live or rules.lateness is None:
             return math.inf
         alarm = math.inf
@@ -142,11 +161,30 @@ class Watermark:
                     break
         if rules.idle is not None and not partitions.backlog:
             base = self._idle_base()
-            goal = min(rules.floor(max(due, self.mark + 1) + rules.grain - 1), self._horizon(base))
+            goal = min(rules.floor(max(due, self.mark + 1) + rules.grain - 1), self._idle_limit(base))
             if goal > self.mark:
                 ahead = max(goal + rules.lateness - base, 0) / SECOND
-                alarm = min(alarm, self._arrived + rules.idle + ahead)
+                alarm = min(alarm, self._idle_from() + ahead)
         return alarm
+
+    def _new_marks(self, arrival: Arrival) -> Marks:
+        marks = Marks(self.mark, self.seen, self._form or "number", firm=self._firm())
+        if self.rules.has_timers:
+            if self.rules.by_arrival:
+                self._latest = max(self._latest, round(arrival.at * SECOND))
+            marks.latest, marks.began = self._latest, round((self._began or 0.0) * SECOND)
+        return marks
+
+    def _firm(self) -> float:
+        leader = self.rules.leader
+        return math.inf if leader is None else min(self.mark, self._newest[leader])
+
+    def _timers_wait_until(self, backlog: tuple[PartitionName, ...]) -> float:
+        """A record that is still unread may be the one that cancels a timer."""
+        if not (self.rules.has_timers and self.rules.is_live):
+            return _NEVER
+        until = (self._began or 0.0) + RESUME_SECONDS if self._is_resumed else _NEVER
+        return max(until, self._arrived + STALLED_SECONDS) if backlog else until
 
     def _move(self, marks: Marks, position: int, mark: float, *, capped: bool = True) -> None:
         if capped and mark > self._inherited:
@@ -185,7 +223,8 @@ class Watermark:
                 steps.append((times.first_position, own, source, track))
                 self._lasts[track] = times.last
             steps += zip(times.positions, times.marks, repeat(source), repeat(track))
-            self._high = max(self._high, trusted, _NEVER if times.high is None else times.high)
+            if rules.leader in (None, source):
+                self._high = max(self._high, trusted, _NEVER if times.high is None else times.high)
             self._last[source], self._heard[source] = times.last, now
         if not rules.reads_times:
             return
@@ -222,7 +261,11 @@ class Watermark:
                 slowest = min(slowest, self._newest[source])
             for track in tracks:
                 slowest = min(slowest, self._marks.get(track, _NEVER))
-        return slowest if awaited else max(self._newest[source] for source in self.rules.sources)
+        if not awaited:
+            slowest = max(self._newest[source] for source in self.rules.sources)
+        if (leader := self.rules.leader) is not None:
+            return min(slowest, self._horizon(max(self._high, self._last.get(leader, _NEVER))))
+        return slowest
 
     def _at_rest(self, partitions: Partitions, now: float) -> float:
         """The mark between batches. An input that ends has a backlog until then."""
@@ -232,9 +275,21 @@ class Watermark:
     def _horizon(self, time: float) -> float:
         return self.rules.floor(time + self.rules.span)
 
+    def _idle_from(self) -> float:
+        """When time begins to run on, if no record comes."""
+        return max(self._arrived + (self.rules.idle or 0.0), self._timers_wait_until(()))
+
+    def _idle_limit(self, base: float) -> float:
+        return math.inf if self.rules.has_timers and base > _NEVER else self._horizon(base)
+
     def _idle_base(self) -> float:
         """The time from which a silence runs on. No next record can vouch for the last one."""
-        last = max(self._last.values(), default=_NEVER)
+        leader = self.rules.leader
+        last = max(self._last.values(), default=_NEVER) if leader is None else self._last.get(leader, _NEVER)
+        if self.rules.has_timers:
+            # A wrong date would fire them all, so one that lies in the future is never trusted.
+            is_likely = last <= max(self._high, self._arrived * SECOND) + self.rules.span
+            return max(last, self._high) if is_likely else self._high
         # What is trusted has its time first, so that a wrong date does not close it early.
         if last <= self._high + self.rules.span or self.mark >= self._horizon(self._high):
             return max(last, self._high)

@@ -1,0 +1,107 @@
+"""What joins of every kind share: two merged sources, each with a key and a time of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from snet.engine.keyed import Operator
+from snet.model.errors import Error, ProgramError, Refusal, blame, brief
+from snet.model.keys import key_fields, key_function, key_labels, key_outputs, require_comparable
+from snet.model.net import Key, checked_key
+from snet.model.patterns import Record
+from snet.model.zoned import all_pinned
+from snet.state.timed import Timed
+from snet.state.times import ARRIVAL, Time
+
+_PLAIN_KEYS = frozenset({str, int})
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    key: Key
+    time: Key | None
+    # How long after one of its records a partner may be dated, in microseconds.
+    reach: int
+    # Whether a record that finds no partner is emitted.
+    alone: bool
+
+
+class TwoSided(Operator):
+    def use_sides(self, left: Side, right: Side, name: str) -> None:
+        self.left, self.right = left, right
+        self.name = name
+        self.key = _by_source({side.name: side.key for side in (left, right)})
+
+    def settings(self) -> object:
+        return [(side.name, key_labels(side.key), side.reach, side.alone) for side in (self.left, self.right)]
+
+    def needs(self, record: Record) -> Iterable[str]:
+        yield "source"
+        side = self.left if record["source"] == self.left.name else self.right
+        yield from (*key_labels(side.key), *key_labels(side.time))
+
+    def failure(self, record: Any, error: BaseException) -> Error:
+        names = (self.left.name, self.right.name)
+        if record is not None and record.get("source", names[0]) not in names:
+            refusal = Refusal(
+                f"takes records whose source is {names[0]!r} or {names[1]!r}, not {brief(record['source'])}. "
+                "Name them so in lpel.merge, and route any others past the join with snet.branch."
+            )
+            return blame(self.title, self.name, record, refusal)
+        return super().failure(record, error)
+
+    def keys_of(self, records: list[Record]) -> list[Hashable]:
+        if self.left.key != self.right.key or not self._are_all_its_own(records):
+            return super().keys_of(records)
+        return all_pinned(self.each(key_function(self.left.key), records))
+
+    def pair(self, key: Any, left: Record | None, right: Record | None) -> Record:
+        label = self.left.key
+        result = {label: key} if type(label) is str and type(key) in _PLAIN_KEYS else key_fields(label, key)
+        # Copies, because a record may be in many pairs, and a later step may change one.
+        result[self.left.name] = left and left.copy()
+        result[self.right.name] = right and right.copy()
+        return result
+
+    def _are_all_its_own(self, records: list[Record]) -> bool:
+        sources = [record.get("source") for record in records]
+        return sources.count(self.left.name) + sources.count(self.right.name) == len(records)
+
+
+class TimedTwoSided(TwoSided, Timed):
+    def written_times(self, records: list[Record]) -> list[Any]:
+        if self.left.time != self.right.time:
+            return super().written_times(records)
+        return self.each(key_function(self.left.time), records)
+
+
+def sides_of(
+    names: tuple[str, str], key: Any, time: Any, reaches: Sequence[int], alone: Sequence[bool]
+) -> tuple[Side, Side]:
+    """From a user's arguments. `time` is `ARRIVAL` where the records need none."""
+    keys = _for_each(names, key, "key")
+    times = [None, None] if time is ARRIVAL else _for_each(names, time, "time")
+    left, right = (Side(*side) for side in zip(names, keys, times, reaches, alone, strict=True))
+    labels = [*key_outputs(left.key), *names]
+    if not all(isinstance(label, str) for label in labels) or len(set(labels)) < len(labels):
+        raise ProgramError(f"a join's key and its two sources need different names, not {brief(labels)}")
+    require_comparable(*keys)
+    return left, right
+
+
+def time_of_either(left: Side, right: Side) -> Time:
+    return ARRIVAL if left.time is None else _by_source({side.name: side.time for side in (left, right)})
+
+
+def _by_source(keys: Mapping[str, Any]) -> Callable[[Record], Any]:
+    functions = {name: key_function(key) for name, key in keys.items()}
+    return lambda record: functions[record["source"]](record)
+
+
+def _for_each(names: tuple[str, str], given: Any, what: str) -> list[Any]:
+    if given is None or (isinstance(given, Mapping) and given.keys() != set(names)):
+        raise ProgramError(f"a join needs a {what} for each of {names[0]!r} and {names[1]!r}, not {given!r}")
+    return [checked_key(given[name] if isinstance(given, Mapping) else given) for name in names]

@@ -17,7 +17,7 @@ from snet.engine.machine import Context
 from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError, Refusal, blame
 from snet.model.patterns import Record
-from snet.state.aggregates import AggregatesChange, Totals
+from snet.state.aggregates import Aggregate, AggregatesChange, Totals
 from snet.state.shapes import Fixed
 from snet.state.timed import Row
 from snet.state.timed_lane import Timer
@@ -35,6 +35,11 @@ class FixedWindow(Window):
 
     def settings(self) -> object:
         return super().settings(), self.every, self.origin
+
+    @property
+    def combines(self) -> bool:
+        """Records of one time lie in one pane, whose subtotals come in order. So ties stay as they were."""
+        return all(map(_merges_in_panes, self.aggregates.named.values()))
 
     def grid(self) -> tuple[int, int, int]:
         return self.every, (self.origin + self.duration) % self.every, self.duration
@@ -68,6 +73,10 @@ class FixedWindow(Window):
         return _FixedLane(self, context)
 
 
+def _merges_in_panes(aggregate: Aggregate) -> bool:
+    return aggregate.kind in ORDERLESS or aggregate.in_time is not None
+
+
 class _FixedLane(WindowLane):
     """`windows` has totals by slot and end.
 
@@ -86,7 +95,7 @@ class _FixedLane(WindowLane):
         self.windows = context.store("windows", itemgetter(0))
         self.panes = context.store("panes")
         named = enumerate(window.aggregates.named.values())
-        self._merges: list[tuple[int, Any]] = [(n, a.merge) for n, a in named if a.kind in ORDERLESS]
+        self._merges: list[tuple[int, Any]] = [(n, a.merge) for n, a in named if _merges_in_panes(a)]
 
     def change_aggregates(self, change: AggregatesChange) -> None:
         super().change_aggregates(change)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from snet.model.errors import ProgramError, brief
+from snet.model.errors import ProgramError, Refusal, brief
 from snet.model.keys import key_function, key_labels
 from snet.model.net import Key, checked_key
 from snet.model.patterns import Record, Test
@@ -51,7 +51,8 @@ def last(of: Key | None = None, *, by: Key | None = None, where: Test | None = N
 def top(n: int, *, by: Key, of: Key | None = None, where: Test | None = None) -> Aggregate:
     """A list of the `n` records with the highest values of `by`, highest first. The earlier wins a tie.
 
-    :param by: A label, a tuple of labels or a function. Records where it is None or NaN are skipped.
+    :param by: A label, a tuple of labels or a function. Records where it is None or NaN are skipped,
+        and text is refused.
     :param of: List this value of each record instead of the record.
     :param where: Take only the records for which this is true.
     """
@@ -72,6 +73,11 @@ def _ranking(
             rank = 0 if rank_of is None else rank_of(record)
             if rank is None or rank != rank or (value := value_of(record)) is None:
                 return None
+            if sign < 0 and isinstance(rank, str):
+                # "9" would beat "10".
+                raise Refusal(
+                    f"needs a number to rank by, but got the text {brief(rank)}. Convert it upstream."
+                )
             return (pinned(rank), sign * time_of(record) if time_of else 0), value
 
         labels = (*key_labels(of), *key_labels(by))

@@ -13,7 +13,7 @@ from snet.engine.keyed import Partition, members_by_lane
 from snet.engine.machine import Context
 from snet.engine.namespace import Namespace, indented
 from snet.model.errors import BoxError, Refusal
-from snet.model.keys import key_outputs, lanes_of
+from snet.model.keys import key_function, key_outputs, lanes_of
 from snet.model.net import Key
 from snet.model.patterns import Record
 from snet.state.aggregates import Aggregate, Aggregates, AggregatesChange, Totals
@@ -23,7 +23,20 @@ from snet.state.timed_lane import TimedLane
 from snet.state.timeline import Timeline
 
 # The aggregates whose totals do not depend on the order of their records.
-ORDERLESS = frozenset({"count", "sum", "mean", "min", "max"})
+ORDERLESS = frozenset(
+    {
+        "count",
+        "sum",
+        "mean",
+        "min",
+        "max",
+        "std",
+        "distinct",
+        "quantile",
+        "approximate distinct",
+        "approximate quantile",
+    }
+)
 
 # Totals, and then the index of their first record, their count of records, and their start and latest time.
 Subtotal = list[Any]
@@ -42,12 +55,18 @@ class Window(Timed):
         self.name = name
         super().__init__(timing, size)
         taken = [*key_outputs(key), "start", "end", PARTIAL, *(["late"] if self.late == "emit" else [])]
-        named = {name: exact(a) if isinstance(a, Aggregate) else a for name, a in aggregates.items()}
+        named = {name: self._own_form(a) if isinstance(a, Aggregate) else a for name, a in aggregates.items()}
         self.aggregates = Aggregates(named, "snet.window", taken)
         self.is_orderless = all(a.kind in ORDERLESS for a in named.values())
         # On the core that this copy is on.
         self._records_totalled = 0
         self._totalling: Callable[..., None] | None = None
+
+    def _own_form(self, aggregate: Aggregate) -> Aggregate:
+        if aggregate.in_time is None or self.time is None:
+            return exact(aggregate)
+        read, time_of = self.scale.read, key_function(self.time)
+        return aggregate.in_time(lambda record: read(time_of(record)))
 
     @property
     def combines(self) -> bool:

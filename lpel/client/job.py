@@ -259,6 +259,8 @@ class Job:
                 for message in self._taken(self._for_writer):
                     if answer := self._writing.call(self._outputs.take, message):
                         self._send(answer)
+                    if self._for_writer.empty():
+                        self._writing.call(self._outputs.idle)
                 self._writing.call(self._finish_outputs)
         except BaseException as error:
             self._fail(error)
@@ -283,6 +285,7 @@ class Job:
             report.warnings.append("the output is not complete yet; run the job again to go on")
         elif self.has_sink:
             report.warnings.append("the output was not complete, and no file was kept")
+        report.dead_letters += self._outputs.refusals
         report.warnings += self._outputs.warnings()
 
 

@@ -50,6 +50,11 @@ class Outputs:
         self._opened: list[Sink] = []
         self._opener: threading.Thread | None = None
         self._is_recording = False
+        # How many records the sinks have refused.
+        self.refusals = 0
+        for role, each in given.items():
+            if each is not None and type(each).take_refused is not Sink.take_refused:
+                each.may_refuse = role != "errors" and "errors" in self.sinks
         with self._abandoned_on_error():
             for role, output in self.sinks.items():
                 output.expect(source)
@@ -75,8 +80,8 @@ class Outputs:
                 self.recorder.open()
                 self._is_recording = True
             # So that the next run finds the unfinished files, however early this one is killed.
-            if self.checkpointer and not self.were_finished:
-                self.checkpointer.save()
+            if self._set_aside_refused() or not self.were_finished:
+                self._save()
 
     def take(self, message: m.ToClient) -> m.Message | None:
         """Returns the answer, if it needs one."""
@@ -85,10 +90,12 @@ class Outputs:
                 pass
             case m.Deliver():
                 self.sinks["sink"].take(message.payload)
+                self._set_aside_refused()
             case m.DeadLetters():
                 self.sinks["errors"].write(unpack(message.payload))
             case m.Checkpoint(snapshot=snapshot) if self.checkpointer:
                 self.checkpointer.save(snapshot)
+                self._set_aside_refused()
             case m.Costs() if self.recorder:
                 self.recorder.add(message)
             case m.Pages(pages=pages):
@@ -102,15 +109,23 @@ class Outputs:
                 return m.Fetched(job, stage, lane, generation, pages)
         return None
 
+    def idle(self) -> None:
+        """No more messages are waiting."""
+        for output in self._opened:
+            output.on_idle()
+            self._set_aside_refused()
+
     def flush(self) -> None:
         for output in self._opened:
             output.flush()
+            self._set_aside_refused()
 
     def close(self) -> None:
         """The output is complete."""
         with self._abandoned_on_error():
-            if self.checkpointer and not self.were_finished:
-                self.checkpointer.save(is_finished=True)
+            self.idle()
+            if not self.were_finished:
+                self._save(is_finished=True)
             # The results come last: if they are there, so is the rest.
             if self.recorder:
                 self.recorder.close()
@@ -125,7 +140,7 @@ class Outputs:
         assert self.checkpointer
         for output in self._opened:
             output.show()
-        self.checkpointer.save()
+        self._save()
 
     def abandon(self) -> None:
         """The output is not complete. With checkpoints, it is kept for the next run."""
@@ -146,6 +161,20 @@ class Outputs:
         if self.were_finished:
             return ["an earlier run had finished this job; to run it again, delete its checkpoint folder"]
         return [warning for output in self.sinks.values() for warning in output.warnings()]
+
+    def _save(self, *, is_finished: bool = False) -> None:
+        """A sink that commits at a checkpoint refuses records only then, and those need one more."""
+        while self.checkpointer:
+            self.checkpointer.save(is_finished=is_finished)
+            if not self._set_aside_refused():
+                break
+
+    def _set_aside_refused(self) -> bool:
+        letters = [letter for output in self._opened if output.may_refuse for letter in output.take_refused()]
+        if letters:
+            self.sinks["errors"].write(letters)
+            self.refusals += len(letters)
+        return bool(letters)
 
     def _abandoned_on_error(self) -> contextlib.ExitStack:
         stack = contextlib.ExitStack()

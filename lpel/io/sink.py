@@ -37,6 +37,8 @@ class Sink:
 
     # If set, this runs on the cores and `take` gets its bytes.
     encoder: Encoder | None = None
+    # Whether the job has a sink for errors, and so takes what `take_refused` gives. Set before `open`.
+    may_refuse = False
 
     def expect(self, source: Source) -> None:
         """Called with the job's source before `check`, and before `encoder` goes to the cores."""
@@ -49,6 +51,13 @@ class Sink:
 
     def write(self, records: list[Record]) -> None:
         raise NotImplementedError
+
+    def on_idle(self) -> None:
+        """Called when no more results are waiting, so that a sink which gathers them can write them out."""
+
+    def take_refused(self) -> list[Record]:
+        """Dead letters for the records that could not be written, since the last call. See `may_refuse`."""
+        return []
 
     def flush(self) -> None:
         """Return when all that was written is safe. Called before a broker is told to forget its input."""

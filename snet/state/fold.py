@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 from operator import not_
 from typing import Any
 
@@ -198,10 +198,20 @@ class _FoldLane(Lane):
             if context.clock() > context.deadline:
                 yield
         for part in newer:
-            for opened, key, *totals in zip(part.positions, part.keys, *part.values, strict=True):
-                emit((size, opened), (), key, totals, emitted, context)
-                if context.clock() > context.deadline:
-                    yield
+            self._emit_whole(part, size, emitted)
+            if context.clock() > context.deadline:
+                yield
+
+    def _emit_whole(self, part: Subtotals, size: int, emitted: Emitted) -> None:
+        """Column by column, which the plain keys and built-in aggregates of a table allow."""
+        key, named = self._fold.key, self._fold.aggregates.named
+        keys = () if key is None else [part.keys] if isinstance(key, str) else zip(*part.keys, strict=True)
+        totals = (map(each.finish, column) for each, column in zip(named.values(), part.values, strict=True))
+        labels, columns = (*key_outputs(key), *named), [*keys, *totals]
+        rows = zip(*columns, strict=True) if columns else [()]
+        emitted.records += map(dict, map(zip, repeat(labels), rows))
+        emitted.ranks += zip(repeat(size), part.positions)
+        emitted.paths += part.paths
 
     def _sort_partials(self) -> Generator[None, None, Iterator[Subtotals]]:
         """Merge the keys that have entries into those, and return the others, which never need one."""

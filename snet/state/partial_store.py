@@ -26,6 +26,7 @@ _Block = tuple[str, int, int]
 # Grouping takes several times the memory of its table, so it is given little at a time.
 _GROUPED_BYTES = 8_000_000
 _SLACK_BYTES = 4_000_000
+_COMPACTED_RATIO = 4
 _TABLE_BYTES = 20_000
 # Far below what Arrow's offsets and NumPy's integers hold.
 _MAX_BYTES = 800_000_000
@@ -69,9 +70,12 @@ class Partials:
         room = self._storage.budget / 8
         if self.memory > 2 * self._grouped_bytes + min(_SLACK_BYTES, room):
             self._regroup(most=min(_GROUPED_BYTES, room))
-        # One at a time, so that no firing is long.
-        if bucket := next((b for b in self._buckets if b.bytes > 2 * b.grouped_bytes + _SLACK_BYTES), None):
-            self._compact(bucket)
+        # In step with what is added, so that no firing is long.
+        work = _COMPACTED_RATIO * table.nbytes
+        for bucket in [b for b in self._buckets if b.bytes > 2 * b.grouped_bytes + _SLACK_BYTES]:
+            if work > 0:
+                work -= bucket.bytes
+                self._compact(bucket)
 
     def take_all(self) -> Iterator[pa.Table]:
         """Empty it. No key is in two of the tables, nor twice in one."""
@@ -134,27 +138,28 @@ class Partials:
         whole = self._grouped(self._tables)
         self._tables = [whole]
         if whole.nbytes > most:
-            firsts = np.array([bucket.first for bucket in self._buckets[1:]], np.int16)
-            homes = firsts.searchsorted(whole[GROUP].to_numpy(), "right").astype(np.int16)
-            whole, counts = whole.take(homes.argsort(kind="stable")), np.bincount(homes)
-            shares = map(whole.slice, counts.cumsum() - counts, counts)
-            self._write(list(zip(self._buckets, shares, strict=False)))
+            self._spread(whole, self._buckets)
             self._tables = []
+            pa.default_memory_pool().release_unused()
         self.memory = self._grouped_bytes = sum(table.nbytes for table in self._tables)
 
     def _compact(self, bucket: _Bucket) -> None:
         whole = self._grouped(self._take(bucket))
-        shares, groups = [(bucket, whole)], whole[GROUP].to_numpy()
-        if whole.nbytes > _GROUPED_BYTES / 2 and groups.min() < groups.max():
-            upper = _Bucket((int(groups.min()) + int(groups.max()) + 1) // 2)
-            self._buckets.insert(self._buckets.index(bucket) + 1, upper)
-            shares = [
-                (bucket, whole.filter(groups < upper.first)),
-                (upper, whole.filter(groups >= upper.first)),
-            ]
-        for share in shares:
-            self._write([share])
-            share[0].grouped_bytes = share[0].bytes
+        first, last = pc.min_max(whole[GROUP]).as_py().values()
+        # Each then has room to double.
+        ways = min(4 * whole.nbytes // _GROUPED_BYTES + 1, last + 1 - first)
+        parts = [bucket, *(_Bucket(first + way * (last + 1 - first) // ways) for way in range(1, ways))]
+        index = self._buckets.index(bucket)
+        self._buckets[index : index + 1] = parts
+        self._spread(whole, parts)
+        for part in parts:
+            part.grouped_bytes = part.bytes
+
+    def _spread(self, table: pa.Table, buckets: list[_Bucket]) -> None:
+        firsts = np.array([bucket.first for bucket in buckets[1:]], np.int16)
+        homes = firsts.searchsorted(table[GROUP].to_numpy(), "right").astype(np.int16)
+        table, counts = table.take(homes.argsort(kind="stable")), np.bincount(homes)
+        self._write(list(zip(buckets, map(table.slice, counts.cumsum() - counts, counts), strict=False)))
 
     def _grouped(self, tables: list[pa.Table]) -> pa.Table:
         whole = grouped(pa.concat_tables(tables))

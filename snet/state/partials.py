@@ -21,7 +21,7 @@ _NUMBER_TYPES = (pa.int64(), pa.float64())
 # Beside keys and totals: a number that says when each key first came, and its key group.
 OPENED = "first:opened"
 GROUP = "first:group"
-_ROWS_AT_ONCE = 8192
+_ROWS_AT_ONCE = 2048
 
 
 class Totalling(Protocol):

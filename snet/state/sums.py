@@ -62,13 +62,11 @@ def merged(total: Total, other: Total) -> Total:
 
 
 def rounded(total: Total) -> Any:
-    if len(total) == 1 and type(total[0]) is int:
-        return total[0]
+    if type(total[0]) is int:
+        return _nearest(total[1:], total[0]) if len(total) > 1 else total[0]
     whole, terms = narrowed(total[0]), total[1:]
     if not terms:
         return +whole if isinstance(whole, decimal.Decimal) else whole
-    if type(whole) is int:
-        return _nearest(terms, whole)
     if not is_array(whole):
         return whole + _nearest(terms, 0)
     import numpy as np

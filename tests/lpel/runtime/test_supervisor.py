@@ -15,7 +15,8 @@ from tests.lpel.client.processes import is_alive
 from tests.lpel.runtime.test_processes import start  # noqa: F401
 
 STUCK = """
-import os, subprocess, sys, time, lpel, snet
+import os, subprocess, sys, time, warnings, lpel, snet
+warnings.simplefilter("ignore")  # Python 3.12 warns of forking with threads.
 
 def hang(record):
     subprocess.Popen(["sleep", "100"])
@@ -81,7 +82,8 @@ def test_jobs_fail_when_the_supervisor_is_killed():
 
 def test_a_script_runs_once_without_ray_and_a_child_that_it_forks_leaves_the_instance_alone(start):  # noqa: F811
     script = start("""
-import os, sys, lpel, snet
+import os, sys, warnings, lpel, snet
+warnings.simplefilter("ignore")  # Python 3.12 warns of forking with threads.
 print("once", flush=True)
 session = lpel.launch()
 if not (child := os.fork()):

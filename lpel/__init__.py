@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         PicklingError,
     )
     from lpel.io.generate import generate
+    from lpel.io.idempotent import idempotent
     from lpel.io.merge import merge
     from lpel.io.sink import Sink
     from lpel.io.source import Source
@@ -43,6 +44,7 @@ _NAMES = {
     "errors": "Cancelled CheckpointError Error InputError InstanceError OptionError OutputError "
     "PicklingError",
     "io.generate": "generate",
+    "io.idempotent": "idempotent",
     "io.merge": "merge",
     "io.sink": "Sink",
     "io.source": "Source",
@@ -64,8 +66,8 @@ _NAMES = {
 __all__ = [
     "Cancelled", "CheckpointError", "Comparison", "Error", "InputError", "InstanceError", "Job",
     "OptionError", "OutputError", "PicklingError", "Report", "Session", "Sink", "Source", "Trace", "Tuning",
-    "compare", "connect", "generate", "launch", "merge", "read", "read_trace", "run", "simulate", "stream",
-    "tune", "warn", "write",
+    "compare", "connect", "generate", "idempotent", "launch", "merge", "read", "read_trace", "run",
+    "simulate", "stream", "tune", "warn", "write",
 ]  # fmt: skip
 
 

@@ -38,6 +38,7 @@ class Report(Struct, kw_only=True):
 
     records_in: int
     records_out: int
+    records_by_sink: dict[str, int] = {}
     records_finished: int
     records_in_flight: int
     records_dropped: int = 0
@@ -144,6 +145,8 @@ class Report(Struct, kw_only=True):
             f"{show_amount(self.joules)} J {self.energy}, {show_amount(self.mean_watts)} W"
             f" on {self.chip}{speed}",
         ]
+        if self.records_by_sink:
+            lines.insert(1, ", ".join(f"{count:,} to {name}" for name, count in self.records_by_sink.items()))
         if self.other_jobs_joules > _NOTABLE_SHARE * self.joules:
             lines.append(
                 f"of that, {show_amount(self.job_joules)} J for this job,"

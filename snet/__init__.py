@@ -25,6 +25,7 @@ from snet.steps.explode import explode
 from snet.steps.functions import branch, flat_map, map, tee, where
 from snet.steps.lookup import lookup
 from snet.steps.select import select
+from snet.steps.to import to
 
 if TYPE_CHECKING:
     from snet.lang.load import load
@@ -86,6 +87,7 @@ __all__ = [
     "sum",
     "sync",
     "tee",
+    "to",
     "top",
     "tumbling",
     "where",

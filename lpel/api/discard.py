@@ -9,6 +9,8 @@ from snet import Record
 class Discard(Sink):
     """Cores send it nothing."""
 
+    takes_any_name = True
+
     def __init__(self) -> None:
         self.encoder = _nothing
 

@@ -14,7 +14,7 @@ from lpel.runtime.head_start import head_start
 if TYPE_CHECKING:
     from lpel.client.job import Job
     from lpel.client.options import Options
-    from lpel.io.sink import SinkLike
+    from lpel.io.routing import Sinks
     from lpel.report import Report
     from snet import Net, Record
 
@@ -35,9 +35,7 @@ def stream(net: Net, source: Iterable[Record], **options: Unpack[Options]) -> Ge
             raise
 
 
-def run(
-    net: Net, source: Iterable[Record], sink: SinkLike | None = None, **options: Unpack[Options]
-) -> Report:
+def run(net: Net, source: Iterable[Record], sink: Sinks | None = None, **options: Unpack[Options]) -> Report:
     """Run `net` to the end. Without a sink its results are discarded. Takes the options of `stream`.
 
     On Ctrl-C or SIGTERM the job drains and reports to standard error before the signal takes its course.
@@ -58,7 +56,7 @@ def run(
 
 
 @contextlib.contextmanager
-def running(net: Net, source: Iterable[Record], sink: SinkLike | None, options: Options) -> Iterator[Job]:
+def running(net: Net, source: Iterable[Record], sink: Sinks | None, options: Options) -> Iterator[Job]:
     with contextlib.ExitStack() as cleanup:
         with head_start(options):
             from lpel.client.options import LaunchOptions, check_kinds

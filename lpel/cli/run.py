@@ -13,7 +13,7 @@ from lpel.cli.instance import add_engine_argument
 if TYPE_CHECKING:
     from lpel.client.job import Job
     from lpel.client.options import JobOptions, LaunchOptions
-    from lpel.io.sink import Sink
+    from lpel.io.routing import Sinks
     from lpel.io.source import Source
     from snet import Net
 
@@ -56,7 +56,14 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     )
     files.add_argument("--follow", action="store_true", help="go on reading the input as it grows")
     files.add_argument("--realtime", action="store_true", help="play a video at its own frame rate")
-    files.add_argument("-o", "--output", default="-", metavar="FILE", help="default: -, standard output")
+    files.add_argument(
+        "-o",
+        "--output",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="or a URL; one with a name for each snet.to (default: -, standard output)",
+    )
     files.add_argument("--overwrite", action="store_true", help="replace the output and page if they exist")
     files.add_argument(
         "--input-format",
@@ -130,8 +137,9 @@ def main(arguments: argparse.Namespace) -> int:
     return follow(arguments, source, running(net, source, sink, options))
 
 
-def load_job(arguments: argparse.Namespace) -> tuple[Net, Source, Sink]:
-    from lpel.api.read_write import read, write
+def load_job(arguments: argparse.Namespace) -> tuple[Net, Source, Sinks]:
+    from lpel.api.read_write import read
+    from lpel.cli.outputs import output_paths, sinks_of
     from lpel.cli.program import load_program
     from lpel.io.file_source import FileSource
 
@@ -152,17 +160,8 @@ def load_job(arguments: argparse.Namespace) -> tuple[Net, Source, Sink]:
     file = source if isinstance(source, FileSource) else None
     if file and arguments.program.lower().endswith(".snet") and not arguments.input_format:
         file.expect_records()
-    to_stdout = arguments.output == "-"
-    same_format = "xml" if to_stdout and file and file.format == "xml" else None
-    sink = write(
-        arguments.output,
-        format=arguments.output_format or same_format,
-        overwrite=arguments.overwrite,
-        partition_by=arguments.partition_by,
-        columns=arguments.columns,
-        delimiter=arguments.output_delimiter,
-        raw_formulas=arguments.raw_formulas,
-    )
+    arguments.paths = output_paths(arguments.output, net)
+    sink = sinks_of(arguments, "xml" if file and file.format == "xml" else None)
     if arguments.html is not None:
         _require_room_for_page(arguments)
     return net, source, sink
@@ -178,7 +177,7 @@ def follow(
     from lpel.client.stopping import Stopping
     from lpel.monitor.page import write_page
 
-    to_stdout = arguments.output == "-"
+    to_stdout = "-" in arguments.paths.values()
     shares_terminal = (to_stdout and sys.stdout.isatty()) or (arguments.input == "-" and sys.stdin.isatty())
     with (
         contextlib.redirect_stdout(sys.stderr),
@@ -225,8 +224,8 @@ def _require_room_for_page(arguments: argparse.Namespace) -> None:
     from lpel.monitor.page import require_writable
 
     require_writable(arguments.html, overwrite=arguments.overwrite)
-    for role in ("program", "boxes", "input", "output", "trace", "record"):
-        path = getattr(arguments, role)
+    others = [(role, getattr(arguments, role)) for role in ("program", "boxes", "input", "trace", "record")]
+    for role, path in [*others, *(("output", path) for path in arguments.paths.values())]:
         if path and os.path.realpath(path) == os.path.realpath(arguments.html):
             raise OutputError(f"cannot write the page to {arguments.html}: that is the job's {role} file")
 

@@ -42,7 +42,7 @@ class Job:
     def __init__(self, submission: Submission, submit: m.Submit, chip: Chip, link: Link) -> None:
         self.id = show_id(submit.job)
         self.name = submit.name
-        self.has_sink = submission.sink is not None
+        self.has_sink = bool(submission.sinks)
         self.was_awaited = False
         self._id = submit.job
         self._send = link.send

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from lpel.client.options import JobSettings
 from lpel.client.recorder import Recorder
 from lpel.io.awaiting import Awaiting
+from lpel.io.routing import in_closing_order, is_named, require_apart, shares_in
 from lpel.io.sink import Sink
 from lpel.io.source import Source
 from lpel.wire import messages as m
@@ -25,7 +26,7 @@ class Outputs:
 
     def __init__(
         self,
-        sink: Sink | None,
+        sinks: dict[str, Sink],
         settings: JobSettings,
         plan: Plan,
         stages: list[m.StageShape],
@@ -34,8 +35,10 @@ class Outputs:
         travels: bool,
     ) -> None:
         self._awaiting = Awaiting()
-        given = {"sink": sink, "errors": settings.errors}
-        self.sinks = {role: self._awaiting.adapt(each) for role, each in given.items() if each is not None}
+        given = sinks if settings.errors is None else sinks | {"errors": settings.errors}
+        require_apart(given)
+        self._has_names = any(map(is_named, sinks))
+        self.sinks = {role: self._awaiting.adapt(each) for role, each in given.items()}
         self.recorder = Recorder(settings.record, stages) if settings.record else None
         self.checkpointer: Checkpointer | None = None
         if settings.checkpoint:
@@ -53,7 +56,7 @@ class Outputs:
         # How many records the sinks have refused.
         self.refusals = 0
         for role, each in given.items():
-            if each is not None and type(each).take_refused is not Sink.take_refused:
+            if type(each).take_refused is not Sink.take_refused:
                 each.may_refuse = role != "errors" and "errors" in self.sinks
         with self._abandoned_on_error():
             for role, output in self.sinks.items():
@@ -86,6 +89,13 @@ class Outputs:
     def take(self, message: m.ToClient) -> m.Message | None:
         """Returns the answer, if it needs one."""
         match message:
+            case m.Deliver() if self._has_names:
+                for role, share in shares_in(message.payload):
+                    if isinstance(share, bytes):
+                        self.sinks[role].take(share)
+                    else:
+                        self.sinks[role].write(share)
+                self._set_aside_refused()
             case m.Deliver() if "sink" not in self.sinks:
                 pass
             case m.Deliver():
@@ -127,6 +137,10 @@ class Outputs:
             if not self.were_finished:
                 self._save(is_finished=True)
             # The results come last: if they are there, so is the rest.
+            order = sorted(
+                in_closing_order(self._opened), key=lambda each: each is not self.sinks.get("errors")
+            )
+            self._opened = order[::-1]
             if self.recorder:
                 self.recorder.close()
             while self._opened:

@@ -16,7 +16,7 @@ from lpel.client.job import Job
 from lpel.client.options import JobOptions
 from lpel.client.submission import Submission
 from lpel.errors import Cancelled, InstanceError
-from lpel.io.sink import SinkLike
+from lpel.io.routing import Sinks
 from lpel.metrics.port import Port
 from lpel.wire.generators import times_sent
 from lpel.wire.link import Engine, Link
@@ -57,7 +57,7 @@ class Session:
         atexit.register(self.close)
 
     def submit(
-        self, net: Net, source: Iterable[Record], sink: SinkLike | None = None, **options: Unpack[JobOptions]
+        self, net: Net, source: Iterable[Record], sink: Sinks | None = None, **options: Unpack[JobOptions]
     ) -> Job:
         """Start a job, and return it at once.
 
@@ -67,7 +67,8 @@ class Session:
         Args:
             net: The program.
             source: An iterable or async iterable of dicts, such as what `lpel.read` gives.
-            sink: A function of one record, or an `lpel.Sink`. Without one, iterate over the job.
+            sink: A function of one record, or an `lpel.Sink`. For a net that uses `snet.to`, a dict
+                with one of those for each name. Without a sink, iterate over the job.
 
         Keyword Args:
             name: The job's name in reports. The default is that of its first stage.

@@ -17,7 +17,7 @@ from lpel.client.pacer import Pacer
 from lpel.client.sender import Sender
 from lpel.deadline.sampling import Sampling
 from lpel.errors import OptionError
-from lpel.io.sink import SinkLike, as_sink
+from lpel.io.routing import Sinks, encoder_of, sinks_by_role
 from lpel.io.source import Reader, as_source
 from lpel.scheduler.admission import usual_window
 from lpel.wire.messages import Message, Submit
@@ -28,6 +28,7 @@ from snet import Net, Record
 from snet.model.net import Identity
 from snet.planner.event_time import use_input
 from snet.planner.plan import Plan
+from snet.steps.to import sink_names
 
 # The most batches that are let in to keep a box's calls going.
 _MAX_EXTRA_WINDOW = 256
@@ -44,12 +45,13 @@ class Submission:
     """Making one raises every error that can be found without an instance."""
 
     def __init__(
-        self, net: Net, source: Iterable[Record], sink: SinkLike | None, options: JobOptions, *, travels: bool
+        self, net: Net, source: Iterable[Record], sink: Sinks | None, options: JobOptions, *, travels: bool
     ) -> None:
         self.settings = settings = job_settings(options)
         self.plan = Plan(net, fuse=settings.fuse)
         self.source = as_source(source)
-        self.sink = None if sink is None else as_sink(sink)
+        self._sink_names = sink_names(net)
+        self.sinks = sinks_by_role(sink, self._sink_names)
         self.source_is_tied = is_tied_to_this_thread(source)
         self.sink_is_tied = is_tied_to_this_thread([sink, settings.errors])
         self.overflow = settings.overflow or self.source.overflow
@@ -70,7 +72,7 @@ class Submission:
         self._wants_progress = self.source.acknowledges and not settings.checkpoint
         if self._wants_progress:
             self._require_nothing_held_back()
-        self.outputs = Outputs(self.sink, settings, self.plan, self._stages, self.source, travels=travels)
+        self.outputs = Outputs(self.sinks, settings, self.plan, self._stages, self.source, travels=travels)
         checkpointer = self.outputs.checkpointer
         self.skipped = checkpointer.position if checkpointer and not self.outputs.were_finished else 0
         self.to_skip = checkpointer.to_skip if checkpointer else 0
@@ -87,7 +89,8 @@ class Submission:
             self._net,
             lanes,
             fuse=settings.fuse,
-            encoder=None if self.sink is None else self.sink.encoder,
+            encoder=encoder_of(self.sinks),
+            names_sinks=bool(self._sink_names),
             input=self._input,
             sets_aside=settings.errors is not None,
             # No core can be lost where nothing travels.
@@ -120,6 +123,7 @@ class Submission:
             resumes=checkpointer.snapshot(lanes) if checkpointer else None,
             recovers=program.saves,
             wants_progress=self._wants_progress,
+            sinks=self._sink_names,
             deadline=settings.deadline,
             items=self.sampling.items(self.skipped) if self.sampling else None,
             epoch=time.time() - time.monotonic(),
@@ -155,7 +159,7 @@ class Submission:
     def _require_nothing_held_back(self) -> None:
         if any(stage.keyed for stage in self._stages):
             holder = "the program's state"
-        elif any(sink and sink.is_provisional for sink in (self.sink, self.settings.errors)):
+        elif any(sink and sink.is_provisional for sink in (*self.sinks.values(), self.settings.errors)):
             holder = "an unfinished file"
         else:
             return

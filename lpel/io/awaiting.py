@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lpel.io.sink import FunctionSink, Sink
+from lpel.io.sink import REPEATS, FunctionSink, Sink
 from lpel.wire.payloads import unpack
 from snet import Record
 from snet.model.callables import is_async, is_unfinished
@@ -78,6 +78,24 @@ class _Adapter:
             for record in records:
                 if (result := function(record)) is not None:
                     self._finish(result)
+
+    def save(self) -> Any:
+        if not self._sink.resumes_by_repeating:
+            return self._call(self._sink.save)
+        self._call(self._sink.flush)
+        return REPEATS
+
+    def resume(self, saved: Any) -> None:
+        if self._sink.resumes_by_repeating:
+            self._call(self._sink.open)
+        else:
+            self._call(self._sink.resume, saved)
+
+    def suspend(self) -> None:
+        has_own = type(self._sink).suspend is not Sink.suspend
+        self._call(
+            self._sink.abort if self._sink.resumes_by_repeating and not has_own else self._sink.suspend
+        )
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         return self._finish(_called(method, arguments) if self._is_async else method(*arguments))

@@ -62,6 +62,17 @@ class FileSink(Sink):
     def can_resume(self) -> bool:
         return not self._is_stream()
 
+    @property
+    def place(self) -> str | None:
+        """What no other sink of the job may write, whatever name it knows it by."""
+        if self.is_standard_stream:
+            return self._name
+        return None if self._path == os.devnull else os.path.realpath(self._path)
+
+    @property
+    def awaits_name(self) -> bool:
+        return self._partial is not None
+
     def use_folder(self, folder: Path) -> None:
         self._checkpoint = os.path.realpath(folder.parent)
 

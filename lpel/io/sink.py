@@ -16,6 +16,9 @@ from snet.model.errors import brief
 if TYPE_CHECKING:
     from snet.columns.table import Table
 
+# What checkpoints hold for a sink that resumes by writing records again.
+REPEATS = {"idempotent": True}
+
 
 class TableEncoder:
     """An encoder that can also take records as columns."""
@@ -39,6 +42,10 @@ class Sink:
     encoder: Encoder | None = None
     # Whether the job has a sink for errors, and so takes what `take_refused` gives. Set before `open`.
     may_refuse = False
+    #: Whether writing a record again does no harm. It then works with checkpoints: see `lpel.idempotent`.
+    idempotent = False
+    # Whether it alone will do for a net that uses `snet.to`.
+    takes_any_name = False
 
     def expect(self, source: Source) -> None:
         """Called with the job's source before `check`, and before `encoder` goes to the cores."""
@@ -72,7 +79,7 @@ class Sink:
         """What the job's report should say about the output. To say something at once, call `lpel.warn`."""
         return []
 
-    # A sink that is to work with checkpoints writes the next three too.
+    # To work with checkpoints, a sink that is not idempotent writes the next three too.
 
     def save(self) -> Any:
         """Make all that was written durable, and return plain data that says how far that is."""
@@ -96,12 +103,16 @@ class Sink:
 
     @property
     def can_resume(self) -> bool:
-        return type(self).save is not Sink.save
+        return self.idempotent or type(self).save is not Sink.save
+
+    @property
+    def resumes_by_repeating(self) -> bool:
+        return self.idempotent and type(self).save is Sink.save
 
     @property
     def is_provisional(self) -> bool:
         """Whether `abort` takes back what was written."""
-        return self.can_resume
+        return self.can_resume and not self.resumes_by_repeating
 
     def take(self, payload: bytes) -> None:
         self.write(unpack(payload))

@@ -24,6 +24,7 @@ def books(job: JobState, status: Status, running: Running, at: float) -> Report:
         waiting_for=waiting_for(job, running, at) if status == "running" else None,
         records_in=job.counts.came_in - job.counts.blank,
         records_out=output.records_out,
+        records_by_sink=dict(output.records_by_sink),
         records_finished=job.counts.finished - job.counts.blank - output.dead_lettered,
         records_in_flight=unfinished if status == "running" else 0,
         records_dropped=job.counts.dropped,

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
+
+import msgspec
 
 from lpel.scheduler.frames import Frame, Origin
 from lpel.scheduler.latency import Latencies
 from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, DeadLetters, Deliver, Message, Progress, Submit
+from lpel.wire.payloads import as_bytes
 
 
 class OutputBuffer:
@@ -18,6 +21,7 @@ class OutputBuffer:
     ) -> None:
         self.latencies = Latencies(submit.latency)
         self.records_out = self.dead_letters = self.dead_lettered = 0
+        self.records_by_sink = Counter(dict.fromkeys(submit.sinks, 0))
         # Of all that waits here or has yet to be acknowledged.
         self.bytes = 0
         # A message with its size, or a batch whose latency ends when all before it has been sent.
@@ -49,6 +53,8 @@ class OutputBuffer:
         origin.unreleased -= 1
         if frame.count:
             self.records_out += frame.count
+            if self.records_by_sink:
+                self.records_by_sink.update(msgspec.msgpack.decode(as_bytes(frame.payloads[1])))
             self.post(Deliver(self._job, frame.count, frame.payloads[0]), frame.size)
         if origin.unreleased:
             return

@@ -11,7 +11,7 @@ from lpel.client.options import JobOptions
 from lpel.client.outputs import Outputs
 from lpel.client.submission import Submission
 from lpel.errors import InputError
-from lpel.io.sink import SinkLike
+from lpel.io.routing import Sinks
 from lpel.io.source import Extent, Reader, Source, as_source
 from lpel.pace import Pace
 from lpel.report import Report
@@ -31,7 +31,7 @@ class Rehearsal:
     """The source must be finite. It is read whole, once, before time starts."""
 
     def __init__(
-        self, net: Net, source: Iterable[Record], sink: SinkLike | None, options: JobOptions, cost: Cost
+        self, net: Net, source: Iterable[Record], sink: Sinks | None, options: JobOptions, cost: Cost
     ) -> None:
         recorded = _Recorded(as_source(source))
         self._submission = Submission(net, recorded, sink, options, travels=False)

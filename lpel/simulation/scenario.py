@@ -14,7 +14,7 @@ from governor.choice import GovernorLike
 from hwmodel import load_chip
 from lpel.client.options import ChipLike, JobOptions, check_kinds
 from lpel.errors import OptionError
-from lpel.io.sink import SinkLike
+from lpel.io.routing import Sinks
 from lpel.io.trace import Trace, read_trace
 from lpel.report import Report
 from lpel.simulation.rehearsal import Cost, Rehearsal
@@ -47,7 +47,7 @@ _FOR_NETS = {"rate", "ordered", "fuse", "state_memory", "state_limit"}
 def simulate(
     net: Net | None = None,
     source: Iterable[Record] | None = None,
-    sink: SinkLike | None = None,
+    sink: Sinks | None = None,
     *,
     governor: GovernorLike = None,
     **options: Unpack[SimulationOptions],
@@ -83,7 +83,7 @@ def simulate(
 
 
 def make_scenario(
-    net: Net | None, source: Iterable[Record] | None, sink: SinkLike | None, options: SimulationOptions
+    net: Net | None, source: Iterable[Record] | None, sink: Sinks | None, options: SimulationOptions
 ) -> Scenario:
     given: Any = {name: value for name, value in options.items() if value is not None}
     known = SimulationOptions.__annotations__.keys() - {
@@ -184,7 +184,7 @@ class _TraceScenario(Scenario):
 
 class _NetScenario(Scenario):
     def __init__(
-        self, net: Net, source: Iterable[Record], sink: SinkLike | None, options: SimulationOptions
+        self, net: Net, source: Iterable[Record], sink: Sinks | None, options: SimulationOptions
     ) -> None:
         super().__init__(options)
         job: Any = {name: value for name, value in options.items() if name in JobOptions.__annotations__}

@@ -37,6 +37,8 @@ class Program:
     fuse: bool = True
     # Turns output into the sink's bytes, so that the client has only to write them.
     encoder: Encoder | None = None
+    # Whether the net uses `snet.to`, so that its results are counted by sink.
+    names_sinks: bool = False
     input: Input = field(default_factory=Input)
     # Whether a record that fails goes to a dead-letter sink.
     sets_aside: bool = False

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
 
 from lpel.io.sink import TableEncoder
 from lpel.wire.messages import Piece
 from lpel.wire.payloads import pack
 from lpel.wire.program import Program
+from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.engine.codegen import Path, Place
 from snet.engine.graph import EXIT
@@ -59,12 +63,7 @@ class OutputPartitioner:
             following = min(following, self._keyed[bisect_right(self._keyed, stage)])
         where = self._titles[stage]
         if following == self._sink:
-            if not records:
-                return Piece(following, 0, [])
-            encoder = self._program.encoder
-            return Piece(
-                following, len(records), [encoder(records) if encoder else pack(records, records, where)]
-            )
+            return Piece(following, len(records), self._for_sink(records, where) if records else [])
         places = places or [(EXIT, ())] * len(records)
         if operator := self._plan.stages[following].operator:
             return self._scatter(following, operator, records, places, nodes, to_all, where)
@@ -111,6 +110,13 @@ class OutputPartitioner:
                     records = iter(following)
             packed = pack(chunk, chain.from_iterable(run[2] for run in chunk), self._titles[stage])
             yield Piece(stage, count, [packed])
+
+    def _for_sink(self, records: list[Record], where: str) -> list[Payload]:
+        encoder = self._program.encoder
+        payload = encoder(records) if encoder else pack(records, records, where)
+        if not self._program.names_sinks:
+            return [payload]
+        return [payload, msgspec.msgpack.encode(Counter(chain.from_iterable(records)))]
 
     def _scatter(
         self,

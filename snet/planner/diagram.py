@@ -14,6 +14,7 @@ from snet.model.net import Step
 from snet.planner.loop import AfterLoop, Loop
 from snet.planner.plan import Plan
 from snet.planner.region import Region
+from snet.steps.to import To
 
 Look = Literal["end", "router", "state", "step"]
 
@@ -39,12 +40,15 @@ class _Drawing:
         self.edges: list[tuple[str, str, str]] = []
         self._numbers = count()
         start, end = self._node(self.top, "end", "input"), self._node(self.top, "end", "output")
+        self._sinks: dict[str, str] = {}
         homes: dict[int, _Group] = {}
         for stage in plan.stages:
             if stage.nodes:
                 label = f"stage {len(self.stages) + 1}" + (" (keeps state)" if stage.operator else "")
                 homes |= dict.fromkeys(stage.nodes, self.stages.setdefault(self._name(), _Group(label)))
         self.edges.insert(0, (start, self._draw(plan.graph, self.top, homes, end), ""))
+        if self._sinks and not any(edge[1] == end for edge in self.edges):
+            self.top.nodes.remove((end, "end", "output"))
 
     def _name(self) -> str:
         return f"n{next(self._numbers)}"
@@ -62,6 +66,10 @@ class _Drawing:
             step, home = node.step, homes.get(number, group)
             if step.kind == "replica" or isinstance(step, AfterLoop):
                 entries[number] = entries[node.targets[0]]
+            elif isinstance(step, To):
+                if step.name not in self._sinks:
+                    self._sinks[step.name] = self._node(self.top, "end", step.name)
+                entries[number] = self._sinks[step.name]
             elif isinstance(step, Region):
                 entries[number] = self._draw(step.body, home, {}, entries[node.targets[0]])
             elif isinstance(step, Loop):
@@ -71,7 +79,7 @@ class _Drawing:
             else:
                 entries[number] = self._node(home, _look(step), step.name)
         for number, node in enumerate(graph.nodes[1:], start=1):
-            if node.step.kind != "replica" and not isinstance(node.step, AfterLoop | Region | Loop):
+            if node.step.kind != "replica" and not isinstance(node.step, AfterLoop | Region | Loop | To):
                 ways = _WAYS[node.step.kind] if isinstance(node.step, Choice) else [""] * len(node.targets)
                 self.edges += [
                     (entries[number], entries[to], way) for to, way in zip(node.targets, ways, strict=True)

@@ -13,7 +13,7 @@ from lpel.api.sharing.listed import ListedJob, listings
 from lpel.client.options import JobOptions
 from lpel.client.session import Session
 from lpel.errors import OptionError
-from lpel.io.sink import SinkLike
+from lpel.io.routing import Sinks
 from snet import Net, Record
 
 # Anything shorter could match some id by chance.
@@ -57,7 +57,7 @@ class SharedSession(Session):
             held.callback(self._link.await_arrival, _PARTING_SECONDS)
 
     def detach(
-        self, net: Net, source: Iterable[Record], sink: SinkLike, **options: Unpack[JobOptions]
+        self, net: Net, source: Iterable[Record], sink: Sinks, **options: Unpack[JobOptions]
     ) -> ListedJob:
         """Start a job that outlives this process. Its source and sink are pickled, and used elsewhere."""
         return self.job(start_detached(self.name, self._cluster, net, source, sink, options))

@@ -11,24 +11,27 @@ from collections.abc import Iterable
 from lpel.api.sharing import registry
 from lpel.client.options import JobOptions
 from lpel.errors import InstanceError, OptionError, PicklingError
-from lpel.io.sink import SinkLike, as_sink
+from lpel.io.routing import Sinks, sinks_by_role
 from lpel.wire.hashing import hash_seed
 from lpel.wire.modules.namesakes import namesake
 from lpel.wire.pickling import dumps
 from lpel.wire.program import module_paths
 from snet import Net, Record
 from snet.model.shared_data import current_values
+from snet.steps.to import sink_names
 
 
 def start_detached(
-    name: str, cluster: str | None, net: Net, source: Iterable[Record], sink: SinkLike, options: JobOptions
+    name: str, cluster: str | None, net: Net, source: Iterable[Record], sink: Sinks, options: JobOptions
 ) -> str:
     """The job's id, once it has started. What keeps it from starting is raised here."""
-    parts = {"program": net, "source": source, "sink": as_sink(sink), "options": options}
+    if not (sinks := sinks_by_role(sink, sink_names(net))):
+        raise OptionError("a detached job needs a sink, because no loop can take its results")
+    parts = {"program": net, "source": source, "sink": sink, "options": options}
     values = current_values()
     pickled = [_pickled(role, part) for role, part in (parts | {"shared values": values}).items()]
     data = {each.id: each.data for each in values.values()}
-    for end in (source, sink, options.get("errors")):
+    for end in (source, *sinks.values(), options.get("errors")):
         if getattr(end, "is_standard_stream", False):
             raise OptionError("a detached job has no standard input or output. Give it files.")
     log = registry.log_path(name)

@@ -13,7 +13,8 @@ from lpel.client.checkpoints.folder import CheckpointFolder
 from lpel.client.checkpoints.saved import FORMAT, Saved, SavedStep
 from lpel.client.checkpoints.steps import match
 from lpel.errors import CheckpointError
-from lpel.io.sink import Sink
+from lpel.io.routing import title_of
+from lpel.io.sink import REPEATS, Sink
 from lpel.io.source import Reader, Source
 from lpel.wire.hashing import hash_print
 from lpel.wire.messages import Sampled, Snapshot
@@ -31,7 +32,7 @@ _CLASS_BY_VALUE = b"_make_skeleton_"
 
 
 class Checkpointer:
-    """`outputs` holds the job's "sink" and, if it has one, that for "errors"."""
+    """`outputs` holds the job's sinks by their roles."""
 
     def __init__(
         self,
@@ -43,10 +44,13 @@ class Checkpointer:
         *,
         travels: bool,
     ) -> None:
-        if "sink" not in outputs or not all(output.can_resume for output in outputs.values()):
+        unfit = next((role for role, output in outputs.items() if not output.can_resume), None)
+        if unfit or outputs.keys() <= {"errors"}:
+            which = f"{title_of(unfit)} cannot resume. A" if unfit and unfit != "sink" else "a"
             raise CheckpointError(
-                "a job with checkpoints must write to files or brokers, or to sinks that have save() and "
-                "resume(): what went to a loop, a function or a pipe cannot be taken back"
+                f"{which} job with checkpoints must write to what lpel.write gives, or to sinks that have "
+                "save() and resume(): what went to a loop, a function or a pipe cannot be taken back. "
+                "If writing a record again does no harm, wrap your function or sink in lpel.idempotent."
             )
         source_print = source.fingerprint()
         if source_print is None:
@@ -161,10 +165,25 @@ class Checkpointer:
         )
         if matching.obstacles:
             raise refusal("; ".join(matching.obstacles))
-        if (changed or matching.effects) and not accept_changes:
-            raise self._folder.refusal_of_changes([*changed, *matching.effects])
-        self._steps, self._effects = matching.steps, matching.effects
+        effects = [*matching.effects, *self._changes_of_sinks(earlier)]
+        if (changed or effects) and not accept_changes:
+            raise self._folder.refusal_of_changes([*changed, *effects])
+        self._steps, self._effects = matching.steps, effects
         self._saved = replace(earlier, program=now.program, samples=[] if changed else earlier.samples)
+
+    def _changes_of_sinks(self, earlier: Saved) -> list[str]:
+        before, now = earlier.outputs, self._outputs
+        for role in before.keys() & now.keys():
+            if (before[role] == REPEATS) != now[role].resumes_by_repeating:
+                raise self._folder.refusal(f"{title_of(role)} is of another kind than in the earlier run")
+        gone = [title_of(role) for role in before if role not in now]
+        new = [title_of(role) for role in now if role not in before and role != "errors"]
+        if earlier.is_finished and (gone or new):
+            raise self._folder.refusal("the earlier run has finished, and it had other sinks")
+        return [
+            *(f"what {title} has written stays unfinished" for title in gone),
+            *(f"{title} gets only the results from here on" for title in new),
+        ]
 
     def _saved_step(self, snapshot: Snapshot, stage: int) -> SavedStep:
         states = snapshot.states.get(stage, {})

@@ -35,7 +35,7 @@ class Saved(Struct, kw_only=True):
     # save work, and suit only the release and number of lanes that `samples_for` names.
     samples: list[bytes] = []
     samples_for: str = ""
-    # What `Sink.save` gave, for "sink" and "errors".
+    # What `Sink.save` gave, for "errors", and for "sink" or each "sink-NAME".
     outputs: dict[str, Any] = {}
     # Whether any snapshot was taken, and whether the job has run to its end.
     has_begun: bool = False

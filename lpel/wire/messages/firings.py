@@ -55,6 +55,7 @@ class Piece(Struct, array_like=True, gc=False):
 
     stage: int
     count: int
+    # For the sink: its bytes and, if sinks have names, the count for each as MessagePack.
     payloads: list[Payload]
     # For a keyed stage: the share of each lane, while `payloads` go past.
     parts: dict[int, Payload] | None = None

@@ -47,6 +47,8 @@ class Submit(Message):
     # Its lanes save their state, so that they can be rebuilt if a core is lost.
     recovers: bool = True
     wants_progress: bool = False
+    # The names that the net gives to `snet.to`.
+    sinks: tuple[str, ...] = ()
     # The data of `snet.shared`, by id, which every core gets with the program.
     shared: dict[str, Payload] = {}
     # In seconds from the start.

@@ -144,6 +144,17 @@ def test_a_detached_job_takes_its_shared_data_along(client, command, tmp_path):
     assert list(lpel.read(tmp_path / "out.jsonl")) == [{"n": 100_000}]
 
 
+def test_a_detached_job_writes_several_sinks_and_others_see_their_counts(client, command, tmp_path):
+    net = snet.branch(lambda record: record["x"], snet.to("some"), snet.to("none"))
+    sinks = {name: lpel.write(tmp_path / f"{name}.csv") for name in ("some", "none")}
+
+    job = client.detach(net, [{"x": x} for x in range(3)], sinks)
+    command("jobs", job.id, "--wait")
+
+    assert list(lpel.read(tmp_path / "some.csv")) == [{"x": 1}, {"x": 2}]
+    assert job.report().records_by_sink == {"some": 2, "none": 1}
+
+
 def test_what_keeps_a_detached_job_from_starting_is_raised_in_its_client(client, tmp_path):
     sink = lpel.write(tmp_path / "out.jsonl")
 

@@ -15,6 +15,7 @@ from snet.model.net import Step
 from snet.planner.fingerprint import plain_name
 from snet.planner.plan import Plan
 from snet.planner.region import Region
+from snet.state.calendar_windows import CalendarWindow
 from snet.state.cell import Cell
 from snet.state.count_window import CountWindow
 from snet.state.dedupe import DedupeWithin
@@ -82,6 +83,12 @@ def _facts(operator: Operator) -> Iterator[tuple[str, str]]:
         yield "time", "the arrival" if operator.time is None else _labels(operator.time)
         yield "time unit", repr(operator.time_unit)
     match operator:
+        case CalendarWindow(calendar=calendar):
+            months = calendar.months
+            yield "size", f"{months * calendar.steps} months" if months else _span(operator.duration)
+            yield "step", f"{months} months" if months else _span(operator.every)
+            yield "origin", str(operator.scale.write(calendar.origin, "zoned datetime"))
+            yield "zone", calendar.zone.key
         case FixedWindow():
             yield "size", _span(operator.duration)
             yield "step", _span(operator.every)

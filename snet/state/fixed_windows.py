@@ -6,6 +6,7 @@ pane alone, and a window merges its panes when it closes. Otherwise it is added 
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from operator import itemgetter
@@ -18,6 +19,7 @@ from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError, Refusal, blame
 from snet.model.patterns import Record
 from snet.state.aggregates import Aggregate, AggregatesChange, Totals
+from snet.state.calendars import Calendar
 from snet.state.shapes import Fixed
 from snet.state.timed import Row
 from snet.state.timed_lane import Timer
@@ -25,11 +27,14 @@ from snet.state.windowing import ORDERLESS, Window, WindowLane
 
 
 class FixedWindow(Window):
+    # Says where the bounds are, if they are not evenly spaced.
+    calendar: Calendar | None = None
+
     def __init__(self, shape: Fixed, *window: Any) -> None:
         super().__init__(shape.size, *window)
         self.every = shape.every
         try:
-            self.origin = self.scale.read(shape.origin)
+            self.origin = self.scale.read(0 if shape.origin is None else shape.origin)
         except Refusal as refusal:
             raise ProgramError(f"the origin of {self.title}: {refusal}") from None
 
@@ -58,7 +63,7 @@ class FixedWindow(Window):
 
     def end_after(self, time: float) -> int:
         """The first end of a window that is later than `time`."""
-        return int(self.rules.floor(time)) + self.every
+        return int(time) + self.every - (int(time) - self.origin - self.duration) % self.every
 
     def finding(self, namespace: Namespace) -> tuple[list[str], list[str], list[str]]:
         finding = [
@@ -89,6 +94,7 @@ class _FixedLane(WindowLane):
     def __init__(self, window: FixedWindow, context: Context) -> None:
         super().__init__(window, context)
         self._every, self._origin = window.every, window.origin
+        self._calendar = window.calendar
         self._slides = window.every < window.duration
         self._by_arrival = window.rules.by_arrival
         self._has_panes = self._slides and window.combines
@@ -108,7 +114,8 @@ class _FixedLane(WindowLane):
 
     def accept(self, row: Row, mark: float) -> Sequence[Record] | None:
         time, number, slot, path, data, _ = row
-        end = time - (time - self._origin) % self._every + self._size
+        calendar = self._calendar
+        end = calendar.last_end(time) if calendar else time - (time - self._origin) % self._every + self._size
         if end <= mark:
             return None
         if type(data) is list:
@@ -129,7 +136,7 @@ class _FixedLane(WindowLane):
                 self._open(slot, path, end, number, self._add(self._start(), data))
             else:
                 self._add(totals, data)
-            end -= self._every
+            end = calendar.step_of(end - 1)[0] if calendar else end - self._every
             if end <= time:
                 return ()
         return None
@@ -147,7 +154,10 @@ class _FixedLane(WindowLane):
     def _add_to_pane(self, row: Row, subtotal: Totals, mark: float) -> Sequence[Record] | None:
         time, number, slot, path, _, _ = row
         pane = time if type(row[4]) is list and not self._by_arrival else self._window.pane_of(time)[0]
-        own_end = pane + self._every - (pane - self._origin - self._size) % self._every
+        if self._calendar:
+            own_end = self._calendar.step_of(pane)[1]
+        else:
+            own_end = pane + self._every - (pane - self._origin - self._size) % self._every
         end = own_end if own_end > mark else self._window.end_after(mark)
         if (entry := self.panes[slot]) is None:
             entry = self.panes[slot] = [None, [], [], []]
@@ -170,7 +180,8 @@ class _FixedLane(WindowLane):
             del self.windows[slot, end]
         if self._slides and (entry := self.panes[slot]) is not None and entry[0][0] == end:
             totals = self._slide(entry, slot, path, self._start() if totals is None else totals)
-        return None if totals is None else self.result(slot, path, end - self._size, end, totals)
+        start = self._calendar.start_of(end) if self._calendar else end - self._size
+        return None if totals is None else self.result(slot, path, start, end, totals)
 
     def _slide(self, entry: list[Any], slot: Hashable, path: Path, totals: Totals) -> Totals:
         """Merge the panes of the slot's next window into `totals`, and go on to the window after it."""
@@ -186,8 +197,9 @@ class _FixedLane(WindowLane):
             window = self._window
             title = f"{window.title}, merging its totals for {self.key_of(slot, path)},"
             raise blame(title, window.name, None, error)  # noqa: B904 - it sets the cause
-        end += self._every
-        gone = bisect_left(starts, end - self._size)
+        calendar = self._calendar
+        end = calendar.step_of(end)[1] if calendar else end + self._every
+        gone = bisect_left(starts, calendar.start_of(end) if calendar else end - self._size)
         del starts[:gone], numbers[:gone], panes[:gone]
         if starts:
             end = end if starts[0] < end else self._window.end_after(starts[0])
@@ -198,5 +210,7 @@ class _FixedLane(WindowLane):
         return totals
 
     def held_back(self, mark: float) -> tuple[float, float]:
-        end = self._window.rules.floor(mark) + self._every
-        return end - self._size, end
+        if not math.isfinite(mark):
+            return mark, mark
+        end = self._window.end_after(mark)
+        return self._calendar.start_of(end) if self._calendar else end - self._size, end

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import difflib
+import re
 from dataclasses import dataclass
 from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
 
 from snet.model.errors import ProgramError
 from snet.model.units import Duration
-from snet.state.times import span
+from snet.state.times import SECOND, span
 
 # A record is added to every window that it falls in.
 MAX_OVERLAP = 10_000
+
+_LONGEST_MONTH = 31 * 86400 * SECOND
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,9 @@ class Fixed:
     every: int
     # A time at which a window starts, in any form that a record's time can have.
     origin: Any
+    zone: str | None
+    # If not 0, `every` stands for so many months.
+    months: int
 
 
 @dataclass(frozen=True)
@@ -38,18 +46,71 @@ class Counted:
 Shape = Fixed | Session | Counted
 
 
-def tumbling(size: Duration, *, origin: Any = 0) -> Shape:
-    """Windows that follow each other without gap or overlap. One starts at `origin`, by default the epoch."""
-    length = span(size, "a window's size")
-    return Fixed(f"tumbling {size}", length, length, origin)
+def tumbling(size: Duration, *, zone: str | ZoneInfo | None = None, origin: Any = None) -> Shape:
+    """Windows that follow each other without gap or overlap.
+
+    :param size: A duration, or whole months or years, such as "1mo", "3mo" or "1y".
+    :param zone: A name such as "Europe/Berlin". The windows then follow that zone's clocks: a day runs from
+        midnight to midnight, however long that takes, and weeks start on Monday. Where the clocks repeat an
+        hour, windows of up to an hour come twice and longer ones stretch. Bounds that are datetimes or text
+        have the zone's offset. A record's time that has no zone still counts as UTC, so if times are written
+        in local time without an offset, give no zone.
+    :param origin: A time at which a window starts, by default the start of 1970. With `zone`, an origin that
+        has no offset is on that zone's clock: "2024-01-01T06:00" makes days start at six all year.
+    """
+    length, months = _length(size, "a window's size")
+    return _fixed(f"tumbling {size}", length, length, origin, zone, months)
 
 
-def sliding(size: Duration, every: Duration, *, origin: Any = 0) -> Shape:
-    """Windows that overlap: one starts at `origin`, and another `every` so often."""
-    shape = Fixed(
-        f"sliding {size} every {every}", span(size, "a window's size"), span(every, "every"), origin
-    )
-    return _checked(shape)
+def sliding(
+    size: Duration, every: Duration, *, zone: str | ZoneInfo | None = None, origin: Any = None
+) -> Shape:
+    """Windows that overlap.
+
+    :param size: A duration, or whole months or years, such as "3mo" or "1y".
+    :param every: How often a window starts. With months or a `zone`, each window is made of whole tumbling
+        windows of this length, so `size` must be a multiple of it.
+    :param zone: As for `tumbling`.
+    :param origin: As for `tumbling`.
+    """
+    name = f"sliding {size} every {every}"
+    (length, size_months), (step, months) = _length(size, "a window's size"), _length(every, "every")
+    if bool(size_months) != bool(months):
+        raise ProgramError(
+            f"window {name!r} mixes months with days or hours, but months differ in length. "
+            "Give both in months, or neither, as in sliding('30d', every='1d')."
+        )
+    shape = _checked(_fixed(name, length, step, origin, zone, months))
+    if (months or zone is not None) and length % step:
+        raise ProgramError(f"window {name!r} follows the calendar, so its size must be a multiple of `every`")
+    return shape
+
+
+def _length(value: Duration, what: str) -> tuple[int, int]:
+    """The most that it can last, and its number of months or else 0."""
+    if not (found := re.fullmatch(r"\s*([\d.]+)\s*(mo|months?|y|years?)\s*", str(value).lower())):
+        return span(value, what), 0
+    if not re.fullmatch(r"0*[1-9]\d{0,3}", found[1]):
+        raise ProgramError(f"{what} must be a whole number of months or years from 1 to 9999, not {value!r}")
+    months = int(found[1]) * (12 if found[2].startswith("y") else 1)
+    return months * _LONGEST_MONTH, months
+
+
+def _fixed(name: str, size: int, every: int, origin: Any, zone: object, months: int) -> Fixed:
+    if zone is None:
+        return Fixed(name, size, every, origin, None, months)
+    try:
+        ZoneInfo(str(zone))
+    except (KeyError, ValueError, OSError):
+        known = available_timezones()
+        close = [each for each in sorted(known) if each.lower().endswith(str(zone).lower().replace(" ", "_"))]
+        close = close or difflib.get_close_matches(str(zone), known)
+        advice = f" Did you mean {close[0]!r}?" if close and zone else ""
+        raise ProgramError(
+            f"zone must name a time zone, such as 'Europe/Berlin' or 'UTC', not {zone!r}."
+            + (advice if known else " This machine has no time zones: install the package tzdata.")
+        ) from None
+    return Fixed(f"{name} in {zone}", size, every, origin, str(zone), months)
 
 
 def session(gap: Duration) -> Shape:

@@ -9,6 +9,7 @@ from snet.model.keys import keyed_name
 from snet.model.net import Key, Net, checked_key
 from snet.model.units import Duration
 from snet.state.aggregates import Aggregate, collect, require_options
+from snet.state.calendar_windows import CalendarWindow
 from snet.state.count_window import CountWindow
 from snet.state.fixed_windows import FixedWindow
 from snet.state.sessions import SessionWindow
@@ -62,7 +63,9 @@ def window(
     name = name or keyed_name(shape.name, key)
     aggregates = aggregates or {"records": collect()}
     if isinstance(shape, Fixed):
-        return FixedWindow(shape, key, aggregates, name, timing)
+        return (CalendarWindow if shape.zone or shape.months else FixedWindow)(
+            shape, key, aggregates, name, timing
+        )
     if isinstance(shape, Session):
         return SessionWindow(shape, key, aggregates, name, timing)
     if time is not None or lateness:

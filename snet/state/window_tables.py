@@ -25,8 +25,7 @@ def scatter(window: Window, table: Table, lanes: int) -> TimedParts | None:
     if terms is None or column is None or (times := _times(window.scale, column)) is None:
         return None
     if isinstance(window, FixedWindow):
-        past, cut = (times - window.origin) % window.every, window.duration % window.every
-        starts = times - np.where(past >= cut, past - cut, past)
+        starts = _panes(window, times)
         terms |= {"key:part": starts, "first:start": starts, "first:latest": times}
     else:
         keys = [terms[f"key:{n}"] for n in range(len(key_labels(window.key)))]
@@ -55,6 +54,22 @@ def _times(scale: Scale, column: pa.Array | list[object]) -> Rows | None:
             return times.astype(np.int64)
     read = scale.read_plain(values_of(column))
     return None if read is None else np.array(read, np.int64)
+
+
+def _panes(window: FixedWindow, times: Rows) -> Rows:
+    """For each row, the start of its pane."""
+    every = window.every
+    if window.calendar is None:
+        past, cut = (times - window.origin) % every, window.duration % every
+        return times - np.where(past >= cut, past - cut, past)
+    starts = []
+    for near in np.unique(times // every).tolist():
+        end = near * every
+        while end < (near + 1) * every:
+            start, end = window.pane_of(end)
+            starts.append(start)
+    bounds = np.array(starts, np.int64)
+    return bounds[np.searchsorted(bounds, times, "right") - 1]
 
 
 def _sessions(keys: Rows, times: Rows, gap: int) -> Rows:

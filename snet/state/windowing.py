@@ -47,6 +47,8 @@ _RECORDS_BEFORE_TABLES = 100_000
 
 class Window(Timed):
     kind = "window"
+    # By all windows in this process, since it imports Arrow only once.
+    _records_totalled = 0
 
     def __init__(
         self, size: int, key: Key | None, aggregates: Mapping[str, Aggregate], name: str, timing: Timing
@@ -59,7 +61,6 @@ class Window(Timed):
         self.aggregates = Aggregates(named, "snet.window", taken)
         self.is_orderless = all(a.kind in ORDERLESS for a in named.values())
         # On the core that this copy is on.
-        self._records_totalled = 0
         self._totalling: Callable[..., None] | None = None
 
     def _own_form(self, aggregate: Aggregate) -> Aggregate:
@@ -78,6 +79,10 @@ class Window(Timed):
 
     def settings(self) -> object:
         return super().settings(), self.aggregates.settings()
+
+    def written(self, time: int, form: str) -> Any:
+        """A bound as results have it."""
+        return self.scale.write(time, form)
 
     def read(self, batch: Partition) -> None:
         self.aggregates.read(self, batch, keep_records=self.sorts)
@@ -134,7 +139,7 @@ class Window(Timed):
 
         self.aggregates.read(self, read := replace(batch, values=[]))
         self._totalling = self._totalling or self._compile_totalling()
-        self._records_totalled += len(times)
+        Window._records_totalled += len(times)
         # Records are not totalled across a place where the watermark may move, as one could be late there.
         steps = {step for source in timeline.sources for step in (source.first_position, *source.positions)}
         cuts = [0, *sorted(bisect_left(batch.positions, step) for step in steps), len(times)]
@@ -201,7 +206,7 @@ class WindowLane(TimedLane):
         # Fixed windows close for many keys at once, with the same bounds.
         known_start, known_end, bounds = self._bounds
         if start != known_start or end != known_end:
-            write = window.scale.write
+            write = window.written
             bounds = {"start": write(start, self.form), "end": write(end, self.form)}
             self._bounds = start, end, bounds
         try:

@@ -143,8 +143,8 @@ def join(
 ) -> Net:
     """Pair the records of two merged sources that have the same key and are dated `within` of each other.
 
-    A result has the key, and each record under the name of its source. The options that are not listed here
-    are those of `snet.window`.
+    A result has the key, and each record under the name of its source. A key that has a source's name is
+    left out. The options that are not listed here are those of `snet.window`.
 
     :param left: The name of one source in `lpel.merge`.
     :param right: The name of the other.

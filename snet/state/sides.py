@@ -8,7 +8,7 @@ from typing import Any
 
 from snet.engine.keyed import Operator
 from snet.model.errors import Error, ProgramError, Refusal, blame, brief
-from snet.model.keys import key_fields, key_function, key_labels, key_outputs, require_comparable
+from snet.model.keys import key_fields, key_function, key_labels, require_comparable
 from snet.model.net import Key, checked_key
 from snet.model.patterns import Record
 from snet.model.zoned import all_pinned
@@ -61,6 +61,7 @@ class TwoSided(Operator):
     def pair(self, key: Any, left: Record | None, right: Record | None) -> Record:
         label = self.left.key
         result = {label: key} if type(label) is str and type(key) in _PLAIN_KEYS else key_fields(label, key)
+        # Each takes the place of a key that has its source's name.
         # Copies, because a record may be in many pairs, and a later step may change one.
         result[self.left.name] = left and left.copy()
         result[self.right.name] = right and right.copy()
@@ -82,12 +83,11 @@ def sides_of(
     names: tuple[str, str], key: Any, time: Any, reaches: Sequence[int], alone: Sequence[bool]
 ) -> tuple[Side, Side]:
     """From a user's arguments. `time` is `ARRIVAL` where the records need none."""
+    if not all(isinstance(name, str) for name in names) or names[0] == names[1]:
+        raise ProgramError(f"a join's two sources need different names, not {brief(names)}")
     keys = _for_each(names, key, "key")
     times = [None, None] if time is ARRIVAL else _for_each(names, time, "time")
     left, right = (Side(*side) for side in zip(names, keys, times, reaches, alone, strict=True))
-    labels = [*key_outputs(left.key), *names]
-    if not all(isinstance(label, str) for label in labels) or len(set(labels)) < len(labels):
-        raise ProgramError(f"a join's key and its two sources need different names, not {brief(labels)}")
     require_comparable(*keys)
     return left, right
 

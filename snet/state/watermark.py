@@ -180,8 +180,8 @@ class Watermark:
         return math.inf if leader is None else min(self.mark, self._newest[leader])
 
     def _timers_wait_until(self, backlog: tuple[PartitionName, ...]) -> float:
-        """A record that is still unread may be the one that cancels a timer."""
-        if not (self.rules.has_timers and self.rules.is_live):
+        """A record that is still unread may cancel a timer, or be the row that an event needs."""
+        if not (self.rules.is_live and (self.rules.has_timers or self.rules.leader)):
             return _NEVER
         until = (self._began or 0.0) + RESUME_SECONDS if self._is_resumed else _NEVER
         return max(until, self._arrived + STALLED_SECONDS) if backlog else until

@@ -9,6 +9,7 @@ import lpel
 import snet
 from tests.snet.state import oracle
 from tests.snet.state.driver import Driver, readings, shuffled_run, whole
+from tests.snet.state.test_timers import restart
 
 SEEDS = range(6 * int(os.environ.get("LPEL_SEEDS", "1")))
 
@@ -83,6 +84,20 @@ def test_events_wait_for_a_table_that_has_a_backlog():
     assert driver.feed(events(100, 200, 300), reading=["a"], backlog=["b"]) + driver.wait(600) == []
     outputs = driver.feed(rows(50, 150), reading=["b"]) + driver.wait(2)
     assert numbers(outputs) == [(100, 50), (200, 150), (300, 150)]
+
+
+def test_after_a_resume_events_wait_for_the_table_to_connect():
+    driver = live(asof())
+    outputs = driver.feed(rows(0) + events(100), reading=["a", "b"]) + restart(driver, 3600) + driver.wait(4)
+    assert numbers(outputs + driver.feed(rows(99), reading=["b"]) + driver.wait(3)) == [(100, 99)]
+
+
+@pytest.mark.parametrize(("make", "options"), [(snet.asof, {"time": "t"}), (snet.join, {})])
+def test_a_key_may_have_the_name_of_a_source(make, options):
+    event, row = {"source": "a", "b": 7, "t": 1}, {"source": "b", "id": 7, "t": 0}
+    assert whole(make("a", "b", key={"a": "b", "b": "id"}, **options), [event, row]) == [
+        {"a": event, "b": row}
+    ]
 
 
 def test_rows_that_are_dated_ahead_wait_for_the_events():
@@ -172,7 +187,7 @@ def test_a_lookup_overwrites_nothing_and_tells_of_keys_that_cannot_match(capsys,
     [
         (lambda: asof(how="outer"), "how must be"),
         (lambda: asof(time=None), "needs a time for each"),
-        (lambda: asof(key="a"), "different names"),
+        (lambda: snet.asof("a", "a", key="k", time="t"), "different names"),
         (lambda: snet.join(key="k", time="t"), "Give within="),
         (lambda: snet.join(key="k", within=5), "needs a time for each"),
         (lambda: snet.lookup("sites.csv", "k"), r"lpel.read\('sites.csv'\)"),

@@ -50,6 +50,7 @@ class KeyedStages:
     def fire(self, fire: Fire, visit: Visit, result: Result) -> None:
         operator = self._plan.stages[fire.stage].operator
         assert operator
+        began = self._context.clock()
         # First, because it may bring classes that the saved state needs.
         part = unpack(fire.payloads[0]) if fire.payloads and fire.payloads[0] else None
         lane = self._lane(operator, fire.stage, visit)
@@ -64,7 +65,9 @@ class KeyedStages:
         elif fire.barrier != Barrier.SNAPSHOT:
             run = PartRun(operator, lane.state, part, fire, is_checked=lane.is_checked, holds=lane.varies)
             self._go_on(run, lane, fire, result)
-        state.bytes, state.largest = lane.state.settle()
+        worked = self._context.clock() - began
+        lane.seconds_to_save -= worked
+        state.bytes, state.largest = lane.state.settle(worked)
         state.late = lane.state.context.late
         if not (result.pieces or visit.is_replay):
             state.due, state.holds = lane.state.lane.due, lane.state.lane.holds
@@ -89,9 +92,7 @@ class KeyedStages:
 
     def _go_on(self, run: PartRun, lane: _Lane, fire: Fire, result: Result) -> None:
         assert result.state
-        began = self._context.clock()
-        awaited = run.go_on(began + fire.budget, result.state, waits=self._notify is None)
-        lane.seconds_to_save -= self._context.clock() - began
+        awaited = run.go_on(self._context.clock() + fire.budget, result.state, waits=self._notify is None)
         if run.is_finished:
             return
         name = next(self._names)

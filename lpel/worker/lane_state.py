@@ -18,9 +18,9 @@ from snet.model.errors import StateLimit
 from snet.model.keys import groups_of_lane
 from snet.state.aggregates import Aggregates, AggregatesChange
 
-# State is measured again when it has doubled, or after this many times as long as the last measuring took.
-# The pause is longer if several lanes share the core.
-_MEASURING_PAUSE = 50
+# State is measured again after the lane has worked this many times as long as the last measuring took, or
+# when it has doubled and is a fair share of its budget.
+_MEASURING_PAUSE, _FAIR_SHARE = 50, 1 / 16
 # So long before a checkpoint is due, changes begin to be saved as they come.
 _AHEAD_SECONDS = 1.0
 _PAGES_AT_ONCE = 8
@@ -39,7 +39,7 @@ class LaneState:
         self._neighbours = context.storages.setdefault(lane, [])
         self._neighbours.append(self._storage)
         self._saved: list[SavedLane] | None = None
-        self._measure_at = 0.0
+        self._work_to_measure = 0.0
         self._measured_bytes = 0
         self._largest = ""
         self._write_ahead_at = self._next_write_ahead()
@@ -65,14 +65,14 @@ class LaneState:
             ) from None
         return []
 
-    def settle(self) -> tuple[int, str]:
-        """Call it after each firing. Returns the bytes in memory and on disk, and the node with the most."""
+    def settle(self, worked: float) -> tuple[int, str]:
+        """After each firing, of so many seconds. Returns its bytes in all, and the node with the most."""
         storage, clock, budget = self._storage, self.context.clock, self._program.lane_memory
-        if (began := clock()) >= self._measure_at or storage.memory > 2 * self._measured_bytes:
+        began = clock()
+        self._work_to_measure -= worked
+        if self._work_to_measure <= 0 or storage.memory > max(2 * self._measured_bytes, budget * _FAIR_SHARE):
             storage.measure()
-            ended = clock()
-            pause = (ended - began) * _MEASURING_PAUSE * sum(map(len, self.context.storages.values()))
-            self._measure_at, self._measured_bytes = ended + max(pause, 1e-3), storage.memory
+            self._work_to_measure, self._measured_bytes = (clock() - began) * _MEASURING_PAUSE, storage.memory
             self._largest = storage.largest
             others = sum(other.memory for other in self._neighbours if other is not storage)
             storage.budget = max(budget - others, budget / max(len(self._neighbours), 1))

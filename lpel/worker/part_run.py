@@ -57,7 +57,7 @@ class PartRun:
         self._hand_over(state)
         # A replay gives nothing, and so need not stop.
         while self._is_replay and not self.is_finished:
-            self._lane.settle()
+            self._lane.settle(_LOOK_SECONDS)
             self._work(inf, waits=True)
             self._hand_over(state)
         return awaited

@@ -59,6 +59,7 @@ class _RegionLane(Lane):
 
     def consume(self, part: Partition, moment: Moment, emitted: Emitted) -> Iterator[None]:
         machine, context, out = self._machine, self._machine.context, emitted.records
+        ranks, paths = emitted.ranks, emitted.paths
         if self._region.kind == Stateful.kind:
             for store in context.storage.stores.values():
                 store.prefetch(part.slots())
@@ -68,9 +69,9 @@ class _RegionLane(Lane):
             stack = machine.entries(record, path)
             while stack:
                 machine.run(stack, out, [])
-                if new := len(out) - len(emitted.ranks):
-                    emitted.ranks += [position] * new
-                    emitted.paths += [path] * new
+                while len(ranks) < len(out):
+                    ranks.append(position)
+                    paths.append(path)
                 if context.clock() > context.deadline:
                     require_bounded(len(stack), self._region)
                     yield

@@ -1,0 +1,5 @@
+"""Pass through: every bid."""
+
+import snet
+
+net = snet.select("auction", "bidder", "price", "dateTime", "extra")

@@ -1,0 +1,28 @@
+"""Winning bids: each auction with its highest bid, when it expires."""
+
+import snet
+
+INPUTS = ["auction", "bid"]
+
+
+def on_event(auction, event, timers):
+    if event["source"] == "auction":
+        timers.at(event["expires"])
+        return event, None
+    if auction and event["price"] > auction.get("price", 0):
+        auction |= {"bidder": event["bidder"], "price": event["price"], "bid_dateTime": event["dateTime"]}
+    return auction, None
+
+
+def on_expiry(auction, timer, timers):
+    return None, auction if "price" in auction else None
+
+
+def auction_of(event):
+    return event["id"] if event["source"] == "auction" else event["auction"]
+
+
+closed = snet.process(on_event, auction_of, on_timer=on_expiry, time="dateTime")
+net = closed >> snet.select(
+    "id", "itemName", "seller", "category", "expires", "bidder", "price", "bid_dateTime"
+)

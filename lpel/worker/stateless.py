@@ -61,7 +61,9 @@ class StatelessStages:
             ):
                 self._clocks[index] = RecordingClock(self._clock)
                 self._context.clock = self._clocks[index].read
-            combiner = self._partitioner.combiners.get(index + 1)
+            # Totals leave with a firing's records, so not if those may go round an unfused loop first.
+            goes_back = min(self._plan.successors(index), default=index) < index
+            combiner = None if goes_back else self._partitioner.combiners.get(index + 1)
             machine = self._machines[index] = self._plan.machine(index, self._context, combiner)
             for node in stage.nodes[:1] if index else [self._plan.graph.entry]:
                 machine.run([(node, (), iter(()))], [], [])

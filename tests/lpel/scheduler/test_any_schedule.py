@@ -174,3 +174,16 @@ def test_a_lost_core_makes_no_step_before_or_after_state_run_again_for_finished_
     # Only the firing that a core was in the middle of, which has at most one batch.
     assert sum(calls.values()) - 400 <= 9 * run.deaths
     assert len(run.outputs) == 200
+
+
+@pytest.mark.parametrize("seed", SEEDS[::40])
+def test_a_fold_after_an_unfused_loop_loses_nothing_with_a_core(seed):
+    rng = random.Random(seed)
+    body = snet.map(dict) >> snet.map(lambda r: r | {"x": r["x"] - 9})
+    net = body.star(lambda r: r["x"] < 0) >> snet.fold("x", n=snet.count())
+    records = random_records(rng, 40)
+
+    run = Simulation(rng, net, records, death_rate=0.02, fuse=False).run()
+
+    counts = Counter(record["x"] % 9 - 9 for record in records)
+    assert run.outputs == [{"x": x, "n": n} for x, n in counts.items()]

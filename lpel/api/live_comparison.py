@@ -46,6 +46,7 @@ class Trial(Struct, kw_only=True):
     saving: float
     margin: float
     verdict: Verdict
+    # Each run has shown its own as they arose, so the text leaves them out.
     warnings: list[str]
 
     def to_json(self) -> str:
@@ -78,7 +79,7 @@ class Trial(Struct, kw_only=True):
             "",
             conclusion[self.verdict],
         ]
-        return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
+        return "\n".join(lines)
 
 
 def run_trial(run: Callable[[Options], Report], options: Options, rounds: int) -> Trial:

@@ -91,9 +91,4 @@ def _table(reports: dict[str, Report]) -> str:
     ]
     headers = ["governor", "modelled energy", "saving", "p99", "mean speed", "time"]
     table = tabulate(rows, headers, colalign=["left"] + ["right"] * 5)
-    warnings = [
-        f"warning ({name}): {warning}" for name, report in reports.items() for warning in report.warnings
-    ]
-    return "\n".join(
-        ["", table, "", f"Every run gave the same {reports['max'].records_out:,} results.", *warnings]
-    )
+    return "\n".join(["", table, "", f"Every run gave the same {reports['max'].records_out:,} results."])

@@ -22,7 +22,7 @@ from lpel.wire.payloads import as_bytes, as_payload
 from lpel.wire.saved_lanes import decode_lanes, encode_lanes
 from snet.model.keys import groups_of_lane, overlap
 from snet.model.warning import warn
-from snet.planner.fingerprint import changes, fingerprint
+from snet.planner.fingerprint import changes, fingerprint, renamed
 from snet.planner.fingerprint.parts import HASH_SEED
 from snet.planner.layouts import layouts
 from snet.planner.plan import Plan
@@ -159,15 +159,16 @@ class Checkpointer:
             raise refusal("the earlier run had a sink for errors, and this one has none")
         if lost := [name for lane in earlier.lanes for name in lane.pages if name not in self.pages]:
             raise refusal(f"it is damaged: the file pages/{lost[0]} is missing")
-        changed = changes(earlier.program, now.program)
         matching = match(
             earlier.steps, self._layouts if earlier.has_begun and not earlier.is_finished else {}
         )
         if matching.obstacles:
             raise refusal("; ".join(matching.obstacles))
         effects = [*matching.effects, *self._changes_of_sinks(earlier)]
+        changed = changes(renamed(earlier.program, matching.new_titles), now.program)
         if (changed or effects) and not accept_changes:
-            raise self._folder.refusal_of_changes([*changed, *effects])
+            unsaid = [text for text in changed if not any(each.startswith(f"{text}, ") for each in effects)]
+            raise self._folder.refusal_of_changes([*unsaid, *effects])
         self._steps, self._effects = matching.steps, effects
         self._saved = replace(earlier, program=now.program, samples=[] if changed else earlier.samples)
 

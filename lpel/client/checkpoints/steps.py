@@ -24,6 +24,8 @@ class Matching:
     # In words: why the saved state cannot be used, and what is lost or starts from nothing if it is.
     obstacles: list[str] = field(default_factory=list)
     effects: list[str] = field(default_factory=list)
+    # By old title. A fold without a name gets another when its aggregates change.
+    new_titles: dict[str, str] = field(default_factory=dict)
 
 
 def match(saved: list[SavedStep], layouts: dict[int, Layout]) -> Matching:
@@ -63,6 +65,8 @@ def _compare(before: Layout, now: Layout, matching: Matching) -> None:
             f"the state of {now.title} does not fit it any more: {', and '.join(different)}. "
             "Undo that, or give the step another name= so that it starts with no state"
         )
+    if before.title != now.title:
+        matching.new_titles[before.title] = now.title
     for aggregate in now.aggregates:
         if aggregate not in before.aggregates:
             matching.effects.append(f"{aggregate} in {now.title} is new, and covers only records from now on")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -63,6 +63,11 @@ def changes(before: Fingerprint, now: Fingerprint) -> list[str]:
         where = "" if part == _ORDER else f" in the {' and the '.join(steps[:_MOST_NAMED])}{more}"
         found.append(f"{part}{where} {fate}")
     return found
+
+
+def renamed(program: Fingerprint, titles: Mapping[str, str]) -> Fingerprint:
+    """With new titles for old ones, each as in "the box 'check'"."""
+    return {titles.get(f"the {step}", step).removeprefix("the "): parts for step, parts in program.items()}
 
 
 def digest_of(value: Any) -> str:

@@ -117,6 +117,9 @@ def test_what_cannot_be_resumed_is_refused_with_its_cause(tmp_path, eventually):
 
     refused("the input has changed", source=[*RECORDS[:-1], {"id": 0, "key": 0}])
     refused("fold 'n by key' is gone, and its state is dropped", net=counting("id"))
+    refused("^(?!.*is gone;).*is gone, and", net=counting("id"))
+    one_more = counting().parts[0] >> snet.fold("key", n=snet.count(), m=snet.count())
+    refused(r"^(?!.*(is gone|is new;)).*m=count\(\) in the fold 'n, m by key' is new", net=one_more)
     refused("the program has changed", net=counting(step=2))
     refused("it is damaged", data=good[:-1])
     refused("it is damaged", data=b"")

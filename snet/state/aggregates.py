@@ -108,9 +108,7 @@ def sum(of: Key, *, where: Test | None = None) -> Aggregate:
     Integers never wrap round: a sum of arrays that int64 cannot hold is an array of Python's integers.
     """
     add = "if {value} is not None: " + _adding("{total}")
-    total = Aggregate(
-        checked_key(of), int, add, operator.add, narrowed, numeric=True, kind="sum", assist=plus
-    )
+    total = Aggregate(checked_key(of), int, add, plus, narrowed, numeric=True, kind="sum", assist=plus)
     return filtered(total, where)
 
 
@@ -219,7 +217,7 @@ def _can_be_summed(value: Any) -> bool:
     if is_array(value):
         return value.dtype.kind in "biufcmO"
     try:
-        0 + value
+        plus(0, value)
     except TypeError:
         return False
     return True
@@ -284,6 +282,12 @@ class Aggregates:
             batch.values.append(values)
         if not keep_records:
             batch.records = []
+
+    def may_not_compare(self, batch: Partition) -> bool:
+        """After `read`: whether a `min` or `max` gets values other than numbers, such as dates."""
+        extremes = {(a.of, True) for a in self.named.values() if a.kind in ("min", "max")}
+        columns = zip(self.columns, batch.values, strict=True)
+        return any(each in extremes and not _REAL.issuperset(map(type, values)) for each, values in columns)
 
     def number(self, of: Key, value: Any) -> Any:
         """The value as the numeric aggregates of `of` take it. Refused here, it has changed no total."""

@@ -10,7 +10,7 @@ from snet.model.numpy_values import is_array
 def plus(a: Any, b: Any) -> Any:
     """`a + b`. A sum of integer arrays is of int64 while that is sure to fit, then of Python's own."""
     if not ((is_array(a) or is_array(b)) and _is_whole(a) and _is_whole(b)):
-        return a + b
+        return _without_zero(a, b) if _is_duration(a) or _is_duration(b) else a + b
     import numpy as np
 
     if max(_magnitude(a), _magnitude(b)) < 1 << 62:
@@ -26,6 +26,17 @@ def narrowed(whole: Any) -> Any:
         return whole.astype("int64")
     except OverflowError:
         return whole
+
+
+def _is_duration(value: Any) -> bool:
+    return type(value).__module__ == "numpy" and value.dtype.kind == "m"
+
+
+def _without_zero(a: Any, b: Any) -> Any:
+    """Every sum starts from 0, which has no unit, and NumPy is ceasing to add that to a duration."""
+    if type(a) is int and a == 0:
+        return b.copy()
+    return a.copy() if type(b) is int and b == 0 else a + b
 
 
 def _is_whole(value: Any) -> bool:

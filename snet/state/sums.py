@@ -67,6 +67,9 @@ def rounded(total: Total) -> Any:
     whole, terms = narrowed(total[0]), total[1:]
     if not terms:
         return +whole if isinstance(whole, decimal.Decimal) else whole
+    if isinstance(whole, decimal.Decimal):
+        # As in SQL. Python would refuse, and by now no single record could be set aside for it.
+        return _nearest(terms, Fraction(whole)) if whole.is_finite() else float(whole) + _nearest(terms, 0)
     if not is_array(whole):
         return whole + _nearest(terms, 0)
     import numpy as np
@@ -152,9 +155,9 @@ def _plus(a: Any, b: Any) -> Any:
     return plus(a, b)
 
 
-def _nearest(terms: list[float], whole: int) -> float:
+def _nearest(terms: list[float], whole: int | Fraction) -> float:
     try:
-        if abs(whole) <= 2**53:
+        if type(whole) is int and abs(whole) <= 2**53:
             return math.fsum([whole, *terms])
     except ValueError:
         return math.nan  # Infinities of both signs.

@@ -74,6 +74,11 @@ class Window(Timed):
         """Whether a core totals each batch by itself, and sends on only the subtotals."""
         return self.is_orderless
 
+    @property
+    def _can_go_by_record(self) -> bool:
+        """Whether records may stand among subtotals. Overlapping windows would merge them all the same."""
+        return self.is_orderless and getattr(self, "every", self.duration) >= self.duration
+
     def needs(self, record: Record) -> Iterable[str]:
         return (*super().needs(record), *self.aggregates.labels)
 
@@ -130,14 +135,13 @@ class Window(Timed):
         return namespace.define("total", "rows, found, refuse", loop)
 
     def _subtotals(
-        self, batch: Partition, times: list[int], timeline: Timeline, context: Context
+        self, batch: Partition, read: Partition, times: list[int], timeline: Timeline, context: Context
     ) -> list[Subtotal]:
         """In the order of their first records."""
 
         def refuse(index: int, error: BaseException) -> None:
             context.reject(self.failure(batch.records[index], error))
 
-        self.aggregates.read(self, read := replace(batch, values=[]))
         self._totalling = self._totalling or self._compile_totalling()
         Window._records_totalled += len(times)
         # Records are not totalled across a place where the watermark may move, as one could be late there.
@@ -162,7 +166,11 @@ class Window(Timed):
         except (TypeError, Refusal):
             self.members(batch, lanes, to_all=False)  # Blames the right record.
             raise
-        found = self._subtotals(batch, times, timeline, context)
+        self.aggregates.read(self, read := replace(batch, values=[]))
+        if context.rejected is not None and self._can_go_by_record and self.aggregates.may_not_compare(read):
+            # A subtotal that failed to merge in the lane would have no record to set aside.
+            return super().parts_of(batch, times, timeline, lanes, context)
+        found = self._subtotals(batch, read, times, timeline, context)
         if not found:
             return {}
         *totals, indices, counts, starts, latest = zip(*found, strict=True)

@@ -54,11 +54,15 @@ def test_floats_and_integers_are_summed_exactly(seed):
         ([math.inf, -math.inf] * 100, "nan"),
         ([math.nan] + [1.0] * 100, "nan"),
         ([Decimal("1e30"), Decimal("0.01"), Decimal("-1e30"), 1], "Decimal('1.01')"),
+        ([Decimal("1e30"), 0.5, Decimal("0.25"), -(10**30)], "0.75"),
+        ([Decimal("Infinity"), 0.5], "inf"),
+        ([np.timedelta64(5, "ns"), None, np.timedelta64(2, "ns")], "np.timedelta64(7,'ns')"),
         ([Fraction(1, 3)] * 3, "Fraction(1, 1)"),
         ([np.array([200, 1], np.uint8)] * 2, "array([400,   2])"),
         ([np.array([0.5, math.inf], np.float32)] * 3 + [1], "array([2.5, inf], dtype=float32)"),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_the_order_of_the_terms_does_not_matter(values, expected):
     for rng in map(random.Random, range(8)):
         assert repr(summed(rng.sample(values, len(values)), rng)) == expected

@@ -93,6 +93,16 @@ def test_max_jump_sets_what_is_trusted_at_once(max_jump, closes):
     assert bool(Driver(counts(lateness=0, max_jump=max_jump)).feed(at(1, 2, 50))) == closes
 
 
+@pytest.mark.parametrize("shape", [10, snet.session(10)])
+@pytest.mark.parametrize("live", [False, True])
+def test_a_value_that_max_cannot_compare_with_an_earlier_batch_is_set_aside(shape, live):
+    rejected, [odd] = [], at(3, v=date(2024, 1, 1))
+    driver = Driver(counts(shape, most=snet.max("v")), live=live, rejected=rejected)
+    [result] = driver.feed(at(1, 2, v=1.5)) + driver.feed([odd]) + driver.end(at(4, v=2))
+    assert (result["n"], result["most"]) == (3, 2)
+    assert [error.record for error in rejected] == [odd]
+
+
 def test_the_last_day_of_the_calendar_has_a_window():
     outputs = whole(counts("1d"), at("2024-01-01", "9999-12-31", "2024-01-01"))
     assert [(output["start"][:10], output["n"]) for output in outputs] == [

@@ -43,9 +43,9 @@ class CheckpointFolder:
 
     def write(self, saved: Saved) -> None:
         """After a crash at any point, the folder holds this checkpoint or the one before."""
-        self.pages.sync()
         draft = self._folder / "checkpoint.new"
         try:
+            self.pages.sync()
             write_file(draft, "checkpoint", msgspec.msgpack.encode(saved))
             draft.replace(self._folder / "checkpoint")
             sync_folder(self._folder)

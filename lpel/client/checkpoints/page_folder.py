@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
 
 from lpel.client.checkpoints.files import Unfit, read_file, sync_folder, write_file
 from lpel.errors import CheckpointError
 from snet.engine.storage.storage import SavedLane
 
-_MAX_WAITING = 16
+_MAX_WAITING = 24
+# A disk makes several files safe in about the time that it takes for one.
+_WRITERS = 4
 
 
 class PageFolder:
-    """A thread writes pages as they come, so a checkpoint has only the last few to wait for."""
+    """Threads write pages as they come, so a checkpoint has only the last few to wait for."""
 
     def __init__(self, path: Path, refusal: Callable[[str], CheckpointError]) -> None:
         self._path = path
@@ -26,8 +26,10 @@ class PageFolder:
         self._names = set(os.listdir(path)) if path.is_dir() else set()
         # Those that no lane can need unless the latest checkpoint names them.
         self._settled = set(self._names)
-        self._writer = ThreadPoolExecutor(1, "lpel-checkpoint")
-        self._waiting: deque[Future[Any]] = deque()
+        self._writers = ThreadPoolExecutor(_WRITERS, "lpel-checkpoint")
+        # Removing files can be slow, and no checkpoint has to wait for it.
+        self._remover = ThreadPoolExecutor(1, "lpel-checkpoint")
+        self._waiting: dict[str, Future[None]] = {}
         self._is_synced = True
 
     def __contains__(self, name: str) -> bool:
@@ -36,7 +38,7 @@ class PageFolder:
     def write(self, name: str, data: bytes) -> None:
         self._names.add(name)
         self._is_synced = False
-        self._waiting.append(self._writer.submit(self._write, name, data))
+        self._waiting[name] = self._writers.submit(self._write, name, data)
         self._wait(_MAX_WAITING)
 
     def read(self, name: str) -> bytes:
@@ -54,8 +56,8 @@ class PageFolder:
     def sync(self) -> None:
         """Return when every page so far would outlast a crash."""
         if not self._is_synced:
-            self._waiting.append(self._writer.submit(sync_folder, self._path))
             self._wait(0)
+            sync_folder(self._path)
             self._is_synced = True
 
     def keep_only(self, lanes: Iterable[SavedLane], *, is_last: bool = False) -> None:
@@ -69,7 +71,8 @@ class PageFolder:
         self._settled = needed
 
     def close(self) -> None:
-        self._writer.shutdown()
+        self._writers.shutdown()
+        self._remover.shutdown()
 
     def _write(self, name: str, data: bytes) -> None:
         self._path.mkdir(mode=0o700, exist_ok=True)
@@ -78,16 +81,19 @@ class PageFolder:
     def _remove(self, names: Iterable[str]) -> None:
         if names := self._names.intersection(names):
             self._names -= names
-            self._writer.submit(_unlink, [self._path / name for name in names])
+            writes = [self._waiting[name] for name in names if name in self._waiting]
+            self._remover.submit(_unlink, [self._path / name for name in names], writes)
 
     def _wait(self, most: int) -> None:
-        while self._waiting and (len(self._waiting) > most or self._waiting[0].done()):
+        for name, write in list(self._waiting.items()):
+            if len(self._waiting) <= most and not write.done():
+                continue
             try:
-                self._waiting[0].result()
+                write.result()
             except OSError as error:
                 # It stays in the queue, so that no later checkpoint can count on that page.
                 raise cannot_write(self._path.parent, error) from None
-            self._waiting.popleft()
+            del self._waiting[name]
 
 
 def cannot_write(folder: str | Path, error: OSError) -> CheckpointError:
@@ -97,7 +103,8 @@ def cannot_write(folder: str | Path, error: OSError) -> CheckpointError:
     )
 
 
-def _unlink(paths: list[Path]) -> None:
+def _unlink(paths: list[Path], writes: list[Future[None]]) -> None:
+    wait(writes)
     for path in paths:
         with contextlib.suppress(OSError):  # The next run tries again.
             path.unlink()

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 import stat
 
@@ -15,7 +16,7 @@ from lpel.client.checkpoints.steps import match
 from snet.engine.storage import page_file
 from snet.planner.layouts import layouts
 from snet.planner.plan import Plan
-from tests.lpel.client.test_checkpoints import Collecting
+from tests.lpel.client.test_checkpoints import Collecting, every_kind_of_state
 
 RECORDS = [{"id": n, "key": n * 7919 % 1500} for n in range(6000)]
 SMALL = {"state_memory": "60kB"}
@@ -95,6 +96,14 @@ def test_files_are_private_in_a_folder_that_is_not_and_those_of_others_are_refus
     (tmp_path / "checkpoint").chmod(0o666)
     with pytest.raises(lpel.CheckpointError, match="another user owns or may write the file checkpoint"):
         resume(NET, sink, tmp_path)
+
+
+def test_a_checkpoint_names_no_module_of_ours(inline, tmp_path, eventually):
+    records = [record | {"source": "ab"[record["id"] % 2]} for record in RECORDS[:1000]]
+    stop_halfway(inline, every_kind_of_state(), tmp_path, eventually, records, **SMALL)
+
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert not re.findall(rb"\x8c.(?:snet|lpel)[\w.]*", stored, re.DOTALL)
 
 
 def test_a_page_that_is_damaged_or_missing_is_named(inline, tmp_path, eventually):

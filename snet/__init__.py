@@ -22,6 +22,7 @@ from snet.state.statistics import distinct, quantile, std
 from snet.state.times import ARRIVAL
 from snet.state.window import window
 from snet.steps.explode import explode
+from snet.steps.finals import finals
 from snet.steps.functions import branch, flat_map, map, tee, where
 from snet.steps.lookup import lookup
 from snet.steps.select import select
@@ -64,6 +65,7 @@ __all__ = [
     "dedupe",
     "distinct",
     "explode",
+    "finals",
     "first",
     "flat_map",
     "fold",

@@ -14,7 +14,7 @@ _TICK_SECONDS = 0.02
 
 
 class _TimedStage:
-    def __init__(self, watermark: Watermark, lanes: int) -> None:
+    def __init__(self, watermark: Watermark, lanes: int, *, is_resumed: bool) -> None:
         self.watermark = watermark
         # By lane: the event time of its next timer, as it last said.
         self.due = [inf] * lanes
@@ -23,6 +23,8 @@ class _TimedStage:
         self.has_begun = False
         # Its mark when later stages last heard what it holds back.
         self.passed_on = -inf
+        # When its lanes are to emit the totals that have changed. Only they know whether saved ones have.
+        self.emits_at = -inf if is_resumed and watermark.rules.emit_every else inf
 
 
 class EventTime:
@@ -33,7 +35,7 @@ class EventTime:
         self._rules = {n: shape.rules for n, shape in enumerate(submit.stages) if shape.rules}
         self._last_stage = max(self._rules, default=-1)
         # A replay's results must not depend on the clock, unless its steps go by arrival.
-        self.ticks = any(r.by_arrival or r.follows or r.is_live for r in self._rules.values())
+        self.ticks = any(r.by_arrival or r.follows or r.is_live or r.emit_every for r in self._rules.values())
         # Of the last batch.
         self.partitions = ONE_PARTITION
         self._ticked_at = -_TICK_SECONDS
@@ -41,7 +43,8 @@ class EventTime:
         self._ticking: int | None = None
         saved = submit.resumes.watermarks if submit.resumes else {}
         self._stages = {
-            n: _TimedStage(Watermark(rules, saved.get(n)), lanes) for n, rules in self._rules.items()
+            n: _TimedStage(Watermark(rules, saved.get(n)), lanes, is_resumed=bool(submit.resumes))
+            for n, rules in self._rules.items()
         }
         # By tick, stage and lane.
         self._holds: dict[int, dict[int, dict[int, tuple[float, float]]]] = {}
@@ -59,7 +62,11 @@ class EventTime:
         at, through = origin.arrived + self._submit.epoch, origin.first + origin.count
         arrival = Arrival(origin.number, at, origin.partitions, through)
         frame.marks = marks = watermark.advance(frame.timeline, arrival)
+        if (emit_every := watermark.rules.emit_every) and frame.count:
+            stage.emits_at = min(stage.emits_at, origin.arrived + emit_every)
         if frame.barrier == Barrier.TICK:
+            if origin.arrived >= stage.emits_at:
+                marks.emits_changes, stage.emits_at = True, inf
             watermark.tick(marks, arrival, origin.silence or 0.0, self._hold(origin.number, watermark))
             stage.passed_on = watermark.mark
             if frame.stage == self._last_stage:
@@ -97,7 +104,7 @@ class EventTime:
                 return self._ticked_at + _TICK_SECONDS  # Only its lanes know what was saved.
             # A lane whose timer has been passed is at work on it, and will speak again.
             due = min((due for due in stage.due if due > watermark.mark), default=inf)
-            alarm = min(alarm, watermark.alarm(due, self.partitions) - self._submit.epoch)
+            alarm = min(alarm, stage.emits_at, watermark.alarm(due, self.partitions) - self._submit.epoch)
             if due < inf and self._may_pass_on(watermark, due):
                 alarm = -inf
         return max(alarm, self._ticked_at + _TICK_SECONDS)

@@ -19,6 +19,7 @@ from snet import Net, Record
 from snet.model.net import Step
 from snet.model.shared_data import Values, current_values
 from snet.planner.plan import Plan
+from snet.state.fold import RunningFold
 from snet.state.partitions import Input
 from snet.state.timed import Timed
 
@@ -66,7 +67,7 @@ def stage_shapes(plan: Plan) -> list[StageShape]:
             stage.operator is not None,
             tuple(sorted(plan.successors(index))),
             not stage.nodes,
-            stage.operator.rules if isinstance(stage.operator, Timed) else None,
+            stage.operator.rules if isinstance(stage.operator, Timed | RunningFold) else None,
         )
         for index, stage in enumerate(plan.stages)
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from snet.model.net import Step
@@ -27,6 +28,16 @@ class Graph:
         # The nodes inside a split.
         self.replicated = replicated
         self.sources = Counter(target for node in nodes for target in node.targets)
+
+    def reached(self, starts: Iterable[int], ends: set[int]) -> set[int]:
+        """The nodes that records can get to from `starts`, going no further than `ends`."""
+        reached: set[int] = set()
+        open_nodes = list(starts)
+        while open_nodes:
+            if (node := open_nodes.pop()) not in reached:
+                reached.add(node)
+                open_nodes += () if node in ends else self.nodes[node].targets
+        return reached
 
     def with_state(self) -> list[int]:
         """The nodes that have state, in the order of flow."""

@@ -25,6 +25,8 @@ class Marks(Struct, array_like=True, gc=False):
     began: int = 0
     # For a step that has a leader: how far that source's records alone had brought it before the batch.
     firm: float | int = inf
+    # Whether the time has come for the totals that have changed, by the wall clock.
+    emits_changes: bool = False
 
     @property
     def after(self) -> float:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from snet.engine.graph import Graph
 from snet.planner.plan import Plan
 from snet.state.partitions import Input
 from snet.state.timed import Timed
@@ -19,11 +18,11 @@ def use_input(plan: Plan, input: Input) -> None:
     steps = {n: node.step for n, node in enumerate(graph.nodes) if isinstance(node.step, Timed)}
     holders = {node for node, step in steps.items() if step.holds_results}
     fed_by: dict[int, set[int]] = defaultdict(set)
-    for node in _reached(graph, [graph.entry, *graph.starts], holders) if steps else ():
+    for node in graph.reached([graph.entry, *graph.starts], holders) if steps else ():
         fed_by[node].add(_SOURCE)
     after_timed: set[int] = set()
     for node in steps:
-        reached = _reached(graph, graph.nodes[node].targets, holders)
+        reached = graph.reached(graph.nodes[node].targets, holders)
         after_timed |= reached
         for later in reached if node in holders else ():
             fed_by[later].add(stage_of[node])
@@ -41,13 +40,3 @@ def use_input(plan: Plan, input: Input) -> None:
         plan.stages[stage].operator = operator
         for earlier in operator.rules.follows:
             bound[earlier].is_followed = True
-
-
-def _reached(graph: Graph, starts: list[int] | tuple[int, ...], ends: set[int]) -> set[int]:
-    reached: set[int] = set()
-    open_nodes = list(starts)
-    while open_nodes:
-        if (node := open_nodes.pop()) not in reached:
-            reached.add(node)
-            open_nodes += () if node in ends else graph.nodes[node].targets
-    return reached

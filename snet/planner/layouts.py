@@ -23,6 +23,7 @@ from snet.state.expiring import Expiring
 from snet.state.fixed_windows import FixedWindow
 from snet.state.fold import Fold
 from snet.state.join import Join
+from snet.state.provisional_windows import ProvisionalWindow
 from snet.state.sessions import SessionWindow
 from snet.state.sides import TwoSided
 from snet.state.silence import Silence
@@ -82,6 +83,11 @@ def _facts(operator: Operator) -> Iterator[tuple[str, str]]:
     if isinstance(operator, Timed):
         yield "time", "the arrival" if operator.time is None else _labels(operator.time)
         yield "time unit", repr(operator.time_unit)
+    if isinstance(operator, ProvisionalWindow):
+        yield (
+            "kind of provisional results",
+            f"updates for {_span(operator.update_for)}" if operator.update_for else "early ones",
+        )
     match operator:
         case CalendarWindow(calendar=calendar):
             months = calendar.months

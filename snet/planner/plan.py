@@ -9,6 +9,7 @@ from snet.engine.graph import EXIT
 from snet.engine.keyed import Operator
 from snet.engine.machine import Context, Machine
 from snet.model.net import Net, _not_a_net
+from snet.planner.provisional import require_final_input
 from snet.planner.wiring import wire
 from snet.state.combiner import Combiner
 from snet.state.fold import Fold
@@ -34,6 +35,7 @@ class Plan:
             raise _not_a_net(net)
         self.net = net
         self.graph = wire(net)
+        require_final_input(self.graph)
         self.stages = [Stage()]
         self.stage_of: dict[int, int] = {}
         self._fuse = fuse

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, Self
 
@@ -65,6 +65,16 @@ class FixedWindow(Window):
         """The first end of a window that is later than `time`."""
         return int(time) + self.every - (int(time) - self.origin - self.duration) % self.every
 
+    def ends_of(self, time: int) -> Iterator[int]:
+        """Of the windows that have this time in them, the latest first."""
+        calendar = self.calendar
+        end = (
+            calendar.last_end(time) if calendar else time - (time - self.origin) % self.every + self.duration
+        )
+        while end > time:
+            yield end
+            end = calendar.step_of(end - 1)[0] if calendar else end - self.every
+
     def finding(self, namespace: Namespace) -> tuple[list[str], list[str], list[str]]:
         finding = [
             "if not start <= time < stop:",
@@ -75,14 +85,14 @@ class FixedWindow(Window):
         return ["panes, start, stop = {}, 0, 0"], finding, []
 
     def lane(self, context: Context) -> Lane:
-        return _FixedLane(self, context)
+        return FixedLane(self, context)
 
 
 def _merges_in_panes(aggregate: Aggregate) -> bool:
     return aggregate.kind in ORDERLESS or aggregate.in_time is not None
 
 
-class _FixedLane(WindowLane):
+class FixedLane(WindowLane):
     """`windows` has totals by slot and end.
 
     `panes` has for each slot the timer of its next window, and then its panes in three lists: their starts,
@@ -112,7 +122,7 @@ class _FixedLane(WindowLane):
         self.panes.prefetch(slots)
         self.panes.latest = slots[-1]
 
-    def accept(self, row: Row, mark: float) -> Sequence[Record] | None:
+    def accept(self, row: Row, mark: float) -> Iterable[Record] | None:
         time, number, slot, path, data, _ = row
         calendar = self._calendar
         end = calendar.last_end(time) if calendar else time - (time - self._origin) % self._every + self._size
@@ -208,6 +218,10 @@ class _FixedLane(WindowLane):
         else:
             del self.panes[slot]
         return totals
+
+    def late_before(self, mark: float) -> float:
+        # A subtotal is dated by the start of its pane, and marks may be finer than panes.
+        return self._window.pane_of(int(mark))[0] if math.isfinite(mark) else mark
 
     def held_back(self, mark: float) -> tuple[float, float]:
         if not math.isfinite(mark):

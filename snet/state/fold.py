@@ -15,8 +15,11 @@ from snet.model.errors import BoxError, blame, brief
 from snet.model.keys import key_fields, key_outputs, keyed_name
 from snet.model.net import Key, Net, checked_key
 from snet.model.patterns import Record
+from snet.model.units import Duration
 from snet.state.aggregates import Aggregate, Aggregates, AggregatesChange, Totals, require_options
+from snet.state.provisional import FINAL, Changes, interval_of, require_free_label, spare_totals
 from snet.state.sums import exact
+from snet.state.timeline import Rules
 
 _KEYS_BETWEEN_LOOKS = 2048
 _POSITION_BITS = 32
@@ -92,7 +95,10 @@ class _FoldLane(Lane):
     def __init__(self, fold: Fold, context: Context) -> None:
         self._fold = fold
         self._context = context
+        self._emit = fold.emit
         self._store = context.store("totals")
+        # Only a running fold adds any, but this may resume from one.
+        self._changes = Changes(context)
         # More than one only after a resume, if the lanes before had tables of different types.
         self._partials: list[Any] = []
         context.storage.others = self._partials
@@ -187,7 +193,7 @@ class _FoldLane(Lane):
                 yield
 
     def _emit_all(self, size: int, emitted: Emitted) -> Iterator[None]:
-        context, emit = self._context, self._fold.emit
+        context, emit = self._context, self._emit
         newer = (yield from self._sort_partials()) if self._partials else ()
         entries = self._store.drain(lambda items: [(entry[-2], 0, slot, entry) for slot, entry in items])
         for batch in entries:
@@ -230,10 +236,78 @@ class _FoldLane(Lane):
         return (part for table in order.tables() for part in subtotals(self._fold, table))
 
 
-def fold(key: Key | None = None, *, name: str | None = None, **aggregates: Aggregate) -> Net:
+class RunningFold(Fold):
+    """Also emits its totals so far. Its state is a fold's, so either resumes from the other's checkpoint."""
+
+    def __init__(self, *fold: Any, emit_every: Duration) -> None:
+        super().__init__(*fold)
+        self.rules = Rules(emit_every=interval_of(emit_every))
+        require_free_label(self, [*key_outputs(self.key), *self.aggregates.named])
+
+    @property
+    def takes_tables(self) -> bool:
+        return False
+
+    def lane(self, context: Context) -> Lane:
+        return _RunningLane(self, context)
+
+
+class _RunningLane(_FoldLane):
+    def __init__(self, fold: Fold, context: Context) -> None:
+        super().__init__(fold, context)
+        self._emit = self._emit_marked
+        self._is_final = False
+
+    def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
+        if part is None:
+            return
+        self._is_final = moment.ends and not moment.stopped
+        yield from super().consume(part, moment, emitted)
+        if moment.ends:
+            return
+        context, fold = self._context, self._fold
+        for position, slot in zip(part.positions, part.slots(), strict=True):
+            self._changes.add(slot, 0, (moment.turn << _POSITION_BITS) + position)
+        for _, number, slot, _ in self._changes.take() if moment.marks and moment.marks.emits_changes else ():
+            # A key has no entry if its only records have failed.
+            if (entry := self._store[slot]) is not None:
+                *totals, _, path = entry
+                key = slot[1] if path else slot
+                totals = spare_totals(fold, fold.aggregates, key_fields(fold.key, key), totals)
+                self._emit((part.size, number), path, key, totals, emitted, context)
+            if context.clock() > context.deadline:
+                yield
+
+    def _emit_marked(
+        self, rank: Rank, path: Path, key: Any, totals: Totals, emitted: Emitted, context: Context
+    ) -> None:
+        before = len(emitted.records)
+        self._fold.emit(rank, path, key, totals, emitted, context)
+        for result in emitted.records[before:]:
+            result[FINAL] = self._is_final
+
+
+def fold(
+    key: Key | None = None,
+    *,
+    emit_every: Duration | None = None,
+    name: str | None = None,
+    **aggregates: Aggregate,
+) -> Net:
     """Emit one record for each key when the input ends, in the order in which the keys first came.
 
     `fold("word", n=snet.count())` gives records such as `{"word": "the", "n": 3}`.
+
+    :param key: A label, a tuple of labels or a function of the record. Without it there is one result.
+    :param emit_every: Also emit the totals so far of the keys that have changed, this long by the wall clock
+        after the first change. Each result replaces its key's last one. Every result then has the label
+        `final`, which is True only when the input has ended without a stop. A later step with state must
+        stand behind `snet.finals`.
+    :param name: The step's name in reports, errors and checkpoints.
+    :param aggregates: Such as `n=snet.count()`.
     """
-    require_options("snet.fold", name=name)
-    return Fold(key, {n: exact(a) if isinstance(a, Aggregate) else a for n, a in aggregates.items()}, name)
+    require_options("snet.fold", name=name, emit_every=emit_every)
+    named = {n: exact(a) if isinstance(a, Aggregate) else a for n, a in aggregates.items()}
+    return (
+        Fold(key, named, name) if emit_every is None else RunningFold(key, named, name, emit_every=emit_every)
+    )

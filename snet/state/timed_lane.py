@@ -63,6 +63,14 @@ class TimedLane(Lane):
         """The earliest `start`, and the earliest `end`, that a result can still have."""
         return mark, mark
 
+    def late_before(self, mark: float) -> float:
+        """No row from this time on is late."""
+        return mark
+
+    def allowance(self) -> str:
+        """In words, how long a record may take."""
+        return f"lateness is {in_words(self._operator.rules.lateness or 0)}"
+
     def consume(self, part: TimedPart | None, moment: Moment, emitted: Emitted) -> Iterator[None]:
         assert moment.marks
         self._marks, self._emitted = marks, _ = moment.marks, emitted
@@ -95,7 +103,7 @@ class TimedLane(Lane):
             return
         if operator.rules.by_arrival:
             part.times = [int(marks.at(part.positions[0]))] * len(part.indices)
-        elif part.originals and _is_behind(part, marks):
+        elif part.originals and self._is_behind(part, marks):
             part = operator.with_records(part)
         self.prefetch(part.slots)
         accept, add, sorts = self.accept, self._emitted.add, operator.sorts
@@ -126,6 +134,13 @@ class TimedLane(Lane):
                 yield from self._emit_many((position, 1), row, outputs)
             if clock() > context.deadline:
                 yield
+
+    def _is_behind(self, part: TimedPart, marks: Marks) -> bool:
+        bar = self.late_before(marks.after)
+        return min(part.times) < bar and any(
+            time < bar and time < marks.at(position)
+            for time, position in zip(part.times, part.positions, strict=True)
+        )
 
     def _advance(self, mark: float) -> Iterator[None]:
         if self.unsorted.first < mark:
@@ -209,7 +224,7 @@ class TimedLane(Lane):
         latest = row[5][1] if type(row[4]) is list else row[0]
         cause = (
             f"got a late record: it is at least {in_words(int(mark) + allowed - latest)} older than records "
-            f"that came before it, and lateness is {in_words(allowed)}."
+            f"that came before it, and {self.allowance()}."
         )
         self.context.late += row[5][0] if type(row[4]) is list else 1
         if operator.late in (None, "raise"):
@@ -242,11 +257,3 @@ class TimedLane(Lane):
             # No single record is to blame, so none can be set aside.
             title = f"{operator.title}, merging its totals for {brief(self._record_of(row))},"
             raise blame(title, operator.name, None, error)
-
-
-def _is_behind(part: TimedPart, marks: Marks) -> bool:
-    after = marks.after
-    return min(part.times) < after and any(
-        time < after and time < marks.at(position)
-        for time, position in zip(part.times, part.positions, strict=True)
-    )

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 
 class Rules(Struct, frozen=True, array_like=True):
-    """How one step's watermark moves in one job. Durations are in microseconds, but for `idle`."""
+    """How one step's watermark moves in one job. Durations are in microseconds unless noted."""
 
     # None waits for the end of the input.
     lateness: int | None = None
@@ -43,6 +43,8 @@ class Rules(Struct, frozen=True, array_like=True):
     has_timers: bool = False
     # The one source whose times matter. Others can hold the watermark back, but not take it past this one.
     leader: str | None = None
+    # Seconds by the wall clock after which totals that have changed are emitted.
+    emit_every: float | None = None
 
     def floor(self, time: float) -> float:
         return time - (time - self.phase) % self.grain if math.isfinite(time) else time

@@ -87,6 +87,12 @@ class Subscriber(LiveReader):
         """The broker may have more."""
         return self._arrived > self._given or None
 
+    def _note(self, reading: Iterable[str], last: Chunk, stop: int) -> None:
+        super()._note(reading, last, stop)
+        if self.has_backlog():
+            # Timers wait for messages that are here, or in the journal.
+            self.partitions = self.partitions._replace(backlog=self.partitions.reading)
+
     def interrupt(self) -> bool:
         with self._changed:
             self._is_interrupted = True

@@ -134,6 +134,18 @@ def test_a_slow_job_finds_its_backlog_on_disk_and_the_journal_is_trimmed(
         resumed(broker, tmp_path, position)
 
 
+def test_a_batch_says_whether_messages_wait_behind_it(mqtt, eventually):
+    with contextlib.closing(lpel.read(mqtt.url + "/t").open()) as reader:
+        mqtt.publish("t", [{"n": 1}])
+        reader.draw([None], first := [])
+        mqtt.publish("t", [{"n": 2}])
+        eventually(lambda: reader.arrived() == 2)
+        reader.pack(first, 0)
+        assert reader.partitions.backlog
+        reader.take(1, 0)
+        assert not reader.partitions.backlog
+
+
 def test_nothing_is_acknowledged_that_a_full_disk_has_not_taken(start_strict_mqtt, tmp_path, monkeypatch):
     def fail(file):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -9,9 +9,10 @@ from lpel.wire.modules.namesakes import claim_names
 
 if TYPE_CHECKING:
     from lpel.api.launch import launch
-    from lpel.api.oneshot import run, stream
+    from lpel.api.oneshot import run
     from lpel.api.read_write import read, write
     from lpel.api.sharing.client import connect
+    from lpel.api.streaming import Stream, stream
     from lpel.client.job import Job
     from lpel.client.session import Session
     from lpel.client.warnings import warn
@@ -51,7 +52,8 @@ _NAMES = {
     "api.read_write": "read write",
     "client.job": "Job",
     "client.warnings": "warn",
-    "api.oneshot": "run stream",
+    "api.oneshot": "run",
+    "api.streaming": "Stream stream",
     "report": "Report",
     "client.session": "Session",
     "api.launch": "launch",
@@ -65,8 +67,8 @@ _NAMES = {
 
 __all__ = [
     "Cancelled", "CheckpointError", "Comparison", "Error", "InputError", "InstanceError", "Job",
-    "OptionError", "OutputError", "PicklingError", "Report", "Session", "Sink", "Source", "Trace", "Tuning",
-    "compare", "connect", "generate", "idempotent", "launch", "merge", "read", "read_trace", "run",
+    "OptionError", "OutputError", "PicklingError", "Report", "Session", "Sink", "Source", "Stream", "Trace",
+    "Tuning", "compare", "connect", "generate", "idempotent", "launch", "merge", "read", "read_trace", "run",
     "simulate", "stream", "tune", "warn", "write",
 ]  # fmt: skip
 

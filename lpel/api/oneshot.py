@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import AsyncIterable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Unpack
 
 from lpel.api.launch import launch
@@ -17,22 +16,6 @@ if TYPE_CHECKING:
     from lpel.io.routing import Sinks
     from lpel.report import Report
     from snet import Net, Record
-
-
-def stream(net: Net, source: Iterable[Record], **options: Unpack[Options]) -> Generator[Record, None, None]:
-    """The results of `net`, in order. Takes the options of both `launch` and `submit`.
-
-    The instance starts with the first result that is asked for, and stops when the loop is left.
-    """
-    with contextlib.ExitStack() as instance:
-        try:
-            yield from instance.enter_context(running(net, source, None, options))
-        except GeneratorExit:
-            # The collector closes a forgotten stream on whichever thread is running. One of the job's own
-            # may hold a lock that closing needs, and cannot wait for itself to end.
-            if threading.current_thread().name.startswith("lpel"):
-                threading.Thread(target=instance.pop_all().close, name="lpel-closing", daemon=True).start()
-            raise
 
 
 def run(net: Net, source: Iterable[Record], sink: Sinks | None = None, **options: Unpack[Options]) -> Report:
@@ -56,7 +39,9 @@ def run(net: Net, source: Iterable[Record], sink: Sinks | None = None, **options
 
 
 @contextlib.contextmanager
-def running(net: Net, source: Iterable[Record], sink: Sinks | None, options: Options) -> Iterator[Job]:
+def running(
+    net: Net, source: Iterable[Record] | AsyncIterable[Record], sink: Sinks | None, options: Options
+) -> Iterator[Job]:
     with contextlib.ExitStack() as cleanup:
         with head_start(options):
             from lpel.client.options import LaunchOptions, check_kinds

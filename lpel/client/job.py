@@ -6,11 +6,13 @@ import contextlib
 import queue
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextvars import Context
-from itertools import chain
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, Self
 
 from hwmodel import Chip
+from lpel.client.bell import Bell
 from lpel.client.feeder import Feeder
 from lpel.client.pacer import Owed
 from lpel.client.submission import Submission
@@ -26,10 +28,17 @@ from lpel.wire.shared_buffer import free_kept_files
 from snet import Record
 from snet.model.warning import listener
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_TABLE_ROWS = 8192
+
 # None follows the last message.
 Inbox = queue.SimpleQueue[m.ToClient | None]
 # Tells a caller who loops over the results that its thread is needed.
 _CALL_WAITS = m.ToClient(0)
+# Is given to a reader who must not wait.
+_NOTHING_YET = m.ToClient(0)
 
 
 def show_id(job: int) -> str:
@@ -37,7 +46,11 @@ def show_id(job: int) -> str:
 
 
 class Job:
-    """A net that is running on a source. Iterate over it for its results, unless it has a sink."""
+    """A net that is running on a source. Iterate over it for its results, unless it has a sink.
+
+    In a coroutine, use ``async for`` and ``await job``, which is `wait` without blocking the event loop.
+    Cancelling either loses no result, and leaves the job running.
+    """
 
     def __init__(self, submission: Submission, submit: m.Submit, chip: Chip, link: Link) -> None:
         self.id = show_id(submit.job)
@@ -55,6 +68,9 @@ class Job:
         self._for_reader, self._for_writer = Inbox(), Inbox()
         self._records: Iterator[Record] = iter(())
         self._reader: threading.Thread | None = None
+        self._reading_task: object = None
+        self._loop_thread = submission.source.loop_thread
+        self._bell = Bell()
         self._error: BaseException | None = None
         self._report: Report | None = None
         self._asking = threading.Lock()
@@ -88,22 +104,52 @@ class Job:
 
     def __iter__(self) -> Iterator[Record]:
         """The results, in order. A second loop goes on where the first stopped."""
-        if self.has_sink:
-            raise Error(f"the results of the job {self.name!r} go to its sink; use wait()")
-        self._reader = threading.current_thread()
+        self._require_free_loop()
+        self._become_reader()
         return chain.from_iterable(self._batches())
+
+    def __aiter__(self) -> Self:
+        import asyncio
+
+        self._become_reader()
+        self._reading_task = asyncio.current_task()
+        return self
+
+    async def __anext__(self) -> Record:
+        while (record := next(self._records, None)) is None:
+            aiter(self)
+            await self._bell.until(self._for_reader.qsize)
+            # Another task may have fetched a batch meanwhile.
+            if (record := next(self._records, None)) is not None:
+                break
+            delivery = next(self._taken(self._for_reader, waits=False), None)
+            if isinstance(delivery, m.Deliver):
+                self._records = iter(unpack(delivery.payload))
+            elif delivery is None:
+                if not self._error:
+                    await self._bell.until(self._has_ended)
+                raise self._error or StopAsyncIteration
+        return record
+
+    def __await__(self) -> Generator[Any, None, Report]:
+        return self._awaited().__await__()
+
+    def to_arrow(self) -> pa.Table:
+        """Wait for all the results that no loop has taken yet, and give them as a table."""
+        from lpel.io.arrow_sink import ArrowSink
+
+        sink, results = ArrowSink(), iter(self)
+        while records := list(islice(results, _TABLE_ROWS)):
+            sink.write(records)
+        return sink.table()
 
     def wait(self, timeout: float | None = None) -> Report:
         """The final report, once the job has ended. Raises what made it fail, or `Cancelled`.
 
         It raises `TimeoutError` after `timeout` seconds, and `Error` at once if nothing takes the results.
         """
-        has_reader = self._reader not in (None, threading.current_thread())
-        if not (self.has_sink or has_reader or self._is_over or self._error):
-            raise Error(
-                f"nothing takes the results of the job {self.name!r}, so it might never finish. "
-                "Loop over the job, or give it a sink."
-            )
+        self._require_free_loop()
+        self._require_reader()
         if not self._ended.wait(timeout):
             raise TimeoutError(f"the job {self.name!r} is still running after {timeout} s")
         self.was_awaited = True
@@ -146,12 +192,50 @@ class Job:
     def __repr__(self) -> str:
         return f"<Job {self.name!r}, {self.status()}>"
 
+    async def _awaited(self) -> Report:
+        import asyncio
+
+        # A task that was made to read the results may not have begun yet.
+        await asyncio.sleep(0)
+        if self._reading_task in (None, asyncio.current_task()):
+            self._require_reader()
+        await self._bell.until(self._has_ended)
+        return self.wait()
+
+    def _has_ended(self) -> bool:
+        self._caller.serve()
+        return self._ended.is_set()
+
+    def _become_reader(self) -> None:
+        if self.has_sink:
+            raise Error(f"the results of the job {self.name!r} go to its sink; use wait()")
+        self._reader = threading.current_thread()
+
+    def _require_reader(self) -> None:
+        has_reader = self._reader not in (None, threading.current_thread())
+        if not (self.has_sink or has_reader or self._is_over or self._error):
+            raise Error(
+                f"nothing takes the results of the job {self.name!r}, so it might never finish. "
+                "Loop over the job, or give it a sink."
+            )
+
+    def _require_free_loop(self) -> None:
+        if self._loop_thread == threading.get_ident() and not (self._is_over or self._error):
+            raise Error(
+                f"the source of the job {self.name!r} runs on this thread's event loop, which must not be "
+                "blocked. Use `await job` or `async for`."
+            )
+
+    def _tell_reader(self, message: m.ToClient | None) -> None:
+        self._for_reader.put(message)
+        self._bell.ring()
+
     def _receive(self, message: m.ToClient) -> None:
         if not isinstance(message, m.Reported):
             self._warnings.note_activity()
         match message:
             case m.Deliver() if not self.has_sink:
-                self._for_reader.put(message)
+                self._tell_reader(message)
             case m.Credit() | m.SampleReadings():
                 try:
                     if isinstance(message, m.Credit):
@@ -196,7 +280,7 @@ class Job:
     def _wind_down(self) -> None:
         self._feeder.close()
         free_kept_files()
-        self._for_reader.put(None)
+        self._tell_reader(None)
         self._for_writer.put(None)
 
     def _send_input(self, message: m.Message) -> None:
@@ -206,9 +290,14 @@ class Job:
     def _nudge_reader(self) -> None:
         if not self.has_sink:
             self._for_reader.put(_CALL_WAITS)
+        self._bell.ring()
 
-    def _taken(self, inbox: Inbox) -> Iterator[m.ToClient]:
-        while not isinstance(self._error, Cancelled) and (message := inbox.get()) is not None:
+    def _taken(self, inbox: Inbox, *, waits: bool = True) -> Iterator[m.ToClient]:
+        while not isinstance(self._error, Cancelled):
+            while not waits and inbox.empty():
+                yield _NOTHING_YET
+            if (message := inbox.get()) is None:
+                break
             if message is _CALL_WAITS:
                 self._caller.serve()
                 continue
@@ -235,7 +324,7 @@ class Job:
         if inbox is self._for_writer:
             self._writing.call(self._outputs.flush)
             if not self.has_sink:
-                return self._for_reader.put(progress)
+                return self._tell_reader(progress)
         self._feeder.acknowledge(progress.count)
         # The job ends only when nothing is owed.
         return self._send(m.Acknowledge(self._id, self._owed.settle() + 1))
@@ -269,6 +358,7 @@ class Job:
             status = self._report.status if self._report and not self._error else self.status()
             self._send(m.Concluded(self._id, status, _explained(self._error) if self._error else None))
         self._ended.set()
+        self._bell.ring()
 
     def _finish_outputs(self) -> None:
         report = self._report

@@ -7,7 +7,7 @@ import contextlib
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import AsyncIterable, Iterable
 from types import TracebackType
 from typing import Self, Unpack
 
@@ -66,7 +66,8 @@ class Session:
 
         Args:
             net: The program.
-            source: An iterable or async iterable of dicts, such as what `lpel.read` gives.
+            source: An iterable or async iterable of dicts, such as what `lpel.read` gives, or a table of
+                pandas, Polars or Arrow.
             sink: A function of one record, or an `lpel.Sink`. For a net that uses `snet.to`, a dict
                 with one of those for each name. Without a sink, iterate over the job.
 
@@ -97,6 +98,28 @@ class Session:
             return self.start(submission)
         except BaseException:
             submission.outputs.abandon()
+            raise
+
+    async def asubmit(
+        self,
+        net: Net,
+        source: Iterable[Record] | AsyncIterable[Record],
+        sink: Sinks | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job:
+        """As `submit`, but without blocking the event loop, on which an async source then runs."""
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        from lpel.io.async_source import on_this_loop
+
+        thread = ThreadPoolExecutor(1, "submit")
+        starting = thread.submit(self.submit, net, on_this_loop(source), sink, **options)
+        thread.shutdown(wait=False)
+        try:
+            return await asyncio.shield(asyncio.wrap_future(starting))
+        except asyncio.CancelledError:
+            starting.add_done_callback(lambda done: None if done.exception() else done.result().cancel())
             raise
 
     def start(self, submission: Submission) -> Job:

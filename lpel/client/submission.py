@@ -6,7 +6,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 
 from hwmodel import Chip
 from lpel.client.affinity import is_tied_to_this_thread
@@ -45,7 +45,13 @@ class Submission:
     """Making one raises every error that can be found without an instance."""
 
     def __init__(
-        self, net: Net, source: Iterable[Record], sink: Sinks | None, options: JobOptions, *, travels: bool
+        self,
+        net: Net,
+        source: Iterable[Record] | AsyncIterable[Record],
+        sink: Sinks | None,
+        options: JobOptions,
+        *,
+        travels: bool,
     ) -> None:
         self.settings = settings = job_settings(options)
         self.plan = Plan(net, fuse=settings.fuse)

@@ -63,12 +63,14 @@ class Source:
     awaits_acknowledgement = False
     # The most items for a batch, if they cost so little that the usual limit would be a brake.
     largest_batch: int | None = None
+    # The id of the thread whose event loop must be running for it to give anything.
+    loop_thread: int | None = None
 
     def __iter__(self) -> Iterator[Record]:
         raise NotImplementedError
 
     def open(self) -> Reader:
-        return _WatchfulReader(iter(self)) if self.live else Reader(iter(self))
+        return WatchfulReader(iter(self)) if self.live else Reader(iter(self))
 
     def use_folder(self, folder: Path) -> None:
         """Called before `resume`, with a place among the checkpoints that it may make and fill."""
@@ -169,7 +171,7 @@ class Reader:
             close()
 
 
-class _WatchfulReader(Reader):
+class WatchfulReader(Reader):
     """Copies values too: those of the first records, and of all if one of them turns up twice."""
 
     def __init__(self, items: Iterator[Any]) -> None:
@@ -247,13 +249,18 @@ def _each_awaited(records: AsyncIterable[Record]) -> Iterator[Record]:
 def as_source(given: Iterable[Record] | AsyncIterable[Record]) -> Source:
     if isinstance(given, Source):
         return given
+    # A series has that interface too, and may well be one of dicts.
+    if hasattr(type(given), "__arrow_c_stream__") and not hasattr(type(given), "dtype"):
+        from lpel.io.arrow_source import ArrowSource  # Arrow takes a while to import.
+
+        return ArrowSource(given)
     if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
         return _Iterable(given)
     if isinstance(given, AsyncIterable):
         return _Iterable(_each_awaited(given))
     is_path = isinstance(given, str) or hasattr(given, "__fspath__")
     advice = f" To read a file, pass lpel.read({str(given)!r})." if is_path else ""
-    raise InputError(f"a source is an iterable of dicts, not {brief(given)}.{advice}")
+    raise InputError(f"a source is an iterable of dicts or a table, not {brief(given)}.{advice}")
 
 
 def _as_record(given: Any) -> Record:

@@ -11,6 +11,7 @@ from snet.model.patterns import Pattern, PatternLike, Record, Test, Variant, as_
 
 MAX_DEPTH = 100
 MAX_NODES = 50_000
+_MAX_DRAWN_NODES = 2000
 
 Key = str | tuple[str, ...] | list[str] | Callable[[Record], Hashable]
 # The labels of an output, and the labels that were consumed on the way to it.
@@ -68,6 +69,12 @@ class Net:
 
     def _first_step(self) -> str:
         return self.parts[0]._first_step() if self.parts else repr(self.name)
+
+    def _repr_svg_(self) -> str | None:
+        """What a notebook shows."""
+        from snet.model.drawing import svg
+
+        return svg(self) if self.size <= _MAX_DRAWN_NODES else None
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(map(repr, self.parts))})" if self.parts else self.name

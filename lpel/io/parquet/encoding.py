@@ -79,7 +79,7 @@ class ArrowEncoder(TableEncoder):
         except (*ARROW_ERRORS, RecursionError) as error:
             examples = dict(zip(map(type, values := values_of(column)), values, strict=True))
             raise OutputError(
-                f"cannot write {label!r}: a column of Parquet has one type, and none fits values such as "
+                f"cannot write {label!r}: a column has one type, and none fits values such as "
                 f"{brief(list(examples.values()))} ({error}). Convert them, or drop the label."
             ) from None
 

@@ -65,7 +65,7 @@ class Columns:
                     timed = self._add(parquet, described.schema, name)
                 for field, leaves in timed:
                     if any(_is_open(leaf, parquet, number) for number, leaf in leaves):
-                        _scan(parquet, field, findings[field.name])
+                        _scan(_arrays(parquet, field), field, findings[field.name])
                 if stored := (parquet.metadata.metadata or {}).get(PARTITION_SCHEMA):
                     schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(stored.decode())))
                     self.in_folders |= {field.name: field for field in schema}
@@ -77,7 +77,7 @@ class Columns:
             if found.has_nanoseconds and not found.is_far_for_nanoseconds:
                 field = _in_nanoseconds(field)
             if found.has_nanoseconds or found.is_far:
-                self.types[label].field = field.with_metadata({**(field.metadata or {}), EXACT: b""})
+                self.types[label].field = _marked(field)
 
     def _add(
         self, parquet: pq.ParquetFile, schema: pa.Schema, name: str
@@ -131,10 +131,22 @@ def _is_open(leaf: pa.Field, parquet: pq.ParquetFile, column: int) -> bool:
     return False
 
 
-def _scan(parquet: pq.ParquetFile, field: pa.Field, found: _Findings) -> None:
+def marked_if_exact(field: pa.Field, column: pa.ChunkedArray) -> pa.Field:
+    """The same survey, of a column in memory."""
+    found = _Findings()
+    if any(_is_timed(leaf.type) for leaf in leaves_of(field)):
+        _scan(column.chunks, field, found)
+    return _marked(field) if found.has_nanoseconds or found.is_far else field
+
+
+def _marked(field: pa.Field) -> pa.Field:
+    return field.with_metadata({**(field.metadata or {}), EXACT: b""})
+
+
+def _scan(batches: Iterable[pa.Array], field: pa.Field, found: _Findings) -> None:
     leaves = list(leaves_of(field))
     has_int96 = any(has_mark(leaf, INT96) for leaf in leaves)
-    for batch in _arrays(parquet, field):
+    for batch in batches:
         for array, leaf in zip(leaf_arrays(batch), leaves, strict=True):
             if not _is_timed(leaf.type) or array.null_count == len(array):
                 continue

@@ -1,7 +1,8 @@
 """Whether the memory of a window or join grows with its input, and its CPU time with its lanes.
 
 `memory` runs each on a sorted file and on one a tenth its size, in a new instance. `lanes` runs each
-inline, where one process does the work of any number of lanes.
+inline, where one process does the work of any number of lanes. "calendar", "early" and "updates" are the
+tumbling window with `zone=`, `emit_every=` and `update_for=`, and "running" is a fold with `emit_every=`.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import tempfile
 import time
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from tabulate import tabulate
@@ -21,7 +23,7 @@ from benchmarks import tree
 from benchmarks.keyed import GAP, MINUTE, PAYS_WITHIN, SLIDE, clicks
 from hwmodel.profile import load_chip
 
-WORKS = ("tumbling", "sliding", "session", "join")
+WORKS = ("tumbling", "sliding", "session", "join", "calendar", "early", "updates", "running")
 
 
 def write_clicks(path: Path, count: int) -> Path:
@@ -37,8 +39,16 @@ def net_of(work: str, lateness: float | None) -> snet.Net:
     if work == "join":
         join = snet.join("a", "b", key="user", time="time", within=(0, PAYS_WITHIN / 4), lateness=lateness)
         return join >> snet.fold(pairs=snet.count())
-    shape = {"sliding": snet.sliding(MINUTE, SLIDE), "session": snet.session(GAP)}.get(work, MINUTE)
-    return snet.window(shape, "user", time="time", lateness=lateness, n=snet.count(), total=snet.sum("bytes"))
+    totals: dict[str, Any] = {"n": snet.count(), "total": snet.sum("bytes")}
+    if work == "running":
+        return snet.fold("user", emit_every=1, **totals)
+    shapes = {
+        "sliding": snet.sliding(MINUTE, SLIDE),
+        "session": snet.session(GAP),
+        "calendar": snet.tumbling(MINUTE, zone="Europe/Berlin"),
+    }
+    options = {"early": {"emit_every": 1}, "updates": {"update_for": MINUTE}}.get(work, {})
+    return snet.window(shapes.get(work, MINUTE), "user", time="time", lateness=lateness, **(totals | options))
 
 
 def run(session: lpel.Session, net: snet.Net, path: Path) -> None:

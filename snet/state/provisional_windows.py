@@ -37,6 +37,9 @@ class ProvisionalWindow(FixedWindow):
         if self.update_for and self.time is None:
             raise ProgramError(f"{self.title} goes by arrival, so no record is late. Leave out update_for=.")
 
+    def settings(self) -> object:
+        return super().settings(), self.update_for
+
     def grid(self) -> tuple[int, int, int]:
         """The watermark must also stop at the times when windows become final."""
         grain, phase, reach = super().grid()

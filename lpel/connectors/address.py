@@ -19,6 +19,8 @@ _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
 _SECRET = re.compile(r"passw|secret|token$|key\.pem|jaas|oauthbearer\.config|user\.info")
 _PORT = r":\d{1,5}"
 _HOST = rf"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?:{_PORT})?"
+# No host, or the folder of a Unix socket.
+_LOCAL = re.compile(rf"(?:%2[fF][\w.%-]+)?(?:{_PORT})?")
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -43,7 +45,7 @@ def scheme_of(text: str) -> str:
     return found[1].lower() if found else ""
 
 
-def parse(url: str, *, may_listen: bool = False) -> Address:
+def parse(url: str, *, may_listen: bool = False, may_lack_host: bool = False) -> Address:
     """Unlike `urlsplit`, this keeps MQTT's "#", and never takes part of a password for the host or path.
 
     An address to listen on may be just a port.
@@ -53,15 +55,18 @@ def parse(url: str, *, may_listen: bool = False) -> Address:
     rest, _, query = rest.partition("?")
     hosts, _, path = rest.partition("/")
     is_known = re.fullmatch(rf"{_HOST}(?:,{_HOST})*", hosts) or (may_listen and re.fullmatch(_PORT, hosts))
-    if re.search(r"\?.*=", credentials) or not is_known:
+    if re.search(r"\?.*=", credentials) or not (is_known or (may_lack_host and _LOCAL.fullmatch(hosts))):
         raise OptionError(
             f"cannot make out the host of the {scheme}:// URL. Its form is "
             f"{scheme}://[user:password@]host[:port]/path[?option=value], with %40 for any other @."
         )
     user, _, password = credentials.partition(":")
+    return Address(scheme, hosts, unquote(path), unquote(user), unquote(password), options_in(query))
+
+
+def options_in(query: str) -> dict[str, str]:
     pairs = (pair.partition("=") for pair in query.split("&") if pair)
-    options = {unquote(name): unquote(value) for name, _, value in pairs}
-    return Address(scheme, hosts, unquote(path), unquote(user), unquote(password), options)
+    return {unquote(name): unquote(value) for name, _, value in pairs}
 
 
 def settings_of(kind: type[S], given: Mapping[str, Any], name: str) -> S:

@@ -22,9 +22,18 @@ VIDEO_CONTAINERS = {
     ".avi": "avi",
 }
 
-_BROKERS = {"mqtt": "mqtt", "mqtts": "mqtt", "kafka": "kafka"}
+_SCHEMES = {"mqtt": "mqtt", "mqtts": "mqtt", "kafka": "kafka"} | dict.fromkeys(
+    ("sqlite", "postgresql", "postgres"), "sql"
+)
 STREAMS = {"rtsp", "rtsps", "rtmp", "rtmps", "srt", "udp"}
-_LIBRARIES = {"follow": "watchdog", "kafka": "confluent_kafka", "mqtt": "paho", "video": "av"}
+# The extra that brings each library.
+_EXTRAS = {
+    "watchdog": "follow",
+    "confluent_kafka": "kafka",
+    "paho": "mqtt",
+    "av": "video",
+    "psycopg": "postgres",
+}
 
 
 def connector_source(
@@ -41,7 +50,7 @@ def connector_source(
         settings["encoding"] = encoding
     elif encoding != "utf-8":
         raise OptionError(f"the {kind} connector takes no encoding")
-    source: Source = _module(kind, "source", plain).source(path, format, settings)
+    source: Source = _make(kind, "source", plain, path, format, settings)
     return source
 
 
@@ -51,7 +60,7 @@ def connector_sink(
     if (kind := _kind(path, format)) is None:
         _refuse_any(settings, path)
         return None
-    sink: Sink = _module(kind, "sink", plain).sink(path, overwrite if kind == "video" else format, settings)
+    sink: Sink = _make(kind, "sink", plain, path, overwrite if kind == "video" else format, settings)
     return sink
 
 
@@ -61,12 +70,12 @@ def is_camera(path: str) -> bool:
 
 def _kind(path: str, format: str | None) -> str | None:
     scheme = scheme_of(path)
-    if scheme in _BROKERS:
-        return _BROKERS[scheme]
+    if scheme in _SCHEMES:
+        return _SCHEMES[scheme]
     if format == "video" or scheme in STREAMS or is_camera(path):
         return "video"
     if scheme:
-        known = ", ".join([*_BROKERS, *sorted(STREAMS)])
+        known = ", ".join([*_SCHEMES, *sorted(STREAMS)])
         raise OptionError(
             f"{scheme}:// is not supported. A URL starts with one of {known}; "
             "for a camera with another kind, pass format='video'."
@@ -74,17 +83,17 @@ def _kind(path: str, format: str | None) -> str | None:
     return "video" if format is None and os.path.splitext(path)[1].lower() in VIDEO_CONTAINERS else None
 
 
-def _module(kind: str, role: str, plain: bool) -> Any:
+def _make(kind: str, role: str, plain: bool, *arguments: Any) -> Any:
     if not plain:
         raise OptionError(f"the {kind} connector takes neither partition_by nor the options of CSV and TSV")
     try:
-        return import_module(f"lpel.connectors.{kind}.{role}")
+        return getattr(import_module(f"lpel.connectors.{kind}.{role}"), role)(*arguments)
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] != _LIBRARIES[kind]:
+        if not (extra := _EXTRAS.get((error.name or "").partition(".")[0])):
             raise
         raise OptionError(
-            f"the {kind} connector needs a library that is not installed. "
-            f"In a checkout of RALPEL, run: pip install '.[{kind}]'"
+            f"the {extra} connector needs a library that is not installed. "
+            f"In a checkout of RALPEL, run: pip install '.[{extra}]'"
         ) from None
 
 

@@ -48,7 +48,7 @@ class JsonEncoder(TableEncoder):
 
     def __call__(self, records: list[Record]) -> bytes:
         lines = encode_jsonl(records)
-        return self._payload(lines, _not_finite(records) if b"null" in lines else 0)
+        return self._payload(lines, count_not_finite(records) if b"null" in lines else 0)
 
     def encode_table(self, table: Table) -> bytes:
         import numpy as np
@@ -62,7 +62,7 @@ class JsonEncoder(TableEncoder):
                 lines, count = to_json_lines(map(row, *map(values_of, table.columns.values()))), 0
                 for column in table.columns.values():
                     if isinstance(column, list):
-                        count += _not_finite(column)
+                        count += count_not_finite(column)
                     elif pa.types.is_floating(column.type):
                         finite = np.count_nonzero(np.isfinite(column.to_numpy(zero_copy_only=False)))
                         count += len(column) - column.null_count - int(finite)
@@ -73,7 +73,7 @@ class JsonEncoder(TableEncoder):
         return (self.codec.compress(lines) if self.codec else lines) + count.to_bytes(_COUNT_BYTES)
 
 
-def _not_finite(values: list[Any]) -> int:
+def count_not_finite(values: list[Any]) -> int:
     with contextlib.suppress(*JSON_ERRORS, OverflowError):
         if not _NOT_FINITE.search(_packer.encode(values)):
             return 0

@@ -1,0 +1,1 @@
+"""SQLite and PostgreSQL: a table as a sink, and a query as a source."""

@@ -166,12 +166,18 @@ class Postgres(Database):
         target, labels = self.quoted_table(table), list(columns)
         if not key:
             return self._copy(target, columns)
-        # One statement cannot update a row twice.
-        keys = columns[key[0]] if len(key) == 1 else list(zip(*map(columns.get, key), strict=True))
-        if len(set(keys)) < len(keys):
-            rows = dict(zip(keys, range(len(keys)), strict=True)).values()
-            columns = {label: [values[row] for row in rows] for label, values in columns.items()}
         stage = f"pg_temp.lpel_{xxh3_64_hexdigest(repr((table, schema)).encode())}"
+        keys = columns[key[0]] if len(key) == 1 else list(zip(*(columns[name] for name in key), strict=True))
+        if len(set(keys)) < len(keys):
+            # One statement cannot update a row twice, so the last of each key stands for all. The others
+            # only have to pass the table's checks, which a copy of it makes.
+            last = dict(zip(keys, range(len(keys)), strict=True))
+            self.execute(
+                f"CREATE TEMP TABLE IF NOT EXISTS {stage}_trial "
+                f"(LIKE {target} INCLUDING ALL EXCLUDING INDEXES) ON COMMIT DELETE ROWS"
+            )
+            self._copy(f"{stage}_trial", columns)
+            columns = {label: [values[row] for row in last.values()] for label, values in columns.items()}
         self.execute(
             f"CREATE TEMP TABLE IF NOT EXISTS {stage} ON COMMIT DELETE ROWS AS TABLE {target} WITH NO DATA"
         )

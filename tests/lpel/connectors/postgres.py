@@ -1,6 +1,6 @@
 """A PostgreSQL server of our own, for tests and benchmarks. It listens only on a socket in its folder.
 
-A test module gets a new, empty database for each test by importing both fixtures::
+A test module gets a new, empty schema for each test by importing both fixtures::
 
     from tests.lpel.connectors.postgres import postgres, postgres_server  # noqa: F401
 """
@@ -46,7 +46,7 @@ class Server:
         self._process = subprocess.Popen(line, cwd=self.folder, stderr=subprocess.DEVNULL, **self._owner)
         while self._process.poll() is None:
             with contextlib.suppress(psycopg.OperationalError):
-                return psycopg.connect(Database(self, "postgres").url).close()
+                return psycopg.connect(Database(self, "public").url).close()
             time.sleep(0.02)
         raise RuntimeError("postgres did not start")
 
@@ -61,14 +61,17 @@ class Server:
 
     def new_database(self):
         name = f"test{next(self._numbers)}"
-        Database(self, "postgres").query(f"CREATE DATABASE {name}")
+        Database(self, "public").query(f"CREATE SCHEMA {name}")
         return Database(self, name)
 
 
 class Database:
-    def __init__(self, server, name):
-        self.server = server
-        self.url = f"postgresql://lpel:{PASSWORD}@/{name}?host={server.folder}"
+    """Really a schema that comes first in the search path, since that is far quicker to make."""
+
+    def __init__(self, server, schema):
+        self.server, self.schema = server, schema
+        options = f"host={server.folder}&options=-csearch_path%3D{schema}"
+        self.url = f"postgresql://lpel:{PASSWORD}@/postgres?{options}"
 
     def query(self, text, parameters=None):
         """Its rows as tuples, if it gives any."""

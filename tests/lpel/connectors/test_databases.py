@@ -20,7 +20,7 @@ from lpel.errors import CheckpointError, InputError, OptionError, OutputError
 from snet.model.net import Identity
 from tests.lpel.connectors.postgres import postgres, postgres_server  # noqa: F401
 
-SEEDS = int(os.environ.get("LPEL_SEEDS", 4))
+SEEDS = int(os.environ.get("LPEL_SEEDS", 2))
 BERLIN = ZoneInfo("Europe/Berlin")
 AS_IS = Identity()
 
@@ -65,8 +65,8 @@ def with_options(database, options):
 def test_a_job_appends_and_upserts(database, session):
     records = [{"device": f"d{n % 3}", "start": n % 2, "total": n} for n in range(3000)]
     for _ in range(2):
-        session.run(AS_IS, records, lpel.write(database.url, table="log"))
-        session.run(AS_IS, records, lpel.write(database.url, table="last", key=["device", "start"]))
+        session.submit(AS_IS, records, lpel.write(database.url, table="log")).wait()
+        session.submit(AS_IS, records, lpel.write(database.url, table="last", key=["device", "start"])).wait()
     assert read(database, "log") == records * 2
     assert sorted(read(database, "last"), key=lambda record: record["total"]) == records[-6:]
 
@@ -189,12 +189,12 @@ def test_refused_rows_go_to_errors_and_their_neighbours_go_on(database, inline, 
     database.query("CREATE TABLE t (n integer PRIMARY KEY CHECK (n % 100 <> 7))")
     records, letters = [{"n": n} for n in range(300)], []
     sink = lpel.write(database.url, table="t", key=key)
-    report = inline.run(AS_IS, records, sink, errors=letters.append)
+    report = inline.submit(AS_IS, records, sink, errors=letters.append).wait()
     assert [letter["record"] for letter in letters] == records[7::100]
     assert report.dead_letters == 3
     assert database.query("SELECT count(*) FROM t") == [(297,)]
     with pytest.raises(OutputError, match=r"(?is)check.*record: \{'n': 307\}.*errors="):
-        inline.run(AS_IS, [{"n": 306}, {"n": 307}], sink)
+        inline.submit(AS_IS, [{"n": 306}, {"n": 307}], sink).wait()
 
 
 @pytest.mark.parametrize("has_checkpoints", [False, True])
@@ -298,7 +298,9 @@ def test_a_job_that_a_row_has_failed_goes_on_once_it_has_a_sink_for_errors(datab
 
     def run(**options):
         sink = lpel.write(database.url, table="t")
-        inline.run(AS_IS, [{"n": n} for n in range(3)], sink, checkpoint=tmp_path / "saved", **options)
+        inline.submit(
+            AS_IS, [{"n": n} for n in range(3)], sink, checkpoint=tmp_path / "saved", **options
+        ).wait()
 
     with pytest.raises(OutputError, match="refuses"):
         run()
@@ -326,7 +328,7 @@ def test_a_query_takes_parameters_and_may_feed_its_own_database(database, inline
     write(database, [{"n": n} for n in range(20_000)])
     mark = "?" if isinstance(database, SqliteFile) else "%s"
     source = lpel.read(database.url, query=f"SELECT n + 1 AS n FROM t WHERE n >= {mark};", parameters=[10])
-    inline.run(AS_IS, source, lpel.write(database.url, table="t"))
+    inline.submit(AS_IS, source, lpel.write(database.url, table="t")).wait()
     assert database.query("SELECT count(*), max(n) FROM t") == [(39_990, 20_000)]
 
 

@@ -12,6 +12,8 @@ from itertools import islice
 
 from msgspec import Struct
 
+_BEFORE_ANY_TIME = -(1 << 64)
+
 
 class Rules(Struct, frozen=True, array_like=True):
     """How one step's watermark moves in one job. Durations are in microseconds unless noted."""
@@ -25,6 +27,8 @@ class Rules(Struct, frozen=True, array_like=True):
     span: int = 0
     # A time this far ahead of the one before is trusted without a second record. None trusts every time.
     max_jump: int | None = 0
+    # Whether one input record may reach the step as several, so that a repeated time proves nothing.
+    has_copies: bool = False
     # Seconds of silence after which time runs on by the wall clock.
     idle: float | None = None
     by_arrival: bool = False
@@ -55,7 +59,7 @@ class Rules(Struct, frozen=True, array_like=True):
 
     def trusted(self, before: int | None, time: int) -> float:
         """The time that two records in a row vouch for. If they disagree, one may be a wrong date."""
-        if before is None:
+        if before is None or (self.has_copies and before == time):
             return time if self.max_jump is None else -math.inf
         agree = self.max_jump is None or abs(time - before) <= self.max_jump
         return max(before, time) if agree else min(before, time)
@@ -89,7 +93,7 @@ def source_times(rules: Rules, source: str, positions: Sequence[int], times: lis
     assert rules.lateness is not None
     found = SourceTimes(source, positions[0], times[0], times[-1])
     # The time that brings the next mark. A pair of records that are both before it changes nothing.
-    bar = rules.mark_of(rules.trusted(times[0], times[1])) + rules.lateness if len(times) > 1 else 0
+    bar = _BEFORE_ANY_TIME
     before = times[0]
     for index, time in enumerate(islice(times, 1, None), 1):
         if (time >= bar or before >= bar) and (trusted := rules.trusted(before, time)) >= bar:
@@ -99,5 +103,6 @@ def source_times(rules: Rules, source: str, positions: Sequence[int], times: lis
             bar = mark + rules.grain + rules.lateness
         before = time
     if rules.idle is not None and len(times) > 1:
-        found.high = int(max(map(rules.trusted, times, islice(times, 1, None))))
+        high = max(map(rules.trusted, times, islice(times, 1, None)))
+        found.high = int(high) if math.isfinite(high) else None
     return found

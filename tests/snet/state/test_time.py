@@ -82,6 +82,29 @@ def test_one_wrong_date_makes_no_other_late(options, wrong):
         assert [output["n"] for output in driver.end()] == [10, 1]
 
 
+def twice(t):
+    yield from ({}, {})
+
+
+@pytest.mark.parametrize("options", [{}, {"late": "count"}, {"idle": 5}])
+@pytest.mark.parametrize(
+    "copying",
+    [snet.explode("k"), snet.flat_map(list), snet.box(twice), snet.tee(snet.map(dict), snet.map(dict))],
+)
+def test_copies_of_one_wrong_date_do_not_vouch_for_each_other(copying, options):
+    for place, cut in itertools.product([0, 1, 12], range(3)):
+        times = [t for t in [*range(place), 10**9, *range(place, 30)] for _ in range(2)]
+        driver = Driver(copying >> counts(**options), live=True)
+        outputs = driver.feed(at(*times[: 2 * place + cut])) + driver.feed(at(*times[2 * place + cut :]))
+        assert spans(outputs) == [(0, 10, 20), (10, 20, 20)]
+        assert [output["n"] for output in driver.end()] == [20, 2]
+
+
+def test_a_repeated_time_is_trusted_in_one_branch_of_a_tee():
+    driver = Driver(snet.tee(counts(lateness=0), snet.map(dict)), live=True)
+    assert spans(driver.feed(at(1, 10, 10))) == [(0, 10, 1)]
+
+
 def test_a_jump_is_trusted_once_the_next_record_confirms_it():
     driver = Driver(counts(lateness=0))
     assert driver.feed(at(1, 2, 10**9)) == []

@@ -318,6 +318,7 @@ class Aggregates:
         What is likeliest to fail goes first, so that a record which fails is left out of every total.
         """
         calls: list[str] = []
+        comparisons: list[str] = []
         arithmetic: list[str] = []
         rest: list[str] = []
         for n, a in enumerate(self.named.values()):
@@ -326,11 +327,11 @@ class Aggregates:
             value = "None" if a.of is None else f"value{self.columns.index((a.of, a.numeric))}"
             if isinstance(a.add, str):
                 lines = a.add.format(total=total, value=value, assist=add).split("\n")
-                (arithmetic if a.numeric else rest).extend(lines)
+                (comparisons if a.kind in ("min", "max") else arithmetic if a.numeric else rest).extend(lines)
             else:
                 calls.append(f"new{n} = {add}({total}, {value})")
                 rest.append(f"{total} = new{n}")
-        return calls + arithmetic + rest
+        return calls + comparisons + arithmetic + rest
 
     def merge(self, older: Totals, newer: Totals) -> Totals:
         return [a.merge and a.merge(x, y) for a, x, y in zip(self.named.values(), older, newer, strict=True)]

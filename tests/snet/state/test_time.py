@@ -120,9 +120,9 @@ def test_max_jump_sets_what_is_trusted_at_once(max_jump, closes):
 @pytest.mark.parametrize("live", [False, True])
 def test_a_value_that_max_cannot_compare_with_an_earlier_batch_is_set_aside(shape, live):
     rejected, [odd] = [], at(3, v=date(2024, 1, 1))
-    driver = Driver(counts(shape, most=snet.max("v")), live=live, rejected=rejected)
+    driver = Driver(counts(shape, all=snet.sum("t"), most=snet.max("v")), live=live, rejected=rejected)
     [result] = driver.feed(at(1, 2, v=1.5)) + driver.feed([odd]) + driver.end(at(4, v=2))
-    assert (result["n"], result["most"]) == (3, 2)
+    assert (result["n"], result["all"], result["most"]) == (3, 7, 2)
     assert [error.record for error in rejected] == [odd]
 
 

@@ -153,6 +153,20 @@ def test_no_file_gets_its_name_if_another_cannot(tmp_path):
     assert os.listdir(tmp_path) == ["even"]
 
 
+@pytest.mark.parametrize("last", ["even.csv", "even.parquet"])
+def test_the_next_run_finishes_the_outputs_that_were_not_yet_closed(last, tmp_path, monkeypatch):
+    def run():
+        sinks = {"odd": lpel.write(tmp_path / "odd.jsonl"), "even": lpel.write(tmp_path / last)}
+        lpel.run(halves, RECORDS, sinks, checkpoint=tmp_path / "saved", inline=True)
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("lpel.io.json_sink.JsonSink.close", lambda self: 1 / 0)
+        run()
+    run()
+
+    assert [list(lpel.read(tmp_path / name)) for name in (last, "odd.jsonl")] == [RECORDS[::2], RECORDS[1::2]]
+
+
 def stop_halfway(net, sinks, folder, eventually):
     halting = lpel.Trace([0, 0.5], [200, 400], end=400)
     with lpel.launch(inline=True) as session:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from lpel.errors import OutputError
-from lpel.io.file_sink import FileSink
 from lpel.io.sink import Sink, SinkLike, as_sink
 from lpel.wire.payloads import as_bytes, pack, unpack
 from lpel.wire.program import Encoder
@@ -61,6 +60,10 @@ def title_of(role: str) -> str:
 
 def require_apart(outputs: Mapping[str, Sink]) -> None:
     """Two that wrote one file would each replace the other's work."""
+    if len(outputs) < 2:
+        return
+    from lpel.io.file_sink import FileSink  # A job without files starts sooner without it.
+
     has_names = any(map(is_named, outputs))
     for (role, one), (other_role, other) in permutations(outputs.items(), 2):
         both = f"{title_of(role)} and {title_of(other_role)}"
@@ -80,6 +83,10 @@ def require_apart(outputs: Mapping[str, Sink]) -> None:
 def in_closing_order(outputs: list[Sink]) -> list[Sink]:
     """Files get their names last, and of those the ones that need nothing else, so that an output which
     fails to close leaves none of them."""
+    if len(outputs) < 2:
+        return outputs
+    from lpel.io.file_sink import FileSink
+
     files = sorted(
         (each for each in outputs if isinstance(each, FileSink)), key=lambda file: file.awaits_name
     )

@@ -149,6 +149,8 @@ def _add(total: Total, value: Any) -> None:
 
 
 def _plus(a: Any, b: Any) -> Any:
+    if type(a) is type(b) is int:
+        return a + b
     if isinstance(a, decimal.Decimal) or isinstance(b, decimal.Decimal):
         with decimal.localcontext(_ALL_DIGITS):
             return a + b

@@ -41,7 +41,7 @@ def read(
     1,000 lines, and a file that can be read in two ways is refused with the option that settles it.
 
     :param path: A file, a folder, a pattern such as ``logs/**/*.csv``, ``-`` for standard input, or the URL
-        of a broker or camera.
+        of a broker, database or camera.
     :param format: ``csv``, ``tsv``, ``jsonl`` (or ``json``), ``parquet``, ``xml`` or ``text``. By default the
         suffix tells, and any other file is text, which gives ``{"line": ...}``.
     :param encoding: That of a file of text, such as ``cp1252``.
@@ -54,7 +54,8 @@ def read(
     :param totals: Whether to ``skip`` or ``keep`` rows that say ``Total``. By default they are malformed.
     :param quotes: Whether a cell that starts with a double quote is quoted.
     :param settings: ``follow=True`` follows a growing log, from its start or with ``start="latest"`` from its
-        end. Brokers and video have settings of their own.
+        end. A database takes ``table``, or ``query`` with a list or dict of ``parameters``. Brokers and video
+        have settings of their own.
     """
     path = os.fspath(path)
     options = CsvOptions(delimiter, decimal, header, dict(types or {}), quotes, totals)
@@ -86,8 +87,8 @@ def write(
 
     A file gets its name when the job has finished, so a failed job leaves an earlier one as it was.
 
-    :param path: A file, ``-`` for standard output, or the URL of a broker. A last suffix ``.gz``, ``.bz2``,
-        ``.xz`` or ``.zst`` compresses.
+    :param path: A file, ``-`` for standard output, or the URL of a broker or database. A last suffix
+        ``.gz``, ``.bz2``, ``.xz`` or ``.zst`` compresses.
     :param format: ``csv``, ``tsv``, ``jsonl``, ``parquet``, ``xml``, or ``text`` for each record's ``line``.
         By default the suffix tells. A name without one gets JSON Lines, or Parquet with ``partition_by``.
     :param overwrite: Whether an existing output may be replaced.
@@ -97,7 +98,8 @@ def write(
     :param delimiter: For CSV and TSV, what parts the cells.
     :param raw_formulas: For CSV and TSV, whether text that a spreadsheet would run as a formula is written as
         it is. By default it gets a leading apostrophe.
-    :param settings: Brokers and video have settings of their own.
+    :param settings: A database takes ``table``, and ``key``, one or more labels, to upsert instead of append.
+        Brokers and video have settings of their own.
     """
     path = os.fspath(path)
     is_plain = columns is None and delimiter is None and not raw_formulas

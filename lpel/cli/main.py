@@ -13,6 +13,7 @@ from importlib import import_module
 from types import FrameType
 
 from lpel import __version__
+from lpel.cli import passwords
 from lpel.runtime.head_start import head_start
 from lpel.wire.hashing import hash_seed
 
@@ -26,7 +27,7 @@ def main(words: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="lpel", description=__doc__)
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
-    is_own_process, words = words is None, sys.argv[1:] if words is None else words
+    is_own_process, words = words is None, passwords.own_arguments() if words is None else words
     for name in words[:1] if words and words[0] in _COMMANDS else _COMMANDS:
         module = import_module(f"lpel.cli.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
@@ -35,6 +36,7 @@ def main(words: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(words)
     if is_own_process and arguments.command == "run" and arguments.inline and arguments.checkpoint:
         _hash_as_cores_do()
+    os.environ.pop(passwords.VARIABLE, None)
     with head_start(vars(arguments)) if arguments.command in ("run", "serve") else contextlib.nullcontext():
         if arguments.command in ("run", "submit"):
             _import_client()

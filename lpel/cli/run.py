@@ -54,6 +54,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="or a folder, pattern or URL (default: -, standard input)",
     )
+    files.add_argument("--query", metavar="SQL", help="what to read, if the input is a database")
     files.add_argument("--follow", action="store_true", help="go on reading the input as it grows")
     files.add_argument("--realtime", action="store_true", help="play a video at its own frame rate")
     files.add_argument(
@@ -155,7 +156,11 @@ def load_job(arguments: argparse.Namespace) -> tuple[Net, Source, Sinks]:
         totals=arguments.totals,
         partitions=not arguments.no_partitions,
         quotes=not arguments.no_quotes,
-        **{name: getattr(arguments, name) for name in ("follow", "realtime") if getattr(arguments, name)},
+        **{
+            name: getattr(arguments, name)
+            for name in ("follow", "realtime", "query")
+            if getattr(arguments, name)
+        },
     )
     file = source if isinstance(source, FileSource) else None
     if file and arguments.program.lower().endswith(".snet") and not arguments.input_format:

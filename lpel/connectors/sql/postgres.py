@@ -167,11 +167,12 @@ class Postgres(Database):
         if not key:
             return self._copy(target, columns)
         stage = f"pg_temp.lpel_{xxh3_64_hexdigest(repr((table, schema)).encode())}"
-        keys = columns[key[0]] if len(key) == 1 else list(zip(*(columns[name] for name in key), strict=True))
-        if len(set(keys)) < len(keys):
+        keys = [columns[name] for name in key]
+        # Hashes are quicker to keep than tuples.
+        if len(set(map(hash, zip(*keys, strict=True)))) < len(keys[0]):
             # One statement cannot update a row twice, so the last of each key stands for all. The others
             # only have to pass the table's checks, which a copy of it makes.
-            last = dict(zip(keys, range(len(keys)), strict=True))
+            last = {each: row for row, each in enumerate(zip(*keys, strict=True))}
             self.execute(
                 f"CREATE TEMP TABLE IF NOT EXISTS {stage}_trial "
                 f"(LIKE {target} INCLUDING ALL EXCLUDING INDEXES) ON COMMIT DELETE ROWS"

@@ -18,7 +18,8 @@ from lpel.io.compression import Compressing, codec_of
 from lpel.io.formats import encode_text
 from lpel.io.names import Format
 from lpel.io.partial import Partial, remove
-from lpel.io.sink import Sink
+from lpel.io.sink import Sink, TableEncoder
+from lpel.io.source import Source
 from snet import Record
 
 _STANDARD_OUTPUT = 1
@@ -72,6 +73,12 @@ class FileSink(Sink):
     @property
     def awaits_name(self) -> bool:
         return self._partial is not None
+
+    def expect(self, source: Source) -> None:
+        if isinstance(self.encoder, TableEncoder) and (given := source.column_types()):
+            from lpel.io.narrow_floats import with_narrow_floats
+
+            self.encoder = with_narrow_floats(self.encoder, given)
 
     def use_folder(self, folder: Path) -> None:
         self._checkpoint = os.path.realpath(folder.parent)

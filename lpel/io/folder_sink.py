@@ -21,6 +21,7 @@ from lpel.errors import OutputError
 from lpel.io.file_sink import FileSink
 from lpel.io.partial import Partial, may_resume, remove
 from lpel.io.partitions import PARTITION_FOLDER, PartitionEncoder
+from lpel.io.source import Source
 
 # Marks a folder whose job has not finished, and names its checkpoint. Readers pass over such names.
 UNFINISHED = "_UNFINISHED"
@@ -251,9 +252,14 @@ class PartitionedFiles(FolderSink):
     ) -> None:
         super().__init__(path, overwrite, partition_by, suffix)
         self._sink_at = sink_at
-        sample = sink_at(_NEXT + suffix)
+        self._sample = sample = sink_at(_NEXT + suffix)
         assert sample.encoder
         self.encoder, self.alteration = PartitionEncoder(partition_by, sample.encoder), sample.alteration
+
+    def expect(self, source: Source) -> None:
+        self._sample.expect(source)
+        assert self._sample.encoder
+        self.encoder = PartitionEncoder(self._partition_by, self._sample.encoder)
 
     def take(self, payload: bytes) -> None:
         for folder, data in msgspec.msgpack.decode(payload).items():

@@ -127,7 +127,9 @@ def are_simple(labels: Collection[Any]) -> bool:
 def plain_value(value: Any) -> Any:
     """What stands in JSON for a value that msgspec does not know."""
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
-        return str(value) if type(value).__name__ == "datetime64" else value.tolist()
+        return _plain_numpy(value) if hasattr(value, "astype") else value.tolist()
+    if type(value).__name__ in ("NaTType", "NAType"):  # pandas' missing values.
+        return None
     for kind in (str, int, float):
         if isinstance(value, kind):
             return kind(value)
@@ -138,6 +140,30 @@ def plain_value(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     raise TypeError(f"JSON has no {type(value).__name__}")
+
+
+def _plain_numpy(value: Any) -> Any:
+    if type(value).__module__.partition(".")[0] != "numpy":
+        return value.tolist()
+    kind, is_scalar = value.dtype.kind, not value.ndim
+    if kind in "mM" and not is_scalar:
+        # `tolist` would give nanoseconds as bare integers.
+        return list(value)
+    if kind in "mM" and value != value:
+        return None
+    if kind == "M":
+        return str(value)
+    if kind == "m" and value.dtype.str.endswith("[ns]"):
+        from lpel.io.exact_times import Duration
+
+        return Duration.of(value.item(), None)
+    if kind == "f" and value.itemsize < 8 and not hasattr(value, "mask"):
+        if is_scalar:
+            return float(str(value))
+        from lpel.io.narrow_floats import shortened
+
+        return shortened(value).tolist()
+    return value.tolist()
 
 
 _encoder = msgspec.json.Encoder(enc_hook=plain_value)

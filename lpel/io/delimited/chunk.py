@@ -77,7 +77,7 @@ class CsvRows(TextChunk):
             )
         if cells[0].lstrip("\ufeff") == columns[0].label and _repeats_header(cells, columns):
             return None
-        if self.layout.totals != "keep" and (word := next(filter(None, cells), "")) in TOTALS:
+        if self.layout.totals != "keep" and (word := next(filter(None, map(str.strip, cells)), "")) in TOTALS:
             if self.layout.totals == "skip":
                 return None
             raise ValueError(
@@ -88,7 +88,9 @@ class CsvRows(TextChunk):
 
 
 def _repeats_header(cells: list[str], columns: tuple[Cells, ...]) -> bool:
-    """Files that were joined do. It could be data, though, unless that puts a word among numbers."""
+    """Files that were joined do. It could be data, though, unless it has a byte-order mark or puts a word
+    among numbers."""
     if cells[1 : len(columns)] != [column.label for column in columns[1:]]:
         return False
-    return any(c.kind in (int, float) and number(c.label, c.decimal) is None for c in columns)
+    is_marked = cells[0].startswith("\ufeff")
+    return is_marked or any(c.kind in (int, float) and number(c.label, c.decimal) is None for c in columns)

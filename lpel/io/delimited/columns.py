@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from codecs import BOM_UTF8
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,16 @@ from snet.columns.table import ARROW_TYPES, Column, Table
 
 _SIGNS = {int: b"0123456789-", float: b"0123456789-+.eE"}
 _TOTALS = pa.array(sorted(TOTALS))
-_STARTS_TOTAL = np.isin(np.arange(256), [ord(word[0]) for word in TOTALS])
+_STARTS_TOTAL = np.isin(np.arange(256), [ord(word[0]) for word in (*TOTALS, " ")])
 
 
 def read_table(data: bytes, count: int, layout: Layout) -> Table | None:
     """None unless each of the `count` rows is a record."""
     texts = _read_texts(data, layout)
     if texts is None or len(texts[0]) != count or _may_have_blank_rows(texts):
+        return None
+    # A later file's header, where files were joined. One byte is much quicker to look for than four.
+    if data.find(b"\xef") >= 0 and (data.startswith(BOM_UTF8) or b"\n" + BOM_UTF8 in data):
         return None
     if layout.totals != "keep" and _may_have_totals(texts):
         return None
@@ -71,7 +75,7 @@ def _may_have_totals(texts: list[pa.Array]) -> bool:
     for text in texts:
         starts, _, characters = spans(text)
         suspects = _STARTS_TOTAL[characters.take(starts, mode="clip")]
-        if suspects.any() and pc.is_in(text.filter(suspects), _TOTALS).true_count:
+        if suspects.any() and pc.is_in(pc.utf8_trim_whitespace(text.filter(suspects)), _TOTALS).true_count:
             return True
         if not text.null_count:
             break

@@ -14,7 +14,7 @@ import msgspec
 
 from lpel.io.compression import Codec
 from lpel.io.delimited.cells import FORMULA
-from lpel.io.formats import JSON_ERRORS, explain_unwritable, to_json, to_json_lines, to_utf8
+from lpel.io.formats import JSON_ERRORS, explain_unwritable, plain_value, to_json, to_json_lines, to_utf8
 from lpel.io.sink import TableEncoder
 from snet import Record
 from snet.columns.records import column_of, labels_of
@@ -158,6 +158,6 @@ def _text(value: Any) -> str:
     if value is None:
         return ""
     text = to_json(value)
-    if text == "null":  # NaN or an infinity.
-        return str(float(value))
+    if text == "null":  # NaN, an infinity, or a library's own missing value.
+        return str(float(value)) if isinstance(plain_value(value), float) else ""
     return msgspec.json.decode(text, type=str) if text.startswith('"') else text

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import json
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import BinaryIO, NamedTuple
@@ -73,6 +74,18 @@ def describe(
 
 def opened(file: BinaryIO, metadata: pq.FileMetaData | None) -> pq.ParquetFile:
     return pq.ParquetFile(file, metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
+
+
+def range_index(parquet: pq.ParquetFile, rows: int) -> tuple[str, range] | None:
+    """A column that pandas has left out of the file, because it was an index of evenly spaced numbers."""
+    note = (parquet.metadata.metadata or {}).get(b"pandas", b"")
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        [index] = json.loads(note)["index_columns"] if b'"range"' in note else ()
+        label, values = index["name"], range(index["start"], index["stop"], index["step"])
+        # The note outlives a filter by another tool, and pandas too goes by the length then.
+        if isinstance(label, str) and label not in parquet.schema_arrow.names and len(values) == rows:
+            return label, values
+    return None
 
 
 def _has_schema(parquet: pq.ParquetFile, like: Description) -> bool:

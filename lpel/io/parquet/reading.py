@@ -17,7 +17,7 @@ from lpel.errors import MalformedRecord
 from lpel.io.block import Reject
 from lpel.io.chunk import Chunk
 from lpel.io.parquet.conversion import conformed
-from lpel.io.parquet.opening import describe, explaining, opened
+from lpel.io.parquet.opening import describe, explaining, opened, range_index
 from lpel.io.parquet.survey import Columns
 from lpel.io.parquet.values import column_of
 from snet import Record
@@ -98,6 +98,7 @@ class ParquetSplitter:
         self.schema = pa.schema(known[f.name].field if f.name in known else f for f in described.schema)
         # Some writers leave the file's own count at zero.
         self.rows = sum(self._file.metadata.row_group(n).num_rows for n in range(self._file.num_row_groups))
+        self._index = range_index(self._file, self.rows)
         self._next_group = self._passed = 0
         self._batches: Iterator[pa.RecordBatch] = iter(())
         self._left_in_group = 0
@@ -111,9 +112,11 @@ class ParquetSplitter:
         while count < wanted and size < _DECODED_BYTES and self._passed < self.rows:
             batches.append(batch := self._next(wanted - count))
             count, size = count + len(batch), size + batch.nbytes
-        return ParquetRows(
-            self._name, self._passed - count + 1, count, to_stream(pa.Table.from_batches(batches))
-        )
+        rows, start = pa.Table.from_batches(batches), self._passed - count
+        if self._index:
+            label, values = self._index
+            rows = rows.append_column(label, [values[start] + values.step * np.arange(count)])
+        return ParquetRows(self._name, start + 1, count, to_stream(rows))
 
     def skip(self, count: int) -> int:
         metadata, skipped = self._file.metadata, 0

@@ -12,13 +12,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lpel.io.parquet import footer as f
-from lpel.io.parquet.conversion import ARROW_ERRORS, NO_FIELDS, conformed
-from lpel.io.parquet.nesting import fields_of, leaves_of, with_fields
+from lpel.io.parquet.conversion import ARROW_ERRORS, NO_FIELDS, conformed, family_of
+from lpel.io.parquet.nesting import fields_of, leaves_of, storage_of, with_fields
 from lpel.io.parquet.opening import ANNOTATION, INT96, INTERVAL, LOGICAL_VARIANT, VARIANT, has_mark
 from lpel.io.parquet.survey import ColumnType
 
 _GROUP_ROWS = 131_072
 _GROUP_BYTES = 64 << 20
+_COUNTED = ("integer", "float", "text", "timestamp", "zoned timestamp")
+_VARIED_SHARE = 0.75
 
 
 def write_file(
@@ -31,17 +33,39 @@ def write_file(
     are_int96 = {has_mark(leaf, INT96) for leaf in leaves if pa.types.is_timestamp(leaf.type)} == {True}
     schema = pa.schema(map(_unmarked, fields), metadata or None)
     output = _WithLateFooter(file)
-    with pq.ParquetWriter(output, schema, use_deprecated_int96_timestamps=are_int96) as writer:
-        for group in _row_groups(tables):
-            arrays = [
-                _column(group, field, column.categories)
-                for field, column in zip(schema, columns, strict=True)
-            ]
-            if not arrays:
-                raise ValueError("its records have no labels")
-            writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
+    groups = (_in_schema(group, schema, columns) for group in _row_groups(tables))
+    group = next(groups, None)
+    with pq.ParquetWriter(
+        output, schema, use_dictionary=_repetitive(group), use_deprecated_int96_timestamps=are_int96
+    ) as writer:
+        while group is not None:
+            writer.write_table(group)
+            group = next(groups, None)
         output.hold_back()
     output.finish(leaves)
+
+
+def _in_schema(tables: list[pa.Table], schema: pa.Schema, columns: list[ColumnType]) -> pa.Table:
+    if not columns:
+        raise ValueError("its records have no labels")
+    arrays = [_column(tables, field, each.categories) for field, each in zip(schema, columns, strict=True)]
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def _repetitive(group: pa.Table | None) -> list[str] | bool:
+    """The columns that are worth a dictionary. For values that seldom repeat it costs both time and space."""
+    if group is None or len(group) < _GROUP_ROWS:
+        return True
+    varied = {
+        name
+        for name, column in zip(group.column_names, group.columns, strict=True)
+        if family_of(column.type) in _COUNTED
+        and storage_of(column.type) == column.type
+        and len(column.unique()) > len(group) * _VARIED_SHARE
+    }
+    # Only the writer knows what it calls the parts of a nested column.
+    pq.write_metadata(group.schema, empty := io.BytesIO())
+    return [column.path for column in pq.read_metadata(empty).schema if column.path not in varied]
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[list[pa.Table]]:

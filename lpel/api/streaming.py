@@ -32,10 +32,14 @@ class Stream(Generator["Record", None, None]):
     With ``async for``, nothing blocks the event loop, and a source that is an async iterable runs on it.
     """
 
+    # As a source it gives each record as it comes, though it has Arrow's interface.
+    _gives_records = True
+
     def __init__(self, net: Net, source: Input, options: Options) -> None:
         self._job = net, source, options
         self._results = _results(net, source, options)
         self._awaited: AsyncGenerator[Record, None] | None = None
+        self._exported: pa.Table | None = None
 
     def __iter__(self) -> Generator[Record, None, None]:
         return self._results
@@ -72,6 +76,21 @@ class Stream(Generator["Record", None, None]):
         with running(net, source, sink, options) as job:
             job.wait()
         return sink.table()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        # DuckDB asks twice.
+        if self._exported is None:
+            self._exported = self._rest() if self._has_begun else self.to_arrow()
+        return self._exported.__arrow_c_stream__(requested_schema)
+
+    @property
+    def _has_begun(self) -> bool:
+        return bool(getattr(self._results, "gi_suspended", False))
+
+    def _rest(self) -> pa.Table:
+        from lpel.io.arrow_sink import table_of
+
+        return table_of(self._results, None)
 
     def _require_unused(self, use: str) -> None:
         import inspect

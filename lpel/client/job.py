@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Generator, Iterator
 from contextvars import Context
-from itertools import chain, islice
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
 
 from hwmodel import Chip
@@ -31,8 +31,6 @@ from snet.model.warning import listener
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_TABLE_ROWS = 8192
-
 # None follows the last message.
 Inbox = queue.SimpleQueue[m.ToClient | None]
 # Tells a caller who loops over the results that its thread is needed.
@@ -51,6 +49,9 @@ class Job:
     In a coroutine, use ``async for`` and ``await job``, which is `wait` without blocking the event loop.
     Cancelling either loses no result, and leaves the job running.
     """
+
+    # As a source it gives each record as it comes, though it has Arrow's interface.
+    _gives_records = True
 
     def __init__(self, submission: Submission, submit: m.Submit, chip: Chip, link: Link) -> None:
         self.id = show_id(submit.job)
@@ -71,6 +72,9 @@ class Job:
         self._reading_task: object = None
         self._loop_thread = submission.source.loop_thread
         self._bell = Bell()
+        # For the types of its columns, until the last result has been taken.
+        self._source = None if self.has_sink else submission.source
+        self._exported: pa.Table | None = None
         self._error: BaseException | None = None
         self._report: Report | None = None
         self._asking = threading.Lock()
@@ -126,6 +130,7 @@ class Job:
             if isinstance(delivery, m.Deliver):
                 self._records = iter(unpack(delivery.payload))
             elif delivery is None:
+                self._source = None
                 if not self._error:
                     await self._bell.until(self._has_ended)
                 raise self._error or StopAsyncIteration
@@ -136,12 +141,15 @@ class Job:
 
     def to_arrow(self) -> pa.Table:
         """Wait for all the results that no loop has taken yet, and give them as a table."""
-        from lpel.io.arrow_sink import ArrowSink
+        from lpel.io.arrow_sink import table_of
 
-        sink, results = ArrowSink(), iter(self)
-        while records := list(islice(results, _TABLE_ROWS)):
-            sink.write(records)
-        return sink.table()
+        return table_of(iter(self), self._source)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        # DuckDB asks twice.
+        if self._exported is None:
+            self._exported = self.to_arrow()
+        return self._exported.__arrow_c_stream__(requested_schema)
 
     def wait(self, timeout: float | None = None) -> Report:
         """The final report, once the job has ended. Raises what made it fail, or `Cancelled`.
@@ -335,6 +343,7 @@ class Job:
             assert isinstance(delivery, m.Deliver)
             self._records = iter(unpack(delivery.payload))
             yield self._records
+        self._source = None
         if not self._error:
             self._ended.wait()
         if self._error:

@@ -20,6 +20,7 @@ from lpel.io.parquet.reading import ParquetRows, to_stream
 from lpel.io.parquet.survey import ColumnType, marked_if_exact
 from lpel.io.source import Extent, Source
 from snet import Record
+from snet.model.frames import is_pandas, to_arrow
 
 _CHUNK_BYTES = 8 << 20
 _HASHED_ROWS = 4096
@@ -65,10 +66,9 @@ class ArrowSource(Source):
 
     def _whole(self) -> pa.Table:
         if self._table is None:
-            is_pandas = any(kind.__module__.split(".")[0] == "pandas" for kind in type(self._given).__mro__)
-            with self._explaining(" Convert that column, or pass to_dict('records')." * is_pandas):
-                table = _of_pandas(self._given) if is_pandas else self._stream().read_all()
-                self._table, self._given = self._checked(table), None
+            advice = " Convert that column, or pass to_dict('records')." * is_pandas(self._given)
+            with self._explaining(advice):
+                self._table, self._given = self._checked(to_arrow(self._given)), None
         return self._table
 
     def _stream(self) -> pa.RecordBatchReader:
@@ -132,18 +132,6 @@ class _Rows:
         count = min(count, len(self._table) - self._passed)
         self._passed += count
         return count
-
-
-def _of_pandas(frame: Any) -> pa.Table:
-    """An index is data, unless it only numbers the rows or repeats a column. Arrow's interface would keep
-    the numbers of a filtered frame, and drop a range that has a name."""
-    levels = [
-        number
-        for number, name in enumerate(frame.index.names)
-        if name not in frame.columns
-        and (name is not None or frame.index.get_level_values(number).dtype.kind != "i")
-    ]
-    return pa.Table.from_pandas(frame.reset_index(levels) if levels else frame, preserve_index=False)
 
 
 def _compact(field: pa.Field, *, keeps_dictionaries: bool = False) -> pa.Field:

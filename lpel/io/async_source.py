@@ -9,7 +9,8 @@ from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from lpel.errors import InputError
-from lpel.io.source import Reader, Source, WatchfulReader
+from lpel.io.merge import Merged
+from lpel.io.source import AsyncSource, Reader, Source, WatchfulReader, as_source
 from snet import Record
 
 _END: Any = object()
@@ -17,6 +18,10 @@ _END: Any = object()
 
 def on_this_loop(given: Iterable[Record] | AsyncIterable[Record]) -> Iterable[Record]:
     """For a caller who will never block its loop to wait for the job."""
+    if isinstance(given, Merged) and any(isinstance(each, AsyncSource) for each in given.sources.values()):
+        return Merged({name: as_source(on_this_loop(each)) for name, each in given.sources.items()}, given.by)
+    if isinstance(given, AsyncSource):
+        return _LoopSource(given.given)
     return (
         _LoopSource(given) if isinstance(given, AsyncIterable) and not isinstance(given, Iterable) else given
     )
@@ -37,6 +42,9 @@ class _LoopReader(WatchfulReader):
         super().__init__(self._each(records, loop))
         self._next = Future[Record]()
         self._is_interrupted = False
+
+    def __iter__(self) -> Iterator[Record]:
+        return self._items
 
     def interrupt(self) -> bool:
         self._is_interrupted = True

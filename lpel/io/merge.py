@@ -52,6 +52,7 @@ class Merged(Source):
         self.live = any(source.live for source in sources.values())
         self.acknowledges = any(source.acknowledges for source in sources.values())
         self.awaits_acknowledgement = any(source.awaits_acknowledgement for source in sources.values())
+        self.loop_thread = next(filter(None, (source.loop_thread for source in sources.values())), None)
         # Its order may be another next time, so it cannot be resumed by passing over so many records.
         self._needs_positions = self.live or any(isinstance(s, ChunkSource) for s in sources.values())
         if any(isinstance(source, Merged) and source.acknowledges for source in sources.values()):

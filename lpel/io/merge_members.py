@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ class Member:
         self.reader = Reader(iter(()))
         # Items of this pass: those that were read, and those that the job has finished.
         self.taken = self.finished = 0
-        self._source = source
+        self._source: Iterable[Record] = source
         self._before = position[1] if position else 0
 
     def runs(self) -> Iterator[Run]:
@@ -68,6 +68,16 @@ class Member:
 
     def close(self) -> None:
         pass
+
+
+class _LoopMember(Member):
+    """A source on the caller's event loop. Its reader can be woken, so no task is left waiting there."""
+
+    def __init__(self, name: str, source: Source, position: Position | None) -> None:
+        super().__init__(name, source, position)
+        self.reader = source.open()
+        assert isinstance(self.reader, Iterable)
+        self._source = self.reader
 
 
 class _ChunkMember(Member):
@@ -170,7 +180,7 @@ class Members:
         is_file = isinstance(source, FileSource) and source.format != "xml" and not source.live
         if is_file or isinstance(source, ChunkSource):
             return _ChunkMember(name, source, position, is_tracked=self._is_tracked)
-        return Member(name, source, position)
+        return (_LoopMember if source.loop_thread else Member)(name, source, position)
 
     def _finish(self, count: int) -> None:
         counts = Counter(self._names.popleft() for _ in range(count - self._finished))

@@ -19,6 +19,7 @@ from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.model.errors import brief
+from snet.model.frames import is_table
 from snet.model.patterns import IMMUTABLE
 from snet.state.partitions import ONE_PARTITION
 
@@ -246,18 +247,25 @@ def _each_awaited(records: AsyncIterable[Record]) -> Iterator[Record]:
             yield record  # type: ignore[misc]
 
 
+class AsyncSource(_Iterable):
+    """Runs on an event loop of its own."""
+
+    def __init__(self, given: AsyncIterable[Record]) -> None:
+        super().__init__(_each_awaited(given))
+        self.given = given
+
+
 def as_source(given: Iterable[Record] | AsyncIterable[Record]) -> Source:
     if isinstance(given, Source):
         return given
-    # A series has that interface too, and may well be one of dicts.
-    if hasattr(type(given), "__arrow_c_stream__") and not hasattr(type(given), "dtype"):
+    if is_table(given):
         from lpel.io.arrow_source import ArrowSource  # Arrow takes a while to import.
 
         return ArrowSource(given)
     if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
         return _Iterable(given)
     if isinstance(given, AsyncIterable):
-        return _Iterable(_each_awaited(given))
+        return AsyncSource(given)
     is_path = isinstance(given, str) or hasattr(given, "__fspath__")
     advice = f" To read a file, pass lpel.read({str(given)!r})." if is_path else ""
     raise InputError(f"a source is an iterable of dicts or a table, not {brief(given)}.{advice}")

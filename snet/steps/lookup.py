@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Literal
 
 from snet.model.errors import Error, ProgramError, Refusal, brief
+from snet.model.frames import is_table, to_arrow
 from snet.model.keys import key_failure, key_function, key_labels, keyed_name, require_comparable
 from snet.model.net import Flow, Key, Net, Step, checked_key
 from snet.model.patterns import IMMUTABLE, Record, Variant
@@ -80,11 +82,28 @@ def _is_immutable(row: Any, *, is_whole: bool) -> bool:
     return IMMUTABLE.issuperset(map(type, row.values() if type(row) is dict or not is_whole else [row]))
 
 
-def _index(table: Any, key: Key, *, drops_key: bool) -> dict[Hashable, Any]:
-    if hasattr(table, "__arrow_c_stream__"):
-        import pyarrow
+def _rows_of(given: Any) -> list[Record]:
+    import pyarrow as pa
 
-        table = pyarrow.table(table).to_pylist()
+    try:
+        table = to_arrow(given)
+        for number, field in enumerate(table.schema):
+            # Nanoseconds would come as pandas' classes, which are kept only where Python's would round.
+            if pa.types.is_temporal(field.type) and getattr(field.type, "unit", None) == "ns":
+                with contextlib.suppress(pa.ArrowInvalid):
+                    kind = pa.timestamp("us", field.type.tz) if hasattr(field.type, "tz") else None
+                    kind = kind or (pa.time64 if pa.types.is_time(field.type) else pa.duration)("us")
+                    table = table.set_column(number, field.name, table.column(number).cast(kind))
+        if twice := [label for label in table.column_names if table.schema.get_field_index(label) < 0]:
+            raise ValueError(f"it has two columns called {twice[0]!r}")
+        return list(table.to_pylist(maps_as_pydicts="strict"))
+    except (pa.ArrowException, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise ProgramError(f"snet.lookup cannot read its table: {'; '.join(map(str, error.args))}") from None
+
+
+def _index(table: Any, key: Key, *, drops_key: bool) -> dict[Hashable, Any]:
+    if is_table(table):
+        table = _rows_of(table)
     if isinstance(table, str | bytes) or not isinstance(table, Iterable):
         is_path = isinstance(table, str) or hasattr(table, "__fspath__")
         advice = f" To read a file, pass lpel.read({str(table)!r})." if is_path else ""

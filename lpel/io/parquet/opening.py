@@ -80,7 +80,7 @@ def range_index(parquet: pq.ParquetFile, rows: int) -> tuple[str, range] | None:
     """A column that pandas has left out of the file, because it was an index of evenly spaced numbers."""
     note = (parquet.metadata.metadata or {}).get(b"pandas", b"")
     with contextlib.suppress(ValueError, LookupError, TypeError):
-        [index] = json.loads(note)["index_columns"] if b'"range"' in note else ()
+        [index] = json.loads(note)["index_columns"] if b'"range"' in note else []
         label, values = index["name"], range(index["start"], index["stop"], index["step"])
         # The note outlives a filter by another tool, and pandas too goes by the length then.
         if isinstance(label, str) and label not in parquet.schema_arrow.names and len(values) == rows:

@@ -48,7 +48,9 @@ def write_file(
 def _in_schema(tables: list[pa.Table], schema: pa.Schema, columns: list[ColumnType]) -> pa.Table:
     if not columns:
         raise ValueError("its records have no labels")
-    arrays = [_column(tables, field, each.categories) for field, each in zip(schema, columns, strict=True)]
+    arrays = [
+        joined_column(tables, field, each.categories) for field, each in zip(schema, columns, strict=True)
+    ]
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
@@ -87,7 +89,7 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[list[pa.Table]]:
         yield joined()
 
 
-def _column(tables: list[pa.Table], field: pa.Field, categories: pa.Array | None) -> pa.Array:
+def joined_column(tables: list[pa.Table], field: pa.Field, categories: pa.Array | None) -> pa.Array:
     kind = field.type if categories is None else categories.type
     try:
         arrays = [

@@ -146,3 +146,23 @@ def test_a_stream_is_still_a_generator_and_is_used_once():
         aiter(results)
     results.close()
     assert list(results) == []
+
+
+def test_merged_sources_run_on_the_callers_loop_and_leave_no_task_behind():
+    async def main():
+        left, right, seen = asyncio.Queue(), asyncio.Queue(), []
+        before = asyncio.all_tasks()
+        left.put_nowait(0)
+        results = lpel.stream(double, lpel.merge(left=from_queue(left), right=from_queue(right)), inline=True)
+        async for record in results:
+            seen.append(record["source"])
+            if len(seen) == 4:
+                break
+            await asyncio.sleep(0.02)
+            (right if len(seen) % 2 else left).put_nowait(1)
+        await results.aclose()
+        while asyncio.all_tasks() - before:
+            await asyncio.sleep(0.01)
+        return seen
+
+    assert run(main()) == ["left", "right", "left", "right"]

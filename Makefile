@@ -24,7 +24,7 @@ docs: $(READY)
 
 # Bytewax has wheels for Python 3.11 and 3.12 only. The peers get an environment of their own.
 bench: $(BENCH)/ready
-	for name in start throughput keyed state quiet waiting scheduler connectors mapreduce shared_data; do $(BENCH)/bin/python -m benchmarks.$$name || exit; done
+	for name in start throughput keyed state quiet waiting scheduler connectors databases mapreduce shared_data; do $(BENCH)/bin/python -m benchmarks.$$name || exit; done
 
 chaos: $(READY)
 	LPEL_KILLS=100 $(BIN)/pytest tests/lpel/client -k random_kills

@@ -157,12 +157,9 @@ def _plain_numpy(value: Any) -> Any:
         from lpel.io.exact_times import Duration
 
         return Duration.of(value.item(), None)
-    if kind == "f" and value.itemsize < 8 and not hasattr(value, "mask"):
-        if is_scalar:
-            return float(str(value))
-        from lpel.io.narrow_floats import shortened
-
-        return shortened(value).tolist()
+    # Not for arrays, which would take five times as long to write.
+    if kind == "f" and is_scalar and value.itemsize < 8 and not hasattr(value, "mask"):
+        return float(str(value))
     return value.tolist()
 
 

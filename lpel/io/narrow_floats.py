@@ -19,13 +19,12 @@ from snet.columns.table import Column, Table
 _NARROW = (pa.float16(), pa.float32())
 
 
-def shortened(narrow: NDArray[Any]) -> NDArray[np.float64]:
+def _shortened(narrow: NDArray[Any]) -> NDArray[np.float64]:
     """For each value, the double with the fewest digits that rounds to it."""
-    flat = narrow.ravel()
     # Arrow is several times as quick, but gives all the digits of 16 bits.
-    texts = pa.array(flat).cast(pa.string()) if flat.dtype == np.float32 else pa.array(flat.astype(str))
+    texts = pa.array(narrow).cast(pa.string()) if narrow.itemsize == 4 else pa.array(narrow.astype(str))
     wide: NDArray[np.float64] = texts.cast(pa.float64()).to_numpy()
-    return wide.reshape(narrow.shape)
+    return wide
 
 
 def with_narrow_floats(encoder: TableEncoder, given: Mapping[str, Any]) -> TableEncoder:
@@ -68,7 +67,7 @@ def _column(column: Column, kind: pa.DataType) -> Column:
 def _floats(wide: NDArray[np.float64], kind: pa.DataType) -> NDArray[np.float64]:
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         narrow = wide.astype(f"f{kind.byte_width}")
-    return np.where(narrow == wide, shortened(narrow), wide)
+    return np.where(narrow == wide, _shortened(narrow), wide)
 
 
 def _values(values: list[Any], kind: pa.DataType) -> list[Any]:

@@ -46,7 +46,7 @@ def _figure(net: Net) -> _Figure:
         case Step() if net.kind == "sink":
             return _box(net.name, _END)._replace(is_end=True)
         case Step():
-            label = net.name if net.kind == "box" else f"{net.kind} {net.name}"
+            label = net.name if net.kind in ("box", net.name.partition(" ")[0]) else f"{net.kind} {net.name}"
             return _box(label, _STATE if net.has_state else _STEP)
         case Serial():
             return _in_a_row(parts)

@@ -64,3 +64,29 @@ def test_a_lookup_gives_the_values_that_a_source_does():
         assert repr(found) == repr(list(lpel.stream(same, table, inline=True)))
     with pytest.raises(snet.ProgramError, match="two columns called 'n'"):
         snet.lookup(pa.table([[1], [2]], ["n", "n"]), "n")
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (pd.DataFrame({"a": [1, 2]}, pd.Index([7, 8], name="a")), "both called 'a'"),
+        (pd.DataFrame({"a": [dt.date.min, dt.datetime(2020, 1, 1, 5)]}), "'a' mixes date and datetime"),
+        (pd.DataFrame({"a": [dt.datetime(2020, 1, 1, tzinfo=z) for z in (None, dt.UTC)]}), "and zoned"),
+        (pd.DataFrame({"a": ["x", b"y"]}), "mixes bytes and str"),
+        (pd.DataFrame({"a": [1.5, True]}), "mixes bool and float"),
+        (pl.DataFrame({"a": pl.Series([object()], dtype=pl.Object)}), "'a' holds Python objects"),
+    ],
+)
+def test_a_frame_that_arrow_would_change_is_refused(frame, message):
+    with pytest.raises(lpel.InputError, match=message):
+        list(lpel.stream(same, frame, inline=True))
+
+
+def test_periods_become_text_and_the_frame_is_left_as_it_was():
+    frame = pd.DataFrame({"month": pd.PeriodIndex(["2024-01", None], freq="M"), "ok": [True, float("nan")]})
+    before = frame.copy()
+    assert list(lpel.stream(same, frame, inline=True)) == [
+        {"month": "2024-01", "ok": True},
+        {"month": None, "ok": None},
+    ]
+    assert frame.equals(before)

@@ -75,13 +75,13 @@ def test_numpy_and_pandas_values_keep_their_meaning_as_text(tmp_path):
     missing = {"a": np.datetime64("NaT"), "b": np.timedelta64("NaT"), "c": pd.NaT, "d": pd.NA}
     record = missing | {
         "f": np.float32(1.1),
-        "grid": np.array([[0.1, 2]], np.float32),
+        "grid": np.array([[0.5, 2]], np.float32),
         "times": np.array(["2024-01-01", "NaT"], "M8[ns]"),
         "span": np.timedelta64(5, "ns"),
     }
     assert json.loads(copied([record], tmp_path / "out.jsonl").read_text()) == dict.fromkeys(missing) | {
         "f": 1.1,
-        "grid": [[0.1, 2]],
+        "grid": [[0.5, 2]],
         "times": ["2024-01-01T00:00:00.000000000", None],
         "span": "PT0.000000005S",
     }

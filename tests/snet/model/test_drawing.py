@@ -33,3 +33,7 @@ def test_names_stay_text():
 
 def test_a_very_large_net_is_left_to_its_repr():
     assert snet.tee(*[snet.map(dict)] * 3000)._repr_svg_() is None
+
+
+def test_a_step_whose_name_starts_with_its_kind_says_that_once():
+    assert snet.dedupe("id", within="1h", time="at")._repr_svg_().count("dedupe") == 1

@@ -7,6 +7,7 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import make_conninfo
+from psycopg.types.string import TextLoader
 from xxhash import xxh3_64_hexdigest, xxh32_intdigest
 
 from lpel.connectors.address import CONNECT_SECONDS, Address, secrets_in, without
@@ -57,6 +58,12 @@ _COLUMNS = """
         JOIN pg_type base ON base.oid = coalesce(nullif(own.typbasetype, 0), own.oid)
     WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
+# The driver would give objects that no sink can write.
+_READ_AS_TEXT = ["inet", "cidr"] + [
+    f"{bound}{kind}"
+    for bound in ("int4", "int8", "num", "date", "ts", "tstz")
+    for kind in ("range", "multirange")
+]
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 _MAX_NAME_BYTES = 63
 _EXACT_AS_FLOAT = 2**53
@@ -195,6 +202,8 @@ class Postgres(Database):
     ) -> Generator[Rows, None, None]:
         self.execute("BEGIN READ ONLY; SET LOCAL cursor_tuple_fraction = 1")
         with self._connection.cursor("lpel") as cursor:
+            for name in _READ_AS_TEXT:
+                cursor.adapters.register_loader(name, TextLoader)
             yield from pieces(cursor.execute(query, parameters or None), size)
 
     def _copy(self, target: str, columns: dict[str, list[Any]]) -> None:

@@ -8,6 +8,7 @@ import math
 import os
 import random
 import sqlite3
+import threading
 import uuid
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -351,6 +352,15 @@ def test_a_bad_query_is_explained_and_changes_nothing(database, query, message):
 def test_bad_options_are_refused(database, settings):
     with pytest.raises(OptionError, match=r"table|key"):
         lpel.write(database.url, **settings)
+
+
+def test_sqlite_waits_for_another_writer(tmp_path):
+    database = SqliteFile(tmp_path / "a.db")
+    other = sqlite3.connect(database.path, isolation_level=None, check_same_thread=False)
+    other.execute("BEGIN EXCLUSIVE")
+    threading.Timer(0.1, other.close).start()
+    write(database, [{"n": 1}])
+    assert read(database) == [{"n": 1}]
 
 
 def test_sqlite_makes_no_file_to_read_and_no_folder_to_write(tmp_path):

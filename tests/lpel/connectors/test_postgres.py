@@ -108,6 +108,11 @@ def test_a_wrong_password_fails_at_once_and_is_not_shown(database, password):
         assert "wr0ng" not in "".join(traceback.format_exception(caught.value))
 
 
+def test_addresses_and_ranges_are_read_as_text(database):
+    query = "SELECT '::1'::inet AS ip, int4range(1, 3) AS span"
+    assert list(lpel.read(database.url, query=query)) == [{"ip": "::1", "span": "[1,3)"}]
+
+
 def test_a_missing_schema_is_explained(database):
     with pytest.raises(OutputError, match='schema "nil" does not exist'):
         write(database, table="nil.t")

@@ -8,8 +8,9 @@ import pytest
 
 import lpel
 
-# A run in the background ignores Ctrl-C, and the processes that tests interrupt would inherit that.
+# A run in the background may ignore Ctrl-C and hang-ups, and the processes that tests signal inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.hookimpl(wrapper=True)

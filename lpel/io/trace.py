@@ -69,7 +69,7 @@ def read_trace(path: str | os.PathLike[str] | Trace) -> Trace:
     except InputError as error:
         # A trace has no options.
         advice = "Save the file as UTF-8, with plain numbers such as 1234.5 and no marks between thousands."
-        raise InputError(_OPTION_ADVICE.sub(advice, str(error))) from None
+        raise InputError(_OPTION_ADVICE.sub(advice, str(error).partition("\n")[0])) from None
     if not columns["t"] or not any(columns.get("count", [1])):
         raise InputError(f"the trace {os.fspath(path)} has no arrivals")
     times = [time - columns["t"][0] for time in columns["t"]]

@@ -109,14 +109,20 @@ class Codec:
 
 def namesake(module: str, name: str) -> type | None:
     """The newest class of this name in the process."""
-    gc.collect()  # Each time cloudpickle meets a class that it knows, it leaves an empty namesake behind.
+    if len(_classes_named(module, name)) > 1:
+        gc.collect()  # Each time cloudpickle meets a class that it knows, it leaves an empty namesake behind.
+    return next(iter(_classes_named(module, name)), None)
+
+
+def _classes_named(module: str, name: str) -> list[type]:
+    found: dict[int, type] = {}
     open_kinds: list[type] = [object]
     while open_kinds:
         kind = open_kinds.pop()
         if kind.__qualname__ == name and kind.__module__ == module:
-            return kind
+            found[id(kind)] = kind
         open_kinds += type.__subclasses__(kind)
-    return None
+    return list(found.values())
 
 
 class _ByValue(Exception):

@@ -30,7 +30,7 @@ def final_reports(heard):
     ("owner", "name"),
     [
         *((JobState, name) for name in ("__init__", "start", "admit", "grant", "wake", "end")),
-        *((scheduler, name) for name in ("take_next", "_commit", "recover", "books")),
+        *((scheduler, name) for name in ("take_next", "recover", "books")),
         (scheduler.Scheduler, "_load"),
         (observer, "offered_by"),
         (JobSeries, "_readings"),

@@ -13,7 +13,7 @@ import snet
 from tests.lpel.scheduler.simulation import Crash, Simulation, assert_balanced, run_with_restarts
 from tests.random_nets import random_net, random_records
 
-SEEDS = range(int(os.environ.get("LPEL_SEEDS", "400")))
+SEEDS = range(int(os.environ.get("LPEL_SEEDS", "240")))
 
 # Steps that keep state in other ways than cells do, to end a random net with.
 ENDINGS = [

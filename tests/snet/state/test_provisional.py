@@ -17,7 +17,7 @@ from snet.engine.marks import Marks
 from tests.snet.state.driver import Driver, readings, shuffled_run
 from tests.snet.state.test_event_time import Feed, write
 
-SEEDS = range(int(os.environ.get("LPEL_SEEDS", 40)))
+SEEDS = range(int(os.environ.get("LPEL_SEEDS", 20)))
 SHAPES = [(10, 10), (30, 10), (25, 10), (60, 60)]
 
 

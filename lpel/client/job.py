@@ -258,11 +258,11 @@ class Job:
                 replay(entry.open())
             case m.Warned(text=text):
                 self._warnings.add(text)
-            case m.Reported(report=sealed, error=error, is_final=True):
-                self._conclude(sealed.open(), error.open() if error else None)
-            case m.Reported(report=sealed):
+            case m.Reported(report=pickled, error=error, is_final=True):
+                self._conclude(pickled.open(), error.open() if error else None)
+            case m.Reported(report=pickled):
                 with self._reported:
-                    self._report = self._report if self._is_over else sealed.open()
+                    self._report = self._report if self._is_over else pickled.open()
                     self._reported.notify_all()
             case _:
                 self._for_writer.put(message)
@@ -383,7 +383,9 @@ class Job:
         elif self._outputs.checkpointer:
             report.warnings.append("the output is not complete yet; run the job again to go on")
         elif self.has_sink:
-            report.warnings.append("the output was not complete, and no file was kept")
+            report.warnings.append(
+                "the output was not complete: no file was kept, and any other sink has a part"
+            )
         report.dead_letters += self._outputs.refusals
         report.warnings += self._outputs.warnings()
 

@@ -29,9 +29,9 @@ class Governing:
             text = f"the governor {self._policy.name!r} raised {type(error).__name__}: {error}\n{trace}"
             return GovernorFailed(Pickled(GovernorError(text)))
 
-    def _decide(self, sealed: Pickled) -> Decided:
+    def _decide(self, pickled: Pickled) -> Decided:
         policy = self._policy
-        observation: Observation = sealed.open()
+        observation: Observation = pickled.open()
         decision = policy.decide(observation)
         if not isinstance(decision, Decision) or not isinstance(decision.reason, str) or not decision.reason:
             raise GovernorError(
@@ -46,7 +46,7 @@ class Governing:
         except (ChipError, TypeError, ValueError, AttributeError) as error:
             raise GovernorError(f"the governor {policy.name!r} returned {decision!r}: {error}") from None
         return Decided(
-            sealed,
+            pickled,
             str(policy.name),
             None if setting is None or setting is observation.setting else Pickled(setting),
             decision.reason,

@@ -31,9 +31,13 @@ def split(
     pieces = pa.StringArray.from_buffers(len(bounds) - 1, pa.py_buffer(bounds), pa.py_buffer(data))
     columns = []
     for column in wanted:
-        cells = np.arange(2 * column, len(pieces), 2 * width)
-        is_null = bounds[cells] == bounds[cells + 1] if empty_is_null else None
-        columns.append(pieces.take(pa.array(cells, mask=is_null)))
+        cells = np.arange(2 * column, len(pieces), 2 * width, dtype=np.int64)
+        has_text = bounds[cells] != bounds[cells + 1]
+        valid = pa.py_buffer(np.packbits(has_text, bitorder="little")) if empty_is_null else None
+        # Not `pa.array`, which would import pandas in every core, if that is installed.
+        columns.append(
+            pieces.take(pa.Array.from_buffers(pa.int64(), len(cells), [valid, pa.py_buffer(cells)]))
+        )
     return (
         [pc.replace_substring(column, '""', '"') for column in columns]
         if quotes and b'""' in data

@@ -32,7 +32,7 @@ def module_paths() -> list[str]:
 
 @dataclass
 class Program:
-    # Sealed apart, because a core must know where the user's modules are before it can open this.
+    # Pickled apart, because a core must know where the user's modules are before it can open this.
     net: Pickled
     lanes: int
     fuse: bool = True

@@ -131,10 +131,10 @@ class Worker:
 def seal_for_travel(error: BaseException) -> Pickled:
     """The error without its record, if that would not arrive."""
     try:
-        sealed = Pickled(data=Pickled(error).pickled())
-        sealed.open()
+        pickled = Pickled(data=Pickled(error).pickled())
+        pickled.open()
     except Exception:
         assert isinstance(error, BoxError)
         error.record = brief(error.record)
         return Pickled(error)
-    return sealed
+    return pickled

@@ -17,7 +17,6 @@ from lpel.io.delimited.rows import Dialect
 from snet.columns.table import ARROW_TYPES, Column, Table
 
 _SIGNS = {int: b"0123456789-", float: b"0123456789-+.eE"}
-_TOTALS = pa.array(sorted(TOTALS))
 _STARTS_TOTAL = np.isin(np.arange(256), [ord(word[0]) for word in (*TOTALS, " ")])
 
 
@@ -75,7 +74,8 @@ def _may_have_totals(texts: list[pa.Array]) -> bool:
     for text in texts:
         starts, _, characters = spans(text)
         suspects = _STARTS_TOTAL[characters.take(starts, mode="clip")]
-        if suspects.any() and pc.is_in(pc.utf8_trim_whitespace(text.filter(suspects)), _TOTALS).true_count:
+        words = pc.utf8_trim_whitespace(text.filter(suspects)).unique().to_pylist() if suspects.any() else ()
+        if any(word in TOTALS for word in words):
             return True
         if not text.null_count:
             break
@@ -118,6 +118,6 @@ def _plain_numbers(text: pa.Array, cells: Cells) -> pa.Array | None:
         return None
     with contextlib.suppress(pa.ArrowInvalid):
         numbers = text.cast(ARROW_TYPES[kind])
-        if kind is int or not (np.abs(numbers.to_numpy(zero_copy_only=False)) >= EXACT_IN_FLOAT).any():
+        if kind is int or (pc.max(pc.abs(numbers)).as_py() or 0) < EXACT_IN_FLOAT:
             return numbers
     return None

@@ -235,7 +235,7 @@ def main() -> None:
         print(json.dumps({"launch_seconds": launch, "rows": rows}))
     else:
         print(tabulate(rows, headers="keys", floatfmt=".2f", intfmt=","))
-        print(f"Times are seconds, on {options.cores} cores. Launching Ray took {launch:.1f} s, once.")
+        print(f"Times are seconds, on {options.cores} cores. Launching took {launch:.1f} s, once.")
 
 
 if __name__ == "__main__":

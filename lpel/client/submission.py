@@ -17,8 +17,9 @@ from lpel.client.pacer import Pacer
 from lpel.client.sender import Sender
 from lpel.deadline.sampling import Sampling
 from lpel.errors import OptionError
+from lpel.io.given import as_source
 from lpel.io.routing import Sinks, encoder_of, sinks_by_role
-from lpel.io.source import Reader, as_source
+from lpel.io.source import Reader
 from lpel.scheduler.admission import usual_window
 from lpel.wire.messages import Message, Submit
 from lpel.wire.modules.gathering import gather_modules

@@ -9,8 +9,9 @@ from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from lpel.errors import InputError
+from lpel.io.given import as_source
 from lpel.io.merge import Merged
-from lpel.io.source import AsyncSource, Reader, Source, WatchfulReader, as_source
+from lpel.io.source import AsyncSource, Reader, Source, WatchfulReader
 from snet import Record
 
 _END: Any = object()

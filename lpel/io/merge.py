@@ -14,9 +14,10 @@ from urllib.parse import quote
 from lpel.errors import InputError
 from lpel.io.block import Block, Reject
 from lpel.io.chunk import ChunkSource
+from lpel.io.given import as_source
 from lpel.io.merge_members import Malformed, Members
 from lpel.io.merge_orders import LiveOrder, Rank, ReplayOrder
-from lpel.io.source import Extent, Reader, Source, as_source
+from lpel.io.source import Extent, Reader, Source
 from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
 from snet import Record

@@ -19,7 +19,6 @@ from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.model.errors import brief
-from snet.model.frames import is_table
 from snet.model.patterns import IMMUTABLE
 from snet.state.partitions import ONE_PARTITION
 
@@ -210,7 +209,7 @@ class _ListReader(Reader):
         return Glance(len(items), lambda count: list(map(_as_record, items[-count:])))
 
 
-class _Iterable(Source):
+class IterableSource(Source):
     def __init__(self, records: Iterable[Record]) -> None:
         self._records = records
         self.live = not isinstance(records, Sized)
@@ -247,28 +246,12 @@ def _each_awaited(records: AsyncIterable[Record]) -> Iterator[Record]:
             yield record  # type: ignore[misc]
 
 
-class AsyncSource(_Iterable):
+class AsyncSource(IterableSource):
     """Runs on an event loop of its own."""
 
     def __init__(self, given: AsyncIterable[Record]) -> None:
         super().__init__(_each_awaited(given))
         self.given = given
-
-
-def as_source(given: Iterable[Record] | AsyncIterable[Record]) -> Source:
-    if isinstance(given, Source):
-        return given
-    if is_table(given):
-        from lpel.io.arrow_source import ArrowSource  # Arrow takes a while to import.
-
-        return ArrowSource(given)
-    if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
-        return _Iterable(given)
-    if isinstance(given, AsyncIterable):
-        return AsyncSource(given)
-    is_path = isinstance(given, str) or hasattr(given, "__fspath__")
-    advice = f" To read a file, pass lpel.read({str(given)!r})." if is_path else ""
-    raise InputError(f"a source is an iterable of dicts or a table, not {brief(given)}.{advice}")
 
 
 def _as_record(given: Any) -> Record:

@@ -11,8 +11,9 @@ from lpel.client.options import JobOptions
 from lpel.client.outputs import Outputs
 from lpel.client.submission import Submission
 from lpel.errors import InputError
+from lpel.io.given import as_source
 from lpel.io.routing import Sinks
-from lpel.io.source import Extent, Reader, Source, as_source
+from lpel.io.source import Extent, Reader, Source
 from lpel.pace import Pace
 from lpel.report import Report
 from lpel.simulation.virtual import MAX_RECORDS, VirtualRun

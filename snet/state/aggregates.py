@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from snet.engine.keyed import Operator, Partition
-from snet.engine.namespace import Namespace
+from snet.engine.namespace import Namespace, indented
 from snet.model.callables import finishing, require_function
 from snet.model.errors import ProgramError, Refusal, blame, brief
 from snet.model.keys import key_function, key_labels
@@ -54,6 +54,8 @@ class Aggregate:
     kind: str = ""
     # What the statements of `add` call as `{assist}`.
     assist: Callable[..., Any] | None = None
+    # An expression that says whether those statements are to run. It may fail, and changes nothing.
+    test: str = ""
     # The labels that `of` reads, if it is a function of ours.
     labels: tuple[str, ...] = ()
     is_filtered: bool = False
@@ -208,9 +210,9 @@ def _extreme(of: Key, sign: str, beats: Callable[[Any, Any], Any]) -> Aggregate:
         return b if b is not None and (a is None or beats(b, a) or b != b) else a
 
     wins = "{total} is None or {value} " + sign + " {total} or {value} != {value}"
-    add = "if {value} is not None and (" + wins + "): {total} = {value}"
+    test, add = "{value} is not None and (" + wins + ")", "{total} = {value}"
     kind = "min" if sign == "<" else "max"
-    return Aggregate(checked_key(of), type(None), add, merge, unpinned, numeric=True, kind=kind)
+    return Aggregate(checked_key(of), type(None), add, merge, unpinned, numeric=True, kind=kind, test=test)
 
 
 def _can_be_summed(value: Any) -> bool:
@@ -327,7 +329,11 @@ class Aggregates:
             value = "None" if a.of is None else f"value{self.columns.index((a.of, a.numeric))}"
             if isinstance(a.add, str):
                 lines = a.add.format(total=total, value=value, assist=add).split("\n")
-                (comparisons if a.kind in ("min", "max") else arithmetic if a.numeric else rest).extend(lines)
+                if a.test:
+                    comparisons.append(f"wins{n} = {a.test.format(total=total, value=value)}")
+                    rest += [f"if wins{n}:", *indented(lines)]
+                else:
+                    (arithmetic if a.numeric else rest).extend(lines)
             else:
                 calls.append(f"new{n} = {add}({total}, {value})")
                 rest.append(f"{total} = new{n}")

@@ -18,7 +18,8 @@ from snet.model.patterns import Record
 from snet.model.stable_hash import stable_hash
 from snet.model.zoned import pinned
 from snet.state.aggregates import PLAIN, Totals
-from snet.state.fold import Fold, Subtotals
+from snet.state.fold import Fold
+from snet.state.subtotals import Subtotals
 from snet.state.sums import condense
 from snet.steps.box import as_record
 

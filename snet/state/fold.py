@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice, repeat
 from operator import not_
 from typing import Any
@@ -18,6 +17,7 @@ from snet.model.patterns import Record
 from snet.model.units import Duration
 from snet.state.aggregates import Aggregate, Aggregates, AggregatesChange, Totals, require_options
 from snet.state.provisional import FINAL, Changes, interval_of, require_free_label, spare_totals
+from snet.state.subtotals import Subtotals
 from snet.state.sums import exact
 from snet.state.timeline import Rules
 
@@ -72,17 +72,6 @@ class Fold(Aggregating):
 
     def lane(self, context: Context) -> Lane:
         return _FoldLane(self, context)
-
-
-@dataclass(slots=True)
-class Subtotals(Partition):
-    """A batch that is already folded: a row for each key, and in `values` the totals of each aggregate.
-
-    Positions only say in which order the keys first came.
-    """
-
-    def __len__(self) -> int:
-        return len(self.keys)
 
 
 class _FoldLane(Lane):

@@ -12,8 +12,8 @@ from snet.columns.table import Table, as_arrow
 from snet.model.keys import GROUPS, key_labels, lanes_of
 from snet.model.net import Key
 from snet.state.aggregates import Aggregate, Aggregates
-from snet.state.fold import Fold, Subtotals
 from snet.state.grouping import grouped
+from snet.state.subtotals import Subtotals
 from snet.state.sums import HUGE
 
 _KEY_TYPES = (pa.int64(), pa.string(), pa.bool_(), pa.date32())
@@ -46,7 +46,7 @@ def terms_of(fold: Totalling, table: Table) -> dict[str, Any] | None:
     return terms
 
 
-def scatter(fold: Fold, table: Table, lanes: int) -> dict[int, pa.Table] | None:
+def scatter(fold: Totalling, table: Table, lanes: int) -> dict[int, pa.Table] | None:
     """The subtotals for each lane, or None if the table has to be taken record by record."""
     if (terms := terms_of(fold, table)) is None:
         return None
@@ -72,7 +72,7 @@ def subtotals(
         yield Subtotals(0, rows[OPENED].to_pylist(), [()] * len(rows), keys_of(fold, rows), values=totals)
 
 
-def with_groups(fold: Fold, table: pa.Table) -> pa.Table:
+def with_groups(fold: Totalling, table: pa.Table) -> pa.Table:
     return table.append_column(GROUP, pa.array(np.array(lanes_of(keys_of(fold, table), GROUPS), np.int16)))
 
 

@@ -11,7 +11,7 @@ import lpel
 import snet
 from lpel.client.checkpoints.checkpointer import Checkpointer
 from lpel.deadline.survey import survey
-from lpel.io.source import as_source
+from lpel.io.given import as_source
 from lpel.wire import messages as m
 from lpel.wire.payloads import pack
 from snet.planner.plan import Plan

@@ -69,3 +69,11 @@ def test_an_array_of_another_shape_is_not_counted():
     [result] = lpel.stream(net, [{"v": v} for v in records], inline=True, errors=lambda letter: None)
 
     assert (result["n"], result["x"].tolist()) == (2, [2, 2])
+
+
+def test_a_record_that_one_extreme_refuses_changes_no_other():
+    records, letters = [{"a": 1, "b": 1}, {"a": 9, "b": date(2025, 1, 1)}, {"a": 2, "b": 2}], []
+    net = snet.window(snet.counted(2), a=snet.max("a"), b=snet.max("b"))
+
+    assert list(lpel.stream(net, records, errors=letters.append, inline=True)) == [{"a": 2, "b": 2}]
+    assert len(letters) == 1

@@ -11,7 +11,7 @@ import pytest
 
 import lpel
 import snet
-from lpel.io.source import as_source
+from lpel.io.given import as_source
 
 same = snet.map(dict)
 START = dt.datetime(2024, 3, 1, tzinfo=dt.UTC)

@@ -32,8 +32,7 @@ def first(of: Key | None = None, *, by: Key | None = None, where: Test | None = 
     :param by: Take the one with the lowest value of this instead. Records where it is None are skipped.
     :param where: Take only the records for which this is true.
     """
-    one = Aggregate(None, type(None), partial(_better, operator.lt), None, _shown, kind="first")
-    return _ranking(replace(one, merge=partial(_better, operator.lt)), of, by, where, 1)
+    return _ranking(_one("first", operator.lt), of, by, where, 1)
 
 
 def last(of: Key | None = None, *, by: Key | None = None, where: Test | None = None) -> Aggregate:
@@ -44,8 +43,7 @@ def last(of: Key | None = None, *, by: Key | None = None, where: Test | None = N
     :param by: Take the one with the highest value of this instead. Records where it is None are skipped.
     :param where: Take only the records for which this is true.
     """
-    one = Aggregate(None, type(None), partial(_better, operator.ge), None, _shown, kind="last")
-    return _ranking(replace(one, merge=partial(_better, operator.ge)), of, by, where, 1)
+    return _ranking(_one("last", operator.ge), of, by, where, 1)
 
 
 def top(n: int, *, by: Key, of: Key | None = None, where: Test | None = None) -> Aggregate:
@@ -60,6 +58,12 @@ def top(n: int, *, by: Key, of: Key | None = None, where: Test | None = None) ->
         raise ProgramError(f"snet.top needs a whole number, 1 or more, not {brief(n)}")
     few = Aggregate(None, tuple, partial(_with, n), partial(_best, n), _all_shown, kind=f"top {n}")
     return _ranking(few, of, checked_key(by), where, -1)
+
+
+def _one(kind: str, beats: Callable[[Any, Any], bool]) -> Aggregate:
+    """Its total is itself an entry, so adding and merging are the same."""
+    better = partial(_better, beats)
+    return Aggregate(None, type(None), better, better, _shown, kind=kind)
 
 
 def _ranking(

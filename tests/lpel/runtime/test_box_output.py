@@ -100,7 +100,10 @@ def test_jobs_that_share_a_core_each_keep_their_own_levels_and_output(caplog):
         async def talk(x):
             await asyncio.sleep(0.002)
             logging.getLogger("app").info(name)
-            print(name)
+            # The other job gets turns in the middle of this line.
+            print(name, end="")
+            await asyncio.sleep(0.002)
+            print()
             return {}
 
         return snet.box(talk, concurrency=1)

@@ -59,6 +59,14 @@ class Program:
     times_sent: int = 0
     logs: LogSettings = field(default_factory=LogSettings.here)
 
+    @property
+    def trims(self) -> bool:
+        """Whether records may lose the labels that no later step needs, with no way to get them back.
+
+        A dead letter has the whole record, and a checkpoint may be resumed by a program that needs more.
+        """
+        return not self.sets_aside and self.checkpoint_seconds is None
+
 
 def stage_shapes(plan: Plan) -> list[StageShape]:
     return [

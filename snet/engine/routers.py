@@ -10,6 +10,7 @@ from snet.engine.codegen import Code
 from snet.model.callables import finishing
 from snet.model.errors import Error, MissingLabel, brief
 from snet.model.keys import key_failure, key_function, key_name
+from snet.model.labels import ALL, Labels, labels_read
 from snet.model.net import Key, Parallel, Step
 from snet.model.patterns import IMMUTABLE, ByShape, Pattern, Record, Test, any_of, name_of, show
 from snet.model.routing import Types
@@ -49,18 +50,22 @@ class BestMatch(Router):
 class Choice(Router):
     """Goes to its first target if a test holds, else to its second."""
 
-    def __init__(self, kind: str, name: str, make_test: Callable[[], Test]) -> None:
+    def __init__(self, kind: str, name: str, make_test: Callable[[], Test], tested: Labels = ALL) -> None:
         self.kind = kind
         self.name = name
         self._make_test = make_test
+        self._tested = tested
 
     @classmethod
     def of_test(cls, test: Test) -> Choice:
-        return cls("branch", name_of(test), lambda: finishing(test))
+        return cls("branch", name_of(test), lambda: finishing(test), labels_read(test))
 
     @classmethod
     def of_exits(cls, exits: tuple[Pattern, ...]) -> Choice:
         return cls("star", f"* {', '.join(map(str, exits))}", lambda: any_of(exits))
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return self._tested | later
 
     def write(self, code: Code) -> None:
         code.attempt(f"way = 0 if {code.bind(code.once(self._make_test))}(r) else 1")
@@ -69,6 +74,9 @@ class Choice(Router):
 
 class Copy(Router):
     kind = name = "tee"
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return later
 
     def write(self, code: Code) -> None:
         # Every branch gets a copy, so that none sees what another does to a list or an array.
@@ -90,6 +98,9 @@ class EnterSplit(Router):
         self._key = key
         self._has_state = has_state
 
+    def needed_labels(self, later: Labels) -> Labels:
+        return labels_read(self._key) | later
+
     def write(self, code: Code) -> None:
         code.attempt(f"key = {code.bind(key_function(self._key))}(r)", "hash(key)")
         if self._has_state:
@@ -102,6 +113,9 @@ class EnterSplit(Router):
 class _PathChange(Router):
     kind = "replica"
     change = ""
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return later
 
     def write(self, code: Code) -> None:
         code.add(self.change)

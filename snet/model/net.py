@@ -7,6 +7,7 @@ from typing import Any
 
 from snet.model.callables import require_function
 from snet.model.errors import Error, ProgramError, blame
+from snet.model.labels import ALL, Labels
 from snet.model.patterns import Pattern, PatternLike, Record, Test, Variant, as_pattern
 
 MAX_DEPTH = 100
@@ -110,6 +111,10 @@ class Step(Net):
         """What a record with these labels may turn into, or None if only running it can tell."""
         return None
 
+    def needed_labels(self, later: Labels) -> Labels:
+        """The labels of its input that can make a difference, if only `later` of its output's can."""
+        return ALL
+
     def leaves_alone(self, labels: Variant) -> bool:
         """Whether every record with these labels is sure to come out as it went in, with no other effect."""
         return False
@@ -134,6 +139,9 @@ class Identity(Step):
 
     def flows(self, labels: Variant) -> Iterable[Flow]:
         return [(labels, frozenset())]
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return later
 
     def leaves_alone(self, labels: Variant) -> bool:
         return True

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from operator import or_
 
 from snet.columns.gathering import GatheringMachine
 from snet.engine.graph import EXIT
 from snet.engine.keyed import Operator
 from snet.engine.machine import Context, Machine
+from snet.model.labels import ALL, NONE, Labels
 from snet.model.net import Net, _not_a_net
 from snet.planner.provisional import require_final_input
 from snet.planner.wiring import wire
@@ -61,6 +64,15 @@ class Plan:
         if isinstance(first, Window):
             return first.combines and first.rules.lateness is None
         return isinstance(first, Fold) and first.combines
+
+    @cached_property
+    def needed(self) -> list[Labels]:
+        """By node: the labels of the records that enter it which can make a difference to the results."""
+        needed = [ALL] * len(self.graph.nodes)
+        # A star's way back leads to a node that has not had its turn, and so counts as needing all.
+        for number, node in enumerate(self.graph.nodes[1:], 1):
+            needed[number] = node.step.needed_labels(reduce(or_, map(needed.__getitem__, node.targets), NONE))
+        return needed
 
     def name(self, stage: int) -> str:
         names = [self.graph.nodes[node].step.name for node in self.stages[stage].nodes]

@@ -18,6 +18,7 @@ from snet.engine.namespace import indented
 from snet.model.callables import refuse_coroutine
 from snet.model.callables import require_function as require_function
 from snet.model.errors import Error, ProgramError, Refusal, brief, missing_label
+from snet.model.labels import ALL, Labels
 from snet.model.net import Flow, Step
 from snet.model.patterns import Record, Variant, name_of, show
 from snet.model.units import Duration
@@ -81,6 +82,10 @@ class Box(Step):
             return None
         dropped = frozenset(self.drop)
         return [((labels - dropped) | output, dropped) for output in self.outputs]
+
+    def needed_labels(self, later: Labels) -> Labels:
+        read = [label for label, _ in self._parameters]
+        return ALL if "" in read else Labels.of(*read) | later.without(*self.drop)
 
     def failure(self, record: Any, error: BaseException) -> Error:
         for label in self.required if record is not None else ():

@@ -7,6 +7,7 @@ from typing import Any
 
 from snet.engine.codegen import Code
 from snet.model.errors import Error, ProgramError, Refusal, brief, missing_label
+from snet.model.labels import Labels
 from snet.model.net import Flow, Net, Step
 from snet.model.numpy_values import from_numpy, is_array
 from snet.model.patterns import Record, Variant
@@ -25,6 +26,9 @@ class Explode(Step):
 
     def flows(self, labels: Variant) -> Iterable[Flow]:
         return [(labels, frozenset())]
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return Labels.of(self.label) | later
 
     def failure(self, record: Any, error: BaseException) -> Error:
         if self.label not in record:

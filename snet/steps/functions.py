@@ -9,6 +9,7 @@ from snet.engine.codegen import Code
 from snet.engine.machine import Context
 from snet.model.callables import finishing, require_function
 from snet.model.errors import ProgramError
+from snet.model.labels import Labels, labels_read
 from snet.model.net import Branch, Flow, Identity, Net, Step, Tee
 from snet.model.patterns import Record, Test, Variant, name_of
 from snet.steps.box import as_record, each_record, results_in
@@ -19,6 +20,9 @@ class _Function(Step):
         require_function(function, f"snet.{self.kind}", returns=self.kind == "where")
         self.function = function
         self.name = name or name_of(function)
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return labels_read(self.function)
 
 
 class Map(_Function):
@@ -57,6 +61,9 @@ class Where(_Function):
 
     def flows(self, labels: Variant) -> Iterable[Flow]:
         return [(labels, frozenset())]
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return super().needed_labels(later) | later
 
     def write(self, code: Code) -> None:
         code.attempt(f"if not {code.bind(finishing(self.function))}(r): {code.DROP}")

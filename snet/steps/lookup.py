@@ -10,6 +10,7 @@ from typing import Any, Literal
 from snet.model.errors import Error, ProgramError, Refusal, brief
 from snet.model.frames import is_table, to_arrow
 from snet.model.keys import key_failure, key_function, key_labels, keyed_name, require_comparable
+from snet.model.labels import Labels, labels_read
 from snet.model.net import Flow, Key, Net, Step, checked_key
 from snet.model.patterns import IMMUTABLE, Record, Variant
 from snet.model.shared_data import shared
@@ -39,6 +40,12 @@ class Lookup(Step):
 
     def flows(self, labels: Variant) -> Iterable[Flow]:
         return [(labels.union(self.labels), frozenset())]
+
+    def needed_labels(self, later: Labels) -> Labels:
+        # A record that already has one of the table's labels is refused.
+        return labels_read(self.key) | (
+            later.without(self.into) if self.into else later | Labels.of(*self.labels)
+        )
 
     def failure(self, record: Any, error: BaseException) -> Error:
         return key_failure(self, self.key, record) or super().failure(record, error)

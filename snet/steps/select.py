@@ -7,6 +7,7 @@ from typing import Any
 
 from snet.engine.codegen import Code
 from snet.model.errors import Error, ProgramError, brief, missing_label
+from snet.model.labels import Labels
 from snet.model.net import Flow, Net, Step
 from snet.model.patterns import Variant
 
@@ -24,6 +25,9 @@ class Select(Step):
 
     def flows(self, labels: Variant) -> Iterable[Flow]:
         return [(frozenset(self.sources), labels)] if labels.issuperset(self.sources.values()) else []
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return Labels.of(*self.sources.values())
 
     def failure(self, record: Any, error: BaseException) -> Error:
         missing = next(label for label in self.sources.values() if label not in record)

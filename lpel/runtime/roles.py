@@ -19,6 +19,7 @@ from lpel.energy.metering import Metering
 from lpel.runtime.core import CoreProcess
 from lpel.runtime.hub import Hub
 from lpel.runtime.setup import Setup
+from lpel.scheduler.at_hand import AtHand
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.pickled import Pickled
@@ -29,6 +30,9 @@ _MESSAGES_BETWEEN_SAVES = 500
 def serve_conductor(listener: socket.socket, setup: Setup) -> None:
     conductor = Conductor(setup.chip, setup.period, setup.slowdown)
     conductor.scheduler.remote_budget = setup.remote_budget
+    # An emulated core is held from the time at which its firing was sent.
+    if setup.remote_budget and not setup.chip.emulated:
+        conductor.scheduler.at_hand = AtHand()
     with contextlib.closing(Router(conductor, setup.site, MeterLog())) as router:
         Hub(router, listener).serve()
 

@@ -7,6 +7,7 @@ since. So a lost core sets back its own lanes only, and nothing that came before
 from __future__ import annotations
 
 from collections import Counter, deque
+from itertools import islice
 from typing import NamedTuple
 
 from lpel.scheduler.frames import FRAME_BYTES, Frame
@@ -20,6 +21,8 @@ from lpel.wire.shared_buffer import Payload
 _JOURNAL_BYTES = 48_000_000
 # How many outputs all lanes of a stage give in one round of firings, and the limits for each.
 _ROUND_RECORDS, _LEAST_ROOM, _MOST_ROOM = 65_536, 1024, 8192
+# How many further parts a firing may bring, and how large they may be together.
+_MOST_FOLLOWING, _FOLLOWING_BYTES = 32, 2_000_000
 
 
 class _Entry(NamedTuple):
@@ -66,6 +69,10 @@ class Lane:
         # How many entries of the journal its core has taken in, or None until it has restored `saved`.
         self.applied: int | None = None
         self.suspicion = Suspicion()
+        # How many parts of the queue went along with the current one, and how many of those have run.
+        self.sent = self.done = 0
+        # So many parts get a firing each, since one of them may have killed a core.
+        self.suspects = 0
 
     @property
     def is_replaying(self) -> bool:
@@ -136,6 +143,30 @@ class Lanes:
             visit.leaves = lane.core != self.homes[lane.index]
             visit.saves = visit.leaves or lane.journal_bytes > max(self._share, 4 * len(lane.saved or b""))
 
+    def add_following(self, task: Task, fire: m.Fire) -> None:
+        """Send along the parts that wait behind a prepared task. One round trip then serves them all."""
+        lane, visit = self.of(task), fire.visit
+        assert visit
+        is_settled = lane.applied is not None and not (visit.is_replay or visit.saves or lane.suspects)
+        if not (lane.queue and is_settled and lane.state.has_state and lane.current is task):
+            return
+        fire.following, size = [], 0
+        for later in islice(lane.queue, _MOST_FOLLOWING):
+            size += len(later.payload)
+            if later.frame.barrier or size > _FOLLOWING_BYTES:
+                break
+            assert later.part
+            following = m.Fire(fire.core, fire.job, fire.at, fire.stage, [later.payload], 0.0, fire.ways)
+            following.visit = m.Visit(lane.index, lane.generation, later.part, self.room)
+            fire.following.append(following)
+        lane.sent = len(fire.following)
+
+    def take_following(self, task: Task, count: int) -> list[Task]:
+        """So many of the parts that went along with a task have run too. `finish` will not queue them."""
+        lane = self.of(task)
+        lane.sent, lane.done = 0, count
+        return list(islice(lane.queue, count))
+
     def note(self, task: Task, state: m.State, *, is_finished: bool) -> bool:
         """Hear from a lane after a firing. False if that has only prepared it for the task."""
         lane = self.of(task)
@@ -171,10 +202,15 @@ class Lanes:
             return None
         if lane.state.has_left:
             self._move(lane)
+        if lane.suspects:
+            lane.suspects -= 1
         following = lane.current = lane.queue.popleft() if lane.queue else None
         if following is None:
             return None
         self._queues.stages[lane.stage].waiting -= following.count
+        if lane.done:
+            lane.done -= 1
+            return None
         frame, due = following.frame, lane.state.due
         # It was to hear of the watermark, in case the parts before set an earlier timer.
         if (
@@ -218,6 +254,8 @@ class Lanes:
         for lane in self.all:
             if lane.core == core:
                 self._move(lane)
+                if lane.sent:
+                    lane.suspects, lane.sent = lane.sent + 1, 0
                 if lane.is_held and lane.current:
                     lane.is_held = False
                     tasks.append(lane.current)

@@ -24,8 +24,9 @@ class Unrecoverable(Exception):
     pass
 
 
-def recover(job: JobState, core: int, running: Task | None, alive: list[int], cores: int) -> None:
-    """`core` has died, running this task of the job or none."""
+def recover(job: JobState, core: int, sent: list[Task], alive: list[int], cores: int) -> None:
+    """`core` has died with these tasks of the job, of which it ran the first."""
+    running = sent[0] if sent else None
     was_loading = core in job.cores.loading
     job.cores.lose(core)
     if job.cores.lost_while_loading >= _DEATHS_WHILE_LOADING * cores:
@@ -36,7 +37,7 @@ def recover(job: JobState, core: int, running: Task | None, alive: list[int], co
         if lane.core == core and lane.journal is None:
             name = job.queues.stages[lane.stage].name
             raise Unrecoverable(f"a core died with state of {name!r} that cannot be pickled, or so rebuilt")
-    tasks = job.queues.withdraw_from(core) + ([running] if running else [])
+    tasks = job.queues.withdraw_from(core) + sent
     if job.samples:
         job.samples.lose(core, {task.frame.origin for task in tasks})
     if running and not was_loading and not running.frame.origin.is_void:

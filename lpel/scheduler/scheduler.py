@@ -8,6 +8,7 @@ from typing import Any
 
 from lpel.errors import InstanceError
 from lpel.report import Status
+from lpel.scheduler.at_hand import AtHand
 from lpel.scheduler.books import books, waiting_for
 from lpel.scheduler.budgets import set_budgets
 from lpel.scheduler.choice import take_next
@@ -28,6 +29,8 @@ class Scheduler:
         self.cores = cores
         # Where cores are far away: the budget of all firings, unless some job needs shorter ones.
         self.remote_budget: float | None = None
+        # Where a round trip takes long: the firings that cores have been sent besides those that they run.
+        self.at_hand: AtHand | None = None
         # Whether an exception fails just the job that was being dealt with, or is raised.
         self.contains_faults = False
         self.jobs: dict[int, JobState] = {}
@@ -85,6 +88,8 @@ class Scheduler:
                 if job.queues.ready:
                     self._dispatch([job] if len(self.jobs) == 1 else list(self.jobs.values()), at)
                     break
+        if self.at_hand:
+            self._hand_out(at)
         instructions = self._out.copy()
         self._out.clear()
         return instructions
@@ -257,9 +262,18 @@ class Scheduler:
         stage = job.queues.stages[frame.stage]
         stage.cpu += result.cpu
         stage.busy += at - since
+        if self.at_hand:
+            stage.recent = result.cpu + result.slept
+            if following := self.at_hand.take(core):
+                self._begin_firing(job, core, following, at)
+            self.at_hand.review(job, core, following)
         if origin.is_void or job.is_closing:
             return
         work = (result.cpu * self.real_speeds[core] if self.real_speeds else result.cpu) + result.slept
+        later: list[Task] = []
+        if result.following is not None:
+            later = job.lanes.take_following(task, len(result.following))
+            work /= len(later) + 1
         origin.work[stage.index] = origin.work.get(stage.index, 0.0) + work
         frame.depth += work
         origin.blank = origin.blank or result.blank
@@ -273,6 +287,8 @@ class Scheduler:
         if result.state is not None:
             job.cores.keepers.add(core)
             job.pipeline.commit_part(task, result.state, result.pieces, at)
+            for task, each in zip(later, result.following or (), strict=True):
+                _commit_following(job, task, each, work, at)
             self._follow_lanes(job, at)
         elif len(pieces := result.pieces) == 1 and not (pieces[0].trail or frame.deaths or origin.is_sample):
             job.pipeline.commit(frame, core, pieces, at)
@@ -349,15 +365,16 @@ class Scheduler:
     def _lose(self, core: int, at: float) -> None:
         self._alive = [other for other in self._alive if other != core]
         self._idle &= ~(1 << core)
-        victim, task = None, self._tasks.pop(core, None)
-        if task:
+        victim, sent = None, []
+        if task := self._tasks.pop(core, None):
+            sent = [task, *(self.at_hand.take_all(core) if self.at_hand else ())]
             victim, _, since = self.running.pop(core)
             victim.share.running -= 1
             self.busy[core] += at - since
 
         def make_up(job: JobState, at: float) -> None:
             try:
-                recover(job, core, task if job is victim else None, self._alive, self.cores)
+                recover(job, core, sent if job is victim else [], self._alive, self.cores)
                 if job.samples:
                     job.follow_samples(at)
             except Unrecoverable as cause:
@@ -382,6 +399,17 @@ class Scheduler:
             if chosen is None or not job.queues.ready:
                 jobs.remove(job)
 
+    def _hand_out(self, at: float) -> None:
+        """Only the job whose turn it is gets firings ahead, so that the others' cores come free."""
+        if not (jobs := [job for job in self.jobs.values() if job.queues.ready]):
+            return
+        job = jobs[0] if len(jobs) == 1 else min(jobs, key=lambda job: job.share.used(at))
+        try:
+            while job.cores.wanting and (chosen := take_next(job, job.cores.wanting, [], self._rank)):
+                self._fire(job, *chosen, at)
+        except Exception as fault:
+            self._fail(job, fault, at)
+
     def _fire(self, job: JobState, stage: Stage, core: int, task: Task, at: float) -> None:
         frame, resume = task.frame, task.resume
         origin = frame.origin
@@ -391,7 +419,7 @@ class Scheduler:
         # A suspect must not be blamed for a core that was dead already, so that core has to answer first.
         if core not in job.cores.loaded or frame.deaths:
             self._load(job, core)
-        spare = self._idle.bit_count() - 1
+        spare = max(self._idle.bit_count() - 1, 0)
         share = spare > 0 and job.admission.records_are_heavy and (resume > 0 or not frame.is_chunk)
         fire = m.Fire(
             core, job.number, at, stage.index, frame.payloads, job.share.budget, spare + 1 if spare else 2,
@@ -399,16 +427,37 @@ class Scheduler:
         )  # fmt: skip
         if task.part:
             job.lanes.prepare(task, fire)
+            if not job.is_full:
+                job.lanes.add_following(task, fire)
         elif resume:
             fire.payloads = []
         elif frame.deaths or frame.trail:
             fire.trail = frame.trail
             take_care(frame, fire)
         # Last, so that a fault above leaves the core free.
-        self._idle ^= 1 << core
-        self.running[core], self._tasks[core] = (job, frame, at), task
-        job.share.running += 1
+        if self.at_hand and core in self.running:
+            self.at_hand.add(core, task)
+        else:
+            self._begin_firing(job, core, task, at)
+        if self.at_hand:
+            self.at_hand.review(job, core, self._tasks[core])
         self._out.append(fire)
+
+    def _begin_firing(self, job: JobState, core: int, task: Task, at: float) -> None:
+        self._idle ^= 1 << core
+        self.running[core], self._tasks[core] = (job, task.frame, at), task
+        job.share.running += 1
+
+
+def _commit_following(job: JobState, task: Task, result: m.Result, work: float, at: float) -> None:
+    """Take what a lane has given for a part that went along with an earlier one."""
+    frame, origin = task.frame, task.frame.origin
+    origin.work[frame.stage] = origin.work.get(frame.stage, 0.0) + work
+    frame.depth += work
+    if result.rejected:
+        origin.rejected = [*(origin.rejected or ()), (frame.key, *result.rejected)]
+    assert result.state
+    job.pipeline.commit_part(task, result.state, result.pieces, at)
 
 
 def _commit(job: JobState, frame: Frame, result: m.Result, at: float) -> None:

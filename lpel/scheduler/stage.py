@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from heapq import heappop, heappush
+from math import inf
 
 from msgspec import Struct
 
@@ -31,8 +32,8 @@ class Stage:
     """Tasks wait in input order: for any core, or for the one that has their state."""
 
     __slots__ = (
-        "busy", "cpu", "firings", "index", "keyed", "name", "pinned", "pinned_cores", "shared", "successors",
-        "turns", "waiting",
+        "busy", "cpu", "firings", "index", "keyed", "name", "pinned", "pinned_cores", "recent", "shared",
+        "successors", "turns", "waiting",
     )  # fmt: skip
 
     def __init__(self, index: int, name: str, keyed: bool) -> None:
@@ -49,6 +50,8 @@ class Stage:
         self.turns = 0
         self.firings = 0
         self.busy = self.cpu = 0.0
+        # How long its last firing took.
+        self.recent = inf
 
     def pin(self, core: int, task: Task) -> None:
         heappush(self.pinned.setdefault(core, []), task)

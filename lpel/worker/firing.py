@@ -27,6 +27,21 @@ class Firings:
         self.close_lanes = self._keyed.close
 
     def fire(self, fire: Fire) -> Result:
+        if not (fire.following and fire.visit):
+            return self._fire(fire)
+        until, room = self.context.clock() + fire.budget, fire.visit.room
+        result = last = self._fire(fire)
+        result.following = []
+        for following in fire.following:
+            assert last.state
+            following.budget = until - self.context.clock()
+            room -= sum([each.count for each in last.state.slices])
+            if last.pieces or last.state.saved is not None or following.budget <= 0 or room <= 0:
+                break
+            result.following.append(last := self._fire(following))
+        return result
+
+    def _fire(self, fire: Fire) -> Result:
         result = Result(fire.core, [])
         if fire.visit:
             self._keyed.fire(fire, fire.visit, result)

@@ -89,6 +89,8 @@ class Fire(ToCore):
     # The record, or the generator on the trail, kills cores. It is to be rejected.
     is_poison: bool = False
     visit: Visit | None = None
+    # The lane's next parts. The core goes on with as many as the budget and the room for outputs allow.
+    following: list[Fire] | None = None
 
 
 class Part(Struct, array_like=True, gc=False):
@@ -174,6 +176,8 @@ class Result(Message):
     state: State | None = None
     # How many records were set aside, and their dead letters.
     rejected: tuple[int, Payload] | None = None
+    # For those of `Fire.following` that have run. Their time is counted above.
+    following: list[Result] | None = None
 
 
 class Unparked(Message):

@@ -8,6 +8,7 @@ import msgspec
 from lpel.client.submission import Submission
 from lpel.io.source import Reader
 from lpel.scheduler import Scheduler
+from lpel.scheduler.at_hand import AtHand
 from lpel.wire import messages as m
 from lpel.wire.payloads import as_bytes, as_payload, unpack
 from lpel.wire.saved_lanes import decode_lanes, encode_lanes
@@ -34,6 +35,7 @@ class Simulation:
         self.snapshot, self.pages = snapshot and dealt_out(snapshot, self.lanes), dict(pages)
         self.records = records
         self.scheduler = Scheduler(cores)
+        self.scheduler.at_hand = rng.choice([None, AtHand()])
         # Each look at a core's clock moves it on, so firings overrun at arbitrary points.
         self.clock = itertools.count(0, rng.choice([1e-6, 1e-3, 4e-3, 1.0])).__next__
         self.workers = {core: self.new_worker() for core in range(cores)}
@@ -141,7 +143,8 @@ class Simulation:
                 if failed and "Crash" in str(failed.error.open()):
                     self.kill(instruction.core)
                 else:
-                    for each in result.state.slices if result.state else ():
+                    states = [each.state for each in [result, *(result.following or ())] if each.state]
+                    for each in [each for state in states for each in state.slices]:
                         each.first, each.last = msgspec.msgpack.decode(
                             msgspec.msgpack.encode([each.first, each.last])
                         )

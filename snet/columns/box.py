@@ -43,6 +43,7 @@ class ColumnBox(Box):
             raise ProgramError(f"{self.title}: columns= is True, 'numpy' or 'arrow', not {columns!r}")
         self.form = _FORMS[columns]
         self.group = self._read_group(batch, wait)
+        self.limits_wait = wait is not None
         self.types = dict(types or {})
         if self.types and not columns:
             raise ProgramError(f"{self.title}: types= needs columns=True or columns='arrow'")

@@ -4,7 +4,7 @@ READY := .venv/ready
 
 BENCH := .venv-bench
 
-.PHONY: demo test lint docs bench chaos seeds soak lock
+.PHONY: demo test lint docs bench nexmark chaos seeds soak lock
 
 demo: $(READY)
 	$(BIN)/lpel demo
@@ -25,6 +25,18 @@ docs: $(READY)
 # Bytewax has wheels for Python 3.11 and 3.12 only. The peers get an environment of their own.
 bench: $(BENCH)/ready
 	for name in start throughput keyed state quiet waiting scheduler connectors databases mapreduce shared_data; do $(BENCH)/bin/python -m benchmarks.$$name || exit; done
+
+# Needs Java: Debian's default-jre-headless.
+nexmark: $(READY) .venv-flink/ready .venv-pathway/ready .venv-bytewax/ready
+	$(BIN)/python -m benchmarks.nexmark
+
+.venv-flink/ready: PEER := apache-flink==2.3.0
+.venv-pathway/ready: PEER := pathway==0.33.0 'opentelemetry-sdk<1.39'
+.venv-bytewax/ready: PEER := bytewax==0.21.1 msgspec
+.venv-flink/ready .venv-pathway/ready .venv-bytewax/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet $(PEER)
+	touch $@
 
 chaos: $(READY)
 	LPEL_KILLS=100 $(BIN)/pytest tests/lpel/client -k random_kills

@@ -1,5 +1,7 @@
 """Winning bids: each auction with its highest bid, when it expires."""
 
+from datetime import datetime, timedelta
+
 import snet
 
 INPUTS = ["auction", "bid"]
@@ -7,7 +9,8 @@ INPUTS = ["auction", "bid"]
 
 def on_event(auction, event, timers):
     if event["source"] == "auction":
-        timers.at(event["expires"])
+        # A bid at the very moment of expiry still counts.
+        timers.at(datetime.fromisoformat(event["expires"]) + timedelta(milliseconds=1))
         return event, None
     if auction and event["price"] > auction.get("price", 0):
         auction |= {"bidder": event["bidder"], "price": event["price"], "bid_dateTime": event["dateTime"]}

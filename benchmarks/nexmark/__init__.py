@@ -1,0 +1,1 @@
+"""The NEXMark queries of `examples/nexmark`, as whole commands, beside other engines."""

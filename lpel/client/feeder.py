@@ -4,37 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable
 from contextvars import Context
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from lpel.client.batcher import Batcher
 from lpel.client.sender import Closed, Sender
 from lpel.client.threads import CallThread
 
 T = TypeVar("T")
 
-# A record of a live source waits this long for others to share its batch, but only if it came this promptly.
-_LINGER_SECONDS = 0.002
-_PROMPT_SECONDS = 0.0005
 # How long a reader that has been interrupted may take to return.
 _WAKING_SECONDS = 5.0
 
 
-@dataclass(slots=True)
-class _Draw:
-    items: list[Any] = field(default_factory=list)
-    tickets: list[None] = field(default_factory=list)
-    arrived: float = 0.0
-    offered: int = 0
-
-
 class Feeder:
-    """A live source may block at any moment, so a second thread sends what has been drawn by then.
-
-    The reader is drawn from and closed on `reading`, the thread that opened it.
-    """
+    """The reader is drawn from and closed on `reading`, the thread that opened it."""
 
     def __init__(
         self,
@@ -52,9 +37,7 @@ class Feeder:
         self._live = live
         self._skip = skip
         self._fail = fail
-        self._offering = threading.Lock()
-        self._draw = _Draw()
-        self._lingering = threading.Event()
+        self._batcher = Batcher(sender, self._read, live=live)
         self._is_over = self._is_drawing = self._is_released = False
         self._acknowledging = threading.Lock()
 
@@ -64,7 +47,7 @@ class Feeder:
         else:
             self._reading.submit(self._guarded, self._feed)
         if self._live:
-            self._spawn(self._offer_stalled_draws)
+            self._spawn(self._batcher.watch)
 
     def stop(self) -> None:
         """End the input here, even if the source is blocked. Returns at once."""
@@ -72,7 +55,7 @@ class Feeder:
 
     def close(self) -> None:
         self._is_over = True
-        self._lingering.set()
+        self._batcher.close()
         # In this order, or the reader's return would pass for the end of the input.
         self._sender.close()
         self._sender.reader.interrupt()
@@ -111,8 +94,8 @@ class Feeder:
         has_more = True
         while has_more:
             sender.await_room()
-            if is_timed and not sender.has_batch_waiting:
-                has_more = self._draw_and_offer()
+            if is_timed and not (self._batcher.is_empty and sender.has_batch_waiting):
+                has_more = self._batcher.draw()
             else:
                 has_more = self._read(sender.send_next)
         sender.end(is_early=False)
@@ -127,50 +110,8 @@ class Feeder:
         finally:
             self._is_drawing = False
 
-    def _draw_and_offer(self) -> bool:
-        reader, began = self._sender.reader, time.monotonic()
-        self._draw = draw = _Draw()
-        self._read(reader.draw, [None], draw.items)
-        draw.arrived = time.monotonic()
-        others = self._sender.pacer.batch_size - 1
-        if (
-            draw.items
-            and others
-            and (self._sender.pacer.hold or draw.arrived - began < _PROMPT_SECONDS or not self._live)
-        ):
-            draw.tickets = [None] * others
-            if not self._lingering.is_set():
-                self._lingering.set()
-            self._read(reader.draw, draw.tickets, draw.items)
-            draw.tickets = []
-        self._offer(draw)
-        return bool(draw.items)
-
-    def _offer_stalled_draws(self) -> None:
-        while self._lingering.wait() and not self._is_over:
-            draw = self._draw
-            if not draw.tickets:
-                self._lingering.clear()
-                if self._draw.tickets or self._is_over:
-                    self._lingering.set()
-                continue
-            linger = max(self._sender.pacer.hold, _LINGER_SECONDS)
-            time.sleep(max(draw.arrived + linger - time.monotonic(), 0))
-            if draw.tickets:
-                # The draw ends with the record that it is waiting for, which is then sent at once.
-                draw.tickets.clear()
-                self._offer(draw)
-
-    def _offer(self, draw: _Draw) -> None:
-        arrived = time.monotonic() if draw.offered else draw.arrived or time.monotonic()
-        with self._offering:
-            items = draw.items[draw.offered :]
-            draw.offered += len(items)
-            self._sender.offer(items, arrived)
-
     def _end_early(self) -> None:
         self._sender.hurry()
-        self._draw.tickets.clear()
         with contextlib.suppress(Closed):
-            self._offer(self._draw)
+            self._batcher.flush()
         self._sender.end(is_early=True)

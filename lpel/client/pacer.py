@@ -2,40 +2,40 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from math import inf
 from typing import Any
 
 from hwmodel import Chip
 from lpel.io.source import Overflow
-from lpel.pace import due_samples
-from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, Credit, Submit
-
-# Holding a batch, and then running it this many times as slowly as of late, takes this share of the target.
-_PASSAGES = 3
-_TARGET_SHARE = 0.85
+from lpel.pace import Pace, due_samples
+from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, Credit, Hold, Submit
 
 
 class Pacer:
     """Says when a source may send, how many items, and which are dropped when the job has no room.
 
     At `ready_at`, call `cut`. Then send those items and call `admit` if the job `has_room`, or else hand
-    them to `overflow`. For fewer and larger batches, an item may be held back for `hold` seconds: for the
-    `wait` of a box that takes groups, or for what the latency target can spare.
+    them to `overflow`. For fewer and larger batches, an item may be held back: for what the latency target
+    can spare, but no longer than the `wait` of a box that takes groups.
     """
 
     def __init__(self, submit: Submit, chip: Chip, wait: float | None = None, overflow: Overflow = "block"):
         self.pace = submit.pace
         self.blocks = overflow == "block"
-        self.hold = wait or 0.0
-        self.batch_size = 1
+        self.holds = bool(wait)
+        # For a source that is read in bulk, and for one whose items are timed.
+        self.batch_size = self.most = 1
         self.has_room = False
         # Infinity while only credit can help, and minus infinity if the source has no pace.
         self.ready_at = inf
         # Items that were cut, whatever became of them, and those dropped since `dropped` was last cleared.
         self.offered = self.dropped = 0
         self._wait = inf if wait is None else wait
-        # Where there is a governor, it spends that slack.
-        self._target = None if chip.is_governed else submit.latency
+        self._spends_slack = True
+        self._hold = Hold(1, wait or 0.0)
+        # How many of a paced source's items may be gathered into the next batch.
+        self._planned = 1
         self._keeps_latest = overflow == "latest"
         self._credit = Credit(submit.job, 0, 0, 1, 0.0)
         self._batches = self._bytes = 0
@@ -50,18 +50,33 @@ class Pacer:
 
     def spend_no_slack(self) -> None:
         """For a source that would have nothing more to give while its items are held back."""
-        self._target = None
+        self._spends_slack = False
 
     def grant(self, credit: Credit) -> None:
-        self._credit, self.batch_size = credit, credit.batch_size
-        if self._target:
-            self.hold = min(self._wait, max(_TARGET_SHARE * self._target - _PASSAGES * credit.passage, 0.0))
+        self._credit, self.batch_size, self.most = credit, credit.batch_size, credit.batch_size
+        if credit.hold and self._spends_slack:
+            self._hold, self.most = credit.hold, credit.hold.most
+            self.holds = bool(credit.hold.seconds and self._wait)
         self._plan()
+
+    def send_by(self, arrived: float, count: int) -> float:
+        """When a batch of `count` items can take no more. Its oldest has `arrived`, unless it has a pace."""
+        oldest = self._credit.started + self._next_due if self.pace else arrived
+        return oldest + min(self._wait, self._hold.seconds - self._hold.per_item * (count + 1))
+
+    def ready_with(self, count: int) -> float:
+        """As `ready_at`, if the batch can have no more than so many items."""
+        if not (self.pace and self.holds) or self.must_wait:
+            return self.ready_at
+        return min(self.ready_at, self._credit.started + self.pace.due(self.offered + count - 1))
 
     def cut(self, now: float, most: int, arrived: float) -> tuple[int, list[float]]:
         """How many of the next `most` items make a batch, and when they were due, or else `arrived`."""
         pace, first, started = self.pace, self.offered, self._credit.started
-        count = most if most < self.batch_size else self.batch_size
+        count = most if most < self.most else self.most
+        if self.holds and pace and now < self.send_by(0.0, -1):
+            # Unless the oldest is late already, no item may join that would make it so.
+            count = min(count, self._planned)
         if pace is None:
             self.offered += count
             return count, [arrived]
@@ -100,11 +115,21 @@ class Pacer:
         self.has_room = self._batches < credit.batches and self._bytes < credit.bytes
         if not self.has_room and (self.blocks or not credit.batches):
             self.ready_at = inf
-        elif self.hold and self.pace:
-            is_full_at = self.pace.due(self.offered + self.batch_size - 1)
-            self.ready_at = credit.started + min(self._next_due + self.hold, is_full_at)
+        elif self.holds and self.pace:
+            self._plan_batch(self.pace)
         else:
             self.ready_at = credit.started + self._next_due
+
+    def _plan_batch(self, pace: Pace) -> None:
+        """It leaves when it is full or can take no more, just as if the items to come were not known."""
+        started, first = self._credit.started, self.offered
+
+        def is_last(count: int) -> bool:
+            return started + pace.due(first + count) > self.send_by(0.0, count)
+
+        self._planned = count = bisect_left(range(1, self.most), True, key=is_last) + 1
+        last = started + pace.due(first + count - 1)
+        self.ready_at = last if count == self.most else max(last, self.send_by(0.0, count))
 
 
 class Owed:

@@ -9,6 +9,7 @@ from typing import Any
 
 from lpel.client.pacer import Pacer
 from lpel.io.source import Reader
+from lpel.pace import due_samples
 from lpel.wire.messages import Batch, Credit, End, Message, Shed
 
 # Drops are told of before the next batch, or after this long.
@@ -46,7 +47,7 @@ class Sender:
         """Whether a live source is so far ahead that its items need be neither timed nor dropped singly."""
         pacer = self.pacer
         is_plain = self.reader.takes_what_it_has and pacer.blocks and not pacer.pace
-        return is_plain and self.reader.arrived() - pacer.offered > min(pacer.batch_size, _BULK_ITEMS)
+        return is_plain and self.reader.arrived() - pacer.offered > min(pacer.most, _BULK_ITEMS)
 
     def send_next(self) -> bool:
         """Take a batch straight from the reader. False at the end."""
@@ -58,24 +59,30 @@ class Sender:
                 self._send_batch(*taken, [arrived])
         return taken is not None
 
-    def offer(self, items: list[Any], arrived: float) -> None:
-        """Send items that have been drawn, each when it is due. For one thread at a time."""
-        pacer, sent = self.pacer, 0
-        while sent < len(items):
-            with self._changed:
-                while (wait := pacer.ready_at - time.monotonic()) > 0 and not self._is_ending:
-                    self._changed.wait(min(wait, threading.TIMEOUT_MAX))
-                if self._is_ending and pacer.pace:
-                    raise Closed
-                count, due = pacer.cut(time.monotonic(), len(items) - sent, arrived)
-                some = items[sent : sent + count]
-                sent += count
-                if pacer.has_room or pacer.blocks:
-                    self._send_items(some, due)
-                else:
-                    self.reader.discard(pacer.overflow(some, due))
-                    if time.monotonic() > self._shed_at + _SHED_SECONDS:
-                        self._tell_of_drops()
+    def offer(self, items: list[Any], arrival: Callable[[int], float], delay: float) -> int:
+        """Send one batch of the first `items` when it is due, and say of how many. For one thread at a time.
+
+        `arrival` gives the time of an item by its index. `delay` is by how much this call comes too late.
+        """
+        pacer = self.pacer
+        with self._changed:
+            now = time.monotonic()
+            while (ready_at := pacer.ready_with(len(items))) > now and not self._is_ending:
+                self._changed.wait(min(ready_at - now, threading.TIMEOUT_MAX))
+                now = time.monotonic()
+                delay = max(now - ready_at, 0.0)
+            if self._is_ending and pacer.pace:
+                raise Closed
+            count, due = pacer.cut(now, len(items), arrival(0))
+            if count > 1 and pacer.holds and not pacer.pace:
+                due = due_samples(arrival, 0, count)
+            if pacer.has_room or pacer.blocks:
+                self._send_items(items[:count], due, delay)
+            else:
+                self.reader.discard(pacer.overflow(items[:count], due))
+                if now > self._shed_at + _SHED_SECONDS:
+                    self._tell_of_drops()
+        return count
 
     def hurry(self) -> None:
         """The source is being stopped: what was drawn goes without credit, and what is not yet due stays."""
@@ -105,17 +112,17 @@ class Sender:
             if self.pacer.ready_at < ready_at:
                 self._changed.notify_all()
 
-    def _send_items(self, items: list[Any], due: list[float]) -> None:
+    def _send_items(self, items: list[Any], due: list[float], delay: float = 0.0) -> None:
         if items:
-            self._send_batch(len(items), self.reader.pack(items, self._entry), due)
+            self._send_batch(len(items), self.reader.pack(items, self._entry), due, delay)
 
-    def _send_batch(self, count: int, payload: Any, due: list[float]) -> None:
+    def _send_batch(self, count: int, payload: Any, due: list[float], delay: float = 0.0) -> None:
         if self._is_closed:
             raise Closed
         self._tell_of_drops()
         self.pacer.admit(len(payload))
         reader = self.reader
-        self._send(Batch(self._job, count, payload, due, reader.arrived(), reader.partitions))
+        self._send(Batch(self._job, count, payload, due, reader.arrived(), reader.partitions, delay))
 
     def _tell_of_drops(self) -> None:
         if self.pacer.dropped:

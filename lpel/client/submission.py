@@ -75,6 +75,7 @@ class Submission:
         self._travels = travels
         self._net = pickled_net(net) if travels else Pickled(net)
         self._groups = [step.group for step in steps_of(net) if step.group]
+        self._given_waits = [step.group[1] for step in steps_of(net) if step.group and step.limits_wait]
         self._concurrency = sum(step.concurrency for step in steps_of(net))
         self._wants_progress = self.source.acknowledges and not settings.checkpoint
         if self._wants_progress:
@@ -139,7 +140,8 @@ class Submission:
             submit.shared = {each.id: each.data for each in program.shared.values()}
         submit.largest_batch = self.source.largest_batch or submit.largest_batch
         submit.combines = self.plan.begins_with_combining
-        if submit.combines or any(node.step.gathers for node in self.plan.graph.nodes):
+        submit.gathers = any(node.step.gathers for node in self.plan.graph.nodes)
+        if submit.combines or submit.gathers:
             submit.largest_batch = _MAX_COLUMN_BATCH
         if any(stage.keyed for stage in self._stages):
             submit.largest_batch = max(submit.largest_batch, _RECORDS_PER_LANE * lanes)
@@ -158,8 +160,11 @@ class Submission:
         return Sender(submit.job, reader, self.pacer(submit, chip), self.plan.graph.entry, send)
 
     def pacer(self, submit: Submit, chip: Chip) -> Pacer:
-        pacer = Pacer(submit, chip, min((wait for _, wait in self._groups), default=None), self.overflow)
-        if self._wants_progress and self.source.awaits_acknowledgement:
+        stalls = self._wants_progress and self.source.awaits_acknowledgement
+        # A box's default wait gives way to what a target can spare.
+        waits = self._given_waits if submit.latency and not stalls else [wait for _, wait in self._groups]
+        pacer = Pacer(submit, chip, min(waits, default=None), self.overflow)
+        if stalls:
             pacer.spend_no_slack()
         return pacer
 

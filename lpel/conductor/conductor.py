@@ -35,7 +35,7 @@ class Conductor:
     def __init__(self, chip: Chip, period: float, slowdown: float) -> None:
         self.chip = chip
         self.scheduler = Scheduler(chip.cores, slowdown=slowdown)
-        self.scheduler.contains_faults = True
+        self.scheduler.contains_faults, self.scheduler.is_governed = True, chip.is_governed
         self._period = self._first_period = period
         self._slowdown = slowdown
         self._regulator = Regulator(chip.top)

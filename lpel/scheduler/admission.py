@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from math import inf
+from math import isclose
 
+from lpel.scheduler.costs import Groups
 from lpel.scheduler.frames import Origin
-from lpel.wire.messages import Credit, Submit
+from lpel.scheduler.slack import Slack
+from lpel.wire.messages import Credit, Hold, Submit
 
 MAX_BATCH_BYTES = 4_000_000
 
 # The weight that the cost of earlier batches keeps when another finishes.
 _MEMORY = 0.75
-_PASSAGE_MEMORY = 0.98
+# The share of its firings' budget that a gathered batch is sized for.
+_GATHERED_SHARE = 0.6
+# The most of a hold that the work on its records may take up.
+_WORKING_SHARE = 2 / 3
+# A batch that has to queue is kept to so many times what its calls cost anyway.
+_CALLS_PER_BATCH = 3
+# The source hears at once if its hold has changed by this share, or its batches by that.
+_HOLD_CHANGE, _SIZE_CHANGE = 0.02, 0.2
 # A batch costs a firing on every lane, so with many lanes it may have so much for each.
 _LANE_BYTES = 125_000
 # Small batches say little of what large ones cost, so it takes several rounds to find the size. With many
@@ -27,11 +36,11 @@ def usual_window(cores: int) -> int:
 class Admission:
     """Credit is cumulative, so that a source never needs more than the latest."""
 
-    def __init__(self, submit: Submit, window: int, cores: int, lanes: int) -> None:
+    def __init__(self, submit: Submit, window: int, cores: int, lanes: int, slack: Slack) -> None:
         self.window = window
         # For all that is in flight, and the output that the sink has yet to take.
         self.memory_limit = max(64_000_000, 8_000_000 * cores)
-        self.budget = 0.0
+        self.budget = self.gathered_budget = 0.0
         self.batches = 0
         self.bytes = 0
         # Until a batch has finished, any record may be heavy.
@@ -41,6 +50,11 @@ class Admission:
         # False while `grant` is sure to give nothing.
         self.may_grant = True
         self._job = submit.job
+        self._cores = cores
+        self._slack = slack
+        self._gathers = submit.gathers
+        self._groups = Groups() if submit.smallest_batch > 1 else None
+        self._hold: Hold | None = None
         self._smallest, self._largest = submit.smallest_batch, submit.largest_batch
         # A batch that is folded at once leaves little to keep.
         self._most_bytes = max(MAX_BATCH_BYTES * (2 if submit.combines else 1), _LANE_BYTES * lanes)
@@ -50,7 +64,7 @@ class Admission:
         self._finished = 0
         self._granted_batches = 0
         self._granted_bytes = 0
-        self._records = self._work = self._size = self._passage = 0.0
+        self._records = self._work = self._size = 0.0
 
     @property
     def is_exhausted(self) -> bool:
@@ -72,26 +86,28 @@ class Admission:
         if self.batches >= self._granted_batches or self.bytes >= self._granted_bytes:
             self.ran_out = True
 
-    def finish(self, origin: Origin, heaviest: float, at: float) -> None:
-        passage, earlier = at - origin.arrived, self._passage * _PASSAGE_MEMORY
-        self._passage = passage if passage > earlier else earlier
+    def finish(self, origin: Origin, heaviest: float) -> None:
+        if self._groups:
+            self._groups.learn(origin.count, sum(origin.work.values()), origin.grouped or [])
         self._finished += 1
         self.may_grant = True
         self._records = records = self._records * _MEMORY + origin.count
         self._work = work = self._work * _MEMORY + heaviest
         self._size = self._size * _MEMORY + origin.size
-        self.records_are_heavy = work > records * self.budget
+        self.records_are_heavy = work > records * max(self.budget, self.gathered_budget)
         if self._ramps_until and (
             self._finished > self._ramps_until or 2 * origin.count >= self._batch_size()
         ):
             self._ramps_until = 0
 
     def grant(self, used_bytes: int, started: float) -> Credit | None:
-        """New credit, once the source has used a quarter of its window."""
+        """New credit, once the source has used a quarter of its window, or if its hold has changed."""
         window = _RAMP_WINDOW if self._ramps_until and self._finished else self.window
         batches = self._finished + window
         is_low = self._granted_batches - self.batches <= window * 3 // 4
-        if not (is_low and batches > self._granted_batches) and self.bytes < self._granted_bytes:
+        hold = self._plan_hold() if self._slack.is_spent else None
+        is_news = (is_low and batches > self._granted_batches) or _differ(hold, self._hold)
+        if not is_news and self.bytes < self._granted_bytes:
             self.may_grant = False
             return None
         free_bytes = self.memory_limit - used_bytes
@@ -100,16 +116,38 @@ class Admission:
             free_bytes -= min(2 * self._most_bytes, self.memory_limit // 4)
         if free_bytes <= 0 or batches <= self.batches:
             return None
-        self._granted_batches, self._granted_bytes = batches, self.bytes + free_bytes
-        return Credit(
-            self._job, batches, self._granted_bytes, self._batch_size(), started, self._passage or inf
-        )
+        self._granted_batches, self._granted_bytes, self._hold = batches, self.bytes + free_bytes, hold
+        return Credit(self._job, batches, self._granted_bytes, self._batch_size(), started, hold)
 
-    def _batch_size(self) -> int:
-        """Aim at half the budget in the costliest stage, so that few batches overrun it."""
-        if self.records_are_heavy:
+    def _batch_size(self, seconds: float = 0.0) -> int:
+        """Aim at half the budget in the costliest stage, so that few batches overrun it, or at `seconds`."""
+        if not self._finished:
             return self._smallest
-        in_time = self._records * self.budget / 2 / (self._work + 1e-9)
-        in_memory = self._records * self._most_bytes / (self._size + 1)
+        in_time = self._records * max(self.budget / 2, seconds) / (self._work + 1e-9)
+        most = min(self._records * self._most_bytes / (self._size + 1), self._largest)
+        unit = self._smallest
+        if self._groups:
+            unit = max(unit, min(self._groups.records(max(self.budget, self.gathered_budget) / 2), int(most)))
         # Whole groups, for a box that takes groups.
-        return max(int(min(in_time, in_memory, self._largest)) // self._smallest, 1) * self._smallest
+        return max(int(min(in_time, most)) // unit, 1) * unit
+
+    def _plan_hold(self) -> Hold:
+        slack, seconds = self._slack, _GATHERED_SHARE * self.gathered_budget
+        if self.batches - self._finished >= self._cores:
+            # Larger batches would make the queue longer.
+            most = self._batch_size(min(seconds, _CALLS_PER_BATCH * slack.per_call) * self._gathers)
+        else:
+            most = self._batch_size(0.0 if self._groups else seconds)
+            if slack.hold and slack.per_record:
+                most = min(most, int(_WORKING_SHARE * slack.hold / slack.per_record) + 1)
+        return Hold(most, slack.hold, slack.per_record)
+
+
+def _differ(hold: Hold | None, told: Hold | None) -> bool:
+    if hold is None or told is None:
+        return False
+    return not (
+        isclose(hold.most, told.most, rel_tol=_SIZE_CHANGE)
+        and isclose(hold.seconds, told.seconds, rel_tol=_HOLD_CHANGE)
+        and abs(hold.per_item - told.per_item) * hold.most <= _HOLD_CHANGE * hold.seconds + 0.001
+    )

@@ -17,6 +17,9 @@ _BUDGET_SECONDS_PER_LANE = 0.005
 _SHARE_OF_AGE = 0.5
 _MIN_BUDGET_SECONDS = 0.0005
 _FIRINGS_PER_TARGET = 20
+# Records that were held back for each other stay together, on one core, for this share of the target. A box
+# that takes many at once may gain from more of them than `_BULK_BUDGET_SECONDS` allows.
+_GATHERED_SHARE, _GROUPED_SHARE, _LONGEST_GROUPED_SECONDS = 0.25, 0.5, 1.0
 # A remote core waits for a round trip after each firing, so short ones cost it much of its time.
 _REMOTE_FIRINGS_PER_TARGET = 8
 
@@ -34,7 +37,17 @@ def set_budgets(jobs: Collection[JobState], slowdown: float, remote_budget: floa
             budget = _BULK_BUDGET_SECONDS if is_bulk else BUDGET_SECONDS
         if is_bulk and job.started is not None:
             budget = max(budget, min((job.heard_at - job.started) * _SHARE_OF_AGE, _longest_budget(job)))
-        job.set_budget(max(budget / slowdown, _MIN_BUDGET_SECONDS))
+        job.set_budget(max(budget / slowdown, _MIN_BUDGET_SECONDS), _gathered_budget(job, jobs))
+
+
+def _gathered_budget(job: JobState, jobs: Collection[JobState]) -> float:
+    if not (target := job.submit.latency) or job.slack.is_governed:
+        return 0.0
+    own = min(_GATHERED_SHARE * target, _BULK_BUDGET_SECONDS)
+    if job.submit.gathers:
+        own = min(_GROUPED_SHARE * target, _LONGEST_GROUPED_SECONDS)
+    others = [other.submit.latency for other in jobs if other is not job]
+    return min([own, *(_GATHERED_SHARE * each if each else BUDGET_SECONDS for each in others)])
 
 
 def _longest_budget(job: JobState) -> float:

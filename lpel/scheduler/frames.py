@@ -11,6 +11,7 @@ from msgspec import Struct
 from lpel.scheduler.merge import Merge
 from lpel.wire.messages import Barrier, Cut, Snapshot, Trail
 from lpel.wire.shared_buffer import Payload
+from snet.engine.machine import Grouped
 from snet.engine.marks import Marks
 from snet.state.partitions import ONE_PARTITION, Partitions
 from snet.state.timeline import Timeline
@@ -40,6 +41,7 @@ class Origin(Struct, eq=False, gc=False):
     # The greatest depth of its finished frames.
     depth: float = 0.0
     blank: int = 0
+    grouped: list[Grouped] | None = None
     # How many records, and their dead letters, under the key of the frame that gave them.
     rejected: list[tuple[tuple[int, ...], int, Payload]] | None = None
     # The frames of a sample stand in no list. One that has been given up is void.

@@ -14,6 +14,7 @@ from lpel.scheduler.output_buffer import OutputBuffer
 from lpel.scheduler.pipeline import Pipeline
 from lpel.scheduler.queues import Queues
 from lpel.scheduler.sample_runner import SampleRunner
+from lpel.scheduler.slack import Slack
 from lpel.wire.messages import Barrier, Batch, Checkpoint, Costs, Message, Snapshot, Submit
 
 _LANE_SECONDS = 0.0002
@@ -26,15 +27,22 @@ class JobState:
     """
 
     def __init__(
-        self, submit: Submit, cores: int, alive: list[int], slowdown: float, out: list[Message]
+        self,
+        submit: Submit,
+        cores: int,
+        alive: list[int],
+        slowdown: float,
+        out: list[Message],
+        is_governed: bool,
     ) -> None:
         self.submit = submit
         self.number = submit.job
         self.counts, self.share, self.cores = Counts(), Share(), Cores()
         window, lanes = usual_window(cores), submit.lanes or cores
         lanes *= any(shape.keyed for shape in submit.stages)
-        self.admission = Admission(submit, submit.window or window, cores, lanes)
         self.queues = Queues(submit.stages)
+        self.slack = Slack(submit, self.queues.stages[:-1], slowdown, is_governed=is_governed)
+        self.admission = Admission(submit, submit.window or window, cores, lanes, self.slack)
         self.output = OutputBuffer(submit, window, out, self._checkpoint)
         self.lanes = Lanes(submit, lanes, alive, self.queues, self.output)
         self.event_time = EventTime(submit, lanes)
@@ -68,8 +76,10 @@ class JobState:
         """Since when it has had work and given nothing."""
         return max(self._waits_since, self.pipeline.released_at)
 
-    def set_budget(self, seconds: float) -> None:
-        self.share.budget = seconds
+    def set_budget(self, seconds: float, gathered: float = 0.0) -> None:
+        """Batches are sized for firings of `seconds`. Those that were held back may take `gathered`."""
+        self.share.budget = max(seconds, gathered)
+        self.admission.gathered_budget = gathered
         # Cutting a batch up for the lanes takes time however small it is, and must not keep batches small.
         self.admission.budget = seconds + _LANE_SECONDS * len(self.lanes.homes)
 
@@ -91,6 +101,7 @@ class JobState:
         self.heard_at = at
         if self.pipeline.frames.head is None:
             self._waits_since = at
+            self.slack.note_delay(batch.delay)
         self.admission.admit(size)
         frame = self.pipeline.enter(origin, [batch.payload])
         if self.samples:
@@ -175,7 +186,9 @@ class JobState:
             longest = max(seconds / lanes if stages[n].keyed else seconds for n, seconds in work.items())
         else:
             longest = max(work.values())
-        self.admission.finish(origin, longest, at)
+        if self.slack.is_spent:
+            self.slack.learn(origin, at)
+        self.admission.finish(origin, longest)
         if self.samples:
             self.samples.note_finished(origin)
         if self.submit.wants_costs:

@@ -33,6 +33,8 @@ class Scheduler:
         self.at_hand: AtHand | None = None
         # Whether an exception fails just the job that was being dealt with, or is raised.
         self.contains_faults = False
+        # Whether a governor spends the slack of latency targets.
+        self.is_governed = True
         self.jobs: dict[int, JobState] = {}
         # Seconds for which each core was held by, and ran, the firings that have ended.
         self.busy = [0.0] * cores
@@ -166,7 +168,7 @@ class Scheduler:
 
     def _submit(self, submit: m.Submit, at: float) -> None:
         try:
-            job = JobState(submit, self.cores, self._alive, self._slowdown, self._out)
+            job = JobState(submit, self.cores, self._alive, self._slowdown, self._out, self.is_governed)
         except Exception as fault:
             if not self.contains_faults:
                 raise
@@ -277,6 +279,8 @@ class Scheduler:
         origin.work[stage.index] = origin.work.get(stage.index, 0.0) + work
         frame.depth += work
         origin.blank = origin.blank or result.blank
+        if result.grouped:
+            origin.grouped = [*(origin.grouped or ()), *result.grouped]
         share.intended_seconds += result.intended
         share.held_seconds += at - since
         if len(self.jobs) > 1:

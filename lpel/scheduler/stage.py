@@ -8,6 +8,7 @@ from math import inf
 
 from msgspec import Struct
 
+from lpel.scheduler.costs import Cost
 from lpel.scheduler.frames import Frame
 from lpel.wire.messages import Part
 from lpel.wire.shared_buffer import Payload
@@ -32,8 +33,8 @@ class Stage:
     """Tasks wait in input order: for any core, or for the one that has their state."""
 
     __slots__ = (
-        "busy", "cpu", "firings", "index", "keyed", "name", "pinned", "pinned_cores", "recent", "shared",
-        "successors", "turns", "waiting",
+        "busy", "cost", "cpu", "firings", "index", "keyed", "name", "pinned", "pinned_cores", "recent",
+        "shared", "successors", "turns", "waiting",
     )  # fmt: skip
 
     def __init__(self, index: int, name: str, keyed: bool) -> None:
@@ -52,6 +53,8 @@ class Stage:
         self.busy = self.cpu = 0.0
         # How long its last firing took.
         self.recent = inf
+        # Known only if the job spends its slack.
+        self.cost = Cost()
 
     def pin(self, core: int, task: Task) -> None:
         heappush(self.pinned.setdefault(core, []), task)

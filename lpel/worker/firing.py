@@ -50,4 +50,6 @@ class Firings:
         if rejected := self.context.rejected:
             result.rejected = (len(rejected), pack(list(map(dead_letter, rejected)), (), "a dead letter"))
             rejected.clear()
+        if self.context.grouped:
+            result.grouped, self.context.grouped = self.context.grouped, []
         return result

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from snet.engine.codegen import Code, Entry, Place
 from snet.engine.graph import Graph
-from snet.engine.machine import Context, Machine, Run, runs_of
+from snet.engine.machine import Context, Grouped, Machine, Run, runs_of
 from snet.model.patterns import Record
 
 if TYPE_CHECKING:
@@ -70,12 +70,15 @@ class GatheringMachine(Machine):
         waiting = [record for at, _, records in runs if at == node for record in records]
         size = box.group[0] if box.group else len(waiting)
         results: list[Record | None] = []
+        began = self.context.clock()
         while len(results) < len(waiting) and not (results and self._is_late()):
             group = waiting[len(results) : len(results) + size]
             if charge := self.context.charge:
                 for record in group:
                     charge(box, record)
             results += self._calls[node].on_records(group)
+        if box.group:
+            self.context.grouped.append(Grouped(node, size, len(results), self.context.clock() - began))
         remaining = iter(results)
         after: list[Run] = []
         for at, path, records in runs:

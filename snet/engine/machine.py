@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import length_hint
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from snet.engine.codegen import Advance, Code, Combining, Entry, Path, Place
 from snet.engine.graph import Graph
@@ -33,6 +33,15 @@ MAX_CIRCULATING = 5_000_000
 _PLAIN_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())))
 
 
+class Grouped(NamedTuple):
+    """What the box at a node has done, which takes groups of `size`."""
+
+    node: int
+    size: int
+    rows: int
+    seconds: float
+
+
 @dataclass
 class Context:
     """What all the machines of one job share on one core."""
@@ -45,6 +54,8 @@ class Context:
     is_poison: Callable[[Any], Generator[None, None, bool]] | None = None
     deadline: float = float("inf")
     late: int = 0
+    # Since the last firing ended.
+    grouped: list[Grouped] = field(default_factory=list)
     # The errors of the records that were set aside, or None if an error is to end the job.
     rejected: list[BoxError] | None = None
     # Makes a block raise TimeoutError once it has run for so many seconds. None where that cannot be done.

@@ -96,6 +96,8 @@ class Step(Net):
     gathers = False
     # At most how many records it takes at once, and for how many seconds one may wait for the others.
     group: tuple[int, float] | None = None
+    # Whether the user has set that time.
+    limits_wait = False
     # For a box that waits: how many of its calls may be under way.
     concurrency = 0
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from lpel.wire.messages.base import Message, ToCore
 from lpel.wire.shared_buffer import Payload
+from snet.engine.machine import Grouped
 from snet.engine.marks import Marks
 from snet.state.timeline import Timeline
 
@@ -176,6 +177,7 @@ class Result(Message):
     state: State | None = None
     # How many records were set aside, and their dead letters.
     rejected: tuple[int, Payload] | None = None
+    grouped: list[Grouped] | None = None
     # For those of `Fire.following` that have run. Their time is counted above.
     following: list[Result] | None = None
 

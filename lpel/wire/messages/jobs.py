@@ -39,6 +39,8 @@ class Submit(Message):
     window: int = 0
     smallest_batch: int = 1
     largest_batch: int = 8192
+    # Some box takes many records in a call.
+    gathers: bool = False
     # Its first keyed stage is a fold, to which each firing sends only totals.
     combines: bool = False
     # If set, the client gets a snapshot this often.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf
+from msgspec import Struct
 
 from lpel.wire.messages.base import Message, ToClient
 from lpel.wire.shared_buffer import Payload
@@ -22,6 +22,8 @@ class Batch(Message):
     # How many items the source has had so far, sent or not, if it can tell.
     arrived: int = 0
     partitions: Partitions = ONE_PARTITION
+    # By how much it was held for longer than was meant.
+    delay: float = 0.0
 
 
 class Shed(Message):
@@ -37,6 +39,14 @@ class End(Message):
     is_early: bool = False
 
 
+class Hold(Struct, array_like=True, gc=False, frozen=True):
+    """A batch is to have up to `most` items. With n, its oldest may wait for `seconds - n * per_item`."""
+
+    most: int
+    seconds: float
+    per_item: float = 0.0
+
+
 class Credit(ToClient):
     """The source may go on until it has sent this many batches or bytes since `started`."""
 
@@ -44,8 +54,8 @@ class Credit(ToClient):
     bytes: int
     batch_size: int
     started: float
-    # The longest that a recent batch took from its admission until it was finished.
-    passage: float = inf
+    # What a live or paced source may do with the slack of the job's latency target.
+    hold: Hold | None = None
 
 
 class Deliver(ToClient):

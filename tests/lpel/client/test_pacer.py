@@ -10,7 +10,7 @@ import snet
 from hwmodel import load_chip
 from lpel.client.pacer import Owed, Pacer
 from lpel.pace import Pace
-from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, Credit, Submit
+from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, Credit, Hold, Submit
 from lpel.wire.pickled import Pickled
 
 
@@ -18,8 +18,8 @@ def pacer_of(pace=None, latency=None, chip="scc", **options):
     return Pacer(Submit(1, "job", Pickled(), [], pace=pace, latency=latency), load_chip(chip), **options)
 
 
-def credit(batches, size=4, bytes=10**9, started=100.0, passage=inf):
-    return Credit(1, batches, bytes, size, started, passage)
+def credit(batches, size=4, bytes=10**9, started=100.0, hold=None):
+    return Credit(1, batches, bytes, size, started, hold)
 
 
 @pytest.mark.parametrize("overflow", ["block", "drop", "latest"])
@@ -65,12 +65,29 @@ def test_a_group_waits_until_it_is_full_but_no_longer_than_its_box_allows(rate, 
     assert pacer.ready_at == pytest.approx(ready_at)
 
 
-@pytest.mark.parametrize(("chip", "passage", "hold"), [("host", 0.05, 0.7), ("host", 1, 0), ("scc", 0.05, 0)])
-def test_the_slack_of_a_target_goes_to_batching_only_without_a_governor(chip, passage, hold):
-    pacer = pacer_of(latency=1.0, chip=chip)
-    pacer.grant(credit(9, passage=passage))
+@pytest.mark.parametrize(
+    ("wait", "hold", "ready_at", "count"),
+    [
+        (None, Hold(32, 1.05), 101.05, 11),
+        (None, Hold(8, 1.05), 100.7, 8),
+        (0.25, Hold(32, 1.05), 100.25, 3),
+        # After 0.6 s, a seventh record would make the first late.
+        (None, Hold(32, 1.05, 0.07), 100.56, 6),
+    ],
+)
+def test_a_batch_is_held_for_as_long_as_another_record_could_join_it(wait, hold, ready_at, count):
+    pacer = pacer_of(Pace.of_rate(10), latency=2.0, wait=wait)
+    pacer.grant(credit(9, hold=hold))
 
-    assert pacer.hold == pytest.approx(hold)
+    assert pacer.ready_at == pytest.approx(ready_at)
+    assert pacer.cut(pacer.ready_at + 1e-6, 100, 0)[0] == count
+
+
+def test_a_burst_joins_a_held_batch_only_as_far_as_that_stays_in_time():
+    pacer = pacer_of(Pace.of_arrivals([0.0] + [0.75] * 20), latency=2.0)
+    pacer.grant(credit(9, started=0.0, hold=Hold(32, 1.0, 0.06)))
+
+    assert (pacer.ready_at, pacer.cut(0.75, 21, 0)[0]) == (0.75, 4)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -1,0 +1,83 @@
+"""Shares a job's latency target between its stages and the time that records wait for each other."""
+
+from __future__ import annotations
+
+from lpel.scheduler.frames import Origin
+from lpel.scheduler.stage import Stage
+from lpel.wire.messages import Submit
+
+# The rest of the target, and this time, are for the way to the sink, which the scheduler does not see.
+_AIM, _DELIVERY_SECONDS = 0.985, 0.001
+# A governor spends the rest, on running slowly.
+_GOVERNED_AIM = 0.5
+# The share of the target for which the first batch waits, when no cost is known.
+_FIRST_HOLD = 0.25
+# After n batches, 1/n of this share of the target is kept for surprises that have yet to be seen.
+_WARINESS = 0.1
+# The next surprise may be so many times the largest recent one.
+_SURPRISE = 1.5
+# A surprise is remembered for once to twice as long as it takes for both of these to finish.
+_MEMORY_BATCHES, _MEMORY_RECORDS = 40, 300
+
+
+class Slack:
+    """Each stage gets the time that it has been seen to need. All that is left is spent at the source.
+
+    Waiting there, and only there, serves every stage at once: a batch stays together through the whole net.
+    The oldest record of a batch of n may wait for `hold - n * per_record` seconds.
+
+    `slowdown` turns seconds of work into seconds at top speed.
+    """
+
+    def __init__(self, submit: Submit, stages: list[Stage], slowdown: float, *, is_governed: bool) -> None:
+        # Running slowly saves more than gathering does, unless a box is quicker on groups.
+        self.is_spent = bool(submit.latency) and (submit.smallest_batch > 1 or not is_governed)
+        self.is_governed = is_governed
+        self._target = (submit.latency or 0.0) * self.is_spent
+        self.hold = _FIRST_HOLD * self._target * submit.gathers
+        self.per_call = self.per_record = 0.0
+        self._stages = stages
+        self._slowdown = slowdown
+        self._batches = 0
+        self._finished_at = 0.0
+        self._surprise = self._earlier_surprise = 0.0
+        self._recent_batches = self._recent_records = 0
+
+    def note_delay(self, seconds: float) -> None:
+        """The source has sent a batch later than it meant to."""
+        if seconds > self._surprise:
+            self._surprise = seconds
+
+    def learn(self, origin: Origin, at: float) -> None:
+        """From a batch that has finished."""
+        started = origin.first_fired or origin.arrived
+        # Behind the job's own batches it would have started no sooner, had it not been held.
+        has_queued = origin.arrived < min(started, self._finished_at)
+        self._finished_at, self._batches = at, self._batches + 1
+        work = origin.work
+        # Work that ran side by side, on several cores or threads, has taken less time than its sum.
+        scale = min(self._slowdown, (at - started) / (sum(work.values()) + 1e-9))
+        per_call = per_record = 0.0
+        for stage in self._stages:
+            stage.cost.learn(origin.count, work.get(stage.index, 0.0) * scale)
+            per_call += stage.cost.per_call
+            per_record += stage.cost.per_row
+        self.per_call, self.per_record = per_call, per_record
+        if self.is_governed:
+            self.hold = max(_GOVERNED_AIM * self._target - per_call, 0.0)
+            return
+        if self._batches > 1 and not has_queued:
+            self.note_delay(at - origin.arrived - per_call - per_record * origin.count)
+        self._forget(origin.count)
+        free = _AIM * self._target - _DELIVERY_SECONDS - per_call
+        margin = _SURPRISE * max(self._surprise, self._earlier_surprise)
+        margin += (_WARINESS * self._target + per_record * origin.count / 2) / self._batches
+        # With still smaller groups the calls alone might be more than the cores can do.
+        self.hold = max(free - margin, min(2 * per_call, free / 2), 0.0)
+
+    def _forget(self, records: int) -> None:
+        self._recent_batches += 1
+        self._recent_records += records
+        if self._recent_batches >= _MEMORY_BATCHES and self._recent_records >= _MEMORY_RECORDS:
+            self._earlier_surprise, self._surprise = self._surprise, 0.0
+            self._recent_batches = self._recent_records = 0

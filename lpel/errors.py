@@ -44,3 +44,7 @@ class Cancelled(Error):
 
 # Errors whose message says all that a user needs, without a traceback of ours.
 EXPLAINED = (Error, ProgramFault, ChipError, GovernorError)
+
+
+def explained(error: BaseException) -> str:
+    return str(error) if isinstance(error, EXPLAINED) else f"{type(error).__name__}: {error}"

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 _PREFIX = "lpel"
 # Made once the folder is locked. It tells our folders from the user's, and from one that is still being made.
 _MARK = ".lpel-scratch"
+# A socket's path may have 103 bytes.
+_MAX_PARENT_BYTES = 78
 
 
 @contextlib.contextmanager
@@ -35,6 +37,12 @@ def scratch_folder(parent: str | os.PathLike[str] | None = None) -> Iterator[str
             # A forked child that exits must not take the folder from its parent.
             if os.getpid() == owner:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def socket_folder() -> contextlib.AbstractContextManager[str]:
+    """A scratch folder whose path leaves room for a socket's name."""
+    parent = os.path.realpath(tempfile.gettempdir())
+    return scratch_folder(parent if len(os.fsencode(parent)) <= _MAX_PARENT_BYTES else "/tmp")
 
 
 def _remove_abandoned(parent: str) -> None:

@@ -18,7 +18,7 @@ from lpel.client.pacer import Owed
 from lpel.client.submission import Submission
 from lpel.client.threads import AttendedEvent, CallThread
 from lpel.client.warnings import Warnings
-from lpel.errors import EXPLAINED, Cancelled, Error, InstanceError
+from lpel.errors import Cancelled, Error, InstanceError, explained
 from lpel.report import Report, Status
 from lpel.wire import messages as m
 from lpel.wire.link import Link
@@ -365,7 +365,7 @@ class Job:
         self._warnings.close(None if self._error else self._report)
         if self._is_listed:
             status = self._report.status if self._report and not self._error else self.status()
-            self._send(m.Concluded(self._id, status, _explained(self._error) if self._error else None))
+            self._send(m.Concluded(self._id, status, explained(self._error) if self._error else None))
         self._ended.set()
         self._bell.ring()
 
@@ -388,7 +388,3 @@ class Job:
             )
         report.dead_letters += self._outputs.refusals
         report.warnings += self._outputs.warnings()
-
-
-def _explained(error: BaseException) -> str:
-    return str(error) if isinstance(error, EXPLAINED) else f"{type(error).__name__}: {error}"

@@ -15,7 +15,6 @@ import pickle
 import selectors
 import signal
 import sys
-import tempfile
 import time
 import traceback
 from collections.abc import Callable
@@ -25,13 +24,11 @@ from typing import NamedTuple, NoReturn
 
 from lpel.runtime import roles
 from lpel.runtime.setup import CLOSING_SECONDS, Setup
-from lpel.scratch import scratch_folder
+from lpel.scratch import socket_folder
 from lpel.wire.mailbox import listening_at
 
 # A process that ends may only be the first to have heard that the conductor has gone.
 _RESTART_SECONDS = 0.02
-# A socket's path may have 103 bytes.
-_MAX_PARENT_BYTES = 78
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -197,7 +194,6 @@ def main(owner: int) -> NoReturn:
         gc.freeze()
         gc.enable()
         supervisor = _Supervisor(owner, answers)
-        parent = os.path.realpath(tempfile.gettempdir())
-        with scratch_folder(parent if len(os.fsencode(parent)) <= _MAX_PARENT_BYTES else "/tmp") as folder:
+        with socket_folder() as folder:
             supervisor.serve(os.path.join(folder, "conductor"), setup)
     os._exit(0)

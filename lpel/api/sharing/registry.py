@@ -18,6 +18,7 @@ import msgspec
 from lpel.errors import InstanceError, OptionError
 
 DEFAULT_NAME = "default"
+VARIABLE = "LPEL_REGISTRY"
 
 _NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _POLL_SECONDS = 0.05
@@ -28,6 +29,7 @@ _LOOKING_SECONDS = 0.2
 
 class Entry(msgspec.Struct):
     pid: int
+    # Where the server takes requests.
     mailbox: str
     metrics_url: str | None = None
 
@@ -72,21 +74,25 @@ def log_path(name: str) -> Path:
     return _path(name, "log")
 
 
+def make_private(folder: Path, advice: str) -> None:
+    """Makes a folder that only this user can enter, or refuses one that is there and is not."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InstanceError(f"cannot make the folder {folder}: {error.strerror}. {advice}") from None
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise InstanceError(
+            f"{folder} is not a folder that only you can enter, so what it says cannot be trusted. {advice}"
+        )
+
+
 def _path(name: str, suffix: str) -> Path:
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise OptionError(f"an instance's name has up to 64 letters, digits, '_', '.' and '-', not {name!r}")
     # Not TMPDIR or XDG_RUNTIME_DIR, which differ between a service, a login and cron.
-    folder = Path(os.environ.get("LPEL_REGISTRY") or f"/tmp/lpel-{os.geteuid()}")
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise InstanceError(f"cannot make the folder {folder}: {error.strerror}") from None
-    status = folder.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
-        raise InstanceError(
-            f"{folder} is not a folder that only you can enter, so what it says cannot be trusted. "
-            "Remove it, or name another in LPEL_REGISTRY."
-        )
+    folder = Path(os.environ.get(VARIABLE) or f"/tmp/lpel-{os.geteuid()}").absolute()
+    make_private(folder, f"Name another in {VARIABLE}.")
     return folder / f"{name}.{suffix}"
 
 

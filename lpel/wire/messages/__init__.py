@@ -13,5 +13,6 @@ from lpel.wire.messages.jobs import *
 from lpel.wire.messages.metrics import *
 from lpel.wire.messages.nodes import *
 from lpel.wire.messages.samples import *
+from lpel.wire.messages.serving import *
 from lpel.wire.messages.snapshots import *
 from lpel.wire.messages.streams import *

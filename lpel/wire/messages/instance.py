@@ -77,6 +77,12 @@ class ListJobs(Message):
     pass
 
 
+class Restart(Struct):
+    # In seconds since the epoch.
+    at: float
+    cause: str
+
+
 class Listing(Struct, array_like=True):
     job: int
     name: str
@@ -84,6 +90,10 @@ class Listing(Struct, array_like=True):
     pid: int
     status: str = "running"
     error: str | None = None
+    # Of a detached job.
+    restarts: int = 0
+    causes: list[Restart] = []
+    is_restarting: bool = False
 
 
 class Listed(ToClient):

@@ -50,6 +50,15 @@ class JsonEncoder(TableEncoder):
         lines = encode_jsonl(records)
         return self._payload(lines, count_not_finite(records) if b"null" in lines else 0)
 
+    def lines(self, records: list[Record]) -> bytes | None:
+        """A line for each record, for `of_lines`. None if there is more to them than that."""
+        lines = encode_jsonl(records)
+        is_plain = lines.count(b"\n") == len(records) and not (b"null" in lines and count_not_finite(records))
+        return lines if is_plain else None
+
+    def of_lines(self, lines: bytes) -> bytes:
+        return self._payload(lines, 0)
+
     def encode_table(self, table: Table) -> bytes:
         import numpy as np
         import pyarrow as pa

@@ -10,6 +10,7 @@ from lpel.wire.payloads import unpack
 from lpel.wire.program import Program
 from lpel.worker.lane_state import LaneState
 from lpel.worker.part_run import PartRun
+from lpel.worker.shares import SharePacker
 from lpel.worker.varying import runs_users_code, varies
 from snet.engine.keyed import Operator
 from snet.engine.machine import Context
@@ -44,6 +45,7 @@ class KeyedStages:
         self._context = context
         self._notify = notify
         self._lanes: dict[tuple[int, int], _Lane] = {}
+        self._packers: dict[int, SharePacker] = {}
         self._suspended: dict[int, PartRun] = {}
         self._names = count(1)
 
@@ -63,7 +65,12 @@ class KeyedStages:
         if fire.resume:
             self._go_on(self._suspended.pop(fire.resume), lane, fire, result)
         elif fire.barrier != Barrier.SNAPSHOT:
-            run = PartRun(operator, lane.state, part, fire, is_checked=lane.is_checked, holds=lane.varies)
+            if (packer := self._packers.get(fire.stage)) is None:
+                packer = SharePacker(self._plan, self._program, self._context, fire.stage)
+                self._packers[fire.stage] = packer
+            run = PartRun(
+                operator, lane.state, packer, part, fire, is_checked=lane.is_checked, holds=lane.varies
+            )
             self._go_on(run, lane, fire, result)
         worked = self._context.clock() - began
         lane.seconds_to_save -= worked

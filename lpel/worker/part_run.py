@@ -7,10 +7,10 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from lpel.wire.messages import Barrier, Fire, Slice, State
-from lpel.wire.payloads import pack
 from lpel.worker.dead_letters import kills_cores
 from lpel.worker.digests import Tally
 from lpel.worker.lane_state import LaneState
+from lpel.worker.shares import SharePacker
 from snet.engine.keyed import Emitted, Moment, Operator
 
 if TYPE_CHECKING:
@@ -29,13 +29,23 @@ class PartRun:
     """With `is_checked`, outputs are digested by value. With `holds`, they wait for the part's end."""
 
     def __init__(
-        self, operator: Operator, lane: LaneState, part: Any, fire: Fire, *, is_checked: bool, holds: bool
+        self,
+        operator: Operator,
+        lane: LaneState,
+        packer: SharePacker,
+        part: Any,
+        fire: Fire,
+        *,
+        is_checked: bool,
+        holds: bool,
     ) -> None:
         visit = fire.visit
         assert visit
         self.is_finished = False
         self._operator = operator
         self._lane = lane
+        self._packer = packer
+        self._is_suspected = visit.part.poisoned is not None
         self._is_replay = visit.is_replay
         self._holds = holds
         self._room = self._most_room = _MAX_HELD if holds else visit.room
@@ -110,7 +120,7 @@ class PartRun:
         size = self._slice if self._is_sliced else total
         for first in range(start, total, size):
             share = emitted[first : first + size]
-            payload = pack(share, share.records, self._operator.title)
+            payload = self._packer.pack(share, may_run_steps=not self._is_suspected)
             slices.append(Slice(payload, len(share.records), share.ranks[0], share.ranks[-1]))
         fits = _MAX_FIRING_BYTES * (total - start) // sum(len(each.payload) for each in slices)
         self._room = min(max(fits, 1), self._most_room)

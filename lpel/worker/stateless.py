@@ -10,19 +10,20 @@ from typing import Any
 
 from lpel.io.block import Block
 from lpel.io.sink import TableEncoder
-from lpel.wire.messages import Barrier, Digest, Fire, Piece, Rank, Result, Trail
+from lpel.wire.messages import Barrier, Digest, Fire, Piece, Result, Trail
 from lpel.wire.payloads import pack, unpack
 from lpel.wire.program import Program
 from lpel.worker.columnar import LeadingSteps
 from lpel.worker.dead_letters import kills_cores
 from lpel.worker.digests import Tally, not_repeatable
-from lpel.worker.output_partitioner import Elsewhere, OutputPartitioner
+from lpel.worker.output_partitioner import OutputPartitioner
+from lpel.worker.shares import Lines, merged_lines, merged_runs
 from lpel.worker.suspended import FirstFiring, RecordingClock, Suspended
 from lpel.worker.varying import varies
 from snet import Record
 from snet.engine.codegen import Entry, Place
-from snet.engine.keyed import Emitted, gather
-from snet.engine.machine import Context, Machine, Run, require_bounded, runs_of
+from snet.engine.keyed import Emitted
+from snet.engine.machine import Context, Machine, Run, require_bounded
 from snet.engine.routers import Start
 from snet.model.errors import Refusal
 from snet.planner.plan import Plan
@@ -39,6 +40,7 @@ class StatelessStages:
     def __init__(self, plan: Plan, program: Program, context: Context) -> None:
         self._partitioner = OutputPartitioner(plan, program, context)
         self._plan = plan
+        self._program = program
         self._sink_takes_tables = isinstance(program.encoder, TableEncoder)
         self._recovers = program.saves
         self._context = context
@@ -230,6 +232,8 @@ class StatelessStages:
     def _begin(self, fire: Fire, result: Result) -> list[Run] | Piece:
         """As `_runs`, but a block first goes as far as it can in columns, which may be all the way."""
         contents = list(map(unpack, fire.payloads))
+        if piece := merged_lines(self._plan, self._program, contents, fire.cut):
+            return piece
         is_block = bool(contents) and isinstance(contents[0], Block)
         if is_block and (each := contents[0].each_record(self._context.reject)):
             return [(self._plan.graph.entry, (), each)]
@@ -251,15 +255,9 @@ class StatelessStages:
             case Block() as block:
                 records, result.blank = block.records(self._context.reject)
                 return [(graph.entry, (), records)]
-            case Emitted():
-                if fire.cut:
-                    shares, through = zip(contents, fire.cut.above, strict=True), _rank(fire.cut.through)
-                    contents = [share.between(_rank(above), through) for share, above in shares]
-                paths, records = gather(contents)
-                node = graph.nodes[self._plan.stages[fire.stage - 1].nodes[0]].targets[0]
-                if not any(paths):
-                    return [(node, (), records)]
-                return runs_of([tuple(p) if type(p) is Elsewhere else (node, p) for p in paths], records)
+            case Emitted() | Lines():
+                [node] = graph.nodes[self._plan.stages[fire.stage - 1].nodes[0]].targets
+                return merged_runs(node, contents, fire.cut)
         runs: list[Run] = contents[0]
         return runs
 
@@ -273,7 +271,3 @@ class StatelessStages:
 
 def _stack_of(runs: list[Run]) -> list[Entry]:
     return [(node, path, iter(records)) for node, path, records in reversed(runs)]
-
-
-def _rank(rank: Rank) -> Rank:
-    return tuple(map(_rank, rank)) if type(rank) is list else rank

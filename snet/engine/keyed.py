@@ -10,7 +10,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from snet.engine.codegen import Path
@@ -30,6 +30,9 @@ T = TypeVar("T")
 Rank = Any
 # One record of a part: its slot, path, key and values, and the record itself if it was sent.
 Row = tuple[Hashable, Path, Hashable, tuple[Any, ...], Any]
+
+# A lane looks at the clock after at most so many records, and after each once they have taken this long.
+_LONGEST_STRIDE, _STRIDE_SECONDS = 64, 0.0005
 
 
 @dataclass(slots=True)
@@ -209,19 +212,34 @@ class Operator(Step):
         return key_failure(self, self.key, record) or super().failure(record, error)
 
 
+def in_strides(rows: Iterator[T], count: int, clock: Callable[[], float]) -> Iterator[Iterator[T]]:
+    """So many rows, a few at a time, since looking at the clock costs as much as a light record."""
+    stride = 1
+    while count > 0:
+        began = clock()
+        yield islice(rows, stride)
+        count -= stride
+        stride = min(4 * stride, _LONGEST_STRIDE) if clock() - began < _STRIDE_SECONDS else 1
+
+
 def members_by_lane(homes: list[int], lanes: int, *, to_all: bool) -> dict[int, list[int]]:
-    members: dict[int, list[int]] = {lane: [] for lane in (range(lanes) if to_all else set(homes))}
+    members: list[list[int]] = [[] for _ in range(lanes)]
     for index, lane in enumerate(homes):
         members[lane].append(index)
-    return members
+    return {lane: indices for lane, indices in enumerate(members) if indices or to_all}
 
 
 def gather(shares: Sequence[Emitted]) -> tuple[list[Path], list[Record]]:
     """The paths and records of all `shares`, each of which is in order, merged by rank."""
     if len(shares) == 1:
         return shares[0].paths, shares[0].records
-    ranks = list(chain.from_iterable(share.ranks for share in shares))
+    order = merged_order([share.ranks for share in shares])
     paths = list(chain.from_iterable(share.paths for share in shares))
     records = list(chain.from_iterable(share.records for share in shares))
-    order = sorted(range(len(ranks)), key=ranks.__getitem__)
-    return [paths[index] for index in order], [records[index] for index in order]
+    return [paths[index] for index in order] if any(paths) else paths, [records[index] for index in order]
+
+
+def merged_order(shares: Iterable[list[Rank]]) -> list[int]:
+    """The indices of all these ranks, counted end to end, from the lowest rank to the highest."""
+    ranks = list(chain.from_iterable(shares))
+    return sorted(range(len(ranks)), key=ranks.__getitem__)

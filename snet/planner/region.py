@@ -22,6 +22,9 @@ class Region(Operator):
         self.key = key
         self.splits = splits
         self.starts = bool(body.starts)
+        step = body.nodes[body.entry].step
+        # Its one step, if it is around no more than that.
+        self.stateful = step if kind == Stateful.kind and isinstance(step, Stateful) else None
 
     @classmethod
     def around(cls, net: Net, body: Graph, splits: int) -> Region:
@@ -60,9 +63,12 @@ class _RegionLane(Lane):
     def consume(self, part: Partition, moment: Moment, emitted: Emitted) -> Iterator[None]:
         machine, context, out = self._machine, self._machine.context, emitted.records
         ranks, paths = emitted.ranks, emitted.paths
-        if self._region.kind == Stateful.kind:
-            for store in context.storage.stores.values():
-                store.prefetch(part.slots())
+        if step := self._region.stateful:
+            store = step.store(machine, self._region.body.entry)
+            store.prefetch(part.slots())
+            if not (context.is_poison or context.charge or any(part.paths)):
+                yield from step.consume(part, store, context, emitted)
+                return
         for position, path, record in zip(part.positions, part.paths, part.records, strict=True):
             if context.is_poison and (yield from context.is_poison(record)):
                 continue

@@ -9,7 +9,9 @@ from operator import itemgetter
 from typing import Any
 
 from snet.engine.codegen import Code, Path
-from snet.engine.machine import Machine
+from snet.engine.keyed import Emitted, Partition, in_strides
+from snet.engine.machine import Context, Machine
+from snet.engine.storage.store import Store
 from snet.model.errors import Error, ProgramError, Refusal, brief
 from snet.model.keys import key_failure, key_function, keyed_name
 from snet.model.net import Key, Net, Step, checked_key
@@ -37,34 +39,28 @@ class Stateful(Step):
         self.function = function
         self.key = key
         self.name = name
-        self._initial = maker_of(initial)
+        self.initial = maker_of(initial)
 
     def update(self, state: Any, record: Record) -> tuple[Any, Iterable[Record]]:
         """The next state and the outputs. None stands for a key that has no state.
 
         The outputs are a list, unless they are too many to hold. Then drawing them may change the state.
         """
-        return state_and_outputs(self.function(self._initial() if state is None else state, record), record)
+        return state_and_outputs(self.function(self.initial() if state is None else state, record), record)
 
     def write(self, code: Code) -> None:
         apply = code.once(lambda: self._build(code.machine, code.node))
         code.attempt(f"result = {code.bind(apply)}(path, r)")
         code.follow("result")
 
+    def store(self, machine: Machine, node: int) -> Store:
+        return machine.store(node, "states", itemgetter(0))
+
     def _build(self, machine: Machine, node: int) -> Callable[[Path, Record], Any]:
-        store, context = machine.store(node, "states", itemgetter(0)), machine.context
+        store, context = self.store(machine, node), machine.context
         recent, key_of, update = store.recent, key_function(self.key), self.update
         # In a loop, an output may come back to this key before the next one is drawn.
         is_alone = len(machine.graph.nodes) == 2 and not machine.within
-
-        def draw(outputs: Iterable[Record], record: Record, slot: Any, state: Any) -> Iterator[Record]:
-            try:
-                yield from outputs
-            except (Exception, SystemExit) as error:
-                context.reject(self.failure(record, error))
-            # The state may have gone to disk while it was still being changed.
-            if store[slot] is not None:
-                store[slot] = state
 
         def apply(path: Path, record: Record) -> Any:
             key = key_of(record)
@@ -81,13 +77,72 @@ class Stateful(Step):
             else:
                 store[slot] = state
             if type(outputs) is not list:
-                return draw(outputs, record, slot, state)
+                return self.draw(outputs, record, context, store, slot, state)
             return outputs[0] if len(outputs) == 1 else outputs or None
 
         return apply
 
+    def draw(
+        self, outputs: Iterable[Record], record: Record, context: Context, store: Store, slot: Any, state: Any
+    ) -> Iterator[Record]:
+        """Outputs that are too many to hold, one by one."""
+        try:
+            yield from outputs
+        except (Exception, SystemExit) as error:
+            context.reject(self.failure(record, error))
+        # The state may have gone to disk while it was still being changed.
+        if store[slot] is not None:
+            store[slot] = state
+
+    def consume(self, part: Partition, store: Store, context: Context, emitted: Emitted) -> Iterator[None]:
+        """What `write` does, for a whole part outside any split. The usual record costs no call of ours."""
+        function, initial, recent = self.function, self.initial, store.recent
+        ranks, records = emitted.ranks, emitted.records
+        rows = zip(part.positions, part.keys, part.records, strict=True)
+        for stride in in_strides(rows, len(part.keys), context.clock):
+            for position, key, record in stride:
+                try:
+                    if (state := recent(key)) is None and (state := store[key]) is None:
+                        state = initial()
+                    result = function(state, record)
+                    if type(result) is tuple and len(result) == 2 and result[0] is not None:
+                        state, output = result
+                        if type(output) is dict:
+                            is_plain = type(state) in IMMUTABLE
+                            records.append(output.copy() if is_plain else _detached(output, record, state))
+                            ranks.append(position)
+                            store[key] = state
+                            continue
+                        if output is None:
+                            store[key] = state
+                            continue
+                    state, outputs = state_and_outputs(result, record)
+                except (Exception, SystemExit) as error:
+                    context.reject(self.failure(record, error))
+                    continue
+                if state is None:
+                    store.pop(key, None)
+                else:
+                    store[key] = state
+                if type(outputs) is not list:
+                    outputs = self.draw(outputs, record, context, store, key, state)
+                for output in outputs:
+                    ranks.append(position)
+                    records.append(output)
+                    if context.clock() > context.deadline:
+                        yield from _pause(emitted)
+            store.latest = key
+            if context.clock() > context.deadline:
+                yield from _pause(emitted)
+        emitted.paths += [()] * (len(ranks) - len(emitted.paths))
+
     def failure(self, record: Any, error: BaseException) -> Error:
         return key_failure(self, self.key, record) or super().failure(record, error)
+
+
+def _pause(emitted: Emitted) -> Iterator[None]:
+    emitted.paths += [()] * (len(emitted.ranks) - len(emitted.paths))
+    yield
 
 
 def state_and_outputs(result: Any, record: Record) -> tuple[Any, Iterable[Record]]:
@@ -108,7 +163,7 @@ def state_and_outputs(result: Any, record: Record) -> tuple[Any, Iterable[Record
 
 def _detached(output: Record, record: Record, state: Any) -> Record:
     """A copy that shares nothing with the state, which may change again before the output has left."""
-    if IMMUTABLE.issuperset(map(type, output.values())):
+    if type(state) in IMMUTABLE or IMMUTABLE.issuperset(map(type, output.values())):
         return output.copy()
     # What only passes through may be a large array. If the record itself is returned, that cannot be told.
     passing = {} if output is record else record

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,9 +15,10 @@ from lpel.io.delimited.encoding import CsvEncoder
 from lpel.io.delimited.layout import CsvOptions, Totals, require_delimiter
 from lpel.io.delimited.sink import CsvSink
 from lpel.io.file_sink import FileSink
-from lpel.io.file_source import STANDARD_INPUT, FileSource
+from lpel.io.file_source import FileSource
+from lpel.io.input_files import STANDARD_INPUT, InputFile, LocalFile
 from lpel.io.json_sink import JsonSink
-from lpel.io.names import DELIMITERS, files_of, format_of, output_format_of
+from lpel.io.names import DELIMITERS, files_of, format_of, is_object, output_format_of
 from lpel.io.sink import Sink
 from lpel.io.source import Source
 
@@ -59,17 +61,27 @@ def read(
     """
     path = os.fspath(path)
     options = CsvOptions(delimiter, decimal, header, dict(types or {}), quotes, totals)
-    if source := connector_source(path, format, encoding, settings, plain=options == CsvOptions()):
+    files: Sequence[InputFile]
+    if is_object(path):
+        from lpel.io.objects.listing import objects_of
+        from lpel.io.objects.url import object_at
+
+        stored = object_at(path, settings)
+        files, prefix = objects_of(stored)
+        path, root = str(stored), str(prefix)
+    elif source := connector_source(path, format, encoding, settings, plain=options == CsvOptions()):
         return source
-    files = [path] if path == STANDARD_INPUT else files_of(path)
-    formats = {format_of(file, format, format_of(path, format, "text")): file for file in files}
+    else:
+        files = list(map(LocalFile, [path] if path == STANDARD_INPUT else files_of(path)))
+        root = path if os.path.isdir(path) else os.path.dirname(re.split(r"[*?[]", path)[0])
+    formats = {format_of(file.name, format, format_of(path, format, "text")): file.name for file in files}
     if len(formats) > 1:
         raise InputError(
             f"{path} holds files of several formats, such as {' and '.join(formats.values())}. "
             "Choose some with a pattern, or name the format."
         )
     [chosen] = formats
-    return FileSource(path, files, chosen, encoding, options, partitions)
+    return FileSource(path, files, root, chosen, encoding, options, partitions)
 
 
 def write(
@@ -103,8 +115,30 @@ def write(
     """
     path = os.fspath(path)
     is_plain = columns is None and delimiter is None and not raw_formulas
+    if is_object(path):
+        from lpel.io.objects.sink import ObjectSink
+        from lpel.io.objects.url import object_at
+
+        stored = object_at(path, settings)
+        if partition_by is not None:
+            raise OptionError("partition_by= is not supported for s3://")
+        file = _file_sink(str(stored), format, overwrite, None, columns, delimiter, raw_formulas)
+        return ObjectSink(stored, overwrite, file)
     if sink := connector_sink(path, format, overwrite, settings, plain=is_plain and partition_by is None):
         return sink
+    return _file_sink(path, format, overwrite, partition_by, columns, delimiter, raw_formulas)
+
+
+def _file_sink(
+    path: str,
+    format: str | None,
+    overwrite: bool,
+    partition_by: str | Sequence[str] | None,
+    columns: Sequence[str] | None,
+    delimiter: str | None,
+    raw_formulas: bool,
+) -> FileSink:
+    is_plain = columns is None and delimiter is None and not raw_formulas
     keys = _labels("partition_by", [partition_by] if isinstance(partition_by, str) else partition_by)
     path = path.rstrip("/") or path if keys else path
     chosen = output_format_of(path, format, "parquet" if keys else "jsonl")

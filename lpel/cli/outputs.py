@@ -7,7 +7,7 @@ import argparse
 from lpel.api.read_write import write
 from lpel.connectors.address import scheme_of
 from lpel.errors import OptionError
-from lpel.io.names import DELIMITERS, format_of
+from lpel.io.names import DELIMITERS, format_of, without_options
 from lpel.io.routing import Sinks, require_names
 from lpel.io.sink import Sink
 from snet import Net
@@ -43,7 +43,8 @@ def sinks_of(arguments: argparse.Namespace, stdout_format: str | None) -> Sinks:
     tables = [
         path
         for path in paths.values()
-        if not scheme_of(path) and format_of(path, arguments.output_format, "jsonl") in DELIMITERS
+        if scheme_of(path) in ("", "s3")
+        and format_of(without_options(path), arguments.output_format, "jsonl") in DELIMITERS
     ]
 
     def sink(path: str) -> Sink:

@@ -75,7 +75,7 @@ def _kind(path: str, format: str | None) -> str | None:
     if format == "video" or scheme in STREAMS or is_camera(path):
         return "video"
     if scheme:
-        known = ", ".join([*_SCHEMES, *sorted(STREAMS)])
+        known = ", ".join(["s3", *_SCHEMES, *sorted(STREAMS)])
         raise OptionError(
             f"{scheme}:// is not supported. A URL starts with one of {known}; "
             "for a camera with another kind, pass format='video'."

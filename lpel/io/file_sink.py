@@ -39,7 +39,7 @@ class FileSink(Sink):
         self._partial: str | None = None
         self._claim: Partial | None = None
         self._checkpoint: str | None = None
-        self._is_durable = False
+        self._is_durable = self._is_redirected = False
         self.altered = 0
         # What was resumed from, if the earlier run had already given the file its name.
         self._finished: dict[str, Any] | None = None
@@ -83,6 +83,10 @@ class FileSink(Sink):
     def use_folder(self, folder: Path) -> None:
         self._checkpoint = os.path.realpath(folder.parent)
 
+    def redirect(self, path: str) -> None:
+        """Write this file instead, in a folder that something else clears up."""
+        self._path, self._is_redirected, self._overwrite = path, True, True
+
     def open(self) -> None:
         self.check()
         self.altered = 0
@@ -90,6 +94,8 @@ class FileSink(Sink):
             if self._path == "-":
                 sys.stdout.flush()
                 self._file = open(_STANDARD_OUTPUT, "wb", closefd=False)  # noqa: SIM115
+            elif self._is_redirected:
+                self._open_partial(f"{self._path}.partial")
             elif self._is_stream():
                 self._file = open(self._path, "wb")  # noqa: SIM115
             else:
@@ -228,7 +234,10 @@ class FileSink(Sink):
     def _require_same_path(self, saved: dict[str, Any]) -> None:
         self._path = os.path.realpath(self._path)
         if self._path != saved["path"]:
-            raise OutputError(f"the checkpoint is of a job that wrote {saved['path']}, not {self._name}")
+            raise self._of_another_path(saved)
+
+    def _of_another_path(self, saved: dict[str, Any]) -> OutputError:
+        return OutputError(f"the checkpoint is of a job that wrote {saved['path']}, not {self._name}")
 
     def _exists(self) -> OutputError:
         return OutputError(f"{self._name} exists. To replace it, pass overwrite=True or --overwrite.")

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import hashlib
 import io
 import os
-import re
 import shutil
-import stat
-import sys
 import tempfile
 import weakref
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -30,6 +26,7 @@ from lpel.io.delimited.chunk import CsvRows
 from lpel.io.delimited.layout import CsvOptions, read_layout
 from lpel.io.delimited.rows import Rows
 from lpel.io.formats import TextLines
+from lpel.io.input_files import STANDARD_INPUT, InputFile
 from lpel.io.json_items import ARRAY, json_splitter
 from lpel.io.lines import Lines, encoding_named
 from lpel.io.names import DELIMITERS, Format, format_of
@@ -41,7 +38,6 @@ from snet.model.patterns import name_of
 if TYPE_CHECKING:
     from lpel.io.parquet.dataset import Dataset
 
-STANDARD_INPUT = "-"
 _MAX_BATCH_LINES = 32_768
 # So much of a file is read to guess how many items it has.
 _GUESSING_BYTES = 1 << 20
@@ -53,22 +49,20 @@ class FileSource(Source):
     def __init__(
         self,
         path: str,
-        files: list[str],
+        files: Sequence[InputFile],
+        root: str,
         format: Format,
         encoding: str,
         options: CsvOptions,
         partitions: bool,
     ) -> None:
-        self.name = _name(path)
+        """Partition folders are looked for under `root`."""
+        self.name = files[0].name if path == STANDARD_INPUT else path
         self.format = format
         self.is_standard_stream = path == STANDARD_INPUT
-        self._files = {
-            _name(file): file if file == STANDARD_INPUT else os.path.abspath(file) for file in files
-        }
-        root = path if os.path.isdir(path) else os.path.dirname(re.split(r"[*?[]", path)[0])
-        self._folders = {
-            file: folder_texts(file, root) for file in files if partitions and file != STANDARD_INPUT
-        }
+        self._files = {file.name: file for file in files}
+        has_folders = partitions and not self.is_standard_stream
+        self._folders = {name: folder_texts(name, root) for name in self._files if has_folders}
         self._folder_keys = list(dict.fromkeys(chain.from_iterable(self._folders.values())))
         self._declared = {key: options.types[key] for key in self._folder_keys if key in options.types}
         if format not in DELIMITERS and replace(options, types={}) != CsvOptions():
@@ -80,9 +74,7 @@ class FileSource(Source):
         self._options = options
         self._encoding = encoding_named(encoding)
         with _explaining(self.name):
-            self.live = not stat.S_ISREG(
-                os.stat(sys.stdin.fileno() if path == STANDARD_INPUT else files[0]).st_mode
-            )
+            self.live = not files[0].is_regular()
         self._opened: io.BufferedReader | None = None
         self._is_read_once = self.live or self.is_standard_stream
         self._copy: BinaryIO | None = None
@@ -95,8 +87,8 @@ class FileSource(Source):
 
     def expect_records(self) -> None:
         """If the name does not tell the format, choose between XML and JSON Lines by the first character."""
-        name, path = next(iter(self._files.items()))
-        if format_of(path, None, "jsonl") == "jsonl" != self.format:
+        name = next(iter(self._files))
+        if format_of(name, None, "jsonl") == "jsonl" != self.format:
             self._opened = self._open_file(name)
             start = self._opened.peek().removeprefix(codecs.BOM_UTF8).lstrip()
             self.format = "xml" if start.startswith(b"<") else "jsonl"
@@ -125,10 +117,10 @@ class FileSource(Source):
         if self._is_read_once:
             raise UnknownLength(f"{self.name} can be read only once, so it cannot be counted")
         with _explaining(self.name):
-            sizes = {name: os.path.getsize(path) for name, path in self._files.items()}
+            sizes = {name: file.stamp()[0] for name, file in self._files.items()}
         name = max(sizes, key=sizes.__getitem__)
         # Not by `_open_file`, which may have the first file waiting for the job.
-        with _explaining(name), open(self._files[name], "rb") as file, decompressed(file) as stream:
+        with _explaining(name), self._files[name].open() as file, decompressed(file) as stream:
             if self.format == "parquet":
                 from lpel.io.parquet.reading import ParquetSplitter
 
@@ -145,9 +137,9 @@ class FileSource(Source):
         if self._is_read_once:
             return None
         digest = xxhash.xxh3_128()
-        for name in self._files:
-            with self._open_file(name) as file:
-                digest.update(hashlib.file_digest(file, xxhash.xxh3_128).digest())
+        for name, file in self._files.items():
+            with _explaining(name):
+                digest.update(file.digest())
         if self._folder_keys:
             digest.update(repr([*self._folders.values(), *map(name_of, self._declared.values())]).encode())
         options = f" {self._options.fingerprint()}" if self.format in DELIMITERS else ""
@@ -192,8 +184,7 @@ class FileSource(Source):
         from lpel.io.parquet.dataset import Dataset
 
         with _explaining(self.name):
-            statuses = [] if self._is_read_once else map(os.stat, self._files.values())
-            stamp = [(status.st_size, status.st_mtime_ns) for status in statuses]
+            stamp = [] if self._is_read_once else [file.stamp() for file in self._files.values()]
         if self._dataset is None or stamp != self._stamp:
             self._dataset, self._stamp = Dataset(self._parquet_files()), stamp
         return self._dataset
@@ -220,10 +211,7 @@ class FileSource(Source):
         if opened:
             return opened
         with _explaining(name):
-            if self._files[name] != STANDARD_INPUT:
-                return open(self._files[name], "rb")
-            # A reader of its own, because Python cannot exit while a thread waits inside `sys.stdin`.
-            return open(sys.stdin.fileno(), "rb", closefd=False)
+            return self._files[name].open()
 
 
 @dataclass
@@ -244,14 +232,10 @@ class _InFile:
         return self.splitter.skip(count)
 
 
-def _name(path: str) -> str:
-    return "standard input" if path == STANDARD_INPUT else path
-
-
 @contextlib.contextmanager
 def _seekable(stream: io.BufferedReader) -> Iterator[BinaryIO]:
     """Parquet is read from its end."""
-    if isinstance(getattr(stream, "raw", None), io.FileIO) and stream.seekable():
+    if isinstance(getattr(stream, "raw", None), io.RawIOBase) and stream.seekable():
         yield stream
         return
     with tempfile.TemporaryFile() as copy:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections.abc import Iterable
 from typing import Literal, get_args
 
 from lpel.errors import InputError, OptionError
@@ -57,25 +58,46 @@ def _unsupported(path: str, suffix: str) -> OptionError:
 def files_of(path: str) -> list[str]:
     """The file itself, those in a folder, or those that match a pattern, with part-2 before part-10."""
     if os.path.isdir(path):
-        found = [file for file in _matching(os.path.join(glob.escape(path), "**")) if _is_data(file, path)]
+        found = [
+            file
+            for file in _matching(os.path.join(glob.escape(path), "**"))
+            if is_data(os.path.relpath(file, path))
+        ]
         if not found:
             raise InputError(f"cannot read {path}: the folder holds no files")
     elif os.path.lexists(path) or not glob.has_magic(path):
         return [path]
     elif not (found := _matching(path)):
         raise InputError(f"cannot read {path}: no file matches")
-    return sorted(found, key=_natural)
+    return in_natural_order(found)
+
+
+def is_object(path: str) -> bool:
+    return path[:5].lower() == "s3://"
+
+
+def without_options(path: str) -> str:
+    """In a URL, they start at a question mark that a name and ``=`` follow. Any other is of a pattern."""
+    return re.split(r"\?\w+=", path)[0] if is_object(path) else path
+
+
+def in_natural_order(paths: Iterable[str]) -> list[str]:
+    return sorted(paths, key=_natural)
+
+
+def is_partial(path: str) -> bool:
+    """An output that is still being written is never input."""
+    return bool(_PARTIAL.search(path))
 
 
 def _matching(pattern: str) -> list[str]:
-    """An output that is still being written is never input."""
     found = glob.glob(pattern, recursive=True)
-    return [path for path in found if os.path.isfile(path) and not _PARTIAL.search(path)]
+    return [path for path in found if os.path.isfile(path) and not is_partial(path)]
 
 
-def _is_data(file: str, folder: str) -> bool:
+def is_data(relative: str) -> bool:
     """Writers of datasets mark their own files, such as _SUCCESS, with an underscore."""
-    *folders, name = os.path.relpath(file, folder).split(os.sep)
+    *folders, name = relative.replace(os.sep, "/").split("/")
     return not (name.startswith("_") or any(part.startswith("_") and "=" not in part for part in folders))
 
 

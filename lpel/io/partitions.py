@@ -19,6 +19,7 @@ import msgspec
 from lpel.errors import InputError, OutputError
 from lpel.io.block import Reject
 from lpel.io.chunk import Chunk
+from lpel.io.names import is_object
 from lpel.wire.program import Encoder
 from snet import Record
 from snet.columns.records import column_of
@@ -43,12 +44,16 @@ _FORMS: dict[str, Callable[[str], Any]] = {
 
 def folder_texts(file: str, root: str) -> dict[str, str]:
     """The partition folders inside `root` and those that directly enclose them, with values still escaped."""
-    folders = os.path.dirname(os.path.abspath(file)).split(os.sep)
-    start = min(len(os.path.abspath(root).split(os.sep)), len(folders))
+    folders = _names_in(file)[:-1]
+    start = min(len(_names_in(root)), len(folders))
     while start and PARTITION_FOLDER.fullmatch(folders[start - 1]):
         start -= 1
     found = filter(None, map(PARTITION_FOLDER.fullmatch, folders[start:]))
     return {unquote(match[1]): match[2] for match in found}
+
+
+def _names_in(path: str) -> list[str]:
+    return path.split("/") if is_object(path) else os.path.abspath(path).split(os.sep)
 
 
 def folder_labels(

@@ -21,7 +21,10 @@ class Answers:
         labels = _PARTLY.get((engine, name), list(types))
         if not labels:
             return True
-        found = self._read(name, output, list(types), has_header=engine != "flink")
+        if engine == "pathway" and "id" in types:  # It keeps that name for itself.
+            found = self._read(name, output, [*types, "number"], True).select("* replace (number as id)")
+        else:
+            found = self._read(name, output, list(types), has_header=engine != "flink")
         if name == "q12":  # Where the wall clock cuts its windows is not the input's to say.
             found = found.aggregate("bidder, sum(bid_count::bigint) bid_count")
         row = ", ".join(_plain(label, types[label]) for label in labels)

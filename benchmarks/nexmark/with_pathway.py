@@ -107,7 +107,7 @@ def q5():
 def q7():
     bids = q0().with_columns(pane=this.dateTime.str.slice(0, 18))
     most = bids.groupby(this.pane).reduce(this.pane, price=reducers.max(this.price))
-    return bids.join(most, bids.pane == most.pane, bids.price == most.price).select(*bids.without("pane"))
+    return bids.join(most, bids.pane == most.pane, bids.price == most.price).select(*pw.left).without("pane")
 
 
 def q8():
@@ -131,7 +131,8 @@ def q11():
 
 def q13():
     bids, side = read("bid", "auction bidder price dateTime"), read("side", "slot value")
-    return bids.join(side, bids.auction % 10_000 == side.slot).select(*bids, side.value)
+    bids = bids.with_columns(slot=this.auction % 10_000)
+    return bids.join(side, bids.slot == side.slot).select(*pw.left.without("slot"), side.value)
 
 
 def q14():
@@ -172,7 +173,7 @@ def q18():
 def q20():
     auctions = read("auction", "id itemName seller category expires").filter(this.category == 10)
     bids = read("bid", "auction bidder price dateTime")
-    return bids.join(auctions, bids.auction == auctions.number).select(*bids, *auctions.without("number"))
+    return bids.join(auctions, bids.auction == auctions.number).select(*bids, *pw.right.without("number"))
 
 
 def q21():

@@ -11,7 +11,7 @@ from governor.ema import Ema
 from governor.fixed import Fixed, Max
 from governor.linux import Ondemand, Schedutil
 from governor.paper import Paper, PaperDfs
-from governor.policy import Decision, GovernorError, Observation, Policy
+from governor.policy import Decision, GovernorError, Observation, Placement, Policy
 from governor.slots import Slots
 from governor.target import Target
 
@@ -27,6 +27,7 @@ __all__ = [
     "Ondemand",
     "Paper",
     "PaperDfs",
+    "Placement",
     "Policy",
     "Schedutil",
     "Slots",

@@ -2,6 +2,7 @@
 
 Work is in seconds on the chip's fastest core at its top frequency. An age runs from when a record was due.
 Light records move in batches and heavy ones in pieces, so each entry counts the input records it stands for.
+A `hint` is the sum of the program's cost hints for those records, or 0 if it gives none.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ class Running(Struct, gc=False):
     # The work done so far, and the longest chain of it: less, if pieces ran side by side.
     work: float
     depth: float
+    hint: float = 0.0
 
 
 class Waiting(Struct, gc=False):
@@ -24,12 +26,16 @@ class Waiting(Struct, gc=False):
     age: float
     records: float
     work: float
+    hint: float = 0.0
+    # Of any one batch among them.
+    largest_hint: float = 0.0
 
 
 class Finished(Struct, gc=False):
     records: int
     work: float
     depth: float
+    hint: float = 0.0
 
 
 class InputPart(Struct, gc=False):
@@ -85,3 +91,9 @@ class Job(Struct, gc=False):
     # Its source has no pace, and has more to give than there is room for.
     is_held_back: bool = False
     due: Due | None = None
+    # Whether a result waits for those before it.
+    is_ordered: bool = True
+    # How many batches may be in flight. Further records wait at the source, where their hints are not seen.
+    window: int = 0
+    # For how long its source holds a record at most, so that groups form.
+    hold: float = 0.0

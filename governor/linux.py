@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from itertools import compress
 
 from governor.policy import Decision, GovernorError, Observation, Policy
@@ -39,7 +40,7 @@ class Ondemand(Policy):
         if load > self.up_threshold:
             return points[-1].mhz
         aim = points[0].mhz + load * (points[-1].mhz - points[0].mhz)
-        return min(points, key=lambda point: abs(point.mhz - aim)).mhz
+        return points[bisect_left(tile.kind.midpoints, aim)].mhz
 
 
 class Schedutil(Policy):

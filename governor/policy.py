@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from governor.jobs import Job
 from hwmodel import Chip, Setting
 
+SHORTEST_PERIOD = 0.001
+
 
 class GovernorError(Exception):
     """A governor is unknown, cannot act, or failed."""
@@ -58,6 +60,21 @@ class Observation:
         return (self.offered - self.finished) / self.offered if self.offered else 0.0
 
 
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where one job's work runs, apart from that which is tied to the core that has its state.
+
+    It goes to the first idle one of `cores`, or else waits, so that the other cores may sleep. It also waits
+    while no more than `spare` cores are idle. The job with the lowest `rank` chooses first. Each entry of
+    `costly` is a cost hint and the cores for batches with at least that hint, which also jump the queue.
+    """
+
+    cores: tuple[int, ...]
+    rank: int = 0
+    spare: int = 0
+    costly: tuple[tuple[float, tuple[int, ...]], ...] = ()
+
+
 @dataclass(slots=True)
 class Decision:
     """`mhz` is for all tiles or for each, and is rounded up to a frequency that the tile has; None holds.
@@ -66,6 +83,8 @@ class Decision:
     policy's own figures, kept in the report's timeline. With `rests`, an instance that has no records does
     not ask again until it has news. A `warning` appears once in the report of each running job.
     `finishes` says, by job number, in how many seconds a job with a deadline is planned to end.
+    `placements` are by job number too; a job without one gets the fastest idle core. With `prompt`, the
+    policy is asked before its period is over if work starts or ends, but no sooner than in so many seconds.
     """
 
     mhz: float | Sequence[float] | None
@@ -75,6 +94,8 @@ class Decision:
     rests: bool = False
     warning: str | None = None
     finishes: Mapping[int, float] = field(default_factory=dict)
+    placements: Mapping[int, Placement] = field(default_factory=dict)
+    prompt: float | None = None
 
 
 class Policy:
@@ -95,6 +116,6 @@ class Policy:
 
 
 def checked_period(policy: Policy) -> float:
-    if not (isinstance(policy.period, int | float) and 0.001 <= policy.period < math.inf):
+    if not (isinstance(policy.period, int | float) and SHORTEST_PERIOD <= policy.period < math.inf):
         raise GovernorError(f"the period of {policy.name!r} is {policy.period!r}; it must be 0.001 s or more")
     return policy.period

@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from numbers import Real
 
 
@@ -24,6 +25,15 @@ class Point:
 
 
 @dataclass(frozen=True)
+class SleepState:
+    """A core that has waited for `after_seconds` draws only `watts`, and takes `wake_seconds` to wake."""
+
+    after_seconds: float
+    wake_seconds: float
+    watts: float
+
+
+@dataclass(frozen=True)
 class CoreKind:
     """One core draws `dynamic_watts`·GHz·V² + `leakage_watts`·V³, and only `idle_share` of the first
     term while it waits. `capacity` is its work per cycle, relative to other kinds."""
@@ -34,14 +44,24 @@ class CoreKind:
     leakage_watts: float
     idle_share: float
     capacity: float
+    sleep: tuple[SleepState, ...] = ()  # Lightest first.
 
     def at_least(self, mhz: float) -> Point:
         """The slowest point that is as fast as `mhz`, or else the fastest. 267 means 266.67."""
         return self.points[bisect_left(self._mhz, mhz - 0.5, hi=len(self.points) - 1)]
 
+    def waiting_watts(self, mhz: float, volts: float) -> float:
+        """Of a core that has no work, but is awake."""
+        return self.leakage_watts * volts**3 + self.idle_share * self.dynamic_watts * mhz / 1000 * volts**2
+
     def fastest_at(self, volts: float) -> float:
         carried = bisect_right(self._volts, volts)
         return self._mhz[carried - 1] if carried else 0.0
+
+    @cached_property
+    def midpoints(self) -> list[float]:
+        """Halfway between each frequency and the next."""
+        return [(slower + faster) / 2 for slower, faster in pairwise(self._mhz)]
 
     @cached_property
     def _mhz(self) -> list[float]:
@@ -110,6 +130,13 @@ class Chip:
         return tuple(sorted({point.mhz for island in self.islands for point in island.kind.points}))
 
     @cached_property
+    def wake_seconds(self) -> float:
+        """The longest that a sleeping core takes to start work."""
+        return max(
+            (state.wake_seconds for island in self.islands for state in island.kind.sleep), default=0.0
+        )
+
+    @cached_property
     def top(self) -> Setting:
         return self.setting(self.frequencies[-1])
 
@@ -166,8 +193,8 @@ def _setting(chip: Chip, mhz: float | tuple[float, ...], top_voltage: bool) -> S
         if not (isinstance(one, float | Real) and one >= 0):
             raise ChipError(f"a frequency is a number of MHz, not {one!r}")
     points = [tile.kind.at_least(one) for tile, one in zip(chip.tiles, wanted, strict=True)]
-    volts = tuple(
-        island.kind.points[-1].volts if top_voltage else max(points[tile].volts for tile in island.tiles)
+    volts = [
+        island.kind.points[-1].volts if top_voltage else max([points[tile].volts for tile in island.tiles])
         for island in chip.islands
-    )
-    return Setting(chip, tuple(point.mhz for point in points), volts)
+    ]
+    return Setting(chip, tuple([point.mhz for point in points]), tuple(volts))

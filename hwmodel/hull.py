@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from hwmodel.chip import Chip, Setting
-from hwmodel.power import draw
+from hwmodel.power import draw, resting_watts
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,14 +21,15 @@ class Rung:
     setting: Setting
 
 
-@lru_cache(maxsize=16)
-def ladder(chip: Chip) -> tuple[Rung, ...]:
+@lru_cache(maxsize=64)
+def ladder(chip: Chip, islands: tuple[int, ...] | None = None) -> tuple[Rung, ...]:
     """The lower convex hull of power against speed, from an idle chip to a flat-out one.
 
-    Each rung takes one island a step further: the one whose next step has the lowest price.
+    Each rung takes one of the `islands` a step further: the one whose next step has the lowest price. Where
+    cores sleep, it leaves out the points that are dearer than running faster and then sleeping.
     """
-    steps = sorted(step for island in range(len(chip.islands)) for step in _island_steps(chip, island))
-    rungs = [Rung(0.0, sum(draw(chip.setting(0)).idle), 0.0, chip.setting(0))]
+    steps = sorted(step for n in islands or range(len(chip.islands)) for step in _island_steps(chip, n))
+    rungs = [Rung(0.0, sum(resting_watts(chip.setting(0))), 0.0, chip.setting(0))]
     for price, mhz, island, speed in steps:
         last = rungs[-1]
         tiles = zip(chip.tiles, last.setting.mhz, strict=True)
@@ -58,7 +59,7 @@ def _island_steps(chip: Chip, index: int) -> Iterator[tuple[float, float, int, f
     """Along one island's own hull: each step's price, its frequency, the island, and the speed it adds."""
     island = chip.islands[index]
     cores = [core for tile in island.tiles for core in chip.tiles[tile].cores]
-    points = [(0.0, draw(chip.setting(0)).idle[index])]
+    points = [(0.0, resting_watts(chip.setting(0))[index])]
     for point in island.kind.points:
         setting = chip.setting(point.mhz)
         watts = draw(setting).idle[index] + sum(draw(setting).working[core] for core in cores)

@@ -28,6 +28,7 @@ def describe_model(chip: Chip) -> str:
     kinds = dict.fromkeys(
         f"{kind.name}: dynamic_watts {kind.dynamic_watts:.3g}, leakage_watts {kind.leakage_watts:.3g},"
         f" idle_share {kind.idle_share:.3g}"
+        + "".join(f", {state.watts:.3g} W asleep" for state in kind.sleep)
         for kind in (island.kind for island in chip.islands)
     )
     return "; ".join([f"constant_watts {chip.constant_watts:.3g}", *kinds])
@@ -37,14 +38,32 @@ def describe_model(chip: Chip) -> str:
 def draw(setting: Setting) -> Draw:
     """The chip's constant term is shared among the islands by their number of cores."""
     chip = setting.chip
-    idle = [0.0] * len(chip.islands)
+    idle, constant = [0.0] * len(chip.islands), chip.constant_watts / chip.cores
     working: list[float] = []
     occupied: list[float] = []
     for tile, mhz in zip(chip.tiles, setting.mhz, strict=True):
         kind, volts = tile.kind, setting.volts[tile.island]
-        dynamic = kind.dynamic_watts * mhz / 1000 * volts**2
-        waiting = chip.constant_watts / chip.cores + kind.leakage_watts * volts**3 + kind.idle_share * dynamic
-        idle[tile.island] += waiting * len(tile.cores)
-        working += [dynamic * (1 - kind.idle_share)] * len(tile.cores)
-        occupied += [waiting + working[-1]] * len(tile.cores)
+        cores, waiting = len(tile.cores), constant + kind.waiting_watts(mhz, volts)
+        added = kind.dynamic_watts * mhz / 1000 * volts**2 * (1 - kind.idle_share)
+        idle[tile.island] += waiting * cores
+        working += [added] * cores
+        occupied += [waiting + added] * cores
     return Draw(tuple(idle), tuple(working), tuple(occupied))
+
+
+@lru_cache(maxsize=4096)
+def sleep_savings(setting: Setting) -> tuple[tuple[float, ...], ...]:
+    """For each core and each of its sleep states: by how many watts that is under waiting awake."""
+    savings: list[tuple[float, ...]] = []
+    for tile, mhz in zip(setting.chip.tiles, setting.mhz, strict=True):
+        awake = tile.kind.waiting_watts(mhz, setting.volts[tile.island])
+        savings += [tuple([awake - state.watts for state in tile.kind.sleep])] * len(tile.cores)
+    return tuple(savings)
+
+
+def resting_watts(setting: Setting) -> tuple[float, ...]:
+    """Each island's, once its cores have had no work for long."""
+    chip, watts = setting.chip, list(draw(setting).idle)
+    for tile, savings in zip(chip.tile_of, sleep_savings(setting), strict=True):
+        watts[chip.tiles[tile].island] -= max(savings, default=0.0)
+    return tuple(watts)

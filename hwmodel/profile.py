@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from hwmodel.chip import Chip, ChipError, CoreKind, Island, Point, Tile
+from hwmodel.chip import Chip, ChipError, CoreKind, Island, Point, SleepState, Tile
 from hwmodel.linux.cpus import usable_count
 from hwmodel.linux.tree import system_root
 
@@ -32,6 +32,12 @@ class _Point(msgspec.Struct, forbid_unknown_fields=True):
     asked_mhz: _Positive | None = None
 
 
+class _Sleep(msgspec.Struct, forbid_unknown_fields=True):
+    after_seconds: _Amount
+    wake_seconds: Annotated[float, Meta(ge=0, le=1)]
+    watts: _Amount
+
+
 class _Kind(msgspec.Struct, forbid_unknown_fields=True):
     points: Annotated[list[_Point], Meta(min_length=1)]
     dynamic_watts: _Amount
@@ -39,6 +45,7 @@ class _Kind(msgspec.Struct, forbid_unknown_fields=True):
     watts_are_for_cores: _Count = 1
     idle_share: Annotated[float, Meta(ge=0, le=1)] = 1
     capacity: _Positive = 1
+    sleep: Annotated[list[_Sleep], Meta(max_length=16)] = []
 
 
 class _Island(msgspec.Struct, forbid_unknown_fields=True):
@@ -146,11 +153,23 @@ def _build_kind(name: str, kind: _Kind) -> CoreKind:
                 f"kind {name!r} needs more volts at {slower.mhz:g} MHz than at {faster.mhz:g} MHz"
             )
     share = kind.watts_are_for_cores
-    return CoreKind(
+    sleep = sorted(
+        (SleepState(state.after_seconds, state.wake_seconds, state.watts / share) for state in kind.sleep),
+        key=lambda state: state.after_seconds,
+    )
+    built = CoreKind(
         name,
         tuple(points),
         kind.dynamic_watts / share,
         kind.leakage_watts / share,
         kind.idle_share,
         kind.capacity,
+        tuple(sleep),
     )
+    watts = [built.waiting_watts(points[0].mhz, points[0].volts), *(state.watts for state in sleep)]
+    for lighter, deeper in pairwise(watts):
+        if deeper > lighter:
+            raise ChipError(
+                f"kind {name!r} draws {deeper:g} W a core in a sleep state, but only {lighter:g} W before it"
+            )
+    return built

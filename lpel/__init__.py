@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from lpel.report import Report
     from lpel.simulation.comparison import compare
     from lpel.simulation.results import Comparison
-    from lpel.simulation.scenario import simulate
+    from lpel.simulation.scenario import simulate, simulate_together
     from lpel.simulation.tuning import Tuning, tune
 
 __version__ = "0.1.0"
@@ -60,7 +60,7 @@ _NAMES = {
     "api.sharing.client": "connect",
     "simulation.comparison": "compare",
     "simulation.results": "Comparison",
-    "simulation.scenario": "simulate",
+    "simulation.scenario": "simulate simulate_together",
     "simulation.tuning": "Tuning tune",
     "io.trace": "Trace read_trace",
 }
@@ -69,7 +69,7 @@ __all__ = [
     "Cancelled", "CheckpointError", "Comparison", "Error", "InputError", "InstanceError", "Job",
     "OptionError", "OutputError", "PicklingError", "Report", "Session", "Sink", "Source", "Stream", "Trace",
     "Tuning", "compare", "connect", "generate", "idempotent", "launch", "merge", "read", "read_trace", "run",
-    "simulate", "stream", "tune", "warn", "write",
+    "simulate", "simulate_together", "stream", "tune", "warn", "write",
 ]  # fmt: skip
 
 

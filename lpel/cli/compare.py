@@ -8,19 +8,28 @@ import sys
 from typing import TYPE_CHECKING
 
 from lpel.cli.instance import add_engine_argument
-from lpel.cli.simulate import SIMULATED_CHIP, add_job_arguments, job_of, source_of, write_html
+from lpel.cli.simulate import (
+    SIMULATED_CHIP,
+    add_beside_argument,
+    add_job_arguments,
+    job_of,
+    jobs_beside,
+    source_of,
+    write_html,
+)
 
 if TYPE_CHECKING:
     from lpel.client.options import Options
     from lpel.report import Report
 
 _ROUNDS = 5
-_ONLY_SIMULATED = ("peak_load", "service", "spread", "seed", "stages", "html")
+_ONLY_SIMULATED = ("peak_load", "service", "spread", "seed", "stages", "beside", "html")
 _ONLY_LIVE = ("rounds", "cores", "engine", "inline")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_arguments(parser)
+    add_beside_argument(parser)
     parser.add_argument(
         "--governor", action="append", metavar="G", help="compare only these; give it once for each"
     )
@@ -52,7 +61,7 @@ def main(arguments: argparse.Namespace) -> int:
         return _live(arguments)
     governors = arguments.governor and list(map(load_governor, arguments.governor))
     with contextlib.redirect_stdout(sys.stderr):
-        comparison = compare(governors=governors, **job_of(arguments))
+        comparison = compare(governors=governors, beside=jobs_beside(arguments), **job_of(arguments))
     print(comparison.to_json() if arguments.json else comparison)
     write_html(arguments.html, comparison.reports, comparison.floor_joules)
     return 0
@@ -88,6 +97,8 @@ def _live(arguments: argparse.Namespace) -> int:
         "trace": arguments.trace,
         "speedup": arguments.speedup,
         "latency": arguments.latency,
+        "cost": arguments.cost,
+        "ordered": arguments.ordered is None,
         "deadline": arguments.deadline,
     }
     with contextlib.redirect_stdout(sys.stderr):

@@ -106,6 +106,9 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     pace.add_argument("--trace", metavar="FILE", help="offer records at the times in this trace")
     job.add_argument("--speedup", type=float, metavar="X", help="play the trace X times as fast")
     job.add_argument("--latency", metavar="T", help="the target for p99, such as 200ms")
+    job.add_argument(
+        "--cost", metavar="LABEL", help="a hint of each record's cost, such as its tokens or text"
+    )
     job.add_argument("--deadline", metavar="T", help="finish all the input in this time, such as 10min")
     job.add_argument("--unordered", action="store_true", help="write results as they come")
     job.add_argument("--no-fuse", action="store_true", help="make every box a stage of its own")
@@ -259,6 +262,7 @@ def job_options(arguments: argparse.Namespace) -> JobOptions:
         "trace": arguments.trace,
         "speedup": arguments.speedup,
         "latency": arguments.latency,
+        "cost": arguments.cost,
         "deadline": arguments.deadline,
         "ordered": not arguments.unordered,
         "fuse": not arguments.no_fuse,

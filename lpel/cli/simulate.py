@@ -25,25 +25,58 @@ _OPTIONS = (
     "stages",
     "chip",
     "latency",
+    "cost",
+    "ordered",
     "deadline",
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_arguments(parser)
+    add_beside_argument(parser)
     parser.add_argument("--governor", metavar="G", help="a governor's name, or FILE.py:CLASS")
     parser.add_argument("--html", metavar="FILE", help="also write a page with charts")
 
 
 def main(arguments: argparse.Namespace) -> int:
     from lpel.cli.program import load_governor
-    from lpel.simulation.scenario import simulate
+    from lpel.simulation.scenario import make_scenario
 
     with contextlib.redirect_stdout(sys.stderr):
-        report = simulate(governor=load_governor(arguments.governor), **job_of(arguments))
-    print(report.to_json() if arguments.json else report)
-    write_html(arguments.html, {report.governor: report})
+        job: Any = job_of(arguments)
+        net, source = job.pop("net", None), job.pop("source", None)
+        scenario = make_scenario(net, source, None, job, jobs_beside(arguments))
+        report, *others = scenario.run_all(load_governor(arguments.governor))
+    print(*(each.to_json() if arguments.json else each for each in (report, *others)), sep="\n")
+    beside = {f"job {number}": other for number, other in enumerate(others, 2)}
+    write_html(arguments.html, {"job 1" if others else report.governor: report} | beside)
     return 0
+
+
+def add_beside_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--beside",
+        action="append",
+        metavar="'OPTIONS'",
+        help="another trace on the same chip, as in --beside='--trace b.csv --service 20ms --latency 1s'",
+    )
+
+
+def jobs_beside(arguments: argparse.Namespace) -> list[Any]:
+    import shlex
+
+    from lpel.errors import OptionError
+
+    parser = argparse.ArgumentParser("--beside", add_help=False)
+    add_job_arguments(parser)
+    parser.set_defaults(chip=None)
+    try:
+        jobs = [parser.parse_args(shlex.split(text)) for text in arguments.beside or ()]
+    except ValueError as error:
+        raise OptionError(f"cannot read --beside: {error}") from None
+    if any(job.program or not job.trace for job in jobs):
+        raise OptionError("--beside takes a --trace with its options, and no program")
+    return list(map(job_of, jobs))
 
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,6 +103,9 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         help="draw costs with this deviation, in place of the trace's",
     )
     costs.add_argument("--seed", type=int, metavar="N", help="for --spread (default: 0)")
+    costs.add_argument(
+        "--cost", metavar="LABEL", help="tell the governor this label, or a trace's `work`, as a hint"
+    )
     costs.add_argument("--stages", type=int, metavar="N", help="split each cost over N stages")
 
     program = parser.add_argument_group("a program, in place of a trace alone")
@@ -85,6 +121,9 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--latency", metavar="T", help="the target for p99, such as 2s")
     parser.add_argument(
         "--deadline", metavar="T", help="take all records as one batch, to finish in this time"
+    )
+    parser.add_argument(
+        "--unordered", dest="ordered", action="store_false", default=None, help="let results overtake"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypedDict, get_args
 
 from governor.choice import GovernorLike
 from hwmodel import Chip
+from lpel.client.hints import CostHint
 from lpel.errors import OptionError
 from lpel.io.sink import Sink, SinkLike, as_sink
 from lpel.io.source import Overflow
@@ -42,6 +43,7 @@ class LaunchOptions(TypedDict, total=False):
 class JobOptions(TypedDict, total=False):
     name: str | None
     latency: Duration | None
+    cost: CostHint | None
     deadline: Duration | None
     rate: float | None
     trace: str | os.PathLike[str] | Trace | None
@@ -66,6 +68,7 @@ class Options(LaunchOptions, JobOptions, total=False):
 class JobSettings:
     name: str | None
     latency: float | None
+    cost: CostHint | None
     deadline: float | None
     pace: Pace | None
     ordered: bool
@@ -92,6 +95,7 @@ def job_settings(options: JobOptions) -> JobSettings:
             # A file's name may hold bytes that are not text, which no message could carry.
             name=name and str(name).encode(errors="backslashreplace").decode(),
             latency=None if latency is None else _seconds(latency, "latency"),
+            cost=options.get("cost"),
             deadline=_deadline(options),
             pace=_pace(options.get("rate"), options.get("trace"), options.get("speedup")),
             ordered=bool(options.get("ordered", True)),
@@ -148,6 +152,7 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "checkpoint": (_is_path, "the path of a folder"),
     "chip": (lambda value: isinstance(value, Chip) or _is_path(value), "a chip's name or a profile's path"),
     "cores": (_is_whole, "a whole number"),
+    "cost": (lambda value: isinstance(value, str) or callable(value), "a label or a function of a record"),
     "engine": (_is_text(*get_args(EngineName)), "'processes' or 'ray'"),
     "errors": (
         lambda value: isinstance(value, Sink) or callable(value) or _is_text("raise")(value),

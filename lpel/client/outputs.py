@@ -39,7 +39,11 @@ class Outputs:
         require_apart(given)
         self._has_names = any(map(is_named, sinks))
         self.sinks = {role: self._awaiting.adapt(each) for role, each in given.items()}
-        self.recorder = Recorder(settings.record, stages) if settings.record else None
+        self.recorder = (
+            Recorder(settings.record, stages, is_hinted=settings.cost is not None)
+            if settings.record
+            else None
+        )
         self.checkpointer: Checkpointer | None = None
         if settings.checkpoint:
             from lpel.client.checkpoints.checkpointer import Checkpointer  # Most jobs can start without it.

@@ -14,10 +14,13 @@ from lpel.wire.messages import Costs, StageShape
 class Recorder:
     """One row per record; the records of a batch share its cost equally."""
 
-    def __init__(self, path: str, stages: list[StageShape]) -> None:
+    def __init__(self, path: str, stages: list[StageShape], *, is_hinted: bool) -> None:
         self._file = FileSink(path, "text", overwrite=False)
         self._stages = len(stages)
         self._names = [f"{STAGE_PREFIX}{index} {stage.name}" for index, stage in enumerate(stages)]
+        self._is_hinted = is_hinted
+        if is_hinted:
+            self._names.append("work")
         # Batches finish in any order, and a trace is sorted.
         self._early: list[tuple[int, Costs]] = []
         self._next = 0
@@ -46,6 +49,8 @@ class Recorder:
         if self._start is None:
             self._start = costs.due[0]
         shares = ",".join(f"{costs.seconds.get(n, 0.0) / costs.count:.6g}" for n in range(self._stages))
+        if self._is_hinted:
+            shares += f",{costs.hint / costs.count:.6g}"
         rows = []
         for index in range(costs.count):
             self._latest = max(self._latest, costs.due[index * len(costs.due) // costs.count] - self._start)

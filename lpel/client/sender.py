@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from lpel.client.hints import Hints
 from lpel.client.pacer import Pacer
 from lpel.io.source import Reader
 from lpel.pace import due_samples
@@ -28,6 +29,7 @@ class Sender:
     ) -> None:
         self.reader = reader
         self.pacer = pacer
+        self.hints: Hints | None = None
         self._job = job
         self._entry = entry
         self._send = send
@@ -122,7 +124,8 @@ class Sender:
         self._tell_of_drops()
         self.pacer.admit(len(payload))
         reader = self.reader
-        self._send(Batch(self._job, count, payload, due, reader.arrived(), reader.partitions, delay))
+        hint = self.hints.of_batch(payload) if self.hints else 0.0
+        self._send(Batch(self._job, count, payload, due, reader.arrived(), reader.partitions, delay, hint))
 
     def _tell_of_drops(self) -> None:
         if self.pacer.dropped:

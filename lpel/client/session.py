@@ -75,6 +75,9 @@ class Session:
             name: The job's name in reports. The default is that of its first stage.
             latency: The target for p99. On the host without `control`, records then wait for most of it,
                 so that fewer firings do the work.
+            cost: A hint of what each record will cost, in any unit, such as its tokens or bytes: a label, or
+                a function of the record. Text, bytes and lists count by their length. With a `latency`, the
+                governor then hurries only the records that need it.
             deadline: Finish the whole input within this time, on the least energy.
             rate: Offer so many records a second.
             trace: Offer records at the times in this trace, which repeats if the source is longer.

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterable, Callable, Iterable
 
 from hwmodel import Chip
 from lpel.client.affinity import is_tied_to_this_thread
+from lpel.client.hints import HINTED_WINDOW, Hints
 from lpel.client.input import describe_input
 from lpel.client.options import JobOptions, job_settings
 from lpel.client.outputs import Outputs
@@ -67,6 +68,7 @@ class Submission:
                 f"overflow={self.overflow!r} is for a live or paced source. A file or list is read faster "
                 "than any program runs, so nearly all of it would be dropped."
             )
+        self.hints = None if settings.cost is None else Hints(settings.cost)
         self.sampling = Sampling(self.source, self.overflow) if settings.deadline else None
         self._input = describe_input(self.plan, self.source, is_paced=settings.pace is not None)
         use_input(self.plan, self._input)
@@ -112,7 +114,9 @@ class Submission:
             shape.name for shape, stage in zip(self._stages, self.plan.stages, strict=True) if stage.nodes
         )
         # Records that queue inside the job are no longer the latest.
-        window = cores if self.overflow == "latest" else usual_window(cores)
+        window = (
+            cores if self.overflow == "latest" else usual_window(cores) * (HINTED_WINDOW if self.hints else 1)
+        )
         submit = Submit(
             job=int.from_bytes(os.urandom(6)),
             name=settings.name or next(names, "[]"),
@@ -157,7 +161,10 @@ class Submission:
     def sender(self, submit: Submit, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
         if self.sampling:
             reader = self.sampling.around(reader, submit, chip.cores, send)
-        return Sender(submit.job, reader, self.pacer(submit, chip), self.plan.graph.entry, send)
+        sender = Sender(submit.job, reader, self.pacer(submit, chip), self.plan.graph.entry, send)
+        if submit.wants_costs or (submit.latency and chip.is_governed):
+            sender.hints = self.hints
+        return sender
 
     def pacer(self, submit: Submit, chip: Chip) -> Pacer:
         stalls = self._wants_progress and self.source.awaits_acknowledgement

@@ -10,6 +10,7 @@ from math import inf
 from operator import sub
 from typing import Any
 
+from governor import Placement
 from governor.deadline import period_for
 from governor.jobs import Due
 from hwmodel import Chip, Setting
@@ -19,14 +20,17 @@ from lpel.conductor.census import Census
 from lpel.conductor.view import View
 from lpel.deadline.deadlines import Deadlines
 from lpel.energy.observer import Observer, busy_seconds
+from lpel.energy.sleep import Sleep
 from lpel.energy.timeline import ROW_SECONDS
 from lpel.scheduler import Scheduler
+from lpel.scheduler.choice import place
 from lpel.scheduler.faults import culprit, explained
 from lpel.scheduler.usage import Usage
 from lpel.wire import messages as m
 from lpel.wire.pickled import Pickled
 
 _ACCOUNTS = (m.Started, m.Accounted)
+_WORK = (m.Batch, m.Result)
 
 
 class Conductor:
@@ -39,8 +43,14 @@ class Conductor:
         self._period = self._first_period = period
         self._slowdown = slowdown
         self._regulator = Regulator(chip.top)
-        self._run_at(chip.top)
         self._observer: Observer | None = None
+        self._run_at(chip.top)
+        self._sleep = Sleep.of(chip)
+        self._placements: dict[int, Placement] = {}
+        # Cores that cannot take work, with a bit each.
+        self._lost = 0
+        # From when on the governor wants to hear of work that starts or ends, and whether some has.
+        self._prompt_at, self._has_news = inf, False
         self._deadlines: Deadlines | None = None
         self._next_observation = inf
         self._is_first_observation = True
@@ -83,7 +93,7 @@ class Conductor:
             self._census.note(event)
         if handler := self._handlers.get(type(event)):
             out = handler(event, at)
-        elif self._is_resting:
+        elif self._is_resting and not (self._prompt_at < inf and type(event) is m.Batch):
             # Any event may bring work. The rest is observed apart, so as not to dilute the next period.
             out = self._observe(at) + self._schedule(event, at)
         else:
@@ -95,17 +105,30 @@ class Conductor:
         return out
 
     def _schedule(self, event: m.Message, at: float) -> list[m.Message]:
+        sleep = self._sleep
+        if sleep and type(event) is m.Result:
+            sleep.note_result(event, at)
         out = self.scheduler.step(event, at)
+        if sleep:
+            sleep.note_firings(out, self.scheduler.running, at)
         for instruction in out:
             if type(instruction) in _ACCOUNTS:
                 out = self._around_accounts(out, at)
                 break
-        if type(event) is m.Wake:
+        if type(event) in _WORK:
+            self._has_news = True
+            if self._prompt_at < self._next_observation:
+                self._next_observation = max(self._prompt_at, at)
+        elif type(event) is m.Wake:
             out += self._wake(at)
         elif type(event) is m.GovernorFailed:
             self._is_undecided = False
-        elif type(event) is m.CoreJoined:
-            out.insert(0, m.Speed(event.core, at, self.speed(event.core)))
+        elif type(event) is m.CoreJoined or type(event) is m.CoreLost:
+            self._lost |= 1 << event.core
+            if type(event) is m.CoreJoined:
+                self._lost ^= 1 << event.core
+                out.insert(0, m.Speed(event.core, at, self.speed(event.core)))
+            out += self._place(self._placements, at) if self._placements else ()
         return out
 
     def _grow(self, grown: m.Grown, at: float) -> list[m.Message]:
@@ -159,6 +182,7 @@ class Conductor:
             self._next_observation = at + self._period
         elif not is_running and self._observer:
             self._observer, self._next_observation, self._is_resting = None, inf, False
+            self._prompt_at, self._placements = inf, {}
             # The next job starts at top speed: too fast costs little, and too slow costs its latency.
             self._regulator.request(self.chip.top, at)
             out += self._follow_regulator(at)
@@ -197,6 +221,7 @@ class Conductor:
 
     def _observe(self, at: float) -> list[m.Message]:
         self._next_observation, self._is_resting = at + self._period, False
+        self._prompt_at, self._has_news = inf, False
         out: list[m.Message] = []
         try:
             out += self._deadlines.update(self._setting, at) if self._deadlines else ()
@@ -204,6 +229,8 @@ class Conductor:
             if self._is_undecided or self._observer is None or at == self._observer.since:
                 return out
             dues = self._deadlines.dues if self._deadlines else {}
+            if self._sees_jobs:
+                self._observer.note_work(self._setting, at)
             observation = self._observer.observe(self._regulator.target, at, dues, with_jobs=self._sees_jobs)
         except Exception as fault:
             self._blame(fault)
@@ -230,6 +257,10 @@ class Conductor:
             job.pipeline.frames.head for job in self.scheduler.jobs.values()
         )
         self._next_observation = inf if self._is_resting else self._observer.since + self._period
+        if decided.prompt:
+            self._prompt_at = self._observer.since + decided.prompt
+            if self._has_news:
+                self._next_observation = min(self._next_observation, self._prompt_at)
         if self._deadlines:
             self._deadlines.note_plans(decided.finishes)
         out: list[m.Message] = [m.Governed(decided)]
@@ -237,19 +268,31 @@ class Conductor:
             setting = decided.setting.open()
             self._regulator.request(self._view.widen(setting) if self._view else setting, at)
             out += self._follow_regulator(at)
-        return out
+        placements = decided.placements.open() if decided.placements else {}
+        if self._view:
+            placements = {job: self._view.widen_placement(each) for job, each in placements.items()}
+        return out + self._place(placements, at) if placements != self._placements else out
+
+    def _place(self, placements: dict[int, Placement], at: float) -> list[m.Message]:
+        self._placements = placements
+        place(self.scheduler.jobs, placements, (1 << self.scheduler.cores) - 1 & ~self._lost)
+        # Work may have been waiting for a core that it can now have.
+        return self._schedule(m.Wake(), at)
 
     def _replace_governor(self, event: m.Message, at: float) -> list[m.Message]:
         """Without a governor the chip runs at top speed. A new one starts afresh."""
         self._is_undecided, self._is_first_observation = type(event) is m.GovernorLost, True
         self._regulator.request(self.chip.top, at)
-        return self._follow_regulator(at) + (self._observe(at) if self._is_resting else [])
+        out = self._follow_regulator(at) + (self._observe(at) if self._is_resting else [])
+        return out + self._place({}, at) if self._placements else out
 
     def _follow_regulator(self, at: float) -> list[m.Message]:
         before, after = self._setting, self._regulator.setting
         if after is before or (after.mhz, after.volts) == (before.mhz, before.volts):
             return []
         out = self._meter(at)
+        if self._observer and self._sees_jobs:
+            self._observer.note_work(before, at)
         self._run_at(after)
         if after.mhz != before.mhz:
             speeds = enumerate(zip(before.speeds, after.speeds, strict=True))
@@ -272,5 +315,7 @@ class Conductor:
         spent = m.Spent(
             at - self._metered_at, Pickled(self._setting), worked, self._usage.take(at), latencies
         )
+        if self._sleep:
+            spent.asleep = self._sleep.take(at)
         self._metered_at, self._metered_work = at, work
         return [spent] if self._observer else []

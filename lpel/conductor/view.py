@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from governor import Observation
+from governor import Observation, Placement
 from hwmodel import Chip, Setting
 from hwmodel.linux.chip import side_by_side
 
@@ -20,6 +20,7 @@ class View:
         self._part = side_by_side([chip for _, chip in present])
         self._tiles = [tile for tiles, _ in present for tile in tiles]
         cores = [core for tile in self._tiles for core in whole.tiles[tile].cores]
+        self._cores = cores
         self._places = {core: place for place, core in enumerate(cores)}
 
     def narrow(self, observation: Observation) -> Observation:
@@ -35,6 +36,13 @@ class View:
         setting = self._part.setting([observation.setting.mhz[tile] for tile in self._tiles])
         waiting = len(busy) - sum(busy)
         return dataclasses.replace(observation, setting=setting, busy=busy, waiting_cores=waiting, jobs=jobs)
+
+    def widen_placement(self, placement: Placement) -> Placement:
+        def whole(cores: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple([self._cores[core] for core in cores])
+
+        costly = tuple((hint, whole(cores)) for hint, cores in placement.costly)
+        return dataclasses.replace(placement, cores=whole(placement.cores), costly=costly)
 
     def widen(self, setting: Setting) -> Setting:
         """Vacant tiles get their lowest frequency."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copy
 import traceback
+from functools import lru_cache
+from operator import index
 
-from governor import Decision, GovernorError, Observation, Policy
-from governor.policy import checked_period
+from governor import Decision, GovernorError, Observation, Placement, Policy
+from governor.policy import SHORTEST_PERIOD, checked_period
 from hwmodel import ChipError
 from lpel.wire.messages import Decided, GovernorFailed, Message, Observed
 from lpel.wire.pickled import Pickled
@@ -43,6 +45,11 @@ class Governing:
                 setting = observation.chip.setting(decision.mhz, top_voltage=decision.top_voltage)
             signals = {str(name): float(value) for name, value in decision.signals.items()}
             finishes = {int(job): float(seconds) for job, seconds in decision.finishes.items()}
+            placements = {
+                int(job): _checked(placement, observation.chip.cores)
+                for job, placement in decision.placements.items()
+            }
+            prompt = None if decision.prompt is None else max(SHORTEST_PERIOD, float(decision.prompt))
         except (ChipError, TypeError, ValueError, AttributeError) as error:
             raise GovernorError(f"the governor {policy.name!r} returned {decision!r}: {error}") from None
         return Decided(
@@ -56,4 +63,17 @@ class Governing:
             bool(policy.sees_jobs),
             bool(decision.rests),
             finishes,
+            Pickled(placements) if placements else None,
+            prompt,
         )
+
+
+@lru_cache(maxsize=1024)
+def _checked(placement: Placement, cores: int) -> Placement:
+    orders = [
+        tuple(map(index, order)) for order in (placement.cores, *(some for _, some in placement.costly))
+    ]
+    if not all(order and min(order) >= 0 and max(order) < cores for order in orders):
+        raise ValueError(f"a placement needs one or more of the cores 0 to {cores - 1}")
+    costly = tuple(zip([float(hint) for hint, _ in placement.costly], orders[1:], strict=True))
+    return Placement(orders[0], index(placement.rank), max(index(placement.spare), 0), costly)

@@ -18,29 +18,36 @@ _GROUPS = 8
 class Inspector:
     """`slowdown` turns the host's CPU seconds into work."""
 
-    def __init__(self, scheduler: Scheduler, slowdown: float) -> None:
+    def __init__(self, scheduler: Scheduler, slowdown: float, at: float) -> None:
         self._scheduler = scheduler
         self._slowdown = slowdown
-        self._work = [0.0] * scheduler.cores
+        # The work that each core's firing had had at `_since`.
+        self._work, self._since = [0.0] * scheduler.cores, at
 
     def grow(self) -> None:
         self._work += [0.0] * (self._scheduler.cores - len(self._work))
 
-    def running(self, speeds: Sequence[float], since: float, at: float) -> dict[int, list[Running]]:
-        """By job. A firing's cost stays unknown until it ends: its work so far is its time by its speed."""
+    def advance(self, speeds: Sequence[float], at: float) -> None:
+        """A firing's cost stays unknown until it ends: its work so far is its time by its speed."""
+        since, self._since, work = self._since, at, self._work
+        if at > since:
+            for core, (_, _, began) in self._scheduler.running.items():
+                if began < since:
+                    work[core] += (at - since) * speeds[core]
+                else:
+                    work[core] = (at - began) * speeds[core]
+
+    def running(self, at: float) -> dict[int, list[Running]]:
+        """By job, once it has advanced to this time."""
         jobs, firing_work = defaultdict(list), self._work
         for core, (job, frame, began) in self._scheduler.running.items():
-            if began < since:
-                work = firing_work[core] = firing_work[core] + (at - since) * speeds[core]
-            else:
-                work = firing_work[core] = (at - began) * speeds[core]
             origin = frame.origin
-            depth = work
+            work = depth = firing_work[core] if began < at else 0.0
             if origin.work:
                 depth += frame.depth * self._slowdown
                 work += sum(origin.work.values()) * self._slowdown / origin.unfinished
-            records = origin.count / origin.unfinished
-            jobs[job.number].append(Running(core, at - _due(origin), records, work, depth))
+            records, hint = origin.count / origin.unfinished, origin.hint / origin.unfinished
+            jobs[job.number].append(Running(core, at - _due(origin), records, work, depth, hint))
         return jobs
 
     def waiting(self, job: JobState, offered: int, at: float) -> list[Waiting]:
@@ -54,7 +61,8 @@ class Inspector:
                     records = sum([origin.count / origin.unfinished for origin in group])
                     # The first stands for the work that each has had.
                     work = sum(group[0].work.values()) * self._slowdown / group[0].unfinished * len(group)
-                    groups.append(Waiting(at - _due(group[0]), records, work))
+                    hints = [origin.hint / origin.unfinished for origin in group]
+                    groups.append(Waiting(at - _due(group[0]), records, work, sum(hints), max(hints)))
         if (pace := job.submit.pace) and job.is_open and job.started is not None:
             size = (offered - job.counts.came_in) // _GROUPS + 1
             for first in range(job.counts.came_in, offered, size):
@@ -66,7 +74,7 @@ class Inspector:
         """Since the last call."""
         scale = self._slowdown
         return [
-            Finished(o.count, sum(o.work.values()) * scale, o.depth * scale)
+            Finished(o.count, sum(o.work.values()) * scale, o.depth * scale, o.hint)
             for o in job.counts.take_batches()
         ]
 

@@ -69,7 +69,7 @@ class Metering:
             self._note(message.decided)
         elif type(message) is Spent:
             setting = message.setting.open()
-            self._meter.add(message.seconds, setting, message.worked)
+            self._meter.add(message.seconds, setting, message.worked, message.asleep)
             self._apportion(sum(map(mul, draw(setting).occupied, message.worked)), message.jobs)
             for job, account in self._accounts.items():
                 account.latency = max(account.latency, message.latencies.get(job, 0.0))

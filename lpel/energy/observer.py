@@ -31,7 +31,7 @@ class Observer:
     def __init__(self, scheduler: Scheduler, slowdown: float, at: float) -> None:
         self.since = at
         self._scheduler = scheduler
-        self._inspector = Inspector(scheduler, slowdown)
+        self._inspector = Inspector(scheduler, slowdown, at)
         self._busy = busy_seconds(scheduler, at)
         self._seen: dict[int, _Counts] = {}
 
@@ -39,6 +39,10 @@ class Observer:
         """The scheduler has more cores now."""
         self._busy += self._scheduler.busy[len(self._busy) :]
         self._inspector.grow()
+
+    def note_work(self, setting: Setting, at: float) -> None:
+        """The chip has been at this setting since the last call. For a policy that sees jobs."""
+        self._inspector.advance(setting.speeds, at)
 
     def observe(
         self, setting: Setting, at: float, dues: Mapping[int, Due], *, with_jobs: bool
@@ -67,15 +71,15 @@ class Observer:
             job.admission.take_ran_out()
         observation.source_waiting = bool(held_back)
         if with_jobs:
-            observation.jobs = self._jobs(seen, setting, at)
+            observation.jobs = self._jobs(seen, at)
             for shown in observation.jobs:
                 shown.is_held_back, shown.due = shown.number in held_back, dues.get(shown.number)
         self.since, self._busy, self._seen = at, busy, seen
         return observation
 
-    def _jobs(self, seen: dict[int, _Counts], setting: Setting, at: float) -> list[Job]:
+    def _jobs(self, seen: dict[int, _Counts], at: float) -> list[Job]:
         inspector = self._inspector
-        running = inspector.running(setting.speeds, self.since, at)
+        running = inspector.running(at)
         jobs = []
         for number, job in self._scheduler.jobs.items():
             now, was = seen[number], self._seen.get(number, _NONE_YET)
@@ -90,6 +94,9 @@ class Observer:
                     waiting=inspector.waiting(job, now.offered, at),
                     finished=inspector.finished(job),
                     room=job.admission.room if job.is_open and not job.submit.pace else None,
+                    is_ordered=job.submit.ordered,
+                    window=job.admission.window,
+                    hold=job.slack.hold,
                 )
             )
         return jobs

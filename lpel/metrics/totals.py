@@ -68,7 +68,7 @@ class Totals:
         if seen and seen.joules and not (seen.blind_seconds or seen.omission):
             self._joules[_MEASURED] = self._joules.get(_MEASURED, 0.0) + sum(seen.joules.values())
         else:
-            self._joules[_MODELLED] += _modelled_joules(spent.seconds, setting, spent.worked)
+            self._joules[_MODELLED] += _modelled_joules(spent.seconds, setting, spent.worked, spent.asleep)
         if self._seconds - self._newer.seconds >= _POWER_SECONDS:
             self._older, self._newer = self._newer, self._read()
         self._seconds += spent.seconds
@@ -110,12 +110,18 @@ def _joules_at_top_speed(spent: Spent, setting: Setting) -> float:
     """Each core does its work sooner, and waits for the rest of the span."""
     top = setting.chip.top
     speeds = zip(spent.worked, setting.speeds, top.speeds, strict=True)
-    return _modelled_joules(
-        spent.seconds, top, [worked * speed / fastest for worked, speed, fastest in speeds]
-    )
+    work = [worked * speed / fastest for worked, speed, fastest in speeds]
+    # A core that can sleep does so for the time that it gains.
+    asleep = [
+        [*states[:-1], states[-1] + before - after] if states else states
+        for states, before, after in zip(spent.asleep, spent.worked, work, strict=False)
+    ]
+    return _modelled_joules(spent.seconds, top, work, asleep)
 
 
-def _modelled_joules(seconds: float, setting: Setting, worked: list[float]) -> float:
+def _modelled_joules(
+    seconds: float, setting: Setting, worked: list[float], asleep: list[list[float]]
+) -> float:
     meter = Meter(setting.chip)
-    meter.add(seconds, setting, worked)
+    meter.add(seconds, setting, worked, asleep)
     return sum(meter.joules)

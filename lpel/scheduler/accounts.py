@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from math import exp
 
 from lpel.scheduler.frames import Origin
+from lpel.scheduler.placement import Placement
 
 # How long the time that a job has used counts against it.
 _FAIRNESS_SECONDS = 0.5
@@ -58,15 +59,18 @@ class Share:
     running: int = 0
     # Jobs that want more than there is share the cores in proportion to this.
     weight: float = 1.0
+    # As the governor says: where its work may run, and that jobs of a lower rank go first.
+    placement: Placement | None = None
+    rank: int = 0
     # For how long its firings have held cores, and for how long the throttle meant them to.
     held_seconds: float = 0.0
     intended_seconds: float = 0.0
     _recent: float = 0.0
     _recent_at: float = 0.0
 
-    def used(self, at: float) -> float:
+    def used(self, at: float) -> tuple[int, float]:
         """What counts against it when jobs compete: the lowest goes first."""
-        return (self._decayed(at) + self.running * self.budget) / self.weight
+        return self.rank, (self._decayed(at) + self.running * self.budget) / self.weight
 
     def charge(self, seconds: float, at: float) -> None:
         self._recent, self._recent_at = self._decayed(at) + seconds, at

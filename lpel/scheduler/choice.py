@@ -2,32 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from heapq import heappop
 
+import governor
 from lpel.scheduler.frames import Frame
 from lpel.scheduler.job_state import JobState
+from lpel.scheduler.placement import Placement, best_core, lowest_core
 from lpel.scheduler.stage import Rank, Stage, Task
 
 
-def take_next(job: JobState, idle: int, tiers: list[int], rank: Rank) -> tuple[Stage, int, Task] | None:
+def take_next(
+    job: JobState, idle: int, tiers: list[int], rank: Rank, may_share: bool = True
+) -> tuple[Stage, int, Task] | None:
     """The stage, core and task to fire. `idle` and each of `tiers`, best first, have one bit per core."""
     if job.pipeline.bytes + job.output.bytes > job.admission.memory_limit:
         return _take_oldest(job, idle, tiers)
     best, best_rank, claimed, ready = None, 0.0, 0, job.queues.ready
     for stage in ready:
         claimed |= stage.pinned_cores
-        if stage.shared or stage.pinned_cores & idle:
+        if (may_share and stage.shared) or stage.pinned_cores & idle:
             stage_rank = rank(stage) if len(ready) > 1 else 0.0
             if best is None or stage_rank > best_rank:
                 best, best_rank = stage, stage_rank
     if best is None:
         return None
     if owners := best.pinned_cores & idle:
-        core = _lowest(owners)
-        if not best.shared or best.pinned[core][0].key < best.shared[0].key:
+        core = lowest_core(owners)
+        if not (may_share and best.shared) or best.pinned[core][0].key < best.shared[0].key:
             return _taken(job, best, core, best.take_pinned(core))
-    return _taken(job, best, _best_core(idle & ~claimed or idle, tiers), heappop(best.shared))
+    if job.share.placement is None:
+        return _taken(job, best, _any_core(idle & ~claimed or idle, tiers), heappop(best.shared))
+    if placed := job.share.placement.take(best.shared, idle, claimed):
+        return _taken(job, best, *placed)
+    return take_next(job, idle, tiers, rank, may_share=False) if claimed & idle else None
+
+
+def place(jobs: Mapping[int, JobState], wishes: Mapping[int, governor.Placement], alive: int) -> None:
+    """From now on, follow the governor's wishes. A job for which it has none gets any core."""
+    for number, job in jobs.items():
+        wish = wishes.get(number)
+        job.share.placement = (
+            Placement(wish.cores, wish.spare, wish.costly, alive) if wish and alive else None
+        )
+        job.share.rank = wish.rank if wish else 0
 
 
 def _take_oldest(job: JobState, idle: int, tiers: list[int]) -> tuple[Stage, int, Task] | None:
@@ -48,7 +66,7 @@ def _take_first(
     job: JobState, stage: Stage, idle: int, tiers: list[int], may_run: Callable[[Frame], bool]
 ) -> tuple[Stage, int, Task] | None:
     if stage.shared and may_run(stage.shared[0].frame):
-        return _taken(job, stage, _best_core(idle, tiers), heappop(stage.shared))
+        return _taken(job, stage, _any_core(idle, tiers), heappop(stage.shared))
     for core, tasks in stage.pinned.items():
         if idle >> core & 1 and may_run(tasks[0].frame):
             return _taken(job, stage, core, stage.take_pinned(core))
@@ -62,13 +80,6 @@ def _taken(job: JobState, stage: Stage, core: int, task: Task) -> tuple[Stage, i
     return stage, core, task
 
 
-def _best_core(cores: int, tiers: list[int]) -> int:
-    # Always the same few cores under a light load, so that the others stay asleep.
-    for tier in tiers:
-        if cores & tier:
-            return _lowest(cores & tier)
-    return _lowest(cores)
-
-
-def _lowest(cores: int) -> int:
-    return (cores & -cores).bit_length() - 1
+def _any_core(cores: int, tiers: list[int]) -> int:
+    core = best_core(cores, tiers)
+    return lowest_core(cores) if core is None else core

@@ -95,7 +95,7 @@ class JobState:
         size, counts, count = len(batch.payload), self.counts, batch.count
         self._origins += 1
         origin = Origin(self._origins, count, batch.due, at, size, {}, counts.came_in, batch.partitions)
-        self.event_time.partitions = batch.partitions
+        self.event_time.partitions, origin.hint = batch.partitions, batch.hint
         counts.came_in += count
         counts.arrived = batch.arrived
         self.heard_at = at
@@ -193,7 +193,7 @@ class JobState:
             self.samples.note_finished(origin)
         if self.submit.wants_costs:
             costs = {stage: seconds * self._slowdown for stage, seconds in work.items()}
-            self._out.append(Costs(self.number, origin.first, origin.count, origin.due, costs))
+            self._out.append(Costs(self.number, origin.first, origin.count, origin.due, costs, origin.hint))
 
     def _checkpoint(self, barrier: Origin) -> None:
         """Every lane has saved its state, and all that came before `barrier` has left."""

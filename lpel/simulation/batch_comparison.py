@@ -26,7 +26,7 @@ class BatchComparison(Comparison):
             {
                 "governor": name,
                 "joules": report.joules,
-                "above_floor": self._above_floor(report),
+                **self._shares(report),
                 "joules_by_deadline": joules_by_deadline(report, self.chip),
                 "seconds": report.seconds,
                 "meets_deadline": report.deadline_met,
@@ -53,7 +53,8 @@ def joules_by_deadline(report: Report, chip: Chip) -> float:
 
 
 def compare_batch(scenario: Scenario, policies: Sequence[Policy], deadline: float) -> BatchComparison:
-    reports, notes = scenario.run_each(policies), list(scenario.notes)
+    reports = {name: report for name, [report] in scenario.run_each(policies).items()}
+    notes = list(scenario.notes)
     floor = batch_floor_joules(min(r.cpu_seconds for r in reports.values()), scenario.chip, deadline)
     if floor is None:
         notes.append("no plan meets the deadline, not even top speed throughout")

@@ -1,4 +1,4 @@
-"""The floor: a lower bound on the energy of any schedule that meets a target for p99 and leaves no backlog.
+"""The fluid floor: a lower bound on the energy of any schedule that meets p99 and leaves no backlog.
 
 It knows every arrival and cost in advance, splits a record over any number of cores, and changes speed
 for free. What is left is to draw the work done between the work that has arrived and the work that is
@@ -15,6 +15,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,42 +23,67 @@ from numpy.typing import NDArray
 from hwmodel import Chip
 from hwmodel.hull import ladder, thriftiest
 
+LATE_SHARE = 0.01
+
 Floats = NDArray[np.float64]
 _Point = tuple[float, float]
 
 
-def floor_joules(
-    arrivals: Sequence[float],
-    costs: Sequence[float],
-    chip: Chip,
-    latency: float,
-    *,
-    late_share: float = 0.01,
-    ordered: bool = True,
-) -> float | None:
-    """From time 0 until the last record is due, or None if that proves the target cannot be met."""
-    arrive, work = np.asarray(arrivals, float), np.asarray(costs, float)
-    due = arrive + latency
-    speeds, watts, marginal = np.array([(rung.speed, rung.watts, rung.price) for rung in ladder(chip)]).T
-    times, done = np.array(taut_string(arrive, due, work)).T
-    seconds = np.diff(times)
-    prices = marginal[1:][np.searchsorted(speeds[1:-1], np.diff(done) / seconds)]
+class Load(NamedTuple):
+    """One job's records, in order: when each arrives, when it is due, and its work."""
 
-    late = int(len(work) * late_share + 1e-9)
-    on_time = _lowest(prices, times, arrive, due)
-    # In order, a record holds up those behind it, and so can be late by only so many records.
-    behind = np.arange(len(work)) + (late if ordered else len(work))
-    overdue = _lowest(prices, times, arrive, due[behind.clip(max=len(work) - 1)])
+    arrive: Floats
+    due: Floats
+    work: Floats
+    is_ordered: bool = True
+
+    @classmethod
+    def of(cls, arrivals: Sequence[float], costs: Sequence[float], latency: float, is_ordered: bool) -> Load:
+        arrive = np.asarray(arrivals, float)
+        return cls(arrive, arrive + latency, np.asarray(costs, float), is_ordered)
+
+    def may_be_late(self, share: float) -> int:
+        return int(len(self.work) * share + 1e-9)
+
+    def overdue(self, records: int, end: float) -> Floats:
+        """When each must be done if so many are late. In order, a record holds up those behind it."""
+        records = records if self.is_ordered else len(self.due)
+        return np.concatenate([self.due[records:], np.full(records, end)])
+
+
+def fluid_floor(loads: Sequence[Load], chip: Chip, late_share: float = LATE_SHARE) -> float | None:
+    """From time 0 until the last record is due, or None if that proves that a target cannot be met."""
+    speeds, watts = np.array([(rung.speed, rung.watts) for rung in ladder(chip)]).T
+    times, prices = string_prices(loads, chip)
+    lowest = [
+        [_lowest(prices, times, load.arrive, due) for due in (load.due, load.overdue(late, times[-1]))]
+        for load in loads
+        for late in [load.may_be_late(late_share)]
+    ]
 
     def bound(cap: float) -> float:
-        chip_share = np.min(watts - np.minimum(prices, cap)[:, None] * speeds, axis=1) @ seconds
-        paid = work * np.minimum(on_time, cap)
-        gains = np.sort(paid - work * np.minimum(overdue, cap))
-        return float(chip_share + paid.sum() - gains[len(gains) - late :].sum())
+        joules = np.min(watts - np.minimum(prices, cap)[:, None] * speeds, axis=1) @ np.diff(times)
+        for load, (on_time, overdue) in zip(loads, lowest, strict=True):
+            paid = load.work * np.minimum(on_time, cap)
+            gains = paid - load.work * np.minimum(overdue, cap)
+            joules += paid.sum() - sum_of_largest(gains, load.may_be_late(late_share))
+        return float(joules)
 
     # Lateness flattens the peaks, so the prices are also tried with their peaks cut off.
     joules = max(map(bound, {0.0, *prices}))
     return joules if joules <= watts[-1] * times[-1] else None
+
+
+def string_prices(loads: Sequence[Load], chip: Chip) -> tuple[Floats, Floats]:
+    """The times of the string's corners, and the marginal power between each and the next."""
+    arrive, due, work = (np.concatenate([load[column] for load in loads]) for column in range(3))
+    speeds, marginal = np.array([(rung.speed, rung.price) for rung in ladder(chip)]).T
+    times, done = np.array(taut_string(arrive, due, work)).T
+    return times, marginal[1:][np.searchsorted(speeds[1:-1], np.diff(done) / np.diff(times))]
+
+
+def sum_of_largest(values: Floats, count: int) -> float:
+    return float(np.sort(values)[len(values) - count :].sum())
 
 
 def batch_floor_joules(work: float, chip: Chip, deadline: float, idle_watts: float = 0.0) -> float | None:
@@ -74,11 +100,12 @@ def batch_floor_joules(work: float, chip: Chip, deadline: float, idle_watts: flo
 
 def taut_string(arrive: Floats, due: Floats, work: Floats) -> list[_Point]:
     """The corners of the shortest line of work done against time, from nothing to everything."""
-    totals = np.concatenate([[0.0], np.cumsum(work)])
     times = np.union1d(arrive, due)
     times = times[times > 0]
-    most = totals[np.searchsorted(arrive, times, "left")]
-    least = totals[np.searchsorted(due, times, "right")]
+    most, least = _work_by(times, arrive, work, "left"), _work_by(times, due, work, "right")
+    # The two sums are taken in different orders.
+    least = np.minimum(least, most)
+    least[-1] = most[-1]
     string = [(0.0, 0.0)]
     # The two walls of a funnel that opens from the string's last corner.
     ceiling: deque[_Point] = deque()
@@ -87,6 +114,11 @@ def taut_string(arrive: Floats, due: Floats, work: Floats) -> list[_Point]:
         _narrow(string, ceiling, ground, (time, high), +1)
         _narrow(string, ground, ceiling, (time, low), -1)
     return string + list(ground)
+
+
+def _work_by(times: Floats, moments: Floats, work: Floats, side: Literal["left", "right"]) -> Floats:
+    order = np.argsort(moments, kind="stable")
+    return np.concatenate([[0.0], np.cumsum(work[order])])[np.searchsorted(moments[order], times, side)]
 
 
 def _narrow(

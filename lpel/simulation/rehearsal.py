@@ -16,7 +16,7 @@ from lpel.io.routing import Sinks
 from lpel.io.source import Extent, Reader, Source
 from lpel.pace import Pace
 from lpel.report import Report
-from lpel.simulation.virtual import MAX_RECORDS, VirtualRun
+from lpel.simulation.virtual import MAX_RECORDS, VirtualClient, run_virtually
 from lpel.wire import messages as m
 from lpel.wire.shared_buffer import Payload
 from lpel.worker.worker import Worker
@@ -38,6 +38,8 @@ class Rehearsal:
         self._submission = Submission(net, recorded, sink, options, travels=False)
         self._cost = cost
         self._records = recorded.records
+        hints = self._submission.hints
+        self._hints = list(map(hints.of_record, self._records)) if hints else None
         self._pace = pace = self._submission.settings.pace
         self.arrivals = [pace.due(index) if pace else 0.0 for index in range(len(self._records))]
 
@@ -49,7 +51,7 @@ class Rehearsal:
         submit.pace = self._pace and Pace.of_arrivals(self.arrivals)
         outputs.open()
         try:
-            report = self._virtual(chip, policy, submit, self.arrivals, outputs).run(until)
+            report = self._run(chip, policy, self._client(chip, submit, self.arrivals, outputs), until)
             outputs.close()
         finally:
             outputs.abandon()
@@ -59,32 +61,30 @@ class Rehearsal:
         """What each record costs in all, found by running the net once more with one record to a batch."""
         submit = self._submit(chip)
         submit.pace, submit.deadline, submit.wants_costs = None, None, True
-        virtual = self._virtual(chip, Max(), submit, [0.0] * len(self._records))
-        virtual.run()
-        return [cost for _, cost in sorted(virtual.costs.items())]
+        client = self._client(chip, submit, [0.0] * len(self._records))
+        self._run(chip, Max(), client)
+        return [cost for _, cost in sorted(client.costs.items())]
 
     def _submit(self, chip: Chip) -> m.Submit:
         submit = self._submission.message(chip.cores)
         submit.epoch = 0.0
         return submit
 
-    def _virtual(
-        self,
-        chip: Chip,
-        policy: Policy,
-        submit: m.Submit,
-        arrivals: list[float],
-        outputs: Outputs | None = None,
-    ) -> VirtualRun:
+    def _run(self, chip: Chip, policy: Policy, client: VirtualClient, until: float | None = None) -> Report:
+        cores = [_ChargedWorker(self._cost) for _ in range(chip.cores)]
+        return run_virtually(chip, policy, cores, [client], until)[0]
+
+    def _client(
+        self, chip: Chip, submit: m.Submit, arrivals: list[float], outputs: Outputs | None = None
+    ) -> VirtualClient:
         reader, entry = Reader(iter(())), self._submission.plan.graph.entry
 
         def pack(first: int, count: int) -> Payload:
             return reader.pack(self._records[first : first + count], entry)
 
-        cores = [_ChargedWorker(self._cost) for _ in range(chip.cores)]
         pacer = self._submission.pacer(submit, chip)
         take = outputs.take if outputs else None
-        return VirtualRun(chip, policy, cores, submit, arrivals, pack, take, pacer)
+        return VirtualClient(chip, submit, arrivals, pack, take, pacer, self._hints)
 
 
 class _Recorded(Source):

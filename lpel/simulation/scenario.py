@@ -5,23 +5,25 @@ from __future__ import annotations
 import dataclasses
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Unpack
 
 from governor import Policy, choose_policy
 from governor.choice import GovernorLike
-from hwmodel import load_chip
+from hwmodel import Chip, load_chip
 from lpel.client.options import ChipLike, JobOptions, check_kinds
 from lpel.errors import OptionError
 from lpel.io.routing import Sinks
 from lpel.io.trace import Trace, read_trace
 from lpel.report import Report
+from lpel.simulation.floor import Load
 from lpel.simulation.rehearsal import Cost, Rehearsal
-from lpel.simulation.replay import replay
+from lpel.simulation.replay import Workload, replay
 from lpel.simulation.workload import abridge, peak_speedup, trace_workload
 from snet import Net, Record
 from snet.model import units
+from snet.model.errors import brief
 from snet.model.net import Step
 from snet.model.units import Duration
 
@@ -41,7 +43,7 @@ class SimulationOptions(JobOptions, total=False):
 
 
 _FOR_TRACES = {"spread", "stages", "seed"}
-_FOR_NETS = {"rate", "ordered", "fuse", "state_memory", "state_limit"}
+_FOR_NETS = {"rate", "fuse", "state_memory", "state_limit"}
 
 
 def simulate(
@@ -76,15 +78,61 @@ def simulate(
         seed: For `spread`. The default is 0.
         stages: Cut each cost of a trace into so many equal stages. With `spread`, each is drawn apart.
         latency: The target for p99.
+        ordered: With False, a result does not wait for those before it.
+        cost: For a trace alone, "work": the governor is told that column, as a hint of each record's cost.
+            With `spread`, the costs then vary about their hints.
         deadline: In place of `latency`: all records are there from the start, and are to be finished in
             this time. A trace then gives only their costs.
     """
     return make_scenario(net, source, sink, options).run(governor)
 
 
+def simulate_together(
+    jobs: Sequence[SimulationOptions], *, chip: ChipLike = "scc", governor: GovernorLike = None
+) -> list[Report]:
+    """Run several traces on one chip at the same time, and return a report for each.
+
+    A report's `joules` are those of the whole chip while that job ran, and its `job_joules` its own share.
+
+    Args:
+        jobs: For each job, a dict of what `simulate` takes with a trace alone, such as its own `latency`.
+        chip: A chip's name, or the path of a profile.
+        governor: A governor's name, a `governor.Policy`, or its class.
+    """
+    first, *others = _checked_jobs(jobs, "jobs")
+    return make_scenario(None, None, None, {**first, "chip": chip}, others).run_all(governor)
+
+
 def make_scenario(
-    net: Net | None, source: Iterable[Record] | None, sink: Sinks | None, options: SimulationOptions
+    net: Net | None,
+    source: Iterable[Record] | None,
+    sink: Sinks | None,
+    options: SimulationOptions,
+    beside: Sequence[SimulationOptions] = (),
 ) -> Scenario:
+    """The jobs `beside` it are traces, on the same chip."""
+    given = _checked(options)
+    if net is None and source is None and sink is None and "trace" in given:
+        return _TraceScenario(given, list(map(_checked, _checked_jobs(beside, "beside") if beside else ())))
+    if not isinstance(net, Net) or source is None:
+        raise OptionError("a simulation needs a trace, given as trace=, or a net and its input")
+    if beside:
+        raise OptionError("only traces can be simulated side by side. Run the net once with record=.")
+    if misplaced := given.keys() & _FOR_TRACES:
+        raise OptionError(f"{min(misplaced)} is for a trace alone; a net's costs come from service")
+    return _NetScenario(net, source, sink, given)
+
+
+def _checked_jobs(jobs: Sequence[SimulationOptions], name: str) -> Sequence[SimulationOptions]:
+    if not (isinstance(jobs, list | tuple) and jobs and all(isinstance(job, Mapping) for job in jobs)):
+        raise OptionError(f"{name} is a list with a dict of options for each job, not {brief(jobs)}")
+    for number, job in enumerate(jobs):
+        if job.get("trace") is None or job.get("chip") is not None:
+            raise OptionError(f"{name}[{number}] must have a trace, and no chip of its own")
+    return jobs
+
+
+def _checked(options: SimulationOptions) -> Any:
     given: Any = {name: value for name, value in options.items() if value is not None}
     known = SimulationOptions.__annotations__.keys() - {
         "record",
@@ -99,87 +147,99 @@ def make_scenario(
         raise OptionError("speedup and a peak load both set how fast the trace is played; give one")
     if "deadline" in given and (paced := given.keys() & {"latency", "rate", "speedup", "peak_load"}):
         raise OptionError(f"with a deadline, all records are there from the start, so leave {min(paced)} out")
-    if net is None and source is None and sink is None and "trace" in given:
-        if misplaced := given.keys() & _FOR_NETS:
-            raise OptionError(f"{min(misplaced)} is for a net, and this simulation has only a trace")
-        return _TraceScenario(given)
-    if not isinstance(net, Net) or source is None:
-        raise OptionError("a simulation needs a trace, given as trace=, or a net and its input")
-    if misplaced := given.keys() & _FOR_TRACES:
-        raise OptionError(f"{min(misplaced)} is for a trace alone; a net's costs come from service")
-    return _NetScenario(net, source, sink, given)
+    return given
 
 
 class Scenario(ABC):
-    arrivals: list[float]
+    """`latency` and `deadline` are those of the first job, and `jobs` has the arrivals and targets of all."""
+
+    jobs: list[Workload]
 
     def __init__(self, options: SimulationOptions) -> None:
         self.chip = load_chip(options.get("chip", "scc"))
-        latency = options.get("latency")
-        self.latency = None if latency is None else _seconds(latency, "latency")
-        deadline = options.get("deadline")
-        self.deadline = None if deadline is None else _seconds(deadline, "deadline")
-        self.ordered = options.get("ordered", True)
+        self.latency, self.deadline = _limits(options)
         self.notes: list[str] = []
 
     @property
-    @abstractmethod
-    def costs(self) -> list[float]:
-        """Each record's CPU seconds at top speed, over all stages."""
+    def last_arrival(self) -> float:
+        return max(job.arrivals[-1] for job in self.jobs)
+
+    def loads(self) -> list[Load] | None:
+        """For the floors. None unless every job has a latency target."""
+        jobs = zip(self.jobs, self._costs(), strict=True)
+        loads = [Load.of(job.arrivals, costs, job.latency, job.ordered) for job, costs in jobs if job.latency]
+        return loads if len(loads) == len(self.jobs) else None
 
     def run(self, governor: GovernorLike, until: float | None = None) -> Report:
-        _require_short(until or self.arrivals[-1])
-        report = self._run(choose_policy(governor, self.chip), until)
-        report.warnings += self.notes
-        return report
+        return self.run_all(governor, until)[0]
 
-    def run_each(self, policies: Iterable[Policy], until: float | None = None) -> dict[str, Report]:
-        """By the governor's name, which is numbered if it comes again."""
-        reports: dict[str, Report] = {}
-        for policy in policies:
-            report = self.run(policy, until)
-            name = report.governor
-            reports[f"{name} #{len(reports) + 1}" if name in reports else name] = report
+    def run_all(self, governor: GovernorLike, until: float | None = None) -> list[Report]:
+        """A report for each job."""
+        _require_short(until or self.last_arrival)
+        reports = self._run(choose_policy(governor, self.chip), until)
+        reports[0].warnings += self.notes
         return reports
 
+    def run_each(self, policies: Iterable[Policy], until: float | None = None) -> dict[str, list[Report]]:
+        """By the governor's name, which is numbered if it comes again."""
+        runs: dict[str, list[Report]] = {}
+        for policy in policies:
+            reports = self.run_all(policy, until)
+            name = reports[0].governor
+            runs[f"{name} #{len(runs) + 1}" if name in runs else name] = reports
+        return runs
+
     @abstractmethod
-    def _run(self, policy: Policy, until: float | None) -> Report: ...
+    def _costs(self) -> list[list[float]]:
+        """By job: each record's CPU seconds at top speed, over all stages."""
+
+    @abstractmethod
+    def _run(self, policy: Policy, until: float | None) -> list[Report]: ...
 
 
 class _TraceScenario(Scenario):
-    def __init__(self, options: SimulationOptions) -> None:
+    def __init__(self, options: SimulationOptions, beside: list[SimulationOptions]) -> None:
         super().__init__(options)
-        path, service = options["trace"], options.get("service")
-        assert path is not None
-        if isinstance(service, Mapping) or callable(service):
-            raise OptionError("with a trace alone, service is one duration: the mean cost of a record")
-        trace, self.notes = abridge(read_trace(path))
-        speedup = options.get("speedup")
-        self._workload = trace_workload(
-            trace if speedup is None else trace.faster(speedup),
-            options.get("name") or ("trace" if isinstance(path, Trace) else os.path.basename(path)),
-            service=None if service is None else _seconds(service, "service"),
-            spread=options.get("spread"),
-            stages=options.get("stages"),
-            seed=options.get("seed", 0),
-        )
-        if self.deadline:
-            self._workload = dataclasses.replace(
-                self._workload, arrivals=[0.0] * len(self._workload.arrivals)
-            )
-        self.arrivals = self._workload.arrivals
-        if (load := options.get("peak_load")) is not None:
-            speedup = peak_speedup(self.arrivals, self.costs, self.chip, load)
-            self.arrivals = [time / speedup for time in self.arrivals]
-            self._workload = dataclasses.replace(self._workload, arrivals=self.arrivals)
+        self.jobs = [_workload(job, self.chip, self.notes) for job in (options, *beside)]
 
-    @cached_property
-    def costs(self) -> list[float]:
-        return list(map(sum, zip(*self._workload.costs.values(), strict=True)))
+    def _costs(self) -> list[list[float]]:
+        return [job.totals for job in self.jobs]
 
-    def _run(self, policy: Policy, until: float | None) -> Report:
-        _require_short(sum(self.costs) / self.chip.cores)
-        return replay(self._workload, self.chip, policy, self.latency, until, self.deadline)
+    def _run(self, policy: Policy, until: float | None) -> list[Report]:
+        _require_short(sum(map(sum, self._costs())) / self.chip.cores)
+        return replay(self.jobs, self.chip, policy, until)
+
+
+def _workload(options: SimulationOptions, chip: Chip, notes: list[str]) -> Workload:
+    path, service, speedup = options["trace"], options.get("service"), options.get("speedup")
+    assert path is not None
+    if misplaced := options.keys() & _FOR_NETS:
+        raise OptionError(f"{min(misplaced)} is for a net, and this simulation has only a trace")
+    if isinstance(service, Mapping) or callable(service):
+        raise OptionError("with a trace alone, service is one duration: the mean cost of a record")
+    if options.get("cost", "work") != "work":
+        raise OptionError("with a trace alone, cost can only be 'work': the trace's column of that name")
+    trace, abridged = abridge(read_trace(path))
+    notes += abridged
+    workload = trace_workload(
+        trace if speedup is None else trace.faster(speedup),
+        options.get("name") or ("trace" if isinstance(path, Trace) else os.path.basename(path)),
+        service=None if service is None else _seconds(service, "service"),
+        spread=options.get("spread"),
+        stages=options.get("stages"),
+        seed=options.get("seed", 0),
+        is_hinted="cost" in options,
+    )
+    (latency, deadline), arrivals = _limits(options), workload.arrivals
+    if deadline:
+        arrivals = [0.0] * len(arrivals)
+    if (load := options.get("peak_load")) is not None:
+        speedup = peak_speedup(arrivals, workload.totals, chip, load)
+        arrivals = [time / speedup for time in arrivals]
+    ordered = bool(options.get("ordered", True))
+    return dataclasses.replace(
+        workload, arrivals=arrivals, latency=latency, deadline=deadline, ordered=ordered
+    )
 
 
 class _NetScenario(Scenario):
@@ -193,16 +253,29 @@ class _NetScenario(Scenario):
         if (load := options.get("peak_load")) is not None:
             if "trace" not in options:
                 raise OptionError("a peak load sets how fast a trace is played, so it needs a trace")
-            speedup = peak_speedup(self._rehearsal.arrivals, self.costs, self.chip, load)
+            speedup = peak_speedup(self._rehearsal.arrivals, self._totals, self.chip, load)
             self._rehearsal.play_faster(speedup)
-        self.arrivals = self._rehearsal.arrivals
+        ordered = options.get("ordered", True)
+        self.jobs = [Workload(self._rehearsal.arrivals, {}, latency=self.latency, ordered=ordered)]
 
     @cached_property
-    def costs(self) -> list[float]:
+    def _totals(self) -> list[float]:
         return self._rehearsal.costs(self.chip)
 
-    def _run(self, policy: Policy, until: float | None) -> Report:
-        return self._rehearsal.run(self.chip, policy, until)
+    def _costs(self) -> list[list[float]]:
+        return [self._totals]
+
+    def _run(self, policy: Policy, until: float | None) -> list[Report]:
+        return [self._rehearsal.run(self.chip, policy, until)]
+
+
+def _limits(options: SimulationOptions) -> tuple[float | None, float | None]:
+    """A job's latency target and its deadline."""
+    latency, deadline = options.get("latency"), options.get("deadline")
+    return (
+        None if latency is None else _seconds(latency, "latency"),
+        None if deadline is None else _seconds(deadline, "deadline"),
+    )
 
 
 def _require_short(seconds: float) -> None:

@@ -47,9 +47,19 @@ def abridge(trace: Trace) -> tuple[Trace, list[str]]:
 
 
 def trace_workload(
-    trace: Trace, name: str, *, service: float | None, spread: float | None, stages: int | None, seed: int
+    trace: Trace,
+    name: str,
+    *,
+    service: float | None,
+    spread: float | None,
+    stages: int | None,
+    seed: int,
+    is_hinted: bool = False,
 ) -> Workload:
-    """`service` sets the mean cost. With `spread`, costs are drawn, and the trace's own are not used."""
+    """`service` sets the mean cost. With `spread`, costs are drawn: about the trace's own if those serve as
+    hints, and else about their mean."""
+    if is_hinted and not trace.work:
+        raise OptionError("the trace has no column 'work' that could serve as a hint of each record's cost")
     if stages is not None and not (isinstance(stages, int) and 1 <= stages <= MAX_STAGES):
         raise OptionError(f"stages must be a whole number from 1 to {MAX_STAGES}, not {stages!r}")
     if trace.stages:
@@ -62,7 +72,7 @@ def trace_workload(
         )
     else:
         names = [f"stage {number + 1}" for number in range(stages or 1)]
-        own = trace.work if trace.work and spread is None else [1.0] * len(trace.counts)
+        own = trace.work if trace.work and (spread is None or is_hinted) else [1.0] * len(trace.counts)
         rows = np.array([own] * len(names))
     costs = np.repeat(rows.astype(float), trace.counts, axis=1)
     if service is not None:
@@ -70,8 +80,10 @@ def trace_workload(
             raise OptionError(f"the mean cost in the trace is {mean:g}, which cannot be scaled to service")
         costs *= service / mean
     if spread is not None:
-        costs = costs.mean(axis=1, keepdims=True) * _draw(spread, seed, costs.shape)
-    return Workload(_arrivals(trace).tolist(), dict(zip(names, costs.tolist(), strict=True)), name)
+        costs = (costs if is_hinted else costs.mean(axis=1, keepdims=True)) * _draw(spread, seed, costs.shape)
+    hints = np.repeat(trace.work, trace.counts).tolist() if trace.work and is_hinted else None
+    by_stage = dict(zip(names, costs.tolist(), strict=True))
+    return Workload(_arrivals(trace).tolist(), by_stage, name, hints=hints)
 
 
 def peak_speedup(arrivals: list[float], costs: list[float], chip: Chip, load: float) -> float:

@@ -26,6 +26,8 @@ class Decided(Message):
     sees_jobs: bool
     rests: bool
     finishes: dict[int, float] = {}
+    placements: Pickled | None = None
+    prompt: float | None = None
 
 
 class GovernorFailed(Message):
@@ -46,6 +48,8 @@ class Spent(ToMeter):
     jobs: dict[int, float] = {}
     # By job: the longest latency of the results that left in it.
     latencies: dict[int, float] = {}
+    # By core: the seconds in each of its sleep states.
+    asleep: list[list[float]] = []
 
 
 class Sensed(ToMeter):

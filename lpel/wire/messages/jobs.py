@@ -86,6 +86,7 @@ class Costs(ToClient):
     count: int
     due: list[float]
     seconds: dict[int, float]
+    hint: float = 0.0
 
 
 class Printed(ToClient):

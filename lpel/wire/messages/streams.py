@@ -24,6 +24,8 @@ class Batch(Message):
     partitions: Partitions = ONE_PARTITION
     # By how much it was held for longer than was meant.
     delay: float = 0.0
+    # The sum of the program's cost hints for its records.
+    hint: float = 0.0
 
 
 class Shed(Message):

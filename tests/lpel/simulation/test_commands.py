@@ -17,7 +17,7 @@ def test_simulate_prints_a_report(command):
 
 def test_compare_prints_a_table_and_writes_a_page(command, tmp_path):
     lines = command("compare", *JOB, "--html", "page.html").stdout.splitlines()
-    assert [line.split()[0] for line in lines[-4:]] == ["ema", "target", "fixed", "floor"]
+    assert [line.split()[0] for line in lines[-5:]] == ["ema", "target", "fixed", "attainable", "floor"]
     assert "schedutil" in (tmp_path / "page.html").read_text()
 
 

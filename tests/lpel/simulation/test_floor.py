@@ -7,9 +7,14 @@ from scipy.optimize import linprog
 from hwmodel import load_chip
 from hwmodel.hull import ladder
 from hwmodel.power import draw
-from lpel.simulation.floor import floor_joules
+from lpel.simulation.attainable import attainable_floor
+from lpel.simulation.floor import Load, fluid_floor
 
 ISLAND = load_chip("scc-island")
+
+
+def floor_joules(arrivals, costs, chip, latency, late_share=0.01, ordered=True, floor=fluid_floor):
+    return floor([Load.of(arrivals, costs, latency, ordered)], chip, late_share)
 
 
 def least_joules(arrivals, dues, costs, chip, end):
@@ -70,3 +75,53 @@ def test_a_speed_between_two_points_is_priced_as_their_mix():
 
 def test_there_is_no_floor_for_more_work_than_the_chip_can_do():
     assert floor_joules([0, 0], [5, 5], ISLAND, 1) is None
+
+
+def least_on_single_cores(arrivals, dues, costs, chip, end):
+    """By linear programming, for equal cores: each record's seconds at each frequency, in each interval."""
+    times = np.unique([0, end, *arrivals, *dues])
+    settings, resting = [chip.setting(mhz) for mhz in chip.frequencies], ladder(chip)[0].watts
+    speeds = [setting.speeds[0] for setting in settings]
+    watts = [(draw(setting).full - resting) / chip.cores for setting in settings]
+    spans, records, points = len(times) - 1, len(costs), np.ones(len(speeds))
+    allowed = (times[:-1] >= np.c_[arrivals]) & (times[1:] <= np.c_[dues])
+    solved = linprog(
+        watts * spans * records,
+        A_ub=np.vstack(
+            [np.kron(np.eye(records * spans), points), np.tile(np.kron(np.eye(spans), points), records)]
+        ),
+        b_ub=[*(allowed * np.diff(times)).ravel(), *chip.cores * np.diff(times)],
+        A_eq=np.kron(np.eye(records), np.tile(speeds, spans)),
+        b_eq=costs,
+    )
+    return solved.fun + resting * end
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_attainable_floor_is_close_under_the_best_schedule_on_single_cores(seed):
+    arrivals, costs = random_job(seed, 12)
+    optimum = least_on_single_cores(arrivals, arrivals + 1.4, costs, ISLAND, arrivals[-1] + 1.4)
+    floor = floor_joules(arrivals, costs, ISLAND, 1.4, late_share=0, floor=attainable_floor)
+    assert max(0.9 * optimum, floor_joules(arrivals, costs, ISLAND, 1.4)) < floor <= optimum + 1e-6
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_choice_of_late_records_gets_under_the_attainable_floor(seed, ordered):
+    arrivals, costs = random_job(seed, 6)
+    end, optima = arrivals[-1] + 1.4, []
+    for late in combinations(range(6), 3):
+        dues = np.array([end if n in late else arrivals[n] + 1.4 for n in range(6)])
+        if ordered:
+            dues = np.minimum.accumulate(dues[::-1])[::-1]
+        optima.append(least_on_single_cores(arrivals, dues, costs, ISLAND, end))
+    floor = floor_joules(arrivals, costs, ISLAND, 1.4, 0.5, ordered, attainable_floor)
+    assert 0.8 * min(optima) < floor <= min(optima) + 1e-6
+
+
+def test_the_floor_of_two_jobs_is_close_under_their_optimum():
+    (early, first), (late, second) = random_job(0, 8), random_job(1, 8)
+    end = max(early[-1] + 1, late[-1] + 2)
+    optimum = least_joules([*early, *late], [*early + 1, *late + 2], [*first, *second], ISLAND, end)
+    floor = fluid_floor([Load.of(early, first, 1, True), Load.of(late, second, 2, True)], ISLAND)
+    assert 0.95 * optimum < floor <= optimum + 1e-6

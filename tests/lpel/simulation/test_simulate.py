@@ -52,9 +52,9 @@ def scenario(**options):
 
 def test_work_is_relative_and_spread_replaces_it():
     trace = lpel.Trace([0, 1], [1, 1], 2, work=[10, 30])
-    assert scenario(trace=trace, service="200ms").costs == pytest.approx([0.1, 0.3])
-    assert scenario(trace=trace, service=0.2, spread=0).costs == pytest.approx([0.2, 0.2])
-    drawn = scenario(trace=lpel.Trace([0], [20_000], 100), service=0.2, spread=0.25).costs
+    assert scenario(trace=trace, service="200ms").jobs[0].totals == pytest.approx([0.1, 0.3])
+    assert scenario(trace=trace, service=0.2, spread=0).jobs[0].totals == pytest.approx([0.2, 0.2])
+    drawn = scenario(trace=lpel.Trace([0], [20_000], 100), service=0.2, spread=0.25).jobs[0].totals
     assert (np.mean(drawn), np.std(drawn)) == pytest.approx((0.2, 0.05), rel=0.02)
 
 
@@ -66,7 +66,7 @@ def test_stages_share_the_cost():
 @pytest.mark.parametrize("chip", ["scc", "rk3588"])
 def test_a_peak_load_sets_the_busiest_two_seconds(traces, chip):
     job = scenario(trace=traces / "web_counts.csv", service=0.05, spread=0.25, peak_load=0.7, chip=chip)
-    times, costs = np.array(job.arrivals), np.array(job.costs)
+    times, costs = np.array(job.jobs[0].arrivals), np.array(job.jobs[0].totals)
     busiest = max(costs[(times >= start) & (times < start + 2)].sum() for start in times)
     assert busiest / 2 / sum(load_chip(chip).top.speeds) == pytest.approx(0.7, rel=0.01)
 

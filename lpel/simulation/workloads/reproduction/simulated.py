@@ -34,7 +34,7 @@ def run_simulated(program: Program, laps: int, sweep: bool) -> Outcome:
         name=program.title,
     )
     runs = {"MVF": Max(), **policies(SERVICE, sweep)}
-    reports = {name: replay(workload, CHIP, policy) for name, policy in runs.items()}
+    reports = {name: replay([workload], CHIP, policy)[0] for name, policy in runs.items()}
     return Outcome(program, SERVICE, laps, reports)
 
 

@@ -9,16 +9,20 @@ from hwmodel import Chip
 from lpel.cluster.actor_group import ActorGroup, own_node
 from lpel.cluster.actors import start_cores
 from lpel.cluster.joining import node_name
-from lpel.cluster.tunnel import open_tunnel
+from lpel.cluster.node_relay import open_relay
 from lpel.errors import InstanceError
 from lpel.runtime.agent_process import AgentProcess, Inventory
 from lpel.runtime.placement import Slot, cores_of
 
 
 class NodeHandle:
-    """Call `start_agent` if the node's machine matters, and then `start_cores`, even for none."""
+    """Call `start_agent` if the node's machine matters, and then `start_cores`, even for none.
 
-    def __init__(self, node: str) -> None:
+    `number` is what the instance calls the node. It gets another each time that it is opened.
+    """
+
+    def __init__(self, node: str, instance: str, number: int) -> None:
+        self._names = instance, number
         self.name = node_name(node)
         self.role = f"agent {secrets.token_hex(8)}"
         self.has_opened = False
@@ -26,6 +30,7 @@ class NodeHandle:
         self.address: Any = None
         self._there, self._beside = ActorGroup(node), ActorGroup(own_node())
         self._is_remote = node != own_node()
+        self._has_relay = False
         self._agent: Any = None
         # Futures: of the agent's `Inventory`, and of the ends of the agent and the tunnel.
         self._inventory: Any = None
@@ -55,12 +60,14 @@ class NodeHandle:
         if self.address is None:
             self.address = conductor
             if self._is_remote:
-                self.address, self._watched = open_tunnel(self._there, self._beside, conductor)
+                self._open_relay(self._beside)
             if self._agent:
                 tiles = slots[0].tiles if is_controlled else ()
                 self.address = self._agent.join.remote(self.address, self.role, self.name, tiles)
                 ends.append(self._agent.serve.remote())
                 self._watched += ends
+        if slots and not self._has_relay:
+            self._open_relay(None)
         cpus = self.inventory().cpus if is_controlled else ()
         return ends + start_cores(self._there, self.address, cores_of(slots), emulated, cpus)
 
@@ -81,3 +88,8 @@ class NodeHandle:
     def close(self) -> None:
         self._beside.close()
         self._there.close()
+
+    def _open_relay(self, beside: ActorGroup | None) -> None:
+        self.address, ends = open_relay(self._there, beside, self.address, *self._names)
+        self._watched += ends
+        self._has_relay = True

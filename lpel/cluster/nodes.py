@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
+import secrets
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +15,7 @@ from lpel.client.options import ChipLike
 from lpel.cluster.actor_group import own_node
 from lpel.cluster.joining import cluster_cpus
 from lpel.cluster.node_handle import NodeHandle
+from lpel.cluster.reservations import Reservations
 from lpel.errors import InstanceError
 from lpel.runtime.placement import Offer, Placement, Slot, cores_of
 from lpel.wire.messages import AgentLost, Grown, Message
@@ -29,6 +32,8 @@ class Nodes:
     def __init__(self) -> None:
         self.handles: dict[str, NodeHandle] = {}
         self.slowdown = 1.0
+        self._instance, self._numbers = secrets.token_hex(8), itertools.count(1)
+        self._reservations = Reservations()
         # By node, since its tunnel last worked.
         self._failures: Counter[str] = Counter()
 
@@ -40,7 +45,12 @@ class Nodes:
         """With `control`, raises unless each chosen node can be controlled. That changes no setting."""
         if not (cpus := cluster_cpus()):
             raise InstanceError("no node of the Ray cluster has a CPU")
-        loaded = load_chip(chip, cores=cores, cluster_cpus=sum(cpus.values()))
+        loaded, self._cpus = load_chip(chip, cores=cores, cluster_cpus=sum(cpus.values())), cpus
+        # Emulated cores share CPUs, with each other and with other programs.
+        self._needs_cpus = control or not loaded.emulated
+        if self._needs_cpus:
+            cpus = self._reservations.await_free(cpus, cores)
+            loaded = load_chip(chip, cores=cores, cluster_cpus=sum(cpus.values()))
         self._control, self._grows = control, not cores and (control or chip == "host")
         self._profile = loaded if loaded.emulated else None
         self._placement = Placement(loaded)
@@ -57,7 +67,10 @@ class Nodes:
 
     def start(self, conductor: Any) -> list[Any]:
         """Futures of the actors' ends."""
-        return self._start({own_node(): [], **self._planned}, conductor)
+        ends = self._start({own_node(): [], **self._planned}, conductor)
+        if self._needs_cpus:
+            self._reservations.require_granted()
+        return ends
 
     def follow(self, conductor: str, send: Callable[[Message], None]) -> list[Any]:
         """Make up for nodes that have left and use those that have come. Gives futures, as `start` does."""
@@ -69,6 +82,9 @@ class Nodes:
             elif handle.has_opened:
                 del self._failures[node]
         unused = [node for node in alive - self.handles.keys() if self._failures[node] < _FAILURES_TO_GIVE_UP]
+        self._cpus = living
+        if self._needs_cpus:
+            living = self._reservations.usable(living) if self._grows or self._placement.vacant else {}
         if self._control:
             offers = self._controlled_offers(living, unused)
             probed = [node for node in unused if node == self._only_metered]
@@ -88,17 +104,21 @@ class Nodes:
 
     def close(self) -> None:
         while self.handles:
-            self.handles.popitem()[1].close()
+            node, handle = self.handles.popitem()
+            handle.close()
+            self._reservations.release(node)
 
     def _start(self, gained: dict[str, list[Slot]], conductor: Any) -> list[Any]:
         ends = []
         for node, slots in gained.items():
             handle = self.handles.get(node) or self._open(node)
+            unheld = self._cpus.get(node, 0) - self._reservations.held(node)
+            self._reservations.hold(node, min(len(cores_of(slots)), unheld))
             ends += handle.start_cores(conductor, slots, self.chip.emulated)
         return ends
 
     def _open(self, node: str, controlled_cores: int = 0) -> NodeHandle:
-        handle = self.handles[node] = NodeHandle(node)
+        handle = self.handles[node] = NodeHandle(node, self._instance, next(self._numbers))
         if controlled_cores:
             handle.start_agent(controlled_cores, self._profile)
         elif not self.chip.emulated:
@@ -140,6 +160,7 @@ class Nodes:
         handle.close()
         self._send(AgentLost(handle.role))
         self._placement.vacate(node)
+        self._reservations.release(node)
         self._failures[node] += 1
         if handle.has_opened:
             _log.warning("lpel: lost the cores on %s: %s", handle.name, cause)

@@ -3,8 +3,8 @@
     cores or a client ◄──► relay ◄══ Ray ══► gateway ◄──► conductor
 
 Each core has a channel of its own, so both it and the conductor see an ordinary mailbox. One call is in
-flight each way, and takes all that has queued up. A call that fails may have lost messages, so it breaks
-the tunnel for good: the cores count as lost, and their work is done again.
+flight each way, and takes all that has queued up. A call that fails, or takes too long, may have lost
+messages, so it breaks the tunnel for good: the cores count as lost, and their work is done again.
 """
 
 from __future__ import annotations
@@ -18,8 +18,10 @@ import select
 import socket
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -34,12 +36,18 @@ from lpel.wire.shared_values import NodeValues
 # How fast two nodes' clocks may drift apart, in seconds a second.
 _DRIFT = 0.001
 # One thread serves and one carries. Ray would report each of the many calls to its head.
-_END = {"max_concurrency": 2, "enable_task_events": False}
+END_OPTIONS: dict[str, Any] = {"max_concurrency": 2, "enable_task_events": False}
+# Ray waits a minute or so before it gives up a silent node, and all jobs would wait with it.
+_CALL_SECONDS, SLOWEST_BYTES_PER_SECOND = 8.0, 5_000_000
+# While a node owes a result, it is called at least this often.
+_SILENCE_SECONDS = 1.0
+
+_Batch = list[tuple[int, m.Message | None]]
 
 
-def open_tunnel(far: ActorGroup, beside: ActorGroup, conductor: Any) -> tuple[Any, list[Any]]:
+def open_tunnel(relay: Any, beside: ActorGroup, conductor: Any) -> tuple[Any, list[Any]]:
     """Futures: of the address that stands for the conductor's on the far node, and of each end failing."""
-    [relay], [gateway] = far.start(Relay, **_END), beside.start(Gateway, **_END)
+    [gateway] = beside.start(Gateway, **END_OPTIONS)
     address = relay.open.remote(gateway, gateway.open.remote(conductor, relay))
     return address, [relay.serve.remote(), gateway.serve.remote()]
 
@@ -64,12 +72,9 @@ class _Channel:
         self.pipes: set[OutputPipe] = set()
         self.reading = threading.Lock()
         # A busy core reads nothing, which must not hold up its neighbours.
-        self._writer = ThreadPoolExecutor(1, "lpel-channel")
+        self.writer = ThreadPoolExecutor(1, "lpel-channel")
 
     def write(self, message: m.Message | None) -> None:
-        self._writer.submit(self._write, message)
-
-    def _write(self, message: m.Message | None) -> None:
         with contextlib.suppress(OSError):
             if message is None:
                 self.mailbox.socket.shutdown(socket.SHUT_RDWR)
@@ -82,19 +87,25 @@ class _Channel:
 class _End:
     """None in the place of a message ends its channel."""
 
-    def __init__(self) -> None:
+    def __init__(self, faults: queue.SimpleQueue[Exception] | None = None) -> None:
         self._channels: dict[int, _Channel] = {}
         self._outbox: queue.SimpleQueue[tuple[int, m.Message | None]] = queue.SimpleQueue()
         self._skew = Skew()
         self._shared = NodeValues()
-        self._faults: queue.SimpleQueue[Exception] = queue.SimpleQueue()
+        self._faults = faults or queue.SimpleQueue()
+        self._is_broken = False
 
     def carry(self, sent: float, batch: bytes) -> None:
+        self.deliver(pickle.loads(batch), sent)
+
+    def deliver(self, batch: _Batch, sent: float) -> None:
+        if self._is_broken:
+            raise InstanceError("the tunnel has broken")
         self._skew.note(sent, time.monotonic())
-        for number, message in pickle.loads(batch):
+        for number, message in batch:
             self._arrive(number, message)
             if channel := self._channels.get(number):
-                channel.write(message)
+                channel.writer.submit(self._guarded, self._write, number, channel, message)
 
     def serve(self) -> None:
         """Only ever fails: when the tunnel breaks, or with this process."""
@@ -106,16 +117,31 @@ class _End:
     def _depart(self, number: int, message: m.Message | None) -> None:
         pass
 
-    def _spawn(self, work: Callable[..., None], *arguments: Any) -> None:
-        def guarded() -> None:
-            try:
-                work(*arguments)
-            except Exception as error:
-                self._faults.put(error)
-                for channel in list(self._channels.values()):
-                    channel.write(None)
+    def _before_writing(self, number: int, message: m.Message) -> bool:
+        """Whether to pass it on. This and `_after_reading` hold up only their own channel."""
+        return True
 
-        threading.Thread(target=guarded, name="lpel-tunnel", daemon=True).start()
+    def _after_reading(self, number: int, message: m.Message) -> None:
+        pass
+
+    def _longest_silence(self) -> float | None:
+        return None
+
+    def _spawn(self, *call: Any) -> None:
+        threading.Thread(target=self._guarded, args=call, name="lpel-tunnel", daemon=True).start()
+
+    def _guarded(self, work: Callable[..., None], *arguments: Any) -> None:
+        try:
+            work(*arguments)
+        except Exception as error:
+            self._is_broken = True
+            self._faults.put(error)
+            for channel in list(self._channels.values()):
+                channel.write(None)
+
+    def _write(self, number: int, channel: _Channel, message: m.Message | None) -> None:
+        if message is None or self._before_writing(number, message):
+            channel.write(message)
 
     def _attach(self, number: int, mailbox: Mailbox) -> None:
         self._channels[number] = _Channel(mailbox)
@@ -131,6 +157,7 @@ class _End:
                     channel.pipes.add(pipe := OutputPipe(message))
                     self._spawn(self._follow, number, channel, pipe)
                     continue
+                self._after_reading(number, message)
                 self._pass_output(number, channel)
                 self._outbox.put((number, message))
             del self._channels[number]
@@ -153,45 +180,77 @@ class _End:
                 elif printed.text:
                     self._outbox.put((number, printed))
 
-    def _send(self, other_end: Any) -> None:
-        import ray
-
+    def _send(self, deliver: Callable[[_Batch, float], None]) -> None:
         while True:
-            batch = [self._outbox.get()]
+            batch: _Batch = []
+            with contextlib.suppress(queue.Empty):
+                batch.append(self._outbox.get(timeout=self._longest_silence()))
             batch += [self._outbox.get() for _ in range(self._outbox.qsize())]
             for number, message in batch:
                 self._depart(number, message)
-            ray.get(other_end.carry.remote(time.monotonic(), pickle.dumps(batch)))
+            deliver(batch, time.monotonic())
+
+
+def _carry(other_end: Any, batch: _Batch, sent: float) -> None:
+    import ray
+
+    pickled = pickle.dumps(batch)
+    seconds = _CALL_SECONDS + len(pickled) / SLOWEST_BYTES_PER_SECOND
+    try:
+        ray.get(other_end.carry.remote(sent, pickled), timeout=seconds)
+    except TimeoutError:
+        raise TimeoutError(f"the other node has not answered for {seconds:.0f} s") from None
 
 
 class Gateway(_End):
     """The end beside the conductor."""
 
+    def __init__(self, faults: queue.SimpleQueue[Exception] | None = None) -> None:
+        super().__init__(faults)
+        # By channel. One thread counts up and another down, so each has a count of its own.
+        self._fired: Counter[int] = Counter()
+        self._answered: Counter[int] = Counter()
+
     def open(self, conductor: str, relay: Any) -> None:
+        self.begin(conductor, partial(_carry, relay))
+
+    def begin(self, conductor: str, deliver: Callable[[_Batch, float], None]) -> None:
         self._conductor = conductor
-        self._spawn(self._send, relay)
+        self._spawn(self._send, deliver)
+
+    def _longest_silence(self) -> float | None:
+        return _SILENCE_SECONDS if any(n > self._answered[each] for each, n in self._fired.items()) else None
 
     def _arrive(self, number: int, message: m.Message | None) -> None:
         if isinstance(message, m.Hello):
             self._attach(number, Mailbox.connect(self._conductor))
+        elif isinstance(message, m.Result):
+            self._answered[number] += 1
         elif isinstance(message, m.Batch):
             message.due = [due + self._skew.seconds for due in message.due]
 
     def _depart(self, number: int, message: m.Message | None) -> None:
         self._shared.leave(number, message)
+        if isinstance(message, m.Fire):
+            self._fired[number] += 1
+        elif message is None:
+            del self._fired[number]
 
 
 class Relay(_End):
     """The end on the other node."""
 
     def open(self, gateway: Any, gateway_is_open: None) -> str:
+        return self.begin(partial(_carry, gateway))
+
+    def begin(self, deliver: Callable[[_Batch, float], None]) -> str:
         """The address for this node's cores. It has no file, so a node that dies leaves none behind."""
         address = f"\0lpel-{secrets.token_hex(16)}"
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(address)
         listener.listen(socket.SOMAXCONN)
         self._spawn(self._accept, listener)
-        self._spawn(self._send, gateway)
+        self._spawn(self._send, deliver)
         return address
 
     def _accept(self, listener: socket.socket) -> None:

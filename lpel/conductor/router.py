@@ -8,6 +8,7 @@ from typing import Any
 from lpel.conductor.clients import REQUESTS, Clients, Peer
 from lpel.conductor.conductor import Conductor
 from lpel.conductor.meter_log import MeterLog
+from lpel.conductor.references import References
 from lpel.energy.agent import NodeAgent
 from lpel.energy.site import Site
 from lpel.wire import messages as m
@@ -41,6 +42,7 @@ class Router:
         self._guests: set[Peer] = set()
         self.clients = Clients(lambda event: self.step(event, self._now))
         self._meter_log = meter_log
+        self._references = References()
         self._lost_cores: set[int] = set()
         self._is_ready = False
         self._now = 0.0
@@ -49,6 +51,7 @@ class Router:
             **dict.fromkeys(REQUESTS, self.clients.handle),
             m.Reported: self._hear_report,
             m.Grown: self._grow,
+            m.Copied: lambda copied, _: self._references.copied(copied),
         }
         if meter_log:
             self._handlers[m.MeterSaved] = lambda saved, _: meter_log.shorten(saved)
@@ -62,7 +65,11 @@ class Router:
             self._now = now
             handler(message, sender)
         else:
+            if sender.hello.node and type(message) is m.Result:
+                self._references.adopt(message)
             self.step(message, now)
+        if self._references.depots:
+            self._tell_depots()
 
     def step(self, event: m.Message, now: float) -> None:
         """Give the conductor an event, and deliver what it answers."""
@@ -102,7 +109,10 @@ class Router:
         if hello.role == "core":
             if hello.core in self._lost_cores:
                 peer.post(m.Replacing(hello.core))
-            self.step(m.CoreJoined(hello.core), now)
+            self.step(m.CoreJoined(hello.core, hello.node), now)
+        elif hello.node:
+            self._references.join(hello.node)
+            self._tell_depots()
         elif hello.role == "governor":
             self.step(m.GovernorJoined(), now)
         elif hello.role == "meter" and (log := self._meter_log):
@@ -125,6 +135,9 @@ class Router:
         if hello.role == "core":
             self._lost_cores.add(hello.core)
             self.step(m.CoreLost(hello.core), now)
+        elif hello.node:
+            self._references.lose(hello.node)
+            self._tell_depots()
         elif hello.role == "governor":
             self.step(m.GovernorLost(), now)
 
@@ -136,7 +149,14 @@ class Router:
         if self._agent:
             self._agent.close()
 
+    def _tell_depots(self) -> None:
+        for order in self._references.take():
+            if depot := self._peers.get(m.depot_role(order.node)):
+                depot.post(order)
+
     def _hear_report(self, reported: m.Reported, meter: Peer) -> None:
+        if reported.is_final:
+            self._references.end(reported.job)
         if not self._meter_log or self._meter_log.is_news():
             self.clients.tell(reported)
 

@@ -32,14 +32,18 @@ def interrupt(pid: int) -> None:
             os.kill(pid, INTERRUPT)
 
 
+def allow_many_files() -> None:
+    """Every large payload that a process holds is an open file."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 class Hub:
     """It never blocks on a peer: what a socket cannot take waits in that peer's mailbox."""
 
     def __init__(self, router: Router, listener: socket.socket) -> None:
-        # Every large payload in flight is an open file here.
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        allow_many_files()
         self._router = router
         self._listener = listener
         self._selector = selectors.DefaultSelector()

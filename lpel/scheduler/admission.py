@@ -33,13 +33,17 @@ def usual_window(cores: int) -> int:
     return 4 * cores + 4
 
 
+def _memory_limit(cores: int) -> int:
+    return max(64_000_000, 8_000_000 * cores)
+
+
 class Admission:
     """Credit is cumulative, so that a source never needs more than the latest."""
 
     def __init__(self, submit: Submit, window: int, cores: int, lanes: int, slack: Slack) -> None:
         self.window = window
         # For all that is in flight, and the output that the sink has yet to take.
-        self.memory_limit = max(64_000_000, 8_000_000 * cores)
+        self.memory_limit = _memory_limit(cores)
         self.budget = self.gathered_budget = 0.0
         self.batches = 0
         self.bytes = 0
@@ -74,6 +78,14 @@ class Admission:
     def room(self) -> int:
         """How many more batches could be in flight."""
         return self.window - (self.batches - self._finished)
+
+    def grow(self, cores: int) -> bool:
+        """Let in enough for so many cores. False unless that is more than ever before."""
+        if cores <= self._cores:
+            return False
+        self.window, self.memory_limit = self.window * cores // self._cores, _memory_limit(cores)
+        self._cores, self.may_grant = cores, True
+        return True
 
     def take_ran_out(self) -> bool:
         ran_out, self.ran_out = self.ran_out, False

@@ -90,6 +90,11 @@ class EventTime:
         if state.holds and frame.barrier == Barrier.TICK:
             self._holds.setdefault(frame.origin.number, {}).setdefault(frame.stage, {})[lane] = state.holds
 
+    def start_over(self, lanes: int) -> None:
+        """There are now so many lanes, and each has yet to say which timers it has."""
+        for stage in self._stages.values():
+            stage.due, stage.busy, stage.has_begun = [inf] * lanes, {}, False
+
     def note_tick(self, number: int, at: float) -> None:
         self._ticking, self._ticked_at = number, at
 

@@ -15,6 +15,7 @@ from lpel.scheduler.output_buffer import OutputBuffer
 from lpel.scheduler.queues import Queues
 from lpel.scheduler.stage import Task
 from lpel.wire import messages as m
+from lpel.wire.reference import Reference
 from lpel.wire.shared_buffer import Payload
 
 # All journals of a job together hold about this much. A lane saves its state when it has had its share.
@@ -80,7 +81,7 @@ class Lane:
 
 
 class Lanes:
-    """A job keeps its number of lanes while it runs, whatever becomes of the cores."""
+    """Their number grows only by `split`, and never falls."""
 
     def __init__(
         self, submit: m.Submit, count: int, alive: list[int], queues: Queues, output: OutputBuffer
@@ -88,17 +89,14 @@ class Lanes:
         # By lane: the core on which its stages are to live.
         self.homes = [alive[lane % len(alive)] if alive else 0 for lane in range(count)]
         saved = submit.resumes.states if submit.resumes else {}
-        self._stages = {
-            n: [Lane(n, lane, core, saved.get(n, {}).get(lane)) for lane, core in enumerate(self.homes)]
-            for n, shape in enumerate(submit.stages)
-            if shape.keyed
-        }
-        self.all = [lane for lanes in self._stages.values() for lane in lanes]
-        self.bytes = 0
-        self.room = min(max(_ROUND_RECORDS // max(count, 1), _LEAST_ROOM), _MOST_ROOM)
+        self._begin({n: saved.get(n, {}) for n, shape in enumerate(submit.stages) if shape.keyed})
+        self.alive = alive
+        # Their number, once that is no longer the program's.
+        self.split_into = 0
         self._job = submit.job
+        # By name: the pages that stay on the nodes of a cluster. The client has all others.
+        self._pages: dict[str, Reference] = {}
         self._recovers = submit.recovers
-        self._share = _JOURNAL_BYTES // max(len(self.all), 1)
         self._queues = queues
         self._output = output
 
@@ -110,6 +108,23 @@ class Lanes:
     def held(self) -> Counter[str]:
         """The records that waited in each node when the input ended."""
         return sum((Counter(lane.state.held) for lane in self.all), Counter())
+
+    @property
+    def is_outgrown(self) -> bool:
+        """Whether some core has none, and their state can move."""
+        can_move = self._recovers and all(lane.journal is not None for lane in self.all)
+        return can_move and 0 < len(self.homes) < len(self.alive)
+
+    def split(self, factor: int) -> None:
+        """Make so many lanes of each. All have just saved their state, and none has a part."""
+        parents = self._stages
+        self.homes = [home for home in self.homes for _ in range(factor)]
+        self.split_into = count = len(self.homes)
+        self._begin({n: {i: own[i // factor].saved for i in range(count)} for n, own in parents.items()})
+        for n, own in parents.items():
+            for parent in own:
+                self._stages[n][parent.index * factor].state.late = parent.state.late
+        self.join(self.alive)
 
     def of(self, task: Task) -> Lane:
         return self._stages[task.frame.stage][task.lane]
@@ -172,11 +187,15 @@ class Lanes:
         lane = self.of(task)
         assert task.part
         if state.pages:
-            self._output.post(m.Pages(self._job, state.pages), sum(map(len, state.pages.values())))
+            self._keep(state.pages)
             state.pages = None
         if state.wants:
             lane.is_held = True
-            self._output.post(m.Fetch(self._job, lane.stage, lane.index, lane.generation, state.wants), 0)
+            if kept := {name: self._pages[name] for name in state.wants if name in self._pages}:
+                lane.pages = kept
+                self._go_on(lane)
+            else:
+                self._output.post(m.Fetch(self._job, lane.stage, lane.index, lane.generation, state.wants), 0)
             return False
         was_replaying, lane.applied = lane.is_replaying, lane.applied or 0
         if was_replaying:
@@ -248,6 +267,7 @@ class Lanes:
 
     def lose(self, core: int, tasks: list[Task], alive: list[int]) -> None:
         """Move the lanes of a dead core to those with the fewest. `tasks` were running or queued there."""
+        self.alive = alive
         for index, home in enumerate(self.homes):
             if home == core and alive:
                 self.homes[index] = min(alive, key=self.homes.count)
@@ -265,6 +285,7 @@ class Lanes:
 
     def join(self, alive: list[int]) -> None:
         """Spread the lanes over the cores again. One that has state moves when it has next saved that."""
+        self.alive = alive
         loads = {core: self.homes.count(core) for core in alive}
         for index in reversed(range(len(self.homes))):
             home, emptiest = self.homes[index], min(loads, key=loads.__getitem__)
@@ -279,6 +300,27 @@ class Lanes:
         for lane in self.all:
             if lane.applied is None and lane.current is None:
                 lane.core = self.homes[lane.index]
+
+    def _begin(self, saved: dict[int, dict[int, Payload]]) -> None:
+        """`saved` has every keyed stage."""
+        self._stages: dict[int, list[Lane]] = {
+            n: [Lane(n, lane, core, states.get(lane)) for lane, core in enumerate(self.homes)]
+            for n, states in saved.items()
+        }
+        self.all = [lane for lanes in self._stages.values() for lane in lanes]
+        self.bytes = 0
+        self.room = min(max(_ROUND_RECORDS // max(len(self.homes), 1), _LEAST_ROOM), _MOST_ROOM)
+        self._share = _JOURNAL_BYTES // max(len(self.all), 1)
+
+    def _keep(self, pages: dict[str, Payload]) -> None:
+        for_client = {}
+        for name, page in pages.items():
+            if type(page) is Reference:
+                self._pages[name] = page
+            elif len(page) or self._pages.pop(name, None) is None:
+                for_client[name] = page
+        if for_client:
+            self._output.post(m.Pages(self._job, for_client), sum(map(len, for_client.values())))
 
     def _move(self, lane: Lane) -> None:
         lane.core, lane.generation = self.homes[lane.index], lane.generation + 1

@@ -16,6 +16,7 @@ from lpel.scheduler.faults import bare_report, explained
 from lpel.scheduler.frames import Frame
 from lpel.scheduler.job_state import JobState
 from lpel.scheduler.recovery import Unrecoverable, is_to_be_singled, recover, take_care
+from lpel.scheduler.sites import Sites
 from lpel.scheduler.stage import Rank, Stage, Task, demand
 from lpel.wire import messages as m
 from lpel.wire.pickled import Pickled
@@ -31,6 +32,7 @@ class Scheduler:
         self.remote_budget: float | None = None
         # Where a round trip takes long: the firings that cores have been sent besides those that they run.
         self.at_hand: AtHand | None = None
+        self.sites = Sites()
         # Whether an exception fails just the job that was being dealt with, or is raised.
         self.contains_faults = False
         # Whether a governor spends the slack of latency targets.
@@ -156,9 +158,11 @@ class Scheduler:
         match event:
             case m.Submit():
                 self._submit(event, at)
-            case m.CoreJoined(core=core):
+            case m.CoreJoined(core=core, node=node):
+                self.sites.join(core, node)
                 self._join(core, at)
             case m.CoreLost(core=core):
+                self.sites.lose(core)
                 self._lose(core, at)
             case m.GovernorFailed(error=error):
                 for job in list(self.jobs.values()):
@@ -418,6 +422,8 @@ class Scheduler:
         frame, resume = task.frame, task.resume
         origin = frame.origin
         stage.firings += 1
+        if self.sites.cores_on:
+            core = self.sites.nearest(task, core, job.cores.wanting if core in self.running else self._idle)
         if origin.first_fired is None:
             origin.first_fired = at
         # A suspect must not be blamed for a core that was dead already, so that core has to answer first.
@@ -429,6 +435,9 @@ class Scheduler:
             core, job.number, at, stage.index, frame.payloads, job.share.budget, spare + 1 if spare else 2,
             share, resume, frame.barrier, frame.cut,
         )  # fmt: skip
+        fire.lanes = job.lanes.split_into
+        if self.sites.cores_on:
+            fire.route = self.sites.route(job, task)
         if task.part:
             job.lanes.prepare(task, fire)
             if not job.is_full:

@@ -19,6 +19,7 @@ import msgspec
 
 from lpel.wire.messages import Malformed, Message, kinds_of
 from lpel.wire.pickled import Pickled
+from lpel.wire.reference import Reference
 from lpel.wire.shared_buffer import SharedBuffer
 
 _LENGTH = struct.Struct("<Q")
@@ -32,6 +33,7 @@ _RETRY_SECONDS = 0.001
 _CONTROL_BYTES = socket.CMSG_SPACE(_MAX_DESCRIPTORS * array("i").itemsize)
 _NOT_INHERITED = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 _BUFFER_MARK = msgspec.msgpack.Ext(1, b"")
+_REFERENCE_CODE = 2
 _ANY_MESSAGE: Any = Union[tuple(kinds_of(Message))]  # noqa: UP007
 
 
@@ -66,7 +68,11 @@ class Mailbox:
         self._decoder = msgspec.msgpack.Decoder(
             _ANY_MESSAGE,
             dec_hook=lambda kind, data: Pickled(data=data),
-            ext_hook=lambda code, data: self._unread_buffers.popleft(),
+            ext_hook=lambda code, data: (
+                Reference(*msgspec.msgpack.decode(data))
+                if code == _REFERENCE_CODE
+                else self._unread_buffers.popleft()
+            ),
         )
         self._sending = threading.Lock()
         self._unsent = bytearray()
@@ -199,6 +205,9 @@ class Mailbox:
     def _encode(self, value: object) -> object:
         if isinstance(value, Pickled):
             return value.pickled()
+        if isinstance(value, Reference):
+            fields = value.key, value.size, value.holders
+            return msgspec.msgpack.Ext(_REFERENCE_CODE, msgspec.msgpack.encode(fields))
         if not isinstance(value, SharedBuffer):
             raise TypeError(f"a message cannot hold a {type(value).__name__}")
         self._unsent_buffers.append(value)

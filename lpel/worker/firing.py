@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 
 from lpel.wire.messages import Fire, Message, Result
@@ -18,6 +19,8 @@ from snet.planner.plan import Plan
 class Firings:
     def __init__(self, program: Program, context: Context, notify: Callable[[Message], None] | None) -> None:
         self.context = context
+        # Its number of lanes may change, and inline cores are all given the same object.
+        self._program = program = copy.copy(program)
         context.rejected = [] if program.sets_aside else None
         plan = Plan(program.net.open(), fuse=program.fuse)
         use_input(plan, program.input)
@@ -27,6 +30,10 @@ class Firings:
         self.close_lanes = self._keyed.close
 
     def fire(self, fire: Fire) -> Result:
+        if fire.lanes > (program := self._program).lanes:
+            self._keyed.close()
+            program.lane_memory *= program.lanes / fire.lanes
+            program.lanes = fire.lanes
         if not (fire.following and fire.visit):
             return self._fire(fire)
         until, room = self.context.clock() + fire.budget, fire.visit.room

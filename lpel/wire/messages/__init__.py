@@ -6,6 +6,7 @@ Times are seconds on the conductor's clock.
 # ruff: noqa: F403
 from lpel.wire.messages.base import *
 from lpel.wire.messages.cores import *
+from lpel.wire.messages.depots import *
 from lpel.wire.messages.energy import *
 from lpel.wire.messages.firings import *
 from lpel.wire.messages.instance import *

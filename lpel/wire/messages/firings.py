@@ -92,6 +92,21 @@ class Fire(ToCore):
     visit: Visit | None = None
     # The lane's next parts. The core goes on with as many as the budget and the room for outputs allow.
     following: list[Fire] | None = None
+    route: Route | None = None
+    # How many lanes the job has, once they have been split.
+    lanes: int = 0
+
+
+class Route(Struct, array_like=True, gc=False):
+    """Tells a relay to which nodes a firing's outputs go. 0 is for no node in particular."""
+
+    # For the parts, by lane, and for all else that a later firing takes in.
+    lanes: list[int]
+    onward: int
+    # What is for this stage goes to the client.
+    sink: int
+    # Pages stay on the nodes, since no checkpoint needs them.
+    keeps_pages: bool = False
 
 
 class Part(Struct, array_like=True, gc=False):

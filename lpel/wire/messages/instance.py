@@ -13,6 +13,8 @@ class Hello(Message):
     core: int = -1
     # 0 for a process on another node.
     pid: int = 0
+    # The number of a core's or a depot's node. 0 stands for no cluster.
+    node: int = 0
 
 
 class Ready(Message):
@@ -39,6 +41,7 @@ class Malformed(Message):
 
 class CoreJoined(Message):
     core: int
+    node: int = 0
 
 
 class Replacing(ToCore):

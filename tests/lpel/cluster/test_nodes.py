@@ -251,10 +251,11 @@ def work(record):
     core = sys.modules["ray"].get_runtime_context()
     return {"node": core.get_node_id(), "core": core.get_actor_id(), "at": time.monotonic()}
 
-try:
-    lpel.launch(address=sys.argv[1], cores=4)
-except Exception as error:
-    print(error)
+for cores in (4, 1):
+    try:
+        lpel.launch(address=sys.argv[1], cores=cores)
+    except Exception as error:
+        print(error)
 with lpel.launch(address=sys.argv[1], chip=%r, governor=Slowest) as session:
     # A tight target keeps each firing to one record.
     job = session.submit(snet.map(work), [{}] * 90, latency="1ms")
@@ -270,14 +271,15 @@ points = [{ mhz = 20, volts = 0.7 }, { mhz = 1000, volts = 1.0 }]
 """ + "".join(f'[[islands]]\nkind = "small"\ntiles = [{tile}]\n' for tile in range(3))
 
 
-def test_one_governor_slows_every_node_and_only_loopback_is_contacted(nodes, tmp_path, logs):
+def test_one_governor_slows_every_node_and_only_loopback_is_contacted(nodes, server, tmp_path, logs):
     (tmp_path / "three.toml").write_text(THREE_ISLANDS)
 
     done = nodes.python(GOVERNED % str(tmp_path / "three.toml"), *traced(logs / "owner"))
 
     assert done.returncode == 0, done.stderr
-    refusal, results, report = done.stdout.splitlines()
+    refusal, taken, results, report = done.stdout.splitlines()
     assert refusal == "cores=4, but the cluster offers 1 to 3 CPUs"
+    assert taken.startswith("none of the cluster's 3 CPUs is free")
     assert lpel.Report.from_json(report).decisions.keys() == {"as slow as it goes"}
     for node in nodes.ids:
         times = [record["at"] for record in json.loads(results) if record["node"] == node]
@@ -293,10 +295,12 @@ def test_a_node_dies_and_a_larger_one_joins_while_a_job_with_state_loses_nothing
     done, results, counts = threading.Event(), [], Counter()
 
     def take(record):
-        results.append(record)
+        results.append(record | {"pad": len(record["pad"])})
         counts[record["node"]] += 1
 
-    job = client.submit(placed() >> running_totals(), until(done), take)
+    # Records this large go from node to node, and the conductor has only references to them.
+    padded = snet.map(lambda record: record | {"pad": os.urandom(5000)})
+    job = client.submit(padded >> placed() >> running_totals(), until(done), take)
     eventually(lambda: all(counts[node] > 100 for node in nodes.ids), 120)
     nodes.kill(nodes.ids[-1])
     eventually(lambda: job.report().cores_lost, 120)

@@ -11,6 +11,8 @@ import lpel
 from lpel.cluster.tunnel import Gateway, Relay, Skew
 from lpel.wire import messages as m
 
+AtOnce = SimpleNamespace(submit=lambda work, *arguments: work(*arguments))
+
 
 def test_skew_ignores_a_slow_message_and_follows_drift():
     skew = Skew()
@@ -32,7 +34,7 @@ def test_skew_ignores_a_slow_message_and_follows_drift():
 )
 def test_a_tunnel_puts_times_on_the_clock_of_the_node_that_they_reach(end, message, time_of):
     end, arrived = end(), []
-    end._channels[0] = SimpleNamespace(write=arrived.append)
+    end._channels[0] = SimpleNamespace(write=arrived.append, writer=AtOnce)
 
     before = time.monotonic()
     end.carry(5003.0, pickle.dumps([(0, message)]))

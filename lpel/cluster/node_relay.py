@@ -1,0 +1,114 @@
+"""The relay of a node's cores. It has the node's depot, and swaps payloads for references as they pass."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any
+
+from lpel.cluster.actor_group import ActorGroup
+from lpel.cluster.depot import Depot, Lost
+from lpel.cluster.tunnel import END_OPTIONS, Gateway, Relay, open_tunnel
+from lpel.errors import InstanceError
+from lpel.runtime.hub import allow_many_files
+from lpel.wire import messages as m
+from lpel.wire.mailbox import Mailbox
+from lpel.wire.pickled import Pickled
+
+# Besides serving and carrying, its threads answer other depots. None of those calls waits for anything.
+_OPTIONS = END_OPTIONS | {"max_concurrency": 8}
+
+
+def open_relay(
+    there: ActorGroup, beside: ActorGroup | None, conductor: Any, instance: str, node: int
+) -> tuple[Any, list[Any]]:
+    """As `open_tunnel`. On the conductor's own node there is nothing `beside`, and no call is made."""
+    [relay] = there.start(NodeRelay, name=_name(instance, node), **_OPTIONS)
+    if beside:
+        address, ends = open_tunnel(relay, beside, conductor)
+    else:
+        address, ends = relay.open_at_home.remote(conductor), [relay.serve.remote()]
+    return relay.open_depot.remote(address, instance, node), ends
+
+
+class NodeRelay(Relay):
+    def __init__(self) -> None:
+        super().__init__()
+        allow_many_files()
+        self._is_home = False
+        # By channel: the job and route of each firing that has yet to be answered.
+        self._fired: defaultdict[int, deque[tuple[int, m.Route | None]]] = defaultdict(deque)
+
+    def open_at_home(self, conductor: str) -> str:
+        self._is_home, gateway = True, Gateway(self._faults)
+        gateway.begin(conductor, self.deliver)
+        return self.begin(gateway.deliver)
+
+    def open_depot(self, address: str, instance: str, node: int) -> str:
+        self._depot = Depot(node, functools.partial(_call, instance), is_home=self._is_home)
+        self._spawn(self._obey, Mailbox.connect(address))
+        return address
+
+    def store(self, pickled: bytes) -> bytes:
+        return self._depot.store(pickled)
+
+    def read(self, pickled: bytes) -> bytes:
+        return self._depot.read(pickled)
+
+    def _obey(self, mailbox: Mailbox) -> None:
+        mailbox.send(m.Hello(m.depot_role(self._depot.node), node=self._depot.node))
+        for order in mailbox:
+            for answer in self._depot.handle(order):
+                mailbox.send(answer)
+
+    def _before_writing(self, number: int, message: m.Message) -> bool:
+        if isinstance(message, m.Fire):
+            try:
+                self._depot.fill_in(message)
+            except Lost as error:
+                # All that this core has yet to answer is of that job, so the order no longer matters.
+                self._outbox.put((number, m.Failed(message.job, Pickled(InstanceError(str(error))))))
+                self._outbox.put((number, m.Result(message.core, [])))
+                return False
+            self._fired[number].append((message.job, message.route))
+            message.route = None
+        return True
+
+    def _after_reading(self, number: int, message: m.Message) -> None:
+        if isinstance(message, m.Result):
+            job, route = self._fired[number].popleft()
+            if route:
+                self._depot.take_out(job, route, message)
+        elif isinstance(message, m.Hello) and message.role == "core":
+            message.node = self._depot.node
+
+
+def _name(instance: str, node: int) -> str:
+    return f"lpel-{instance}-{node}"
+
+
+@functools.cache
+def _relay_of(instance: str, node: int) -> Any:
+    import ray
+
+    return ray.get_actor(_name(instance, node))
+
+
+def _call(instance: str, node: int, method: str, pickled: bytes) -> Callable[[float], bytes]:
+    import ray
+
+    try:
+        future = getattr(_relay_of(instance, node), method).remote(pickled)
+    except (ValueError, ray.exceptions.RayError):
+        future = None
+
+    def answer(seconds: float) -> bytes:
+        if future is None:
+            raise ConnectionError
+        try:
+            return ray.get(future, timeout=seconds)  # type: ignore[no-any-return]
+        except ray.exceptions.RayError as error:
+            raise ConnectionError from error
+
+    return answer

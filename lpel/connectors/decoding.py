@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,10 +13,13 @@ import msgspec
 
 from lpel.errors import MalformedRecord, OptionError
 from lpel.io.block import Reject
-from lpel.io.chunk import Chunk
-from lpel.io.formats import JSON_ERRORS, decode_objects
+from lpel.io.chunk import MIN_TABLE_ITEMS, Chunk
+from lpel.io.formats import JSON_ERRORS
+from lpel.io.json_rows import is_utf8, json_rows
 from snet import Record
+from snet.columns.rows import Irregular, Rows, rows_of, table_of
 from snet.model.errors import brief
+from snet.model.labels import Labels
 
 MAX_MESSAGE_BYTES = 16_000_000
 # The user property or header that holds a written record's id.
@@ -135,7 +138,7 @@ class Messages(Chunk):
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         if self.decoding.format in ("json", "plain"):
             with contextlib.suppress(*JSON_ERRORS):
-                return self._labelled(self._objects(), 0, is_tombstone=False), 0
+                return self._labelled(list(map(_object, self.payloads)), 0, is_tombstone=False), 0
         records, blank = [], 0
         for index, payload in enumerate(self.payloads):
             try:
@@ -149,6 +152,35 @@ class Messages(Chunk):
                 reject(self._malformed(index, error))
         return records, blank
 
+    def rows(self, needed: Labels) -> Iterator[Rows] | None:
+        decoding = self.decoding
+        if decoding.format not in ("json", "plain") or self.count < MIN_TABLE_ITEMS or not needed.is_finite:
+            return None
+        # A message's own label of the same name has to be compared, which is left to `records`.
+        own = [*decoding.add, *filter(None, [decoding.tombstone])]
+        with contextlib.suppress(*JSON_ERRORS):
+            if is_utf8(b"\n".join(self.payloads)) and (
+                slices := json_rows(iter(self.payloads), needed | Labels.of(*own))
+            ):
+                return self._labelled_rows(slices, own, needed) if own else slices
+        return None
+
+    def _labelled_rows(self, slices: Iterator[Rows], own: list[str], needed: Labels) -> Iterator[Rows]:
+        start = 0
+        for rows in slices:
+            if set(own).intersection(rows.labels):
+                raise Irregular
+            table, stop = table_of([rows]), start + len(rows.items)
+            try:
+                facts = {
+                    label: list(self._known(fact, start, stop)) for label, fact in self.decoding.add.items()
+                }
+            except JSON_ERRORS:
+                raise Irregular from None
+            table.columns |= {label: facts.get(label, [False] * len(table)) for label in own}
+            yield from rows_of(table, needed)
+            start = stop
+
     def _is_tombstone(self, payload: Any) -> bool:
         return payload is None
 
@@ -159,11 +191,6 @@ class Messages(Chunk):
         """A fact of these messages, as a user sees it."""
         values, convert = self.facts[fact][start:stop], _CONVERSIONS.get(fact)
         return map(convert, values) if convert else values
-
-    def _objects(self) -> list[Record]:
-        lines = b"\n".join(self.payloads)
-        at_once = lines.count(b"\n") == self.count - 1 and decode_objects(lines, self.count)
-        return at_once or list(map(_object, self.payloads))
 
     def _labelled(self, records: list[Record], start: int, *, is_tombstone: bool) -> list[Record]:
         for label, fact in self.decoding.add.items():

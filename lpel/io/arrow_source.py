@@ -19,8 +19,10 @@ from lpel.io.parquet.nesting import fields_of, leaves_of, storage_of, with_field
 from lpel.io.parquet.reading import ParquetRows, to_stream
 from lpel.io.parquet.survey import ColumnType, marked_if_exact
 from lpel.io.source import Extent, Source
+from lpel.io.splits import BULK_ITEMS, Splitting
 from snet import Record
 from snet.model.frames import is_pandas, to_arrow
+from snet.model.labels import ALL, Labels
 
 _CHUNK_BYTES = 8 << 20
 _HASHED_ROWS = 4096
@@ -46,7 +48,7 @@ class ArrowSource(Source):
                 yield from chunk.records(refuse)[0]
 
     def open(self) -> SplitterReader:
-        return SplitterReader(self._splitters(), self._name)
+        return SplitterReader(self._splitters, self._name)
 
     def column_types(self) -> Mapping[str, Any]:
         fields = () if self._table is None else self._table.schema
@@ -74,14 +76,16 @@ class ArrowSource(Source):
     def _stream(self) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_stream(self._given)
 
-    def _splitters(self) -> Generator[Splitter]:
+    def _splitters(self, splitting: Splitting) -> Generator[Splitter]:
         if self._table is not None:
-            yield _Rows(self._table, self._name, 0)
+            yield _Rows(self._table, self._name, 0, splitting.needed)
             return
         passed = 0
         with self._explaining(), self._stream() as batches:
             for batch in batches:
-                yield _Rows(self._checked(pa.Table.from_batches([batch])), self._name, passed)
+                yield _Rows(
+                    self._checked(pa.Table.from_batches([batch])), self._name, passed, splitting.needed
+                )
                 passed += len(batch)
 
     def _checked(self, table: pa.Table) -> pa.Table:
@@ -112,7 +116,8 @@ class ArrowSource(Source):
 class _Rows:
     """`before` is how many rows of the source come before this table."""
 
-    def __init__(self, table: pa.Table, name: str, before: int) -> None:
+    def __init__(self, table: pa.Table, name: str, before: int, needed: Labels = ALL) -> None:
+        self._needed = needed
         self._table, self._name, self._before = table, name, before
         self._schema = pa.schema(map(_compact, table.schema))
         self._most = _CHUNK_BYTES * len(table) // (table.get_total_buffer_size() + 1) + 1
@@ -122,6 +127,10 @@ class _Rows:
         first = self._passed
         if not (count := self.skip(min(wanted, self._most))):
             return None
+        if wanted >= BULK_ITEMS and (needed := self._needed) != ALL:
+            labels = needed.among(self._schema.names) or self._schema.names[:1]
+            self._table, self._needed = self._table.select(labels) if labels else self._table, ALL
+            self._schema = pa.schema(map(self._schema.field, labels))
         rows = self._table.slice(first, count)
         if rows.schema != self._schema:
             columns = map(_compacted, rows.columns, self._schema.types)

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from snet import Record
-
-if TYPE_CHECKING:
-    from snet.columns.table import Table
+from snet.model.labels import Labels
 
 # Takes a `MalformedRecord`, and raises it unless the job sets such records aside.
 Reject = Callable[[Exception], None]
@@ -21,9 +18,14 @@ class Block:
         """Its records, and how many of its items were blank: neither a record nor rejected."""
         raise NotImplementedError
 
-    def table(self) -> Table | None:
-        """The same records as columns, if every item is a record and that is quicker."""
-        return None
+    def trimmed_records(self, needed: Labels, reject: Reject) -> tuple[list[Record], int]:
+        """As `records`, but labels that are not `needed` may be left out."""
+        return self.records(reject)
+
+    @property
+    def surplus(self) -> int:
+        """How many more items it has than the source has said, which can only guess that of a split."""
+        return 0
 
     def each_record(self, reject: Reject) -> Iterator[Record] | None:
         """Its records one by one, if it has no blanks and is better run while each is still in the cache."""

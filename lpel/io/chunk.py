@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, chain, repeat
 from operator import itemgetter
@@ -14,10 +14,13 @@ from lpel.errors import MalformedRecord
 from lpel.io.block import Block, Reject, refuse
 from lpel.io.lines import Lines, escaped, not_text
 from lpel.io.source import Glance, Reader, Source
-from lpel.wire.payloads import pack
+from lpel.io.splits import OpenFile, SharedFile, Splitting, lines_before
+from lpel.wire.payloads import pack, unpack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
+from snet.columns.rows import Irregular, Rows
 from snet.model.errors import brief
+from snet.model.labels import ALL, Labels
 from snet.state.partitions import Partitions
 
 if TYPE_CHECKING:
@@ -34,9 +37,49 @@ class Chunk(Block):
     # The partition or file that all its items are from, and those that have unread items after it.
     partition: str = ""
     backlog: tuple[str, ...] = ()
+    # Whether `table` is its natural form, and costs no more than `records`.
+    is_columnar = False
 
     def slice(self, start: int, stop: int) -> Chunk:
         raise NotImplementedError
+
+    def table(self, needed: Labels = ALL) -> Table | None:
+        """Its records as columns, with at least the `needed` labels that they have, if that is quicker."""
+        return None
+
+    def rows(self, needed: Labels) -> Iterator[Rows] | None:
+        """Its items as rows of just the `needed` labels that they have, if that is quicker."""
+        return None
+
+    def trimmed_records(self, needed: Labels, reject: Reject) -> tuple[list[Record], int]:
+        if (slices := self.rows(needed)) is None:
+            table = self.table(needed) if self.is_columnar else None
+            return self.records(reject) if table is None else (table.records(), 0)
+        records: list[Record] = []
+        with contextlib.suppress(Irregular):
+            for rows in slices:
+                records += rows.records()
+            return records, 0
+        rest, blank = self.after(len(records)).records(reject)
+        return records + rest, blank
+
+    # The next three are for splits, whose data is read on a core.
+
+    def shared_file(self) -> SharedFile | None:
+        return None
+
+    def unpacked(self) -> list[Chunk]:
+        """Chunks of a size that suits one firing."""
+        return [self]
+
+    def counted(self) -> Chunk:
+        """The same items. Its `count` is not a guess."""
+        return self
+
+    def after(self, items: int) -> Chunk:
+        """What is left after so many."""
+        whole = self.counted()
+        return whole.slice(items, whole.count) if items else whole
 
     def joined(self, following: Chunk) -> list[Chunk]:
         """This and the chunk right after it, as one if they can be."""
@@ -55,6 +98,12 @@ class TextChunk(Chunk):
     first: int
     count: int
     data: bytes
+    # In a split, lines are numbered from this place in this file until an error needs their real number.
+    file: SharedFile | None = field(default=None, kw_only=True)
+    offset: int = field(default=0, kw_only=True)
+
+    def shared_file(self) -> SharedFile | None:
+        return self.file
 
     def items(self) -> list[bytes]:
         """Each without its last line feed."""
@@ -79,7 +128,8 @@ class TextChunk(Chunk):
             except ValueError as error:
                 cause = not_text(self.encoding) if isinstance(error, UnicodeDecodeError) else error
                 text = escaped(item)
-                message = f"{self.name}, {self.unit} {line}: {cause}\n{self.unit}: {brief(text)}"
+                place = f"{self.name}, {self.unit} {self._lines_before + line}"
+                message = f"{place}: {cause}\n{self.unit}: {brief(text)}"
                 if mended := self.malformed(item, MalformedRecord(message, "read", {"line": text}), reject):
                     records.append(mended)
             else:
@@ -94,6 +144,10 @@ class TextChunk(Chunk):
         """Rejects the item, or gives a record for it after all."""
         reject(error)
         return None
+
+    @cached_property
+    def _lines_before(self) -> int:
+        return lines_before(self.file, self.offset) if self.file else 0
 
     @cached_property
     def _offsets(self) -> list[int]:
@@ -115,11 +169,29 @@ class _Several(Block):
     chunks: list[Chunk]
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
-        read = [chunk.records(reject) for chunk in self.chunks]
-        return list(chain.from_iterable(records for records, _ in read)), sum(blank for _, blank in read)
+        return _together([chunk.records(reject) for chunk in self.chunks])
 
-    def table(self) -> Table | None:
-        return self.chunks[0].table() if len(self.chunks) == 1 else None
+    def trimmed_records(self, needed: Labels, reject: Reject) -> tuple[list[Record], int]:
+        return _together([chunk.trimmed_records(needed, reject) for chunk in self.chunks])
+
+
+def _together(read: list[tuple[list[Record], int]]) -> tuple[list[Record], int]:
+    return list(chain.from_iterable(records for records, _ in read)), sum(blank for _, blank in read)
+
+
+def pack_chunk(chunk: Chunk, where: str) -> Payload:
+    """A descriptor cannot be pickled, so it goes beside the chunk."""
+    payload, file = pack(chunk, (), where), chunk.shared_file()
+    return [payload, file.handle] if isinstance(file, OpenFile) else payload
+
+
+def unpack_input(payload: Payload) -> Any:
+    """As `unpack`, also for what `pack_chunk` gave."""
+    if type(payload) is not list:
+        return unpack(payload)
+    chunk = unpack(payload[0])
+    chunk.shared_file().handle = payload[1]
+    return chunk
 
 
 class ChunkReader(Reader):
@@ -147,7 +219,9 @@ class ChunkReader(Reader):
             chunks[-1:] = chunks[-1].joined(part) if chunks else [part]
             at += count
         self._note(reading, items[-1][0], items[-1][1] + 1)
-        return pack(_Several(chunks), (), self._name)
+        return (
+            pack_chunk(chunks[0], self._name) if len(chunks) == 1 else pack(_Several(chunks), (), self._name)
+        )
 
     def _note(self, reading: Iterable[str], last: Chunk, stop: int) -> None:
         """The batch that is being packed ends after `stop` items of the chunk `last`."""
@@ -158,10 +232,14 @@ class ChunkReader(Reader):
 class SplitterReader(ChunkReader):
     """Goes through files in turn."""
 
-    def __init__(self, splitters: Generator[Splitter], name: str) -> None:
+    def __init__(self, splitters: Callable[[Splitting], Generator[Splitter]], name: str) -> None:
         super().__init__(name)
-        self._splitters = splitters
+        self._make_splitters = splitters
+        self._splitters = splitters(Splitting())
         self._splitter: Splitter | None = None
+
+    def use_splits(self, splitting: Splitting) -> None:
+        self._splitters = self._make_splitters(splitting)
 
     def chunks(self) -> Iterator[Chunk]:
         while chunk := self._next(lambda splitter: splitter.cut(_DRAWN_AHEAD)):
@@ -172,7 +250,7 @@ class SplitterReader(ChunkReader):
         if chunk is None:
             return None
         self._note([chunk.partition], chunk, chunk.count)
-        return chunk.count, pack(chunk, (), self._name)
+        return chunk.count, pack_chunk(chunk, self._name)
 
     def skip(self, count: int) -> None:
         while count and (skipped := self._next(lambda splitter: splitter.skip(count))):  # noqa: B023

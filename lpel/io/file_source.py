@@ -25,13 +25,15 @@ from lpel.io.delimited.cells import Cells
 from lpel.io.delimited.chunk import CsvRows
 from lpel.io.delimited.layout import CsvOptions, read_layout
 from lpel.io.delimited.rows import Rows
-from lpel.io.formats import TextLines
+from lpel.io.formats import JsonLines, TextLines
 from lpel.io.input_files import STANDARD_INPUT, InputFile
-from lpel.io.json_items import ARRAY, json_splitter
+from lpel.io.json_items import ARRAY, has_items, json_splitter
+from lpel.io.line_ranges import MIN_FILE_BYTES, TOP_BYTES, RangeSplitter
 from lpel.io.lines import Lines, encoding_named
 from lpel.io.names import DELIMITERS, Format, format_of
 from lpel.io.partitions import LabelledChunk, folder_labels, folder_texts
 from lpel.io.source import Extent, Reader, Source, UnknownLength
+from lpel.io.splits import Splitting
 from snet import Record
 from snet.model.patterns import name_of
 
@@ -103,12 +105,12 @@ class FileSource(Source):
                     for record in read_records(stream, name):
                         yield record | labels[name] | record if labels.get(name) else record
             return
-        with contextlib.closing(SplitterReader(self._splitters(), self.name)) as reader:
+        with contextlib.closing(SplitterReader(self._splitters, self.name)) as reader:
             for chunk in reader.chunks():
                 yield from chunk.records(refuse)[0]
 
     def open(self) -> Reader:
-        return super().open() if self.format == "xml" else SplitterReader(self._splitters(), self.name)
+        return super().open() if self.format == "xml" else SplitterReader(self._splitters, self.name)
 
     def column_types(self) -> Mapping[str, Any]:
         return self._parquet().column_types(self._folder_keys) if self.format == "parquet" else {}
@@ -122,7 +124,7 @@ class FileSource(Source):
         # Not by `_open_file`, which may have the first file waiting for the job.
         with _explaining(name), self._files[name].open() as file, decompressed(file) as stream:
             if self.format == "parquet":
-                from lpel.io.parquet.reading import ParquetSplitter
+                from lpel.io.parquet.splitting import ParquetSplitter
 
                 with _seekable(stream) as whole:
                     items, size = ParquetSplitter(whole, name, None).rows, sizes[name]
@@ -145,9 +147,9 @@ class FileSource(Source):
         options = f" {self._options.fingerprint()}" if self.format in DELIMITERS else ""
         return f"{self.format} {self._encoding}{options} {digest.hexdigest()}"
 
-    def _splitters(self) -> Generator[Splitter]:
+    def _splitters(self, splitting: Splitting) -> Generator[Splitter]:
         labels, last = self._folder_labels(), list(self._files)[-1]
-        for name, splitter in self._bare_splitters():
+        for name, splitter in self._bare_splitters(splitting):
             if len(self._files) == 1 and not self._folder_keys:
                 yield splitter
             else:
@@ -155,11 +157,11 @@ class FileSource(Source):
                     splitter, labels.get(name, {}), (name,) if name == last else (name, _LATER_FILES)
                 )
 
-    def _bare_splitters(self) -> Iterator[tuple[str, Splitter]]:
+    def _bare_splitters(self, splitting: Splitting) -> Iterator[tuple[str, Splitter]]:
         if self.format == "parquet":
             dataset = self._parquet()
             for name, file in self._parquet_files():
-                yield name, dataset.splitter(file, name)
+                yield name, dataset.splitter(file, name, splitting)
             return
         known = {label: Cells(label, kind, is_declared=True) for label, kind in self._declared.items()}
         for name, stream in self._streams():
@@ -167,10 +169,22 @@ class FileSource(Source):
                 rows = Rows(stream, name, self._encoding, live=self.live, keep_crlf=True)
                 if layout := read_layout(rows, self._options, DELIMITERS[self.format], known):
                     yield name, LineSplitter(rows, partial(CsvRows, layout=layout))
+            elif ranges := self._ranges(name, stream, splitting):
+                yield name, ranges
             elif self.format == "text":
                 yield name, LineSplitter(Lines(stream, name, self._encoding, live=self.live), TextLines)
             else:
                 yield name, json_splitter(stream, name, self._encoding, live=self.live)
+
+    def _ranges(self, name: str, stream: io.BufferedReader, splitting: Splitting) -> RangeSplitter | None:
+        """If the file is large, and its lines can be found from anywhere in it."""
+        is_plain = self._encoding in ("utf-8", "utf-8-sig") and not self._is_read_once
+        if not (is_plain and (file := splitting.share(name, stream)) and file.size >= MIN_FILE_BYTES):
+            return None
+        top = file.read(0, TOP_BYTES)
+        if not RangeSplitter.suits(top) or (self.format == "jsonl" and has_items(top)):
+            return None
+        return RangeSplitter(TextLines if self.format == "text" else JsonLines, name, file, top)
 
     def _folder_labels(self) -> dict[str, Record]:
         if not self._folder_keys:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import io
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -15,17 +16,16 @@ import msgspec
 from lpel.errors import OutputError
 from lpel.io.block import Reject
 from lpel.io.chunk import MIN_TABLE_ITEMS, TextChunk
+from lpel.io.json_rows import JSON_ERRORS as JSON_ERRORS
+from lpel.io.json_rows import is_utf8, json_rows
 from snet import Record
+from snet.columns.rows import Irregular, Rows, are_simple, table_of
 from snet.model.errors import brief
+from snet.model.labels import ALL, Labels
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
 
-JSON_ERRORS = (TypeError, ValueError, RecursionError)
-
-# What msgspec can name a field, and what stands for itself in JSON.
-_SIMPLE_LABEL = re.compile(r'[^"\\\x00-\x1f]+')
-_MAX_TABLE_LABELS = 200
 _BLANK_LINE = re.compile(rb"\n[ \t]*+(?=\n)")
 _JSON_NAMES = {list: "an array", str: "text", bool: "true or false", type(None): "null"}
 
@@ -39,7 +39,7 @@ class TextLines(TextChunk):
         except UnicodeDecodeError:
             return self.one_by_one(lambda line: {"line": line}, reject)
 
-    def table(self) -> Table | None:
+    def table(self, needed: Labels = ALL) -> Table | None:
         if self.count < MIN_TABLE_ITEMS:
             return None
         import pyarrow as pa
@@ -55,11 +55,22 @@ class TextLines(TextChunk):
 
 class JsonLines(TextChunk):
     def records(self, reject: Reject) -> tuple[list[Record], int]:
-        records = decode_objects(self.data, self.count)
-        return self.one_by_one(_json_record, reject) if records is None else (records, 0)
+        # Not `decode_lines`, which would take two objects on a line, or one on two.
+        with contextlib.suppress(*JSON_ERRORS):
+            return list(map(_decoder.decode, io.BytesIO(self.data))), 0
+        return self.one_by_one(_json_record, reject)
 
-    def table(self) -> Table | None:
+    def rows(self, needed: Labels) -> Iterator[Rows] | None:
+        if self.count < MIN_TABLE_ITEMS or not (needed.is_finite and is_utf8(self.data)):
+            return None
+        return json_rows(io.BytesIO(self.data), needed)
+
+    def table(self, needed: Labels = ALL) -> Table | None:
         if self.count < MIN_TABLE_ITEMS:
+            return None
+        if needed.is_finite:
+            with contextlib.suppress(Irregular):
+                return None if (slices := self.rows(needed)) is None else table_of(slices)
             return None
         from lpel.io.json_columns import read_table
 
@@ -85,16 +96,6 @@ class JsonItems(JsonLines):
         return self.count - len(_BLANK_LINE.findall(b"\n" + self.data))
 
 
-def decode_objects(data: bytes, lines: int) -> list[Record] | None:
-    """The object on each of so many lines. None if they need a closer look."""
-    # msgspec takes any space for the end of an object. No object holds this, so these are the lines.
-    if data.count(b"}\n{") == lines - 1:
-        with contextlib.suppress(*JSON_ERRORS):
-            if len(records := _decoder.decode_lines(data)) == lines:
-                return records
-    return None
-
-
 def _json_record(line: str) -> Record | None:
     with contextlib.suppress(*JSON_ERRORS):
         return _decoder.decode(line)
@@ -116,12 +117,6 @@ def _json_record(line: str) -> Record | None:
             f"this is {_JSON_NAMES.get(type(value), 'a number')}, but a record is a JSON object."
         )
     return value
-
-
-def are_simple(labels: Collection[Any]) -> bool:
-    if not 0 < len(labels) <= _MAX_TABLE_LABELS:
-        return False
-    return all(isinstance(label, str) and _SIMPLE_LABEL.fullmatch(label) for label in labels)
 
 
 def plain_value(value: Any) -> Any:

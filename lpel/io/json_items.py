@@ -14,7 +14,7 @@ from itertools import chain
 from lpel.errors import InputError
 from lpel.io.chunk import Chunk, LineSplitter
 from lpel.io.formats import JsonItems, JsonLines
-from lpel.io.lines import Lines
+from lpel.io.lines import Lines, without_returns
 
 # Not every bracket: a log's first line may start with [INFO] or [2024-01-02].
 ARRAY = re.compile(rb'\s*\[\s*(?:[\[{\]]|(?:-?[\d.]+|null|true|false|"[^"]*")\s*,)')
@@ -36,6 +36,12 @@ def json_splitter(stream: io.BufferedReader, name: str, encoding: str, *, live: 
     return LineSplitter(lines, chunk)
 
 
+def has_items(top: bytes) -> bool:
+    """Whether a file that begins so is an array, or has indented objects."""
+    start = without_returns(top.removeprefix(codecs.BOM_UTF8))[:_ENOUGH_BYTES]
+    return bool(ARRAY.match(start) or _INDENTED.match(start))
+
+
 class _JsonText(Lines):
     def _prepared(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         top = start = b""
@@ -45,7 +51,7 @@ class _JsonText(Lines):
             if len(top) >= _ENOUGH_BYTES or _ENOUGH.match(start):
                 break
         pieces = chain([top], pieces)
-        if ARRAY.match(start) or _INDENTED.match(start):
+        if has_items(start):
             self.unit = "item"
             pieces = self._as_lines(pieces, in_array=bool(ARRAY.match(start)))
         yield from pieces

@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from lpel.io.compression import Codec
 from lpel.io.file_sink import FileSink
-from lpel.io.formats import JSON_ERRORS, are_simple, encode_jsonl, plain_value, to_json_lines
+from lpel.io.formats import JSON_ERRORS, encode_jsonl, plain_value, to_json_lines
 from lpel.io.sink import TableEncoder
 from snet import Record
+from snet.columns.rows import Rows, are_simple, rows_of
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
@@ -48,38 +48,42 @@ class JsonEncoder(TableEncoder):
 
     def __call__(self, records: list[Record]) -> bytes:
         lines = encode_jsonl(records)
-        return self._payload(lines, count_not_finite(records) if b"null" in lines else 0)
+        return self._payload([lines], count_not_finite(records) if _has_null(lines) else 0)
 
     def lines(self, records: list[Record]) -> bytes | None:
         """A line for each record, for `of_lines`. None if there is more to them than that."""
         lines = encode_jsonl(records)
-        is_plain = lines.count(b"\n") == len(records) and not (b"null" in lines and count_not_finite(records))
+        is_plain = lines.count(b"\n") == len(records) and not (_has_null(lines) and count_not_finite(records))
         return lines if is_plain else None
 
     def of_lines(self, lines: bytes) -> bytes:
-        return self._payload(lines, 0)
+        return self._payload([lines], 0)
 
     def encode_table(self, table: Table) -> bytes:
-        import numpy as np
-        import pyarrow as pa
+        return self.encode_rows(rows_of(table))
 
-        from snet.columns.table import values_of
+    def encode_rows(self, slices: Iterable[Rows]) -> bytes:
+        parts, count = [], 0
+        for rows in slices:
+            parts.append(lines := _lines_of(rows))
+            count += count_not_finite(rows.records()) if _has_null(lines) else 0
+        return self._payload(parts, count)
 
-        if are_simple(table.columns):
-            row = _row_type(tuple(table.columns))
-            with contextlib.suppress(*JSON_ERRORS):
-                lines, count = to_json_lines(map(row, *map(values_of, table.columns.values()))), 0
-                for column in table.columns.values():
-                    if isinstance(column, list):
-                        count += count_not_finite(column)
-                    elif pa.types.is_floating(column.type):
-                        finite = np.count_nonzero(np.isfinite(column.to_numpy(zero_copy_only=False)))
-                        count += len(column) - column.null_count - int(finite)
-                return self._payload(lines, count)
-        return self(table.records())
+    def _payload(self, parts: list[bytes], count: int) -> bytes:
+        parts = [self.codec.compress(b"".join(parts))] if self.codec else parts
+        return b"".join([*parts, count.to_bytes(_COUNT_BYTES)])
 
-    def _payload(self, lines: bytes, count: int) -> bytes:
-        return (self.codec.compress(lines) if self.codec else lines) + count.to_bytes(_COUNT_BYTES)
+
+def _lines_of(rows: Rows) -> bytes:
+    if are_simple(rows.labels):
+        with contextlib.suppress(*JSON_ERRORS):
+            return to_json_lines(rows.items)
+    return encode_jsonl(rows.records())
+
+
+def _has_null(lines: bytes) -> bool:
+    """Twice as fast as `in`."""
+    return lines.rfind(b"null") >= 0
 
 
 def count_not_finite(values: list[Any]) -> int:
@@ -99,10 +103,3 @@ def _count(value: Any) -> int:
     elif not isinstance(value, list | tuple | set | frozenset):
         return 0
     return sum(map(_count, value))
-
-
-@lru_cache(maxsize=64)
-def _row_type(labels: tuple[str, ...]) -> type[msgspec.Struct]:
-    """A struct that stands for a JSON object with these labels, and is quicker to make than a dict."""
-    names = {f"field{n}": label for n, label in enumerate(labels)}
-    return msgspec.defstruct("Row", list(names), rename=names, gc=False)

@@ -9,8 +9,9 @@ import os
 import re
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
@@ -20,10 +21,13 @@ from lpel.errors import InputError, OutputError
 from lpel.io.block import Reject
 from lpel.io.chunk import Chunk
 from lpel.io.names import is_object
+from lpel.io.splits import SharedFile
 from lpel.wire.program import Encoder
 from snet import Record
 from snet.columns.records import column_of
+from snet.columns.rows import Rows, rows_of, table_of
 from snet.model.errors import brief
+from snet.model.labels import ALL, Labels
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
@@ -95,7 +99,20 @@ class LabelledChunk(Chunk):
     labels: Record
 
     def __post_init__(self) -> None:
-        self.count = self.chunk.count
+        self.count, self.is_columnar = self.chunk.count, self.chunk.is_columnar
+
+    @property
+    def surplus(self) -> int:
+        return self.chunk.surplus
+
+    def shared_file(self) -> SharedFile | None:
+        return self.chunk.shared_file()
+
+    def unpacked(self) -> list[Chunk]:
+        return [replace(self, chunk=chunk) for chunk in self.chunk.unpacked()]
+
+    def counted(self) -> Chunk:
+        return replace(self, chunk=self.chunk.counted())
 
     def slice(self, start: int, stop: int) -> Chunk:
         return replace(self, chunk=self.chunk.slice(start, stop))
@@ -112,15 +129,18 @@ class LabelledChunk(Chunk):
                 record.setdefault(label, value)
         return records, blank
 
-    def table(self) -> Table | None:
-        if (table := self.chunk.table()) is not None:
-            import pyarrow as pa
+    def table(self, needed: Labels = ALL) -> Table | None:
+        table = self.chunk.table(needed)
+        return None if table is None else self._labelled(table, needed)
 
-            for label, value in self.labels.items():
-                is_plain = type(value) is str or (type(value) is int and abs(value) < 1 << 63)
-                table.columns.setdefault(
-                    label, pa.repeat(value, len(table)) if is_plain else [value] * len(table)
-                )
+    def rows(self, needed: Labels) -> Iterator[Rows] | None:
+        if (slices := self.chunk.rows(needed)) is None or not needed.among(self.labels):
+            return slices
+        return chain.from_iterable(rows_of(self._labelled(table_of([rows]), needed)) for rows in slices)
+
+    def _labelled(self, table: Table, needed: Labels) -> Table:
+        for label in needed.among(self.labels):
+            table.columns.setdefault(label, [self.labels[label]] * len(table))
         return table
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from lpel.io.source import Source
 from lpel.wire.payloads import unpack
 from lpel.wire.program import Encoder
 from snet import Record
+from snet.columns.rows import Rows, table_of
 from snet.model.errors import brief
 
 if TYPE_CHECKING:
@@ -29,6 +30,10 @@ class TableEncoder:
     def encode_table(self, table: Table) -> bytes:
         """Bytes that have the same effect on the sink as those of the table's records."""
         return self(table.records())
+
+    def encode_rows(self, slices: Iterable[Rows]) -> bytes:
+        """The same for one or more slices with the same labels. Each is best used before the next is made."""
+        return self.encode_table(table_of(slices))
 
 
 class Sink:

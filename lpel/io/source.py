@@ -15,6 +15,7 @@ import msgspec
 import xxhash
 
 from lpel.errors import InputError
+from lpel.io.splits import Splitting
 from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
@@ -108,6 +109,9 @@ class Reader:
 
     def __init__(self, items: Iterator[Any]) -> None:
         self._items = items
+
+    def use_splits(self, splitting: Splitting) -> None:
+        """Hear, before anything is read, what may be left to the cores. `draw` is then not called."""
 
     def draw(self, tickets: list[None], into: list[Any]) -> None:
         """Append one item for each ticket, or fewer at the end. Clearing `tickets` cuts it short."""

@@ -1,60 +1,178 @@
-"""Keeps a block in columns for as far into the net as its steps allow."""
+"""Keeps a batch in structs or columns for as far into a stage as its steps allow."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from operator import methodcaller
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from lpel.io.block import Reject
+from lpel.io.chunk import Chunk
+from lpel.io.sink import TableEncoder
+from lpel.wire.messages import Piece
+from lpel.wire.program import Program
+from lpel.worker.output_partitioner import OutputPartitioner
+from snet import Record
+from snet.columns.row_loop import Passage, RowLoop
+from snet.columns.rows import Rows, rows_of, table_of
 from snet.engine.codegen import Code
 from snet.engine.graph import EXIT
 from snet.engine.machine import Machine
+from snet.model.labels import ALL, Labels
 from snet.planner.plan import Plan
-from snet.state.fold import Fold
-from snet.state.windowing import Window
 from snet.steps.explode import Explode
 
 if TYPE_CHECKING:
     from snet.columns.table import Batch, Table
 
 
-class LeadingSteps:
-    """The steps at the entry of a net that can take a table: column boxes, `explode` and S-Net's filters."""
+@dataclass
+class Outcome:
+    """What has become of a chunk, in this order."""
 
-    def __init__(self, plan: Plan, machine: Machine, *, sink_takes_tables: bool) -> None:
-        self._graph = graph = plan.graph
+    pieces: list[Piece] = field(default_factory=list)
+    # Records for the machine, with the places where they enter.
+    runs: list[Any] = field(default_factory=list)
+    # The number of its first item that is still to be run, if any.
+    rest: int | None = None
+    # Whether that is because the time is up.
+    is_late: bool = False
+
+
+class TableChunk(Chunk):
+    """Results that are in columns already."""
+
+    is_columnar = True
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self.count = len(table)
+
+    def table(self, needed: Labels = ALL) -> Table:
+        return self._table
+
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        return self._table.records(), 0
+
+    def slice(self, start: int, stop: int) -> TableChunk:
+        columns = {label: column[start:stop] for label, column in self._table.columns.items()}
+        return TableChunk(replace(self._table, columns=columns, length=stop - start))
+
+
+class ColumnPath:
+    """The way from one node: through a `RowLoop`, then through the steps that take tables, which are column
+    boxes, `explode` and S-Net's filters, and then if possible straight into the sink or an operator."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        program: Program,
+        partitioner: OutputPartitioner,
+        stage: int,
+        machine: Machine,
+        start: int,
+    ) -> None:
+        self._plan = plan
+        self._program = program
+        self._partitioner = partitioner
+        self._stage = stage
+        self._context = machine.context
+        # A simulator charges for each record at each step.
+        self._loop = RowLoop(machine, start, lambda node: self._is_own(node) and not machine.context.charge)
         self._steps: dict[int, Callable[[Table], Batch | None]] = {}
-        node = graph.entry
-        while plan.stage_of.get(node) == 0 and (step := _on_tables(machine, node)):
+        node = self._loop.end
+        while self._is_own(node) and (step := _on_tables(machine, node)):
             self._steps[node] = step
-            [node] = graph.nodes[node].targets
-        last = graph.nodes[node].step
-        ends_well = sink_takes_tables if node == EXIT else isinstance(last, Fold) and last.takes_tables
+            [node] = plan.graph.nodes[node].targets
+        self._last = node
+        following = plan.stage_of.get(node, stage)
+        self._operator = plan.stages[following].operator if following < len(plan.stages) else None
+        # If there is no step on the way, whole records can be had from the chunk whenever they are wanted.
+        self._is_direct = node == start
+        takes_tables = getattr(self._operator, "takes_tables", False)
+        may_trim = program.trims or (takes_tables and (self._is_direct or not program.sets_aside))
+        self._later = plan.needed[self._loop.end] if may_trim else ALL
+        # Those of a chunk's labels that have to be read.
+        self.needed: Labels = self._loop.needed(self._later)
+
+    def run(self, chunk: Chunk, deadline: float) -> Outcome | None:
+        """None if the chunk is better taken as whole records."""
+        loop, wants_tables = self._loop, self._wants_tables()
+        if not (wants_tables or loop.steps or (self._program.trims and self.needed.is_finite)):
+            return None
+        takes_table = wants_tables and loop.only_selects
+        slices = None if takes_table and chunk.is_columnar else chunk.rows(self.needed)
+        if slices is not None:
+            return self._through_loop(chunk, slices, deadline)
+        if not (takes_table or chunk.is_columnar) or (table := chunk.table(self.needed)) is None:
+            return None
+        if takes_table:
+            selected = loop.selected(table)
+            return None if selected is None else self._from_table(selected)
+        return self._through_loop(chunk, rows_of(table, self.needed), deadline)
+
+    def _wants_tables(self) -> bool:
         # No file gives the lists that `explode` needs.
-        self._may_want_tables = not self._explodes(graph.entry)
-        self._needs_no_records = bool(self._steps) or ends_well
-        self._window = plan.stages[plan.stage_of[node]].operator if isinstance(last, Window) else None
+        if self._steps:
+            return not self._explodes(self._loop.end)
+        if self._last == EXIT:
+            return isinstance(self._program.encoder, TableEncoder)
+        return getattr(self._operator, "wants_tables", getattr(self._operator, "takes_tables", False))
 
-    @property
-    def want_tables(self) -> bool:
-        is_for_window = isinstance(self._window, Window) and self._window.wants_tables
-        return self._may_want_tables and (self._needs_no_records or is_for_window)
+    def _through_loop(self, chunk: Chunk, slices: Iterable[Rows], deadline: float) -> Outcome | None:
+        passage = Passage(self._loop, slices, self._later, deadline)
+        first = next(outputs := iter(passage), None)
+        outcome: Outcome | None = Outcome()
+        if first is not None:
+            outcome = self._from_rows(chain([first], outputs), passage)
+        if outcome is None or passage.is_complete:
+            return outcome
+        outcome.rest, outcome.is_late = passage.taken, passage.is_late
+        if passage.stop:
+            records, _ = chunk.counted().slice(passage.taken - 1, passage.taken).records(self._context.reject)
+            outcome.runs += filter(None, [self._loop.resume(record, passage.stop) for record in records])
+        return outcome
 
-    def run(self, table: Table) -> tuple[int, Batch]:
-        """What `table` has become, and the node that it has reached."""
-        node = self._graph.entry
+    def _from_rows(self, slices: Iterable[Rows], passage: Passage) -> Outcome | None:
+        end, encoder = self._loop.end, self._program.encoder
+        if end == EXIT and isinstance(encoder, TableEncoder):
+            payload = encoder.encode_rows(slices)
+            return Outcome([Piece(self._plan.stage_of[EXIT], passage.given, [payload])])
+        if self._wants_tables():
+            return self._from_table(table_of(slices))
+        return self._from_records(end, list(chain.from_iterable(map(Rows.records, slices))))
+
+    def _from_table(self, table: Table) -> Outcome | None:
+        node = self._loop.end
         batch: Batch = table
         while node in self._steps and not isinstance(batch, list):
             if (result := self._steps[node](batch)) is None:
                 break
-            batch, [node] = result, self._graph.nodes[node].targets
+            batch, [node] = result, self._plan.graph.nodes[node].targets
             if not isinstance(batch, list) and not self._explodes(node):
                 batch = batch.without_nested_arrays()
-        return node, batch
+        if isinstance(batch, list):
+            return self._from_records(node, batch)
+        if piece := self._partitioner.piece_of_table(node, batch):
+            return Outcome([piece])
+        if self._is_direct and self.needed != ALL and not self._program.trims:
+            return None
+        return self._from_records(node, batch.records())
+
+    def _from_records(self, node: int, records: list[Any]) -> Outcome:
+        if self._plan.stage_of.get(node, self._stage) == self._stage:
+            return Outcome(runs=[(node, (), records)])
+        places = [] if node == EXIT else [(node, ())] * len(records)
+        return Outcome([self._partitioner.piece(self._stage, records, places, to_all=False)])
+
+    def _is_own(self, node: int) -> bool:
+        return self._plan.stage_of.get(node) == self._stage
 
     def _explodes(self, node: int) -> bool:
-        return isinstance(self._graph.nodes[node].step, Explode)
+        return isinstance(self._plan.graph.nodes[node].step, Explode)
 
 
 def _on_tables(machine: Machine, node: int) -> Callable[[Table], Batch | None] | None:

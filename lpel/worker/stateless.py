@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Generator
-from itertools import count
+from itertools import count, pairwise
 from math import inf
 from typing import Any
 
 from lpel.io.block import Block
-from lpel.io.sink import TableEncoder
+from lpel.io.chunk import Chunk, pack_chunk, unpack_input
 from lpel.wire.messages import Barrier, Digest, Fire, Piece, Result, Trail
 from lpel.wire.payloads import pack, unpack
 from lpel.wire.program import Program
-from lpel.worker.columnar import LeadingSteps
+from lpel.worker.columnar import ColumnPath, Outcome
 from lpel.worker.dead_letters import kills_cores
 from lpel.worker.digests import Tally, not_repeatable
 from lpel.worker.output_partitioner import OutputPartitioner
@@ -26,6 +26,7 @@ from snet.engine.keyed import Emitted
 from snet.engine.machine import Context, Machine, Run, require_bounded
 from snet.engine.routers import Start
 from snet.model.errors import Refusal
+from snet.model.labels import ALL
 from snet.planner.plan import Plan
 
 _MAX_DRAWN = 16_384
@@ -35,17 +36,16 @@ _GRACE, _VARYING_GRACE = 0.25, 25
 
 
 class StatelessStages:
-    _leading: LeadingSteps
-
     def __init__(self, plan: Plan, program: Program, context: Context) -> None:
         self._partitioner = OutputPartitioner(plan, program, context)
         self._plan = plan
         self._program = program
-        self._sink_takes_tables = isinstance(program.encoder, TableEncoder)
         self._recovers = program.saves
         self._context = context
         self._clock = context.clock
         self._machines: dict[int, Machine] = {}
+        # By stage, and the node at which they start.
+        self._paths: dict[tuple[int, int], ColumnPath] = {}
         # For the stages in which a generator may be lost with its core.
         self._clocks: dict[int, RecordingClock] = {}
         self._varying: dict[int, list[int]] = {}
@@ -70,7 +70,6 @@ class StatelessStages:
             for node in stage.nodes[:1] if index else [self._plan.graph.entry]:
                 machine.run([(node, (), iter(()))], [], [])
             self._context.clock = self._clock
-        self._leading = LeadingSteps(self._plan, self._machines[0], sink_takes_tables=self._sink_takes_tables)
 
     def fire(self, fire: Fire, result: Result) -> None:
         if fire.singles or (fire.is_poison and not fire.trail):
@@ -94,11 +93,14 @@ class StatelessStages:
             work = self._retrace(fire, fire.trail)
         elif fire.resume:
             work = self._suspended.pop(fire.resume)
-        elif isinstance(runs := self._begin(fire, result), Piece):
-            result.pieces.append(runs)
-            return
-        else:
+        elif (
+            (runs := self._begin(fire, result, self._clock() + fire.budget))
+            or not result.pieces
+            or fire.barrier
+        ):
             work = Suspended(_stack_of(runs), None)
+        else:
+            return
         clock = self._clocks.get(fire.stage)
         if work.drawn:
             self._context.deadline = self._clock() + fire.budget
@@ -167,8 +169,7 @@ class StatelessStages:
     def _retrace(self, fire: Fire, trail: Trail) -> Suspended:
         """Bring the generators that were lost with a core to where they stopped, and give nothing."""
         first: FirstFiring = unpack(trail.first_firing)
-        runs, clock = self._begin(fire, Result(fire.core, [])), self._clocks[fire.stage]
-        assert not isinstance(runs, Piece)
+        runs, clock = self._begin(fire, Result(fire.core, []), inf), self._clocks[fire.stage]
         work = Suspended(_stack_of(runs), None, trail.abandoned)
         out: list[Record] = []
         clock.play(first.readings)
@@ -218,7 +219,7 @@ class StatelessStages:
 
     def _isolate(self, fire: Fire, result: Result) -> None:
         """Cut a frame that kills cores into single records, or reject the one that it has."""
-        runs = self._runs(list(map(unpack, fire.payloads)), fire, result)
+        runs = self._runs(list(map(unpack_input, fire.payloads)), fire, result)
         records = [record for _, _, records in runs for record in records]
         if fire.singles:
             result.pieces += self._partitioner.chunks(fire.stage, runs, ways=len(records))
@@ -229,21 +230,54 @@ class StatelessStages:
                 self._partitioner.piece(fire.stage, [], [], to_all=fire.barrier >= Barrier.TICK)
             )
 
-    def _begin(self, fire: Fire, result: Result) -> list[Run] | Piece:
-        """As `_runs`, but a block first goes as far as it can in columns, which may be all the way."""
-        contents = list(map(unpack, fire.payloads))
+    def _begin(self, fire: Fire, result: Result, deadline: float) -> list[Run]:
+        """As `_runs`, but what can go in columns does so first, and its pieces are put in `result`."""
+        contents = list(map(unpack_input, fire.payloads))
         if piece := merged_lines(self._plan, self._program, contents, fire.cut):
-            return piece
-        is_block = bool(contents) and isinstance(contents[0], Block)
-        if is_block and (each := contents[0].each_record(self._context.reject)):
-            return [(self._plan.graph.entry, (), each)]
-        if not (is_block and self._leading.want_tables and (table := contents[0].table())):
+            result.pieces.append(piece)
+            return []
+        if not (contents and isinstance(block := contents[0], Block)):
             return self._runs(contents, fire, result)
-        node, batch = self._leading.run(table)
-        if isinstance(batch, list):
-            return [(node, (), batch)]
-        piece = None if fire.barrier >= Barrier.TICK else self._partitioner.piece_of_table(node, batch)
-        return piece or [(node, (), batch.records())]
+        entry = self._plan.graph.entry
+        if each := block.each_record(self._context.reject):
+            return [(entry, (), each)]  # type: ignore[list-item]
+        if not isinstance(block, Chunk):
+            needed = self._plan.needed[entry] if self._program.trims else ALL
+            records, result.blank = block.trimmed_records(needed, self._context.reject)
+            return [(entry, (), records)]
+        if len(chunks := block.unpacked()) > 1:
+            result.pieces += map(self._piece_of_input, chunks)
+            return []
+        return self._in_columns(fire, result, entry, chunks[0], deadline)
+
+    def _in_columns(self, fire: Fire, result: Result, node: int, chunk: Chunk, deadline: float) -> list[Run]:
+        """Take a chunk from `node` as far as it goes in columns. Gives the records that are left to run."""
+        if (path := self._paths.get(key := (fire.stage, node))) is None:
+            machine = self._machines[fire.stage]
+            path = self._paths[key] = ColumnPath(
+                self._plan, self._program, self._partitioner, fire.stage, machine, node
+            )
+        outcome = (None if fire.share else path.run(chunk, deadline)) or Outcome(rest=0)
+        result.pieces += outcome.pieces
+        if outcome.rest is None:
+            return outcome.runs
+        rest = chunk.after(outcome.rest)
+        if outcome.is_late and fire.stage == 0:
+            result.pieces += self._chunks(fire, outcome.runs)
+            ways = min(fire.ways, rest.count)
+            cuts = pairwise(rest.count * way // ways for way in range(ways + 1))
+            result.pieces += (self._piece_of_input(rest.slice(*cut)) for cut in cuts)
+            return []
+        records, result.blank = rest.records(self._context.reject)
+        runs = [*outcome.runs, (node, (), records)]
+        if not outcome.is_late:
+            return runs
+        # A replay could not tell where the time was up, so nothing may be suspended after that.
+        result.pieces += self._chunks(fire, runs)
+        return []
+
+    def _piece_of_input(self, chunk: Chunk) -> Piece:
+        return Piece(0, chunk.count, [pack_chunk(chunk, "the source")])
 
     def _runs(self, contents: list[Any], fire: Fire, result: Result) -> list[Run]:
         """The records in a firing's payloads, with the places where they enter."""

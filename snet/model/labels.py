@@ -47,8 +47,8 @@ NONE = Labels()
 ALL = Labels(is_finite=False)
 
 
-def labels_read(key: Any) -> Labels:
-    """Those that a key reads: None, a label, several, or a function whose first argument is the record.
+def labels_read(key: Any, position: int = 0) -> Labels:
+    """Those that a key reads: None, a label, several, or a function with the record at this `position`.
 
     A function that does anything with the record but look up constant labels may read all of them.
     """
@@ -61,7 +61,7 @@ def labels_read(key: Any) -> Labels:
     if type(key) is itemgetter:
         items: Any = key.__reduce__()[1]
         return Labels.of(*items) if all(type(item) is str for item in items) else ALL
-    function, position = (key.__func__, 1) if type(key) is MethodType else (key, 0)
+    function, position = (key.__func__, position + 1) if type(key) is MethodType else (key, position)
     return _read_by(function.__code__, position) if type(function) is FunctionType else ALL
 
 

@@ -123,8 +123,12 @@ class Box(Step):
             value = f"r[{bind(label)}]"
             if parameter.default is not parameter.empty:
                 value = f"r.get({bind(label)}, {bind(parameter.default)})"
-            # `inspect.Parameter` accepts only identifiers as names.
-            yield f"{parameter.name}={value}" if parameter.kind is parameter.KEYWORD_ONLY else value
+            yield _argument(parameter, value)
+
+    def arguments_among(self, values: Mapping[str, str], bind: Callable[[object], str]) -> Iterator[str]:
+        """For a record that is given as an expression for each label, and a box without `**rest`."""
+        for label, parameter in self._parameters:
+            yield _argument(parameter, values.get(label) or bind(parameter.default))
 
     def outputs_of(self, record: Record, results: Any, context: Context) -> Iterator[Record]:
         try:
@@ -184,6 +188,11 @@ class Box(Step):
         if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
             raise ProgramError(f"{self.title} takes *args; name its labels with inputs=[...]")
         return [("" if p.kind is p.VAR_KEYWORD else p.name, p) for p in parameters]
+
+
+def _argument(parameter: inspect.Parameter, value: str) -> str:
+    # `inspect.Parameter` accepts only identifiers as names.
+    return f"{parameter.name}={value}" if parameter.kind is parameter.KEYWORD_ONLY else value
 
 
 def each_record(results: Any) -> Iterator[Record]:

@@ -15,6 +15,7 @@ from lpel.io.delimited.cells import TOTALS, Cells, number
 from lpel.io.delimited.layout import Layout
 from snet import Record
 from snet.columns.records import column_of
+from snet.model.labels import ALL, Labels
 from snet.model.warning import warn
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class CsvRows(TextChunk):
+    is_columnar = True
+
     layout: Layout
 
     def items(self) -> list[bytes]:
@@ -38,14 +41,14 @@ class CsvRows(TextChunk):
         self._warn_if_mixed(partial(column_of, records))
         return records, blank
 
-    def table(self) -> Table | None:
+    def table(self, needed: Labels = ALL) -> Table | None:
         # Each column has its own cost, which a few very wide rows do not repay.
         if self.count < max(MIN_TABLE_ITEMS, min(self.layout.width // 4, 256)):
             return None
         from lpel.io.delimited.columns import read_table
 
-        if table := read_table(self.data, self.count, self.layout):
-            self._warn_if_mixed(table.columns.__getitem__)
+        if table := read_table(self.data, self.count, self.layout, needed):
+            self._warn_if_mixed(lambda label: table.columns.get(label, ()))
         return table
 
     def _warn_if_mixed(self, values_of: Callable[[str], Any]) -> None:

@@ -15,13 +15,14 @@ from lpel.io.delimited.cells import EXACT_IN_FLOAT, FORMULA, OPEN, TOTALS, Cells
 from lpel.io.delimited.layout import Layout
 from lpel.io.delimited.rows import Dialect
 from snet.columns.table import ARROW_TYPES, Column, Table
+from snet.model.labels import ALL, Labels
 
 _SIGNS = {int: b"0123456789-", float: b"0123456789-+.eE"}
 _STARTS_TOTAL = np.isin(np.arange(256), [ord(word[0]) for word in (*TOTALS, " ")])
 
 
-def read_table(data: bytes, count: int, layout: Layout) -> Table | None:
-    """None unless each of the `count` rows is a record."""
+def read_table(data: bytes, count: int, layout: Layout, needed: Labels = ALL) -> Table | None:
+    """None unless each of the `count` rows is a record. Columns that are not `needed` are only checked."""
     texts = _read_texts(data, layout)
     if texts is None or len(texts[0]) != count or _may_have_blank_rows(texts):
         return None
@@ -39,7 +40,7 @@ def read_table(data: bytes, count: int, layout: Layout) -> Table | None:
         }
     except ValueError:
         return None
-    return Table(columns, count)
+    return Table({label: columns[label] for label in needed.among(columns)}, count)
 
 
 def _read_texts(data: bytes, layout: Layout) -> list[pa.Array] | None:

@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from lpel.io.parquet.conversion import ARROW_ERRORS, conformed
 from lpel.io.parquet.nesting import storage_of
-from lpel.io.parquet.reading import ParquetSplitter
+from lpel.io.parquet.splitting import ParquetSplitter
 from lpel.io.parquet.survey import Columns, ColumnType
 from lpel.io.parquet.values import column_of
+from lpel.io.splits import Splitting
 from snet.columns.table import values_of
 
 
@@ -22,8 +23,8 @@ class Dataset:
         self._columns = Columns(files)
         self._in_folders = self._columns.in_folders
 
-    def splitter(self, file: BinaryIO, name: str) -> ParquetSplitter:
-        return ParquetSplitter(file, name, self._columns)
+    def splitter(self, file: BinaryIO, name: str, splitting: Splitting) -> ParquetSplitter:
+        return ParquetSplitter(file, name, self._columns, splitting)
 
     def column_types(self, folder_labels: Iterable[str]) -> dict[str, ColumnType]:
         known = (

@@ -17,8 +17,9 @@ from lpel.io.compression import codec_of
 from lpel.io.file_sink import FileSink
 from lpel.io.folder_sink import FolderSink
 from lpel.io.parquet.encoding import ArrowEncoder
-from lpel.io.parquet.reading import ParquetSplitter, from_stream, to_stream
+from lpel.io.parquet.reading import ParquetRows, from_stream, to_stream
 from lpel.io.parquet.result_types import ResultTypes
+from lpel.io.parquet.splitting import ParquetSplitter
 from lpel.io.parquet.survey import PARTITION_SCHEMA, Columns
 from lpel.io.parquet.writing import write_file
 from lpel.io.source import Source
@@ -144,4 +145,5 @@ def _payloads_of(part: Path) -> Iterator[bytes]:
     with open(part, "rb") as file:
         splitter = ParquetSplitter(file, str(part), Columns([(str(part), file)]))
         while rows := splitter.cut(_REWRITTEN_ROWS):
+            assert isinstance(rows, ParquetRows)
             yield rows.data

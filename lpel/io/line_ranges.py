@@ -1,0 +1,152 @@
+"""Splits a file of lines by bytes, without reading it.
+
+An item then stands for the bytes of an average line, and a range has the lines that start in it. The core
+that reads a range reports how many there really were, so the books and checkpoints count lines all the same.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Self
+
+from lpel.errors import InputError
+from lpel.io.block import Reject
+from lpel.io.chunk import Chunk, TextChunk
+from lpel.io.lines import MAX_LINE_BYTES, count_lines, without_returns
+from lpel.io.splits import SharedFile, lines_before
+from snet import Record
+from snet.columns.rows import Rows
+from snet.model.labels import ALL, Labels
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
+
+# A smaller file is not worth it, and is cut more evenly by counting its lines.
+MIN_FILE_BYTES = 1 << 20
+TOP_BYTES = 1 << 18
+
+_FEWEST_TOP_LINES = 8
+_MAX_RANGE_BYTES = 12 << 20
+_SEARCHED_BYTES = 4096
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+
+@dataclass
+class LineRange(Chunk):
+    kind: type[TextChunk]
+    name: str
+    file: SharedFile
+    start: int
+    count: int
+    item_bytes: int
+    # Whether a line is known to begin at `start`.
+    is_aligned: bool
+
+    @property
+    def surplus(self) -> int:
+        return self._lines - self.count
+
+    def shared_file(self) -> SharedFile:
+        return self.file
+
+    def slice(self, start: int, stop: int) -> Self:
+        is_aligned = self.is_aligned and not start
+        return replace(
+            self, start=self.start + start * self.item_bytes, count=stop - start, is_aligned=is_aligned
+        )
+
+    def counted(self) -> TextChunk:
+        return replace(self._text, count=self._lines)
+
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        return self.counted().records(reject)
+
+    def table(self, needed: Labels = ALL) -> Table | None:
+        return self.counted().table(needed)
+
+    def rows(self, needed: Labels) -> Iterator[Rows] | None:
+        slices = self._text.rows(needed)
+        return slices and self._counting(slices)
+
+    def _counting(self, slices: Iterator[Rows]) -> Iterator[Rows]:
+        """If every line is a row, they need not be counted apart."""
+        lines = 0
+        for rows in slices:
+            lines += len(rows.items)
+            yield rows
+        self._lines = lines
+
+    @cached_property
+    def _lines(self) -> int:
+        return count_lines(self._text.data)
+
+    @cached_property
+    def _text(self) -> TextChunk:
+        """Its count is still the guess."""
+        file, stop = self.file, self.start + self.count * self.item_bytes
+        begin = self.start if self.is_aligned else _line_start(file, self.start, stop)
+        data = _whole_lines(file, self.name, begin, stop)
+        return self.kind(self.name, "utf-8", 1, self.count, _with_line_feeds(data), file=file, offset=begin)
+
+
+class RangeSplitter:
+    def __init__(self, kind: type[TextChunk], name: str, file: SharedFile, top: bytes) -> None:
+        self._kind = kind
+        self._name = name
+        self._file = file
+        self._item_bytes = round((top.rfind(b"\n") + 1) / top.count(b"\n"))
+        self._at = len(codecs.BOM_UTF8) if top.startswith(codecs.BOM_UTF8) else 0
+        self._is_aligned = True
+
+    @staticmethod
+    def suits(top: bytes) -> bool:
+        """Whether a file that begins so has lines enough to guess by, and is not UTF-16."""
+        return top.count(b"\n") >= _FEWEST_TOP_LINES and b"\0" not in top[: top.find(b"\n")]
+
+    def cut(self, wanted: int) -> LineRange | None:
+        size = self._item_bytes
+        count = min(wanted, -((self._at - self._file.size) // size), _MAX_RANGE_BYTES // size)
+        if count <= 0:
+            return None
+        chunk = LineRange(self._kind, self._name, self._file, self._at, count, size, self._is_aligned)
+        self._at, self._is_aligned = self._at + count * size, False
+        return chunk
+
+    def skip(self, count: int) -> int:
+        """Real lines, as a checkpoint counts them. Only before the first `cut`."""
+        data = _whole_lines(self._file, self._name, self._at, self._at + _MAX_RANGE_BYTES)
+        if (lines := count_lines(_with_line_feeds(data))) > count:
+            data, lines = data[: next(islice(_LINE_END.finditer(data), count - 1, None)).end()], count
+        self._at += len(data)
+        return lines
+
+
+def _with_line_feeds(data: bytes) -> bytes:
+    data = without_returns(data)
+    return data if data.endswith(b"\n") or not data else data + b"\n"
+
+
+def _line_start(file: SharedFile, start: int, stop: int) -> int:
+    """The first place from `start` on that follows a line feed, or `stop` if that comes sooner."""
+    size = _SEARCHED_BYTES
+    while start < stop and (data := file.read(start - 1, min(start + size, stop) - 1)):
+        if (found := data.find(b"\n")) >= 0:
+            return start + found
+        start, size = start + len(data), 2 * size
+    return stop
+
+
+def _whole_lines(file: SharedFile, name: str, begin: int, stop: int) -> bytes:
+    """From the start of a line at `begin` to the end of the last that starts before `stop`."""
+    if begin >= (stop := min(stop, file.size)):
+        return b""
+    end = _line_start(file, stop, limit := stop + MAX_LINE_BYTES)
+    if end == limit and file.read(limit - 1, limit):
+        start = begin + file.read(begin, stop).rfind(b"\n") + 1
+        raise InputError(f"{name}, line {lines_before(file, start) + 1}: over {MAX_LINE_BYTES:,} bytes")
+    return file.read(begin, end if end < limit else max(file.size, stop))

@@ -1,0 +1,91 @@
+"""Records that have the same labels, held as structs, which are quicker than dicts to make and to encode."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from snet.engine.namespace import Namespace
+from snet.model.labels import ALL, Labels
+from snet.model.patterns import Record
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
+
+# So many rows stay in the CPU's cache from their making to their use.
+SLICE_ROWS = 1024
+
+# What msgspec can name a field, and what stands for itself in JSON.
+_SIMPLE_LABEL = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]+')
+_MAX_LABELS = 200
+
+
+class Irregular(Exception):
+    """Ends a series of `Rows` early: the next item is no record, or has other labels."""
+
+
+@dataclass(slots=True)
+class Rows:
+    """Each item has the value of the nth label in its field `f{n}`."""
+
+    labels: tuple[str, ...]
+    items: list[Any]
+
+    def records(self) -> list[Record]:
+        return _record_maker(len(self.labels))(self.items, *self.labels)
+
+
+def are_simple(labels: Collection[Any]) -> bool:
+    if not 0 < len(labels) <= _MAX_LABELS:
+        return False
+    return all(isinstance(label, str) and _SIMPLE_LABEL.fullmatch(label) for label in labels)
+
+
+@lru_cache(maxsize=256)
+def row_type(labels: tuple[str, ...], absent: tuple[str, ...] = ()) -> type[msgspec.Struct]:
+    """If the labels `are_simple`, it stands for a JSON object that has `labels`, and none of `absent`."""
+    names = {f"f{n}": label for n, label in enumerate(labels + absent)}
+    fields: list[Any] = list(names)
+    fields[len(labels) :] = [(name, msgspec.UnsetType, msgspec.UNSET) for name in fields[len(labels) :]]
+    return msgspec.defstruct("Row", fields, rename=names if are_simple(labels + absent) else None, gc=False)
+
+
+def rows_of(table: Table, needed: Labels = ALL) -> Iterator[Rows]:
+    from snet.columns.table import values_of
+
+    labels = tuple(needed.among(table.columns))
+    row, columns = row_type(labels), [values_of(table.columns[label]) for label in labels]
+    items = map(row, *columns) if columns else iter([row()] * len(table))
+    while some := list(islice(items, SLICE_ROWS)):
+        yield Rows(labels, some)
+
+
+def table_of(slices: Iterable[Rows]) -> Table:
+    """The slices have the same labels."""
+    from snet.columns.table import Table
+
+    table = Table({}, 0)
+    for rows in slices:
+        for number, label in enumerate(rows.labels):
+            table.columns.setdefault(label, []).extend(_field_reader(number)(rows.items))
+        table.length += len(rows.items)
+    return table
+
+
+@cache
+def _field_reader(number: int) -> Callable[[list[Any]], list[Any]]:
+    """Twice as fast as `attrgetter`."""
+    return Namespace().define("column", "items", [f"return [row.f{number} for row in items]"])
+
+
+@cache
+def _record_maker(width: int) -> Callable[..., list[Record]]:
+    display = ", ".join(f"k{n}: row.f{n}" for n in range(width))
+    parameters = ", ".join(["items", *(f"k{n}" for n in range(width))])
+    return Namespace().define("records", parameters, [f"return [{{{display}}} for row in items]"])

@@ -1,0 +1,185 @@
+"""A chunk that goes in structs or columns gives what its whole records give one by one, errors included."""
+
+import itertools
+import json
+import os
+import random
+
+import pyarrow as pa
+import pytest
+
+import snet
+from lpel.connectors.decoding import Decoding, Messages
+from lpel.io.chunk import pack_chunk
+from lpel.io.formats import JsonLines
+from lpel.io.json_sink import JsonEncoder
+from lpel.io.parquet.reading import ParquetRows, to_stream
+from lpel.io.partitions import LabelledChunk
+from lpel.wire.messages import Fire
+from lpel.wire.payloads import pack, unpack
+from lpel.wire.pickled import Pickled
+from lpel.wire.program import Program
+from lpel.worker.firing import Firings
+from snet.engine.machine import Context
+from snet.planner.plan import Plan
+
+SEEDS = int(os.environ.get("LPEL_SEEDS", "150"))
+CALLS = []
+
+
+def run(net, payload, *, encodes=True, sets_aside=True, clock=lambda: 0.0):
+    """The outputs as text, the dead letters, the calls that were made, and the number of firings."""
+    CALLS.clear()
+    program = Program(Pickled(net), 1, encoder=JsonEncoder(None) if encodes else None, sets_aside=sets_aside)
+    firings = Firings(program, Context(clock=clock), None)
+    firings.prepare()
+    waiting, out, letters, fired = [Fire(0, 0, 0.0, 0, [payload], 1.0, 2)], [], [], 0
+    while waiting:
+        if isinstance(work := waiting.pop(0), str):
+            out.append(work)
+            continue
+        result, fired = firings.fire(work), fired + 1
+        letters += unpack(result.rejected[1]) if result.rejected else []
+        waiting[:0] = [
+            Fire(0, 0, 0.0, 0, piece.payloads, 1.0, 2, resume=piece.resume)
+            if piece.stage == 0
+            else "".join(text_of(payload, piece.count, encodes) for payload in piece.payloads)
+            for piece in result.pieces
+        ]
+    return "".join(out), [(e["box"], e["error"], repr(e["record"])) for e in letters], CALLS.copy(), fired
+
+
+def text_of(payload, count, encodes):
+    text = payload[:-8].decode() if encodes else "".join(f"{record}\n" for record in unpack(payload))
+    assert text.count("\n") == count
+    return text
+
+
+def by_record(net, chunk, **options):
+    records = chunk.records(lambda error: None)[0]
+    return run(net, pack([(Plan(net).graph.entry, (), records)], (), ""), **options)
+
+
+def json_chunk(lines):
+    data = b"".join((line if type(line) is bytes else json.dumps(line).encode()) + b"\n" for line in lines)
+    return JsonLines("in.jsonl", "utf-8", 1, len(lines), data)
+
+
+def noted(name, value):
+    CALLS.append((name, value))
+    return value
+
+
+def random_step(chance):
+    odd = chance.randrange(300)
+
+    def shifty(n, b=-1):
+        noted("shifty", n)
+        return [{"c": n}, {"d": b}, None, [{"c": 1}, {"c": 2}], iter([{"c": 3}]), 7, {1: 2}][
+            kind * (n == odd)
+        ]
+
+    class Counter:
+        def __init__(self):
+            self.result = {"c": 0}
+
+        def __call__(self, *, n):
+            self.result["c"] += 1
+            return self.result
+
+    kind = chance.randrange(7)
+    return chance.choice(
+        [
+            snet.where(lambda r: noted("where", r["n"]) % 5),
+            snet.where(lambda r: "c" in r or r.get("b", 0) > 1),
+            snet.where(lambda r: 1 / (r["n"] - odd)),
+            snet.where(lambda r: len(r) > 2),
+            snet.box(lambda n, a: {"a": noted("box", a), "e": 1 / (n - odd)}, drop=["b"]),
+            snet.box(lambda n: {"x": 1, "y": 2} if n != odd else {"y": 2, "x": 1}),
+            snet.box(lambda n: {"x": 1} if n != odd else {"y": 2}, outputs=["x"]),
+            snet.box(lambda n: {"e": float("nan")}),
+            snet.box(shifty),
+            snet.box(Counter),
+            snet.map(lambda r: {"n": r["n"], "a": r.get("b")} if r["n"] != odd else [None, 3][kind % 2]),
+            snet.lookup([{"n": n, "c": -n} for n in range(250)], "n", how=chance.choice(["left", "inner"])),
+            snet.lookup({1: "one"}, lambda r: r["n"] % 3, into="a"),
+            snet.select("n", "a", b="text"),
+            snet.select("n", *chance.sample(["a", "b", "c", "text"], 2)),
+            snet.flat_map(lambda r: [{"n": r["n"], "a": 1}] * 2),
+        ]
+    )
+
+
+def random_chunk(chance):
+    records = [{"n": n, "text": f"é{n}", "a": n / 2, "b": n % 3, "unused": [n]} for n in range(200)]
+    if (form := chance.randrange(6)) == 0:
+        return ParquetRows("in.parquet", 1, 200, to_stream(pa.Table.from_pylist(records)))
+    for record in chance.sample(records, chance.randrange(3)):
+        label = chance.choice(["a", "b", "c", "unused"])
+        chance.choice([lambda: record.pop(label, None), lambda: record.update({label: 5})])()  # noqa: B023
+    if form == 1:
+        payloads = [json.dumps(record).encode() for record in records]
+        decoding = Decoding(
+            "topic", "json", chance.choice([{}, {"c": "offset"}]), chance.choice(["", "gone"])
+        )
+        return Messages(decoding, payloads, {"offset": [5] * 200})
+    return LabelledChunk(json_chunk(records), {"c": 9}) if form == 2 else json_chunk(records)
+
+
+def test_random_programs_agree_with_whole_records():
+    for seed in range(SEEDS):
+        chance = random.Random(seed)
+        net = random_step(chance)
+        for _ in range(chance.randrange(3)):
+            net >>= random_step(chance)
+        if chance.random() < 0.8:
+            net >>= snet.select("n", *chance.sample(["a", "text", "c"], chance.randrange(3)))
+        chunk, encodes = random_chunk(chance), chance.random() < 0.5
+        ticks = itertools.count(0, chance.choice([0, 0, 0.2]))
+        got = run(net, pack_chunk(chunk, ""), encodes=encodes, clock=ticks.__next__)
+        expected = by_record(net, chunk, encodes=encodes)
+        assert got[:2] == expected[:2], seed
+        assert sorted(got[2], key=repr) == sorted(expected[2], key=repr), seed
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b'{"n": 1, "x": "\xff"}',
+        b'{"n": 1, "x": "\x01"}',
+        b'{"n": 1, "x": [1,]}',
+        b'{"n": 1, "x": 01}',
+        b'{"n": 1}{"n": 2}',
+        b'{"n": 1},{"n": 2}',
+        b'{"n": 1, "x": "cut',
+        b"[1]",
+    ],
+)
+def test_a_fault_in_a_label_that_nothing_needs_is_still_found(line):
+    good = [{"n": n, "x": "x"} for n in range(100)]
+    out, letters, *_ = run(snet.select("n"), pack_chunk(json_chunk([*good, line, b"", *good]), ""))
+    assert out.count("\n") == 200
+    assert [error.split(":")[0] for _, error, _ in letters] == ["in.jsonl, line 101"]
+
+
+def test_an_error_that_ends_the_job_has_the_whole_record():
+    net = snet.box(lambda n: {"m": n - 70}) >> snet.where(lambda r: 1 / r["m"]) >> snet.select("n")
+    with pytest.raises(snet.BoxError, match="ZeroDivisionError") as raised:
+        run(net, pack_chunk(json_chunk([{"id": "x", "n": n} for n in range(100)]), ""), sets_aside=False)
+    assert raised.value.record == {"id": "x", "n": 70, "m": 0}
+
+
+def test_labels_that_nothing_needs_are_not_decoded(monkeypatch):
+    monkeypatch.delattr(JsonLines, "records")
+    net = snet.where(lambda r: r["n"] > 97) >> snet.box(lambda n: {"m": -n}) >> snet.select("m")
+    out, *_, fired = run(net, pack_chunk(json_chunk([{"n": n, "x": "x"} for n in range(100)]), ""))
+    assert (out, fired) == ('{"m":-98}\n{"m":-99}\n', 1)
+
+
+def test_a_chunk_that_overruns_its_budget_is_handed_back_whole():
+    net = snet.box(lambda n: {"m": 1 / (n - 90)}) >> snet.select("n")
+    chunk = json_chunk([{"n": n, "x": "x"} for n in range(400)])
+    out, letters, _, fired = run(net, pack_chunk(chunk, ""), clock=itertools.count(0, 0.3).__next__)
+    assert fired > 3
+    assert [json.loads(line)["n"] for line in out.split()] == [n for n in range(400) if n != 90]
+    assert [record for *_, record in letters] == ["{'n': 90, 'x': 'x'}"]

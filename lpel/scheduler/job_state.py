@@ -13,6 +13,7 @@ from lpel.scheduler.lanes import Lanes
 from lpel.scheduler.output_buffer import OutputBuffer
 from lpel.scheduler.pipeline import Pipeline
 from lpel.scheduler.queues import Queues
+from lpel.scheduler.rescaling import Rescaling
 from lpel.scheduler.sample_runner import SampleRunner
 from lpel.scheduler.slack import Slack
 from lpel.wire.messages import Barrier, Batch, Checkpoint, Costs, Message, Snapshot, Submit
@@ -47,6 +48,7 @@ class JobState:
         self.lanes = Lanes(submit, lanes, alive, self.queues, self.output)
         self.event_time = EventTime(submit, lanes)
         self.pipeline = Pipeline(submit, self.queues, self.lanes, self.event_time, self.output, self._finish)
+        self._rescaling = Rescaling(self.queues, self.lanes, self.event_time)
         self.samples = None
         if submit.deadline:
             self.samples = SampleRunner(submit, cores, self.queues, self.pipeline, out)
@@ -107,11 +109,22 @@ class JobState:
         if self.samples:
             self.samples.admit(frame, at)
         else:
-            self.queues.share(frame)
-        if self._checkpoints and self._checkpoints.is_due(at):
+            self._rescaling.share(frame)
+        if self._rescaling.is_due:
+            self._rescaling.begin(self._send_barrier(Barrier.SNAPSHOT, at))
+        elif self._checkpoints and self._checkpoints.is_due(at):
             self._send_barrier(Barrier.SNAPSHOT, at)
         if self.admission.ran_out or self.samples:
             self.grant(at)
+
+    def use(self, alive: list[int]) -> None:
+        """A core has joined."""
+        if self.is_closing:
+            return
+        self.lanes.join(alive)
+        # What samples have left is cut for the lanes that there are.
+        if self.admission.grow(len(alive)) and not self.samples:
+            self._rescaling.note_growth()
 
     def shed(self, count: int) -> None:
         self.counts.came_in += count
@@ -169,14 +182,16 @@ class JobState:
         unfinished = {frame.origin for frame in self.pipeline.frames if frame.origin.unfinished}
         assert self.counts.in_flight == sum(origin.count for origin in unfinished), "the books balance"
 
-    def _send_barrier(self, barrier: Barrier, at: float, silence: float | None = None) -> None:
+    def _send_barrier(self, barrier: Barrier, at: float, silence: float | None = None) -> Origin:
         self._origins += 1
         position = self.counts.came_in
         origin = Origin(self._origins, 0, [], at, 0, {}, position, self.event_time.partitions, silence)
-        if barrier == Barrier.SNAPSHOT and self._checkpoints:
+        if barrier == Barrier.SNAPSHOT:
             origin.snapshot = Snapshot(position)
-            self._checkpoints.begin()
-        self.queues.share(self.pipeline.enter(origin, [], barrier))
+            if self._checkpoints:
+                self._checkpoints.begin()
+        self._rescaling.share(self.pipeline.enter(origin, [], barrier))
+        return origin
 
     def _finish(self, origin: Origin, at: float) -> None:
         self.counts.finish(origin, at)
@@ -198,7 +213,10 @@ class JobState:
     def _checkpoint(self, barrier: Origin) -> None:
         """Every lane has saved its state, and all that came before `barrier` has left."""
         snapshot = barrier.snapshot
-        assert snapshot and self._checkpoints
+        assert snapshot
+        self._rescaling.complete(barrier)
+        if not self._checkpoints:
+            return
         self._checkpoints.complete(barrier)
         if self.samples and self.pipeline.is_stopped and snapshot.position == self.counts.came_in:
             snapshot.ahead = self.samples.saved()

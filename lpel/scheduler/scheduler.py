@@ -368,7 +368,7 @@ class Scheduler:
         if core not in self._alive:
             self._alive = sorted([*self._alive, core])
             self._idle |= 1 << core
-        self._for_each_job(lambda job, at: None if job.is_closing else job.lanes.join(self._alive), at)
+        self._for_each_job(lambda job, at: job.use(self._alive), at)
 
     def _lose(self, core: int, at: float) -> None:
         self._alive = [other for other in self._alive if other != core]

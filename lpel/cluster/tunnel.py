@@ -27,6 +27,7 @@ from typing import Any
 
 from lpel.cluster.actor_group import ActorGroup
 from lpel.errors import InstanceError
+from lpel.runtime.frozen import FrozenProcesses
 from lpel.runtime.hub import interrupt
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox, is_own_user
@@ -93,6 +94,7 @@ class _End:
         self._skew = Skew()
         self._shared = NodeValues()
         self._faults = faults or queue.SimpleQueue()
+        self._frozen = FrozenProcesses()
         self._is_broken = False
 
     def carry(self, sent: float, batch: bytes) -> None:
@@ -104,7 +106,11 @@ class _End:
         self._skew.note(sent, time.monotonic())
         for number, message in batch:
             self._arrive(number, message)
-            if channel := self._channels.get(number):
+            if not (channel := self._channels.get(number)):
+                continue
+            if type(message) is m.Probe:
+                self._frozen.look(channel.pid)
+            else:
                 channel.writer.submit(self._guarded, self._write, number, channel, message)
 
     def serve(self) -> None:

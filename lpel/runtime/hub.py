@@ -17,12 +17,15 @@ import msgspec
 
 from lpel.conductor.clients import Peer
 from lpel.conductor.router import Router
+from lpel.runtime.frozen import Watchdog
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.output_pipe import OutputPipe
 
 # Tells a core to look in its mailbox in the middle of a firing. Ignored by a process that does not expect it.
 INTERRUPT = signal.SIGURG
+# What the governor and the meter must answer.
+_QUESTIONS = (m.Observed, m.Accounted)
 
 
 def interrupt(pid: int) -> None:
@@ -52,6 +55,7 @@ class Hub:
         self._unflushed: set[Mailbox] = set()
         self._clogged: set[Mailbox] = set()
         self._pidfds: dict[Mailbox, int] = {}
+        self._watchdog = Watchdog(router.conductor.scheduler)
         self._is_stopping = False
 
     def serve(self) -> None:
@@ -70,7 +74,8 @@ class Hub:
 
     def _turn(self) -> None:
         wake = self._router.conductor.next_wake
-        ready = self._selector.select(None if wake == inf else wake - time.monotonic())
+        until = min(wake, self._watchdog.next_look)
+        ready = self._selector.select(None if until == inf else until - time.monotonic())
         # What a box has printed goes first, so that it comes before the news of that box's failure.
         for key, _ in ready:
             if type(key.data) is OutputPipe:
@@ -93,6 +98,8 @@ class Hub:
                     self._read(mailbox)
         if (now := time.monotonic()) >= wake:
             self._router.step(m.Wake(), now)
+        if now >= self._watchdog.due:
+            self._watchdog.look(self._peers.values(), now)
         self._flush_all()
 
     def _read(self, mailbox: Mailbox) -> None:
@@ -115,7 +122,8 @@ class Hub:
             elif type(message) is m.Piped:
                 self._selector.register(pipe := OutputPipe(message), selectors.EVENT_READ, pipe)
             else:
-                self._router.hear(message, self._peers[mailbox], time.monotonic())
+                self._watchdog.asked.pop(peer := self._peers[mailbox], None)
+                self._router.hear(message, peer, time.monotonic())
 
     def _pass_output(self, pipe: OutputPipe) -> None:
         if (printed := pipe.read()) is None:
@@ -129,6 +137,8 @@ class Hub:
         if type(message) is m.Drop and message.interrupts:
             self._flush(mailbox)
             interrupt(self._peers[mailbox].hello.pid)
+        elif type(message) in _QUESTIONS:
+            self._watchdog.asked.setdefault(self._peers[mailbox], time.monotonic())
 
     def _flush_all(self) -> None:
         # Cores first, since they idle until they hear.
@@ -168,4 +178,5 @@ class Hub:
         self._clogged.discard(mailbox)
         if peer := self._peers.pop(mailbox, None):
             self._is_stopping = self._is_stopping or peer.hello.role == "owner"
+            self._watchdog.asked.pop(peer, None)
             self._router.leave(peer, time.monotonic())

@@ -34,6 +34,10 @@ class Dropped(Message):
     job: int
 
 
+class Probe(ToCore):
+    """For the relay of a core on another node: that core has long owed an answer, and may be frozen."""
+
+
 class Speed(ToCore):
     at: float
     speed: float

@@ -96,6 +96,13 @@ def overlap(some: Sequence[int], others: Sequence[int]) -> bool:
     return some[0] < others[1] and others[0] < some[1]
 
 
+def narrowed(limits: tuple[int, ...], groups: KeyGroups | None) -> tuple[int, ...] | None:
+    """The key groups that are in both, or None if there are none. What is empty or None stands for all."""
+    if not (limits and groups):
+        return groups or limits
+    return (max(groups[0], limits[0]), min(groups[1], limits[1])) if overlap(groups, limits) else None
+
+
 def lanes_of(keys: Sequence[Hashable], lanes: int) -> list[int]:
     """The lane that each key belongs to. Raises TypeError for one that is not hashable."""
     homes = _homes(lanes)

@@ -10,13 +10,15 @@ from msgspec.structs import replace
 
 from snet.engine.keyed import Emitted, Moment, Partition
 from snet.engine.machine import Context
-from snet.state.timed import Timed, TimedPart, Timing
+from snet.state.timed import Timed, Timing
 from snet.state.timed_lane import TimedLane
 from snet.state.timeline import Timeline
 
 
 class Alarmed(Timed):
     """In event time, its lanes take records and timers in one order of time, on any input."""
+
+    packs_parts = True
 
     def __init__(self, timing: Timing, duration: int) -> None:
         super().__init__(timing, duration)
@@ -46,7 +48,7 @@ class AlarmedLane(TimedLane):
         self.reached = math.inf
         self.is_stopped = False
 
-    def consume(self, part: TimedPart | None, moment: Moment, emitted: Emitted) -> Iterator[None]:
+    def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
         marks = moment.marks
         assert marks
         self.latest, self.began = marks.latest, marks.began

@@ -18,7 +18,7 @@ from snet.model.net import Key, Net
 from snet.model.patterns import Record
 from snet.model.units import Duration
 from snet.state.sides import Side, TimedTwoSided, sides_of, time_of_either
-from snet.state.timed import Late, Row, TimedPart, Timing
+from snet.state.timed import Late, Row, Timing
 from snet.state.timed_lane import TimedLane, Timer
 from snet.state.times import SECOND, Time
 
@@ -69,7 +69,7 @@ class _AsOfLane(TimedLane):
         self.versions = context.store("versions")
         self.sweeps = context.timers("sweeps")
 
-    def consume(self, part: TimedPart | None, moment: Moment, emitted: Emitted) -> Iterator[None]:
+    def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
         assert moment.marks
         self._firm = moment.marks.firm
         return super().consume(part, moment, emitted)

@@ -52,6 +52,7 @@ class _DedupeLane(Lane):
 class DedupeWithin(Timed):
     kind = "dedupe"
     holds_results = False
+    packs_parts = True
 
     def __init__(self, key: Key, name: str, within: int, timing: Timing) -> None:
         self.key = key

@@ -121,6 +121,8 @@ class _ProcessLane(AlarmedLane):
         super().__init__(process, context)
         self._process, self._initial = process, initial
         self.states = context.store("states")
+        # One serves all records, since it is for use during one call.
+        self._timers = Timers(0, process.scale, self.form)
 
     def prefetch(self, slots: Sequence[Any]) -> None:
         self.states.prefetch(slots)
@@ -132,10 +134,21 @@ class _ProcessLane(AlarmedLane):
             time = self.latest
         elif time < mark:
             return None
-        entry = self.states[slot] or [None, {}, 0]
-        timers = Timers(time, self._process.scale, self.form)
-        outputs = self._call(self._process.function, entry, record, timers, record)
-        self._keep(entry, timers._changes, time, number, slot, path)
+        entry, timers = self.states[slot], self._timers
+        timers._now, timers._form = time, self.form
+        if timers._changes:
+            timers._changes = {}
+        state = self._initial() if entry is None or entry[0] is None else entry[0]
+        result = self._process.function(state, record, timers)
+        outputs: Iterable[Record] = ()
+        if type(result) is tuple and len(result) == 2 and result[1] is None:
+            state = result[0]
+        else:
+            state, outputs = _state_and_list(result, record)
+        if entry is not None:
+            entry[0] = state
+        if timers._changes or (entry is None) is not (state is None):
+            self._keep(entry or [state, {}, 0], timers._changes, time, number, slot, path)
         return outputs
 
     def close(self, queued: Queued) -> Record | None:
@@ -169,21 +182,13 @@ class _ProcessLane(AlarmedLane):
         timers = Timers(max(now, self.latest) if self.by_arrival else now, process.scale, self.form)
         fired = Timer(unpinned(slot[1] if path else slot), process.scale.write(time, self.form), name)
         try:
-            return self._call(process.on_timer, entry, fired, timers, {}), timers._changes
+            result = process.on_timer(self._initial() if entry[0] is None else entry[0], fired, timers)
+            entry[0], outputs = _state_and_list(result, {})
+            return outputs, timers._changes
         except (Exception, SystemExit) as error:
             shown = self.key_of(slot, path) | {"timer": name, "time": fired.time}
             self.context.reject(blame(f"{process.title}, on a timer,", process.name, shown, error))
             return [], {}
-
-    def _call(
-        self, function: Any, entry: list[Any], cause: Any, timers: Timers, record: Record
-    ) -> list[Record]:
-        result = function(self._initial() if entry[0] is None else entry[0], cause, timers)
-        state, outputs = state_and_outputs(result, record)
-        # A generator may set timers as it goes.
-        listed = outputs if type(outputs) is list else list(outputs)
-        entry[0] = state
-        return listed
 
     def _keep(
         self,
@@ -211,6 +216,12 @@ class _ProcessLane(AlarmedLane):
             self.states[slot] = entry
         else:
             self.states.pop(slot, None)
+
+
+def _state_and_list(result: Any, record: Record) -> tuple[Any, list[Record]]:
+    state, outputs = state_and_outputs(result, record)
+    # A generator may set timers as it goes.
+    return state, outputs if type(outputs) is list else list(outputs)
 
 
 def process(

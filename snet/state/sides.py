@@ -73,6 +73,8 @@ class TwoSided(Operator):
 
 
 class TimedTwoSided(TwoSided, Timed):
+    packs_parts = True
+
     def written_times(self, records: list[Record]) -> list[Any]:
         if self.left.time != self.right.time:
             return super().written_times(records)

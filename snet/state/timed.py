@@ -35,6 +35,8 @@ PARTIAL = "partial"
 
 # Live records may by default be out of order by a tenth of a window, gap or span, within these bounds.
 _LEAST_ALLOWANCE, _MOST_ALLOWANCE = SECOND, 10 * SECOND
+# A part of so many rows is worth a page of its own.
+_FEWEST_PACKED = 256
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,30 @@ class TimedPart:
         return {lane: self.take(chosen) for lane, chosen in members.items()}
 
 
-class TimedParts(dict[int, TimedPart | None]):
+@dataclass(slots=True)
+class PackedPart:
+    """A part that must wait for the end of the input. Its lane stores it as it comes, without opening it."""
+
+    earliest: int
+    # Checkpoints hold this: a pickle of its indices, positions, times, slots, paths and records.
+    data: bytes
+
+    @classmethod
+    def of(cls, part: TimedPart) -> PackedPart | None:
+        """None if it is small, or if it has what only the codec of a lane's state can pickle."""
+        if len(part.times) >= _FEWEST_PACKED:
+            with contextlib.suppress(Exception):
+                columns = part.indices, part.positions, part.times, part.slots, part.paths, part.records
+                return cls(min(part.times), pickle.dumps(columns, pickle.HIGHEST_PROTOCOL))
+        return None
+
+    @staticmethod
+    def opened(data: bytes) -> TimedPart:
+        indices, positions, times, slots, paths, records = pickle.loads(data)
+        return TimedPart(indices, positions, times, slots, paths, records=records)
+
+
+class TimedParts(dict[int, TimedPart | PackedPart | None]):
     """By lane. A lane that gets None hears only of the watermark."""
 
     timeline: Timeline | None = None
@@ -107,6 +132,8 @@ class Timed(Operator):
 
     # Whether its results may be dated before its watermark, so that later steps have to hear what it holds.
     holds_results = True
+    # Whether its lanes take a `PackedPart`.
+    packs_parts = False
 
     def __init__(self, timing: Timing, duration: int) -> None:
         if not (timing.time is ARRIVAL or isinstance(timing.time, str) or callable(timing.time)):
@@ -201,7 +228,9 @@ class Timed(Operator):
         if batch.records:
             times, form = self._times(batch.records)
             parts.timeline = self._timeline(batch, times, form)
-            parts |= self.parts_of(batch, times, parts.timeline, lanes, context)
+            packs = self.packs_parts and self.sorts and self.rules.lateness is None
+            for lane, part in self.parts_of(batch, times, parts.timeline, lanes, context).items():
+                parts[lane] = (packs and PackedPart.of(part)) or part
         return parts
 
     def parts_of(

@@ -5,25 +5,29 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, islice
+from operator import itemgetter
 from typing import Any
 
 from snet.engine.codegen import Path
-from snet.engine.keyed import Emitted, Lane, Moment, Rank
+from snet.engine.keyed import Emitted, Lane, Moment, Rank, in_strides
 from snet.engine.machine import Context
 from snet.engine.marks import AFTER_ALL, Marks
 from snet.model.errors import Refusal, blame, brief
-from snet.model.keys import key_fields
+from snet.model.keys import are_in, key_fields
 from snet.model.patterns import Record
 from snet.model.warning import warn
-from snet.state.timed import PARTIAL, Row, Timed, TimedPart
+from snet.state.timed import PARTIAL, PackedPart, Row, Timed, TimedPart
 from snet.state.times import in_words
 
 # When it falls due, the number of the record that opened the thing, its slot and its path, and then anything.
 Timer = tuple[Any, ...]
 
-_ROWS_BETWEEN_TIDYING = 8192
+_ROWS_AT_ONCE, _FEWEST_TO_TIDY = 2048, 64
 # Later than any time.
 _NEVER = 1 << 64
+
+_time_of = itemgetter(0)
 
 
 class TimedLane(Lane):
@@ -40,6 +44,7 @@ class TimedLane(Lane):
         self.form = "number"
         self._operator = operator
         self.unsorted = context.timers("unsorted")
+        self._batches = context.storage.batches
         self._has_warned = False
         # For the batch at hand: where the watermark moves, where results go, and from when they are partial.
         self._marks = Marks(-math.inf, 0, self.form)
@@ -71,22 +76,25 @@ class TimedLane(Lane):
         """In words, how long a record may take."""
         return f"lateness is {in_words(self._operator.rules.lateness or 0)}"
 
-    def consume(self, part: TimedPart | None, moment: Moment, emitted: Emitted) -> Iterator[None]:
+    def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
         assert moment.marks
         self._marks, self._emitted = marks, _ = moment.marks, emitted
         self.form, mark = marks.form, marks.after
         if moment.ends:
             self._marks = Marks(marks.before, 0, "", [*marks.positions, AFTER_ALL], [*marks.values, _NEVER])
             self._stopped_at = mark if moment.stopped else math.inf
-        if not self._operator.sorts and self.unsorted.first < math.inf:
+        if not self._operator.sorts and self._first_unsorted < math.inf:
             # An earlier run was sorting.
             yield from self._take_sorted(math.inf, closes=False)
-        if part is not None:
+        if type(part) is PackedPart and marks.after == -math.inf:
+            self._batches.push(part.earliest, marks.seen, part.data)
+        elif part is not None:
+            part = PackedPart.opened(part.data) if type(part) is PackedPart else part
             yield from self._take(part, marks)
         yield from self._advance(math.inf if moment.ends else mark)
         if not moment.ends:
             self.tidy(mark)
-        self.due = min(self.timers.first, self.unsorted.first + 1)
+        self.due = min(self.timers.first, self._first_unsorted + 1)
         if self._operator.is_followed:
             self.holds = self.held_back(mark)
 
@@ -95,6 +103,10 @@ class TimedLane(Lane):
 
     def key_of(self, slot: Any, path: Path) -> Record:
         return key_fields(self._operator.key, slot[1] if path else slot)
+
+    @property
+    def _first_unsorted(self) -> float:
+        return min(self._batches.first, self.unsorted.first)  # type: ignore[no-any-return]
 
     def _take(self, part: TimedPart, marks: Marks) -> Iterator[None]:
         operator, context, clock = self._operator, self.context, self.context.clock
@@ -108,30 +120,31 @@ class TimedLane(Lane):
         self.prefetch(part.slots)
         accept, add, sorts = self.accept, self._emitted.add, operator.sorts
         mark, next_step = marks.before, -1
-        for position, row in zip(part.positions, part.rows(marks.seen), strict=True):
-            if position >= next_step:
-                step = bisect_right(marks.positions, position)
-                mark = marks.values[step - 1] if step else marks.before
-                next_step = marks.positions[step] if step < len(marks.positions) else AFTER_ALL
-                if self.timers.first <= mark or sorts:
-                    yield from self._advance(mark)
-            if sorts and row[0] >= mark:
-                self.unsorted.push(row)
-                continue
-            if context.is_poison and (yield from context.is_poison(self._record_of(row))):
-                continue
-            try:
-                outputs = accept(row, mark)
-                if outputs is None:
-                    outputs = self._late(row, mark)
-            except (Exception, SystemExit) as error:
-                self._fail(row, error)
-                continue
-            if type(outputs) is list:
-                for output in outputs:
-                    add((position, 1), row[3], output)
-            elif outputs:
-                yield from self._emit_many((position, 1), row, outputs)
+        is_poison, rows = context.is_poison, zip(part.positions, part.rows(marks.seen), strict=True)
+        for stride in in_strides(rows, len(part.positions), clock):
+            for position, row in stride:
+                if position >= next_step:
+                    step = bisect_right(marks.positions, position)
+                    mark = marks.values[step - 1] if step else marks.before
+                    next_step = marks.positions[step] if step < len(marks.positions) else AFTER_ALL
+                    if self.timers.first <= mark or sorts:
+                        yield from self._advance(mark)
+                if sorts and row[0] >= mark:
+                    self.unsorted.push(row)
+                    continue
+                if is_poison and (yield from is_poison(self._record_of(row))):
+                    continue
+                try:
+                    outputs = accept(row, mark)
+                    if outputs is None:
+                        outputs = self._late(row, mark)
+                except (Exception, SystemExit) as error:
+                    self._fail(row, error)
+                    continue
+                if type(outputs) is list and len(outputs) == 1:
+                    add((position, 1), row[3], outputs[0])
+                elif outputs:
+                    yield from self._emit_many((position, 1), row, outputs)
             if clock() > context.deadline:
                 yield
 
@@ -143,46 +156,77 @@ class TimedLane(Lane):
         )
 
     def _advance(self, mark: float) -> Iterator[None]:
-        if self.unsorted.first < mark:
+        if self._first_unsorted < mark:
             yield from self._take_sorted(mark, closes=True)
         yield from self._close_until(mark)
 
     def _take_sorted(self, mark: float, *, closes: bool) -> Iterator[None]:
         """Take the rows from before `mark`. As none is earlier than the next, that is their watermark."""
-        context, clock, timers = self.context, self.context.clock, self.timers
-        accept, close, add = self.accept, self.close, self._emitted.add
-        rows = self.unsorted.drain() if mark == math.inf else self.unsorted.pop_due(mark - 1)
+        context, clock, is_poison = self.context, self.context.clock, self.context.is_poison
+        accept, emitted, (pushed, read) = self.accept, self._emitted, self.timers.fronts
+        ranks, paths, records, before = emitted.ranks, emitted.paths, emitted.records, self._marks.before
         # Rows before `stop` were all passed by the watermark at one position.
         position, stop = -1, -math.inf if closes else math.inf
-        for count, row in enumerate(rows, 1):
-            time = row[0]
-            if time >= stop:
-                position = self._position_of(time + 1)
-                stop = self._marks.at(position)
-            if closes and timers.first <= time:
-                for timer in timers.pop_due(time):
-                    if (result := close(timer)) is not None:
-                        self._emit_closed(timer, result)
-                        if clock() > context.deadline:
-                            yield
-            if context.is_poison and (yield from context.is_poison(self._record_of(row))):
-                continue
-            try:
-                outputs = accept(row, time if closes else self._marks.before)
-            except (Exception, SystemExit) as error:
-                self._fail(row, error)
-                continue
-            if outputs:
-                rank = (position, 0, time, 1, row[1])
-                if type(outputs) is list:
-                    for output in outputs:
-                        add(rank, row[3], output)
-                else:
-                    yield from self._emit_many(rank, row, outputs)
-            if closes and not count % _ROWS_BETWEEN_TIDYING:
-                self.tidy(time)
+        for rows in self._in_order(mark):
+            if rows:
+                self.prefetch([row[2] for row in rows])
+            for stride in in_strides(iter(rows), len(rows), clock):
+                for row in stride:
+                    time = row[0]
+                    if time >= stop:
+                        position = self._position_of(time + 1)
+                        stop = self._marks.at(position)
+                    if closes and ((pushed and pushed[0][0] <= time) or (read and read[-1][0] <= time)):
+                        yield from self._close_until(time)
+                    if is_poison and (yield from is_poison(self._record_of(row))):
+                        continue
+                    try:
+                        outputs = accept(row, time if closes else before)
+                    except (Exception, SystemExit) as error:
+                        self._fail(row, error)
+                        continue
+                    if not outputs:
+                        continue
+                    if type(outputs) is list and len(outputs) == 1:
+                        ranks.append((position, 0, time, 1, row[1]))
+                        paths.append(row[3])
+                        records.append(outputs[0])
+                    else:
+                        yield from self._emit_many((position, 0, time, 1, row[1]), row, outputs)
+                if clock() > context.deadline:
+                    yield
+            if closes and len(rows) >= _FEWEST_TO_TIDY:
+                self.tidy(rows[-1][0])
             if clock() > context.deadline:
                 yield
+
+    def _in_order(self, mark: float) -> Iterator[list[Row]]:
+        """Remove the rows from before `mark`, a list at a time. One may be empty, so that the lane can pause.
+
+        Batches are opened from the earliest on. Only the rows that overlap the next batch go through the
+        queue, so an input that is nearly sorted is not sorted again.
+        """
+        batches, queue = self._batches, self.unsorted
+        while batches.first < mark:
+            seen, data, groups = batches.pop()
+            part = PackedPart.opened(data)
+            rows = list(part.rows(seen))
+            if groups:
+                rows = list(compress(rows, are_in(part.slots, groups)))
+            # They are in the order of their numbers, and a sort keeps that.
+            rows.sort(key=_time_of)
+            bound = min(batches.first, mark)
+            cut = bisect_left(rows, bound, key=_time_of)
+            queue.extend(rows[cut:])
+            del rows[cut:], part
+            queued = list(islice(queue.pop_due(bound - 1), _ROWS_AT_ONCE))
+            if len(queued) == _ROWS_AT_ONCE:
+                queue.extend(rows)
+                queue.extend(queued)
+                yield from _in_lists(queue.pop_due(bound - 1))
+            else:
+                yield _merged(queued, rows)
+        yield from _in_lists(queue.drain() if mark == math.inf else queue.pop_due(mark - 1))
 
     def _emit_many(self, rank: Rank, row: Row, outputs: Iterable[Record]) -> Iterator[None]:
         context, remaining = self.context, iter(outputs)
@@ -257,3 +301,15 @@ class TimedLane(Lane):
             # No single record is to blame, so none can be set aside.
             title = f"{operator.title}, merging its totals for {brief(self._record_of(row))},"
             raise blame(title, operator.name, None, error)
+
+
+def _in_lists(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    return iter(lambda: list(islice(rows, _ROWS_AT_ONCE)), [])
+
+
+def _merged(few: list[Row], many: list[Row]) -> list[Row]:
+    """Two sorted lists as one."""
+    if few:
+        overlap = bisect_right(many, few[-1][0], key=_time_of)
+        many[:overlap] = sorted(few + many[:overlap])
+    return many

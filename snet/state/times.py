@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import repeat
+from operator import itemgetter, sub
 from typing import Any
 
 from snet.model.errors import ProgramError, Refusal, brief
@@ -87,12 +89,14 @@ class Scale:
     def read_plain(self, values: list[Any]) -> list[int] | None:
         """The times of a column of sound values of one usual kind. None if each needs a closer look."""
         types = set(map(type, values))
-        with suppress(ValueError, OverflowError, TypeError):
-            if types == {str} and all(value[4:5] == "-" for value in values):
+        with suppress(ValueError, OverflowError, TypeError, IndexError):
+            if types == {str} and set(map(itemgetter(4), values)) == {"-"}:
                 values, types = list(map(datetime.fromisoformat, values)), {datetime}
             if types == {datetime}:
                 epoch = _NAIVE_EPOCH if values[0].utcoffset() is None else _EPOCH
-                return [(value - epoch) // _MICROSECOND for value in values]
+                # Twice as fast as dividing by a microsecond.
+                spans = map(sub, values, repeat(epoch))
+                return [(each.days * 86400 + each.seconds) * SECOND + each.microseconds for each in spans]
             if types <= {int, float} and -self.limit < min(values) and max(values) < self.limit:
                 factor = SECOND // self.per_second
                 if types == {int}:

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from snet.engine.storage.batches import Batches
 from snet.engine.storage.codec import SavedClass
 from snet.engine.storage.pages import SMALL_BYTES, Pages
 from snet.engine.storage.store import Store
@@ -45,6 +46,7 @@ class Storage:
         self.pages = Pages(is_saved=is_saved)
         self.stores: dict[str, Store] = {}
         self.queues: dict[str, Timers] = {}
+        self.batches = Batches(self.pages)
         # State that keeps its own `memory` small, and that the lane saves.
         self.others: Sequence[Any] = ()
         # While state is being restored: set for lanes that make their stores only as they need them.
@@ -109,6 +111,7 @@ class Storage:
             "lane": lane,
             "stores": {name: store.save() for name, store in self.stores.items()},
             "timers": {name: timers.save() for name, timers in self.queues.items()},
+            "batches": self.batches.save(),
         }
         saved = SavedLane(
             groups=self.groups,
@@ -146,6 +149,7 @@ class Storage:
                 self.stores[name].restore(store, groups, is_only=len(saved) == 1)
             for name, timers in state["timers"].items():
                 self.queues[name].restore(timers, groups)
+            self.batches.restore(state["batches"], groups)
         for name in inherited:
             self.pages.release(name)
         self.measure()

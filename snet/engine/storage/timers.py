@@ -13,7 +13,7 @@ from typing import Any
 from snet.engine.storage.codec import Unpicklable
 from snet.engine.storage.pages import PAGE_BYTES, SMALL_BYTES, Pages
 from snet.engine.storage.sizes import SAMPLED_ITEMS, mean_size, spread
-from snet.model.keys import KeyGroups, are_in, overlap
+from snet.model.keys import KeyGroups, are_in, narrowed
 
 # A time, a number that orders the timers of one time, a slot, and whatever else its step needs.
 Timer = tuple[Any, ...]
@@ -52,6 +52,11 @@ class Timers:
         """The earliest time, or infinity."""
         pushed = self._heap[0][0] if self._heap else math.inf
         return min(pushed, self._read[-1][0]) if self._read else pushed
+
+    @property
+    def fronts(self) -> tuple[list[Timer], list[Timer]]:
+        """For loops in which `first` costs too much: it starts the one list or ends the other."""
+        return self._heap, self._read
 
     def extend(self, timers: Iterable[Timer]) -> None:
         deque(map(self.push, timers), 0)
@@ -123,12 +128,9 @@ class Timers:
         self._heap += _of_groups(saved["timers"], groups or ())
         heapify(self._heap)
         for *block, name, limits in saved["runs"]:
-            if groups and limits and not overlap(groups, limits):
-                continue
-            if groups:
-                limits = (max(groups[0], limits[0]), min(groups[1], limits[1])) if limits else groups
-            self._pages.use(name)
-            heappush(self._runs, (*block, name, limits))
+            if (limits := narrowed(limits, groups)) is not None:
+                self._pages.use(name)
+                heappush(self._runs, (*block, name, limits))
         self._read_ahead()
 
     def _write(self, timers: list[Timer]) -> None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lpel.api.sharing.client import connect
     from lpel.api.streaming import Stream, stream
     from lpel.client.job import Job
+    from lpel.client.service import Service
     from lpel.client.session import Session
     from lpel.client.warnings import warn
     from lpel.errors import (
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         InstanceError,
         OptionError,
         OutputError,
+        Overloaded,
         PicklingError,
     )
     from lpel.io.generate import generate
@@ -43,7 +45,7 @@ __version__ = "0.1.0"
 # Each name is imported when it is first used, so that `lpel --help` and the cores start quickly.
 _NAMES = {
     "errors": "Cancelled CheckpointError Error InputError InstanceError OptionError OutputError "
-    "PicklingError",
+    "Overloaded PicklingError",
     "io.generate": "generate",
     "io.idempotent": "idempotent",
     "io.merge": "merge",
@@ -55,6 +57,7 @@ _NAMES = {
     "api.oneshot": "run",
     "api.streaming": "Stream stream",
     "report": "Report",
+    "client.service": "Service",
     "client.session": "Session",
     "api.launch": "launch",
     "api.sharing.client": "connect",
@@ -67,9 +70,9 @@ _NAMES = {
 
 __all__ = [
     "Cancelled", "CheckpointError", "Comparison", "Error", "InputError", "InstanceError", "Job",
-    "OptionError", "OutputError", "PicklingError", "Report", "Session", "Sink", "Source", "Stream", "Trace",
-    "Tuning", "compare", "connect", "generate", "idempotent", "launch", "merge", "read", "read_trace", "run",
-    "simulate", "simulate_together", "stream", "tune", "warn", "write",
+    "OptionError", "OutputError", "Overloaded", "PicklingError", "Report", "Service", "Session", "Sink",
+    "Source", "Stream", "Trace", "Tuning", "compare", "connect", "generate", "idempotent", "launch", "merge",
+    "read", "read_trace", "run", "simulate", "simulate_together", "stream", "tune", "warn", "write",
 ]  # fmt: skip
 
 

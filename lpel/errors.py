@@ -34,6 +34,10 @@ class InstanceError(Error):
     """The instance could not start, is closed, or lost a process."""
 
 
+class Overloaded(Error):
+    """A service has no room for another call. Nothing was run, so the call may be made again later."""
+
+
 class CheckpointError(Error):
     """A job cannot be checkpointed, or cannot resume from its checkpoint."""
 

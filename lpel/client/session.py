@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterable, Iterable
 from types import TracebackType
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from hwmodel import Chip
 from lpel.client.job import Job
@@ -23,12 +23,16 @@ from lpel.wire.link import Engine, Link
 from lpel.wire.messages import Described, ToClient
 from snet import BoxError, Net, Record
 
+if TYPE_CHECKING:
+    from lpel.client.service import Service
+
 _ENDED_JOBS_KEPT = 100
 _CLOSING_SECONDS = 2.0
 
 
 class Session:
-    """Leaving `with` waits for the jobs that have sinks, and cancels the rest. An exception cancels all."""
+    """Leaving `with` waits for the jobs that have sinks and for the calls that services have taken, and
+    cancels the rest. An exception cancels all."""
 
     def __init__(
         self, chip: Chip, engine: Engine, held: contextlib.ExitStack, port: Port | None = None
@@ -45,6 +49,7 @@ class Session:
         self._ended: deque[Job] = deque(maxlen=_ENDED_JOBS_KEPT)
         # Jobs with sinks that have not succeeded, and whose fate nobody has waited for.
         self._unwatched: list[Job] = []
+        self._services: list[Service] = []
         self._gone: BaseException | None = None
         self._is_closed = False
         try:
@@ -125,6 +130,27 @@ class Session:
             starting.add_done_callback(lambda done: None if done.exception() else done.result().cancel())
             raise
 
+    def service(self, net: Net, *, max_calls: int = 10_000, **options: Unpack[JobOptions]) -> Service:
+        """Start a job that answers calls, and return once its class boxes have been built.
+
+        Calls from all threads and tasks share the groups of a box that has `batch=`.
+
+        Args:
+            net: The program. It may have boxes and `snet.stateful`, but no windows, folds or joins.
+            max_calls: With so many calls in progress, another raises `Overloaded`.
+
+        Keyword Args:
+            latency: The target for p99. A call may wait for most of it, so that groups fill. When calls
+                have queued for longer than this, new ones raise `Overloaded`.
+            name: As for `submit`, and so are `fuse`, `record`, `state_memory` and `state_limit`.
+        """
+        from lpel.client.service import Service  # Most programs can start without it.
+
+        service = Service(self.submit, net, max_calls, options)
+        with self._lock:
+            self._services = [each for each in self._services if each.is_running] + [service]
+        return service
+
     def start(self, submission: Submission) -> Job:
         submit = submission.message(self.chip.cores, with_modules=self._link.is_shared)
         if self._link.is_remote:
@@ -180,6 +206,8 @@ class Session:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
+            for service in [] if error else self._services:
+                service.stop()
             failures = [] if error else [failure for job in self._unwatched if (failure := _failure_of(job))]
         finally:
             self.close()

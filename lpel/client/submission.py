@@ -80,7 +80,8 @@ class Submission:
         self._given_waits = [step.group[1] for step in steps_of(net) if step.group and step.limits_wait]
         self._concurrency = sum(step.concurrency for step in steps_of(net))
         self._wants_progress = self.source.acknowledges and not settings.checkpoint
-        if self._wants_progress:
+        self._acknowledges_in_order = self._wants_progress and not self.source.is_called
+        if self._acknowledges_in_order:
             self._require_nothing_held_back()
         self.outputs = Outputs(self.sinks, settings, self.plan, self._stages, self.source, travels=travels)
         checkpointer = self.outputs.checkpointer
@@ -123,7 +124,7 @@ class Submission:
             program=Pickled(program),
             stages=self._stages,
             has_initialisers=bool(self.plan.graph.starts),
-            ordered=settings.ordered or checkpointer is not None or self._wants_progress,
+            ordered=settings.ordered or checkpointer is not None or self._acknowledges_in_order,
             latency=settings.latency,
             pace=settings.pace,
             state_limit=limit or sys.maxsize,

@@ -62,6 +62,8 @@ class Source:
     acknowledges = False
     # Whether it may send nothing more until then, so that holding a batch back for more would stall it.
     awaits_acknowledgement = False
+    # Whether its records are a service's calls. Each batch is then acknowledged as it ends, in any order.
+    is_called = False
     # The most items for a batch, if they cost so little that the usual limit would be a brake.
     largest_batch: int | None = None
     # The id of the thread whose event loop must be running for it to give anything.

@@ -12,7 +12,7 @@ from snet.columns.arguments import alike
 from snet.columns.records import column_of
 from snet.columns.table import Batch, Column, Rows, Table, in_order, records_of
 from snet.engine.machine import Context
-from snet.model.patterns import Record, Shape
+from snet.model.patterns import CALL, Record, Shape
 
 if TYPE_CHECKING:
     from snet.columns.box import ColumnBox
@@ -30,7 +30,7 @@ class Calls:
         self._box = box
         self._function = function
         self._context = context
-        self._named = {name for p in box.parameters for name in (p.label, p.name)}
+        self._named = {CALL, *(name for p in box.parameters for name in (p.label, p.name))}
 
     def on_table(self, table: Table) -> Batch:
         box = self._box

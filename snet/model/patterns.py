@@ -20,6 +20,9 @@ _MAX_SHAPES = 4096
 # Values of these types can stand in two records at once.
 IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
+# In a service, the label that says which call a record belongs to.
+CALL = "lpel.call"
+
 
 def binding_tags(labels: Iterable[str]) -> Variant:
     return frozenset(label for label in labels if isinstance(label, str) and label.startswith("<#"))

@@ -20,7 +20,7 @@ from snet.model.callables import require_function as require_function
 from snet.model.errors import Error, ProgramError, Refusal, brief, missing_label
 from snet.model.labels import ALL, Labels
 from snet.model.net import Flow, Step
-from snet.model.patterns import Record, Variant, name_of, show
+from snet.model.patterns import CALL, Record, Variant, name_of, show
 from snet.model.units import Duration
 from snet.steps.retry import Guard
 
@@ -117,7 +117,9 @@ class Box(Step):
     def _call_arguments(self, bind: Callable[[object], str]) -> Iterator[str]:
         for label, parameter in self._parameters:
             if parameter.kind is parameter.VAR_KEYWORD:
-                named = bind({name for label, p in self._parameters if label for name in (label, p.name)})
+                named = bind(
+                    {CALL, *(name for label, p in self._parameters if label for name in (label, p.name))}
+                )
                 yield f"**{{label: value for label, value in r.items() if label not in {named}}}"
                 continue
             value = f"r[{bind(label)}]"

@@ -1,0 +1,166 @@
+"""A standing job that answers calls."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from math import inf
+from typing import Any, Self
+
+from lpel.client.calls import Calls
+from lpel.client.job import Job
+from lpel.client.options import JobOptions, job_settings
+from lpel.errors import Cancelled, InputError, OptionError
+from lpel.io.sink import Sink
+from lpel.io.source import Reader, Source
+from lpel.report import Report
+from lpel.wire.payloads import pack, unpack
+from lpel.wire.shared_buffer import Payload
+from snet import Net, Record
+from snet.model.errors import brief
+from snet.model.patterns import IMMUTABLE
+from snet.model.units import Duration, seconds
+from snet.planner.calls import for_calls
+
+_OPTIONS = ("name", "latency", "fuse", "state_memory", "state_limit", "record")
+
+
+class Service:
+    """What `Session.service` gives. Any number of threads and tasks may call it at once."""
+
+    def __init__(self, submit: Callable[..., Job], net: Net, max_calls: int, options: JobOptions) -> None:
+        if unfit := options.keys() - _OPTIONS:
+            raise OptionError(f"a service takes max_calls, {', '.join(_OPTIONS)}, but not {min(unfit)}")
+        if type(max_calls) is not int or max_calls < 1:
+            raise OptionError(f"max_calls must be a whole number, 1 or more, not {brief(max_calls)}")
+        self._calls = calls = Calls(max_calls, job_settings(options).latency or inf)
+        source, sink = _CallSource(calls), _AnswerSink(calls)
+        job = submit(for_calls(net), source, sink, errors=calls.note_failure, ordered=False, **options)
+        self._job = sink.job = job
+        try:
+            source.is_ready.wait()
+        except BaseException:
+            job.cancel()
+            raise
+        if not self.is_running:
+            job.wait()
+
+    def call(self, record: Record, timeout: Duration | None = None) -> list[Record]:
+        """The record's results, in order. If the net drops it there are none.
+
+        Raises:
+            snet.BoxError: A step failed on this record. Other calls are not harmed.
+            Overloaded: The service has no room, and has not taken the record.
+            TimeoutError: No answer came within `timeout`. The record may still run.
+            InstanceError: The service is closed, or its job has failed.
+        """
+        limit = None if timeout is None else seconds(timeout, "timeout")
+        answer = self._add(record)
+        try:
+            return answer.result(limit)
+        except TimeoutError:
+            raise TimeoutError(f"the service {self._job.name!r} gave no answer within {limit} s") from None
+        finally:
+            answer.cancel()
+
+    async def acall(self, record: Record) -> list[Record]:
+        """As `call`, without blocking the event loop. It may be cancelled, as by `asyncio.timeout`."""
+        import asyncio
+
+        return await asyncio.wrap_future(self._add(record))
+
+    def report(self) -> Report:
+        """The figures of its job. A call that failed counts as a dead letter."""
+        return self._job.report()
+
+    @property
+    def is_running(self) -> bool:
+        """False once it has closed or failed."""
+        return self._job.status() == "running"
+
+    def stop(self) -> None:
+        """Refuse new calls, and end once those in progress have been answered. Returns at once."""
+        self._calls.close()
+
+    def close(self) -> None:
+        """`stop`, and wait until the class boxes have been closed. Raises what made the job fail."""
+        self.stop()
+        with contextlib.suppress(Cancelled):
+            self._job.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind:
+            self._job.cancel()
+        else:
+            self.close()
+
+    def __repr__(self) -> str:
+        return f"<Service {self._job.name!r}, {self._job.status()}, {len(self._calls)} calls in progress>"
+
+    def _add(self, record: Record) -> Future[list[Record]]:
+        if not isinstance(record, Mapping):
+            raise InputError(f"a call takes a record, which is a dict, not {brief(record)}")
+        record = dict(record)
+        if not IMMUTABLE.issuperset(map(type, [*record, *record.values()])):
+            # A value that cannot travel must fail this call alone, and not its whole batch.
+            record = unpack(pack(record, [record], "the caller"))
+        return self._calls.add(record)
+
+
+class _CallSource(Source):
+    acknowledges = is_called = True
+
+    def __init__(self, calls: Calls) -> None:
+        self.calls = calls
+        # The job has asked for its first record, or never will.
+        self.is_ready = threading.Event()
+
+    def __iter__(self) -> Iterator[Record]:
+        self.is_ready.set()
+        yield from iter(self.calls.draw, None)
+
+    def open(self) -> Reader:
+        return _CallReader(self)
+
+
+class _CallReader(Reader):
+    def __init__(self, source: _CallSource) -> None:
+        super().__init__(iter(source))
+        self._source = source
+        self._packed = 0
+        # By the count at which each ends.
+        self._batches: dict[int, list[Record]] = {}
+
+    def pack(self, items: list[Any], entry: int) -> Payload:
+        self._packed += len(items)
+        self._batches[self._packed] = items
+        return super().pack(items, entry)
+
+    def acknowledge(self, count: int) -> None:
+        self._source.calls.finish(self._batches.pop(count))
+
+    def interrupt(self) -> bool:
+        self._source.calls.close()
+        self._source.is_ready.set()
+        return True
+
+
+class _AnswerSink(Sink):
+    job: Job | None = None
+
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+
+    def write(self, records: list[Record]) -> None:
+        for record in records:
+            self._calls.note_result(record)
+
+    def close(self) -> None:
+        self._calls.abandon(self.job._error if self.job else None)
+
+    abort = close

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from snet.columns.conversion import arrow_of
 from snet.columns.table import Batch, Column, Rows, Table, as_arrow, is_plain_lists, plain, values_of
 from snet.model.errors import Refusal, brief
 from snet.steps.box import as_record
@@ -80,6 +81,8 @@ def _from_numpy(array: Any) -> Column:
     array = array.copy()
     if array.ndim > 1:
         return list(array)
+    if array.dtype.kind in "biuf" and type(array) is np.ndarray and array.dtype.isnative:
+        return plain(arrow_of(array))
     return plain(pa.array(array)) if array.dtype.kind in "biufMm" else array.tolist()
 
 

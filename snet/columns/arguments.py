@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from snet.columns.conversion import from_list, numpy_of, validity_of
 from snet.columns.table import ARROW_TYPES, Column, Rows, values_of
 from snet.model.errors import Refusal, brief
 
@@ -45,7 +46,7 @@ class _Arrays(Lists):
     def kinds(self, column: Column) -> Rows | None:
         if not isinstance(column, list):
             if 0 < column.null_count < len(column):
-                return np.asarray(column.is_null()).astype(np.intp)
+                return numpy_of(column.is_null()).astype(np.intp)
             return None
         types = set(map(type, column))
         if len(types) == 1 and (types <= _SCALARS or (types == {int} and _fit_int64(column))):
@@ -62,7 +63,8 @@ class _Arrays(Lists):
             if not issubclass(found, _FITTING[kind]) or (found is bool and kind is not bool):
                 value = next(value for value in values if type(value) is found)
                 raise Refusal(f"declares {label!r} as {kind.__name__}, but got {brief(value)}.")
-        return pa.array(values, ARROW_TYPES[kind])
+        exact = from_list(values)
+        return exact if exact and exact.type == ARROW_TYPES[kind] else pa.array(values, ARROW_TYPES[kind])
 
     def _kind(self, value: Any) -> Hashable:
         raise NotImplementedError
@@ -73,7 +75,7 @@ class NumPyArrays(_Arrays):
 
     def array(self, column: Column) -> Any:
         if not isinstance(column, list) and column.type in _NUMERIC and not column.null_count:
-            return column.to_numpy(zero_copy_only=False, writable=True)
+            return numpy_of(column).copy()
         values = values_of(column)
         if isinstance(values[0], np.ndarray):
             return np.stack(values)
@@ -83,7 +85,10 @@ class NumPyArrays(_Arrays):
         array = super().declared(column, label, kind)
         if array.null_count and kind in (int, bool):
             raise Refusal(f"declares {label!r} as {kind.__name__}, which NumPy has no None for. Use float.")
-        return array.to_numpy(zero_copy_only=False, writable=True)
+        if kind is str:
+            return np.fromiter(array.to_pylist(), object, len(array))
+        valid = validity_of(array)
+        return numpy_of(array).copy() if valid is None else np.where(valid, numpy_of(array), np.nan)
 
     def _kind(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -96,7 +101,7 @@ class NumPyArrays(_Arrays):
 class ArrowArrays(_Arrays):
     def array(self, column: Column) -> Any:
         if isinstance(column, list):
-            return pa.array(column)
+            return (column[0] is not None and from_list(column)) or pa.array(column)
         return pa.nulls(len(column)) if column.null_count else column
 
     def _kind(self, value: Any) -> Any:

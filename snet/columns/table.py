@@ -1,4 +1,7 @@
-"""Records that have the same labels in the same order, held as columns."""
+"""Records that have the same labels in the same order, held as columns.
+
+A table of lists needs neither NumPy nor Arrow, so those are imported only where they are used.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +10,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
-from typing import Any, TypeAlias
-
-import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from snet.engine.namespace import Namespace
 from snet.model.patterns import Record
 
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
+    from numpy.typing import NDArray
+
 # An Arrow array has a type that `plain` gives. Those survive the trip through Python values, so nothing
 # can tell whether a column has been a list on its way. Only an `explode` is given arrays of lists.
 Column: TypeAlias = "pa.Array | list[Any]"
-Rows = NDArray[np.intp]
+Rows: TypeAlias = "NDArray[np.intp]"
 
-ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+# Arrow takes these names wherever it takes a type.
+ARROW_TYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
 
 @dataclass(slots=True)
@@ -30,6 +35,8 @@ class Table:
 
     columns: dict[str, Column]
     length: int
+    # If labels were left out: gives the whole records in some rows.
+    whole: Callable[[list[int]], list[Record]] | None = None
 
     def __len__(self) -> int:
         return self.length
@@ -40,7 +47,10 @@ class Table:
 
     def exploded(self, label: str) -> Table | None:
         """As `snet.explode`, or None if the column is not an array of lists."""
+        import numpy as np
         import pyarrow.compute as pc
+
+        from snet.columns.conversion import numpy_of
 
         if not is_plain_lists(lists := self.columns.get(label)):
             return None
@@ -48,7 +58,7 @@ class Table:
         others = Table({name: column for name, column in self.columns.items() if name != label}, self.length)
         if others.columns:
             # Unlike `list_parent_indices`, this leaves out what a null list may hide.
-            sizes = pc.list_value_length(lists).fill_null(0).to_numpy()
+            sizes = numpy_of(pc.list_value_length(lists)) * numpy_of(pc.is_valid(lists))
             others = others._pick(np.repeat(np.arange(self.length), sizes))
         return Table({name: others.columns.get(name, items) for name in self.columns}, len(items))
 
@@ -62,14 +72,16 @@ class Table:
         return _record_maker(len(self.columns))(*self.columns, map(values_of, self.columns.values()))
 
     def _pick(self, rows: Rows) -> Table:
-        indices, numbers = pa.array(rows), None
+        numbers = None
         columns = {}
         for label, column in self.columns.items():
             if isinstance(column, list):
                 numbers = numbers or rows.tolist()
                 columns[label] = [column[row] for row in numbers]
             else:
-                columns[label] = column.take(indices)
+                from snet.columns.conversion import arrow_of
+
+                columns[label] = column.take(arrow_of(rows))
         return Table(columns, len(rows))
 
 
@@ -83,6 +95,8 @@ def records_of(batch: Batch) -> list[Record]:
 def values_of(column: Column) -> list[Any]:
     if isinstance(column, list):
         return column
+    import pyarrow as pa
+
     is_time = column.type == pa.date32() or (pa.types.is_timestamp(column.type) and column.type.unit == "us")
     return _times_of(column) if is_time else column.to_pylist()
 
@@ -92,6 +106,8 @@ def in_order(shares: Sequence[tuple[Rows, Batch]]) -> Batch:
     shares = [share for share in shares if len(share[0])]
     if len(shares) < 2:
         return shares[0][1] if shares else []
+    import numpy as np
+
     order = np.argsort(np.concatenate([rows for rows, _ in shares]), kind="stable")
     tables = [batch for _, batch in shares if isinstance(batch, Table)]
     if len(tables) < len(shares) or len({tuple(table.columns) for table in tables}) > 1:
@@ -103,6 +119,8 @@ def in_order(shares: Sequence[tuple[Rows, Batch]]) -> Batch:
 
 def plain(array: pa.Array | pa.ChunkedArray) -> Column:
     """The same values in the type that Arrow would give to their Python forms, or else as a list."""
+    import pyarrow as pa
+
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if pa.types.is_dictionary(array.type):
@@ -124,6 +142,10 @@ def plain(array: pa.Array | pa.ChunkedArray) -> Column:
 
 def is_plain_lists(column: Any) -> bool:
     """Whether it is an Arrow array of lists of text or numbers."""
+    if isinstance(column, list):
+        return False
+    import pyarrow as pa
+
     if not isinstance(column, pa.ListArray):
         return False
     kind = column.type.value_type
@@ -132,31 +154,36 @@ def is_plain_lists(column: Any) -> bool:
 
 def as_arrow(column: Column) -> pa.Array | None:
     """The column in Arrow, if its values are None or all of one type that Arrow holds exactly."""
-    if not isinstance(column, list):
-        return column
-    kinds = set(map(type, column)) - {type(None)} or {int}
-    if len(kinds) > 1 or not kinds <= ARROW_TYPES.keys():
-        return None
-    try:
-        return pa.array(column, ARROW_TYPES[kinds.pop()])
-    except (OverflowError, UnicodeError):
-        return None
+    from snet.columns.conversion import from_list
+
+    return from_list(column) if isinstance(column, list) else column
 
 
 def _times_of(column: pa.Array) -> list[Any]:
     """Many times as fast as Arrow's own conversion, which has the last word beyond Python's range."""
-    times: list[Any] = column.to_numpy(zero_copy_only=False).tolist()
+    import numpy as np
+    import pyarrow as pa
+
+    from snet.columns.conversion import arrow_of, numpy_of, validity_of
+
+    moments = numpy_of(column).astype("M8[D]" if column.type == pa.date32() else "M8[us]")
+    if (valid := validity_of(column)) is not None:
+        moments[~valid] = "NaT"
+    times: list[Any] = moments.tolist()
     if int in map(type, times):
         return list(column.to_pylist())
     if getattr(column.type, "tz", None) is None:
         return times
-    zone = pa.scalar(0, column.type).as_py().tzinfo
+    zone = arrow_of(np.zeros(1, np.int64)).view(column.type)[0].as_py().tzinfo
     combine, utc = datetime.datetime.combine, datetime.UTC
     return [time and combine(time, time.time(), utc).astimezone(zone) for time in times]
 
 
 def _moment(value: pa.TimestampScalar) -> Any:
     """A datetime, unless that would lose nanoseconds."""
+    import numpy as np
+    import pyarrow as pa
+
     try:
         return value.cast(pa.timestamp("us", value.type.tz)).as_py()
     except pa.ArrowInvalid:
@@ -164,6 +191,8 @@ def _moment(value: pa.TimestampScalar) -> Any:
 
 
 def _joined(columns: list[Column]) -> Column:
+    import pyarrow as pa
+
     if all(isinstance(column, pa.Array) and column.type == columns[0].type for column in columns):  # type: ignore[union-attr]
         return pa.concat_arrays(columns)
     return list(chain.from_iterable(map(values_of, columns)))

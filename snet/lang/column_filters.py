@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from snet.columns.conversion import arrow_of, numpy_of
 from snet.columns.table import Batch, Column, Rows, Table, as_arrow, in_order
 from snet.lang.expressions import literal
 from snet.lang.filters import Filter
@@ -67,8 +68,8 @@ class _Evaluation:
         if item.data == "field_item":
             return label, given[label_of(origin or target)]
         if origin is None:
-            return label, given[label] if label in self._step.consumed else pa.array(_constant(0, rows))
-        return label, pa.array(self._value(origin, rows))
+            return label, given[label] if label in self._step.consumed else arrow_of(_constant(0, rows))
+        return label, arrow_of(self._value(origin, rows))
 
     def _value(self, syntax: Syntax, rows: Rows) -> Tags:
         match syntax.data, syntax.children:
@@ -91,7 +92,7 @@ class _Evaluation:
             column = as_arrow(self._table.columns[label])
             if column is None or column.type != pa.int64() or column.null_count:
                 raise _Unsure
-            self._tags[label] = column.to_numpy()
+            self._tags[label] = numpy_of(column)
             _require(_reach(self._tags[label]) < BOUND)
         return self._tags[label]
 

@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 from snet.engine.keyed import Operator, Partition
 from snet.engine.namespace import Namespace, indented
 from snet.model.callables import finishing, require_function
 from snet.model.errors import ProgramError, Refusal, blame, brief
 from snet.model.keys import key_function, key_labels
+from snet.model.labels import NONE, Labels, labels_read
 from snet.model.net import Key, checked_key
 from snet.model.numpy_values import from_numpy, is_array
 from snet.model.patterns import Record, Test
@@ -36,8 +37,19 @@ def _unchanged(value: Any) -> Any:
     return value
 
 
-def _copy(record: Record) -> Any:
+def whole_record(record: Record) -> Any:
     return record.copy()
+
+
+class Given(NamedTuple):
+    """What an aggregate reads of a record, in the words of its user."""
+
+    of: Key | None = None
+    by: Key | None = None
+    where: Test | None = None
+
+
+_NOTHING = Given()
 
 
 @dataclass(frozen=True)
@@ -56,19 +68,19 @@ class Aggregate:
     assist: Callable[..., Any] | None = None
     # An expression that says whether those statements are to run. It may fail, and changes nothing.
     test: str = ""
-    # The labels that `of` reads, if it is a function of ours.
-    labels: tuple[str, ...] = ()
-    is_filtered: bool = False
+    given: Given = _NOTHING
     # Gives its form for a window, where it goes by the records' times instead of their order.
     in_time: Callable[[TimeOf], Aggregate] | None = None
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return self.labels or key_labels(self.of)
+        return (*key_labels(self.given.of), *key_labels(self.given.by))
 
 
 def filtered(aggregate: Aggregate, where: Test | None) -> Aggregate:
     """The aggregate, which must skip None, of only the records for which `where` is true."""
+    if aggregate.given is _NOTHING:
+        aggregate = replace(aggregate, given=Given(aggregate.of))
     if where is None:
         return aggregate
     require_function(where, "where=", returns=True)
@@ -76,32 +88,32 @@ def filtered(aggregate: Aggregate, where: Test | None) -> Aggregate:
     return replace(
         aggregate,
         of=lambda record: value_of(record) if test(record) else None,
-        labels=aggregate.reads,
-        is_filtered=True,
+        given=aggregate.given._replace(where=where),
     )
 
 
 def reading(of: Key, convert: Callable[[Any], Any]) -> dict[str, Any]:
-    """An aggregate's `of` and `labels`. What `convert` refuses has changed no total."""
+    """An aggregate's `of` and `given`. What `convert` refuses has changed no total."""
     value_of = key_function(checked_key(of))
     return {
         "of": lambda record: None if (value := value_of(record)) is None else convert(value),
-        "labels": key_labels(of),
+        "given": Given(checked_key(of)),
     }
 
 
 def _boxed(of: Key) -> dict[str, Any]:
     """As `reading`, for an aggregate to which None is a value."""
     value_of = key_function(of)
-    return {"of": lambda record: (value_of(record),), "labels": key_labels(of)}
+    return {"of": lambda record: (value_of(record),), "given": Given(of)}
 
 
 def count(of: Key | None = None, *, where: Test | None = None) -> Aggregate:
     """The number of records, or with `of` the number in which that is not None."""
     if of is None and where is None:
         return Aggregate(None, int, "{total} += 1", operator.add, kind="count")
-    of, add = bool if of is None else checked_key(of), "if {value} is not None: {total} += 1"
-    return filtered(Aggregate(of, int, add, operator.add, kind="count"), where)
+    of, add = None if of is None else checked_key(of), "if {value} is not None: {total} += 1"
+    counted = Aggregate(bool if of is None else of, int, add, operator.add, kind="count", given=Given(of))
+    return filtered(counted, where)
 
 
 def sum(of: Key, *, where: Test | None = None) -> Aggregate:
@@ -144,14 +156,14 @@ def collect(of: Key | None = None, *, repeats: bool = True, where: Test | None =
 
     Without `repeats`, a value that equals the one before it is left out, as `uniq` would.
     """
-    of = _copy if of is None else checked_key(of)
+    of = whole_record if of is None else checked_key(of)
     if repeats:
         every = Aggregate(of, list, add := "{total}.append({value})", operator.iadd, kind="collect")
     else:
         add = "if not {total} or {total}[-1] != {value}: {total}.append({value})"
         every = Aggregate(of, list, add, _joined_without_repeat, kind="collect changes")
     if where is None:
-        return every
+        return filtered(every, None)
     return filtered(
         replace(every, add="if {value}:\n    " + add.replace("{value}", "{value}[0]"), **_boxed(of)), where
     )
@@ -178,7 +190,7 @@ def aggregate(
     add = finishing(add)
     own = Aggregate(of, maker_of(initial), add, merge and finishing(merge), finishing(finish))
     if where is None:
-        return own
+        return filtered(own, None)
     return filtered(
         replace(own, add=lambda total, box: add(total, box[0]) if box else total, **_boxed(of)), where
     )
@@ -267,9 +279,14 @@ class Aggregates:
         self.can_merge = all(a.merge for a in named.values())
         self.labels = tuple(dict.fromkeys(label for a in named.values() for label in a.reads))
 
+    def needed_labels(self, *keys: Key | None) -> Labels:
+        """Those that the aggregates and these keys read."""
+        given = (key for a in self.named.values() for key in a.given)
+        return reduce(operator.or_, map(labels_read, (*keys, *given)), NONE)
+
     def settings(self) -> list[str]:
         return [
-            f"{name}={a.kind or 'own'}({', '.join(a.reads)}){' where' * a.is_filtered}"
+            f"{name}={a.kind or 'own'}({', '.join(a.reads)}){' where' * (a.given.where is not None)}"
             for name, a in self.named.items()
         ]
 

@@ -12,6 +12,7 @@ from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition, Rank
 from snet.engine.machine import Context
 from snet.model.errors import BoxError, blame, brief
 from snet.model.keys import key_fields, key_outputs, keyed_name
+from snet.model.labels import Labels
 from snet.model.net import Key, Net, checked_key
 from snet.model.patterns import Record
 from snet.model.units import Duration
@@ -36,6 +37,9 @@ class Aggregating(Operator):
 
     def needs(self, record: Record) -> Iterable[str]:
         return (*super().needs(record), *self.aggregates.labels)
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return self.aggregates.needed_labels(self.key)
 
     def settings(self) -> object:
         return self.aggregates.settings()
@@ -69,6 +73,10 @@ class Fold(Aggregating):
         aggregates = self.aggregates.named.values()
         is_known = all(a.kind and a.merge and isinstance(a.of, str | None) for a in aggregates)
         return is_known and not callable(self.key)
+
+    @property
+    def wants_tables(self) -> bool:
+        return self.takes_tables
 
     def lane(self, context: Context) -> Lane:
         return _FoldLane(self, context)

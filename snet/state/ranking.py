@@ -12,11 +12,11 @@ from functools import partial
 from typing import Any
 
 from snet.model.errors import ProgramError, Refusal, brief
-from snet.model.keys import key_function, key_labels
+from snet.model.keys import key_function
 from snet.model.net import Key, checked_key
 from snet.model.patterns import Record, Test
 from snet.model.zoned import pinned
-from snet.state.aggregates import Aggregate, TimeOf, filtered
+from snet.state.aggregates import Aggregate, Given, TimeOf, filtered, whole_record
 
 # What a record is ranked by, and what the result shows of it.
 Entry = tuple[tuple[Any, ...], Any]
@@ -69,8 +69,9 @@ def _one(kind: str, beats: Callable[[Any, Any], bool]) -> Aggregate:
 def _ranking(
     aggregate: Aggregate, of: Key | None, by: Key | None, where: Test | None, sign: int
 ) -> Aggregate:
-    value_of = dict.copy if of is None else key_function(checked_key(of))
-    rank_of = None if by is None else key_function(checked_key(by))
+    given = Given(whole_record if of is None else checked_key(of), None if by is None else checked_key(by))
+    value_of = dict.copy if of is None else key_function(given.of)
+    rank_of = None if by is None else key_function(given.by)
 
     def in_time(time_of: TimeOf | None) -> Aggregate:
         def entry(record: Record) -> Entry | None:
@@ -84,8 +85,7 @@ def _ranking(
                 )
             return (pinned(rank), sign * time_of(record) if time_of else 0), value
 
-        labels = (*key_labels(of), *key_labels(by))
-        return filtered(replace(aggregate, of=entry, labels=labels, in_time=in_time), where)
+        return filtered(replace(aggregate, of=entry, given=given, in_time=in_time), where)
 
     return in_time(None)
 

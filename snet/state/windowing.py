@@ -14,6 +14,7 @@ from snet.engine.machine import Context
 from snet.engine.namespace import Namespace, indented
 from snet.model.errors import BoxError, Refusal
 from snet.model.keys import key_function, key_outputs, lanes_of
+from snet.model.labels import Labels
 from snet.model.net import Key
 from snet.model.patterns import Record
 from snet.state.aggregates import Aggregate, Aggregates, AggregatesChange, Totals
@@ -81,6 +82,10 @@ class Window(Timed):
 
     def needs(self, record: Record) -> Iterable[str]:
         return (*super().needs(record), *self.aggregates.labels)
+
+    def needed_labels(self, later: Labels) -> Labels:
+        own = self.aggregates.needed_labels(self.key, self.time) | Labels.of("source")
+        return own | later if self.late == "emit" else own
 
     def settings(self) -> object:
         return super().settings(), self.aggregates.settings()

@@ -15,6 +15,7 @@ from hwmodel import Chip
 from lpel.client.bell import Bell
 from lpel.client.feeder import Feeder
 from lpel.client.pacer import Owed
+from lpel.client.splitting import use_splits
 from lpel.client.submission import Submission
 from lpel.client.threads import AttendedEvent, CallThread
 from lpel.client.warnings import Warnings
@@ -92,6 +93,7 @@ class Job:
             undo.callback(reading.close)
             reader = reading.call(submission.open_reader)
             undo.callback(reading.call, reader.close)
+            use_splits(reader, submission, link)
             self._sender = submission.sender(submit, reader, chip, self._send_input)
             self._feeder = Feeder(
                 self._sender, reading, context, live=self._is_live, skip=submission.to_skip, fail=self._fail

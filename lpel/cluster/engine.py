@@ -36,7 +36,7 @@ class RayEngine:
     address: str
 
     def __init__(self, setup: Setup, nodes: Nodes | None = None) -> None:
-        self.is_shared = nodes is not None
+        self.is_shared, self.is_local = nodes is not None, nodes is None
         self._setup = setup
         self._nodes = nodes
         self._cleanup = contextlib.ExitStack()

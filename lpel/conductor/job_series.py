@@ -99,9 +99,9 @@ class JobSeries:
         job = followed.job
         buckets, total = job.output.latencies.histogram(LATENCY_BOUNDS)
         counts = {
-            "records_offered_total": offered_by(job, at),
-            "records_in_total": job.counts.came_in,
-            "records_finished_total": job.counts.finished,
+            "records_offered_total": offered_by(job, at) + job.output.surplus,
+            "records_in_total": job.counts.came_in + job.output.surplus,
+            "records_finished_total": job.counts.finished + job.output.surplus,
             "records_dropped_total": job.counts.dropped,
             "records_cancelled_total": 0,
             "records_dead_lettered_total": job.output.dead_lettered,

@@ -103,7 +103,7 @@ class Router:
         hello, chip = peer.hello, self.conductor.chip
         if hello.role == "guest":
             self._guests.add(peer)
-            peer.post(m.Described(0, Pickled(chip)))
+            peer.post(m.Described(0, Pickled(chip), self.conductor.scheduler.remote_budget is None))
             return
         self._peers[_place(hello)] = peer
         if hello.role == "core":

@@ -9,6 +9,7 @@ from lpel.deadline.survey import survey
 from lpel.deadline.surveying import SurveyingReader
 from lpel.errors import OptionError
 from lpel.io.source import Glance, Reader, Source, UnknownLength
+from lpel.io.splits import Splitting
 from lpel.wire.messages import Message, SampleReadings, Submit
 from lpel.wire.shared_buffer import Payload
 
@@ -27,6 +28,8 @@ class Sampling:
         if overflow != "block":
             raise OptionError(f"a job with a deadline takes every record, so it cannot have {overflow=}")
         self._source = source
+        # That of the job's own reader, so that both passes number their items alike.
+        self.splitting = Splitting()
         self._repeats = repeats and not source.live
         self._reader: SurveyingReader | None = None
 
@@ -37,10 +40,13 @@ class Sampling:
     def around(self, reader: Reader, submit: Submit, cores: int, send: Callable[[Message], None]) -> Reader:
         """A reader that also sends samples, and cuts its batches to fit them."""
         if self._repeats:
-            self._reader = SurveyingReader(
-                reader, self._source, self._items, SamplingPlan(submit, cores), send
-            )
+            self._reader = SurveyingReader(reader, self._open, self._items, SamplingPlan(submit, cores), send)
         return self._reader or reader
+
+    def _open(self) -> Reader:
+        reader = self._source.open()
+        reader.use_splits(self.splitting)
+        return reader
 
     def hear(self, readings: SampleReadings) -> None:
         if self._reader:

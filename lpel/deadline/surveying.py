@@ -10,7 +10,7 @@ from typing import Any
 
 from lpel.deadline.sampling_plan import SamplingPlan
 from lpel.deadline.survey import survey
-from lpel.io.source import Glance, Reader, Source
+from lpel.io.source import Glance, Reader
 from lpel.wire.messages import Message, SampleReadings
 from lpel.wire.shared_buffer import Payload
 
@@ -21,13 +21,13 @@ class SurveyingReader(Reader):
     def __init__(
         self,
         reader: Reader,
-        source: Source,
+        open_again: Callable[[], Reader],
         guess: int,
         plan: SamplingPlan,
         send: Callable[[Message], None],
     ) -> None:
         self._reader = reader
-        self._source = source
+        self._open_again = open_again
         self._guess = guess
         self._plan = plan
         self._send = send
@@ -82,7 +82,7 @@ class SurveyingReader(Reader):
             return Glance(0, lambda count: []) if self._is_closed else reader.glance(wanted)
 
         try:
-            with contextlib.closing(self._source.open()) as reader:
+            with contextlib.closing(self._open_again()) as reader:
                 reader.skip(self._skipped)
                 found = survey(glance, lambda items: reader.pack(items, entry), self._guess)
             with self._planning:

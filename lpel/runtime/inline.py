@@ -27,6 +27,7 @@ class InlineEngine:
     """It is its own connection, and the instance runs on the thread that listens."""
 
     is_remote = is_shared = False
+    is_local = True
     address = ""
 
     def __init__(self, chip: Chip, policy: Policy, site: Site | None = None) -> None:

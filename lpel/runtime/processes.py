@@ -16,6 +16,7 @@ from lpel.wire.messages import Stop
 
 class ProcessEngine:
     is_remote, is_shared = True, False
+    is_local = True
     address: str
 
     def __init__(self, setup: Setup) -> None:

@@ -41,6 +41,8 @@ class Origin(Struct, eq=False, gc=False):
     # The greatest depth of its finished frames.
     depth: float = 0.0
     blank: int = 0
+    # How many more items it has than `count`, which for a split is a guess.
+    surplus: int = 0
     grouped: list[Grouped] | None = None
     # How many records, and their dead letters, under the key of the frame that gave them.
     rejected: list[tuple[tuple[int, ...], int, Payload]] | None = None

@@ -21,6 +21,8 @@ class OutputBuffer:
     ) -> None:
         self.latencies = Latencies(submit.latency)
         self.records_out = self.dead_letters = self.dead_lettered = 0
+        # Of the batches that have left.
+        self.surplus = 0
         self.records_by_sink = Counter(dict.fromkeys(submit.sinks, 0))
         # Of all that waits here or has yet to be acknowledged.
         self.bytes = 0
@@ -58,7 +60,9 @@ class OutputBuffer:
             self.post(Deliver(self._job, frame.count, frame.payloads[0]), frame.size)
         if origin.unreleased:
             return
+        self.surplus += origin.surplus
         if origin.snapshot:
+            origin.snapshot.surplus = self.surplus
             self._on_snapshot(origin)
         if origin.rejected:
             self._post_dead_letters(origin)
@@ -100,6 +104,6 @@ class OutputBuffer:
         rejected, origin.rejected = sorted(origin.rejected or (), key=lambda entry: entry[0]), None
         letters = sum(count for _, count, _ in rejected)
         self.dead_letters += letters
-        self.dead_lettered += min(letters, origin.count - origin.blank)
+        self.dead_lettered += min(letters, origin.count + origin.surplus - origin.blank)
         for _, _, payload in rejected:
             self.post(DeadLetters(self._job, payload), len(payload))

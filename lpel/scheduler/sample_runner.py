@@ -238,6 +238,7 @@ class SampleRunner:
         self._forget(run)
         origin, sample = run.heir.origin, run.origin
         origin.work, origin.blank, origin.rejected = sample.work, sample.blank, sample.rejected
+        origin.surplus = sample.surplus
         self._pipeline.replace(run.heir, [(piece, core) for _, piece, core in run.pieces], at)
 
     def _give_up(self, run: _Run) -> None:

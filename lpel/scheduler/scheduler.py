@@ -282,7 +282,8 @@ class Scheduler:
             work /= len(later) + 1
         origin.work[stage.index] = origin.work.get(stage.index, 0.0) + work
         frame.depth += work
-        origin.blank = origin.blank or result.blank
+        origin.blank += result.blank
+        origin.surplus += result.surplus
         if result.grouped:
             origin.grouped = [*(origin.grouped or ()), *result.grouped]
         share.intended_seconds += result.intended

@@ -28,6 +28,8 @@ class Engine(Protocol):
     is_remote: bool
     # Whether the instance may have other clients or other nodes. Jobs then bring their modules along.
     is_shared: bool
+    # Whether a descriptor of this process reaches every core.
+    is_local: bool
     # The conductor's socket, once it has started. An inline instance has none.
     address: str
 

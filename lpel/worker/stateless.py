@@ -248,7 +248,9 @@ class StatelessStages:
         if len(chunks := block.unpacked()) > 1:
             result.pieces += map(self._piece_of_input, chunks)
             return []
-        return self._in_columns(fire, result, entry, chunks[0], deadline)
+        runs = self._in_columns(fire, result, entry, chunks[0], deadline)
+        result.surplus = block.surplus
+        return runs
 
     def _in_columns(self, fire: Fire, result: Result, node: int, chunk: Chunk, deadline: float) -> list[Run]:
         """Take a chunk from `node` as far as it goes in columns. Gives the records that are left to run."""
@@ -288,6 +290,7 @@ class StatelessStages:
         match contents[0]:
             case Block() as block:
                 records, result.blank = block.records(self._context.reject)
+                result.surplus = block.surplus
                 return [(graph.entry, (), records)]
             case Emitted() | Lines():
                 [node] = graph.nodes[self._plan.stages[fire.stage - 1].nodes[0]].targets

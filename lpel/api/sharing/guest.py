@@ -27,6 +27,7 @@ class Guest:
         described = self._exchange(m.Hello("guest", pid=os.getpid()))
         assert isinstance(described, m.Described)
         self.chip: Chip = described.chip.open()
+        self.is_local = described.is_local
 
     def start(self) -> Mailbox:
         return self._mailbox

@@ -121,7 +121,7 @@ class Checkpointer:
     def save(self, snapshot: Snapshot | None = None, *, is_finished: bool = False) -> None:
         saved = self._saved
         if snapshot:
-            saved.position, saved.has_begun = self.position + snapshot.position, True
+            saved.position, saved.has_begun = self.position + snapshot.position + snapshot.surplus, True
             saved.steps = [self._saved_step(snapshot, stage) for stage in self._layouts]
             saved.source_position = self._reader.position(snapshot.position)
             ahead = (pickle.dumps(replace(s, first=s.first - snapshot.position)) for s in snapshot.ahead)

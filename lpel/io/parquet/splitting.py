@@ -148,6 +148,9 @@ class _Stream(io.RawIOBase):
         self._file = file
         self._at = 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._at = offset + (0, self._at, self._file.size)[whence]
         return self._at

@@ -189,6 +189,8 @@ class Result(Message):
     intended: float = 0.0
     # Lines of input that proved to hold no record.
     blank: int = 0
+    # How many more items a split proved to have than its source had guessed.
+    surplus: int = 0
     state: State | None = None
     # How many records were set aside, and their dead letters.
     rejected: tuple[int, Payload] | None = None

@@ -74,6 +74,8 @@ class Described(ToClient):
     """The instance's chip: the first that a guest hears, and again whenever it grows."""
 
     chip: Pickled
+    # Whether the instance is not on a cluster.
+    is_local: bool = False
 
 
 class ListJobs(Message):

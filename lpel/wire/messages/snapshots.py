@@ -22,6 +22,8 @@ class Snapshot(Struct, array_like=True):
     ahead: list[Sampled] = []
     # By timed stage: what `Watermark.save` gave.
     watermarks: dict[int, dict[str, Any]] = {}
+    # How many more items came before it than `position`, which counts those of splits as they were guessed.
+    surplus: int = 0
 
 
 class Checkpoint(ToClient):

@@ -1,0 +1,35 @@
+"""Decides how much of the reading of a job's input is left to its cores."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lpel.client.submission import Submission
+from lpel.io.source import Reader
+from lpel.io.splits import OpenFile, Splitting
+from lpel.wire.link import Link
+from snet.model.labels import ALL
+
+
+def use_splits(reader: Reader, submission: Submission, link: Link) -> None:
+    settings, plan = submission.settings, submission.plan
+    # A paced source is drawn from item by item, and the client reads the records that give hints.
+    if settings.pace or settings.cost is not None or submission.source.live:
+        return
+    # As `Program.trims`, but what only totals columns keeps no record that a checkpoint could hold.
+    operators = (stage.operator for stage in plan.stages if stage.operator)
+    may_trim = settings.errors is None and (
+        not settings.checkpoint or all(getattr(operator, "takes_tables", False) for operator in operators)
+    )
+    splitting = Splitting(needed=plan.needed[plan.graph.entry] if may_trim else ALL)
+    # Groups, a recorded trace and the samples in a checkpoint all go by exact numbers of items.
+    has_groups = any(node.step.group or node.step.concurrency for node in plan.graph.nodes)
+    if link.engine.is_local and not (
+        has_groups or settings.record or (settings.deadline and settings.checkpoint)
+    ):
+        splitting = replace(
+            splitting, share=OpenFile.of, may_exceed=not (settings.deadline or settings.latency)
+        )
+    reader.use_splits(splitting)
+    if submission.sampling:
+        submission.sampling.splitting = splitting

@@ -37,7 +37,7 @@ class Feeder:
         self._live = live
         self._skip = skip
         self._fail = fail
-        self._batcher = Batcher(sender, self._read, live=live)
+        self._batcher = Batcher(sender, self._read, reading.native_id, live=live)
         self._is_over = self._is_drawing = self._is_released = False
         self._acknowledging = threading.Lock()
 
@@ -94,10 +94,7 @@ class Feeder:
         has_more = True
         while has_more:
             sender.await_room()
-            if is_timed and not (self._batcher.is_empty and sender.has_batch_waiting):
-                has_more = self._batcher.draw()
-            else:
-                has_more = self._read(sender.send_next)
+            has_more = self._batcher.draw() if is_timed else self._read(sender.send_next)
         sender.end(is_early=False)
         self.close()
 
@@ -111,6 +108,7 @@ class Feeder:
             self._is_drawing = False
 
     def _end_early(self) -> None:
+        self._batcher.end_naps()
         self._sender.hurry()
         with contextlib.suppress(Closed):
             self._batcher.flush()

@@ -24,6 +24,8 @@ class Pacer:
         self.pace = submit.pace
         self.blocks = overflow == "block"
         self.holds = bool(wait)
+        # Unread items are neither dropped nor late by a pace. Groups must leave as soon as they are full.
+        self.may_nap = self.blocks and not submit.pace and submit.smallest_batch == 1
         # For a source that is read in bulk, and for one whose items are timed.
         self.batch_size = self.most = 1
         self.has_room = False
@@ -31,6 +33,8 @@ class Pacer:
         self.ready_at = inf
         # Items that were cut, whatever became of them, and those dropped since `dropped` was last cleared.
         self.offered = self.dropped = 0
+        # Of all the batches that were sent.
+        self.bytes = 0
         self._wait = inf if wait is None else wait
         self._spends_slack = True
         self._hold = Hold(1, wait or 0.0)
@@ -38,7 +42,7 @@ class Pacer:
         self._planned = 1
         self._keeps_latest = overflow == "latest"
         self._credit = Credit(submit.job, 0, 0, 1, 0.0)
-        self._batches = self._bytes = 0
+        self._batches = 0
         self._next_due = self.pace.due(0) if self.pace else -inf
         self._kept: list[Any] = []
         self._kept_due: list[float] = []
@@ -47,6 +51,11 @@ class Pacer:
     def must_wait(self) -> bool:
         """For credit. A source that may drop waits only for the job to start."""
         return self.ready_at == inf
+
+    @property
+    def per_item(self) -> float:
+        """The seconds of work that each item is known to add to a batch."""
+        return self._hold.per_item
 
     def spend_no_slack(self) -> None:
         """For a source that would have nothing more to give while its items are held back."""
@@ -92,7 +101,7 @@ class Pacer:
     def admit(self, size: int) -> None:
         """A batch of so many bytes has been sent."""
         self._batches += 1
-        self._bytes += size
+        self.bytes += size
         self._plan()
 
     def overflow(self, items: list[Any], due: list[float]) -> list[Any]:
@@ -112,7 +121,7 @@ class Pacer:
 
     def _plan(self) -> None:
         credit = self._credit
-        self.has_room = self._batches < credit.batches and self._bytes < credit.bytes
+        self.has_room = self._batches < credit.batches and self.bytes < credit.bytes
         if not self.has_room and (self.blocks or not credit.batches):
             self.ready_at = inf
         elif self.holds and self.pace:

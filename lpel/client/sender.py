@@ -51,9 +51,9 @@ class Sender:
         is_plain = self.reader.takes_what_it_has and pacer.blocks and not pacer.pace
         return is_plain and self.reader.arrived() - pacer.offered > min(pacer.most, _BULK_ITEMS)
 
-    def send_next(self) -> bool:
-        """Take a batch straight from the reader. False at the end."""
-        arrived = time.monotonic()
+    def send_next(self, age: float = 0.0) -> bool:
+        """Take a batch straight from the reader, where it has waited for so long. False at the end."""
+        arrived = time.monotonic() - age
         taken = self.reader.take(self.pacer.batch_size, self._entry)
         with self._changed:
             if taken:

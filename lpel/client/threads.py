@@ -54,6 +54,10 @@ class CallThread:
             self._thread.start()
 
     @property
+    def native_id(self) -> int:
+        return self._thread.native_id or 0
+
+    @property
     def is_current(self) -> bool:
         return threading.current_thread() is self._thread
 

@@ -14,7 +14,7 @@ _GOVERNED_AIM = 0.5
 _FIRST_HOLD = 0.25
 # After n batches, 1/n of this share of the target is kept for surprises that have yet to be seen.
 _WARINESS = 0.1
-# The next surprise may be so many times the largest recent one.
+# The next surprise may be so many times the largest recent one, up to that same share more.
 _SURPRISE = 1.5
 # A surprise is remembered for once to twice as long as it takes for both of these to finish.
 _MEMORY_BATCHES, _MEMORY_RECORDS = 40, 300
@@ -70,7 +70,8 @@ class Slack:
             self.note_delay(at - origin.arrived - per_call - per_record * origin.count)
         self._forget(origin.count)
         free = _AIM * self._target - _DELIVERY_SECONDS - per_call
-        margin = _SURPRISE * max(self._surprise, self._earlier_surprise)
+        surprise = max(self._surprise, self._earlier_surprise)
+        margin = min(_SURPRISE * surprise, surprise + _WARINESS * self._target)
         margin += (_WARINESS * self._target + per_record * origin.count / 2) / self._batches
         # With still smaller groups the calls alone might be more than the cores can do.
         self.hold = max(free - margin, min(2 * per_call, free / 2), 0.0)

@@ -19,20 +19,19 @@ from lpel.connectors.address import settings_of
 from lpel.connectors.follow.logfile import LogFile, Place
 from lpel.connectors.follow.rotation import GRACE_SECONDS, RotatingLog
 from lpel.connectors.ledger import Ledger
-from lpel.connectors.source import LiveReader
 from lpel.errors import InputError, MalformedRecord, OptionError
 from lpel.io.block import Reject
 from lpel.io.chunk import Chunk, ChunkSource, TextChunk
 from lpel.io.compression import codec_of
 from lpel.io.formats import JsonLines, TextLines
 from lpel.io.lines import as_utf8, encoding_named, escaped
+from lpel.io.live import LiveReader
 from lpel.io.names import format_of
 from snet import Record
 from snet.model.warning import warn
 
-_CHANGES: list[type[events.FileSystemEvent]] = [
-    events.FileModifiedEvent, events.FileCreatedEvent, events.FileMovedEvent
-]  # fmt: skip
+_ROTATIONS: list[type[events.FileSystemEvent]] = [events.FileCreatedEvent, events.FileMovedEvent]
+_CHANGES = [*_ROTATIONS, events.FileModifiedEvent]
 _ADVICE = "Have the log written as UTF-8, or read it without follow."
 
 
@@ -119,6 +118,8 @@ class _Mark(NamedTuple):
 
 
 class _LogReader(LiveReader, events.FileSystemEventHandler):
+    can_doze = True
+
     def __init__(self, log: RotatingLog, kind: type[TextChunk], encoding: str, keeps_places: bool) -> None:
         super().__init__(log.path)
         self._log = log
@@ -131,8 +132,9 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
         self._changed = threading.Event()
         self._is_interrupted = self._has_warned = False
         self._watches: dict[str, ObservedWatch] = {}
+        self._watched = _CHANGES
         self._watcher = Observer()
-        self._watch()
+        self._watch(_CHANGES)
         self._watcher.start()
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
@@ -149,12 +151,15 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
                 self._changed.clear()
                 if self._is_interrupted:
                     return
-                self._watch()
+                if self._watched is _CHANGES:
+                    self._watch(_CHANGES)
                 with self._lock:
                     log.notice_new_file()
                     chunk = self._chunk(*found) if (found := log.read()) else None
                 if chunk:
                     yield chunk
+                elif self._watched is not _CHANGES:
+                    self._watch(_CHANGES)
                 else:
                     self._warn_of_carriage_returns()
                     self._changed.wait(GRACE_SECONDS if log.is_retiring else None)
@@ -175,6 +180,14 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
         with self._lock:
             return any(file.unread_bytes for file in self._log.files)
 
+    def doze(self) -> None:
+        if self._watched is not _ROTATIONS:
+            with _explaining(self._name):
+                self._watch(_ROTATIONS)
+
+    def has_waiting(self) -> bool:
+        return self.has_backlog()
+
     def interrupt(self) -> bool:
         self._is_interrupted = True
         self._changed.set()
@@ -186,16 +199,17 @@ class _LogReader(LiveReader, events.FileSystemEventHandler):
         with self._lock:
             self._log.close()
 
-    def _watch(self) -> None:
+    def _watch(self, kinds: list[type[events.FileSystemEvent]]) -> None:
         """The log's name may be a link into another folder, and into yet another after a rotation."""
         real = os.path.realpath
         folders = set(
             filter(os.path.isdir, [real(os.path.dirname(self._name)), os.path.dirname(real(self._name))])
         )
-        for folder in self._watches.keys() - folders:
+        for folder in self._watches.keys() - (folders if kinds is self._watched else set()):
             self._watcher.unschedule(self._watches.pop(folder))
+        self._watched = kinds
         for folder in folders - self._watches.keys():
-            self._watches[folder] = self._watcher.schedule(self, folder, event_filter=_CHANGES)
+            self._watches[folder] = self._watcher.schedule(self, folder, event_filter=kinds)
 
     def _warn_of_carriage_returns(self) -> None:
         """They are no error, because a progress bar writes them too."""

@@ -17,8 +17,8 @@ from lpel.connectors.kafka.cluster import Cluster
 from lpel.connectors.kafka.messages import KafkaDecoding, KafkaMessages
 from lpel.connectors.kafka.offsets import FinishedOffsets
 from lpel.connectors.kafka.partitions import Partition, to_switch
-from lpel.connectors.source import LiveReader
 from lpel.io.chunk import Chunk
+from lpel.io.live import LiveReader
 from snet.model.warning import warn
 
 # Fewer than the 700 live objects that start Python's garbage collector, which took a third of the time.
@@ -82,6 +82,7 @@ class TopicReader(LiveReader):
         self._events: dict[Partition, Message] = {}
         self._fetched_at = time.monotonic()
         self._arrived = 0
+        self.can_doze = reading.follows
         self._has_backlog = self._is_interrupted = False
         config = cluster.config(
             # By default, fetching rests for a whole second whenever the queue has been full.
@@ -125,6 +126,9 @@ class TopicReader(LiveReader):
 
     def has_backlog(self) -> bool:
         return self._has_backlog
+
+    def has_waiting(self) -> bool:
+        return any(self._fetched_end(each) > each.offset for each in self._partitions.values())
 
     def interrupt(self) -> bool:
         self._is_interrupted = True
@@ -290,11 +294,14 @@ class TopicReader(LiveReader):
             partition = self._partitions[place.partition]
             partition.offset = max(partition.offset, place.offset)
 
-    def _align(self, unfinished: set[Partition], *, is_stalled: bool) -> None:
+    def _fetched_end(self, partition: Partition) -> int:
         """Each answer to a fetch tells where its partition ends, so this asks the brokers nothing."""
+        place = TopicPartition(self._cluster.topic, partition.number)
+        return self._consumer.get_watermark_offsets(place, cached=True)[1]
+
+    def _align(self, unfinished: set[Partition], *, is_stalled: bool) -> None:
         for partition in self._partitions.values():
-            place = TopicPartition(self._cluster.topic, partition.number)
-            _, end = self._consumer.get_watermark_offsets(place, cached=True)
+            end = self._fetched_end(partition)
             # A job that does not follow the topic is done with a partition once it has reached its end.
             if end > partition.end and (self._reading.follows or partition in unfinished):
                 partition.end, partition.is_at_end = end, partition.is_at_end and partition in self._events

@@ -16,9 +16,9 @@ from lpel.connectors.ledger import Ledger
 from lpel.connectors.mqtt.connection import Connection, Settings, properties
 from lpel.connectors.mqtt.messages import MqttMessages
 from lpel.connectors.mqtt.receipts import Receipt, Receipts
-from lpel.connectors.source import LiveReader
 from lpel.errors import InputError
 from lpel.io.chunk import Chunk
+from lpel.io.live import LiveReader
 
 # How many unacknowledged messages we take. A broker may allow fewer.
 _RECEIVE_MAXIMUM = 30_000

@@ -30,6 +30,7 @@ from lpel.io.input_files import STANDARD_INPUT, InputFile
 from lpel.io.json_items import ARRAY, has_items, json_splitter
 from lpel.io.line_ranges import MIN_FILE_BYTES, TOP_BYTES, RangeSplitter
 from lpel.io.lines import Lines, encoding_named
+from lpel.io.live import PipeReader
 from lpel.io.names import DELIMITERS, Format, format_of
 from lpel.io.partitions import LabelledChunk, folder_labels, folder_texts
 from lpel.io.source import Extent, Reader, Source, UnknownLength
@@ -80,6 +81,8 @@ class FileSource(Source):
         self._opened: io.BufferedReader | None = None
         self._is_read_once = self.live or self.is_standard_stream
         self._copy: BinaryIO | None = None
+        # Of the pipe that is being read.
+        self._descriptor = -1
         self._dataset: Dataset | None = None
         self._stamp: list[tuple[int, int]] = []
         self.largest_batch = _MAX_BATCH_LINES if format in ("text", "jsonl") and not self.live else None
@@ -110,7 +113,11 @@ class FileSource(Source):
                 yield from chunk.records(refuse)[0]
 
     def open(self) -> Reader:
-        return super().open() if self.format == "xml" else SplitterReader(self._splitters, self.name)
+        if self.format == "xml":
+            return super().open()
+        if self.live and len(self._files) == 1 and self.format != "parquet":
+            return PipeReader(self._splitters(Splitting()), self.name, lambda: self._descriptor)
+        return SplitterReader(self._splitters, self.name)
 
     def column_types(self) -> Mapping[str, Any]:
         return self._parquet().column_types(self._folder_keys) if self.format == "parquet" else {}
@@ -218,6 +225,7 @@ class FileSource(Source):
     def _streams(self) -> Iterator[tuple[str, io.BufferedReader]]:
         for name in self._files:
             with self._open_file(name) as file, _explaining(name), decompressed(file) as stream:
+                self._descriptor = file.fileno() if self.live else -1
                 yield name, stream
 
     def _open_file(self, name: str) -> io.BufferedReader:

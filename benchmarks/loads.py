@@ -53,9 +53,9 @@ class Load(NamedTuple):
 def load_of(seed: int) -> Load:
     """One load in four has a second job, which runs for as long as the first and takes part of its share."""
     draw = np.random.default_rng(seed)
-    chip = str(draw.choice(list(RECORDS), p=[0.4, 0.4, 0.2]))
+    chip = str(draw.choice(list(RECORDS), p=[0.42, 0.42, 0.16]))
     speed = draw.uniform(0.2, 0.85) * sum(load_chip(chip).top.speeds)
-    service = float(np.exp(draw.uniform(np.log(0.02), np.log(0.2))))
+    service = float(np.exp(draw.uniform(np.log(0.01), np.log(0.1))))
     if draw.random() >= 0.25:
         jobs = [_job(draw, speed, service, RECORDS[chip])]
     else:

@@ -19,7 +19,7 @@ import msgspec
 
 from hwmodel.linux import custody
 from hwmodel.linux.cpufreq import FrequencyPolicy
-from hwmodel.linux.remote import MAX_PACKET
+from hwmodel.linux.remote import MAX_PACKET, Reading
 from hwmodel.linux.steering import Steering
 
 _CHECK_SECONDS = 0.25
@@ -37,7 +37,7 @@ class Orders(msgspec.Struct):
 
 class _Keeper:
     def __init__(self, orders: Orders, listener: socket.socket) -> None:
-        self._steering = Steering(Path(orders.root), orders.policies, self._warn)
+        self._steering = Steering(Path(orders.root), orders.policies, self._tell)
         self._socket = self._listener = listener
         self._next_check = 0.0
 
@@ -56,6 +56,8 @@ class _Keeper:
                     return
                 if time.monotonic() >= self._next_check:
                     self._steering.check()
+                    if readings := self._steering.readings():
+                        self._tell(readings)
                     self._next_check = time.monotonic() + _CHECK_SECONDS
         finally:
             self._steering.release()
@@ -75,9 +77,9 @@ class _Keeper:
             pass
         return False
 
-    def _warn(self, warning: str) -> None:
+    def _tell(self, news: str | list[Reading]) -> None:
         with contextlib.suppress(OSError):
-            self._socket.send(warning.encode())
+            self._socket.send(msgspec.json.encode(news))
 
 
 def _readable(descriptors: list[int], seconds: float | None) -> list[int]:

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
 MAX_PACKET = 65_536
 _KEEPER_LOST = "the process that sets frequencies was lost, so they were left to the host from then on"
+
+
+class Reading(NamedTuple):
+    """How fast a clock was asked to run, and how fast it did, in kHz."""
+
+    clock: int
+    asked: int
+    running: int
 
 
 class Remote:
@@ -17,6 +26,7 @@ class Remote:
     def __init__(self, address: str) -> None:
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.setblocking(False)
+        self._readings: list[Reading] = []
         # A failure shows in `warnings`.
         self._socket.connect_ex(address)
 
@@ -33,12 +43,21 @@ class Remote:
         warnings = []
         try:
             while packet := self._socket.recv(MAX_PACKET):
-                warnings.append(packet.decode())
+                news = msgspec.json.decode(packet, type=str | list[Reading])
+                if isinstance(news, str):
+                    warnings.append(news)
+                else:
+                    self._readings = news
         except BlockingIOError:
             return warnings
         except OSError:
             pass
         return [*warnings, _KEEPER_LOST]
+
+    def take_readings(self) -> list[Reading]:
+        """The latest that came with the `warnings`, once."""
+        readings, self._readings = self._readings, []
+        return readings
 
     def close(self) -> None:
         self._socket.close()

@@ -12,6 +12,7 @@ from msgspec import structs
 
 from hwmodel.linux import custody
 from hwmodel.linux.cpufreq import FrequencyPolicy, State, read_state, running_khz, write_state
+from hwmodel.linux.remote import Reading
 from hwmodel.linux.tree import explain
 
 # The kernel applies new limits from a work queue.
@@ -30,6 +31,9 @@ class _Held:
     has_obeyed: bool = False
     strikes: int = 0
     times_too_fast: int = 0
+    # The speed that was asked for, and since when.
+    speed: int = 0
+    since: float = 0.0
 
 
 class Steering:
@@ -56,9 +60,24 @@ class Steering:
             one = policy.frequency_for(speeds[clock])
             if (held := self._held.get(policy.name)) and policy.state_at(one, held.found) != held.wanted:
                 present, held.wanted = held.wanted, policy.state_at(one, held.found)
-                held.times_too_fast = 0
+                held.times_too_fast, held.since = 0, time.monotonic()
                 with self._tolerating(policy):
                     write_state(self._root, policy.name, held.wanted, present)
+            if held:
+                held.speed = speeds[clock]
+
+    def readings(self) -> list[Reading]:
+        """Of the clocks that have had time to reach their settings, if the kernel tells."""
+        readings: dict[int, Reading] = {}
+        for clock, policy in self._policies:
+            held = self._held.get(policy.name)
+            if held and time.monotonic() > held.since + _SETTLING_SECONDS:
+                running = running_khz(self._root, policy.name)
+                # Many drivers only show what they were asked for, which may stand for another speed.
+                running = held.speed if running == policy.frequency_for(held.speed) else running
+                if running and (clock not in readings or running > readings[clock].running):
+                    readings[clock] = Reading(clock, held.speed, running)
+        return list(readings.values())
 
     def check(self) -> None:
         """Read every policy back, and set again those that are wrong."""

@@ -19,6 +19,7 @@ from lpel.conductor.agents import Agents
 from lpel.conductor.census import Census
 from lpel.conductor.view import View
 from lpel.deadline.deadlines import Deadlines
+from lpel.energy.ceilings import Ceilings
 from lpel.energy.observer import Observer, busy_seconds
 from lpel.energy.sleep import Sleep
 from lpel.energy.timeline import ROW_SECONDS
@@ -44,6 +45,7 @@ class Conductor:
         self._slowdown = slowdown
         self._regulator = Regulator(chip.top)
         self._observer: Observer | None = None
+        self._ceilings = Ceilings(chip)
         self._run_at(chip.top)
         self._sleep = Sleep.of(chip)
         self._placements: dict[int, Placement] = {}
@@ -138,6 +140,7 @@ class Conductor:
         self._regulator = Regulator(chip.top)
         self._metered_work += [0.0] * (chip.cores - self.scheduler.cores)
         self.scheduler.grow(chip.cores)
+        self._ceilings = Ceilings(chip)
         self._run_at(chip.top)
         if self._observer:
             self._observer.grow()
@@ -148,6 +151,7 @@ class Conductor:
         agents = self._agents = self._agents or Agents()
         if isinstance(event, m.Reading):
             agents.rounds.hear(event)
+            self._note_clocks(event, agents, at)
             return []
         if isinstance(event, m.AgentJoined):
             out = agents.join(event)
@@ -157,10 +161,22 @@ class Conductor:
         self._review()
         return out
 
+    def _note_clocks(self, reading: m.Reading, agents: Agents, at: float) -> None:
+        """If a real clock proves slower or faster than was thought, the governor starts afresh."""
+        if (member := agents.rounds.members.get(reading.agent)) and not self._view:
+            for clock, asked, running in reading.sensed.clocks:
+                if self._ceilings.note(
+                    member.tiles[clock], asked / 1000, running / 1000, self.scheduler.cpu, at
+                ):
+                    self._is_first_observation = True
+                    self._run_at(self._setting)
+
     def _review(self) -> None:
         """The governor starts afresh on the tiles that there are now. An answer under way is dropped."""
         if self._agents and self.chip.controlled:
             self._view, self._is_first_observation = self._agents.view_of(self.chip), True
+            self._ceilings = Ceilings(self.chip)
+            self._run_at(self._setting)
 
     def _around_accounts(self, instructions: list[m.Message], at: float) -> list[m.Message]:
         """Bring the meter up to date before a job starts or reports, and idle when the last has ended."""
@@ -224,14 +240,15 @@ class Conductor:
         self._prompt_at, self._has_news = inf, False
         out: list[m.Message] = []
         try:
-            out += self._deadlines.update(self._setting, at) if self._deadlines else ()
+            out += self._deadlines.update(self._delivered, at) if self._deadlines else ()
             # A slow policy is asked less often, rather than about the past.
             if self._is_undecided or self._observer is None or at == self._observer.since:
                 return out
             dues = self._deadlines.dues if self._deadlines else {}
             if self._sees_jobs:
-                self._observer.note_work(self._setting, at)
-            observation = self._observer.observe(self._regulator.target, at, dues, with_jobs=self._sees_jobs)
+                self._observer.note_work(self._delivered, at)
+            setting = self._ceilings.delivered(self._regulator.target)
+            observation = self._observer.observe(setting, at, dues, with_jobs=self._sees_jobs)
         except Exception as fault:
             self._blame(fault)
             return out
@@ -266,7 +283,9 @@ class Conductor:
         out: list[m.Message] = [m.Governed(decided)]
         if decided.setting is not None:
             setting = decided.setting.open()
-            self._regulator.request(self._view.widen(setting) if self._view else setting, at)
+            self._regulator.request(
+                self._view.widen(setting) if self._view else self._ceilings.to_ask(setting), at
+            )
             out += self._follow_regulator(at)
         placements = decided.placements.open() if decided.placements else {}
         if self._view:
@@ -292,7 +311,7 @@ class Conductor:
             return []
         out = self._meter(at)
         if self._observer and self._sees_jobs:
-            self._observer.note_work(before, at)
+            self._observer.note_work(self._delivered, at)
         self._run_at(after)
         if after.mhz != before.mhz:
             speeds = enumerate(zip(before.speeds, after.speeds, strict=True))
@@ -300,10 +319,10 @@ class Conductor:
         return out
 
     def _run_at(self, setting: Setting) -> None:
-        self._setting = setting
-        self.scheduler.prefer(setting.speeds)
+        self._setting, self._delivered = setting, self._ceilings.delivered(setting)
+        self.scheduler.prefer(self._delivered.speeds)
         if self.chip.controlled:
-            self.scheduler.real_speeds = setting.speeds
+            self.scheduler.real_speeds = self._delivered.speeds
 
     def _meter(self, at: float) -> list[m.Message]:
         if at == self._metered_at:

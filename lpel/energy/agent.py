@@ -44,6 +44,7 @@ class NodeAgent:
         if is_waking:
             # These are about jobs that have ended.
             self._remote.warnings()
+            self._remote.take_readings()
             self._warnings.clear()
         self._remote.set(None if mhz is None else [round(one * 1000) for one in mhz])
 
@@ -51,4 +52,5 @@ class NodeAgent:
         """Since the last call, or since it woke."""
         if self._remote:
             self._warnings |= dict.fromkeys(self._remote.warnings())
-        return m.Sensed(self._sensors.take() if self._sensors else None, list(self._warnings))
+        clocks = self._remote.take_readings() if self._remote else []
+        return m.Sensed(self._sensors.take() if self._sensors else None, list(self._warnings), clocks)

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from hwmodel.linux.meter import Measurement
+from hwmodel.linux.remote import Reading
 from lpel.wire.messages.base import Message, ToGovernor, ToMeter
 from lpel.wire.pickled import Pickled
 
@@ -57,6 +58,8 @@ class Sensed(ToMeter):
 
     measurement: Measurement | None
     warnings: list[str]
+    # From an agent: how fast its clocks really run.
+    clocks: list[Reading] = []
 
 
 class Governed(ToMeter):

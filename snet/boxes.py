@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, overload
 
-from snet.model.callables import is_async
+from snet.model.callables import is_async, name_of
+from snet.model.errors import ProgramError
 from snet.steps.box import Box
 
 
@@ -22,6 +23,10 @@ def box(code: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     A call that raises is made up to `retries` more times, and one that outlasts `timeout` raises.
     Up to `concurrency` calls of an `async def` box are under way at once.
 
+    A class is built once on each core, or on at most `instances` of them. Each copy may use so many
+    `threads` in BLAS, OpenMP and PyTorch, and sees `gpus` GPUs of its own, or shares one if that is a
+    fraction. Without `instances`, there are as many copies as have room for their threads and GPUs.
+
     With `columns=True` its parameters get NumPy arrays for many records at once, or Arrow arrays with
     `columns="arrow"`. With `batch=32` they get the values of at most so many, gathered for at most `wait`.
     """
@@ -36,5 +41,10 @@ def box(code: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     if is_async(code):
         from snet.steps.async_box import AsyncBox
 
+        if options.get("threads") or options.get("gpus"):
+            raise ProgramError(
+                f"box {name_of(code)!r} is async, so it cannot have threads= or gpus=. "
+                "Do the computing in a plain box before or after it."
+            )
         return AsyncBox(code, **options)
     return Box(code, **options)

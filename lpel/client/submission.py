@@ -135,6 +135,7 @@ class Submission:
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
             resumes=checkpointer.snapshot(lanes) if checkpointer else None,
             recovers=program.saves,
+            loads_first=self.source.is_called,
             wants_progress=self._wants_progress,
             sinks=self._sink_names,
             deadline=settings.deadline,

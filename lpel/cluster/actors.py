@@ -47,7 +47,9 @@ def start_cores(
 ) -> list[Any]:
     """Futures that are done when each core has ended for good. Each is pinned to its own of `cpus`."""
     # A private Ray has the variables already, and has workers waiting that an environment would not use.
-    environment = {} if is_private else {"runtime_env": {"env_vars": core_environment()}}
+    # Ray may hide all GPUs from an actor that has not asked it for one.
+    variables = {**core_environment(), "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
+    environment = {} if is_private else {"runtime_env": {"env_vars": variables}}
     cores = group.start(Core, len(numbers), **RESTARTED, **environment)
     return [
         core.serve.remote(address, n, emulated, cpu) for core, n, cpu in zip_longest(cores, numbers, cpus)

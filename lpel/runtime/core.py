@@ -24,6 +24,7 @@ from lpel.runtime.interrupts import handle_surely
 from lpel.runtime.random_streams import RandomStreams
 from lpel.runtime.subprocesses import Subprocesses
 from lpel.runtime.time_limit import TimeLimit
+from lpel.runtime.visible_gpus import VisibleGpus
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.modules.importer import Importer
@@ -52,9 +53,13 @@ class CoreProcess:
         self._output = BoxOutput(self._send, self._whose)
         self._logs = BoxLogs(self._send_aside, self._whose)
         self._worker = TimedWorker(
-            lambda: Context(time_limit=self._time_limit), seal_for_travel, self._enter, self._send_aside
+            lambda: Context(time_limit=self._time_limit, owns_process=True),
+            seal_for_travel,
+            self._enter,
+            self._send_aside,
         )
         self._streams = RandomStreams(core)
+        self._gpus = VisibleGpus(core)
         self._throttle = Throttle(1.0)
         self._inbox: deque[m.Message] = deque()
         self._outbox: queue.SimpleQueue[tuple[m.Message, threading.Lock]] = queue.SimpleQueue()
@@ -115,9 +120,13 @@ class CoreProcess:
         self._send(message)
 
     def _load(self, load: m.Load) -> m.Message:
+        # First, since the program's modules may start CUDA as they are imported.
+        gpus = self._gpus.show(load.gpus) if load.gpus else None
         with self._streams.watching() as generators:
             reply = self._worker.load(load)
-        if load.program and self._program and type(reply) is m.Loaded:
+        if type(reply) is m.Loaded:
+            reply.gpus = gpus
+        if (load.program or load.hosted) and self._program and type(reply) is m.Loaded:
             self._streams.split(generators, self._program)
         return reply
 

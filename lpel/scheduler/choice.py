@@ -20,8 +20,8 @@ def take_next(
         return _take_oldest(job, idle, tiers)
     best, best_rank, claimed, ready = None, 0.0, 0, job.queues.ready
     for stage in ready:
-        claimed |= stage.pinned_cores
-        if (may_share and stage.shared) or stage.pinned_cores & idle:
+        claimed |= stage.pinned_cores if stage.hosts < 0 else stage.hosts
+        if (may_share and stage.shared and stage.hosts & idle) or stage.pinned_cores & idle:
             stage_rank = rank(stage) if len(ready) > 1 else 0.0
             if best is None or stage_rank > best_rank:
                 best, best_rank = stage, stage_rank
@@ -31,6 +31,8 @@ def take_next(
         core = lowest_core(owners)
         if not (may_share and best.shared) or best.pinned[core][0].key < best.shared[0].key:
             return _taken(job, best, core, best.take_pinned(core))
+    if best.hosts > 0:
+        return _taken(job, best, _any_core(idle & best.hosts, tiers), heappop(best.shared))
     if job.share.placement is None:
         return _taken(job, best, _any_core(idle & ~claimed or idle, tiers), heappop(best.shared))
     if placed := job.share.placement.take(best.shared, idle, claimed):
@@ -65,8 +67,8 @@ def _take_oldest(job: JobState, idle: int, tiers: list[int]) -> tuple[Stage, int
 def _take_first(
     job: JobState, stage: Stage, idle: int, tiers: list[int], may_run: Callable[[Frame], bool]
 ) -> tuple[Stage, int, Task] | None:
-    if stage.shared and may_run(stage.shared[0].frame):
-        return _taken(job, stage, _any_core(idle, tiers), heappop(stage.shared))
+    if stage.shared and idle & stage.hosts and may_run(stage.shared[0].frame):
+        return _taken(job, stage, _any_core(idle & stage.hosts, tiers), heappop(stage.shared))
     for core, tasks in stage.pinned.items():
         if idle >> core & 1 and may_run(tasks[0].frame):
             return _taken(job, stage, core, stage.take_pinned(core))

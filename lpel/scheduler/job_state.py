@@ -9,6 +9,7 @@ from lpel.scheduler.admission import Admission, usual_window
 from lpel.scheduler.checkpoints import Checkpoints
 from lpel.scheduler.event_time import EventTime
 from lpel.scheduler.frames import FRAME_BYTES, Origin
+from lpel.scheduler.hosts import Hosts
 from lpel.scheduler.lanes import Lanes
 from lpel.scheduler.output_buffer import OutputBuffer
 from lpel.scheduler.pipeline import Pipeline
@@ -42,6 +43,7 @@ class JobState:
         window, lanes = usual_window(cores), submit.lanes or cores
         lanes *= any(shape.keyed for shape in submit.stages)
         self.queues = Queues(submit.stages)
+        self.hosts = Hosts(self.queues.stages, submit.stages)
         self.slack = Slack(submit, self.queues.stages[:-1], slowdown, is_governed=is_governed)
         self.admission = Admission(submit, submit.window or window, cores, lanes, self.slack)
         self.output = OutputBuffer(submit, window, out, self._checkpoint)

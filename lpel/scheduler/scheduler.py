@@ -147,7 +147,9 @@ class Scheduler:
             job.check_invariants()
             assert job.share.running == sum(runner is job for runner, _, _ in self.running.values())
             for stage in () if job.is_full else job.queues.ready:
-                assert not self._idle & (-1 if stage.shared else stage.pinned_cores), "no core idles by work"
+                assert not self._idle & (stage.hosts if stage.shared else stage.pinned_cores), (
+                    "no core idles by work"
+                )
 
     def _handle_instance_event(self, event: m.Message, at: float) -> None:
         if type(event) is m.Wake:
@@ -186,29 +188,42 @@ class Scheduler:
     def _begin(self, job: JobState, at: float) -> None:
         self._set_budgets()
         # Where latency matters, imports and class boxes are out of the way before the first record is due.
-        if job.submit.pace or job.submit.latency:
+        if job.submit.pace or job.submit.latency or job.submit.loads_first or job.hosts:
             job.cores.awaited = {core for core in self._alive if core not in self.running}
-            for core in sorted(job.cores.awaited):
+            for core in self._alive if job.hosts else sorted(job.cores.awaited):
                 self._load(job, core)
         self._progress(job, at)
 
     def _set_budgets(self) -> None:
         set_budgets(self.jobs.values(), self._slowdown, self.remote_budget)
 
-    def _load(self, job: JobState, core: int) -> None:
-        contents = (None, {}) if core in job.cores.loaded else (job.submit.program, job.submit.shared)
-        self._out.append(m.Load(core, job.number, *contents))
+    def _load(self, job: JobState, core: int, hosted: Sequence[int] = ()) -> None:
+        if core in job.cores.loaded:
+            self._out.append(m.Load(core, job.number, None, hosted=list(hosted)))
+        else:
+            self._out.append(m.Load(core, job.number, job.submit.program, job.submit.shared, job.hosts.gpus))
         job.cores.loaded.add(core)
         job.cores.loading.add(core)
 
     def _loaded(self, loaded: m.Loaded, job: JobState, at: float) -> None:
         job.cores.loading.discard(loaded.core)
-        job.cores.lost_while_loading = 0
+        if not job.hosts or loaded.core in job.hosts.building:
+            job.cores.lost_while_loading = 0
         if loaded.keeps_something:
             job.cores.keepers.add(loaded.core)
+        job.hosts.note_loaded(loaded.core, loaded.gpus)
         if job.started is None:
             job.cores.awaited.discard(loaded.core)
+        if job.started is None or job.hosts:
             self._progress(job, at)
+
+    def _find_hosts(self, job: JobState, at: float) -> None:
+        for core, stages in job.hosts.fill(self.cores).items():
+            self._load(job, core, stages)
+            if job.started is None:
+                job.cores.awaited.add(core)
+        if lack := job.hosts.lack_of_gpus(self.cores):
+            self._close(job, "failed", at, Pickled(InstanceError(lack)))
 
     def _admit(self, batch: m.Batch, job: JobState, at: float) -> None:
         job.admit(batch, at)
@@ -321,7 +336,9 @@ class Scheduler:
 
     def _progress(self, job: JobState, at: float) -> None:
         """Start or end the job, if nothing else is awaited."""
-        if job.started is None and not job.cores.awaited:
+        if job.hosts and not (job.cores.awaited or job.is_closing):
+            self._find_hosts(job, at)
+        if job.started is None and not (job.cores.awaited or job.is_closing or job.hosts.is_lacking):
             self._out.append(m.Started(job.number, at))
             job.start(at)
             self.next_alarm = min(self.next_alarm, job.event_time.alarm())
@@ -369,7 +386,13 @@ class Scheduler:
         if core not in self._alive:
             self._alive = sorted([*self._alive, core])
             self._idle |= 1 << core
-        self._for_each_job(lambda job, at: job.use(self._alive), at)
+
+        def welcome(job: JobState, at: float) -> None:
+            job.use(self._alive)
+            if job.hosts and not (job.is_closing or core in job.cores.loaded):
+                self._load(job, core)
+
+        self._for_each_job(welcome, at)
 
     def _lose(self, core: int, at: float) -> None:
         self._alive = [other for other in self._alive if other != core]
@@ -382,6 +405,7 @@ class Scheduler:
             self.busy[core] += at - since
 
         def make_up(job: JobState, at: float) -> None:
+            job.hosts.lose(core)
             try:
                 recover(job, core, sent if job is victim else [], self._alive, self.cores)
                 if job.samples:
@@ -424,13 +448,14 @@ class Scheduler:
         origin = frame.origin
         stage.firings += 1
         if self.sites.cores_on:
-            core = self.sites.nearest(task, core, job.cores.wanting if core in self.running else self._idle)
+            free = job.cores.wanting if core in self.running else self._idle
+            core = self.sites.nearest(task, core, free & stage.hosts)
         if origin.first_fired is None:
             origin.first_fired = at
         # A suspect must not be blamed for a core that was dead already, so that core has to answer first.
         if core not in job.cores.loaded or frame.deaths:
             self._load(job, core)
-        spare = max(self._idle.bit_count() - 1, 0)
+        spare = max((self._idle & stage.hosts).bit_count() - 1, 0)
         share = spare > 0 and job.admission.records_are_heavy and (resume > 0 or not frame.is_chunk)
         fire = m.Fire(
             core, job.number, at, stage.index, frame.payloads, job.share.budget, spare + 1 if spare else 2,

@@ -33,8 +33,8 @@ class Stage:
     """Tasks wait in input order: for any core, or for the one that has their state."""
 
     __slots__ = (
-        "busy", "cost", "cpu", "firings", "index", "keyed", "name", "pinned", "pinned_cores", "recent",
-        "shared", "successors", "turns", "waiting",
+        "busy", "cost", "cpu", "firings", "hosts", "index", "keyed", "name", "pinned", "pinned_cores",
+        "recent", "shared", "successors", "turns", "waiting",
     )  # fmt: skip
 
     def __init__(self, index: int, name: str, keyed: bool) -> None:
@@ -48,6 +48,8 @@ class Stage:
         self.pinned: dict[int, list[Task]] = {}
         # The keys of `pinned`, one bit each.
         self.pinned_cores = 0
+        # The cores that may run its shared tasks, one bit each.
+        self.hosts = -1
         self.turns = 0
         self.firings = 0
         self.busy = self.cpu = 0.0

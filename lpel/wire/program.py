@@ -76,6 +76,7 @@ def stage_shapes(plan: Plan) -> list[StageShape]:
             tuple(sorted(plan.successors(index))),
             not stage.nodes,
             stage.operator.rules if isinstance(stage.operator, Timed | RunningFold) else None,
+            allotment=stage.allotment,
         )
         for index, stage in enumerate(plan.stages)
     ]

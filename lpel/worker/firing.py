@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from lpel.wire.messages import Fire, Message, Result
 from lpel.wire.payloads import pack
@@ -28,6 +29,13 @@ class Firings:
         self._keyed = KeyedStages(plan, program, context, notify)
         self.prepare = self._stateless.prepare
         self.close_lanes = self._keyed.close
+        self._threads = {n: stage.allotment.threads for n, stage in enumerate(plan.stages) if stage.allotment}
+
+    def host(self, stages: list[int]) -> None:
+        """Build boxes that only some cores have."""
+        for stage in stages:
+            with self._threads_of(stage):
+                self._stateless.prepare_stage(stage)
 
     def fire(self, fire: Fire) -> Result:
         if fire.lanes > (program := self._program).lanes:
@@ -52,6 +60,9 @@ class Firings:
         result = Result(fire.core, [])
         if fire.visit:
             self._keyed.fire(fire, fire.visit, result)
+        elif fire.stage in self._threads:
+            with self._threads_of(fire.stage):
+                self._stateless.fire(fire, result)
         else:
             self._stateless.fire(fire, result)
         if rejected := self.context.rejected:
@@ -60,3 +71,10 @@ class Firings:
         if self.context.grouped:
             result.grouped, self.context.grouped = self.context.grouped, []
         return result
+
+    def _threads_of(self, stage: int) -> AbstractContextManager[None]:
+        if not self._threads[stage]:
+            return nullcontext()
+        from lpel.worker.thread_limit import thread_limit  # Most programs can start without it.
+
+        return thread_limit(self._threads[stage], is_core=self.context.owns_process)

@@ -54,22 +54,22 @@ class StatelessStages:
 
     def prepare(self) -> None:
         """Compile the stages and build the class boxes, so that no firing is charged for it."""
-        nodes = self._plan.graph.nodes
         for index, stage in enumerate(self._plan.stages):
-            if stage.operator is not None:
-                continue
-            if self._recovers and any(
-                nodes[n].step.kind not in ("map", "where", "filter") for n in stage.nodes
-            ):
-                self._clocks[index] = RecordingClock(self._clock)
-                self._context.clock = self._clocks[index].read
-            # Totals leave with a firing's records, so not if those may go round an unfused loop first.
-            goes_back = min(self._plan.successors(index), default=index) < index
-            combiner = None if goes_back else self._partitioner.combiners.get(index + 1)
-            machine = self._machines[index] = self._plan.machine(index, self._context, combiner)
-            for node in stage.nodes[:1] if index else [self._plan.graph.entry]:
-                machine.run([(node, (), iter(()))], [], [])
-            self._context.clock = self._clock
+            if not (stage.operator or stage.allotment):
+                self.prepare_stage(index)
+
+    def prepare_stage(self, index: int) -> None:
+        nodes, stage = self._plan.graph.nodes, self._plan.stages[index]
+        if self._recovers and any(nodes[n].step.kind not in ("map", "where", "filter") for n in stage.nodes):
+            self._clocks[index] = RecordingClock(self._clock)
+            self._context.clock = self._clocks[index].read
+        # Totals leave with a firing's records, so not if those may go round an unfused loop first.
+        goes_back = min(self._plan.successors(index), default=index) < index
+        combiner = None if goes_back else self._partitioner.combiners.get(index + 1)
+        machine = self._machines[index] = self._plan.machine(index, self._context, combiner)
+        for node in stage.nodes[:1] if index else [self._plan.graph.entry]:
+            machine.run([(node, (), iter(()))], [], [])
+        self._context.clock = self._clock
 
     def fire(self, fire: Fire, result: Result) -> None:
         if fire.singles or (fire.is_poison and not fire.trail):

@@ -51,12 +51,16 @@ class Worker:
         self._shared: list[Frozen] = []
 
     def load(self, load: m.Load) -> m.Message:
-        if load.program is None:
+        if load.program is None and not (load.hosted and load.job in self._jobs):
             return m.Loaded(load.core, load.job)
         try:
-            self._shared = received(load.shared)
-            program: Program = load.program.open()
-            self._within(load.job, program, self._prepare, load.job, program)
+            if load.program is None:
+                program, firings = self._jobs[load.job]
+                self._within(load.job, program, firings.host, load.hosted)
+            else:
+                self._shared = received(load.shared)
+                program = load.program.open()
+                self._within(load.job, program, self._prepare, load.job, program)
         except BaseException as error:
             self.drop(m.Drop(load.core, load.job))
             return self._failed(load.job, error)

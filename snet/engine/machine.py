@@ -60,6 +60,8 @@ class Context:
     rejected: list[BoxError] | None = None
     # Makes a block raise TimeoutError once it has run for so many seconds. None where that cannot be done.
     time_limit: Callable[[float], AbstractContextManager[object]] | None = None
+    # Whether the process is a core's, and not the user's own.
+    owns_process: bool = False
     storage: Storage = field(default_factory=Storage)
     # By lane: its storages in all the job's steps.
     storages: dict[int, list[Storage]] = field(default_factory=dict)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+from snet.model.allotment import Allotment
 from snet.model.callables import require_function
 from snet.model.errors import Error, ProgramError, blame
 from snet.model.labels import ALL, Labels
@@ -100,6 +101,8 @@ class Step(Net):
     limits_wait = False
     # For a box that waits: how many of its calls may be under way.
     concurrency = 0
+    # For a box that only some cores are to have.
+    allotment: Allotment | None = None
 
     @property
     def title(self) -> str:

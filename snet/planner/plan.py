@@ -10,6 +10,7 @@ from snet.columns.gathering import GatheringMachine
 from snet.engine.graph import EXIT
 from snet.engine.keyed import Operator
 from snet.engine.machine import Context, Machine
+from snet.model.allotment import Allotment
 from snet.model.labels import ALL, NONE, Labels
 from snet.model.net import Net, _not_a_net
 from snet.planner.provisional import require_final_input
@@ -25,12 +26,15 @@ class Stage:
 
     nodes: list[int] = field(default_factory=list)
     operator: Operator | None = None
+    # Of a box that only some cores have, and which is therefore the stage's only node.
+    allotment: Allotment | None = None
 
 
 class Plan:
     """Stages in the order of flow. The first, the last, and the one after each operator are stateless.
 
-    Fused, the graph is cut only around state. With `fuse=False` every box is a stage.
+    Fused, the graph is cut only around state and around boxes with an allotment.
+    With `fuse=False` every box is a stage.
     """
 
     def __init__(self, net: Net, *, fuse: bool = True) -> None:
@@ -48,7 +52,10 @@ class Plan:
                 continue
             if isinstance(step, Operator):
                 self.stages.append(Stage(operator=step))
-            elif self.stages[-1].nodes and not fuse:
+            elif step.allotment:
+                self.stages.append(Stage(allotment=step.allotment))
+                self._fuse = False
+            elif self.stages[-1].nodes and (self.stages[-1].allotment or not fuse):
                 self.stages.append(Stage())
             self.stages[-1].nodes.append(node)
             self.stage_of[node] = len(self.stages) - 1

@@ -62,6 +62,11 @@ class _Wiring:
                     f"{net.title} cannot stand inside a star or feedback: it emits when time passes or the "
                     "input ends, and a loop has no such moment. Put it before or after the loop."
                 )
+            case Step() if self._enclosed and net.allotment:
+                raise ProgramError(
+                    f"{net.title} cannot have instances=, threads= or gpus= inside a feedback loop or a loop "
+                    "with state, which runs whole on any core. Put it before or after the loop."
+                )
             case Cell() if self._in_star:
                 return self._add(CellInStar(net.patterns), then)
             case Step():

@@ -15,6 +15,7 @@ from typing import Any, SupportsIndex
 from snet.engine.codegen import Code
 from snet.engine.machine import Context
 from snet.engine.namespace import indented
+from snet.model.allotment import Allotment
 from snet.model.callables import refuse_coroutine
 from snet.model.callables import require_function as require_function
 from snet.model.errors import Error, ProgramError, Refusal, brief, missing_label
@@ -40,12 +41,16 @@ class Box(Step):
         drop: Collection[str] = (),
         retries: int = 0,
         timeout: Duration | None = None,
+        instances: int | None = None,
+        threads: int | None = None,
+        gpus: float | None = None,
     ) -> None:
         self._require_runnable(code)
         self.guard = Guard.of(retries, timeout)
         self.code = code
         self.name = name or name_of(code)
         self.__doc__ = code.__doc__
+        self.allotment = Allotment.of(self.title, instances, threads, gpus)
         self.drop = _labels(drop)
         self.outputs = None if outputs is None else _output_variants(outputs)
         self._arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})

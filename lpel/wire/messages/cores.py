@@ -13,6 +13,10 @@ class Load(ToCore):
     # None only asks for a sign of life.
     program: Pickled | None
     shared: dict[str, Payload] = {}
+    # How many of its machine's GPUs the core is to show the program.
+    gpus: int = 0
+    # The stages with an allotment that a core which has the program is to build now.
+    hosted: list[int] = []
 
 
 class Loaded(Message):
@@ -20,6 +24,8 @@ class Loaded(Message):
     job: int
     # Class boxes, whose closing the job must wait for.
     keeps_something: bool = False
+    # Names the machine and GPUs that it was asked for. Empty if it has too few, and None if it did not look.
+    gpus: str | None = None
 
 
 class Drop(ToCore):

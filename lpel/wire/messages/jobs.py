@@ -10,6 +10,7 @@ from lpel.wire.messages.base import Message, ToClient
 from lpel.wire.messages.snapshots import Snapshot
 from lpel.wire.pickled import Pickled
 from lpel.wire.shared_buffer import Payload
+from snet.model.allotment import Allotment
 from snet.state.timeline import Rules
 
 
@@ -21,6 +22,7 @@ class StageShape(Struct, array_like=True):
     is_empty: bool = False
     # For a stage that has a watermark.
     rules: Rules | None = None
+    allotment: Allotment | None = None
 
 
 class Submit(Message):
@@ -49,6 +51,8 @@ class Submit(Message):
     # Its lanes save their state, so that they can be rebuilt if a core is lost.
     recovers: bool = True
     wants_progress: bool = False
+    # Whether its input waits until the idle cores have loaded it, even without a pace or a target.
+    loads_first: bool = False
     # The names that the net gives to `snet.to`.
     sinks: tuple[str, ...] = ()
     # The data of `snet.shared`, by id, which every core gets with the program.

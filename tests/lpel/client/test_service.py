@@ -10,15 +10,6 @@ import lpel
 import snet
 
 
-@pytest.fixture(params=["cores", "inline"])
-def anywhere(request):
-    if request.param == "cores":
-        yield request.getfixturevalue("session")
-    else:
-        with lpel.launch(inline=True) as session:
-            yield session
-
-
 def gate_at(path):
     def gate(waits=False):
         while waits and not path.exists():
@@ -152,7 +143,7 @@ def test_a_box_that_cannot_be_built_fails_the_start(anywhere):
         def __call__(self, text): ...
 
     with pytest.raises(snet.BoxError, match="no weights"):
-        anywhere.service(snet.box(Model), latency="1s")
+        anywhere.service(snet.box(Model))
 
 
 @pytest.mark.parametrize(

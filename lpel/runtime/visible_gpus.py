@@ -1,0 +1,36 @@
+"""Chooses the GPUs that a core's boxes see."""
+
+from __future__ import annotations
+
+import os
+import socket
+
+_VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+class VisibleGpus:
+    """CUDA reads its variable once in a process's life, so a core keeps the first GPUs that it is given.
+
+    They follow from its number, so the cores of a machine agree without asking each other.
+    """
+
+    def __init__(self, core: int) -> None:
+        self._core = core
+        self._own: list[str] = []
+
+    def show(self, count: int) -> str:
+        """Names the machine and the core's GPUs. Empty if it cannot have so many."""
+        if not self._own and (shares := len(present := _present()) // count):
+            first = self._core % shares * count
+            self._own = present[first : first + count]
+            os.environ[_VARIABLE] = ",".join(self._own)
+        return f"{socket.gethostname()} {','.join(self._own)}" if len(self._own) >= count else ""
+
+
+def _present() -> list[str]:
+    if _VARIABLE not in os.environ:
+        from hwmodel.gpus import gpu_ids  # NVML takes a while to start.
+
+        return gpu_ids()
+    named = os.environ[_VARIABLE].replace(",", " ").split()
+    return named[: named.index("-1")] if "-1" in named else named

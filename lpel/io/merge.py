@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from lpel.errors import InputError
-from lpel.io.block import Block, Reject
 from lpel.io.chunk import ChunkSource
 from lpel.io.given import as_source
 from lpel.io.merge_members import Malformed, Members
-from lpel.io.merge_orders import LiveOrder, Rank, ReplayOrder
+from lpel.io.merge_orders import LiveOrder, Rank
+from lpel.io.merge_replay import Interleaved, ReplayOrder
 from lpel.io.source import Extent, Reader, Source
 from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
@@ -24,6 +24,8 @@ from snet import Record
 from snet.model.callables import require_function
 from snet.model.errors import brief
 from snet.model.keys import key_function
+
+_ITERATED_RECORDS, _SKIPPED_RECORDS = 256, 16_384
 
 
 def merge(*, by: str | Callable[[Record], Any] | None = None, **sources: Iterable[Record]) -> Source:
@@ -54,6 +56,9 @@ class Merged(Source):
         self.acknowledges = any(source.acknowledges for source in sources.values())
         self.awaits_acknowledgement = any(source.awaits_acknowledgement for source in sources.values())
         self.loop_thread = next(filter(None, (source.loop_thread for source in sources.values())), None)
+        self.largest_batch = (
+            None if self.live else min(s.largest_batch or 0 for s in sources.values()) or None
+        )
         # Its order may be another next time, so it cannot be resumed by passing over so many records.
         self._needs_positions = self.live or any(isinstance(s, ChunkSource) for s in sources.values())
         if any(isinstance(source, Merged) and source.acknowledges for source in sources.values()):
@@ -87,10 +92,10 @@ class Merged(Source):
     def _reader(self, members: Members) -> _MergedReader:
         streams, rank = list(members.streams.values()), None if self.by is None else _ranking(self.by)
         if not self.live:
-            return _MergedReader(ReplayOrder(streams, rank), members)
+            return _ReplayReader(ReplayOrder(streams, self.by, rank), members)
         if rank is None and self._time_of is not None:
-            return _MergedReader(LiveOrder(streams, _leniently(self._time_of), is_patient=False), members)
-        return _MergedReader(LiveOrder(streams, rank, is_patient=True), members)
+            return _LiveReader(LiveOrder(streams, _leniently(self._time_of), is_patient=False), members)
+        return _LiveReader(LiveOrder(streams, rank, is_patient=True), members)
 
     def extent(self) -> Extent:
         extents = [source.extent() for source in self.sources.values()]
@@ -134,38 +139,23 @@ def _leniently(time_of: Callable[[Record], int]) -> Rank:
 
 
 class _MergedReader(Reader):
-    def __init__(self, order: ReplayOrder | LiveOrder, members: Members) -> None:
-        self.records = members.noted(order.records())
-        super().__init__(self.records)
-        self._order = order
+    def __init__(self, records: Iterator[Record], members: Members) -> None:
+        super().__init__(records)
+        self.records = records
         self._members = members
         self._passed = 0
-        self._kept: list[Record] = []
 
     def draw(self, tickets: list[None], into: list[Any]) -> None:
-        """A replay's batch is cut where its partitions change, so that no other cut shows in a watermark."""
-        kept, order = self._kept, self._order
-        if kept and into:
-            return
-        self._kept = []
-        for _, record in zip(tickets, chain(kept, self._items), strict=False):
-            if order.has_changed:
-                if into:
-                    self._kept = [record]
-                    return
-                order.begin_batch()
-            into.append(record)
+        into.extend(map(itemgetter(1), zip(tickets, self._items, strict=False)))
 
     def pack(self, items: list[Any], entry: int) -> Payload:
-        self._passed += len(items)
-        self.partitions = self._order.send(items)
+        self.discard(items)
         if Malformed in map(type, items):
-            return pack(_WithMalformed(items), items, "the source")
+            return pack(Interleaved([""], [[items]], ()), items, "the source")
         return super().pack(items, entry)
 
     def discard(self, items: list[Any]) -> None:
         self._passed += len(items)
-        self._order.send(items)
 
     def position(self, count: int) -> Any:
         return self._members.position(count)
@@ -177,22 +167,54 @@ class _MergedReader(Reader):
         return self._passed + waiting if (waiting := self._members.waiting) else 0
 
     def interrupt(self) -> bool:
-        self._order.stop()
         self._members.interrupt()
         return True
 
     def close(self) -> None:
-        self._order.stop()
         super().close()
         self._members.close()
 
 
-@dataclass
-class _WithMalformed(Block):
-    items: list[Record]
+class _LiveReader(_MergedReader):
+    def __init__(self, order: LiveOrder, members: Members) -> None:
+        super().__init__(members.noted(order.records()), members)
+        self._order = order
 
-    def records(self, reject: Reject) -> tuple[list[Record], int]:
-        for item in self.items:
-            if type(item) is Malformed:
-                reject(item.error)
-        return [item for item in self.items if type(item) is not Malformed], 0
+    def discard(self, items: list[Any]) -> None:
+        super().discard(items)
+        self.partitions = self._order.send(items)
+
+    def interrupt(self) -> bool:
+        self._order.stop()
+        return super().interrupt()
+
+    def close(self) -> None:
+        self._order.stop()
+        super().close()
+
+
+class _ReplayReader(_MergedReader):
+    """A batch is cut where its partitions change, so that no other cut shows in a watermark."""
+
+    def __init__(self, order: ReplayOrder, members: Members) -> None:
+        self._order = order
+        batches = iter(lambda: self._cut(_ITERATED_RECORDS, decodes=True).items(), [])
+        super().__init__(chain.from_iterable(batches), members)
+
+    def draw(self, tickets: list[None], into: list[Any]) -> None:
+        into += self._cut(len(tickets), decodes=True, continues=bool(into)).items()
+
+    def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
+        batch = self._cut(wanted, decodes=False)
+        self._passed += batch.count
+        return (batch.count, pack(batch, batch.decoded(), "the source")) if batch.count else None
+
+    def skip(self, count: int) -> None:
+        while count and (skipped := self._cut(min(count, _SKIPPED_RECORDS), decodes=False).count):
+            self._passed, count = self._passed + skipped, count - skipped
+
+    def _cut(self, wanted: int, *, decodes: bool, continues: bool = False) -> Interleaved:
+        batch = self._order.cut(wanted, decodes=decodes, continues=continues)
+        self.partitions = self._order.partitions
+        self._members.note(map(batch.names.__getitem__, batch.turns))
+        return batch

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,9 +15,15 @@ from lpel.io.file_source import FileSource
 from lpel.io.source import Reader, Source
 from snet import Record
 from snet.model.errors import brief
+from snet.model.labels import ALL, Labels
 
 # A source's own position if it keeps one, and how many of its items are done with.
 Position = tuple[Any, int]
+# Gives a value for each item of a chunk, or None unless each is a record.
+Scan = Callable[[Chunk], list[Any] | None]
+
+# So many records are read ahead from a list, or another source that never waits.
+_RUN_RECORDS = 64
 
 
 class Malformed(dict[str, Any]):
@@ -29,9 +35,34 @@ class Malformed(dict[str, Any]):
 class Run(NamedTuple):
     """Records of one source that were read together. The rest is as in `Chunk`."""
 
-    records: list[Record]
+    records: list[Any]
     partition: str = ""
     backlog: tuple[str, ...] = ()
+    # If this is set, it has the records, and `records` has what a scan of it gave instead.
+    chunk: Chunk | None = None
+
+
+def named(records: list[Record], name: str) -> list[Record]:
+    for record in records:
+        if record.setdefault("source", name) != name:
+            raise InputError(f"merge sets the label 'source', but {name!r} has its own: {brief(record)}")
+    return records
+
+
+def items_of(chunk: Chunk, needed: Labels = ALL) -> list[Any]:
+    """For each item its record, a `Malformed`, or None if it is blank."""
+    errors: list[Exception] = []
+    records, blank = chunk.trimmed_records(needed, errors.append)
+    if not (errors or blank):
+        return records
+    if chunk.count > 1:
+        half = chunk.count // 2
+        return items_of(chunk.slice(0, half), needed) + items_of(chunk.slice(half, chunk.count), needed)
+    if blank:
+        return [None]
+    stand_in = Malformed()
+    stand_in.error = errors[0]
+    return [stand_in]
 
 
 class Member:
@@ -46,19 +77,16 @@ class Member:
         self._source: Iterable[Record] = source
         self._before = position[1] if position else 0
 
-    def runs(self) -> Iterator[Run]:
-        """Its records, each with the source's name."""
-        for record in islice(self._source, self._before, None):
-            if not isinstance(record, Mapping):
-                raise InputError(f"the source {self.name!r} gave {brief(record)}, but a record is a dict")
-            yield Run(self._named([dict(record)]))
+    def runs(self, scan: Scan | None = None) -> Iterator[Run]:
+        """Its records, each with the source's name. A chunk that `scan` can read is left as it is."""
+        records = map(self._copy, islice(self._source, self._before, None))
+        while some := list(islice(records, 1 if self.is_live else _RUN_RECORDS)):
+            yield Run(named(some, self.name))
 
-    def _named(self, records: list[Record]) -> list[Record]:
-        name = self.name
-        for record in records:
-            if record.setdefault("source", name) != name:
-                raise InputError(f"merge sets the label 'source', but {name!r} has its own: {brief(record)}")
-        return records
+    def _copy(self, record: Any) -> Record:
+        if type(record) is not dict and not isinstance(record, Mapping):
+            raise InputError(f"the source {self.name!r} gave {brief(record)}, but a record is a dict")
+        return dict(record)
 
     def finish(self, records: int) -> None:
         self.finished += records
@@ -96,7 +124,7 @@ class _ChunkMember(Member):
         # For each blank item, how many records came before it.
         self._blanks: deque[int] = deque(maxlen=None if is_tracked else 0)
 
-    def runs(self) -> Iterator[Run]:
+    def runs(self, scan: Scan | None = None) -> Iterator[Run]:
         with self._reading:
             self.reader.skip(self._to_skip)
         chunks = self.reader.chunks()
@@ -105,8 +133,11 @@ class _ChunkMember(Member):
                 if not (chunk := next(chunks, None)):
                     return
             self.taken += chunk.count
-            if records := self._records(chunk):
-                yield Run(self._named(records), chunk.partition, chunk.backlog)
+            if scan and (values := scan(chunk)):
+                self._given += chunk.count
+                yield Run(values, chunk.partition, chunk.backlog, chunk)
+            elif records := self._records(chunk):
+                yield Run(named(records, self.name), chunk.partition, chunk.backlog)
 
     def finish(self, records: int) -> None:
         self._finished_records += records
@@ -121,16 +152,12 @@ class _ChunkMember(Member):
             self.reader.close()
 
     def _records(self, chunk: Chunk) -> list[Record]:
-        errors: list[Exception] = []
-        records, blank = chunk.records(errors.append)
-        if (errors or blank) and chunk.count > 1:
-            half = chunk.count // 2
-            return self._records(chunk.slice(0, half)) + self._records(chunk.slice(half, chunk.count))
-        if blank:
-            self._blanks.append(self._given)
-        elif errors:
-            records = [stand_in := Malformed()]
-            stand_in.error = errors[0]
+        records: list[Record] = []
+        for item in items_of(chunk):
+            if item is None:
+                self._blanks.append(self._given + len(records))
+            else:
+                records.append(item)
         self._given += len(records)
         return records
 
@@ -158,6 +185,11 @@ class Members:
 
     def noted(self, merged: Iterator[Record]) -> Iterator[Record]:
         return self._noting(merged) if self._is_tracked else merged
+
+    def note(self, names: Iterable[str]) -> None:
+        """Hear which sources the next records are from."""
+        if self._is_tracked:
+            self._names.extend(names)
 
     def position(self, count: int) -> dict[str, Position] | None:
         if not self._keeps_positions:

@@ -1,13 +1,12 @@
-"""The orders in which merged sources are read: one for inputs that end, and one for live inputs."""
+"""The order in which merged sources are read if any of them is live."""
 
 from __future__ import annotations
 
-import heapq
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from itertools import chain, islice, zip_longest
+from itertools import islice
 from math import inf
 from operator import itemgetter
 from typing import Any
@@ -24,45 +23,6 @@ _WAITING_RECORDS = 1024
 _SILENT_SECONDS = 0.5
 # Nothing wakes the merge when a source finds that its backlog held no record.
 _POLL_SECONDS = 0.05
-
-
-class ReplayOrder:
-    """Lowest rank first, or else in turn. The order depends on the records alone."""
-
-    def __init__(self, members: list[Member], rank: Rank | None) -> None:
-        self._members = members
-        self._rank = rank
-        # For each source that has not ended: the partition that it is in, and those that are to come.
-        self._places: dict[str, tuple[str, tuple[str, ...]]] = {member.name: ("", ()) for member in members}
-        self._partitions = Partitions()
-        # Whether that has changed since the batch began.
-        self.has_changed = True
-
-    def records(self) -> Iterator[Record]:
-        streams: list[Iterator[Record]] = [chain.from_iterable(self._runs(each)) for each in self._members]
-        if self._rank is None:
-            return filter(None, chain.from_iterable(zip_longest(*streams)))
-        return heapq.merge(*streams, key=self._rank)
-
-    def begin_batch(self) -> None:
-        places = self._places.items()
-        reading = tuple((name, partition) for name, (partition, _) in places)
-        self._partitions = Partitions(reading, tuple((name, p) for name, (_, later) in places for p in later))
-        self.has_changed = False
-
-    def send(self, records: list[Record]) -> Partitions:
-        return self._partitions
-
-    def stop(self) -> None:
-        pass
-
-    def _runs(self, member: Member) -> Iterator[list[Record]]:
-        for records, *place in member.runs():
-            if tuple(place) != self._places[member.name]:
-                self._places[member.name], self.has_changed = tuple(place), True  # type: ignore[assignment]
-            yield records
-        del self._places[member.name]
-        self.has_changed = True
 
 
 class _Feed:
@@ -102,8 +62,6 @@ class LiveOrder:
     If it `is_patient`, it also waits a while for a source that cannot tell.
     """
 
-    has_changed = False
-
     def __init__(self, members: list[Member], rank: Rank | None, *, is_patient: bool) -> None:
         self._feeds = {member.name: _Feed(member) for member in members}
         self._rank = rank
@@ -119,9 +77,6 @@ class LiveOrder:
             threading.Thread(target=self._forward, args=(feed,), name="lpel-merge", daemon=True).start()
         while record := self._next():
             yield record
-
-    def begin_batch(self) -> None:
-        pass
 
     def send(self, records: list[Record]) -> Partitions:
         """Note that these records, the next in order, have left."""
@@ -180,7 +135,7 @@ class LiveOrder:
 
     def _forward(self, feed: _Feed) -> None:
         try:
-            for records, partition, backlog in feed.member.runs():
+            for records, partition, backlog, _ in feed.member.runs():
                 ranks = list(map(self._rank, records)) if self._rank else [()] * len(records)
                 with self._changed:
                     numbers = range(self._arrivals, self._arrivals + len(records))

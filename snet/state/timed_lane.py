@@ -106,7 +106,7 @@ class TimedLane(Lane):
 
     @property
     def _first_unsorted(self) -> float:
-        return min(self._batches.first, self.unsorted.first)  # type: ignore[no-any-return]
+        return min(self._batches.first, self.unsorted.first)
 
     def _take(self, part: TimedPart, marks: Marks) -> Iterator[None]:
         operator, context, clock = self._operator, self.context, self.context.clock

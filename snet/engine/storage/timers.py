@@ -127,10 +127,10 @@ class Timers:
         """Add what one lane has saved: all of it, or the timers of `groups`."""
         self._heap += _of_groups(saved["timers"], groups or ())
         heapify(self._heap)
-        for *block, name, limits in saved["runs"]:
+        for first, start, stop, name, limits in saved["runs"]:
             if (limits := narrowed(limits, groups)) is not None:
                 self._pages.use(name)
-                heappush(self._runs, (*block, name, limits))
+                heappush(self._runs, (first, start, stop, name, limits))
         self._read_ahead()
 
     def _write(self, timers: list[Timer]) -> None:

@@ -81,7 +81,11 @@ class FileSink(Sink):
             self.encoder = with_narrow_floats(self.encoder, given)
 
     def use_folder(self, folder: Path) -> None:
-        self._checkpoint = os.path.realpath(folder.parent)
+        self.use_checkpoint(os.path.realpath(folder.parent))
+
+    def use_checkpoint(self, name: str) -> None:
+        """It needs no folder, but notes beside its unfinished files which checkpoint needs them."""
+        self._checkpoint = name
 
     def redirect(self, path: str) -> None:
         """Write this file instead, in a folder that something else clears up."""

@@ -15,6 +15,11 @@ Format = Literal["text", "jsonl", "csv", "tsv", "parquet", "xml"]
 FORMATS: tuple[Format, ...] = get_args(Format)
 DELIMITERS: dict[Format, str] = {"csv": ",", "tsv": "\t"}
 
+# In a folder of parts: says that its job has not finished, and names its checkpoint.
+UNFINISHED = "_UNFINISHED"
+# Under a prefix of parts in object storage: holds what has not been committed.
+STAGING = "_staging"
+
 _SUFFIXES: dict[str, Format] = {
     ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".xml": "xml", ".txt": "text", ".log": "text",
     ".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".parquet": "parquet", ".pq": "parquet",

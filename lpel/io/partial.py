@@ -13,6 +13,8 @@ import re
 import shutil
 from typing import BinaryIO
 
+from lpel.io.names import is_object
+
 _MARKER = re.compile(r"\.((.+)\.[0-9a-f]{8})\.lpel", re.DOTALL)
 _PARTIAL = re.compile(r"(.+\.[0-9a-f]{8})(?:\.[a-z]+)*\.partial", re.DOTALL)
 
@@ -90,7 +92,28 @@ def remove_abandoned(output: str, checkpoint: str | None) -> None:
 
 def may_resume(owner: str, checkpoint: str | None) -> bool:
     """Whether the checkpoint `owner` is still there, and not the one in which this run starts afresh."""
+    if is_object(owner):
+        return owner != checkpoint
     return owner != checkpoint and os.path.isdir(owner) and bool(os.listdir(owner))
+
+
+def sync_folder(path: str | os.PathLike[str]) -> None:
+    """Make the names in it last. Windows does so by itself."""
+    if os.name == "posix":
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def replace_whole(partial: str, output: str) -> None:
+    """Neither a file nor a folder can be renamed over a folder, or a folder over a file."""
+    earlier = partial.removesuffix(".partial") + ".old.partial"
+    if os.path.isdir(output) or (os.path.isdir(partial) and os.path.exists(output)):
+        os.replace(output, earlier)
+    os.replace(partial, output)
+    remove(earlier)
 
 
 def remove(path: str) -> None:

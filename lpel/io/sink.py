@@ -51,6 +51,10 @@ class Sink:
     idempotent = False
     # Whether it alone will do for a net that uses `snet.to`.
     takes_any_name = False
+    # Whether it is a `FolderSink`, whose files the cores write.
+    has_errands = False
+    # The sink that takes its place in a job with checkpoints, if its file cannot grow.
+    with_checkpoints: Sink | None = None
 
     def expect(self, source: Source) -> None:
         """Called with the job's source before `check`, and before `encoder` goes to the cores."""

@@ -44,16 +44,6 @@ def read_file(path: Path) -> tuple[int, bytes]:
     return int(header[1]), body
 
 
-def sync_folder(path: Path) -> None:
-    """Make the names in it last. Windows does so by itself."""
-    if os.name == "posix":
-        folder = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-
-
 def _require_own(path: Path, status: os.stat_result) -> None:
     """State is pickled, so whoever can write it can run code as this user."""
     if os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & stat.S_IWOTH):

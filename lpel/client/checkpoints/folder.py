@@ -7,10 +7,11 @@ from pathlib import Path
 import filelock
 import msgspec
 
-from lpel.client.checkpoints.files import Unfit, read_file, sync_folder, write_file
+from lpel.client.checkpoints.files import Unfit, read_file, write_file
 from lpel.client.checkpoints.page_folder import PageFolder, cannot_write
 from lpel.client.checkpoints.saved import Saved
 from lpel.errors import CheckpointError
+from lpel.io.partial import sync_folder
 
 
 class CheckpointFolder:

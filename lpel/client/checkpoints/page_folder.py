@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from lpel.client.checkpoints.files import Unfit, read_file, sync_folder, write_file
+from lpel.client.checkpoints.files import Unfit, read_file, write_file
 from lpel.errors import CheckpointError
+from lpel.io.partial import sync_folder
 from snet.engine.storage.storage import SavedLane
 
 _MAX_WAITING = 24

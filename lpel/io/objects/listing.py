@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from lpel.errors import InputError
 from lpel.io.input_files import StoredFile
-from lpel.io.names import in_natural_order, is_data, is_partial
+from lpel.io.names import STAGING, UNFINISHED, in_natural_order, is_data, is_partial
 from lpel.io.objects.path import ObjectPath
 
 
@@ -45,7 +45,7 @@ def _found(path: ObjectPath) -> tuple[list[StoredFile], ObjectPath]:
 
 def _is_ours(key: str) -> bool:
     """On a disk, what has not been committed lies outside its folder. Here it lies inside."""
-    return not {"_staging", "_UNFINISHED"}.isdisjoint(key.split("/"))
+    return not {STAGING, UNFINISHED}.isdisjoint(key.split("/"))
 
 
 def _matches(names: list[str], pattern: list[str]) -> bool:

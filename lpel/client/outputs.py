@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from lpel.client.options import JobSettings
 from lpel.client.recorder import Recorder
 from lpel.io.awaiting import Awaiting
-from lpel.io.routing import in_closing_order, is_named, require_apart, shares_in
+from lpel.io.routing import encoder_of, in_closing_order, is_named, require_apart, shares_in
 from lpel.io.sink import Sink
 from lpel.io.source import Source
 from lpel.wire import messages as m
@@ -38,6 +38,7 @@ class Outputs:
         given = sinks if settings.errors is None else sinks | {"errors": settings.errors}
         require_apart(given)
         self._has_names = any(map(is_named, sinks))
+        self._is_encoded = bool(encoder_of(sinks))
         self.sinks = {role: self._awaiting.adapt(each) for role, each in given.items()}
         self.recorder = (
             Recorder(settings.record, stages, is_hinted=settings.cost is not None)
@@ -103,7 +104,7 @@ class Outputs:
             case m.Deliver() if "sink" not in self.sinks:
                 pass
             case m.Deliver():
-                self.sinks["sink"].take(message.payload)
+                self.sinks["sink"].take(as_bytes(message.payload) if self._is_encoded else message.payload)
                 self._set_aside_refused()
             case m.DeadLetters():
                 self.sinks["errors"].write(unpack(message.payload))

@@ -105,6 +105,14 @@ class TextChunk(Chunk):
     def shared_file(self) -> SharedFile | None:
         return self.file
 
+    def rows(self, needed: Labels) -> Iterator[Rows] | None:
+        return self.rows_in([self.data], needed) if self.count >= MIN_TABLE_ITEMS else None
+
+    @staticmethod
+    def rows_in(blocks: Iterable[bytes], needed: Labels) -> Iterator[Rows] | None:
+        """As `rows`, for data that comes in blocks of whole lines."""
+        return None
+
     def items(self) -> list[bytes]:
         """Each without its last line feed."""
         return self.data.split(b"\n")[:-1]

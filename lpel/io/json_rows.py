@@ -18,7 +18,7 @@ JSON_ERRORS = (TypeError, ValueError, RecursionError)
 def json_rows(objects: Iterator[bytes], needed: Labels) -> Iterator[Rows] | None:
     """Up to the first object that differs from the very first in which of the `needed` labels it has.
 
-    The objects must be valid UTF-8: see `is_utf8`. All labels cannot be read this way, since a struct does
+    The objects must be valid UTF-8: see `in_utf8`. All labels cannot be read this way, since a struct does
     not tell in which order they came.
     """
     if not needed.is_finite or (needed.named and not are_simple(needed.named)):
@@ -30,12 +30,11 @@ def json_rows(objects: Iterator[bytes], needed: Labels) -> Iterator[Rows] | None
     return _slices(chain([first], objects), labels, tuple(sorted(needed.named.difference(labels))))
 
 
-def is_utf8(data: bytes) -> bool:
-    """msgspec does not check that of the text which it passes over."""
-    try:
-        return data.isascii() or bool(data.decode())
-    except UnicodeDecodeError:
-        return False
+def in_utf8(data: bytes) -> bytes:
+    """Raises `ValueError` unless it is. msgspec does not check that of the text which it passes over."""
+    if not data.isascii():
+        data.decode()
+    return data
 
 
 def _slices(objects: Iterator[bytes], labels: tuple[str, ...], absent: tuple[str, ...]) -> Iterator[Rows]:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Self
 
 from lpel.errors import InputError
 from lpel.io.block import Reject
-from lpel.io.chunk import Chunk, TextChunk
+from lpel.io.chunk import MIN_TABLE_ITEMS, Chunk, TextChunk
 from lpel.io.lines import MAX_LINE_BYTES, count_lines, without_returns
 from lpel.io.splits import SharedFile, lines_before
 from snet import Record
@@ -32,7 +32,8 @@ TOP_BYTES = 1 << 18
 
 _FEWEST_TOP_LINES = 8
 _MAX_RANGE_BYTES = 12 << 20
-_SEARCHED_BYTES = 4096
+_BLOCK_BYTES = 1 << 18
+_SEARCHED_BYTES = 1024
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 
@@ -61,7 +62,7 @@ class LineRange(Chunk):
         )
 
     def counted(self) -> TextChunk:
-        return replace(self._text, count=self._lines)
+        return self._text
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         return self.counted().records(reject)
@@ -70,8 +71,15 @@ class LineRange(Chunk):
         return self.counted().table(needed)
 
     def rows(self, needed: Labels) -> Iterator[Rows] | None:
-        slices = self._text.rows(needed)
+        slices = self.kind.rows_in(self._blocks(), needed) if self.count >= MIN_TABLE_ITEMS else None
         return slices and self._counting(slices)
+
+    def _blocks(self) -> Iterator[bytes]:
+        """Its lines, few enough at a time to stay in the CPU's cache."""
+        at = self._begin
+        while data := _whole_lines(self.file, self.name, at, min(at + _BLOCK_BYTES, self._stop)):
+            at += len(data)
+            yield _with_line_feeds(data)
 
     def _counting(self, slices: Iterator[Rows]) -> Iterator[Rows]:
         """If every line is a row, they need not be counted apart."""
@@ -81,17 +89,22 @@ class LineRange(Chunk):
             yield rows
         self._lines = lines
 
+    @property
+    def _stop(self) -> int:
+        return self.start + self.count * self.item_bytes
+
+    @cached_property
+    def _begin(self) -> int:
+        return self.start if self.is_aligned else _line_start(self.file, self.start, self._stop)
+
     @cached_property
     def _lines(self) -> int:
-        return count_lines(self._text.data)
+        return self._text.count
 
     @cached_property
     def _text(self) -> TextChunk:
-        """Its count is still the guess."""
-        file, stop = self.file, self.start + self.count * self.item_bytes
-        begin = self.start if self.is_aligned else _line_start(file, self.start, stop)
-        data = _whole_lines(file, self.name, begin, stop)
-        return self.kind(self.name, "utf-8", 1, self.count, _with_line_feeds(data), file=file, offset=begin)
+        data = _with_line_feeds(_whole_lines(self.file, self.name, self._begin, self._stop))
+        return self.kind(self.name, "utf-8", 1, count_lines(data), data, file=self.file, offset=self._begin)
 
 
 class RangeSplitter:

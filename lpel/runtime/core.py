@@ -28,6 +28,7 @@ from lpel.runtime.visible_gpus import VisibleGpus
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.modules.importer import Importer
+from lpel.wire.payloads import as_payload
 from lpel.wire.program import Program
 from lpel.wire.shared_buffer import keep_freed_memory
 from lpel.worker.stopwatch import TimedWorker
@@ -153,6 +154,9 @@ class CoreProcess:
                 self._is_interruptible = False
         except Interrupted:
             return m.Result(self._core, [])
+        for piece in result.pieces:
+            # What a sink's encoder gave need not be copied through the conductor either.
+            piece.payloads = [as_payload(each) if type(each) is bytes else each for each in piece.payloads]
         if failed:
             self._reply(failed)
         elif self._emulated:

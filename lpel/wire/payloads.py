@@ -52,7 +52,7 @@ def as_payload(data: bytes) -> Payload:
 
 def as_bytes(payload: Payload) -> bytes:
     """The reverse of `as_payload`."""
-    return bytes(payload.segments()[0] if type(payload) is SharedBuffer else payload)
+    return payload.first_segment() if type(payload) is SharedBuffer else bytes(payload)
 
 
 def why_unpicklable(value: object) -> str | None:

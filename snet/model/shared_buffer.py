@@ -57,6 +57,14 @@ class SharedBuffer:
         _transfer(os.preadv, self.descriptor, laid_out(segments))
         return segments
 
+    def first_segment(self) -> bytes:
+        """With one copy instead of the three that it takes to make bytes of `segments`."""
+        sizes = _sizes(lambda size: os.pread(self.descriptor, size, 0))
+        header = (len(sizes) + 1) * _COUNT.size
+        data = os.pread(self.descriptor, sizes[0], header + -header % _ALIGNMENT)
+        # One call moves at most 2 GiB.
+        return data if len(data) == sizes[0] else bytes(self.segments()[0])
+
     def mapped(self) -> mmap.mmap:
         return mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
 

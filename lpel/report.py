@@ -53,6 +53,7 @@ class Report(Struct, kw_only=True):
 
     seconds: float
     cpu_seconds: float
+    runtime_cpu_seconds: float = 0.0
     latency_p50: float
     latency_p99: float
     latency_max: float
@@ -145,6 +146,9 @@ class Report(Struct, kw_only=True):
             f"{show_amount(self.joules)} J {self.energy}, {show_amount(self.mean_watts)} W"
             f" on {self.chip}{speed}",
         ]
+        if self.runtime_cpu_seconds:
+            cpu, runtime = show_seconds(self.cpu_seconds), show_seconds(self.runtime_cpu_seconds)
+            lines.insert(2, f"CPU time {cpu} for the program, {runtime} for the runtime")
         if self.records_by_sink:
             lines.insert(1, ", ".join(f"{count:,} to {name}" for name, count in self.records_by_sink.items()))
         if self.other_jobs_joules > _NOTABLE_SHARE * self.joules:

@@ -6,6 +6,7 @@ import contextlib
 import queue
 import sys
 import threading
+import time
 from collections.abc import Generator, Iterator
 from contextvars import Context
 from itertools import chain
@@ -62,6 +63,8 @@ class Job:
         self._id = submit.job
         self._send = link.send
         self._is_listed = link.is_shared
+        # This process's CPU time when the job began. Inline, its cores count that until the job is over.
+        self._cpu_since = time.process_time() if link.is_remote else None
         self._outputs = submission.outputs
         self._skipped = submission.skipped
         self._sampling = submission.sampling
@@ -264,7 +267,7 @@ class Job:
                 self._conclude(pickled.open(), error.open() if error else None)
             case m.Reported(report=pickled):
                 with self._reported:
-                    self._report = self._report if self._is_over else pickled.open()
+                    self._report = self._report if self._is_over else self._with_own_cpu(pickled.open())
                     self._reported.notify_all()
             case _:
                 self._for_writer.put(message)
@@ -277,9 +280,15 @@ class Job:
             self._error = self._error or error
             if report and report.status == "cancelled" and not self._error:
                 self._error = Cancelled(f"the job {self.name!r} was cancelled by another client")
-            self._report, self._is_over = report, True
+            self._report, self._is_over = report and self._with_own_cpu(report), True
+            self._cpu_since = time.process_time()
             self._reported.notify_all()
         self._wind_down()
+
+    def _with_own_cpu(self, report: Report) -> Report:
+        if self._cpu_since is not None:
+            report.runtime_cpu_seconds += time.process_time() - self._cpu_since
+        return report
 
     def _fail(self, error: BaseException) -> None:
         if self._error is None and not self._ended.is_set():
@@ -364,6 +373,9 @@ class Job:
                 self._writing.call(self._finish_outputs)
         except BaseException as error:
             self._fail(error)
+        with self._reported:
+            if self._is_over and self._report:
+                self._with_own_cpu(self._report)
         self._warnings.close(None if self._error else self._report)
         if self._is_listed:
             status = self._report.status if self._report and not self._error else self.status()

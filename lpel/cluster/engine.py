@@ -17,7 +17,7 @@ from lpel.cluster import actors
 from lpel.cluster.actor_group import RESTARTED, ActorGroup, own_node
 from lpel.cluster.joining import cluster_joined
 from lpel.cluster.nodes import Nodes
-from lpel.cluster.private_ray import ray_running
+from lpel.cluster.private_ray import daemons, ray_running
 from lpel.errors import InstanceError
 from lpel.runtime.janitor import private_folder
 from lpel.runtime.setup import CLOSING_SECONDS, Setup, await_ready
@@ -58,6 +58,7 @@ class RayEngine:
 
     def _start_actors(self, is_private: bool) -> Any:
         setup = self._setup
+        setup.daemons = daemons() if is_private else ()
         here = self._cleanup.enter_context(contextlib.closing(ActorGroup(own_node())))
         [conductor] = here.start(actors.Conductor)
         # The others are given this future, so Ray holds them back until the conductor is listening.

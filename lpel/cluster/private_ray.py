@@ -59,6 +59,7 @@ _REMEDY = 'Use engine="processes", or install a release of Ray from 2.56 to 2.61
 _lock = threading.Lock()
 _users = 0
 _is_private = False
+_daemons: list[int] = []
 _cleanup = contextlib.ExitStack()
 
 
@@ -93,6 +94,11 @@ def ray_running(
             if not _users:
                 _is_private = False
                 _cleanup.close()
+
+
+def daemons() -> list[int]:
+    """The processes of this process's private Ray that are no workers."""
+    return _daemons
 
 
 def node_variables() -> dict[str, str]:
@@ -162,6 +168,16 @@ def _start(actors: int, object_store_bytes: int | None) -> None:
         _cleanup.callback(_stop, folder)
         init_ray(address="local", num_cpus=actors, _temp_dir=folder, **options)
         require_loopback(folder, ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
+        _daemons[:] = [
+            each.pid for each in processes_of(folder, psutil.Process().children()) if not _is_worker(each)
+        ]
+
+
+def _is_worker(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        words = process.cmdline()
+        return not words or any(word.startswith("ray::IDLE") or word.endswith("_worker.py") for word in words)
+    return True
 
 
 def _stop(folder: str) -> None:

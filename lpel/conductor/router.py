@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lpel.conductor.clients import REQUESTS, Clients, Peer
 from lpel.conductor.conductor import Conductor
 from lpel.conductor.meter_log import MeterLog
 from lpel.conductor.references import References
+from lpel.conductor.runtime_cpu import RuntimeCpu
 from lpel.energy.agent import NodeAgent
 from lpel.energy.site import Site
 from lpel.wire import messages as m
@@ -30,11 +31,15 @@ _RECIPIENTS = {kind: role for base, role in _ROLES.items() for kind in m.kinds_o
 class Router:
     """A peer's `post` must not call back. With a `site`, this machine's node agent runs right here.
 
-    A meter that may die needs a `meter_log`.
+    A meter that may die needs a `meter_log`. The CPU time of the processes `daemons` counts as the runtime's.
     """
 
     def __init__(
-        self, conductor: Conductor, site: Site | None = None, meter_log: MeterLog | None = None
+        self,
+        conductor: Conductor,
+        site: Site | None = None,
+        meter_log: MeterLog | None = None,
+        daemons: Sequence[int] = (),
     ) -> None:
         self.conductor = conductor
         # Cores by their number, and the others by their role.
@@ -42,6 +47,7 @@ class Router:
         self._guests: set[Peer] = set()
         self.clients = Clients(lambda event: self.step(event, self._now))
         self._meter_log = meter_log
+        self._runtime_cpu = RuntimeCpu(daemons)
         self._references = References()
         self._lost_cores: set[int] = set()
         self._is_ready = False
@@ -83,6 +89,7 @@ class Router:
                 self.clients.tell(instruction)
                 continue
             elif place == "meter" and self._meter_log:
+                self._runtime_cpu.note(instruction)
                 self._meter_log.messages.append(instruction)
             elif place == "endpoint":
                 place = "meter"
@@ -106,6 +113,8 @@ class Router:
             peer.post(m.Described(0, Pickled(chip), self.conductor.scheduler.remote_budget is None))
             return
         self._peers[_place(hello)] = peer
+        if hello.pid and hello.role in ("governor", "meter"):
+            self._runtime_cpu.watch(hello.pid)
         if hello.role == "core":
             if hello.core in self._lost_cores:
                 peer.post(m.Replacing(hello.core))

@@ -6,6 +6,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 from governor import Policy
@@ -17,6 +18,7 @@ from lpel.energy.site import Site
 from lpel.runtime.local import LocalInstance
 from lpel.wire.inbox import Inbox
 from lpel.wire.messages import Message, Stop, ToClient
+from lpel.worker.cpu_ledger import CpuLedger
 from lpel.worker.stopwatch import TimedWorker
 
 # A box cannot be interrupted in this process, so one that never returns is left behind.
@@ -56,11 +58,11 @@ class InlineEngine:
 
         if self._site and self._site.cpus:
             pin(0, self._site.cpus)
+        make_worker = partial(
+            TimedWorker, notify=notify, ledger=CpuLedger(is_shared=True), is_emulated=chip.emulated
+        )
         with contextlib.ExitStack() as cleanup:
-            cores = [
-                cleanup.enter_context(contextlib.closing(TimedWorker(notify=notify)))
-                for _ in range(chip.cores)
-            ]
+            cores = [cleanup.enter_context(contextlib.closing(make_worker())) for _ in range(chip.cores)]
             instance = LocalInstance(
                 chip,
                 self._policy,

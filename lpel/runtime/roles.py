@@ -33,7 +33,7 @@ def serve_conductor(listener: socket.socket, setup: Setup) -> None:
     # An emulated core is held from the time at which its firing was sent.
     if setup.remote_budget and not setup.chip.emulated:
         conductor.scheduler.at_hand = AtHand()
-    with contextlib.closing(Router(conductor, setup.site, MeterLog())) as router:
+    with contextlib.closing(Router(conductor, setup.site, MeterLog(), setup.daemons)) as router:
         Hub(router, listener).serve()
 
 

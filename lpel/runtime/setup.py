@@ -33,6 +33,8 @@ class Setup(Struct):
     site: Site | None = None
     # Where cores are far away: how long a firing may be.
     remote_budget: float | None = None
+    # The processes of a private Ray.
+    daemons: Sequence[int] = ()
 
     @property
     def cpus(self) -> Sequence[int]:

@@ -16,6 +16,8 @@ from bisect import bisect_left
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
+from hwmodel.linux.tasks import has_children
+
 if TYPE_CHECKING:
     import psutil
 
@@ -75,7 +77,7 @@ class Subprocesses:
 
     def _find(self) -> list[tuple[int, Moment, Hashable]]:
         """The id, birth and owner of each of the core's descendants, and of each orphan in its group."""
-        if not _has_children() and _children_faults() == self._earlier_faults:
+        if not has_children() and _children_faults() == self._earlier_faults:
             return []
         import psutil
 
@@ -98,16 +100,6 @@ class Subprocesses:
             return self._turns[turn] if turn >= 0 else self._settled.get(births[pid])
 
         return [(pid, born, owner(pid)) for pid, born in births.items()]
-
-
-def _has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    except AttributeError:
-        pass  # macOS has no `waitid` before Python 3.13.
-    return True
 
 
 def _children_faults() -> int:

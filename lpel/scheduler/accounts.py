@@ -65,6 +65,9 @@ class Share:
     # For how long its firings have held cores, and for how long the throttle meant them to.
     held_seconds: float = 0.0
     intended_seconds: float = 0.0
+    # CPU time that is no stage's: of loading and closing its boxes, and of the runtime on its cores.
+    loading_cpu: float = 0.0
+    runtime_cpu: float = 0.0
     _recent: float = 0.0
     _recent_at: float = 0.0
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from lpel.report import Report, StageReport, Status, show_seconds
 from lpel.scheduler.frames import Frame
 from lpel.scheduler.job_state import JobState
+from lpel.scheduler.usage import cpu_of
 
 Running = Mapping[int, tuple[JobState, Frame, float]]
 
@@ -35,7 +36,8 @@ def books(job: JobState, status: Status, running: Running, at: float) -> Report:
         dead_letters=output.dead_letters,
         cores_lost=job.cores.lost,
         seconds=seconds,
-        cpu_seconds=sum(stage.cpu for stage in job.queues.stages),
+        cpu_seconds=cpu_of(job),
+        runtime_cpu_seconds=max(job.share.runtime_cpu, 0.0),
         latency_p50=job.output.latencies.quantile(0.5),
         latency_p99=job.output.latencies.quantile(0.99),
         latency_max=job.output.latencies.longest,

@@ -2,8 +2,16 @@
 
 from __future__ import annotations
 
-from lpel.scheduler import Scheduler
+from typing import TYPE_CHECKING
+
 from lpel.scheduler.job_state import JobState
+
+if TYPE_CHECKING:
+    from lpel.scheduler import Scheduler
+
+
+def cpu_of(job: JobState) -> float:
+    return job.share.loading_cpu + sum([stage.cpu for stage in job.queues.stages])
 
 
 class Usage:
@@ -27,7 +35,7 @@ class Usage:
                 if job in totals:
                     totals[job] += at - since
         else:
-            totals = {job: sum([stage.cpu for stage in job.queues.stages]) for job in self._taken}
+            totals = {job: cpu_of(job) for job in self._taken}
         # A total falls when a firing is lost with its core.
         seconds = {job.number: max(total - self._taken[job], 0.0) for job, total in totals.items()}
         self._taken = totals

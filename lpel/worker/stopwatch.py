@@ -1,4 +1,4 @@
-"""Tells the CPU time of a firing from the time that it slept."""
+"""Tells the CPU time of a firing, in all its threads and processes, from the time that it slept."""
 
 from __future__ import annotations
 
@@ -7,25 +7,68 @@ import functools
 import io
 import os
 import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from lpel.wire import messages as m
+from lpel.worker.cpu_ledger import CpuLedger
 from lpel.worker.worker import Worker
+
+M = TypeVar("M", m.Load, m.Drop)
 
 
 class TimedWorker(Worker):
     """For one thread only. Time spent waiting for a CPU is the host's doing, and counts as neither."""
 
+    def __init__(
+        self, *arguments: Any, ledger: CpuLedger | None = None, is_emulated: bool = False, **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self._ledger = ledger or CpuLedger(is_shared=False)
+        self._is_emulated = is_emulated
+
+    def load(self, load: m.Load) -> m.Message:
+        return self._timed(super().load, load) if load.program else super().load(load)
+
+    def drop(self, drop: m.Drop) -> m.Message:
+        return self._timed(super().drop, drop) if drop.job in self._jobs else super().drop(drop)
+
     def fire(self, fire: m.Fire) -> tuple[m.Result, m.Failed | None]:
+        if fire.job not in self._jobs:
+            return super().fire(fire)
+        ledger = self._ledger
+        ledger.begin_turn(fire.job)
         queued, began, cpu = self._queued_seconds(), time.monotonic(), time.thread_time()
         result, failed = super().fire(fire)
         result.cpu = time.thread_time() - cpu
         if (off_cpu := time.monotonic() - began - result.cpu) > 1e-4:
             result.slept = max(off_cpu - (self._queued_seconds() - queued), 0.0)
+        if others := ledger.end_turn(result.cpu, result.slept):
+            # To wait for one's own threads is not to sleep. An emulated core does all their work itself.
+            awaited = min(others, result.slept)
+            result.slept -= awaited
+            result.cpu += others if self._is_emulated else awaited
+            result.parallel = 0.0 if self._is_emulated else others - awaited
+        result.runtime, ledger.runtime = ledger.runtime, 0.0
         return result, failed
 
     def close(self) -> None:
         if self._statistics:
             self._statistics.close()
+
+    def _timed(self, handle: Callable[[M], m.Message], message: M) -> m.Message:
+        ledger = self._ledger
+        ledger.begin_turn(message.job)
+        began, cpu = time.monotonic(), time.thread_time()
+        reply = handle(message)
+        cpu = time.thread_time() - cpu
+        cpu += ledger.end_turn(cpu, time.monotonic() - began, is_last=message.job not in self._jobs)
+        # An emulated core is not held for this, so it is no part of that core's work.
+        if isinstance(reply, m.Loaded | m.Dropped) and not self._is_emulated:
+            reply.cpu = cpu
+        else:
+            ledger.runtime += cpu
+        return reply
 
     def _queued_seconds(self) -> float:
         return int(os.pread(self._statistics.fileno(), 100, 0).split()[1]) / 1e9 if self._statistics else 0.0

@@ -33,7 +33,8 @@ def demo_job(seconds: float) -> DemoJob:
     lines = [{"line": line} for line in lookalikes.TEXT.splitlines()]
     sample = lpel.run(lookalikes.net, lines[::_SAMPLE_EVERY], inline=True)
     chip = load_chip(CHIP)
-    capacity = chip.cores / host_slowdown(chip, usable_cpus()) * sample.records_in / sample.cpu_seconds
+    work = sum(stage.cpu_seconds for stage in sample.stages)
+    capacity = chip.cores / host_slowdown(chip, usable_cpus()) * sample.records_in / work
     load, step = _two_days(), seconds / _HALF_HOURS
     counts = [max(round(PEAK_LOAD * capacity * step * each / max(load)), 1) for each in load]
     trace = lpel.Trace([n * step for n in range(_HALF_HOURS)], counts, seconds)

@@ -26,6 +26,7 @@ class Loaded(Message):
     keeps_something: bool = False
     # Names the machine and GPUs that it was asked for. Empty if it has too few, and None if it did not look.
     gpus: str | None = None
+    cpu: float = 0.0
 
 
 class Drop(ToCore):
@@ -38,6 +39,7 @@ class Drop(ToCore):
 class Dropped(Message):
     core: int
     job: int
+    cpu: float = 0.0
 
 
 class Probe(ToCore):

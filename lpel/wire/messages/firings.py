@@ -197,6 +197,9 @@ class Result(Message):
     grouped: list[Grouped] | None = None
     # For those of `Fire.following` that have run. Their time is counted above.
     following: list[Result] | None = None
+    # CPU time besides `cpu`: of the box's other threads and processes at the same time, and of the runtime.
+    parallel: float = 0.0
+    runtime: float = 0.0
 
 
 class Unparked(Message):

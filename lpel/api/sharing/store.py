@@ -12,9 +12,9 @@ import msgspec
 
 from lpel.api.sharing import registry
 from lpel.api.sharing.records import JobRecord
-from lpel.client.checkpoints.files import sync_folder
 from lpel.client.job import show_id
 from lpel.errors import InstanceError
+from lpel.io.partial import sync_folder
 from lpel.report import Report
 
 _RECORD, _PACKAGE, _REPORT = ".json", ".package", ".report"

@@ -22,11 +22,11 @@ class Embed:
     def __init__(self, model=MODEL):
         import onnxruntime
         from huggingface_hub import hf_hub_download
-        from tokenizers import Tokenizer
+        from tokenizers import Tokenizer, Truncation
 
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
-        self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(MAX_TOKENS)
+        tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
+        tokenizer.padding, tokenizer.truncation = None, Truncation(MAX_TOKENS)
+        self.tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         # It would start a thread for each CPU, and they spin while they wait.
         options.intra_op_num_threads = 1

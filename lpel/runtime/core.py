@@ -58,6 +58,7 @@ class CoreProcess:
             seal_for_travel,
             self._enter,
             self._send_aside,
+            is_emulated=emulated,
         )
         self._streams = RandomStreams(core)
         self._gpus = VisibleGpus(core)

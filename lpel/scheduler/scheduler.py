@@ -206,6 +206,7 @@ class Scheduler:
         job.cores.loading.add(core)
 
     def _loaded(self, loaded: m.Loaded, job: JobState, at: float) -> None:
+        self._count_loading(loaded, job)
         job.cores.loading.discard(loaded.core)
         if not job.hosts or loaded.core in job.hosts.building:
             job.cores.lost_while_loading = 0
@@ -253,8 +254,13 @@ class Scheduler:
         self._progress(job, at)
 
     def _dropped(self, dropped: m.Dropped, job: JobState, at: float) -> None:
+        self._count_loading(dropped, job)
         job.cores.awaited.discard(dropped.core)
         self._progress(job, at)
+
+    def _count_loading(self, done: m.Loaded | m.Dropped, job: JobState) -> None:
+        self.cpu[done.core] += done.cpu
+        job.share.loading_cpu += done.cpu
 
     def _ask(self, ask: m.Ask, job: JobState, at: float) -> None:
         report = books(job, "running", self.running, at)
@@ -277,11 +283,12 @@ class Scheduler:
         job, frame, since = self.running.pop(core)
         self._idle |= 1 << core
         self.busy[core] += at - since
-        self.cpu[core] += result.cpu
+        self.cpu[core] += result.cpu + result.parallel
         share, origin, task = job.share, frame.origin, self._tasks.pop(core)
         share.running -= 1
         stage = job.queues.stages[frame.stage]
-        stage.cpu += result.cpu
+        stage.cpu += result.cpu + result.parallel
+        share.runtime_cpu += result.runtime
         stage.busy += at - since
         if self.at_hand:
             stage.recent = result.cpu + result.slept

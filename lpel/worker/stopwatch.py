@@ -28,7 +28,8 @@ class TimedWorker(Worker):
         self._is_emulated = is_emulated
 
     def load(self, load: m.Load) -> m.Message:
-        return self._timed(super().load, load) if load.program else super().load(load)
+        is_work = load.program or (load.hosted and load.job in self._jobs)
+        return self._timed(super().load, load) if is_work else super().load(load)
 
     def drop(self, drop: m.Drop) -> m.Message:
         return self._timed(super().drop, drop) if drop.job in self._jobs else super().drop(drop)

@@ -1,0 +1,120 @@
+"""A report counts all the CPU time that a job causes."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+import lpel
+import snet
+from hwmodel.linux import tasks
+
+SECONDS, CALLS = 0.03, 4
+BURN = f"""
+import sys, time
+for _ in sys.stdin:
+    until = time.process_time() + {SECONDS}
+    while time.process_time() < until:
+        pass
+    print(flush=True)
+"""
+
+
+def nets():
+    """Each does its work somewhere else than on the thread that calls it."""
+
+    def burn():
+        until, block = time.thread_time() + SECONDS, bytes(100_000)
+        while time.thread_time() < until:
+            hashlib.sha256(block)
+
+    def in_thread():
+        (thread := threading.Thread(target=burn)).start()
+        thread.join()
+        return {}
+
+    def in_brief_child():
+        subprocess.run([sys.executable, "-S", "-c", BURN], input=b"\n", capture_output=True, check=True)
+        return {}
+
+    class InLastingChild:
+        def __init__(self):
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self.child = subprocess.Popen([sys.executable, "-S", "-c", BURN], **pipes)
+
+        def __call__(self):
+            os.write(self.child.stdin.fileno(), b"\n")
+            self.child.stdout.readline()
+            return {}
+
+        def close(self):
+            self.child.communicate()
+
+    return {
+        "thread": snet.box(in_thread),
+        "brief child": snet.box(in_brief_child),
+        "lasting child": snet.box(InLastingChild)(),
+    }
+
+
+def run(session, net):
+    return session.submit(net, [{}] * CALLS, lambda _: None).wait()
+
+
+@pytest.mark.parametrize("where", nets())
+def test_work_beside_the_calling_thread_counts_for_the_job(anywhere, where):
+    report = run(anywhere, nets()[where])
+
+    assert report.cpu_seconds >= report.stages[0].cpu_seconds >= (CALLS - 2) * SECONDS
+    assert report.cpu_seconds >= 0.95 * CALLS * SECONDS
+
+
+def test_an_emulated_core_is_held_for_the_work_of_a_boxs_threads():
+    with lpel.launch(inline=True, chip="scc-island", governor="max") as session:
+        report = session.submit(nets()["thread"], [{}], lambda _: None).wait()
+
+    assert report.seconds >= 0.9 * SECONDS * report.slowdown
+
+
+def test_the_job_and_the_runtime_add_up_to_what_the_kernel_counted():
+    earlier = own_children()
+    with lpel.launch(cores=2, engine="processes") as session:
+        [supervisor] = own_children() - earlier
+        run(session, nets()["thread"])
+        before = time.process_time() + tasks.tree_seconds(supervisor)
+        report = session.submit(nets()["thread"], [{}] * 20, lambda _: None).wait()
+        counted = time.process_time() + tasks.tree_seconds(supervisor) - before
+
+    assert report.runtime_cpu_seconds > 0
+    assert report.cpu_seconds + report.runtime_cpu_seconds == pytest.approx(counted, rel=0.1)
+
+
+def own_children():
+    return set(tasks.children_of(os.getpid(), threading.get_native_id()))
+
+
+def test_an_inline_job_is_not_charged_for_its_users_threads():
+    done = threading.Event()
+
+    def busy():
+        while not done.is_set():
+            hashlib.sha256(bytes(100_000))
+
+    def wait():
+        until = time.process_time() + 0.3
+        while time.process_time() < until:
+            time.sleep(0.01)
+        return {}
+
+    (thread := threading.Thread(target=busy)).start()
+    try:
+        report = lpel.run(snet.box(wait), [{}], inline=True)
+    finally:
+        done.set()
+        thread.join()
+
+    assert report.stages[0].cpu_seconds < report.runtime_cpu_seconds

@@ -17,8 +17,6 @@ _MEMORY = 0.75
 _GATHERED_SHARE = 0.6
 # The most of a hold that the work on its records may take up.
 _WORKING_SHARE = 2 / 3
-# A batch that has to queue is kept to so many times what its calls cost anyway.
-_CALLS_PER_BATCH = 3
 # The source hears at once if its hold has changed by this share, or its batches by that.
 _HOLD_CHANGE, _SIZE_CHANGE = 0.02, 0.2
 # A batch costs a firing on every lane, so with many lanes it may have so much for each.
@@ -56,7 +54,6 @@ class Admission:
         self._job = submit.job
         self._cores = cores
         self._slack = slack
-        self._gathers = submit.gathers
         self._groups = Groups() if submit.smallest_batch > 1 else None
         self._hold: Hold | None = None
         self._smallest, self._largest = submit.smallest_batch, submit.largest_batch
@@ -144,14 +141,13 @@ class Admission:
         return max(int(min(in_time, most)) // unit, 1) * unit
 
     def _plan_hold(self) -> Hold:
-        slack, seconds = self._slack, _GATHERED_SHARE * self.gathered_budget
+        slack = self._slack
+        most = self._batch_size(0.0 if self._groups else _GATHERED_SHARE * self.gathered_budget)
         if self.batches - self._finished >= self._cores:
-            # Larger batches would make the queue longer.
-            most = self._batch_size(min(seconds, _CALLS_PER_BATCH * slack.per_call) * self._gathers)
-        else:
-            most = self._batch_size(0.0 if self._groups else seconds)
-            if slack.hold and slack.per_record:
-                most = min(most, int(_WORKING_SHARE * slack.hold / slack.per_record) + 1)
+            # Larger batches would make the queue longer, and smaller ones would spend the cores on calls.
+            most = min(most, max(self._batch_size(), slack.efficient_size))
+        elif slack.hold and slack.per_record:
+            most = min(most, int(_WORKING_SHARE * slack.hold / slack.per_record) + 1)
         return Hold(most, slack.hold, slack.per_record)
 
 

@@ -21,24 +21,12 @@ class Cost:
     line keeps its slope. It starts with everything per row, which is the most that a larger batch can cost.
     """
 
-    __slots__ = (
-        "_batches",
-        "_covariance",
-        "_rows",
-        "_seconds",
-        "_variance",
-        "_weight",
-        "per_call",
-        "per_row",
-    )
-
     def __init__(self) -> None:
         self.per_call = self.per_row = 0.0
+        # Until batches of two sizes have been seen.
+        self.is_guess = True
         self._batches = 0
         self._weight = self._rows = self._seconds = self._variance = self._covariance = 0.0
-
-    def seconds(self, rows: float) -> float:
-        return self.per_call + self.per_row * rows
 
     def learn(self, rows: int, seconds: float) -> None:
         self._batches += 1
@@ -48,6 +36,7 @@ class Cost:
             return
         self._weight = self._weight * _MEMORY + 1
         offset = rows - self._rows
+        self.is_guess = self.is_guess and not offset
         self._rows += offset / self._weight
         self._seconds += (seconds - self._seconds) / self._weight
         self._variance = self._variance * _MEMORY + offset * (rows - self._rows)

@@ -12,6 +12,10 @@ _AIM, _DELIVERY_SECONDS = 0.985, 0.001
 _GOVERNED_AIM = 0.5
 # The share of the target for which the first batch waits, when no cost is known.
 _FIRST_HOLD = 0.25
+# While all batches have had one size, one more row in a call is taken to cost this much less than feared.
+_DARING = 0.9
+# The rows of an efficient batch cost so many times as much as its calls.
+_EFFICIENT = 3
 # After n batches, 1/n of this share of the target is kept for surprises that have yet to be seen.
 _WARINESS = 0.1
 # The next surprise may be so many times the largest recent one, up to that same share more.
@@ -35,7 +39,10 @@ class Slack:
         self.is_governed = is_governed
         self._target = (submit.latency or 0.0) * self.is_spent
         self.hold = _FIRST_HOLD * self._target * submit.gathers
-        self.per_call = self.per_record = 0.0
+        self.per_record = 0.0
+        # From so many records on, a batch spends little of its time on calls.
+        self.efficient_size = 1
+        self._gathers = submit.gathers
         self._stages = stages
         self._slowdown = slowdown
         self._batches = 0
@@ -62,14 +69,20 @@ class Slack:
             stage.cost.learn(origin.count, work.get(stage.index, 0.0) * scale)
             per_call += stage.cost.per_call
             per_record += stage.cost.per_row
-        self.per_call, self.per_record = per_call, per_record
+        self.per_record = per_record
+        # If no batch ever grew for fear of the cost, that cost would never be known.
+        is_guess = self._stages[0].cost.is_guess
+        daring = _DARING * per_record if is_guess and self._gathers else 0.0
+        self.efficient_size = (
+            origin.count + 1 if is_guess else round(_EFFICIENT * per_call / (per_record + 1e-9))
+        )
         if self.is_governed:
-            self.hold = max(_GOVERNED_AIM * self._target - per_call, 0.0)
+            self.hold = max(_GOVERNED_AIM * self._target - per_call + daring, 0.0)
             return
         if self._batches > 1 and not has_queued:
             self.note_delay(at - origin.arrived - per_call - per_record * origin.count)
         self._forget(origin.count)
-        free = _AIM * self._target - _DELIVERY_SECONDS - per_call
+        free = _AIM * self._target - _DELIVERY_SECONDS - per_call + daring
         surprise = max(self._surprise, self._earlier_surprise)
         margin = min(_SURPRISE * surprise, surprise + _WARINESS * self._target)
         margin += (_WARINESS * self._target + per_record * origin.count / 2) / self._batches

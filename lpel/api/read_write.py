@@ -18,9 +18,10 @@ from lpel.io.file_sink import FileSink
 from lpel.io.file_source import FileSource
 from lpel.io.input_files import STANDARD_INPUT, InputFile, LocalFile
 from lpel.io.json_sink import JsonSink
-from lpel.io.names import DELIMITERS, files_of, format_of, is_object, output_format_of
+from lpel.io.names import DELIMITERS, files_of, format_of, is_object, output_format_of, without_options
 from lpel.io.sink import Sink
 from lpel.io.source import Source
+from snet.model.units import Duration
 
 
 def read(
@@ -42,8 +43,8 @@ def read(
     Compressed files are recognised. What is not said about a CSV or TSV file is found out from its first
     1,000 lines, and a file that can be read in two ways is refused with the option that settles it.
 
-    :param path: A file, a folder, a pattern such as ``logs/**/*.csv``, ``-`` for standard input, or the URL
-        of a broker, database or camera.
+    :param path: A file, a folder, a pattern such as ``logs/**/*.csv``, ``-`` for standard input, a key,
+        prefix or pattern that starts with ``s3://``, or the URL of a broker, database or camera.
     :param format: ``csv``, ``tsv``, ``jsonl`` (or ``json``), ``parquet``, ``xml`` or ``text``. By default the
         suffix tells, and any other file is text, which gives ``{"line": ...}``.
     :param encoding: That of a file of text, such as ``cp1252``.
@@ -56,8 +57,9 @@ def read(
     :param totals: Whether to ``skip`` or ``keep`` rows that say ``Total``. By default they are malformed.
     :param quotes: Whether a cell that starts with a double quote is quoted.
     :param settings: ``follow=True`` follows a growing log, from its start or with ``start="latest"`` from its
-        end. A database takes ``table``, or ``query`` with a list or dict of ``parameters``. Brokers and video
-        have settings of their own.
+        end. A database takes ``table``, or ``query`` with a list or dict of ``parameters``. Object storage
+        takes ``endpoint``, ``region``, ``anonymous``, ``access_key``, ``secret_key`` and ``session_token``.
+        Brokers and video have settings of their own.
     """
     path = os.fspath(path)
     options = CsvOptions(delimiter, decimal, header, dict(types or {}), quotes, totals)
@@ -89,81 +91,79 @@ def write(
     *,
     format: str | None = None,
     overwrite: bool = False,
+    parts: bool = False,
+    roll: Duration | None = None,
     partition_by: str | Sequence[str] | None = None,
     columns: Sequence[str] | None = None,
     delimiter: str | None = None,
     raw_formulas: bool = False,
     **settings: Any,
 ) -> Sink:
-    """A sink that writes a file, a folder of partitions, or to a URL.
+    """A sink that writes a file, a folder of parts, or to a URL.
 
     A file gets its name when the job has finished, so a failed job leaves an earlier one as it was.
 
-    :param path: A file, ``-`` for standard output, or the URL of a broker or database. A last suffix
-        ``.gz``, ``.bz2``, ``.xz`` or ``.zst`` compresses.
+    :param path: A file, ``-`` for standard output, ``s3://bucket/key``, or the URL of a broker or database.
+        A last suffix ``.gz``, ``.bz2``, ``.xz`` or ``.zst`` compresses.
     :param format: ``csv``, ``tsv``, ``jsonl``, ``parquet``, ``xml``, or ``text`` for each record's ``line``.
-        By default the suffix tells. A name without one gets JSON Lines, or Parquet with ``partition_by``.
+        By default the suffix tells. A name without one gets JSON Lines, or Parquet if it is a folder.
     :param overwrite: Whether an existing output may be replaced.
-    :param partition_by: One or more labels. ``path`` is then a folder, with one such as ``region=north`` for
-        each of their values.
+    :param parts: Whether ``path`` is a folder of files like ``part-000000.parquet``, which cores write.
+        In object storage, a last ``/`` says the same.
+    :param roll: How long a record may wait until its part is committed, such as ``"30s"``. It implies
+        ``parts``. By default parts appear at the job's end, or with checkpoints when they are full or a
+        minute old.
+    :param partition_by: One or more labels. ``path`` is then a folder of parts, with a folder such as
+        ``region=north`` for each of their values.
     :param columns: For CSV and TSV, the labels to write, in order.
     :param delimiter: For CSV and TSV, what parts the cells.
     :param raw_formulas: For CSV and TSV, whether text that a spreadsheet would run as a formula is written as
         it is. By default it gets a leading apostrophe.
     :param settings: A database takes ``table``, and ``key``, one or more labels, to upsert instead of append.
-        Brokers and video have settings of their own.
+        Object storage takes the same as in `read`. Brokers and video have settings of their own.
     """
     path = os.fspath(path)
     is_plain = columns is None and delimiter is None and not raw_formulas
+    is_folder = parts or roll is not None or partition_by is not None
+    stored = None
     if is_object(path):
-        from lpel.io.objects.sink import ObjectSink
         from lpel.io.objects.url import object_at
 
         stored = object_at(path, settings)
-        if partition_by is not None:
-            raise OptionError("partition_by= is not supported for s3://")
-        file = _file_sink(str(stored), format, overwrite, None, columns, delimiter, raw_formulas)
-        return ObjectSink(stored, overwrite, file)
-    if sink := connector_sink(path, format, overwrite, settings, plain=is_plain and partition_by is None):
+        is_folder |= without_options(path).endswith("/") or not stored.key
+        path = str(stored)
+    elif sink := connector_sink(path, format, overwrite, settings, plain=is_plain and not is_folder):
         return sink
-    return _file_sink(path, format, overwrite, partition_by, columns, delimiter, raw_formulas)
-
-
-def _file_sink(
-    path: str,
-    format: str | None,
-    overwrite: bool,
-    partition_by: str | Sequence[str] | None,
-    columns: Sequence[str] | None,
-    delimiter: str | None,
-    raw_formulas: bool,
-) -> FileSink:
-    is_plain = columns is None and delimiter is None and not raw_formulas
     keys = _labels("partition_by", [partition_by] if isinstance(partition_by, str) else partition_by)
-    path = path.rstrip("/") or path if keys else path
-    chosen = output_format_of(path, format, "parquet" if keys else "jsonl")
+    path = path.rstrip("/") or path if is_folder else path
+    chosen = output_format_of(path, format, "parquet" if is_folder else "jsonl")
     if chosen not in DELIMITERS and not is_plain:
         raise OptionError(f"columns, delimiter and raw_formulas are for CSV and TSV; {path} is {chosen}")
-    if chosen == "parquet":
-        from lpel.io.parquet.sink import ParquetSink
-
-        return ParquetSink(path, overwrite, keys)
     labels = [label for label in _labels("columns", columns) if label not in keys] or None
     if delimiter is not None:
         require_delimiter(delimiter)
+    file: FileSink
+    if chosen == "parquet":
+        from lpel.io.parquet.sink import ParquetSink
 
-    def file_at(name: str) -> FileSink:
-        if chosen in DELIMITERS:
-            encoder = CsvEncoder(delimiter or DELIMITERS[chosen], codec_of(name), labels, not raw_formulas)
-            return CsvSink(name, overwrite, encoder)
-        return JsonSink(name, overwrite) if chosen == "jsonl" else FileSink(name, chosen, overwrite)
+        file = ParquetSink(path, overwrite)
+    elif chosen in DELIMITERS:
+        encoder = CsvEncoder(delimiter or DELIMITERS[chosen], codec_of(path), labels, not raw_formulas)
+        file = CsvSink(path, overwrite, encoder)
+    else:
+        file = JsonSink(path, overwrite) if chosen == "jsonl" else FileSink(path, chosen, overwrite)
+    if is_folder or (chosen == "parquet" and path != "-"):
+        from lpel.io.parts.choice import folder_sink
 
-    if not keys:
-        return file_at(path)
-    from lpel.io.folder_sink import PartitionedFiles
+        folder = folder_sink(stored or path, overwrite, chosen, file, keys, roll)
+        if is_folder:
+            return folder
+        file.with_checkpoints = folder
+    if stored is None:
+        return file
+    from lpel.io.objects.sink import ObjectSink
 
-    suffix = (".txt" if chosen == "text" else f".{chosen}") + os.path.splitext(path)[1] * bool(codec_of(path))
-    return PartitionedFiles(path, overwrite, keys, suffix, file_at)
+    return ObjectSink(stored, overwrite, file)
 
 
 def _labels(option: str, given: Sequence[str] | None) -> tuple[str, ...]:

@@ -33,26 +33,30 @@ def output_paths(given: list[str], net: Net) -> dict[str, str]:
 
 
 def sinks_of(arguments: argparse.Namespace, stdout_format: str | None) -> Sinks:
-    """Of several outputs, those that are CSV or TSV take the options of those formats."""
+    """Of several outputs, those that are CSV or TSV take the options of those formats, and files --parts."""
     paths: dict[str, str] = arguments.paths
     if len(paths) > 1 and (arguments.columns or arguments.partition_by):
         raise OptionError(
             "--columns and --partition-by are for one output. Choose labels with snet.select, "
             "or give lpel.run a dict of sinks."
         )
+    paths_of_files = [path for path in paths.values() if scheme_of(path) in ("", "s3")]
+    files = [path for path in paths_of_files if path != "-"]
     tables = [
         path
-        for path in paths.values()
-        if scheme_of(path) in ("", "s3")
-        and format_of(without_options(path), arguments.output_format, "jsonl") in DELIMITERS
+        for path in paths_of_files
+        if format_of(without_options(path), arguments.output_format, "jsonl") in DELIMITERS
     ]
 
     def sink(path: str) -> Sink:
         takes_options = path in tables or not tables
+        takes_parts = path in files or not files
         return write(
             path,
             format=arguments.output_format or (stdout_format if path == "-" else None),
             overwrite=arguments.overwrite,
+            parts=arguments.parts and takes_parts,
+            roll=arguments.roll if takes_parts else None,
             partition_by=arguments.partition_by,
             columns=arguments.columns,
             delimiter=arguments.output_delimiter if takes_options else None,

@@ -74,6 +74,8 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     files.add_argument(
         "--output-format", metavar="F", help="the same (default: by the file's name, or jsonl)"
     )
+    files.add_argument("--parts", action="store_true", help="write a folder of parts, from the cores")
+    files.add_argument("--roll", metavar="T", help="commit a part at least this often, such as 30s")
     files.add_argument(
         "--partition-by", type=_labels, metavar="L,...", help="write a folder for each of their values"
     )

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from hwmodel import Chip
 from lpel.client.bell import Bell
+from lpel.client.errands import JobErrands
 from lpel.client.feeder import Feeder
+from lpel.client.outputs import WAKE
 from lpel.client.pacer import Owed
 from lpel.client.splitting import use_splits
 from lpel.client.submission import Submission
@@ -85,6 +87,8 @@ class Job:
         self._reported = threading.Condition()
         self._owed, self._owing, self._has_pages = Owed(), threading.Lock(), False
         self._is_over = False
+        self._errands = JobErrands(self._id, chip.cores, self._send, lambda: self._for_writer.put(WAKE))
+        self._outputs.use_errands(self._errands)
         self._warnings = Warnings(lambda: self.report(timeline=False))
         context = Context()
         context.run(listener.set, self._warnings.add)
@@ -257,6 +261,8 @@ class Job:
                         self._sampling.hear(message)
                 except Exception as error:
                     self._fail(error)
+            case m.ErrandDone():
+                self._errands.hear(message)
             case m.Printed(text=text):
                 sys.stderr.write(text)
             case m.Logged(entry=entry):
@@ -298,6 +304,7 @@ class Job:
 
     def _wind_down(self) -> None:
         self._feeder.close()
+        self._errands.close()
         free_kept_files()
         self._tell_reader(None)
         self._for_writer.put(None)
@@ -333,7 +340,7 @@ class Job:
                         count, self._has_pages = self._owed.settle() + 1, True
                 if count:
                     self._send(m.Acknowledge(self._id, count))
-            elif type(message) is not m.Costs:
+            elif type(message) not in (m.Costs, m.Drained) and message is not WAKE:
                 self._send(m.Acknowledge(self._id))
             yield message
         inbox.put(None)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from lpel.client.options import JobSettings
 from lpel.client.recorder import Recorder
 from lpel.io.awaiting import Awaiting
+from lpel.io.errands import Kept
 from lpel.io.routing import encoder_of, in_closing_order, is_named, require_apart, shares_in
 from lpel.io.sink import Sink
 from lpel.io.source import Source
@@ -19,6 +20,11 @@ from snet.planner.plan import Plan
 
 if TYPE_CHECKING:
     from lpel.client.checkpoints.checkpointer import Checkpointer
+    from lpel.client.errands import JobErrands
+    from lpel.io.parts.sink import FolderSink
+
+# Stands for no message, so that the sinks get their `on_idle`.
+WAKE = m.ToClient(0)
 
 
 class Outputs:
@@ -36,7 +42,12 @@ class Outputs:
     ) -> None:
         self._awaiting = Awaiting()
         given = sinks if settings.errors is None else sinks | {"errors": settings.errors}
+        if settings.checkpoint:
+            given = {role: each.with_checkpoints or each for role, each in given.items()}
         require_apart(given)
+        self.folders = [cast("FolderSink", each) for each in given.values() if each.has_errands]
+        self._errands: JobErrands | None = None
+        self._travels = travels
         self._has_names = any(map(is_named, sinks))
         self._is_encoded = bool(encoder_of(sinks))
         self.sinks = {role: self._awaiting.adapt(each) for role, each in given.items()}
@@ -74,6 +85,16 @@ class Outputs:
         """Whether an earlier run has done all the work."""
         return bool(self._earlier and self._earlier.is_finished)
 
+    @property
+    def may_be_kept(self) -> bool:
+        """Whether the results need never come here, because errands write them all."""
+        return "sink" in self.sinks and self.sinks["sink"].has_errands
+
+    def use_errands(self, errands: JobErrands) -> None:
+        self._errands = errands
+        for folder in self.folders:
+            folder.errands = errands
+
     def open(self) -> None:
         """From now on, only this thread may use the outputs."""
         self._opener = threading.current_thread()
@@ -93,7 +114,17 @@ class Outputs:
 
     def take(self, message: m.ToClient) -> m.Message | None:
         """Returns the answer, if it needs one."""
+        if self._errands and message is not WAKE:
+            self._errands.has_cores = self._travels
         match message:
+            case m.DeliverKept(size=size):
+                self.folders[0].take(Kept(size))
+            case m.Drained(job, is_stopped) if self._errands:
+                for folder in self.folders:
+                    folder.end(is_complete=not is_stopped)
+                self._errands.has_cores = False
+                self._errands = None
+                return m.Dismiss(job)
             case m.Deliver() if self._has_names:
                 for role, share in shares_in(message.payload):
                     if isinstance(share, bytes):
@@ -184,6 +215,8 @@ class Outputs:
     def _save(self, *, is_finished: bool = False) -> None:
         """A sink that commits at a checkpoint refuses records only then, and those need one more."""
         while self.checkpointer:
+            for folder in self.folders if is_finished else ():
+                folder.end(is_complete=True)
             self.checkpointer.save(is_finished=is_finished)
             if not self._set_aside_refused():
                 break

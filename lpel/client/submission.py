@@ -84,6 +84,7 @@ class Submission:
         if self._acknowledges_in_order:
             self._require_nothing_held_back()
         self.outputs = Outputs(self.sinks, settings, self.plan, self._stages, self.source, travels=travels)
+        self.sinks = {role: self.outputs.sinks[role] for role in self.sinks}
         checkpointer = self.outputs.checkpointer
         self.skipped = checkpointer.position if checkpointer and not self.outputs.were_finished else 0
         self.to_skip = checkpointer.to_skip if checkpointer else 0
@@ -102,6 +103,7 @@ class Submission:
             fuse=settings.fuse,
             encoder=encoder_of(self.sinks),
             names_sinks=bool(self._sink_names),
+            keeps_output=self._travels and self.outputs.may_be_kept,
             input=self._input,
             sets_aside=settings.errors is not None,
             # No core can be lost where nothing travels.
@@ -137,6 +139,8 @@ class Submission:
             recovers=program.saves,
             loads_first=self.source.is_called,
             wants_progress=self._wants_progress,
+            has_errands=self._travels and bool(self.outputs.folders),
+            keeps_output=program.keeps_output,
             sinks=self._sink_names,
             deadline=settings.deadline,
             items=self.sampling.items(self.skipped) if self.sampling else None,

@@ -85,7 +85,9 @@ def _kind(path: str, format: str | None) -> str | None:
 
 def _make(kind: str, role: str, plain: bool, *arguments: Any) -> Any:
     if not plain:
-        raise OptionError(f"the {kind} connector takes neither partition_by nor the options of CSV and TSV")
+        raise OptionError(
+            f"the {kind} connector takes neither parts, roll, partition_by nor the options of CSV and TSV"
+        )
     try:
         return getattr(import_module(f"lpel.connectors.{kind}.{role}"), role)(*arguments)
     except ModuleNotFoundError as error:

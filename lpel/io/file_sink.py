@@ -109,7 +109,8 @@ class FileSink(Sink):
 
     def write(self, records: list[Record]) -> None:
         assert self.encoder
-        self.take(self.encoder(records))
+        if records:
+            self.take(self.encoder(records))
 
     def take(self, payload: bytes) -> None:
         self._append(payload)

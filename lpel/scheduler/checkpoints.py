@@ -13,13 +13,15 @@ class Checkpoints:
 
     def __init__(self, interval: float, lanes: int, at: float) -> None:
         self.interval = interval
+        # A sink has output to commit.
+        self.is_wanted = False
         self._lanes = max(lanes, 1)
         self._position = 0
         self._due: float | None = at + interval
 
     def is_behind(self, position: int) -> bool:
-        """Whether the input has gone on since the last one."""
-        return self._position < position
+        """Whether the input has gone on since the last one, or one is wanted anyway."""
+        return self.is_wanted or self._position < position
 
     def is_due(self, at: float) -> bool:
         return self._due is not None and at >= self._due
@@ -28,5 +30,6 @@ class Checkpoints:
         self._due = None
 
     def complete(self, barrier: Origin) -> None:
+        self.is_wanted = False
         pause = sum(barrier.work.values()) / self._lanes / _MOST_SHARE
         self._position, self._due = barrier.first, barrier.arrived + max(self.interval, pause)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from heapq import heappop
 
 import governor
+from lpel.scheduler.errands import is_errand
 from lpel.scheduler.frames import Frame
 from lpel.scheduler.job_state import JobState
 from lpel.scheduler.placement import Placement, best_core, lowest_core
@@ -16,6 +17,9 @@ def take_next(
     job: JobState, idle: int, tiers: list[int], rank: Rank, may_share: bool = True
 ) -> tuple[Stage, int, Task] | None:
     """The stage, core and task to fire. `idle` and each of `tiers`, best first, have one bit per core."""
+    # The sink may be waiting for an errand, and all else for the sink.
+    if job.errands.are_expected and (taken := _take_first(job, job.queues.stages[0], idle, tiers, is_errand)):
+        return taken
     if job.pipeline.bytes + job.output.bytes > job.admission.memory_limit:
         return _take_oldest(job, idle, tiers)
     best, best_rank, claimed, ready = None, 0.0, 0, job.queues.ready

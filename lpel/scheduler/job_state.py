@@ -7,6 +7,7 @@ from math import inf
 from lpel.scheduler.accounts import Cores, Counts, Share
 from lpel.scheduler.admission import Admission, usual_window
 from lpel.scheduler.checkpoints import Checkpoints
+from lpel.scheduler.errands import Errands
 from lpel.scheduler.event_time import EventTime
 from lpel.scheduler.frames import FRAME_BYTES, Origin
 from lpel.scheduler.hosts import Hosts
@@ -47,6 +48,7 @@ class JobState:
         self.slack = Slack(submit, self.queues.stages[:-1], slowdown, is_governed=is_governed)
         self.admission = Admission(submit, submit.window or window, cores, lanes, self.slack)
         self.output = OutputBuffer(submit, window, out, self._checkpoint)
+        self.errands = Errands(submit, self.queues, self.output, out)
         self.lanes = Lanes(submit, lanes, alive, self.queues, self.output)
         self.event_time = EventTime(submit, lanes)
         self.pipeline = Pipeline(submit, self.queues, self.lanes, self.event_time, self.output, self._finish)
@@ -146,6 +148,10 @@ class JobState:
         if checkpoints.is_due(at):
             self._send_barrier(Barrier.SNAPSHOT, at)
         return min(self.event_time.alarm(), at + checkpoints.interval)
+
+    def want_checkpoint(self) -> None:
+        if self._checkpoints:
+            self._checkpoints.is_wanted = True
 
     def end(self, is_early: bool, at: float) -> None:
         is_saved = is_early and self._checkpoints is not None

@@ -7,10 +7,20 @@ from collections.abc import Callable
 
 import msgspec
 
-from lpel.scheduler.frames import Frame, Origin
+from lpel.scheduler.frames import FRAME_BYTES, Frame, Origin
 from lpel.scheduler.latency import Latencies
-from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, DeadLetters, Deliver, Message, Progress, Submit
+from lpel.wire.messages import (
+    OWED_BYTES,
+    OWED_DELIVERIES,
+    DeadLetters,
+    Deliver,
+    DeliverKept,
+    Message,
+    Progress,
+    Submit,
+)
 from lpel.wire.payloads import as_bytes
+from lpel.wire.shared_buffer import Payload
 
 
 class OutputBuffer:
@@ -28,6 +38,9 @@ class OutputBuffer:
         self.bytes = 0
         # A message with its size, or a batch whose latency ends when all before it has been sent.
         self.waiting: deque[tuple[Message, int] | Origin] = deque()
+        # Output that waits for an errand. The sink limits it, by taking no more.
+        self.kept: deque[Payload] = deque()
+        self._keeps_output = submit.keeps_output
         self._job = submit.job
         self._wants_progress = submit.wants_progress
         self._window = window
@@ -57,7 +70,11 @@ class OutputBuffer:
             self.records_out += frame.count
             if self.records_by_sink:
                 self.records_by_sink.update(msgspec.msgpack.decode(as_bytes(frame.payloads[1])))
-            self.post(Deliver(self._job, frame.count, frame.payloads[0]), frame.size)
+            if self._keeps_output:
+                self.kept.append(payload := frame.payloads[0])
+                self.post(DeliverKept(self._job, frame.count, b"", len(payload)), FRAME_BYTES)
+            else:
+                self.post(Deliver(self._job, frame.count, frame.payloads[0]), frame.size)
         if origin.unreleased:
             return
         self.surplus += origin.surplus

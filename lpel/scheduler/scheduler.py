@@ -60,6 +60,9 @@ class Scheduler:
             m.Acknowledge: self._acknowledge,
             m.Shed: lambda shed, job, at: job.shed(shed.count),
             m.Fetched: lambda fetched, job, at: job.lanes.fetched(fetched),
+            m.RunErrand: lambda errand, job, at: job.errands.add(errand, at),
+            m.WantCheckpoint: self._want_checkpoint,
+            m.Dismiss: self._dismiss,
             m.End: self._end,
             m.Cancel: lambda _, job, at: self._close(job, "cancelled", at),
             m.Failed: lambda failed, job, at: self._close(job, "failed", at, failed.error),
@@ -253,6 +256,14 @@ class Scheduler:
         job.end(end.is_early, at)
         self._progress(job, at)
 
+    def _want_checkpoint(self, _: m.WantCheckpoint, job: JobState, at: float) -> None:
+        job.want_checkpoint()
+        self._wake(job, at)
+
+    def _dismiss(self, _: m.Dismiss, job: JobState, at: float) -> None:
+        job.errands.dismiss()
+        self._progress(job, at)
+
     def _dropped(self, dropped: m.Dropped, job: JobState, at: float) -> None:
         self._count_loading(dropped, job)
         job.cores.awaited.discard(dropped.core)
@@ -296,6 +307,9 @@ class Scheduler:
                 self._begin_firing(job, core, following, at)
             self.at_hand.review(job, core, following)
         if origin.is_void or job.is_closing:
+            return
+        if frame.barrier == m.Barrier.ERRAND:
+            job.errands.finish(frame, result.pieces)
             return
         work = (result.cpu * self.real_speeds[core] if self.real_speeds else result.cpu) + result.slept
         later: list[Task] = []
@@ -349,7 +363,8 @@ class Scheduler:
             self._out.append(m.Started(job.number, at))
             job.start(at)
             self.next_alarm = min(self.next_alarm, job.event_time.alarm())
-        if job.started is not None and job.is_drained and not job.is_closing:
+        is_done = job.started is not None and job.is_drained and not job.is_closing
+        if is_done and job.errands.are_over(is_stopped=job.pipeline.is_stopped):
             job.cores.awaited = set(job.cores.keepers)
             self._drop(job)
         if job.is_closing and not job.cores.awaited and job.number in self.jobs:

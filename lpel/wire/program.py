@@ -40,6 +40,8 @@ class Program:
     encoder: Encoder | None = None
     # Whether the net uses `snet.to`, so that its results are counted by sink.
     names_sinks: bool = False
+    # As in `Submit`.
+    keeps_output: bool = False
     input: Input = field(default_factory=Input)
     # Whether a record that fails goes to a dead-letter sink.
     sets_aside: bool = False

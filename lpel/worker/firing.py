@@ -6,10 +6,11 @@ import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
-from lpel.wire.messages import Fire, Message, Result
-from lpel.wire.payloads import pack
+from lpel.wire.messages import Barrier, Fire, Message, Result
+from lpel.wire.payloads import as_payload, pack
 from lpel.wire.program import Program
 from lpel.worker.dead_letters import dead_letter
+from lpel.worker.errands import run_errand
 from lpel.worker.keyed import KeyedStages
 from lpel.worker.stateless import StatelessStages
 from snet.engine.machine import Context
@@ -25,6 +26,7 @@ class Firings:
         context.rejected = [] if program.sets_aside else None
         plan = Plan(program.net.open(), fuse=program.fuse)
         use_input(plan, program.input)
+        self._sink = len(plan.stages)
         self._stateless = StatelessStages(plan, program, context)
         self._keyed = KeyedStages(plan, program, context, notify)
         self.prepare = self._stateless.prepare
@@ -38,6 +40,8 @@ class Firings:
                 self._stateless.prepare_stage(stage)
 
     def fire(self, fire: Fire) -> Result:
+        if fire.barrier == Barrier.ERRAND:
+            return run_errand(fire)
         if fire.lanes > (program := self._program).lanes:
             self._keyed.close()
             program.lane_memory *= program.lanes / fire.lanes
@@ -65,6 +69,9 @@ class Firings:
                 self._stateless.fire(fire, result)
         else:
             self._stateless.fire(fire, result)
+        for piece in result.pieces if self._program.keeps_output else ():
+            if piece.stage == self._sink and piece.payloads and isinstance(piece.payloads[0], bytes):
+                piece.payloads[0] = as_payload(piece.payloads[0])
         if rejected := self.context.rejected:
             result.rejected = (len(rejected), pack(list(map(dead_letter, rejected)), (), "a dead letter"))
             rejected.clear()

@@ -33,7 +33,7 @@ class ObjectSink(FileSink):
         super().__init__(str(path), "text", overwrite)
         self._object, self._path = path, str(path)
         self._local = file
-        self.encoder = file.encoder
+        self.encoder, self.with_checkpoints = file.encoder, file.with_checkpoints
         self._scratch: contextlib.ExitStack | None = None
         # Where each piece starts and ends in the file, and those that the next checkpoint will not need.
         self._pieces: list[tuple[int, int]] = []
@@ -41,7 +41,7 @@ class ObjectSink(FileSink):
 
     @property
     def can_resume(self) -> bool:
-        return type(self._local).__name__ != "ParquetSink"
+        return self.with_checkpoints is None
 
     @property
     def place(self) -> str:

@@ -26,7 +26,7 @@ class ResultTypes:
 
     def __init__(self, given: Mapping[str, Any], name: str) -> None:
         self._given = {label: _keepable(c) for label, c in given.items() if isinstance(c, ColumnType)}
-        self._name = name
+        self.name = name
         self._last_schema = pa.schema([])
         # For `ArrowEncoder`.
         self.guides = {label: c.field.type for label, c in self._given.items() if needs_guide(c.field.type)}
@@ -53,9 +53,24 @@ class ResultTypes:
                 self.seen[field.name] = widened(self.seen.get(field.name, field), field)
             except ARROW_ERRORS as error:
                 raise OutputError(
-                    f"cannot write {field.name!r} to {self._name}: a column has one type, and "
+                    f"cannot write {field.name!r} to {self.name}: a column has one type, and "
                     f"this one has {error}. Convert the values, or drop the label."
                 ) from None
+
+    def notes(self) -> dict[str, Any]:
+        """All that it has seen, as plain data."""
+        seen = pa.schema(self.seen.values()).serialize().to_pybytes()
+        return {"rows": self.rows, "seen": seen, "changed": sorted(self.changed)}
+
+    def add_notes(self, notes: Mapping[str, Any]) -> None:
+        """As if it had seen those tables too."""
+        schema = pa.ipc.read_schema(pa.py_buffer(notes["seen"]))
+        if self.rows and notes["rows"]:
+            lacked = self._given.keys() & (self.seen.keys() ^ set(schema.names))
+            self.changed.update(label for label in lacked if not self._given[label].field.nullable)
+        self.changed.update(notes["changed"])
+        self.widen(schema)
+        self.rows += notes["rows"]
 
     def columns(self) -> list[ColumnType]:
         """Without any record, the input's columns are the best guess."""

@@ -11,16 +11,31 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lpel.errors import OutputError
 from lpel.io.parquet import footer as f
 from lpel.io.parquet.conversion import ARROW_ERRORS, NO_FIELDS, conformed, family_of
 from lpel.io.parquet.nesting import fields_of, leaves_of, storage_of, with_fields
 from lpel.io.parquet.opening import ANNOTATION, INT96, INTERVAL, LOGICAL_VARIANT, VARIANT, has_mark
-from lpel.io.parquet.survey import ColumnType
+from lpel.io.parquet.result_types import ResultTypes
+from lpel.io.parquet.survey import PARTITION_SCHEMA, ColumnType
 
 _GROUP_ROWS = 131_072
 _GROUP_BYTES = 64 << 20
 _COUNTED = ("integer", "float", "text", "timestamp", "zoned timestamp")
 _VARIED_SHARE = 0.75
+
+
+def write_results(
+    file: BinaryIO, tables: Iterable[pa.Table], types: ResultTypes, partition_by: tuple[str, ...]
+) -> None:
+    columns = types.columns()
+    # Without any record, the only file is in no partition's folder.
+    in_folders = [c.field for c in columns if c.field.name in partition_by and types.rows]
+    metadata = {PARTITION_SCHEMA: pa.schema(in_folders).serialize().hex()} if in_folders else {}
+    try:
+        write_file(file, tables, [column for column in columns if column.field not in in_folders], metadata)
+    except (pa.ArrowException, ValueError) as error:
+        raise OutputError(f"cannot write {types.name}: {error}") from None
 
 
 def write_file(

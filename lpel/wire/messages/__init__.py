@@ -8,6 +8,7 @@ from lpel.wire.messages.base import *
 from lpel.wire.messages.cores import *
 from lpel.wire.messages.depots import *
 from lpel.wire.messages.energy import *
+from lpel.wire.messages.errands import *
 from lpel.wire.messages.firings import *
 from lpel.wire.messages.instance import *
 from lpel.wire.messages.jobs import *

@@ -25,6 +25,7 @@ class Barrier(IntEnum):
     TICK = 2  # Time has passed.
     END = 3
     SNAPSHOT = 4  # Every lane is to save its state for a checkpoint.
+    ERRAND = 5  # It is no batch, but work for a sink.
 
 
 class Digest(Struct, array_like=True, gc=False, frozen=True):

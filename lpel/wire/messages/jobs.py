@@ -53,6 +53,9 @@ class Submit(Message):
     wants_progress: bool = False
     # Whether its input waits until the idle cores have loaded it, even without a pace or a target.
     loads_first: bool = False
+    # Whether its sinks send errands, and whether its output stays with the scheduler until one takes it.
+    has_errands: bool = False
+    keeps_output: bool = False
     # The names that the net gives to `snet.to`.
     sinks: tuple[str, ...] = ()
     # The data of `snet.shared`, by id, which every core gets with the program.

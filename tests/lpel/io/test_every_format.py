@@ -62,6 +62,7 @@ def test_a_sink_resumes_from_what_it_saved(name, stop, replaces, tmp_path):
     if replaces:
         save(path, records[:1])
     first, second = (lpel.write(path, overwrite=replaces) for _ in range(2))
+    first, second = first.with_checkpoints or first, second.with_checkpoints or second
     first.open()
     first.write(records[:10])
     saved, done = first.save(), 10

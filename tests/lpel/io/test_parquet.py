@@ -62,13 +62,14 @@ def test_values_that_no_type_holds_exactly_are_refused(values, size, tmp_path):
     assert not os.listdir(tmp_path)
 
 
-def test_each_checkpoint_publishes_a_part_that_others_can_read(tmp_path):
-    sink = lpel.write(tmp_path / "out.parquet")
+def test_parts_that_others_can_read_keep_one_schema(tmp_path, monkeypatch):
+    monkeypatch.setattr("lpel.io.parts.sink.PART_BYTES", 1)
+    sink = lpel.write(tmp_path / "out.parquet", parts=True)
     sink.open()
     seen = []
     for record in ({"n": 1}, {"n": 2.5, "late": "x"}):
         sink.write([record])
-        sink.save()
+        sink.checkpointed(sink.save())
         seen.append(duckdb.sql(f"from '{tmp_path}/out.parquet/*.parquet'").fetchall())
     sink.close()
 
@@ -92,7 +93,7 @@ def test_parts_that_a_checkpoint_of_format_1_refers_to_are_resumed(tmp_path):
     (out / "_UNFINISHED").touch()
     for number in range(2):
         pq.write_table(pa.table({"n": [1]}), out / f"part-00000{number}.parquet")
-    sink = lpel.write(out)
+    sink = lpel.write(out).with_checkpoints
     sink.expect(lpel.read(tmp_path / "in.parquet"))
 
     sink.resume({"path": str(out), "folder": str(out), "parts": 1, "rows": 1})

@@ -368,12 +368,13 @@ def test_a_column_has_one_type_over_all_files(tmp_path):
 
 @pytest.mark.parametrize("values", [[{}, None], [[{}], []], [{"a": {}}], [{}, {1: "a"}], [2**64 - 1, 1]])
 @pytest.mark.parametrize("size", [1, 2])
-def test_values_without_an_input_type_are_written_as_they_are(values, size, tmp_path):
-    sink = lpel.write(tmp_path / "out.parquet")
+def test_values_without_an_input_type_are_written_as_they_are(values, size, tmp_path, monkeypatch):
+    monkeypatch.setattr("lpel.io.parts.sink.PART_BYTES", 1)
+    sink = lpel.write(tmp_path / "out.parquet", parts=True)
     sink.open()
     for at in range(0, len(values), size):
         sink.write([{"v": value} for value in values[at : at + size]])
-        sink.save()
+        sink.checkpointed(sink.save())
     sink.close()
 
     assert [record["v"] for record in lpel.read(tmp_path / "out.parquet")] == values

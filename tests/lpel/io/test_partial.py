@@ -18,6 +18,7 @@ def run(path, **options):
 def begun(path, checkpoint=None):
     sink = lpel.write(path, overwrite=True)
     if checkpoint:
+        sink = sink.with_checkpoints or sink
         checkpoint.mkdir(exist_ok=True)
         (checkpoint / "checkpoint").touch()
         sink.use_folder(checkpoint / "output")
@@ -72,6 +73,7 @@ def test_what_a_checkpoint_needs_stays_as_long_as_the_checkpoint(name, then, tmp
         run(path)
     if then in ("resumed", "moved"):
         resumed = lpel.write(path, overwrite=True)
+        resumed = resumed.with_checkpoints or resumed
         resumed.use_folder(checkpoint / "output")
         resumed.resume(saved)
         resumed.close()
@@ -82,7 +84,7 @@ def test_what_a_checkpoint_needs_stays_as_long_as_the_checkpoint(name, then, tmp
 
 def test_parts_that_a_checkpoint_needs_are_replaced_only_when_asked(tmp_path):
     killed = begun(tmp_path / "a.parquet", tmp_path / "saved")
-    killed.save()
+    killed.checkpointed(killed.save())
     killed.suspend()
 
     with pytest.raises(lpel.OutputError, match="exists"):

@@ -9,7 +9,7 @@ import pytest
 
 import lpel
 import snet
-from lpel.io import folder_sink
+from lpel.io.parts import sink as folder_sink
 
 same = snet.map(dict)
 NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -125,7 +125,7 @@ def test_a_resumed_job_undoes_the_parts_after_its_checkpoint(name, replaces, tmp
     first, second = (lpel.write(path, partition_by="key", overwrite=replaces) for _ in range(2))
     first.open()
     first.write([{"n": 1, "key": "a"}, {"n": 2, "key": "b"}])
-    saved = first.save()
+    first.checkpointed(saved := first.save())
     first.write([{"n": 3.5, "key": "a"}, {"n": 4, "key": "lost"}])
     first.save()
     first.suspend()

@@ -1,0 +1,1 @@
+"""Outputs that are folders of parts: cores write them, and the client commits them."""

@@ -96,6 +96,12 @@ class Batcher:
                 self._send_all()
                 return bool(had or not tickets)
             is_prompt = now - began < _PROMPT_SECONDS
+            if not (had or is_prompt or pacer.holds or pacer.pace or age) and held and pacer.has_room:
+                # The usual way of a light load without a target, for which each call counts.
+                self._sender.send_at_once(held.copy(), now)
+                self._sent += len(held)
+                held.clear()
+                return True
             if wanted == 1 and not is_prompt:
                 self._nap = None
             if held and (wanted == 1 or not tickets):

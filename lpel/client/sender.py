@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from lpel.client.hints import Hints
@@ -33,13 +34,16 @@ class Sender:
         self._job = job
         self._entry = entry
         self._send = send
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._shed_at = 0.0
         self._is_ending = self._is_closed = False
 
     def await_room(self) -> None:
         """Before drawing, so that no record waits here."""
-        with self._changed:
+        if self.pacer.ready_at < inf and not self._is_ending:
+            return
+        with self._lock:
             self._changed.wait_for(lambda: self._is_ending or not self.pacer.must_wait)
             if self._is_ending:
                 raise Closed
@@ -55,7 +59,7 @@ class Sender:
         """Take a batch straight from the reader, where it has waited for so long. False at the end."""
         arrived = time.monotonic() - age
         taken = self.reader.take(self.pacer.batch_size, self._entry)
-        with self._changed:
+        with self._lock:
             if taken:
                 self.pacer.offered += taken[0]
                 self._send_batch(*taken, [arrived])
@@ -67,7 +71,7 @@ class Sender:
         `arrival` gives the time of an item by its index. `delay` is by how much this call comes too late.
         """
         pacer = self.pacer
-        with self._changed:
+        with self._lock:
             now = time.monotonic()
             while (ready_at := pacer.ready_with(len(items))) > now and not self._is_ending:
                 self._changed.wait(min(ready_at - now, threading.TIMEOUT_MAX))
@@ -86,14 +90,20 @@ class Sender:
                     self._tell_of_drops()
         return count
 
+    def send_at_once(self, items: list[Any], arrived: float) -> None:
+        """As `offer`, for items without a pace for which the job is known to have room."""
+        with self._lock:
+            self.pacer.offered += len(items)
+            self._send_batch(len(items), self.reader.pack(items, self._entry), [arrived])
+
     def hurry(self) -> None:
         """The source is being stopped: what was drawn goes without credit, and what is not yet due stays."""
-        with self._changed:
+        with self._lock:
             self._is_ending = True
             self._changed.notify_all()
 
     def end(self, *, is_early: bool) -> None:
-        with self._changed:
+        with self._lock:
             if not self._is_closed:
                 self._send_items(*self.pacer.take_kept())
                 self._tell_of_drops()
@@ -101,12 +111,12 @@ class Sender:
             self.close()
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._is_closed = True
             self.hurry()
 
     def grant(self, credit: Credit) -> None:
-        with self._changed:
+        with self._lock:
             ready_at = self.pacer.ready_at
             self.pacer.grant(credit)
             if not self._is_closed:

@@ -26,6 +26,8 @@ class BoxOutput:
         self._whose = whose
         self._jobs: dict[int, _Destination] = {}
         self._thread: int | None = None
+        self._streams: tuple[object, ...] = ()
+        self._was_written = False
         # Between jobs, output goes where the core's own errors go.
         self._own = self._current = self._destination(os.dup(_STDERR))
         self._libc = libc = ctypes.CDLL(None)
@@ -41,15 +43,18 @@ class BoxOutput:
             self._send(Piped(job, SharedBuffer(reading, 0)))
             # New ones, since an earlier job may have closed or replaced them.
             sys.stdout, sys.stderr = self._stream(_STDOUT, "<stdout>"), self._stream(_STDERR, "<stderr>")
+            self._streams = (sys.stdout, sys.stderr)
         self._point_at(self._jobs[job])
 
     def flush(self) -> None:
         """Whole lines are written at once. This writes the rest."""
-        for stream in (sys.stdout, sys.stderr, sys.__stdout__):
+        is_untouched = not self._was_written and (sys.stdout, sys.stderr) == self._streams
+        for stream in (sys.__stdout__,) if is_untouched else (sys.stdout, sys.stderr, sys.__stdout__):
             try:  # noqa: SIM105 - this runs after every firing
                 stream.flush()  # type: ignore[union-attr]
             except Exception:
                 pass  # A box may have closed the stream, or put anything in its place.
+        self._was_written = False
         self._libc.fflush(self._c_stdout)
 
     def drop(self, job: int) -> None:
@@ -68,6 +73,7 @@ class BoxOutput:
     def _stream(self, descriptor: int, name: str) -> io.TextIOWrapper[Any]:
         def buffer() -> io.BufferedWriter[Any]:
             # The calls of an async box go on while another job has its turn.
+            self._was_written = True
             return self._jobs.get(self._whose(), self._current).buffers[descriptor]
 
         standard: Any = _Standard(descriptor, name, buffer)

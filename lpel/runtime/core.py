@@ -34,6 +34,7 @@ from lpel.wire.shared_buffer import keep_freed_memory
 from lpel.worker.stopwatch import TimedWorker
 from lpel.worker.worker import Interrupted, seal_for_travel
 from snet.engine.machine import Context
+from snet.model.shared_buffer import WORTH_SHARING
 from snet.model.shared_data import see_everywhere
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -157,7 +158,9 @@ class CoreProcess:
             return m.Result(self._core, [])
         for piece in result.pieces:
             # What a sink's encoder gave need not be copied through the conductor either.
-            piece.payloads = [as_payload(each) if type(each) is bytes else each for each in piece.payloads]
+            for index, payload in enumerate(piece.payloads):
+                if type(payload) is bytes and len(payload) > WORTH_SHARING:
+                    piece.payloads[index] = as_payload(payload)
         if failed:
             self._reply(failed)
         elif self._emulated:
@@ -210,8 +213,11 @@ class CoreProcess:
 
     def _send(self, message: m.Message) -> None:
         # Jobs that were dropped just before the instance stopped still get their boxes closed.
-        with self._sending, contextlib.suppress(ConnectionError):
-            self._mailbox.send(message)
+        with self._sending:
+            try:  # noqa: SIM105 - this runs after every firing
+                self._mailbox.send(message)
+            except ConnectionError:
+                pass
 
     def _send_aside(self, message: m.Message) -> None:
         """Send from another thread, since a signal may end a firing in the middle of a message."""

@@ -10,6 +10,7 @@ import signal
 import socket
 import time
 import traceback
+from collections.abc import Iterable
 from functools import partial
 from math import inf
 
@@ -142,7 +143,10 @@ class Hub:
 
     def _flush_all(self) -> None:
         # Cores first, since they idle until they hear.
-        for mailbox in sorted(self._unflushed, key=lambda mailbox: self._peers[mailbox].hello.core < 0):
+        mailboxes: Iterable[Mailbox] = self._unflushed
+        if len(self._unflushed) > 1:
+            mailboxes = sorted(mailboxes, key=lambda mailbox: self._peers[mailbox].hello.core < 0)
+        for mailbox in mailboxes:
             self._flush(mailbox)
         self._unflushed.clear()
 

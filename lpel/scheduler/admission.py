@@ -19,6 +19,7 @@ _GATHERED_SHARE = 0.6
 _WORKING_SHARE = 2 / 3
 # The source hears at once if its hold has changed by this share, or its batches by that.
 _HOLD_CHANGE, _SIZE_CHANGE = 0.02, 0.2
+_LARGE_BATCH = 8
 # A batch costs a firing on every lane, so with many lanes it may have so much for each.
 _LANE_BYTES = 125_000
 # Small batches say little of what large ones cost, so it takes several rounds to find the size. With many
@@ -115,7 +116,7 @@ class Admission:
         batches = self._finished + window
         is_low = self._granted_batches - self.batches <= window * 3 // 4
         hold = self._plan_hold() if self._slack.is_spent else None
-        is_news = (is_low and batches > self._granted_batches) or _differ(hold, self._hold)
+        is_news = (is_low and batches > self._granted_batches) or self._has_changed(hold)
         if not is_news and self.bytes < self._granted_bytes:
             self.may_grant = False
             return None
@@ -150,12 +151,13 @@ class Admission:
             most = min(most, int(_WORKING_SHARE * slack.hold / slack.per_record) + 1)
         return Hold(most, slack.hold, slack.per_record)
 
-
-def _differ(hold: Hold | None, told: Hold | None) -> bool:
-    if hold is None or told is None:
-        return False
-    return not (
-        isclose(hold.most, told.most, rel_tol=_SIZE_CHANGE)
-        and isclose(hold.seconds, told.seconds, rel_tol=_HOLD_CHANGE)
-        and abs(hold.per_item - told.per_item) * hold.most <= _HOLD_CHANGE * hold.seconds + 0.001
-    )
+    def _has_changed(self, hold: Hold | None) -> bool:
+        if hold is None or (told := self._hold) is None:
+            return False
+        # What matters is only what a batch of several times the usual size would notice.
+        size = min(_LARGE_BATCH * self._records * (1 - _MEMORY), max(hold.most, told.most))
+        return not (
+            isclose(min(hold.most, size), min(told.most, size), rel_tol=_SIZE_CHANGE)
+            and isclose(hold.seconds, told.seconds, rel_tol=_HOLD_CHANGE)
+            and abs(hold.per_item - told.per_item) * size <= _HOLD_CHANGE * hold.seconds + 0.001
+        )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Callable
 from typing import Protocol
@@ -57,8 +56,10 @@ class Link:
 
     def send(self, message: m.Message) -> None:
         """Safe from any thread, and silent once the instance is gone."""
-        with contextlib.suppress(OSError):
+        try:  # noqa: SIM105 - this runs for every batch
             self._connection.send(message)
+        except OSError:
+            pass
 
     def await_arrival(self, seconds: float) -> None:
         """Wait until the conductor has heard all that was sent. It works once."""

@@ -23,6 +23,7 @@ from lpel.wire.reference import Reference
 from lpel.wire.shared_buffer import SharedBuffer
 
 _LENGTH = struct.Struct("<Q")
+_LENGTH_BYTES = _LENGTH.size
 _CREDENTIALS = struct.Struct("iII")
 _BUFFER_BYTES = 1 << 20
 # Linux takes 253 at once. On macOS they must fit into the 2 kB that a writable socket has free.
@@ -32,6 +33,8 @@ _NO_ROOM = (errno.EMSGSIZE, errno.ENOBUFS, errno.ETOOMANYREFS)
 _RETRY_SECONDS = 0.001
 _CONTROL_BYTES = socket.CMSG_SPACE(_MAX_DESCRIPTORS * array("i").itemsize)
 _NOT_INHERITED = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+# A plain number, since an `IntFlag` does its arithmetic in Python.
+_WERE_TRUNCATED = int(socket.MSG_CTRUNC)
 _BUFFER_MARK = msgspec.msgpack.Ext(1, b"")
 _REFERENCE_CODE = 2
 _ANY_MESSAGE: Any = Union[tuple(kinds_of(Message))]  # noqa: UP007
@@ -98,11 +101,11 @@ class Mailbox:
         """Queue a message for the next `flush`."""
         start, buffers = len(self._unsent), len(self._unsent_buffers)
         try:
-            self._encoder.encode_into(message, self._unsent, start + _LENGTH.size)
+            self._encoder.encode_into(message, self._unsent, start + _LENGTH_BYTES)
         except BaseException:
             del self._unsent[start:], self._unsent_buffers[buffers:]
             raise
-        _LENGTH.pack_into(self._unsent, start, len(self._unsent) - start - _LENGTH.size)
+        _LENGTH.pack_into(self._unsent, start, len(self._unsent) - start - _LENGTH_BYTES)
 
     def flush(self) -> bool:
         """Send what is queued. On a non-blocking socket, False means that some must wait."""
@@ -129,22 +132,27 @@ class Mailbox:
             self._unread_buffers += (
                 SharedBuffer(each, os.fstat(each).st_size) for each in array("i", descriptors)
             )
-        if flags & socket.MSG_CTRUNC:
+        if flags & _WERE_TRUNCATED:
             raise ConnectionAbortedError("this process has too many open files")
         if not received:
             raise ConnectionResetError("the other end has closed")
-        unread = self._unread
-        unread += self._scratch[:received]
+        view = self._scratch[:received]
+        if self._unread:
+            self._unread += view
+            view = memoryview(self._unread)
         messages: list[Message] = []
-        start = 0
-        with memoryview(unread) as view:
-            while (body := start + _LENGTH.size) <= len(view):
-                end = body + _LENGTH.unpack_from(view, start)[0]
-                if end > len(view):
-                    break
-                messages.append(self._decode(view[body:end]))
-                start = end
-        del unread[:start]
+        start, size = 0, len(view)
+        while (body := start + _LENGTH_BYTES) <= size:
+            end = body + _LENGTH.unpack_from(view, start)[0]
+            if end > size:
+                break
+            messages.append(self._decode(view[body:end]))
+            start = end
+        if size > received:
+            view.release()
+            del self._unread[:start]
+        elif start < size:
+            self._unread += view[start:]
         return messages
 
     def __iter__(self) -> Iterator[Message]:

@@ -16,6 +16,8 @@ from hwmodel.linux import tasks
 _WORTH_A_LOOK_SECONDS = 0.0005
 # Looking for child processes takes no more than this share of the time.
 _LOOKING_SHARE = 0.005
+# After a turn this short a look would cost more than the turn, so one is taken only so often.
+_SHORT_TURN_SECONDS, _LOOK_SECONDS = 0.001, 1.0
 _CLIENT_THREADS = ("lpel-source", "lpel-sink")
 
 
@@ -43,12 +45,14 @@ class CpuLedger:
         self._children: dict[int, float] = {}
         self._reaped_before = self._reaped = self._children_taken = 0.0
         self._waited = self._next_look = 0.0
+        # What this thread has used in turns since the last look, and when that was.
+        self._own = self._taken_at = 0.0
 
     def begin_turn(self, job: int) -> None:
         if not self._owed:
             self._start_afresh()
         elif job != self._job:
-            used = self._take(0.0)
+            used = self._take()
             if self._job in self._owed:
                 self._owed[self._job] += used
         self._job = job
@@ -64,9 +68,12 @@ class CpuLedger:
                 each.native_id for each in born if not each.name.startswith(_CLIENT_THREADS)
             }
         self._waited += waited
+        self._own += own
         if is_last:
             self._next_look = 0.0
-        seconds, self._owed[self._job] = self._owed[self._job] + self._take(own), 0.0
+        elif own + waited < _SHORT_TURN_SECONDS and time.monotonic() < self._taken_at + _LOOK_SECONDS:
+            return 0.0
+        seconds, self._owed[self._job] = self._owed[self._job] + self._take(), 0.0
         if is_last:
             del self._owed[self._job]
             self._known_threads = tasks.threads()
@@ -81,7 +88,7 @@ class CpuLedger:
         self._threads_taken, self._children_taken = self._read_threads(), self._read_children()
         self._process_taken, self.runtime = time.process_time(), 0.0
 
-    def _take(self, own: float) -> float:
+    def _take(self) -> float:
         threads = children = 0.0
         process = time.process_time()
         if process - time.thread_time() > self._looked_at + _WORTH_A_LOOK_SECONDS:
@@ -89,11 +96,12 @@ class CpuLedger:
                 self._note_python_threads()
             threads = max(self._read_threads() - self._threads_taken, 0.0)
             self._threads_taken += threads
-        if time.monotonic() >= self._next_look:
+        self._taken_at = time.monotonic()
+        if self._taken_at >= self._next_look:
             children = max(self._read_children() - self._children_taken, 0.0)
             self._children_taken += children
-        self.runtime += process - self._process_taken - own - threads
-        self._process_taken = process
+        self.runtime += process - self._process_taken - self._own - threads
+        self._process_taken, self._own = process, 0.0
         return threads + children
 
     def _note_python_threads(self) -> None:

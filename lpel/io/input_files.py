@@ -96,7 +96,7 @@ class StoredFile(InputFile):
     def digest(self) -> bytes:
         """The server's own, which saves reading it all."""
         with self._reader() as reader:
-            return reader.headers.get("ETag") or repr(tuple(self.listed)).encode()
+            return reader.version
 
     def _reader(self) -> ObjectReader:
         reader = self.path.open()

@@ -5,7 +5,8 @@ from __future__ import annotations
 from lpel.scheduler.frames import Frame, Origin
 from lpel.scheduler.output_buffer import OutputBuffer
 from lpel.scheduler.queues import Queues
-from lpel.wire.messages import Barrier, Drained, ErrandDone, Message, Piece, RunErrand, Submit
+from lpel.wire.messages import Barrier, Drained, ErrandDone, Message, RunErrand, Submit
+from lpel.wire.shared_buffer import Payload
 
 # Sorts before the key of any batch or sample.
 _FIRST = -2
@@ -28,8 +29,8 @@ class Errands:
         origin = Origin(errand.number, 0, [], at, 0, {})
         self._queues.share(Frame(origin, (_FIRST, errand.number), 0, 0, payloads, 0, Barrier.ERRAND))
 
-    def finish(self, frame: Frame, pieces: list[Piece]) -> None:
-        self._out.append(ErrandDone(self._job, frame.origin.number, pieces[0].payloads[0]))
+    def finish(self, frame: Frame, answer: Payload) -> None:
+        self._out.append(ErrandDone(self._job, frame.origin.number, answer))
 
     def are_over(self, *, is_stopped: bool) -> bool:
         """Asked once the job has delivered everything."""

@@ -18,6 +18,7 @@ from lpel.scheduler.queues import Queues
 from lpel.scheduler.rescaling import Rescaling
 from lpel.scheduler.sample_runner import SampleRunner
 from lpel.scheduler.slack import Slack
+from lpel.scheduler.unread import UnreadFrames
 from lpel.wire.messages import Barrier, Batch, Checkpoint, Costs, Message, Snapshot, Submit
 
 _LANE_SECONDS = 0.0002
@@ -53,6 +54,7 @@ class JobState:
         self.event_time = EventTime(submit, lanes)
         self.pipeline = Pipeline(submit, self.queues, self.lanes, self.event_time, self.output, self._finish)
         self._rescaling = Rescaling(self.queues, self.lanes, self.event_time)
+        self.unread = UnreadFrames(self.number, self.pipeline, self.queues, out)
         self.samples = None
         if submit.deadline:
             self.samples = SampleRunner(submit, cores, self.queues, self.pipeline, out)

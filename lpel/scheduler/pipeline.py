@@ -118,7 +118,7 @@ class Pipeline:
         self._event_time.note(frame, task.lane, state)
         merge.add(task.lane, slices, is_last=is_last)
         grown = sum([len(each.payload) for each in slices]) - (len(task.payload) if is_last else 0)
-        self._resize(frame, frame.size + grown)
+        self.resize(frame, frame.size + grown)
         merged = merge.take()
         if merge.is_finished:
             frame.merge = frame.marks = frame.timeline = None
@@ -127,14 +127,14 @@ class Pipeline:
             else:
                 self.commit(frame, 0, [Piece(self._sink.index, 0, [])], at)
         elif merged:
-            self._resize(frame, frame.size - merged.freed)
+            self.resize(frame, frame.size - merged.freed)
             self._pass_on(self.frames.split(frame, 2)[0], merged)
             self._lanes.release(frame, merge.lanes_ahead(self._lanes.room))
 
     def _pass_on(self, frame: Frame, merged: Merged) -> None:
         self._place(frame, Piece(frame.stage + 1, merged.count, merged.payloads, cut=merged.cut), 0, 0.0)
 
-    def _resize(self, frame: Frame, size: int) -> None:
+    def resize(self, frame: Frame, size: int) -> None:
         self.bytes += size - frame.size
         frame.size = size
 

@@ -61,6 +61,7 @@ class Scheduler:
             m.Shed: lambda shed, job, at: job.shed(shed.count),
             m.Fetched: lambda fetched, job, at: job.lanes.fetched(fetched),
             m.RunErrand: lambda errand, job, at: job.errands.add(errand, at),
+            m.Read: lambda read, job, at: job.unread.fill(read),
             m.WantCheckpoint: self._want_checkpoint,
             m.Dismiss: self._dismiss,
             m.End: self._end,
@@ -308,8 +309,11 @@ class Scheduler:
             self.at_hand.review(job, core, following)
         if origin.is_void or job.is_closing:
             return
+        if result.unread:
+            job.unread.add(frame, result.unread)
+            return
         if frame.barrier == m.Barrier.ERRAND:
-            job.errands.finish(frame, result.pieces)
+            job.errands.finish(frame, result.answer)
             return
         work = (result.cpu * self.real_speeds[core] if self.real_speeds else result.cpu) + result.slept
         later: list[Task] = []

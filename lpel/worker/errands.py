@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from lpel.io.errands import Declined, Errand
-from lpel.wire.messages import Fire, Piece, Result
+from lpel.wire.messages import Fire, Result
 from lpel.wire.payloads import as_bytes, pack, unpack
 
 
@@ -17,5 +17,4 @@ def run_errand(fire: Fire) -> Result:
     with contextlib.suppress(OSError):
         if errand.can_run_here():
             answer = errand.run(payloads)
-    # At no stage, since it is no output: it goes straight to the client.
-    return Result(fire.core, [Piece(-1, 0, [pack(answer, (), "an errand")])])
+    return Result(fire.core, [], answer=pack(answer, (), "an errand"))

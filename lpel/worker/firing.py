@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
+from lpel.io.named_files import Unseen
 from lpel.wire.messages import Barrier, Fire, Message, Result
 from lpel.wire.payloads import as_payload, pack
 from lpel.wire.program import Program
@@ -47,7 +48,10 @@ class Firings:
             program.lane_memory *= program.lanes / fire.lanes
             program.lanes = fire.lanes
         if not (fire.following and fire.visit):
-            return self._fire(fire)
+            try:
+                return self._fire(fire)
+            except Unseen as unseen:
+                return Result(fire.core, [], unread=unseen.args[0])
         until, room = self.context.clock() + fire.budget, fire.visit.room
         result = last = self._fire(fire)
         result.following = []

@@ -94,7 +94,7 @@ class ObjectPath:
 
 class ObjectReader(io.RawIOBase):
     def __init__(self, path: ObjectPath) -> None:
-        self._bucket = path.bucket
+        self.path, self._bucket = path, path.bucket
         with path.bucket.files() as files:
             self._file = files.open_input_file(path._path)
         self.size: int = self._file.size()
@@ -105,10 +105,16 @@ class ObjectReader(io.RawIOBase):
     def headers(self) -> dict[str, bytes]:
         return dict(self._file.metadata())
 
+    @property
+    def version(self) -> bytes:
+        """Changes with its contents."""
+        return self.headers.get("ETag") or b"%d %s" % (self.size, self.headers["Last-Modified"])
+
     def read_range(self, start: int, stop: int) -> bytes:
         """In one request."""
         with self._bucket.files():
-            return bytes(self._file.read_at(stop - start, start)) if start < min(stop, self.size) else b""
+            size = min(stop, self.size) - start
+            return bytes(self._file.read_at(size, start)) if size > 0 else b""
 
     def readinto(self, buffer: Any) -> int:
         if not 0 <= self._at - self._block_at < len(self._block):

@@ -17,4 +17,5 @@ from lpel.wire.messages.nodes import *
 from lpel.wire.messages.samples import *
 from lpel.wire.messages.serving import *
 from lpel.wire.messages.snapshots import *
+from lpel.wire.messages.splits import *
 from lpel.wire.messages.streams import *

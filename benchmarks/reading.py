@@ -21,7 +21,7 @@ def copies(bids: Path, format: str, count: int) -> Path:
     """A folder with so many links to the bids in this format."""
     converted = bids.with_suffix(f".{format}")
     if not converted.exists():
-        lpel.run(snet.Identity(), lpel.read(bids), lpel.write(converted))
+        lpel.run(snet.map(dict), lpel.read(bids), lpel.write(converted))
     (folder := bids.with_name(f"{format}-{count}")).mkdir(exist_ok=True)
     for link in (folder / f"{number}.{format}" for number in range(count)):
         if not link.exists():

@@ -10,8 +10,8 @@ IN_URL = re.compile(r"(?:&|^)channel_id=([^&]*)")
 
 @snet.box
 def identify(channel, url):
-    if channel.lower() in KNOWN:
-        return {"channel_id": KNOWN[channel.lower()]}
+    if known := KNOWN.get(channel.lower()):
+        return {"channel_id": known}
     found = IN_URL.search(url)
     return found and {"channel_id": found[1]}
 

@@ -5,7 +5,8 @@ import snet
 
 @snet.box(drop=["url", "dateTime", "extra"])
 def directories(url):
-    return dict(zip(("dir1", "dir2", "dir3"), url.split("/")[3:], strict=False))
+    parts = url.split("/", 6)
+    return {"dir1": parts[3], "dir2": parts[4], "dir3": parts[5]}
 
 
 net = directories

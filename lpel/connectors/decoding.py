@@ -15,7 +15,7 @@ from lpel.errors import MalformedRecord, OptionError
 from lpel.io.block import Reject
 from lpel.io.chunk import MIN_TABLE_ITEMS, Chunk
 from lpel.io.formats import JSON_ERRORS
-from lpel.io.json_rows import in_utf8, json_rows
+from lpel.io.json_rows import in_utf8, rows_of_objects
 from snet import Record
 from snet.columns.rows import Irregular, Rows, rows_of, table_of
 from snet.model.errors import brief
@@ -160,7 +160,7 @@ class Messages(Chunk):
         own = [*decoding.add, *filter(None, [decoding.tombstone])]
         with contextlib.suppress(*JSON_ERRORS):
             in_utf8(b"\n".join(self.payloads))
-            if slices := json_rows(iter(self.payloads), needed | Labels.of(*own)):
+            if slices := rows_of_objects(iter(self.payloads), needed | Labels.of(*own)):
                 return self._labelled_rows(slices, own, needed) if own else slices
         return None
 

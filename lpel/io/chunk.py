@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 # Below this many items, setting up columns costs more than it saves.
 MIN_TABLE_ITEMS = 64
+# So much text stays in the CPU's cache, with what is made of it.
+BLOCK_BYTES = 1 << 18
 
 _DRAWN_AHEAD = 1024
 
@@ -48,11 +50,11 @@ class Chunk(Block):
         return None
 
     def rows(self, needed: Labels) -> Iterator[Rows] | None:
-        """Its items as rows of just the `needed` labels that they have, if that is quicker."""
+        """Its items as rows, with at least the `needed` labels that they have, if that is quicker."""
         return None
 
     def trimmed_records(self, needed: Labels, reject: Reject) -> tuple[list[Record], int]:
-        if (slices := self.rows(needed)) is None:
+        if not needed.is_finite or (slices := self.rows(needed)) is None:
             table = self.table(needed) if self.is_columnar else None
             return self.records(reject) if table is None else (table.records(), 0)
         records: list[Record] = []
@@ -106,10 +108,10 @@ class TextChunk(Chunk):
         return self.file
 
     def rows(self, needed: Labels) -> Iterator[Rows] | None:
-        return self.rows_in([self.data], needed) if self.count >= MIN_TABLE_ITEMS else None
+        return self.rows_in(self._blocks(), needed) if self.count >= MIN_TABLE_ITEMS else None
 
     @staticmethod
-    def rows_in(blocks: Iterable[bytes], needed: Labels) -> Iterator[Rows] | None:
+    def rows_in(blocks: Iterator[bytes], needed: Labels) -> Iterator[Rows] | None:
         """As `rows`, for data that comes in blocks of whole lines."""
         return None
 
@@ -152,6 +154,11 @@ class TextChunk(Chunk):
         """Rejects the item, or gives a record for it after all."""
         reject(error)
         return None
+
+    def _blocks(self) -> Iterator[bytes]:
+        data, start = self.data, 0
+        while start < len(data):
+            yield data[start : (start := data.find(b"\n", start + BLOCK_BYTES) + 1 or len(data))]
 
     @cached_property
     def _lines_before(self) -> int:

@@ -9,7 +9,6 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -18,7 +17,7 @@ from lpel.errors import OutputError
 from lpel.io.block import Reject
 from lpel.io.chunk import MIN_TABLE_ITEMS, TextChunk
 from lpel.io.json_rows import JSON_ERRORS as JSON_ERRORS
-from lpel.io.json_rows import in_utf8, json_rows
+from lpel.io.json_rows import rows_of_lines
 from snet import Record
 from snet.columns.rows import Irregular, Rows, are_simple, table_of
 from snet.model.errors import brief
@@ -62,8 +61,8 @@ class JsonLines(TextChunk):
         return self.one_by_one(_json_record, reject)
 
     @staticmethod
-    def rows_in(blocks: Iterable[bytes], needed: Labels) -> Iterator[Rows] | None:
-        return json_rows(chain.from_iterable(map(io.BytesIO, map(in_utf8, blocks))), needed)
+    def rows_in(blocks: Iterator[bytes], needed: Labels) -> Iterator[Rows] | None:
+        return rows_of_lines(blocks, needed)
 
     def table(self, needed: Labels = ALL) -> Table | None:
         if self.count < MIN_TABLE_ITEMS:

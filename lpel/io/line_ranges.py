@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Self
 
 from lpel.errors import InputError
 from lpel.io.block import Reject
-from lpel.io.chunk import MIN_TABLE_ITEMS, Chunk, TextChunk
+from lpel.io.chunk import BLOCK_BYTES, MIN_TABLE_ITEMS, Chunk, TextChunk
 from lpel.io.lines import MAX_LINE_BYTES, count_lines, without_returns
 from lpel.io.splits import SharedFile, lines_before
 from snet import Record
@@ -32,7 +32,6 @@ TOP_BYTES = 1 << 18
 
 _FEWEST_TOP_LINES = 8
 _MAX_RANGE_BYTES = 12 << 20
-_BLOCK_BYTES = 1 << 18
 _SEARCHED_BYTES = 1024
 _LINE_END = re.compile(rb"\r\n?|\n")
 
@@ -75,9 +74,8 @@ class LineRange(Chunk):
         return slices and self._counting(slices)
 
     def _blocks(self) -> Iterator[bytes]:
-        """Its lines, few enough at a time to stay in the CPU's cache."""
         at = self._begin
-        while data := _whole_lines(self.file, self.name, at, min(at + _BLOCK_BYTES, self._stop)):
+        while data := _whole_lines(self.file, self.name, at, min(at + BLOCK_BYTES, self._stop)):
             at += len(data)
             yield _with_line_feeds(data)
 

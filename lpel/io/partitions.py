@@ -12,7 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from operator import itemgetter
+from typing import Any
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -21,22 +22,22 @@ from lpel.errors import InputError, OutputError
 from lpel.io.block import Reject
 from lpel.io.chunk import Chunk
 from lpel.io.names import is_object
+from lpel.io.sink import TableEncoder
 from lpel.io.splits import SharedFile
 from lpel.wire.program import Encoder
 from snet import Record
 from snet.columns.records import column_of
 from snet.columns.rows import Rows, rows_of, table_of
+from snet.columns.table import Table, values_of
 from snet.model.errors import brief
 from snet.model.labels import ALL, Labels
-
-if TYPE_CHECKING:
-    from snet.columns.table import Table
 
 PARTITION_FOLDER = re.compile(r"([^=]+)=(.*)", re.DOTALL)
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 # Some writers say this instead. Among text it is text.
 _OTHER_NULL = "NULL"
+_STRETCH_ROWS = 2048
 _MAX_NAME_BYTES = 255
 # What a label's values are read as if all of them, as they are spelled in the path, have this form.
 _FORMS: dict[str, Callable[[str], Any]] = {
@@ -145,7 +146,7 @@ class LabelledChunk(Chunk):
 
 
 @dataclass(frozen=True)
-class PartitionEncoder:
+class PartitionEncoder(TableEncoder):
     """Encodes the records of each folder by themselves, without the labels that the folder stands for."""
 
     labels: tuple[str, ...]
@@ -160,6 +161,38 @@ class PartitionEncoder:
                 del rest[label]
             folders[path].append(rest)
         return msgspec.msgpack.encode({path: self.encoder(rests) for path, rests in folders.items()})
+
+    def encode_table(self, table: Table) -> bytes:
+        if not (isinstance(self.encoder, TableEncoder) and len(table)):
+            return self(table.records())
+        require_labels([table.columns], self.labels)
+        rest = {label: values_of(column) for label, column in table.columns.items()}
+        folders, encoded = _rows_by_folder({label: rest.pop(label) for label in self.labels}, len(table)), {}
+        for path, rows in folders.items():
+            is_run = rows[-1] - rows[0] < len(rows)
+            pick = itemgetter(slice(rows[0], rows[-1] + 1)) if is_run else itemgetter(*rows)
+            columns = {label: list(pick(values)) for label, values in rest.items()}
+            encoded[path] = self.encoder.encode_table(Table(columns, len(rows)))
+        return msgspec.msgpack.encode(encoded)
+
+
+def _rows_by_folder(columns: Mapping[str, list[Any]], count: int) -> dict[str, list[int]]:
+    """Neighbours mostly share their folder, so they are looked at a stretch at a time."""
+    folders: dict[str, list[int]] = defaultdict(list)
+    for start in range(0, count, _STRETCH_ROWS):
+        rows = range(start, min(start + _STRETCH_ROWS, count))
+        some = {label: values[start : rows.stop] for label, values in columns.items()}
+        if all(_is_plain(values) and values.count(values[0]) == len(rows) for values in some.values()):
+            folders[folders_of({label: values[:1] for label, values in some.items()})[0]] += rows
+            continue
+        for row, path in zip(rows, folders_of(some), strict=True):
+            folders[path].append(row)
+    return folders
+
+
+def _is_plain(values: list[Any]) -> bool:
+    """Whether those that are equal have the same text, as 1, 1.0 and True have not."""
+    return set(map(type, values)) in ({str}, {int})
 
 
 def require_labels(records: Iterable[Collection[str]], labels: tuple[str, ...]) -> None:
@@ -178,7 +211,10 @@ def folders_of(columns: Mapping[str, list[Any]]) -> list[str]:
     """The folder of each row."""
     levels = []
     for label, values in columns.items():
-        # With their types, because 1, 1.0 and True are equal.
+        if _is_plain(values):
+            plain = {value: _folder_name(label, value) for value in set(values)}
+            levels.append(map(plain.__getitem__, values))
+            continue
         typed = list(zip(map(type, values), values, strict=True))
         try:
             distinct = set(typed)

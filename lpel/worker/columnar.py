@@ -104,7 +104,8 @@ class ColumnPath:
         if not (wants_tables or loop.steps or (self._program.trims and self.needed.is_finite)):
             return None
         takes_table = wants_tables and loop.only_selects
-        slices = None if takes_table and chunk.is_columnar else chunk.rows(self.needed)
+        prefers_table = takes_table and (chunk.is_columnar or (self._steps and not self.needed.is_finite))
+        slices = None if prefers_table else chunk.rows(self.needed)
         if slices is not None:
             return self._through_loop(chunk, slices, deadline)
         if not (takes_table or chunk.is_columnar) or (table := chunk.table(self.needed)) is None:

@@ -7,16 +7,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
+from snet.columns.table import Table, values_of
 from snet.engine.namespace import Namespace
 from snet.model.labels import ALL, Labels
 from snet.model.patterns import Record
-
-if TYPE_CHECKING:
-    from snet.columns.table import Table
 
 # So many rows stay in the CPU's cache from their making to their use.
 SLICE_ROWS = 1024
@@ -57,8 +55,6 @@ def row_type(labels: tuple[str, ...], absent: tuple[str, ...] = ()) -> type[msgs
 
 
 def rows_of(table: Table, needed: Labels = ALL) -> Iterator[Rows]:
-    from snet.columns.table import values_of
-
     labels = tuple(needed.among(table.columns))
     row, columns = row_type(labels), [values_of(table.columns[label]) for label in labels]
     items = map(row, *columns) if columns else iter([row()] * len(table))
@@ -68,8 +64,6 @@ def rows_of(table: Table, needed: Labels = ALL) -> Iterator[Rows]:
 
 def table_of(slices: Iterable[Rows]) -> Table:
     """The slices have the same labels."""
-    from snet.columns.table import Table
-
     table = Table({}, 0)
     for rows in slices:
         for number, label in enumerate(rows.labels):

@@ -42,10 +42,8 @@ class Lookup(Step):
         return [(labels.union(self.labels), frozenset())]
 
     def needed_labels(self, later: Labels) -> Labels:
-        # A record that already has one of the table's labels is refused.
-        return labels_read(self.key) | (
-            later.without(self.into) if self.into else later | Labels.of(*self.labels)
-        )
+        # A record that already has one of the table's labels is refused, and `into` keeps its place.
+        return labels_read(self.key) | later | Labels.of(*() if self.into else self.labels)
 
     def failure(self, record: Any, error: BaseException) -> Error:
         return key_failure(self, self.key, record) or super().failure(record, error)

@@ -56,7 +56,7 @@ class CsvEncoder(TableEncoder):
         first = self.labels or (list(records[0]) if records else [])
         if len(first) > 1 and (self.labels or set(map(len, records)) == {len(first)}):
             with contextlib.suppress(KeyError):
-                if simple := self._encode_simple(first, list(map(itemgetter(*first), records))):
+                if simple := self._encode_simple(first, map(itemgetter(*first), records), len(records)):
                     return simple
         labels = self.labels or labels_of(records)
         try:
@@ -73,7 +73,7 @@ class CsvEncoder(TableEncoder):
         labels = self.labels or list(table.columns)
         columns = [values_of(table.columns.get(label, [None] * len(table))) for label in labels]
         with contextlib.suppress(*JSON_ERRORS):
-            simple = self._encode_simple(labels, list(zip(*columns, strict=True)))
+            simple = self._encode_simple(labels, zip(*columns, strict=True), len(table))
             return simple or self._encode(labels, columns, len(labels), len(table))
         return self(table.records())
 
@@ -86,7 +86,7 @@ class CsvEncoder(TableEncoder):
         """Cells that have been parsed, written again."""
         return self._packed(self._lines((map(self._quoted, row) for row in rows), width))
 
-    def _encode_simple(self, labels: list[str], rows: list[tuple[Any, ...]]) -> bytes | None:
+    def _encode_simple(self, labels: list[str], rows: Iterable[tuple[Any, ...]], count: int) -> bytes | None:
         """Rows in which no cell needs care are their JSON arrays, less the brackets and quotes."""
         try:
             text = to_json_lines(rows)
@@ -94,12 +94,12 @@ class CsvEncoder(TableEncoder):
             return None
         delimiter = self.delimiter.encode()
         signs = text.translate(None, _ORDINARY.replace(delimiter, b""))
-        if signs != (b"[" + b"," * (len(labels) - 1) + b"]") * len(rows) or not rows:
+        if signs != (b"[" + b"," * (len(labels) - 1) + b"]") * count or not count:
             return None
-        if b"null" in text or b'[""' in text or _SUSPECT_STRING.search(text):
+        if text.rfind(b"null") >= 0 or text.rfind(b'[""') >= 0 or _SUSPECT_STRING.search(text):
             return None
         data = text.translate(bytes.maketrans(b",", delimiter), b'[]"')
-        return self._batch(labels, len(labels), len(rows), 0, data)
+        return self._batch(labels, len(labels), count, 0, data)
 
     def _encode(self, labels: list[str], columns: list[list[Any]], first_width: int, count: int) -> bytes:
         cells = list(map(self._cells, columns))

@@ -14,12 +14,13 @@ from lpel.io.chunk import pack_chunk
 from lpel.io.formats import JsonLines
 from lpel.io.json_sink import JsonEncoder
 from lpel.io.parquet.reading import ParquetRows, to_stream
-from lpel.io.partitions import LabelledChunk
+from lpel.io.partitions import LabelledChunk, PartitionEncoder
 from lpel.wire.messages import Fire
 from lpel.wire.payloads import pack, unpack
 from lpel.wire.pickled import Pickled
 from lpel.wire.program import Program
 from lpel.worker.firing import Firings
+from snet.columns.table import Table
 from snet.engine.machine import Context
 from snet.planner.plan import Plan
 
@@ -60,8 +61,10 @@ def by_record(net, chunk, **options):
     return run(net, pack([(Plan(net).graph.entry, (), records)], (), ""), **options)
 
 
-def json_chunk(lines):
-    data = b"".join((line if type(line) is bytes else json.dumps(line).encode()) + b"\n" for line in lines)
+def json_chunk(lines, **spelling):
+    data = b"".join(
+        (line if type(line) is bytes else json.dumps(line, **spelling).encode()) + b"\n" for line in lines
+    )
     return JsonLines("in.jsonl", "utf-8", 1, len(lines), data)
 
 
@@ -116,6 +119,7 @@ def random_chunk(chance):
         return ParquetRows("in.parquet", 1, 200, to_stream(pa.Table.from_pylist(records)))
     for record in chance.sample(records, chance.randrange(3)):
         label = chance.choice(["a", "b", "c", "unused"])
+        record["text"] = record.pop("text") if chance.random() < 0.5 else record["text"]
         chance.choice([lambda: record.pop(label, None), lambda: record.update({label: 5})])()  # noqa: B023
     if form == 1:
         payloads = [json.dumps(record).encode() for record in records]
@@ -123,7 +127,8 @@ def random_chunk(chance):
             "topic", "json", chance.choice([{}, {"c": "offset"}]), chance.choice(["", "gone"])
         )
         return Messages(decoding, payloads, {"offset": [5] * 200})
-    return LabelledChunk(json_chunk(records), {"c": 9}) if form == 2 else json_chunk(records)
+    chunk = json_chunk(records, ensure_ascii=form == 3, separators=chance.choice([(",", ":"), None]))
+    return LabelledChunk(chunk, {"c": 9}) if form == 2 else chunk
 
 
 def test_random_programs_agree_with_whole_records():
@@ -132,7 +137,7 @@ def test_random_programs_agree_with_whole_records():
         net = random_step(chance)
         for _ in range(chance.randrange(3)):
             net >>= random_step(chance)
-        if chance.random() < 0.8:
+        if chance.random() < 0.6:
             net >>= snet.select("n", *chance.sample(["a", "text", "c"], chance.randrange(3)))
         chunk, encodes = random_chunk(chance), chance.random() < 0.5
         ticks = itertools.count(0, chance.choice([0, 0, 0.2]))
@@ -183,3 +188,20 @@ def test_a_chunk_that_overruns_its_budget_is_handed_back_whole():
     assert fired > 3
     assert [json.loads(line)["n"] for line in out.split()] == [n for n in range(400) if n != 90]
     assert [record for *_, record in letters] == ["{'n': 90, 'x': 'x'}"]
+
+
+@pytest.mark.parametrize("separators", [(",", ":"), None])
+def test_a_record_that_keeps_all_its_labels_needs_no_dict(monkeypatch, separators):
+    monkeypatch.delattr(JsonLines, "records")
+    chunk = json_chunk([{"x": [1, {"y": 2}], "n": 1, "z": None}] * 100, separators=separators)
+    out = run(snet.box(lambda n: {"m": n}, drop=["x"]), pack_chunk(chunk, ""))[0]
+    assert out == '{"n":1,"z":null,"m":1}\n' * 100
+
+
+@pytest.mark.parametrize(
+    "days", [["a"] * 5000, ["a"] * 3000 + ["b"] * 2000, [1, True, "1", None, 1.0] * 1000]
+)
+def test_a_table_goes_to_the_same_folders_as_its_records(days):
+    table = Table({"n": list(range(5000)), "day": days}, 5000)
+    encoder = PartitionEncoder(("day",), JsonEncoder(None))
+    assert encoder.encode_table(table) == encoder(table.records())

@@ -61,7 +61,7 @@ class Scheduler:
             m.Shed: lambda shed, job, at: job.shed(shed.count),
             m.Fetched: lambda fetched, job, at: job.lanes.fetched(fetched),
             m.RunErrand: lambda errand, job, at: job.errands.add(errand, at),
-            m.Read: lambda read, job, at: job.unread.fill(read),
+            m.Refill: lambda refill, job, at: job.unread.fill(refill),
             m.WantCheckpoint: self._want_checkpoint,
             m.Dismiss: self._dismiss,
             m.End: self._end,

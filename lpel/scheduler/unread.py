@@ -7,7 +7,7 @@ from itertools import count
 from lpel.scheduler.frames import Frame
 from lpel.scheduler.pipeline import Pipeline
 from lpel.scheduler.queues import Queues
-from lpel.wire.messages import Message, Read, Unread
+from lpel.wire.messages import Message, Refill, Unread
 
 
 class UnreadFrames:
@@ -23,10 +23,10 @@ class UnreadFrames:
         self._waiting[number := next(self._numbers)] = frame
         self._out.append(Unread(self._job, number, split))
 
-    def fill(self, read: Read) -> None:
-        frame = self._waiting.pop(read.number)
-        frame.payloads = [read.contents]
+    def fill(self, refill: Refill) -> None:
+        frame = self._waiting.pop(refill.number)
+        frame.payloads = [refill.contents]
         if not frame.origin.is_sample:
-            self._pipeline.resize(frame, frame.size + len(read.contents))
+            self._pipeline.resize(frame, frame.size + len(refill.contents))
         if not frame.origin.is_void:
             self._queues.share(frame)

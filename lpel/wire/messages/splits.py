@@ -11,7 +11,7 @@ class Unread(ToClient):
     split: bytes
 
 
-class Read(Message):
+class Refill(Message):
     job: int
     number: int
     contents: Payload

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from lpel.cluster.tunnel import SLOWEST_BYTES_PER_SECOND
+from lpel.cluster.calls import transfer_seconds
 from lpel.wire import messages as m
 from lpel.wire.payloads import as_bytes, as_payload
 from lpel.wire.reference import Reference
@@ -24,12 +24,12 @@ from lpel.wire.shared_buffer import Payload
 from lpel.wire.slots import Use, replace_inputs, replace_outputs
 from snet.engine.storage.page_file import PageFile
 
-# Starts a call of another node's depot, by the method's name. What it returns waits so many seconds for the
-# answer, and raises TimeoutError or ConnectionError.
-Call = Callable[[int, str, bytes], Callable[[float], bytes]]
+# Starts a call of another node's depot, by the method's name, with the expected size of the answer. What it
+# returns waits so many seconds for that, and raises ConnectionError.
+Call = Callable[[int, str, bytes, int], Callable[[float], bytes]]
 
 # Less than this, for one node, is not worth a call: it travels with the result.
-SMALL_BYTES = 4096
+SMALL_BYTES = 16_000
 _CALL_SECONDS = 2.0
 # For so long a node that has not answered gets no payloads, and is the last to be asked for one.
 _SHUNNED_SECONDS = 15.0
@@ -161,13 +161,13 @@ class Depot:
 
     def _send(self, node: int, entries: _Entries) -> Callable[[], bool]:
         pickled = pickle.dumps(entries)
-        answer = self._call(node, "store", pickled)
+        answer = self._call(node, "store", pickled, 0)
         return lambda: self._await(node, answer, len(pickled)) is not None
 
     def _await(self, node: int, answer: Callable[[float], bytes], size: int) -> bytes | None:
         try:
-            return answer(_CALL_SECONDS + size / SLOWEST_BYTES_PER_SECOND)
-        except (TimeoutError, ConnectionError):
+            return answer(_CALL_SECONDS + transfer_seconds(size))
+        except ConnectionError:
             self._shunned[node] = time.monotonic() + _SHUNNED_SECONDS
             return None
 
@@ -188,7 +188,10 @@ class Depot:
                     key
                 )
             size = sum(len(each) for each in references if each.key in left)
-            for node, answer in [(n, self._call(n, "read", pickle.dumps(keys))) for n, keys in asked.items()]:
+            answers = {
+                node: self._call(node, "read", pickle.dumps(keys), size) for node, keys in asked.items()
+            }
+            for node, answer in answers.items():
                 if (pickled := self._await(node, answer, size)) is not None:
                     found |= pickle.loads(pickled)
                 if pickled is not None or node not in self._others:

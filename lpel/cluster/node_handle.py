@@ -79,7 +79,9 @@ class NodeHandle:
         awaited = [future for future in futures if isinstance(future, ray.ObjectRef)]
         done = ray.wait(awaited, num_returns=len(awaited), timeout=0)[0]
         try:
-            ray.get(done)
+            for outcome in ray.get(done):
+                if isinstance(outcome, InstanceError):
+                    return outcome
         except ray.exceptions.RayError as error:
             return getattr(error, "cause", None) or error
         self.has_opened = self.address in done

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
 from lpel.cluster.actor_group import ActorGroup
+from lpel.cluster.calls import in_pieces, piece_count
 from lpel.cluster.depot import Depot, Lost
 from lpel.cluster.tunnel import END_OPTIONS, Gateway, Relay, open_tunnel
 from lpel.errors import InstanceError
@@ -18,6 +20,8 @@ from lpel.wire.pickled import Pickled
 
 # Besides serving and carrying, its threads answer other depots. None of those calls waits for anything.
 _OPTIONS = END_OPTIONS | {"max_concurrency": 8}
+# While a core has more at hand, its result waits for this share of a firing's budget, to go with the next.
+_WAITING_SHARE, _LONGEST_WAIT_SECONDS = 0.1, 0.02
 
 
 def open_relay(
@@ -37,8 +41,8 @@ class NodeRelay(Relay):
         super().__init__()
         allow_many_files()
         self._is_home = False
-        # By channel: the job and route of each firing that has yet to be answered.
-        self._fired: defaultdict[int, deque[tuple[int, m.Route | None]]] = defaultdict(deque)
+        # By channel: the job, budget and route of each firing that has yet to be answered.
+        self._fired: defaultdict[int, deque[tuple[int, float, m.Route | None]]] = defaultdict(deque)
 
     def open_at_home(self, conductor: str) -> str:
         self._is_home, gateway = True, Gateway(self._faults)
@@ -50,11 +54,10 @@ class NodeRelay(Relay):
         self._spawn(self._obey, Mailbox.connect(address))
         return address
 
-    def store(self, pickled: bytes) -> bytes:
-        return self._depot.store(pickled)
-
-    def read(self, pickled: bytes) -> bytes:
-        return self._depot.read(pickled)
+    def answer(self, method: str, count: int, *pieces: bytes) -> bytes | list[bytes]:
+        """Call the depot for another node, and give the answer in so many pieces."""
+        answer: bytes = getattr(self._depot, method)(b"".join(pieces))
+        return in_pieces(answer, count) if count > 1 else answer
 
     def _obey(self, mailbox: Mailbox) -> None:
         mailbox.send(m.Hello(m.depot_role(self._depot.node), node=self._depot.node))
@@ -71,13 +74,21 @@ class NodeRelay(Relay):
                 self._outbox.put((number, m.Failed(message.job, Pickled(InstanceError(str(error))))))
                 self._outbox.put((number, m.Result(message.core, [])))
                 return False
-            self._fired[number].append((message.job, message.route))
+            self._fired[number].append((message.job, message.budget, message.route))
             message.route = None
         return True
 
+    def _patience(self, number: int, message: m.Message | None) -> float:
+        if self._is_home or not isinstance(message, m.Result):
+            return 0.0
+        # Another thread may take the last one at any time.
+        with contextlib.suppress(IndexError):
+            return min(self._fired[number][0][1] * _WAITING_SHARE, _LONGEST_WAIT_SECONDS)
+        return 0.0
+
     def _after_reading(self, number: int, message: m.Message) -> None:
         if isinstance(message, m.Result):
-            job, route = self._fired[number].popleft()
+            job, _, route = self._fired[number].popleft()
             if route:
                 self._depot.take_out(job, route, message)
         elif isinstance(message, m.Hello) and message.role == "core":
@@ -95,19 +106,22 @@ def _relay_of(instance: str, node: int) -> Any:
     return ray.get_actor(_name(instance, node))
 
 
-def _call(instance: str, node: int, method: str, pickled: bytes) -> Callable[[float], bytes]:
+def _call(instance: str, node: int, method: str, pickled: bytes, size: int) -> Callable[[float], bytes]:
     import ray
 
-    try:
-        future = getattr(_relay_of(instance, node), method).remote(pickled)
-    except (ValueError, ray.exceptions.RayError):
-        future = None
+    count, futures = piece_count(size), None
+    with contextlib.suppress(ValueError, ray.exceptions.RayError):
+        call = _relay_of(instance, node).answer
+        arguments = method, count, *in_pieces(pickled)
+        futures = (
+            call.options(num_returns=count).remote(*arguments) if count > 1 else [call.remote(*arguments)]
+        )
 
     def answer(seconds: float) -> bytes:
-        if future is None:
+        if futures is None:
             raise ConnectionError
         try:
-            return ray.get(future, timeout=seconds)  # type: ignore[no-any-return]
+            return b"".join(ray.get(futures, timeout=seconds))
         except ray.exceptions.RayError as error:
             raise ConnectionError from error
 

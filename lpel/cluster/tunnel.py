@@ -26,6 +26,7 @@ from math import inf
 from typing import Any
 
 from lpel.cluster.actor_group import ActorGroup
+from lpel.cluster.calls import in_pieces, transfer_seconds
 from lpel.errors import InstanceError
 from lpel.runtime.frozen import FrozenProcesses
 from lpel.runtime.hub import interrupt
@@ -39,9 +40,11 @@ _DRIFT = 0.001
 # One thread serves and one carries. Ray would report each of the many calls to its head.
 END_OPTIONS: dict[str, Any] = {"max_concurrency": 2, "enable_task_events": False}
 # Ray waits a minute or so before it gives up a silent node, and all jobs would wait with it.
-_CALL_SECONDS, SLOWEST_BYTES_PER_SECOND = 8.0, 5_000_000
+_CALL_SECONDS = 8.0
 # While a node owes a result, it is called at least this often.
 _SILENCE_SECONDS = 1.0
+# The messages of one step of the conductor come so close together, and are to share a call.
+_BURST_SECONDS = 0.0003
 
 _Batch = list[tuple[int, m.Message | None]]
 
@@ -97,8 +100,8 @@ class _End:
         self._frozen = FrozenProcesses()
         self._is_broken = False
 
-    def carry(self, sent: float, batch: bytes) -> None:
-        self.deliver(pickle.loads(batch), sent)
+    def carry(self, sent: float, *pieces: bytes) -> None:
+        self.deliver(pickle.loads(b"".join(pieces)), sent)
 
     def deliver(self, batch: _Batch, sent: float) -> None:
         if self._is_broken:
@@ -113,9 +116,9 @@ class _End:
             else:
                 channel.writer.submit(self._guarded, self._write, number, channel, message)
 
-    def serve(self) -> None:
-        """Only ever fails: when the tunnel breaks, or with this process."""
-        raise InstanceError(f"the tunnel broke: {self._faults.get()}")
+    def serve(self) -> InstanceError:
+        """Ends only when the tunnel breaks. If it raised, Ray would print that whenever nobody asks."""
+        return InstanceError(f"the tunnel broke: {self._faults.get()}")
 
     def _arrive(self, number: int, message: m.Message | None) -> None:
         raise NotImplementedError
@@ -132,6 +135,10 @@ class _End:
 
     def _longest_silence(self) -> float | None:
         return None
+
+    def _patience(self, number: int, message: m.Message | None) -> float:
+        """For how long it may wait for others. A call costs as much as a millisecond or two of work."""
+        return 0.0
 
     def _spawn(self, *call: Any) -> None:
         threading.Thread(target=self._guarded, args=call, name="lpel-tunnel", daemon=True).start()
@@ -191,6 +198,10 @@ class _End:
             batch: _Batch = []
             with contextlib.suppress(queue.Empty):
                 batch.append(self._outbox.get(timeout=self._longest_silence()))
+                until = time.monotonic() + self._patience(*batch[0])
+                while (left := until - time.monotonic()) > 0:
+                    batch.append(self._outbox.get(timeout=left))
+                    until = min(until, time.monotonic() + self._patience(*batch[-1]))
             batch += [self._outbox.get() for _ in range(self._outbox.qsize())]
             for number, message in batch:
                 self._depart(number, message)
@@ -201,9 +212,9 @@ def _carry(other_end: Any, batch: _Batch, sent: float) -> None:
     import ray
 
     pickled = pickle.dumps(batch)
-    seconds = _CALL_SECONDS + len(pickled) / SLOWEST_BYTES_PER_SECOND
+    seconds = _CALL_SECONDS + transfer_seconds(len(pickled))
     try:
-        ray.get(other_end.carry.remote(sent, pickled), timeout=seconds)
+        ray.get(other_end.carry.remote(sent, *in_pieces(pickled)), timeout=seconds)
     except TimeoutError:
         raise TimeoutError(f"the other node has not answered for {seconds:.0f} s") from None
 
@@ -226,6 +237,9 @@ class Gateway(_End):
 
     def _longest_silence(self) -> float | None:
         return _SILENCE_SECONDS if any(n > self._answered[each] for each, n in self._fired.items()) else None
+
+    def _patience(self, number: int, message: m.Message | None) -> float:
+        return _BURST_SECONDS
 
     def _arrive(self, number: int, message: m.Message | None) -> None:
         if isinstance(message, m.Hello):

@@ -39,7 +39,7 @@ class Network:
             self.references.lose(node)
         self.settle()
 
-    def call(self, node, method, pickled):
+    def call(self, node, method, pickled, size):
         def answer(seconds):
             if node not in self.depots or node in self.silent:
                 raise ConnectionError

@@ -14,6 +14,8 @@ _BULK_BUDGET_SECONDS = 0.040
 # keeps a short job from ending with one core at work.
 _LONGEST_BUDGET_SECONDS = 0.5
 _BUDGET_SECONDS_PER_LANE = 0.005
+# With state, a batch takes several firings, and for each the conductor wakes up with cold caches.
+_KEYED_BUDGET_SECONDS = 0.16
 _SHARE_OF_AGE = 0.5
 _MIN_BUDGET_SECONDS = 0.0005
 _FIRINGS_PER_TARGET = 20
@@ -36,7 +38,8 @@ def set_budgets(jobs: Collection[JobState], slowdown: float, remote_budget: floa
         else:
             budget = _BULK_BUDGET_SECONDS if is_bulk else BUDGET_SECONDS
         if is_bulk and job.started is not None:
-            budget = max(budget, min((job.heard_at - job.started) * _SHARE_OF_AGE, _longest_budget(job)))
+            longest = _longest_budget(job, is_remote=bool(remote_budget))
+            budget = max(budget, min((job.heard_at - job.started) * _SHARE_OF_AGE, longest))
         job.set_budget(max(budget / slowdown, _MIN_BUDGET_SECONDS), _gathered_budget(job, jobs))
 
 
@@ -50,11 +53,14 @@ def _gathered_budget(job: JobState, jobs: Collection[JobState]) -> float:
     return min([own, *(_GATHERED_SHARE * each if each else BUDGET_SECONDS for each in others)])
 
 
-def _longest_budget(job: JobState) -> float:
+def _longest_budget(job: JobState, *, is_remote: bool) -> float:
     """To which its firings may grow while it has the cores to itself."""
-    if job.submit.combines:
+    lanes = len(job.lanes.homes)
+    if job.submit.combines or (lanes and is_remote):
         return _LONGEST_BUDGET_SECONDS
-    return min(_BUDGET_SECONDS_PER_LANE * len(job.lanes.homes), _LONGEST_BUDGET_SECONDS)
+    return lanes and min(
+        max(_BUDGET_SECONDS_PER_LANE * lanes, _KEYED_BUDGET_SECONDS), _LONGEST_BUDGET_SECONDS
+    )
 
 
 def _longest_remote_budget(job: JobState) -> float:

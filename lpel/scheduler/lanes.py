@@ -146,7 +146,7 @@ class Lanes:
         """Say in `fire` what the lane is to run: the task, or first what its core has missed."""
         lane = self.of(task)
         assert task.part
-        visit = fire.visit = m.Visit(lane.index, lane.generation, task.part, self.room)
+        visit = fire.visit = m.Visit(lane.index, lane.generation, task.part, self._room_for(task))
         if lane.applied is None:
             visit.saved, visit.pages, lane.pages = lane.saved, lane.pages, None
         if lane.journal and lane.is_replaying:
@@ -172,7 +172,7 @@ class Lanes:
                 break
             assert later.part
             following = m.Fire(fire.core, fire.job, fire.at, fire.stage, [later.payload], 0.0, fire.ways)
-            following.visit = m.Visit(lane.index, lane.generation, later.part, self.room)
+            following.visit = m.Visit(lane.index, lane.generation, later.part, self._room_for(later))
             fire.following.append(following)
         lane.sent = len(fire.following)
 
@@ -300,6 +300,14 @@ class Lanes:
         for lane in self.all:
             if lane.applied is None and lane.current is None:
                 lane.core = self.homes[lane.index]
+
+    def _room_for(self, task: Task) -> int:
+        """A large part that gives an output for each record is to need one firing, and no cuts."""
+        return (
+            max(self.room, min(2 * task.count, _ROUND_RECORDS // 2))
+            if task.count > _LEAST_ROOM
+            else self.room
+        )
 
     def _begin(self, saved: dict[int, dict[int, Payload]]) -> None:
         """`saved` has every keyed stage."""

@@ -47,9 +47,12 @@ class Sites:
         """None if all that the firing leaves is to come back to the conductor."""
         frame, nodes = task.frame, self._nodes
         # A checkpoint may have to hold what a sample has left.
-        if len(nodes) < 2 or frame.origin.is_sample:
+        if len(nodes) < 2 or frame.origin.is_sample or frame.barrier == Barrier.ERRAND:
             return None
-        sink, is_checkpointed = job.queues.sink.index, job.submit.checkpoint_seconds is not None
+        submit = job.submit
+        # Output that cores are to write stays on the nodes too, unless the conductor has to count it by sink.
+        sink = -1 if submit.keeps_output and not submit.sinks else job.queues.sink.index
+        is_checkpointed = submit.checkpoint_seconds is not None
         if task.part is None:
             return Route([self._node_of.get(home, 0) for home in job.lanes.homes], 0, sink)
         if is_checkpointed and frame.barrier == Barrier.SNAPSHOT:

@@ -71,6 +71,7 @@ class Report(Struct, kw_only=True):
     mean_watts: float = 0.0
     island_joules: list[float] = []
     sensor_joules: dict[str, float] = {}
+    gpu_joules: dict[str, float] = {}
     mean_mhz: float | None = None
     decisions: dict[str, int] = {}
     slowdown: float = 1.0
@@ -156,6 +157,7 @@ class Report(Struct, kw_only=True):
                 f"of that, {show_amount(self.job_joules)} J for this job,"
                 f" {show_amount(self.other_jobs_joules)} J for others, {show_amount(self.idle_joules)} J idle"
             )
+        lines += [f"and {show_amount(joules)} J measured on {gpu}" for gpu, joules in self.gpu_joules.items()]
         return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
 
     def __repr__(self) -> str:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import TYPE_CHECKING
 
 from lpel.errors import OutputError
 from lpel.io.file_sink import FileSink
-from lpel.monitor.summary import runs_table, show_share
+from lpel.monitor.summary import Table, runs_table, show_share
 from lpel.report import Report, show_amount, show_seconds
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from lpel.api.measured_runs import Side
 
 PathLike = str | os.PathLike[str]
 
@@ -27,6 +29,25 @@ def write_page(
     """
     table = runs_table(reports, floor_joules)
     write_template(path, "runs.html", title=title, reports=reports, table=table, floor_joules=floor_joules)
+
+
+def write_measured_page(
+    path: PathLike,
+    title: str,
+    sides: Sequence[Side],
+    method: str,
+    conclusions: Sequence[str],
+    reports: Mapping[str, Report] | None = None,
+    modelled: str = "",
+) -> None:
+    """What real runs cost. Below may stand the `reports` of emulated ones, which `modelled` describes."""
+    from lpel.api.measured_runs import table_of
+
+    measured = {"sides": sides, "measured_table": Table(*table_of(sides)), "conclusions": conclusions}
+    emulated = {"reports": reports, "table": reports and runs_table(reports), "floor_joules": None}
+    write_template(
+        path, "measured.html", title=title, method=method, modelled=modelled, **measured, **emulated
+    )
 
 
 def require_writable(path: PathLike, *, overwrite: bool = True) -> None:
@@ -63,7 +84,7 @@ def _render(template: str, values: Mapping[str, object]) -> str:
     import jinja2
     from markupsafe import Markup
 
-    from lpel.monitor import charts, drawing, tradeoff
+    from lpel.monitor import bars, charts, drawing, tradeoff
 
     numbers = count()
 
@@ -80,6 +101,7 @@ def _render(template: str, values: Mapping[str, object]) -> str:
     environment.globals.update(
         run_figure=charts.run_figure,
         comparison_figure=charts.comparison_figure,
+        sides_figure=bars.sides_figure,
         tradeoff_figure=tradeoff.tradeoff_figure,
     )
     environment.filters.update(svg=svg, amount=show_amount, seconds=show_seconds, share=show_share)

@@ -13,20 +13,20 @@ import snet
 TEXT = "\n".join(topics[topic] for topic in sorted(topics))
 
 
-def _words(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     return re.findall(r"[a-z]+", text.lower())
 
 
 @snet.box
 def longest_word(line: str) -> dict[str, Any] | None:
-    words = _words(line)
+    words = words_of(line)
     return {"word": max(words, key=len)} if words else None
 
 
 class Lookalikes:
     def __init__(self) -> None:
         self._by_length: dict[int, list[str]] = {}
-        for word in sorted(set(_words(TEXT))):
+        for word in sorted(set(words_of(TEXT))):
             self._by_length.setdefault(len(word), []).append(word)
 
     def __call__(self, word: str) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 import contextlib
 import json
 
-import msgspec
 import pytest
 
 import lpel
@@ -11,6 +10,7 @@ from hwmodel.linux import calibration
 from hwmodel.linux.control import controllable_policies
 from hwmodel.power import draw
 from lpel.api.live_comparison import judge
+from lpel.api.measured_runs import Side
 from lpel.cli.main import main
 from tests.lpel.energy.kernel import IDLE_WATTS, cpu_watts
 from tests.lpel.energy.machines import Machine, arm, intel, replace
@@ -104,6 +104,21 @@ def test_a_live_comparison_alternates_and_shows_a_real_saving(root, kernel, comm
     assert machine.settings() == found
 
 
+@pytest.mark.parametrize("has_sensors", [False, True])
+def test_any_machine_shows_what_a_target_saves(root, kernel, command, program, tmp_path, has_sensors):
+    kernel(intel(root, range(1))) if has_sensors else Machine(root)
+    target = ("--rate=100", "--latency=1s", "--rounds=3")
+
+    trial = json.loads(command("compare", "--live", *program, *target, "--json", "--html=page.html").stdout)
+
+    stock, ours = trial["stock"], trial["ours"]
+    assert (stock["name"], ours["name"]) == ("no target", "a target of 1.00 s")
+    assert list(trial["savings"]) == ["joules"] * has_sensors + ["cpu_seconds", "wakeups"]
+    assert (len(ours["joules"]), trial["energy"]) == ((3, "measured") if has_sensors else (0, None))
+    assert all(figure > 0 for side in (stock, ours) for figure in side["cpu_seconds"] + side["wakeups"])
+    assert "<svg" in (tmp_path / "page.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("ours", "said"),
     [
@@ -114,12 +129,10 @@ def test_a_live_comparison_alternates_and_shows_a_real_saving(root, kernel, comm
     ],
 )
 def test_no_saving_is_claimed_within_the_noise(ours, said):
-    report = lpel.run(snet.map(dict), [{}], inline=True)
+    stock = Side("powersave", joules=[100, 102, 98], seconds=[1, 1, 1])
 
-    def runs(joules):
-        return [msgspec.structs.replace(report, joules=one, governor="ema") for one in joules]
+    shown = str(judge(stock, Side("ema", joules=ours, seconds=[1, 1, 1]), "package-0", []))
 
-    shown = str(judge("powersave", runs([100, 102, 98]), runs(ours)))
     assert said in shown
     assert "100 J ± 2.00 J" in shown
 
@@ -128,6 +141,8 @@ def test_no_saving_is_claimed_within_the_noise(ours, said):
     ("more", "said"),
     [
         (["--live"], "cannot measure this machine"),
+        (["--live", "--latency", "1s", "--control"], "cannot measure this machine"),
+        (["--live", "--latency", "1s"], "Give the --rate or the --trace"),
         (["--live", "--rounds", "1"], "3 rounds or more"),
         (["--live", "--service", "1ms"], "--service is not for --live"),
         (["--live", "--input", "-"], "can be read again"),

@@ -23,7 +23,6 @@ from lpel.energy.site import prepared
 from lpel.errors import OptionError
 from lpel.report import Report, show_seconds
 from snet import Net, Record
-from snet.model.net import Identity
 
 _CONFIDENCE = 0.95
 _FEWEST_ROUNDS = 3
@@ -170,8 +169,6 @@ def _saving(stock: list[float], ours: list[float]) -> Saving:
 def _run(net: Net, source: Iterable[Record], options: Options) -> Measured[Report]:
     launching, submitting = _split(options)
     with launch(**launching) as session:
-        # Its processes finish starting meanwhile.
-        session.submit(Identity(), [{}], Discard()).wait()
         return measure(lambda: session.submit(net, source, Discard(), **submitting).wait())
 
 

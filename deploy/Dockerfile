@@ -4,7 +4,7 @@
 FROM python:3.11-slim-bookworm AS base
 RUN --mount=type=bind,target=/source \
     pip install --no-cache-dir --constraint /source/requirements.lock /source
-RUN useradd --create-home --uid 1000 lpel
+RUN useradd --create-home --uid 1000 lpel && install -d -o lpel -g lpel /home/lpel/state
 WORKDIR /home/lpel
 
 # KubeRay needs Ray's dashboard and its agent, which it probes with wget.

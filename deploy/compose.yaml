@@ -4,14 +4,17 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-    command: [serve, --chip, "${LPEL_CHIP:-host}", --metrics-host, 0.0.0.0]
+    command: [serve, --chip, "${LPEL_CHIP:-host}", --metrics-host, 0.0.0.0, --jobs-folder, state/jobs, --restarts, "20"]
+    # Detached jobs are kept here. Their checkpoints and outputs must outlast the container too.
+    volumes: ["state:/home/lpel/state"]
     # Reaps the processes that Ray leaves when an actor dies.
     init: true
     # Ray's object store does not fit in Docker's 64 MB.
     shm_size: 256m
     ports: ["127.0.0.1:9464:9464"]
     stop_grace_period: 30s
-    restart: on-failure
+    # Unlike on-failure, this also starts it after a reboot.
+    restart: unless-stopped
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -21,7 +24,7 @@ services:
       - ./prometheus/targets.compose.yml:/etc/prometheus/targets.yml:ro
       - prometheus:/prometheus
     ports: ["127.0.0.1:9090:9090"]
-    restart: on-failure
+    restart: unless-stopped
 
   grafana:
     image: grafana/grafana:12.3.0
@@ -41,7 +44,8 @@ services:
       - ./grafana/dashboards:/etc/grafana/dashboards:ro
     ports: ["127.0.0.1:3000:3000"]
     depends_on: [prometheus]
-    restart: on-failure
+    restart: unless-stopped
 
 volumes:
   prometheus:
+  state:

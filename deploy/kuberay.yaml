@@ -4,7 +4,7 @@ kind: RayJob
 metadata:
   name: lpel
 spec:
-  entrypoint: lpel serve --address auto --metrics-host 0.0.0.0
+  entrypoint: lpel serve --address auto --metrics-host 0.0.0.0 --jobs-folder /home/lpel/state/jobs --restarts 20
   shutdownAfterJobFinishes: true
   # How often a failed instance is started again, each time on a new cluster. The count is never reset.
   backoffLimit: 1000
@@ -25,11 +25,18 @@ spec:
         spec:
           securityContext: &unprivileged
             runAsNonRoot: true
+            fsGroup: 1000
+            # Otherwise each mount would open the folder of jobs to the group, and the server would refuse it.
+            fsGroupChangePolicy: OnRootMismatch
+          volumes:
+            - { name: state, persistentVolumeClaim: { claimName: lpel-state } }
           containers:
             - name: ray-head
               image: &image ralpel-kuberay:0.1.0
               env: &environment
                 - { name: RAY_USAGE_STATS_ENABLED, value: "0" }
+              volumeMounts:
+                - { name: state, mountPath: /home/lpel/state }
               ports:
                 - { name: gcs-server, containerPort: 6379 }
                 - { name: dashboard, containerPort: 8265 }
@@ -62,3 +69,13 @@ spec:
   selector: { app: lpel-head }
   ports:
     - { name: metrics, port: 9464, targetPort: lpel-metrics }
+---
+# The detached jobs, and room for their checkpoints. It outlasts each cluster.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: lpel-state
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: { storage: 10Gi }

@@ -136,13 +136,19 @@ def test_compose_publishes_on_loopback_only_and_mounts_files_that_exist():
     assert [mount for mount in mounts if "/" in mount and not (DEPLOY / mount).exists()] == []
 
 
-def test_the_kubernetes_service_finds_the_port_of_the_head():
-    job, service = yaml.safe_load_all((DEPLOY / "kuberay.yaml").read_text())
+def test_the_kubernetes_service_and_claim_fit_the_head():
+    job, service, claim = yaml.safe_load_all((DEPLOY / "kuberay.yaml").read_text())
     head = job["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]
     [port] = service["spec"]["ports"]
 
     assert service["spec"]["selector"] == head["metadata"]["labels"]
     assert {"name": port["targetPort"], "containerPort": 9464} in head["spec"]["containers"][0]["ports"]
+    [volume], [mount] = head["spec"]["volumes"], head["spec"]["containers"][0]["volumeMounts"]
+    assert volume == {
+        "name": mount["name"],
+        "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]},
+    }
+    assert f"--jobs-folder {mount['mountPath']}/" in job["spec"]["entrypoint"]
 
 
 def test_kuberay_is_asked_for_a_token_with_the_images_ray_and_retries():

@@ -10,7 +10,9 @@ from lpel.client.options import JobSettings
 from lpel.client.recorder import Recorder
 from lpel.io.awaiting import Awaiting
 from lpel.io.errands import Kept
+from lpel.io.file_sink import FileSink
 from lpel.io.routing import encoder_of, in_closing_order, is_named, require_apart, shares_in
+from lpel.io.shared_sink import SharedSink
 from lpel.io.sink import Sink
 from lpel.io.source import Source
 from lpel.wire import messages as m
@@ -45,7 +47,9 @@ class Outputs:
         if settings.checkpoint:
             given = {role: each.with_checkpoints or each for role, each in given.items()}
         require_apart(given)
-        self.folders = [cast("FolderSink", each) for each in given.values() if each.has_errands]
+        self.folders: list[FolderSink | SharedSink] = [
+            cast("FolderSink", each) for each in given.values() if each.has_errands
+        ]
         self._errands: JobErrands | None = None
         self._travels = travels
         self._has_names = any(map(is_named, sinks))
@@ -89,6 +93,14 @@ class Outputs:
     def may_be_kept(self) -> bool:
         """Whether the results need never come here, because errands write them all."""
         return "sink" in self.sinks and self.sinks["sink"].has_errands
+
+    def let_cores_write(self) -> None:
+        """If the results go to one plain file. Not with checkpoints: a core that has been given up might
+        then write into the file of the next run."""
+        file = self.sinks.get("sink")
+        if isinstance(file, FileSink) and file.can_be_shared and self._travels and not self.checkpointer:
+            self.sinks["sink"] = shared = SharedSink(file)
+            self.folders.insert(0, shared)
 
     def use_errands(self, errands: JobErrands) -> None:
         self._errands = errands

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 from hwmodel import Chip
 from lpel.client.job import Job
 from lpel.client.options import JobOptions
+from lpel.client.splitting import share_writing
 from lpel.client.submission import Submission
 from lpel.errors import Cancelled, InstanceError
 from lpel.io.routing import Sinks
@@ -152,6 +153,7 @@ class Session:
         return service
 
     def start(self, submission: Submission) -> Job:
+        share_writing(submission, self._link)
         submit = submission.message(self.chip.cores, with_modules=self._link.is_shared)
         if self._link.is_remote:
             program = submit.program.open()

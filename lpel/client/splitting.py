@@ -1,4 +1,4 @@
-"""Decides how much of the reading of a job's input is left to its cores."""
+"""Decides how much of the reading and writing of a job's files is left to its cores."""
 
 from __future__ import annotations
 
@@ -9,6 +9,21 @@ from lpel.io.source import Reader
 from lpel.io.splits import OpenFile, Splitting
 from lpel.wire.link import Link
 from snet.model.labels import ALL
+
+# With less input, the last writing would take longer than the client needs for all of it.
+_LARGE_INPUT_BYTES = 16_000_000
+
+
+def share_writing(submission: Submission, link: Link) -> None:
+    if link.engine.is_local and _is_bulk(submission):
+        submission.outputs.let_cores_write()
+
+
+def _is_bulk(submission: Submission) -> bool:
+    """Whether it has large files to read, and nothing to do but finish."""
+    settings, source = submission.settings, submission.source
+    is_timed = settings.pace or settings.latency or settings.deadline
+    return not is_timed and source.stored_bytes() >= _LARGE_INPUT_BYTES
 
 
 def use_splits(reader: Reader, submission: Submission, link: Link) -> None:

@@ -9,7 +9,7 @@ import io
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,6 +28,8 @@ _STANDARD_OUTPUT = 1
 class FileSink(Sink):
     # What the summary says if `altered` values could not be written as they were.
     alteration = ""
+    # So many bytes at the end of each payload say how many those are. The rest is written as it is.
+    trailer_bytes = 0
 
     def __init__(self, path: str, format: Format, overwrite: bool) -> None:
         self._name = "standard output" if path == "-" else path
@@ -74,6 +76,12 @@ class FileSink(Sink):
     def awaits_name(self) -> bool:
         return self._partial is not None
 
+    @property
+    def can_be_shared(self) -> bool:
+        """Whether others can write its payloads, at the places that `reserve` gives."""
+        is_plain = type(self).take is FileSink.take and type(self).close is FileSink.close
+        return is_plain and not (self._is_stream() or self._is_redirected)
+
     def expect(self, source: Source) -> None:
         if isinstance(self.encoder, TableEncoder) and (given := source.column_types()):
             from lpel.io.narrow_floats import with_narrow_floats
@@ -113,7 +121,21 @@ class FileSink(Sink):
             self.take(self.encoder(records))
 
     def take(self, payload: bytes) -> None:
-        self._append(payload)
+        end = len(payload) - self.trailer_bytes
+        self._append(memoryview(payload)[:end])
+        self.altered += int.from_bytes(payload[end:])
+
+    def reserve(self, size: int) -> tuple[str, tuple[int, int], int]:
+        """Leave a gap. Gives the path, device and inode of the unfinished file, and where the gap starts."""
+        assert self._partial
+        with self._explaining():
+            status = os.fstat(self._file.fileno())
+            return self._partial, (status.st_dev, status.st_ino), self._file.seek(size, os.SEEK_CUR) - size
+
+    def note_written(self, fill: Callable[[], int]) -> None:
+        """`fill` returns when a gap has been filled, and says how many values were altered."""
+        with self._explaining():
+            self.altered += fill()
 
     def close(self) -> None:
         self._append(self._ending)

@@ -122,6 +122,10 @@ class FileSource(Source):
     def column_types(self) -> Mapping[str, Any]:
         return self._parquet().column_types(self._folder_keys) if self.format == "parquet" else {}
 
+    def stored_bytes(self) -> int:
+        with _explaining(self.name):
+            return 0 if self._is_read_once else sum(file.stamp()[0] for file in self._files.values())
+
     def extent(self) -> Extent:
         if self._is_read_once:
             raise UnknownLength(f"{self.name} can be read only once, so it cannot be counted")

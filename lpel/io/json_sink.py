@@ -30,14 +30,11 @@ _packer = msgspec.msgpack.Encoder(enc_hook=plain_value)
 
 class JsonSink(FileSink):
     alteration = "{n:,} NaN or infinite value{s} became null, since JSON has no form for them."
+    trailer_bytes = _COUNT_BYTES
 
     def __init__(self, path: str, overwrite: bool) -> None:
         super().__init__(path, "text", overwrite)
         self.encoder = JsonEncoder(self._codec)
-
-    def take(self, payload: bytes) -> None:
-        self._append(memoryview(payload)[:-_COUNT_BYTES])
-        self.altered += int.from_bytes(payload[-_COUNT_BYTES:])
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,10 @@ class Source:
         """The types in which its labels are stored, if it has any, so that a Parquet sink can keep them."""
         return {}
 
+    def stored_bytes(self) -> int:
+        """The size of its files, if it has any."""
+        return 0
+
     def extent(self) -> Extent:
         """For a job with a deadline. Raises `UnknownLength`."""
         if not isinstance(self, Sized):

@@ -1,0 +1,67 @@
+"""Cores write one ordered file, which is the same as the client would have written."""
+
+import gzip
+import json
+import os
+
+import pytest
+
+import lpel
+import snet
+from lpel.client import splitting
+from lpel.io import shared_sink
+from lpel.io.file_sink import FileSink
+
+COUNT = 40_000
+
+
+@pytest.fixture(scope="module")
+def session():
+    with lpel.launch(cores=2) as session:
+        yield session
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.setattr(splitting, "_LARGE_INPUT_BYTES", 1)
+    monkeypatch.setattr(shared_sink, "_ERRAND_BYTES", 100_000)
+    (path := tmp_path / "in.jsonl").write_text(
+        "".join(f'{{"n": {n}, "line": "{n:40}"}}\n' for n in range(COUNT))
+    )
+    return lpel.read(path)
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.jsonl.gz", "out.txt"])
+def test_the_client_writes_nothing(session, source, tmp_path, monkeypatch, name):
+    net = snet.box(lambda n: {"x": float("nan") if n % 10_000 == 0 else 0.5})
+    lpel.run(net, source, lpel.write(tmp_path / f"expected-{name}"), inline=True)
+    monkeypatch.setattr(FileSink, "take", lambda self, payload: pytest.fail("the client got bytes"))
+    report = session.submit(net, source, lpel.write(tmp_path / name)).wait()
+    got, expected = ((tmp_path / each).read_bytes() for each in (name, f"expected-{name}"))
+    assert gzip.decompress(got) == gzip.decompress(expected) if name.endswith("gz") else got == expected
+    assert ["4 NaN" in warning for warning in report.warnings] == [True] * ("json" in name)
+
+
+def test_a_failed_job_leaves_no_file(session, source, tmp_path):
+    with pytest.raises(snet.BoxError):
+        session.submit(
+            snet.where(lambda r: 1 / (r["n"] - 39_000)), source, lpel.write(tmp_path / "out.jsonl")
+        ).wait()
+    assert os.listdir(tmp_path) == ["in.jsonl"]
+
+
+def test_a_lost_core_costs_no_line(session, source, tmp_path):
+    (trap := tmp_path / "trap").touch()
+
+    @snet.box
+    def die_once(n):
+        if n == 30_000 and trap.exists():
+            trap.unlink()
+            os._exit(1)
+        return {}
+
+    report = session.submit(die_once >> snet.select("n"), source, lpel.write(tmp_path / "out.jsonl")).wait()
+    assert (report.cores_lost, report.records_in) == (1, COUNT)
+    assert [json.loads(line)["n"] for line in (tmp_path / "out.jsonl").read_text().split()] == list(
+        range(COUNT)
+    )

@@ -16,6 +16,8 @@ _LONGEST_BUDGET_SECONDS = 0.5
 _BUDGET_SECONDS_PER_LANE = 0.005
 # With state, a batch takes several firings, and for each the conductor wakes up with cold caches.
 _KEYED_BUDGET_SECONDS = 0.16
+# So that the conductor and the client see no more batches each second as a cluster grows.
+_BUDGET_SECONDS_PER_REMOTE_CORE = 0.001
 _SHARE_OF_AGE = 0.5
 _MIN_BUDGET_SECONDS = 0.0005
 _FIRINGS_PER_TARGET = 20
@@ -58,6 +60,8 @@ def _longest_budget(job: JobState, *, is_remote: bool) -> float:
     lanes = len(job.lanes.homes)
     if job.submit.combines or (lanes and is_remote):
         return _LONGEST_BUDGET_SECONDS
+    if is_remote:
+        return min(_BUDGET_SECONDS_PER_REMOTE_CORE * len(job.lanes.alive), _LONGEST_BUDGET_SECONDS)
     return lanes and min(
         max(_BUDGET_SECONDS_PER_LANE * lanes, _KEYED_BUDGET_SECONDS), _LONGEST_BUDGET_SECONDS
     )

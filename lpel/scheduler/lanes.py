@@ -18,8 +18,9 @@ from lpel.wire import messages as m
 from lpel.wire.reference import Reference
 from lpel.wire.shared_buffer import Payload
 
-# All journals of a job together hold about this much. A lane saves its state when it has had its share.
-_JOURNAL_BYTES = 48_000_000
+# All journals of a job together hold about this much, or that for each of many lanes. A lane saves its state
+# when it has had its share.
+_JOURNAL_BYTES, _JOURNAL_BYTES_PER_LANE = 48_000_000, 4_000_000
 # How many outputs all lanes of a stage give in one round of firings, and the limits for each.
 _ROUND_RECORDS, _LEAST_ROOM, _MOST_ROOM = 65_536, 1024, 8192
 # How many further parts a firing may bring, and how large they may be together.
@@ -318,7 +319,7 @@ class Lanes:
         self.all = [lane for lanes in self._stages.values() for lane in lanes]
         self.bytes = 0
         self.room = min(max(_ROUND_RECORDS // max(len(self.homes), 1), _LEAST_ROOM), _MOST_ROOM)
-        self._share = _JOURNAL_BYTES // max(len(self.all), 1)
+        self._share = max(_JOURNAL_BYTES, _JOURNAL_BYTES_PER_LANE * len(self.homes)) // max(len(self.all), 1)
 
     def _keep(self, pages: dict[str, Payload]) -> None:
         for_client = {}

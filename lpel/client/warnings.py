@@ -13,6 +13,8 @@ from snet.model.warning import warn as warn
 
 _FIRST_LOOK_SECONDS = 1.0
 _LONGEST_LOOK_SECONDS = 4.0
+# A look wakes three processes, which a job that has a latency target tries to avoid.
+_THRIFTY_LOOK_SECONDS = 15.0
 
 
 class Warnings:
@@ -55,6 +57,8 @@ class Warnings:
         self._timer, self._delay = None, min(2 * self._delay, _LONGEST_LOOK_SECONDS)
         with contextlib.suppress(InstanceError):
             report = self._running_report()
+            if report.latency_target and not report.mean_mhz:
+                self._delay = _THRIFTY_LOOK_SECONDS
             for text in report.warnings if report.status == "running" else ():
                 self._show_first(text)
 

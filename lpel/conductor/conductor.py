@@ -32,6 +32,9 @@ from lpel.wire.pickled import Pickled
 
 _ACCOUNTS = (m.Started, m.Accounted)
 _WORK = (m.Batch, m.Result)
+# With no frequency to steer, observations only feed the timeline. Where every job has a target, and they keep
+# less than so many cores busy, one would cost as much as their work, and is made only after this long.
+_LIGHT_CORES, _LIGHT_PERIOD_SECONDS = 0.1, 4.0
 
 
 class Conductor:
@@ -53,6 +56,8 @@ class Conductor:
         self._lost = 0
         # From when on the governor wants to hear of work that starts or ends, and whether some has.
         self._prompt_at, self._has_news = inf, False
+        # Whether the last period was light. If so, work after this time brings the next observation along.
+        self._was_light, self._rides_from = False, inf
         self._deadlines: Deadlines | None = None
         self._next_observation = inf
         self._is_first_observation = True
@@ -121,6 +126,8 @@ class Conductor:
             self._has_news = True
             if self._prompt_at < self._next_observation:
                 self._next_observation = max(self._prompt_at, at)
+            elif at >= self._rides_from:
+                out += self._observe(at)
         elif type(event) is m.Wake:
             out += self._wake(at)
         elif type(event) is m.GovernorFailed:
@@ -198,11 +205,11 @@ class Conductor:
             self._next_observation = at + self._period
         elif not is_running and self._observer:
             self._observer, self._next_observation, self._is_resting = None, inf, False
-            self._prompt_at, self._placements = inf, {}
+            self._prompt_at, self._rides_from, self._placements = inf, inf, {}
             # The next job starts at top speed: too fast costs little, and too slow costs its latency.
             self._regulator.request(self.chip.top, at)
             out += self._follow_regulator(at)
-        elif self._observer and self._sees_jobs and m.Started in map(type, instructions):
+        elif self._observer and (self._sees_jobs or self._was_light) and m.Started in map(type, instructions):
             # The new job's target may be much shorter than the present period.
             out += self._observe(at)
         return out
@@ -237,7 +244,7 @@ class Conductor:
 
     def _observe(self, at: float) -> list[m.Message]:
         self._next_observation, self._is_resting = at + self._period, False
-        self._prompt_at, self._has_news = inf, False
+        self._prompt_at, self._has_news, self._rides_from = inf, False, inf
         out: list[m.Message] = []
         try:
             out += self._deadlines.update(self._delivered, at) if self._deadlines else ()
@@ -252,6 +259,7 @@ class Conductor:
         except Exception as fault:
             self._blame(fault)
             return out
+        self._was_light = not self.chip.is_governed and sum(observation.busy) < _LIGHT_CORES
         if self._view:
             observation = self._view.narrow(observation)
         observed = m.Observed(Pickled(observation), self._is_first_observation)
@@ -274,6 +282,8 @@ class Conductor:
             job.pipeline.frames.head for job in self.scheduler.jobs.values()
         )
         self._next_observation = inf if self._is_resting else self._observer.since + self._period
+        if self._was_light and not (self._is_resting or self._deadlines):
+            self._observe_in_passing(self._observer.since)
         if decided.prompt:
             self._prompt_at = self._observer.since + decided.prompt
             if self._has_news:
@@ -291,6 +301,13 @@ class Conductor:
         if self._view:
             placements = {job: self._view.widen_placement(each) for job, each in placements.items()}
         return out + self._place(placements, at) if placements != self._placements else out
+
+    def _observe_in_passing(self, since: float) -> None:
+        targets = [job.submit.latency or 0.0 for job in self.scheduler.jobs.values()]
+        if targets and all(targets):
+            self._rides_from = since + _LIGHT_PERIOD_SECONDS
+            # By then any record that was being held has come.
+            self._next_observation = self._rides_from + min(targets)
 
     def _place(self, placements: dict[int, Placement], at: float) -> list[m.Message]:
         self._placements = placements

@@ -14,6 +14,8 @@ from lpel.io.compression import DAMAGE
 MAX_LINE_BYTES = 64_000_000
 
 _READ_BYTES = 1 << 20
+# Each read allocates all that it asks for, and a pipe seldom has more than this.
+_LIVE_READ_BYTES = 1 << 16
 _MAX_CHUNK_BYTES = 8 << 20
 _KEPT_BYTE = re.compile(rb"\xed[\xb2\xb3][\x80-\xbf]")
 _LINE_END = re.compile(rb"\r*\n|\r")
@@ -36,7 +38,8 @@ class Lines:
         self.live = live
         # The number of the line at which the next chunk starts.
         self.line = 1
-        self._pieces = self._prepared(_with_line_feeds(_in_utf8(stream, encoding), keep_crlf))
+        pieces = _in_utf8(stream, encoding, _LIVE_READ_BYTES if live else _READ_BYTES)
+        self._pieces = self._prepared(_with_line_feeds(pieces, keep_crlf))
         self._buffer = b""
         self._at = 0
         self._item_bytes = 64.0
@@ -138,8 +141,8 @@ def escaped(line: bytes) -> str:
     ).decode(errors="backslashreplace")
 
 
-def _in_utf8(stream: Any, encoding: str) -> Iterator[bytes]:
-    pieces = iter(lambda: stream.read1(_READ_BYTES), b"")
+def _in_utf8(stream: Any, encoding: str, size: int = _READ_BYTES) -> Iterator[bytes]:
+    pieces = iter(lambda: stream.read1(size), b"")
     if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
         return pieces
     # Bad bytes go on as invalid UTF-8, so that the core which finds them can name their line.

@@ -16,6 +16,8 @@ from lpel.worker.worker import Worker
 
 M = TypeVar("M", m.Load, m.Drop)
 
+_LONG_SECONDS = 0.001
+
 
 class TimedWorker(Worker):
     """For one thread only. Time spent waiting for a CPU is the host's doing, and counts as neither."""
@@ -26,6 +28,7 @@ class TimedWorker(Worker):
         super().__init__(*arguments, **options)
         self._ledger = ledger or CpuLedger(is_shared=False)
         self._is_emulated = is_emulated
+        self._was_long, self._queued = True, 0.0
 
     def load(self, load: m.Load) -> m.Message:
         is_work = load.program or (load.hosted and load.job in self._jobs)
@@ -39,11 +42,17 @@ class TimedWorker(Worker):
             return super().fire(fire)
         ledger = self._ledger
         ledger.begin_turn(fire.job)
-        queued, began, cpu = self._queued_seconds(), time.monotonic(), time.thread_time()
+        # Asking costs more than a short firing, so between such the last answer has to do.
+        if self._was_long:
+            self._queued = self._queued_seconds()
+        began, cpu = time.monotonic(), time.thread_time()
         result, failed = super().fire(fire)
         result.cpu = time.thread_time() - cpu
-        if (off_cpu := time.monotonic() - began - result.cpu) > 1e-4:
-            result.slept = max(off_cpu - (self._queued_seconds() - queued), 0.0)
+        seconds = time.monotonic() - began
+        self._was_long = self._is_emulated or seconds > _LONG_SECONDS
+        if (off_cpu := seconds - result.cpu) > 1e-4:
+            queued, self._queued = self._queued, self._queued_seconds()
+            result.slept = max(off_cpu - (self._queued - queued), 0.0)
         if others := ledger.end_turn(result.cpu, result.slept):
             # To wait for one's own threads is not to sleep. An emulated core does all their work itself.
             awaited = min(others, result.slept)

@@ -1,6 +1,7 @@
 """A latency target is spent on groups, with nothing set by hand. All of it runs in virtual time."""
 
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -122,3 +123,12 @@ def test_a_target_that_cannot_be_met_leaves_groups_full_enough_to_keep_up():
     clock = Clock()
 
     assert run(grouped(clock, [], batch=32), clock, 2000, 500, latency="10ms").latency_max < 0.5
+
+
+def test_light_work_with_a_target_is_observed_seldom_and_only_when_something_else_happens():
+    clock = Clock()
+    report = run(plain(clock, 1e-5), clock, 4000, 200, latency="100ms")
+    times = [row["t"] for row in report.timeline]
+
+    assert len(times) == 5
+    assert all(4 < later - earlier < 4.1 for earlier, later in pairwise(times))

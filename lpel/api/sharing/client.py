@@ -15,6 +15,8 @@ from lpel.api.sharing.package import pack
 from lpel.client.options import JobOptions, job_settings
 from lpel.client.session import Session
 from lpel.errors import OptionError
+from lpel.io.names import is_object
+from lpel.io.objects.url import object_at
 from lpel.io.routing import Sinks
 from lpel.wire import messages as m
 from lpel.wire.requests import Ask, accepted, request
@@ -85,7 +87,8 @@ class SharedSession(Session):
         If it has a `checkpoint`, the server starts it again after a failure.
         """
         settings = job_settings(options)
-        folder = settings.checkpoint and os.path.realpath(settings.checkpoint)
+        folder = settings.checkpoint
+        folder = folder and (str(object_at(folder)) if is_object(folder) else os.path.realpath(folder))
         folder = folder and folder.encode(errors="backslashreplace").decode()
         package = pack(net, source, sink, options, self._cluster)
         [listing] = listings(self._ask, m.Detach(settings.name or "", folder, self._node, package))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from lpel.client.checkpoints.folder import CheckpointFolder
 from lpel.client.checkpoints.saved import FORMAT, Saved, SavedStep
 from lpel.client.checkpoints.steps import match
 from lpel.errors import CheckpointError
+from lpel.io.names import is_object
 from lpel.io.routing import title_of
 from lpel.io.sink import REPEATS, Sink
 from lpel.io.source import Reader, Source
@@ -29,6 +29,14 @@ from snet.planner.plan import Plan
 
 # Such a class would be a stranger to its namesake in the next run, so a sample that holds one runs again.
 _CLASS_BY_VALUE = b"_make_skeleton_"
+
+
+def _folder_at(path: str) -> CheckpointFolder:
+    if not is_object(path):
+        return CheckpointFolder(path)
+    from lpel.client.checkpoints.stored import StoredCheckpoints
+
+    return StoredCheckpoints(path)
 
 
 class Checkpointer:
@@ -60,9 +68,6 @@ class Checkpointer:
                 "cannot be"
             )
         self._outputs = outputs
-        source.use_folder(Path(path, "input").absolute())
-        for role, output in outputs.items():
-            output.use_folder(Path(path, f"output-{role}").absolute())
         self._layouts = layouts(plan)
         self._saved = Saved(program=fingerprint(plan, source.functions), source=source_print)
         if hashing := [parts for parts in self._saved.program.values() if HASH_SEED in parts]:
@@ -74,12 +79,14 @@ class Checkpointer:
         self._steps: dict[int, SavedStep] = {}
         self._effects: list[str] = []
         self._lanes = 0
-        self._folder = CheckpointFolder(path)
+        self._folder = _folder_at(path)
         self.pages = self._folder.pages
         try:
+            self._folder.lend_to(source, outputs)
             self.earlier = self._read(plan, source, accept_changes)
             if self.earlier:
                 self._go_on_from(self.earlier, accept_changes)
+                self._folder.restore(self.earlier)
         except BaseException:
             self.close()
             raise

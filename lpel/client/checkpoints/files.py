@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import stat
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import xxhash
 
 from lpel.client.checkpoints.saved import FORMAT
+
+if TYPE_CHECKING:
+    from lpel.io.objects.path import ObjectPath
 
 _HEADER = re.compile(rb"ralpel (?:checkpoint|page) (\d+) (\w+)\n")
 
@@ -22,20 +27,25 @@ def _private(path: str | Path, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def write_file(path: Path, kind: str, body: bytes) -> None:
+def write_file(path: Path | ObjectPath, kind: str, body: bytes) -> None:
+    header = f"ralpel {kind} {FORMAT} {xxhash.xxh3_128_hexdigest(body)}\n".encode()
+    if not isinstance(path, Path):
+        path.write_bytes(header + body)
+        return
     # One that is there already may be open to others.
     path.unlink(missing_ok=True)
     with open(path, "xb", opener=_private) as file:
-        file.write(f"ralpel {kind} {FORMAT} {xxhash.xxh3_128_hexdigest(body)}\n".encode())
+        file.write(header)
         file.write(body)
         file.flush()
         os.fsync(file.fileno())
 
 
-def read_file(path: Path) -> tuple[int, bytes]:
+def read_file(path: Path | ObjectPath) -> tuple[int, bytes]:
     """Its format and its body."""
-    with open(path, "rb") as file:
-        _require_own(path, os.fstat(file.fileno()))
+    with open(path, "rb") if isinstance(path, Path) else io.BytesIO(path.read_bytes()) as file:
+        if isinstance(path, Path):
+            _require_own(path, os.fstat(file.fileno()))
         header, body = _HEADER.fullmatch(file.readline(100)), file.read()
     if header and int(header[1]) > FORMAT:
         raise Unfit(f"it has format {int(header[1])}, from a newer release; this one reads {FORMAT}")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import filelock
 import msgspec
@@ -12,24 +14,29 @@ from lpel.client.checkpoints.page_folder import PageFolder, cannot_write
 from lpel.client.checkpoints.saved import Saved
 from lpel.errors import CheckpointError
 from lpel.io.partial import sync_folder
+from lpel.io.sink import Sink
+from lpel.io.source import Source
+
+if TYPE_CHECKING:
+    from lpel.io.objects.path import ObjectPath
 
 
 class CheckpointFolder:
     """Locked from when it is made until `close`, or until the process ends."""
 
+    _folder: Path | ObjectPath
+
     def __init__(self, path: str) -> None:
-        self.name = path
-        self._folder = Path(path).absolute()
-        self._lock = filelock.FileLock(self._folder / "lock", blocking=False, mode=0o600, thread_local=False)
-        try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock.acquire()
-            self.pages = PageFolder(self._folder / "pages", self.refusal)
-        except filelock.Timeout:
-            raise CheckpointError(f"the checkpoint folder {path} is in use by another job") from None
-        except OSError as error:
-            self._lock.release()
-            raise CheckpointError(f"cannot use {path} for checkpoints: {error.strerror}") from None
+        self._path = Path(path).absolute()
+        self._cleanup = contextlib.ExitStack()
+        self._begin(path, self._path)
+
+    def lend_to(self, source: Source, outputs: dict[str, Sink]) -> None:
+        """Give each a place for files of its own."""
+        self._lend(self._path, source, outputs)
+
+    def restore(self, saved: Saved) -> None:
+        """Bring those files back. On a disk they have stayed where they were."""
 
     def read(self) -> tuple[int, bytes] | None:
         """The format and the body of its checkpoint, if it has one."""
@@ -44,12 +51,9 @@ class CheckpointFolder:
 
     def write(self, saved: Saved) -> None:
         """After a crash at any point, the folder holds this checkpoint or the one before."""
-        draft = self._folder / "checkpoint.new"
         try:
             self.pages.sync()
-            write_file(draft, "checkpoint", msgspec.msgpack.encode(saved))
-            draft.replace(self._folder / "checkpoint")
-            sync_folder(self._folder)
+            self._replace(saved)
         except OSError as error:
             raise cannot_write(self.name, error) from None
         self.pages.keep_only(saved.lanes, is_last=saved.is_finished)
@@ -66,4 +70,34 @@ class CheckpointFolder:
 
     def close(self) -> None:
         self.pages.close()
-        self._lock.release()
+        self._cleanup.close()
+
+    def _begin(self, name: str, folder: Path | ObjectPath) -> None:
+        self.name, self._folder = name, folder
+        try:
+            self._lock()
+            self.pages = PageFolder(folder / "pages", name, self.refusal)
+        except OSError as error:
+            self._cleanup.close()
+            raise CheckpointError(f"cannot use {name} for checkpoints: {error.strerror}") from None
+
+    def _lock(self) -> None:
+        self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self._path / "lock", blocking=False, mode=0o600, thread_local=False)
+            self._cleanup.enter_context(lock)
+        except filelock.Timeout:
+            raise self._in_use() from None
+
+    def _replace(self, saved: Saved) -> None:
+        write_file(draft := self._path / "checkpoint.new", "checkpoint", msgspec.msgpack.encode(saved))
+        draft.replace(self._path / "checkpoint")
+        sync_folder(self._path)
+
+    def _lend(self, folder: Path, source: Source, outputs: dict[str, Sink]) -> None:
+        source.use_folder(folder / "input")
+        for role, output in outputs.items():
+            output.use_folder(folder / f"output-{role}")
+
+    def _in_use(self) -> CheckpointError:
+        return CheckpointError(f"the checkpoint folder {self.name} is in use by another job")

@@ -7,11 +7,15 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lpel.client.checkpoints.files import Unfit, read_file, write_file
 from lpel.errors import CheckpointError
 from lpel.io.partial import sync_folder
 from snet.engine.storage.storage import SavedLane
+
+if TYPE_CHECKING:
+    from lpel.io.objects.path import ObjectPath
 
 _MAX_WAITING = 24
 # A disk makes several files safe in about the time that it takes for one.
@@ -21,10 +25,15 @@ _WRITERS = 4
 class PageFolder:
     """Threads write pages as they come, so a checkpoint has only the last few to wait for."""
 
-    def __init__(self, path: Path, refusal: Callable[[str], CheckpointError]) -> None:
+    def __init__(self, path: Path | ObjectPath, name: str, refusal: Callable[[str], CheckpointError]) -> None:
+        """`name` is that of the checkpoint folder."""
         self._path = path
+        self._name = name
         self._refusal = refusal
-        self._names = set(os.listdir(path)) if path.is_dir() else set()
+        if isinstance(path, Path):
+            self._names = set(os.listdir(path)) if path.is_dir() else set()
+        else:
+            self._names = set(path.listing())
         # Those that no lane can need unless the latest checkpoint names them.
         self._settled = set(self._names)
         self._writers = ThreadPoolExecutor(_WRITERS, "lpel-checkpoint")
@@ -58,7 +67,8 @@ class PageFolder:
         """Return when every page so far would outlast a crash."""
         if not self._is_synced:
             self._wait(0)
-            sync_folder(self._path)
+            if isinstance(self._path, Path):
+                sync_folder(self._path)
             self._is_synced = True
 
     def keep_only(self, lanes: Iterable[SavedLane], *, is_last: bool = False) -> None:
@@ -76,7 +86,8 @@ class PageFolder:
         self._remover.shutdown()
 
     def _write(self, name: str, data: bytes) -> None:
-        self._path.mkdir(mode=0o700, exist_ok=True)
+        if isinstance(self._path, Path):
+            self._path.mkdir(mode=0o700, exist_ok=True)
         write_file(self._path / name, "page", data)
 
     def _remove(self, names: Iterable[str]) -> None:
@@ -93,18 +104,18 @@ class PageFolder:
                 write.result()
             except OSError as error:
                 # It stays in the queue, so that no later checkpoint can count on that page.
-                raise cannot_write(self._path.parent, error) from None
+                raise cannot_write(self._name, error) from None
             del self._waiting[name]
 
 
-def cannot_write(folder: str | Path, error: OSError) -> CheckpointError:
+def cannot_write(folder: str, error: OSError) -> CheckpointError:
     return CheckpointError(
         f"cannot write a checkpoint to {folder}: {error.strerror}. "
         "The one before is intact, so the job can go on from it once that is mended."
     )
 
 
-def _unlink(paths: list[Path], writes: list[Future[None]]) -> None:
+def _unlink(paths: list[Path | ObjectPath], writes: list[Future[None]]) -> None:
     wait(writes)
     for path in paths:
         with contextlib.suppress(OSError):  # The next run tries again.

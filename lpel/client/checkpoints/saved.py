@@ -37,6 +37,8 @@ class Saved(Struct, kw_only=True):
     samples_for: str = ""
     # What `Sink.save` gave, for "errors", and for "sink" or each "sink-NAME".
     outputs: dict[str, Any] = {}
+    # In object storage: the objects that hold the files which the source and sinks keep, by their paths.
+    kept: dict[str, str] = {}
     # Whether any snapshot was taken, and whether the job has run to its end.
     has_begun: bool = False
     is_finished: bool = False

@@ -47,6 +47,9 @@ class OutputPartitioner:
         self._sink = len(plan.stages)
         self._keyed = [index for index, stage in enumerate(plan.stages) if stage.operator] + [self._sink]
         self._titles = [f"the stage {plan.name(index)!r}" for index in range(self._sink)]
+        for stage in plan.stages:
+            if isinstance(stage.operator, Window):
+                stage.operator.sets_aside = program.sets_aside
         # By the stage of their fold. They are empty between firings.
         self.combiners = {
             index: Combiner(stage.operator, context)
@@ -72,23 +75,18 @@ class OutputPartitioner:
 
     def piece_of_table(self, node: int, table: Table) -> Piece | None:
         """As `piece`, for a table that has reached `node`. None if what is there needs records."""
-        from snet.state import partials as folding
-        from snet.state import window_tables
-
-        step, encoder = self._plan.graph.nodes[node].step, self._program.encoder
+        encoder, stage = self._program.encoder, self._plan.stage_of.get(node, self._sink)
         if node == EXIT and isinstance(encoder, TableEncoder):
             return Piece(self._sink, len(table), [encoder.encode_table(table)])
-        if type(step) is Fold and (parts := folding.scatter(step, table, self._program.lanes)):
-            packed = {lane: pack(part, (), step.title) for lane, part in parts.items()}
-            return Piece(self._plan.stage_of[node], sum(map(len, parts.values())), [], packed)
-        stage = self._plan.stage_of.get(node, self._sink)
-        window = self._plan.stages[stage].operator if stage < self._sink else None
-        if isinstance(window, Window) and (
-            timed := window_tables.scatter(window, table, self._program.lanes)
+        step = self._plan.stages[stage].operator if stage < self._sink else None
+        if not (
+            isinstance(step, Fold | Window) and (parts := step.scatter_table(table, self._program.lanes))
         ):
-            packed = {lane: pack(part, (), step.title) for lane, part in timed.items()}
-            return Piece(stage, len(table), [], packed, timeline=timed.timeline)
-        return None
+            return None
+        packed = {lane: pack(part, (), step.title) for lane, part in parts.items()}
+        if isinstance(parts, TimedParts):
+            return Piece(stage, len(table), [], packed, timeline=parts.timeline)
+        return Piece(stage, sum(map(len, parts.values())), [], packed)  # type: ignore[arg-type]
 
     def chunks(self, stage: int, runs: list[Run], ways: int, size: int = 1) -> Iterator[Piece]:
         """Unfinished `runs`, in order, cut at multiples of `size` so that so many cores can share them."""

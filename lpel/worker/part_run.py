@@ -11,7 +11,7 @@ from lpel.worker.dead_letters import kills_cores
 from lpel.worker.digests import Tally
 from lpel.worker.lane_state import LaneState
 from lpel.worker.shares import SharePacker
-from snet.engine.keyed import Emitted, Moment, Operator
+from snet.engine.keyed import Emitted, Moment, Operator, Share
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _LOOK_SECONDS = 0.002
 # A firing's outputs are cut into so many slices, since those at the edge of a merge are unpickled twice.
 _SLICES = 4
+# Results in columns cost less, so their slices are this many times as long.
+_TABLE_RATIO = 4
 _MAX_FIRING_BYTES = 2_000_000
 # So many outputs can be held until the end of their part.
 _MAX_HELD = 100_000
@@ -50,7 +52,7 @@ class PartRun:
         self._holds = holds
         self._room = self._most_room = _MAX_HELD if holds else visit.room
         self._slice = max(visit.room // _SLICES, 1)
-        self._emitted = Emitted()
+        self._emitted = Emitted(earlier=[])
         self._reached: int | None = None
         self._is_sliced = False
         outputs, letters = visit.part.given or (None, None)
@@ -86,11 +88,7 @@ class PartRun:
                 return awaited  # type: ignore[no-any-return]
             if awaited is not None:
                 awaited.exception()
-            elif (
-                len(self._emitted.records) >= self._room
-                or self._reached != reached
-                or context.clock() > deadline
-            ):
+            elif self._emitted.count >= self._room or self._reached != reached or context.clock() > deadline:
                 return None
 
     def _hand_over(self, state: State) -> None:
@@ -98,13 +96,10 @@ class PartRun:
         if rejected:
             self._rejected += rejected
             rejected.clear()
-        if self.is_finished or not self._holds or len(emitted.records) >= self._room:
-            columns = emitted.ranks, emitted.paths, emitted.records
-            repeated = self._outputs.add(emitted.records)
-            if len(emitted.records) > repeated and not self._is_replay:
-                state.slices = self._slices(repeated)
-            for column in columns:
-                column.clear()
+        if self.is_finished or not self._holds or emitted.count >= self._room:
+            shares = [share[self._repeated(share) :] for share in emitted.take()]
+            if any(share.count for share in shares) and not self._is_replay:
+                state.slices = self._slices(shares)
             if self._rejected and rejected is not None:
                 rejected += self._rejected[self._letters.add([error.record for error in self._rejected]) :]
                 self._rejected.clear()
@@ -113,16 +108,24 @@ class PartRun:
             self._letters.end(was_complete=self._is_replay)
         state.given, state.reached = (self._outputs.digest, self._letters.digest), self._reached
 
-    def _slices(self, start: int) -> list[Slice]:
-        emitted, slices = self._emitted, []
-        total = len(emitted.records)
+    def _repeated(self, share: Share) -> int:
+        # Only built-in aggregates give columns, and their results are just counted.
+        return self._outputs.add(share.records if isinstance(share, Emitted) else range(share.count))
+
+    def _slices(self, shares: list[Share]) -> list[Slice]:
+        slices = []
         self._is_sliced = self._is_sliced or not self.is_finished
-        size = self._slice if self._is_sliced else total
-        for first in range(start, total, size):
-            share = emitted[first : first + size]
-            payload = self._packer.pack(share, may_run_steps=not self._is_suspected)
-            slices.append(Slice(payload, len(share.records), share.ranks[0], share.ranks[-1]))
-        fits = _MAX_FIRING_BYTES * (total - start) // sum(len(each.payload) for each in slices)
+        for share in shares:
+            size = self._slice * (1 if isinstance(share, Emitted) else _TABLE_RATIO)
+            for first in range(0, share.count, size) if self._is_sliced else [0] * bool(share.count):
+                some = share[first : first + size] if self._is_sliced else share
+                payload = self._packer.pack(some, may_run_steps=not self._is_suspected)
+                slices.append(Slice(payload, some.count, some.rank(0), some.rank(-1)))
+        fits = (
+            _MAX_FIRING_BYTES
+            * sum(each.count for each in slices)
+            // sum(len(each.payload) for each in slices)
+        )
         self._room = min(max(fits, 1), self._most_room)
         return slices
 

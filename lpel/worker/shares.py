@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, compress, islice, takewhile
 from operator import lt
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -23,9 +23,12 @@ from lpel.worker.output_partitioner import Elsewhere
 from snet import Record
 from snet.engine.codegen import Entry
 from snet.engine.graph import EXIT
-from snet.engine.keyed import Emitted, Rank, gather, merged_order
+from snet.engine.keyed import Emitted, Rank, Share, gather, merged_order
 from snet.engine.machine import Context, Machine, Run, runs_of
 from snet.planner.plan import Plan
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
 
 # Each gives at most one record for one.
 _LIGHT_KINDS = ("map", "where", "select", "lookup")
@@ -65,7 +68,9 @@ class SharePacker:
         self._encoder = program.encoder if is_last and isinstance(program.encoder, JsonEncoder) else None
         self._to_wait = 0
 
-    def pack(self, share: Emitted, *, may_run_steps: bool) -> Payload:
+    def pack(self, share: Share, *, may_run_steps: bool) -> Payload:
+        if not isinstance(share, Emitted):
+            return pack(share, (), self._title)
         self._to_wait -= 1
         if len(share.records) >= _FEWEST_RECORDS and not any(share.paths):
             is_through = self._machine is None
@@ -113,13 +118,20 @@ def merged_lines(plan: Plan, program: Program, shares: list[Any], cut: Cut | Non
     return Piece(len(plan.stages), count, [program.encoder.of_lines(data)] if count else [])
 
 
+def merged_table(shares: list[Any], cut: Cut | None) -> Table | None:
+    """The results of all shares in order, if all are in columns."""
+    if not (shares and all(hasattr(share, "merged") for share in shares)):
+        return None
+    return shares[0].merged(_within(shares, cut))  # type: ignore[no-any-return]
+
+
 def merged_runs(node: int, shares: list[Any], cut: Cut | None) -> list[Run]:
     """The records of all shares in order. They enter `node`, unless their paths say otherwise."""
-    parts = _within(shares, cut)
+    parts = [part.as_records() for part in _within(shares, cut)]
     for share, part in zip(shares, parts, strict=True):
         if type(share) is Lines:
             # The encoder writes these as they are.
-            part.records = list(map(msgspec.Raw, part.records))  # type: ignore[arg-type]
+            part.records = list(map(msgspec.Raw, part.records))
     paths, records = gather(parts)
     if not any(paths):
         return [(node, (), records)]
@@ -128,7 +140,7 @@ def merged_runs(node: int, shares: list[Any], cut: Cut | None) -> list[Run]:
     return runs_of([tuple(p) if type(p) is Elsewhere else (node, p) for p in paths], records)
 
 
-def _within(shares: list[Any], cut: Cut | None) -> list[Emitted]:
+def _within(shares: list[Any], cut: Cut | None) -> list[Any]:
     above, through = (cut.above, _rank(cut.through)) if cut else ([None] * len(shares), None)
     return [share.between(_rank(rank), through) for share, rank in zip(shares, above, strict=True)]
 

@@ -13,16 +13,15 @@ from lpel.io.chunk import Chunk, pack_chunk, unpack_input
 from lpel.wire.messages import Barrier, Digest, Fire, Piece, Result, Trail
 from lpel.wire.payloads import pack, unpack
 from lpel.wire.program import Program
-from lpel.worker.columnar import ColumnPath, Outcome
+from lpel.worker.columnar import ColumnPath, Outcome, TableChunk
 from lpel.worker.dead_letters import kills_cores
 from lpel.worker.digests import Tally, not_repeatable
 from lpel.worker.output_partitioner import OutputPartitioner
-from lpel.worker.shares import Lines, merged_lines, merged_runs
+from lpel.worker.shares import merged_lines, merged_runs, merged_table
 from lpel.worker.suspended import FirstFiring, RecordingClock, Suspended
 from lpel.worker.varying import varies
 from snet import Record
 from snet.engine.codegen import Entry, Place
-from snet.engine.keyed import Emitted
 from snet.engine.machine import Context, Machine, Run, require_bounded
 from snet.engine.routers import Start
 from snet.model.errors import Refusal
@@ -236,6 +235,8 @@ class StatelessStages:
         if piece := merged_lines(self._plan, self._program, contents, fire.cut):
             result.pieces.append(piece)
             return []
+        if table := merged_table(contents, fire.cut):
+            return self._in_columns(fire, result, self._after_operator(fire), TableChunk(table), deadline)
         if not (contents and isinstance(block := contents[0], Block)):
             return self._runs(contents, fire, result)
         entry = self._plan.graph.entry
@@ -292,11 +293,13 @@ class StatelessStages:
                 records, result.blank = block.records(self._context.reject)
                 result.surplus = block.surplus
                 return [(graph.entry, (), records)]
-            case Emitted() | Lines():
-                [node] = graph.nodes[self._plan.stages[fire.stage - 1].nodes[0]].targets
-                return merged_runs(node, contents, fire.cut)
-        runs: list[Run] = contents[0]
-        return runs
+            case list() as runs:
+                return runs
+        return merged_runs(self._after_operator(fire), contents, fire.cut)
+
+    def _after_operator(self, fire: Fire) -> int:
+        [node] = self._plan.graph.nodes[self._plan.stages[fire.stage - 1].nodes[0]].targets
+        return node
 
     def _chunks(self, fire: Fire, runs: list[Run]) -> list[Piece]:
         if not runs:

@@ -43,7 +43,7 @@ class Table:
 
     def take(self, rows: Rows) -> Table:
         """The records at these positions, which are in rising order."""
-        return self if len(rows) == self.length else self._pick(rows)
+        return self if len(rows) == self.length else self.pick(rows)
 
     def exploded(self, label: str) -> Table | None:
         """As `snet.explode`, or None if the column is not an array of lists."""
@@ -59,7 +59,7 @@ class Table:
         if others.columns:
             # Unlike `list_parent_indices`, this leaves out what a null list may hide.
             sizes = numpy_of(pc.list_value_length(lists)) * numpy_of(pc.is_valid(lists))
-            others = others._pick(np.repeat(np.arange(self.length), sizes))
+            others = others.pick(np.repeat(np.arange(self.length), sizes))
         return Table({name: others.columns.get(name, items) for name in self.columns}, len(items))
 
     def without_nested_arrays(self) -> Table:
@@ -71,7 +71,8 @@ class Table:
             return [{} for _ in range(self.length)]
         return _record_maker(len(self.columns))(*self.columns, map(values_of, self.columns.values()))
 
-    def _pick(self, rows: Rows) -> Table:
+    def pick(self, rows: Rows) -> Table:
+        """The records at these positions, in any order and any number of times."""
         numbers = None
         columns = {}
         for label, column in self.columns.items():
@@ -114,7 +115,7 @@ def in_order(shares: Sequence[tuple[Rows, Batch]]) -> Batch:
         records = list(chain.from_iterable(records_of(batch) for _, batch in shares))
         return [records[index] for index in order.tolist()]
     columns = {label: _joined([table.columns[label] for table in tables]) for label in tables[0].columns}
-    return Table(columns, len(order))._pick(order)
+    return Table(columns, len(order)).pick(order)
 
 
 def plain(array: pa.Array | pa.ChunkedArray) -> Column:

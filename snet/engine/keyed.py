@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, repeat
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from snet.engine.codegen import Path
 from snet.engine.machine import Context
@@ -84,16 +84,57 @@ class Moment:
     marks: Marks | None = None
 
 
+class Share(Protocol):
+    """Some outputs of one lane in the order of their ranks, as records or in columns."""
+
+    @property
+    def count(self) -> int: ...
+
+    def __getitem__(self, span: slice) -> Share: ...
+
+    def rank(self, row: int) -> Rank: ...
+
+    def as_records(self) -> Emitted: ...
+
+
 @dataclass(slots=True)
 class Emitted:
     ranks: list[Rank] = field(default_factory=list)
     paths: list[Path] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
+    # What comes before those, in order. None if whoever reads it takes no results in columns.
+    earlier: list[Share] | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self.records) + sum(share.count for share in self.earlier or ())
 
     def add(self, rank: Rank, path: Path, record: Record) -> None:
         self.ranks.append(rank)
         self.paths.append(path)
         self.records.append(record)
+
+    def add_table(self, results: Share) -> None:
+        if self.earlier is not None:
+            self.earlier = [*self.take(), results]
+            return
+        own = results.as_records()
+        self.ranks += own.ranks
+        self.paths += own.paths
+        self.records += own.records
+
+    def take(self) -> list[Share]:
+        """Empty it. The lists stay the same objects, since a lane may hold them."""
+        shares = [*(self.earlier or ()), *([self[:]] if self.records else ())]
+        for column in (self.ranks, self.paths, self.records, self.earlier or []):
+            column.clear()
+        return shares
+
+    def rank(self, row: int) -> Rank:
+        return self.ranks[row]
+
+    def as_records(self) -> Emitted:
+        return self
 
     def between(self, above: Rank, through: Rank) -> Emitted:
         """Those with a rank above the one and up to the other. None is no limit."""

@@ -106,7 +106,7 @@ def narrowed(limits: tuple[int, ...], groups: KeyGroups | None) -> tuple[int, ..
 def lanes_of(keys: Sequence[Hashable], lanes: int) -> list[int]:
     """The lane that each key belongs to. Raises TypeError for one that is not hashable."""
     homes = _homes(lanes)
-    return [homes[code % GROUPS] for code in _hashes(keys)]
+    return [homes[code % GROUPS] for code in hashes_of(keys)]
 
 
 def are_in(keys: Sequence[Hashable], groups: Sequence[int]) -> list[bool]:
@@ -119,7 +119,7 @@ def _homes(lanes: int) -> list[int]:
     return [code * _STRIDE % GROUPS * lanes // GROUPS for code in range(GROUPS)]
 
 
-def _hashes(keys: Sequence[Any]) -> list[int]:
+def hashes_of(keys: Sequence[Any]) -> list[int]:
     """`stable_hash` of each key. The usual keys need no call to Python code."""
     kinds = set(map(type, keys))
     if kinds == {int}:
@@ -128,6 +128,6 @@ def _hashes(keys: Sequence[Any]) -> list[int]:
         with contextlib.suppress(UnicodeError):
             return list(map(zlib.crc32, map(str.encode, keys)))
     if kinds == {tuple} and len(set(map(len, keys))) == 1 and keys[0]:
-        return list(map(hash, zip(*map(_hashes, zip(*keys, strict=True)), strict=True)))
+        return list(map(hash, zip(*map(hashes_of, zip(*keys, strict=True)), strict=True)))
     hashes = {key: stable_hash(key) for key in set(keys)}
     return list(map(hashes.__getitem__, keys))

@@ -62,13 +62,15 @@ class Aggregate:
     merge: Callable[[Any, Any], Any] | None
     finish: Callable[[Any], Any] = _unchanged
     numeric: bool = False
-    # Names a built-in aggregate. `snet.state.partials` can add a whole column to one whose `of` is a label.
+    # Names a built-in aggregate. `snet.state.columnar` can total many records at once for one.
     kind: str = ""
     # What the statements of `add` call as `{assist}`.
     assist: Callable[..., Any] | None = None
     # An expression that says whether those statements are to run. It may fail, and changes nothing.
     test: str = ""
     given: Given = _NOTHING
+    # For one that ranks records: how many it keeps, and whether also those that tie with the last.
+    keeps: tuple[int, bool] = (1, False)
     # Gives its form for a window, where it goes by the records' times instead of their order.
     in_time: Callable[[TimeOf], Aggregate] | None = None
 

@@ -25,7 +25,7 @@ from snet.steps.box import as_record
 
 # Whether to look at the clock after each of a generator's results.
 _LOOKS = (*[False] * 15, True)
-# A dict with more keys outgrows the CPU's cache. From then on, labels are listed and folded in Arrow.
+# A dict with more keys outgrows the CPU's cache. From then on, labels are listed and folded in columns.
 _MANY_KEYS = 4000
 _LISTED_KEYS: frozenset[type] = frozenset({str, int})
 
@@ -46,7 +46,7 @@ class Combiner:
         self._harmless: dict[Any, frozenset[type]] = dict.fromkeys(key_labels(fold.key), _LISTED_KEYS)
         for of in (of for of, numeric in fold.aggregates.columns if numeric):
             self._harmless[of] = self._harmless.get(of, PLAIN) & PLAIN
-        self._may_list = fold.takes_tables
+        self._may_list = fold.takes_tables and _reads_only_labels(fold)
         self._namespace = Namespace(
             table=self._table,
             find=self._table.get,
@@ -112,9 +112,7 @@ class Combiner:
     def empty(self, size: int, lanes: int, *, to_all: bool) -> dict[int, Any]:
         """The part of each lane that needs one, or with `to_all` of every lane, in a batch of this size."""
         if not to_all and any(self._lists.values()):
-            from snet.state import partials
-
-            if parts := partials.scatter(self._fold, self._listed(), lanes):
+            if parts := self._fold.scatter_table(self._listed(), lanes, is_worth_it=True):
                 self._clear_lists()
                 return parts
             self._may_list = False
@@ -218,3 +216,7 @@ class Combiner:
             *indented(statements or ["pass"]),
         ]
         return ["try:", *indented(lines), f"except (Exception, SystemExit) as error: refuse({record}, error)"]
+
+
+def _reads_only_labels(fold: Fold) -> bool:
+    return not any(map(callable, (fold.key, *(aggregate.of for aggregate in fold.aggregates.named.values()))))

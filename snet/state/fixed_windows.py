@@ -15,15 +15,17 @@ from typing import Any, Self
 from snet.engine.codegen import Path
 from snet.engine.keyed import Lane
 from snet.engine.machine import Context
+from snet.engine.marks import Marks
 from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError, Refusal, blame
 from snet.model.patterns import Record
 from snet.state.aggregates import Aggregate, AggregatesChange, Totals
 from snet.state.calendars import Calendar
+from snet.state.piled_lane import Held, PiledLane
 from snet.state.shapes import Fixed
 from snet.state.timed import Row
 from snet.state.timed_lane import Timer
-from snet.state.windowing import ORDERLESS, Window, WindowLane
+from snet.state.windowing import ORDERLESS, Window
 
 
 class FixedWindow(Window):
@@ -65,6 +67,10 @@ class FixedWindow(Window):
         """The first end of a window that is later than `time`."""
         return int(time) + self.every - (int(time) - self.origin - self.duration) % self.every
 
+    def span_of(self, time: int) -> tuple[int, int]:
+        """The start of its pane, and the end of its first window."""
+        return self.pane_of(time)[0], self.end_after(time)
+
     def ends_of(self, time: int) -> Iterator[int]:
         """Of the windows that have this time in them, the latest first."""
         calendar = self.calendar
@@ -92,7 +98,7 @@ def _merges_in_panes(aggregate: Aggregate) -> bool:
     return aggregate.kind in ORDERLESS or aggregate.in_time is not None
 
 
-class FixedLane(WindowLane):
+class FixedLane(PiledLane):
     """`windows` has totals by slot and end.
 
     `panes` has for each slot the timer of its next window, and then its panes in three lists: their starts,
@@ -117,6 +123,23 @@ class FixedLane(WindowLane):
         super().change_aggregates(change)
         self.windows.rewrite(change.totals)
         self.panes.rewrite(lambda entry: [*entry[:3], list(map(change.totals, entry[3]))])
+
+    def may_pile(self, marks: Marks) -> bool:
+        return super().may_pile(marks) and not (self._slides and self.windows)
+
+    def span_of(self, time: int, latest: int) -> tuple[int, int]:
+        return self._window.span_of(time)
+
+    def give_up(self) -> Iterator[Held]:
+        for end, number, slot, _ in self.timers.drain():
+            if not self._slides:
+                totals = self.windows[slot, end]
+                del self.windows[slot, end]
+                yield slot, totals, self._window.pane_of(end - 1)[0], end, number
+            elif (entry := self.panes[slot]) is not None:
+                del self.panes[slot]
+                for start, first, totals in zip(*entry[1:], strict=True):
+                    yield slot, totals, start, max(self._window.end_after(start), entry[0][0]), first
 
     def prefetch(self, slots: Sequence[Any]) -> None:
         self.panes.prefetch(slots)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from itertools import islice, repeat
-from operator import not_
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 from snet.engine.codegen import Path
 from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition, Rank
@@ -17,10 +17,16 @@ from snet.model.net import Key, Net, checked_key
 from snet.model.patterns import Record
 from snet.model.units import Duration
 from snet.state.aggregates import Aggregate, Aggregates, AggregatesChange, Totals, require_options
+from snet.state.column_gate import ColumnGate
 from snet.state.provisional import FINAL, Changes, interval_of, require_free_label, spare_totals
 from snet.state.subtotals import Subtotals
 from snet.state.sums import exact
 from snet.state.timeline import Rules
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
+    from snet.state.columnar.partials import Partials
+    from snet.state.columnar.pile import Pile
 
 _KEYS_BETWEEN_LOOKS = 2048
 _POSITION_BITS = 32
@@ -67,16 +73,24 @@ class Fold(Aggregating):
         """Whether a core can fold a batch by itself, and send on only the totals."""
         return self.aggregates.can_merge
 
-    @property
-    def takes_tables(self) -> bool:
-        """Whether `snet.state.partials` knows its aggregates, and it reads nothing but labels."""
-        aggregates = self.aggregates.named.values()
-        is_known = all(a.kind and a.merge and isinstance(a.of, str | None) for a in aggregates)
-        return is_known and not callable(self.key)
+    @cached_property
+    def _gate(self) -> ColumnGate:
+        return ColumnGate()
 
     @property
-    def wants_tables(self) -> bool:
-        return self.takes_tables
+    def takes_tables(self) -> bool:
+        """Whether `snet.state.columnar` knows its aggregates."""
+        return all(aggregate.kind for aggregate in self.aggregates.named.values())
+
+    def scatter_table(self, table: Table, lanes: int, *, is_worth_it: bool = False) -> dict[int, Any] | None:
+        """The subtotals for each lane, or None if the table has to be taken record by record."""
+
+        def total() -> dict[int, Any]:
+            from snet.state.columnar import folds
+
+            return folds.scatter(self, table, lanes)
+
+        return self._gate.attempt(len(table), total, is_worth_it=is_worth_it) if self.takes_tables else None
 
     def lane(self, context: Context) -> Lane:
         return _FoldLane(self, context)
@@ -85,8 +99,7 @@ class Fold(Aggregating):
 class _FoldLane(Lane):
     """A key's entry is its totals, then a number that says when it first came, and then its path.
 
-    The tables that have come since any other part did are kept apart, as `Partials`. So a key that has an
-    entry came before all that have none.
+    Tables of subtotals wait in a pile instead. The entries join that before each table does, and at the end.
     """
 
     def __init__(self, fold: Fold, context: Context) -> None:
@@ -96,58 +109,75 @@ class _FoldLane(Lane):
         self._store = context.store("totals")
         # Only a running fold adds any, but this may resume from one.
         self._changes = Changes(context)
-        # More than one only after a resume, if the lanes before had tables of different types.
-        self._partials: list[Any] = []
-        context.storage.others = self._partials
+        self._pile: Pile | None = None
         self._add = fold.aggregates.compile()
-        self._merges: list[tuple[int, Any]] = list(enumerate(a.merge for a in fold.aggregates.named.values()))
+        self._merges = [(n, a.merge) for n, a in enumerate(fold.aggregates.named.values()) if a.merge]
 
     def save(self) -> dict[str, Any]:
-        return {"partials": [partials.save() for partials in self._partials]}
+        return {"pile": self._pile.save() if self._pile else None}
 
     def restore(self, saved: list[Any]) -> None:
-        if tables := [partials for lane in saved for partials in lane["partials"]]:
-            from snet.state.partial_store import Partials
-
-            self._partials += Partials.restored(tables, self._context.storage)
+        for lane in saved:
+            if lane["pile"]:
+                self._open_pile().restore(lane["pile"])
 
     def change_aggregates(self, change: AggregatesChange) -> None:
         self._store.rewrite(lambda entry: change.totals(entry) + entry[-2:])
-        for _ in self._merge_partials(change.places):
-            self._context.storage.fit()
+        if self._pile:
+            self._pile.rewrite(lambda rows: rows.changed(self._fold, change.places))
 
     def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
         opened = moment.turn << _POSITION_BITS
         if not isinstance(part, Partition):
             yield from self._add_table(part, opened)
             return
-        if part.positions or len(self._partials) > 1:
-            yield from self._merge_partials()
+        if self._pile and not (self._fold.takes_tables and (type(part) is Subtotals or not part.positions)):
+            yield from self._unpile()
         yield from (self._merge if type(part) is Subtotals else self._add_records)(part, opened)
         if moment.ends:
-            yield from self._emit_all(part.size, emitted)
+            yield from (self._emit_pile if self._pile else self._emit_all)(part.size, emitted)
 
-    def _add_table(self, table: Any, opened: int) -> Iterator[None]:
-        from snet.state.partial_store import Partials
+    def _open_pile(self) -> Pile:
+        if self._pile is None:
+            from snet.state.columnar import folds
 
-        if not all(partials.takes(table) for partials in self._partials):
-            yield from self._merge_partials()
-        if not self._partials:
-            self._partials.append(Partials(table.schema, self._context.storage))
-        self._partials[0].add(table, opened)
+            self._pile = folds.pile_of(self._fold, self._context.storage)
+            self._context.storage.others = [self._pile]
+        return self._pile
 
-    def _merge_partials(self, places: list[int | None] | None = None) -> Iterator[None]:
-        while self._partials:
-            for table in self._partials.pop().take_all():
-                yield from self._merge_table(table, places)
+    def _add_table(self, rows: Partials, opened: int) -> Iterator[None]:
+        from snet.state.columnar import folds
 
-    def _merge_table(self, table: Any, places: list[int | None] | None = None) -> Iterator[None]:
-        from snet.state.partials import subtotals
+        yield from self._absorb()
+        self._open_pile().add(folds.numbered(rows, opened))
+        for _ in self._open_pile().compact():
+            yield from self._pause()
 
-        for part in subtotals(self._fold, table, places):
-            yield from self._merge(part, 0)
-            if places is not None:
-                yield
+    def _absorb(self) -> Iterator[None]:
+        from snet.state.columnar.partials import NUMBER, Partials
+
+        for entries in self._entries() if self._store else ():
+            if entries:
+                numbers, _, slots, totals = zip(*entries, strict=True)
+                self._open_pile().add(Partials.of(self._fold, slots, totals, **{NUMBER: numbers}))
+            yield from self._pause()
+
+    def _unpile(self) -> Iterator[None]:
+        from snet.state.columnar import folds
+
+        yield from self._absorb()
+        for rows in self._open_pile().pop_all():
+            for part in folds.subtotals(self._fold, rows):
+                yield from self._merge(part, 0)
+            self._context.storage.fit()
+
+    def _entries(self) -> Iterator[list[Any]]:
+        """Empty the store, in the order in which its keys first came."""
+        return self._store.drain(lambda items: [(entry[-2], 0, slot, entry) for slot, entry in items])
+
+    def _pause(self) -> Iterator[None]:
+        if self._context.clock() > self._context.deadline:
+            yield
 
     def _add_records(self, part: Partition, opened: int) -> Iterator[None]:
         context, entries, start = self._context, self._store, self._fold.aggregates.start
@@ -191,46 +221,30 @@ class _FoldLane(Lane):
 
     def _emit_all(self, size: int, emitted: Emitted) -> Iterator[None]:
         context, emit = self._context, self._emit
-        newer = (yield from self._sort_partials()) if self._partials else ()
-        entries = self._store.drain(lambda items: [(entry[-2], 0, slot, entry) for slot, entry in items])
-        for batch in entries:
+        for batch in self._entries():
             for _, _, slot, (*totals, opened, path) in batch:
                 emit((size, opened), path, slot[1] if path else slot, totals, emitted, context)
                 if context.clock() > context.deadline:
                     yield
-            if context.clock() > context.deadline:
-                yield
-        for part in newer:
-            self._emit_whole(part, size, emitted)
-            if context.clock() > context.deadline:
-                yield
+            yield from self._pause()
 
-    def _emit_whole(self, part: Subtotals, size: int, emitted: Emitted) -> None:
-        """Column by column, which the plain keys and built-in aggregates of a table allow."""
-        key, named = self._fold.key, self._fold.aggregates.named
-        keys = () if key is None else [part.keys] if isinstance(key, str) else zip(*part.keys, strict=True)
-        totals = (map(each.finish, column) for each, column in zip(named.values(), part.values, strict=True))
-        labels, columns = (*key_outputs(key), *named), [*keys, *totals]
-        rows = zip(*columns, strict=True) if columns else [()]
-        emitted.records += map(dict, map(zip, repeat(labels), rows))
-        emitted.ranks += zip(repeat(size), part.positions)
-        emitted.paths += part.paths
+    def _emit_pile(self, size: int, emitted: Emitted) -> Iterator[None]:
+        from snet.state.columnar import folds
 
-    def _sort_partials(self) -> Generator[None, None, Iterator[Subtotals]]:
-        """Merge the keys that have entries into those, and return the others, which never need one."""
-        from snet.state.partial_store import OpenedOrder
-        from snet.state.partials import keys_of, subtotals
-
-        order = OpenedOrder()
-        for table in self._partials.pop().take_all():
-            if self._store:
-                are_known = self._store.has(keys_of(self._fold, table))
-                yield from self._merge_table(table.filter(are_known))
-                table = table.filter(list(map(not_, are_known)))
-            order.add(table)
-            if self._context.clock() > self._context.deadline:
-                yield
-        return (part for table in order.tables() for part in subtotals(self._fold, table))
+        fold, context = self._fold, self._context
+        yield from self._absorb()
+        for rows in folds.final_totals(fold, self._open_pile(), context.storage.budget):
+            try:
+                results = folds.results(fold, rows, size) if len(rows) else None
+            except Exception:
+                # One by one, to find the result that is to blame.
+                for part in folds.subtotals(fold, rows):
+                    for opened, key, *totals in zip(part.positions, part.keys, *part.values, strict=True):
+                        self._emit((size, opened), (), key, totals, emitted, context)
+            else:
+                if results:
+                    emitted.add_table(results)
+            yield
 
 
 class RunningFold(Fold):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from snet.engine.codegen import Path
 from snet.engine.keyed import Emitted, Lane, Moment
 from snet.engine.machine import Context
-from snet.engine.marks import AFTER_ALL
+from snet.engine.marks import AFTER_ALL, Marks
 from snet.model.errors import ProgramError
 from snet.model.keys import key_outputs
 from snet.model.patterns import Record
@@ -57,6 +57,9 @@ class ProvisionalWindow(FixedWindow):
         # Each late record gives its own update, however the input was cut into batches.
         return super().may_need_records or (bool(self.update_for) and self.rules.lateness is not None)
 
+    def shows_late_records(self, *, sets_aside: bool) -> bool:
+        return super().shows_late_records(sets_aside=sets_aside or bool(self.update_for))
+
     def lane(self, context: Context) -> Lane:
         return _ProvisionalLane(self, context)
 
@@ -86,6 +89,9 @@ class _ProvisionalLane(FixedLane):
                     emitted.add((AFTER_ALL, 2, end, number), path, result)
                 if self.context.clock() > self.context.deadline:
                     yield
+
+    def may_pile(self, marks: Marks) -> bool:
+        return False
 
     def accept(self, row: Row, mark: float) -> Iterable[Record] | None:
         time, number, slot, path, data, _ = row

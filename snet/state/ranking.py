@@ -6,7 +6,8 @@ In a window they go by event time where nothing else decides, so that the order 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -46,18 +47,24 @@ def last(of: Key | None = None, *, by: Key | None = None, where: Test | None = N
     return _ranking(_one("last", operator.ge), of, by, where, 1)
 
 
-def top(n: int, *, by: Key, of: Key | None = None, where: Test | None = None) -> Aggregate:
+def top(
+    n: int, *, by: Key, of: Key | None = None, ties: bool = False, where: Test | None = None
+) -> Aggregate:
     """A list of the `n` records with the highest values of `by`, highest first. The earlier wins a tie.
 
     :param by: A label, a tuple of labels or a function. Records where it is None or NaN are skipped,
         and text is refused.
     :param of: List this value of each record instead of the record.
+    :param ties: Also list every further record that has the same value of `by` as the nth.
     :param where: Take only the records for which this is true.
     """
     if isinstance(n, bool) or not isinstance(n, int) or n < 1:
         raise ProgramError(f"snet.top needs a whole number, 1 or more, not {brief(n)}")
     few = Aggregate(None, tuple, partial(_with, n), partial(_best, n), _all_shown, kind=f"top {n}")
-    return _ranking(few, of, checked_key(by), where, -1)
+    if ties:
+        kind = f"top {n} with ties"
+        few = Aggregate(None, list, partial(_with_tie, n), partial(_best_and_ties, n), _all_shown, kind=kind)
+    return _ranking(replace(few, keeps=(n, ties)), of, checked_key(by), where, -1)
 
 
 def _one(kind: str, beats: Callable[[Any, Any], bool]) -> Aggregate:
@@ -102,10 +109,28 @@ def _best(n: int, older: tuple[Entry, ...], newer: tuple[Entry, ...]) -> tuple[E
     return tuple(sorted(older + newer, key=_RANK, reverse=True)[:n])
 
 
+def _with_tie(n: int, best: list[Entry], entry: Entry | None) -> list[Entry]:
+    """In place, since there may be very many ties."""
+    if entry is not None and (len(best) < n or entry[0][0] >= best[-1][0][0]):
+        best.insert(bisect_left(best, True, key=lambda other: entry[0] > other[0]), entry)
+        _drop_losers(n, best)
+    return best
+
+
+def _best_and_ties(n: int, older: list[Entry], newer: list[Entry]) -> list[Entry]:
+    _drop_losers(n, best := sorted(older + newer, key=_RANK, reverse=True))
+    return best
+
+
+def _drop_losers(n: int, best: list[Entry]) -> None:
+    while len(best) > n and best[-1][0][0] < best[n - 1][0][0]:
+        best.pop()
+
+
 def _shown(entry: Entry | None) -> Any:
     # Overlapping windows share their entries.
     return entry and (entry[1].copy() if type(entry[1]) is dict else entry[1])
 
 
-def _all_shown(best: tuple[Entry, ...]) -> list[Any]:
+def _all_shown(best: Sequence[Entry]) -> list[Any]:
     return list(map(_shown, best))

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import itemgetter
 from typing import Any
 
 from snet.engine.keyed import Lane
 from snet.engine.machine import Context
+from snet.engine.marks import Marks
 from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError
 from snet.model.patterns import Record
 from snet.state.aggregates import AggregatesChange
+from snet.state.piled_lane import Held, PiledLane
 from snet.state.shapes import Session
 from snet.state.timed import Row
 from snet.state.timed_lane import Timer
-from snet.state.windowing import Window, WindowLane
+from snet.state.windowing import Window
 
 _END, _OPENED, _TOTALS = range(3)
 
@@ -38,6 +41,10 @@ class SessionWindow(Window):
         # Under a watermark that moves, whether a record is late depends on its key's sessions.
         return self.is_orderless and self.rules.lateness is None
 
+    @property
+    def takes_columns(self) -> bool:
+        return self.is_orderless and not self.rules.by_arrival
+
     def finding(self, namespace: Namespace) -> tuple[list[str], list[str], list[str]]:
         finding = [
             "totals, start = table.get(slot), time",
@@ -50,7 +57,7 @@ class SessionWindow(Window):
         return _SessionLane(self, context)
 
 
-class _SessionLane(WindowLane):
+class _SessionLane(PiledLane):
     """`sessions` has for each slot a count of closed sessions, and then their starts and the sessions.
 
     Those two lists are in the order of time. Closed sessions go in bulk, but the last stays for another gap,
@@ -75,6 +82,20 @@ class _SessionLane(WindowLane):
 
         super().change_aggregates(change)
         self.sessions.rewrite(changed)
+
+    def may_pile(self, marks: Marks) -> bool:
+        return super().may_pile(marks) and self._window.combines and marks.after == -math.inf
+
+    def span_of(self, time: int, latest: int) -> tuple[int, int]:
+        return time, latest + self._size
+
+    def give_up(self) -> Iterator[Held]:
+        deque(self.starts.drain(), 0)
+        for _, _, slot, _ in self.timers.drain():
+            if (entry := self.sessions[slot]) is not None:
+                del self.sessions[slot]
+                for start, (end, opened, totals) in zip(*entry[1:], strict=True):
+                    yield slot, totals, start, end, opened
 
     def prefetch(self, slots: Sequence[Any]) -> None:
         self.sessions.prefetch(slots)

@@ -37,6 +37,9 @@ class TimedLane(Lane):
     is large. So whatever the input's order, the subclass sees a sorted one, and its own state stays small.
     """
 
+    # For a subclass that has more to close than its timers show.
+    looks_at_every_mark = False
+
     def __init__(self, operator: Timed, context: Context) -> None:
         self.context = context
         self.timers = context.timers("ends")
@@ -127,7 +130,7 @@ class TimedLane(Lane):
                     step = bisect_right(marks.positions, position)
                     mark = marks.values[step - 1] if step else marks.before
                     next_step = marks.positions[step] if step < len(marks.positions) else AFTER_ALL
-                    if self.timers.first <= mark or sorts:
+                    if self.timers.first <= mark or sorts or self.looks_at_every_mark:
                         yield from self._advance(mark)
                 if sorts and row[0] >= mark:
                     self.unsorted.push(row)

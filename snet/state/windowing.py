@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snet.engine.codegen import Path
 from snet.engine.keyed import Partition, members_by_lane
@@ -18,10 +18,14 @@ from snet.model.labels import Labels
 from snet.model.net import Key
 from snet.model.patterns import Record
 from snet.state.aggregates import Aggregate, Aggregates, AggregatesChange, Totals
+from snet.state.column_gate import ColumnGate
 from snet.state.sums import exact
-from snet.state.timed import PARTIAL, Row, Timed, TimedPart, Timing
+from snet.state.timed import PARTIAL, Row, Timed, TimedPart, TimedParts, Timing
 from snet.state.timed_lane import TimedLane
 from snet.state.timeline import Timeline
+
+if TYPE_CHECKING:
+    from snet.columns.table import Table
 
 # The aggregates whose totals do not depend on the order of their records.
 ORDERLESS = frozenset(
@@ -42,14 +46,11 @@ ORDERLESS = frozenset(
 # Totals, and then the index of their first record, their count of records, and their start and latest time.
 Subtotal = list[Any]
 
-# Importing Arrow takes as long as it saves on this many records.
-_RECORDS_BEFORE_TABLES = 100_000
-
 
 class Window(Timed):
     kind = "window"
-    # By all windows in this process, since it imports Arrow only once.
-    _records_totalled = 0
+    # Whether its job sets bad records aside.
+    sets_aside = False
 
     def __init__(
         self, size: int, key: Key | None, aggregates: Mapping[str, Aggregate], name: str, timing: Timing
@@ -63,6 +64,7 @@ class Window(Timed):
         self.is_orderless = all(a.kind in ORDERLESS for a in named.values())
         # On the core that this copy is on.
         self._totalling: Callable[..., None] | None = None
+        self._gate = ColumnGate()
 
     def _own_form(self, aggregate: Aggregate) -> Aggregate:
         if aggregate.in_time is None or self.time is None:
@@ -98,14 +100,42 @@ class Window(Timed):
         self.aggregates.read(self, batch, keep_records=self.sorts)
 
     @property
+    def takes_columns(self) -> bool:
+        """Whether `snet.state.columnar` can total its batches."""
+        return self.combines
+
+    @property
     def takes_tables(self) -> bool:
-        """Whether `snet.state.window_tables` can total its input: it reads labels, and nothing is late."""
-        reads = [self.key, self.time, *(a.of for a in self.aggregates.named.values())]
-        return self.combines and self.sorts and self.rules.lateness is None and not any(map(callable, reads))
+        """Whether it can also do without their records."""
+        return self.takes_columns and not self.shows_late_records(sets_aside=self.sets_aside)
 
     @property
     def wants_tables(self) -> bool:
-        return self.takes_tables and self._records_totalled >= _RECORDS_BEFORE_TABLES
+        return self.takes_tables and self._gate.is_ready and not self._gate.is_resting
+
+    def shows_late_records(self, *, sets_aside: bool) -> bool:
+        """An error that ends the job can do with a late record's key and time."""
+        return self.may_need_records and (sets_aside or self.late == "emit")
+
+    def scatter_table(self, table: Table, lanes: int) -> TimedParts | None:
+        """None if the table has to be taken record by record."""
+        return self._in_columns(table, len(table), lanes, with_originals=False) if self.wants_tables else None
+
+    def scatter(self, batch: Partition, lanes: int, context: Context, *, to_all: bool) -> TimedParts:
+        if self.takes_columns and not any(batch.paths):
+            shows = self.shows_late_records(sets_aside=context.rejected is not None)
+            if parts := self._in_columns(batch, len(batch.records), lanes, with_originals=shows):
+                parts |= {lane: None for lane in range(lanes) if to_all and lane not in parts}
+                return parts
+        return super().scatter(batch, lanes, context, to_all=to_all)
+
+    def _in_columns(self, batch: Any, count: int, lanes: int, *, with_originals: bool) -> TimedParts | None:
+        def total() -> TimedParts:
+            from snet.state.columnar.windows import spans_of
+
+            return spans_of(self).scatter(batch, lanes, with_originals=with_originals)
+
+        return self._gate.attempt(count, total)
 
     def finding(self, namespace: Namespace) -> tuple[list[str], list[str], list[str]]:
         """Lines for the loop that totals a batch, where `slot` and `time` are those of a record.
@@ -148,7 +178,6 @@ class Window(Timed):
             context.reject(self.failure(batch.records[index], error))
 
         self._totalling = self._totalling or self._compile_totalling()
-        Window._records_totalled += len(times)
         # Records are not totalled across a place where the watermark may move, as one could be late there.
         steps = {step for source in timeline.sources for step in (source.first_position, *source.positions)}
         cuts = [0, *sorted(bisect_left(batch.positions, step) for step in steps), len(times)]

@@ -9,6 +9,7 @@ from snet.engine.storage.storage import Storage
 from snet.model.zoned import pinned
 from snet.state.aggregates import Totals
 from snet.state.fold import Aggregating, Fold
+from snet.state.format1.arrow_totals import subtotals
 
 
 def upgrade_fold(fold: Fold, saved: dict[str, Any], lane: Lane, storage: Storage) -> None:
@@ -16,13 +17,8 @@ def upgrade_fold(fold: Fold, saved: dict[str, Any], lane: Lane, storage: Storage
     for slot, (*totals, opened, path) in saved["_store.entries"].items():
         store[pinned(slot)] = [*_pinned_totals(fold, totals), opened, pinned(path)]
     for pile in saved["_piled.entries"].values():
-        import pyarrow as pa
-
-        from snet.state.grouping import grouped
-        from snet.state.partials import subtotals
-
-        for part in subtotals(fold, grouped(pa.concat_tables(pile.tables))):
-            list(lane.consume(part, Moment(0), Emitted()))
+        for table in pile.tables:
+            list(lane.consume(subtotals(fold, table), Moment(0), Emitted()))
 
 
 def upgrade_count_window(window: Aggregating, saved: dict[str, Any], storage: Storage) -> None:

@@ -13,7 +13,7 @@ from snet.columns.table import Table, as_arrow, records_of
 from snet.engine.keyed import Emitted, Moment, Partition, gather
 from snet.engine.machine import Context
 from snet.lang.column_filters import filtered
-from snet.state import partials as folding
+from snet.state.columnar import folds
 
 STEPS = {
     "grow": lambda n: {"n": n + 3},
@@ -171,7 +171,7 @@ def folded(fold, tables, lanes, by_table):
     for turn, table in enumerate([*tables, Table({}, 0)]):
         size = len(table)
         if by_table and size:
-            parts = folding.scatter(fold, table, lanes)
+            parts = folds.scatter(fold, table, lanes)
         else:
             batch = Partition(size, list(range(size)), [()] * size, records=table.records())
             parts = fold.scatter(batch, lanes, context, to_all=not size)

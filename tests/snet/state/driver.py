@@ -73,8 +73,8 @@ class Driver:
                 context.storage.pages.file.write(name, self._pages[name])
             context.storage.restore(inherited, "", lane.restore)
 
-    def feed(self, records, *, reading=None, backlog=(), silence=None, **moment):
-        """`reading` and `backlog` name merged sources, or else partitions."""
+    def feed(self, records, *, reading=None, backlog=(), silence=None, table=None, **moment):
+        """`reading` and `backlog` name merged sources, or else partitions. `table` has the same records."""
         if records:
             self._heard, self._items = self.now, self._items + len(records)
         if reading is not None:
@@ -90,7 +90,9 @@ class Driver:
                 batch.paths.append((record["replica"],) if "replica" in record else ())
                 batch.records.append(dict(record))
         to_all = moment.ends or silence is not None
-        parts = self.operator.scatter(batch, len(self.lanes), self.lanes[0][1], to_all=to_all)
+        lanes, context = len(self.lanes), self.lanes[0][1]
+        parts = table and self.operator.scatter_table(table, lanes)
+        parts = parts or self.operator.scatter_sound(batch, lanes, context, to_all=to_all)
         if self.watermark and parts:
             arrival = Arrival(moment.turn, self.now, self.partitions, self._items)
             moment.marks = self.watermark.advance(parts.timeline, arrival)

@@ -14,7 +14,6 @@ import pytest
 import lpel
 import snet
 from snet.columns.table import Table
-from snet.state import window_tables
 from tests.snet.state.driver import Driver, shuffled_run, whole
 
 SEEDS = int(os.environ.get("LPEL_SEEDS", 1))
@@ -164,8 +163,8 @@ def berlin(size, time="t", n=None, **options):
 @pytest.mark.parametrize("size", ["1d", "1mo"])
 def test_tables_are_cut_like_records(size):
     driver = Driver(berlin(size))
-    parts = window_tables.scatter(driver.operator, Table({"t": [r["t"] for r in HOURLY]}, len(HOURLY)), 1)
-    assert list(parts[0].counts) == local("%F" if size == "1d" else "%m")
+    parts = driver.operator.scatter_table(Table({"t": [r["t"] for r in HOURLY]}, len(HOURLY)), 1)
+    assert parts[0].rows.columns["records"].tolist() == local("%F" if size == "1d" else "%m")
 
 
 def test_a_month_closes_with_its_last_day(anywhere):

@@ -11,8 +11,7 @@ import pytest
 
 import lpel
 import snet
-from snet.state import window_tables
-from snet.state.grouping import grouped
+from snet.state.columnar.results import Results
 
 START = 1_700_000_040
 READINGS = [{"device": f"d{n % 20}", "t": START + n} for n in range(3000)]
@@ -244,8 +243,10 @@ def test_a_window_gives_the_same_from_columns_as_from_records(
         for _ in range(1500)
     ]
     net = snet.window(shape, key, time="t", n=snet.count(), mean=snet.mean("x"), top=snet.max("v"))
-    expected, tables = list(inline.submit(net, records)), []
-    monkeypatch.setattr("snet.state.windowing._RECORDS_BEFORE_TABLES", 0)
-    monkeypatch.setattr(window_tables, "grouped", lambda table: tables.append(table) or grouped(table))
+    with monkeypatch.context() as patch:
+        patch.setattr("snet.state.column_gate._FEWEST_RECORDS", 10**6)
+        expected, tables, merged = list(inline.submit(net, records)), [], Results.merged
+    monkeypatch.setattr("snet.state.column_gate._FEWEST_RECORDS", 10)
+    monkeypatch.setattr(Results, "merged", staticmethod(lambda shares: tables.append(1) or merged(shares)))
     assert list(inline.submit(net, lpel.read(write(tmp_path / "in.jsonl", records)))) == expected
     assert tables

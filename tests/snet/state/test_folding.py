@@ -14,11 +14,11 @@ import lpel
 import snet
 from lpel.worker import output_partitioner as onward
 from snet.state import combiner as combiner
-from snet.state import partial_store
+from snet.state.columnar import pile
 from snet.state.fold import Fold
 
 
-@pytest.fixture(params=["in a dict", "listed for Arrow"])
+@pytest.fixture(params=["in a dict", "listed for columns"])
 def either_way(request, monkeypatch):
     if request.param != "in a dict":
         monkeypatch.setattr(combiner, "_MANY_KEYS", 0)
@@ -120,7 +120,7 @@ def test_a_fold_combines_wherever_it_stands(around, fuse, documents, session):
 
 
 def test_tables_of_changing_types_and_records_between_them_keep_their_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(partial_store, "_SLACK_BYTES", 0)
+    monkeypatch.setattr(pile, "_SLACK_BYTES", 0)
     rng, fold = random.Random(1), every_aggregate("word")
     for n, value in enumerate([rng.random, rng.random, lambda: 2**62, lambda: 7, lambda: 7, rng.random] * 3):
         rows = [

@@ -17,7 +17,7 @@ from snet.engine.storage.page_file import PageFile
 from snet.engine.storage.storage import Storage
 from snet.model.keys import groups_of_lane, lanes_of, overlap
 from snet.planner.plan import Plan
-from snet.state import partial_store, partials
+from snet.state.columnar import folds, pile
 from tests.snet.state.driver import whole
 
 SEEDS = range(int(os.environ.get("LPEL_SEEDS", 8)))
@@ -25,14 +25,14 @@ SEEDS = range(int(os.environ.get("LPEL_SEEDS", 8)))
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    for module in (change_log, cold, store, timers, partial_store):
+    for module in (change_log, cold, store, timers, pile):
         for name, size in {"PAGE_BYTES": 1500, "SMALL_BYTES": 2000, "_SLACK_BYTES": 2000}.items():
             monkeypatch.setattr(module, name, size, raising=False)
     monkeypatch.setattr("snet.engine.storage.storage.SMALL_BYTES", 2000)
     monkeypatch.setattr(timers, "_RUN_BYTES", 6000)
     monkeypatch.setattr(timers, "_BLOCK_BYTES", 800)
-    monkeypatch.setattr(partial_store, "_GROUPED_BYTES", 4000)
-    monkeypatch.setattr(partial_store, "_SORTED_BLOCK_BYTES", 500)
+    monkeypatch.setattr(pile, "_MERGED_BYTES", 4000)
+    monkeypatch.setattr(pile, "_BLOCK_BYTES", 500)
 
 
 class Lanes:
@@ -267,7 +267,7 @@ def test_a_fold_of_tables_gives_the_same_from_disk_and_on_changing_lanes(seed):
             driver.feed(batch)
             continue
         table = Table({label: [record[label] for record in batch] for label in "kv"}, len(batch))
-        driver.consume(partials.scatter(fold, table, len(driver.lanes)))
+        driver.consume(folds.scatter(fold, table, len(driver.lanes)))
         if rng.random() < 0.2:
             driver.resume(rng.choice([1, 2, 3, 5]))
     assert driver.feed([], ends=True) == whole(fold, records)

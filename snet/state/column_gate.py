@@ -1,0 +1,52 @@
+"""Decides which batches of a fold or window are totalled in columns. The results do not show it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Importing NumPy takes as long as it saves on this many records.
+_RECORDS_BEFORE_IMPORT = 30_000
+# Setting up columns costs as much as this many records.
+_FEWEST_RECORDS = 200
+_LONGEST_REST = 32
+
+
+class ColumnGate:
+    """For one step on one core."""
+
+    # By all steps in this process, since it imports NumPy only once.
+    _records_seen = 0
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._rest = 0
+
+    @property
+    def is_ready(self) -> bool:
+        return ColumnGate._records_seen >= _RECORDS_BEFORE_IMPORT or "numpy" in sys.modules
+
+    @property
+    def is_resting(self) -> bool:
+        """After several batches in a row were unfit, the next ones are likely to be so too."""
+        return self._rest > 0
+
+    def attempt(self, count: int, total: Callable[[], T], *, is_worth_it: bool = False) -> T | None:
+        """What `total` makes of so many records, or None if they are to be taken one by one."""
+        ColumnGate._records_seen += count
+        if self.is_resting:
+            self._rest -= 1
+        elif is_worth_it or (count >= _FEWEST_RECORDS and self.is_ready):
+            try:
+                result = total()
+            except (Exception, SystemExit):
+                # If a record is at fault, taking them one by one finds it.
+                self._failures += 1
+                self._rest = min(max(self._failures - 3, 0), _LONGEST_REST)
+            else:
+                self._failures = 0
+                return result
+        return None

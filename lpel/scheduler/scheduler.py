@@ -232,7 +232,7 @@ class Scheduler:
 
     def _admit(self, batch: m.Batch, job: JobState, at: float) -> None:
         job.admit(batch, at)
-        if (job.lanes.all or job.submit.combines) and len(self.jobs) == 1:
+        if (job.lanes.all or job.submit.combines or self.remote_budget) and len(self.jobs) == 1:
             self._set_budgets()
         wait = min(job.patience, job.submit.checkpoint_seconds or inf)
         if at + wait < self.next_alarm:

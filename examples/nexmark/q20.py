@@ -6,8 +6,18 @@ INPUTS = ["auction", "bid"]
 
 
 def expanded(pair):
-    details = {label: pair["auction"][label] for label in ("itemName", "seller", "category", "expires")}
-    return {label: pair["bid"][label] for label in ("auction", "bidder", "price", "dateTime")} | details
+    bid = pair["bid"]
+    auction = pair["auction"]
+    return {
+        "auction": bid["auction"],
+        "bidder": bid["bidder"],
+        "price": bid["price"],
+        "dateTime": bid["dateTime"],
+        "itemName": auction["itemName"],
+        "seller": auction["seller"],
+        "category": auction["category"],
+        "expires": auction["expires"],
+    }
 
 
 in_category = snet.where(lambda event: event["source"] == "bid" or event["category"] == 10)

@@ -11,7 +11,8 @@ def on_event(auction, event, timers):
     if event["source"] == "auction":
         # A bid at the very moment of expiry still counts.
         timers.at(datetime.fromisoformat(event["expires"]) + timedelta(milliseconds=1))
-        return event, None
+        item = {"id": event["id"], "itemName": event["itemName"], "seller": event["seller"]}
+        return item | {"category": event["category"], "expires": event["expires"]}, None
     if auction and event["price"] > auction.get("price", 0):
         auction |= {"bidder": event["bidder"], "price": event["price"], "bid_dateTime": event["dateTime"]}
     return auction, None
@@ -25,7 +26,4 @@ def auction_of(event):
     return event["id"] if event["source"] == "auction" else event["auction"]
 
 
-closed = snet.process(on_event, auction_of, on_timer=on_expiry, time="dateTime")
-net = closed >> snet.select(
-    "id", "itemName", "seller", "category", "expires", "bidder", "price", "bid_dateTime"
-)
+net = snet.process(on_event, auction_of, on_timer=on_expiry, time="dateTime")

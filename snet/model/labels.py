@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dis
 import functools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from operator import itemgetter, or_
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 # With these, code can reach a variable without naming it.
 _PRYING = frozenset({"locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_locals"})
+_TESTS = ("POP_JUMP_", "JUMP_IF_FALSE_OR_POP", "TO_BOOL", "UNARY_NOT")
 _SPELLINGS = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_SMALL_INT": "LOAD_CONST"}
 
 
@@ -21,6 +22,8 @@ class Labels:
 
     named: frozenset[str] = frozenset()
     is_finite: bool = True
+    # For some of the named labels: their values are records, of which only these labels are read.
+    inner: Mapping[str, frozenset[str]] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, *labels: str) -> Labels:
@@ -31,9 +34,15 @@ class Labels:
 
     def __or__(self, other: Labels) -> Labels:
         if self.is_finite and other.is_finite:
-            return Labels(self.named | other.named)
+            inner = {label: self.inside(label) | other.inside(label) for label in {*self.inner, *other.inner}}
+            finite = {label: labels.named for label, labels in inner.items() if labels.is_finite}
+            return Labels(self.named | other.named, inner=finite)
         either = self.named | other.named
         return Labels(frozenset(label for label in either if label not in self and label not in other), False)
+
+    def inside(self, label: str) -> Labels:
+        """Those that are read of the record under this label."""
+        return Labels(self.inner[label]) if label in self.inner else ALL if label in self else NONE
 
     def without(self, *labels: str) -> Labels:
         named = self.named.difference(labels) if self.is_finite else self.named.union(labels)
@@ -75,8 +84,43 @@ def _read_by(code: CodeType, position: int) -> Labels:
         return ALL
     operations = list(_operations(code))
     uses = [at for at, (what, on) in enumerate(operations) if "FAST" in what and on == name]
-    labels = [label for at in uses if (label := _label_at(operations, at)) is not None]
-    return Labels.of(*labels) if len(labels) == len(uses) else ALL
+    found = NONE
+    for at in uses:
+        if (label := _label_at(operations, at)) is None:
+            return ALL
+        inner = _read_inside(code, operations, at)
+        found |= Labels(frozenset([label]), inner={label: inner.named} if inner.is_finite else {})
+    return found
+
+
+def _read_inside(code: CodeType, operations: list[tuple[str, Any]], at: int) -> Labels:
+    """What is read of the value that is looked up at `at`, there or through a variable that it is put in."""
+    if operations[at + 2 : at + 3] not in ([("BINARY_SUBSCR", None)], [("BINARY_OP", "[]")]):
+        return ALL
+    what, name = operations[at + 3]
+    if what != "STORE_FAST":
+        return _read_at([operations[at - 1], operations[at], *operations[at + 3 : at + 7]], 1)
+    uses = (
+        n for n, (what, on) in enumerate(operations) if on == name and "FAST" in what and "STORE" not in what
+    )
+    return functools.reduce(or_, (_read_at(operations, use) for use in uses), NONE)
+
+
+def _read_at(operations: list[tuple[str, Any]], at: int) -> Labels:
+    """Of a record that is never empty, so a test of it reads nothing."""
+    if (label := _label_at(operations, at)) is not None:
+        return Labels.of(label)
+    match operations[at + 1 : at + 4]:
+        case [(test, _), *_] if test.startswith(_TESTS):
+            return NONE
+        case (
+            [("LOAD_CONST", None), ("IS_OP", _), *_]
+            # Since Python 3.12, this is `and`.
+            | [("COPY", 1), ("POP_JUMP_IF_FALSE", _), ("POP_TOP", _)]
+            | [("COPY", 1), ("TO_BOOL", _), ("POP_JUMP_IF_FALSE", _)]
+        ):
+            return NONE
+    return ALL
 
 
 def _label_at(operations: list[tuple[str, Any]], at: int) -> str | None:

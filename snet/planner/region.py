@@ -8,6 +8,7 @@ from typing import Any
 from snet.engine.graph import Graph
 from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition
 from snet.engine.machine import Context, Machine, require_bounded
+from snet.model.labels import ALL, Labels
 from snet.model.net import Key, Net, Step
 from snet.state.stateful import Stateful
 
@@ -45,6 +46,9 @@ class Region(Operator):
             return (path[:splits], own) if splits else own
 
         return slot_of
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return self.stateful.needed_labels(later) if self.stateful else ALL
 
     def lane(self, context: Context) -> Lane:
         return _RegionLane(self, context)

@@ -9,6 +9,7 @@ from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition
 from snet.engine.machine import Context
 from snet.model.errors import ProgramError
 from snet.model.keys import keyed_name
+from snet.model.labels import Labels, labels_read
 from snet.model.net import Flow, Key, Net, checked_key
 from snet.model.patterns import Record, Variant
 from snet.model.units import Duration
@@ -28,6 +29,9 @@ class Dedupe(Operator):
 
     def flows(self, labels: Variant) -> list[Flow] | None:
         return [(labels, frozenset())]
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return labels_read(self.key) | later
 
     def lane(self, context: Context) -> Lane:
         return _DedupeLane(context)
@@ -61,6 +65,9 @@ class DedupeWithin(Timed):
 
     def flows(self, labels: Variant) -> list[Flow] | None:
         return None if self.late == "emit" else [(labels, frozenset())]
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return self.own_labels(later) | later
 
     def lane(self, context: Context) -> Lane:
         return _DedupeWithinLane(self, context)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from snet.engine.keyed import Lane
 from snet.engine.machine import Context
+from snet.model.labels import Labels
 from snet.model.net import Key
 from snet.model.patterns import Record
 from snet.state.timed import Row, Timed, Timing
@@ -16,6 +17,8 @@ from snet.state.timed_lane import TimedLane, Timer
 class _Stateful(Protocol):
     key: Key | None
     name: str
+
+    def needed_labels(self, later: Labels) -> Labels: ...
 
     def update(self, state: Any, record: Record) -> tuple[Any, Iterable[Record]]: ...
 
@@ -30,6 +33,9 @@ class Expiring(Timed):
         self.key = step.key
         self.name = step.name
         super().__init__(timing, ttl)
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return self.own_labels(later) | self.step.needed_labels(later)
 
     def lane(self, context: Context) -> Lane:
         return _ExpiringLane(self, context)

@@ -11,6 +11,7 @@ from snet.engine.keyed import Lane
 from snet.engine.machine import Context
 from snet.model.errors import ProgramError, Refusal, blame, brief
 from snet.model.keys import keyed_name
+from snet.model.labels import Labels, labels_read
 from snet.model.net import Key, Net, checked_key
 from snet.model.patterns import Record, name_of
 from snet.model.units import Duration
@@ -101,6 +102,9 @@ class Process(Alarmed):
         self.fires_at_end = fires_at_end
         self._initial = maker_of(initial)
         super().__init__(timing, _DURATION)
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return self.own_labels(later) | labels_read(self.function, 1)
 
     def lane(self, context: Context) -> Lane:
         return _ProcessLane(self, self._initial, context)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from snet.engine.keyed import Operator
 from snet.model.errors import Error, ProgramError, Refusal, blame, brief
 from snet.model.keys import key_fields, key_function, key_labels, require_comparable
+from snet.model.labels import NONE, Labels, labels_read
 from snet.model.net import Key, checked_key
 from snet.model.patterns import Record
 from snet.model.zoned import all_pinned
@@ -38,6 +40,12 @@ class TwoSided(Operator):
     def settings(self) -> object:
         return [(side.name, key_labels(side.key), side.reach, side.alone) for side in (self.left, self.right)]
 
+    def needed_labels(self, later: Labels) -> Labels:
+        needed = later if getattr(self, "late", None) == "emit" else NONE
+        for side in (self.left, self.right):
+            needed |= labels_read(side.key) | labels_read(side.time) | later.inside(side.name)
+        return needed | Labels.of("source")
+
     def needs(self, record: Record) -> Iterable[str]:
         yield "source"
         side = self.left if record["source"] == self.left.name else self.right
@@ -54,9 +62,8 @@ class TwoSided(Operator):
         return super().failure(record, error)
 
     def keys_of(self, records: list[Record]) -> list[Hashable]:
-        if self.left.key != self.right.key or not self._are_all_its_own(records):
-            return super().keys_of(records)
-        return all_pinned(self.each(key_function(self.left.key), records))
+        keys = self._under(self.left.key, self.right.key, records)
+        return super().keys_of(records) if keys is None else all_pinned(keys)
 
     def pair(self, key: Any, left: Record | None, right: Record | None) -> Record:
         label = self.left.key
@@ -67,18 +74,24 @@ class TwoSided(Operator):
         result[self.right.name] = right and right.copy()
         return result
 
-    def _are_all_its_own(self, records: list[Record]) -> bool:
-        sources = [record.get("source") for record in records]
-        return sources.count(self.left.name) + sources.count(self.right.name) == len(records)
+    def _under(self, left: Key | None, right: Key | None, records: list[Record]) -> list[Any] | None:
+        """Each record's values under the labels of its side. None if that needs a closer look."""
+        if callable(left) or callable(right):
+            return None
+        with contextlib.suppress(KeyError, TypeError):
+            if type(left) is str and type(right) is str:
+                labels = {self.left.name: left, self.right.name: right}
+                return [record[labels[record["source"]]] for record in records]
+            readers = {self.left.name: key_function(left), self.right.name: key_function(right)}
+            return [readers[record["source"]](record) for record in records]
+        return None
 
 
 class TimedTwoSided(TwoSided, Timed):
     packs_parts = True
 
     def written_times(self, records: list[Record]) -> list[Any]:
-        if self.left.time != self.right.time:
-            return super().written_times(records)
-        return self.each(key_function(self.left.time), records)
+        return self._under(self.left.time, self.right.time, records) or super().written_times(records)
 
 
 def sides_of(

@@ -10,6 +10,7 @@ from snet.engine.keyed import Lane
 from snet.engine.machine import Context
 from snet.model.errors import ProgramError
 from snet.model.keys import key_outputs, keyed_name
+from snet.model.labels import ALL, Labels
 from snet.model.net import Key, Net, checked_key
 from snet.model.patterns import Record
 from snet.model.units import Duration
@@ -28,6 +29,10 @@ class Silence(Alarmed):
         self.key = key
         self.name = name
         super().__init__(timing, duration)
+
+    def needed_labels(self, later: Labels) -> Labels:
+        # A last record that has no label would be taken for none by a test.
+        return self.own_labels(later) | later.inside("last") if isinstance(self.time, str) else ALL
 
     def lane(self, context: Context) -> Lane:
         return _SilenceLane(self, context)

@@ -14,6 +14,7 @@ from snet.engine.machine import Context, Machine
 from snet.engine.storage.store import Store
 from snet.model.errors import Error, ProgramError, Refusal, brief
 from snet.model.keys import key_failure, key_function, keyed_name
+from snet.model.labels import Labels, labels_read
 from snet.model.net import Key, Net, Step, checked_key
 from snet.model.patterns import IMMUTABLE, Record, name_of
 from snet.model.units import Duration
@@ -47,6 +48,9 @@ class Stateful(Step):
         The outputs are a list, unless they are too many to hold. Then drawing them may change the state.
         """
         return state_and_outputs(self.function(self.initial() if state is None else state, record), record)
+
+    def needed_labels(self, later: Labels) -> Labels:
+        return labels_read(self.key) | labels_read(self.function, 1)
 
     def write(self, code: Code) -> None:
         apply = code.once(lambda: self._build(code.machine, code.node))

@@ -19,6 +19,7 @@ from snet.engine.keyed import Operator, Partition, Rank, members_by_lane
 from snet.engine.machine import Context
 from snet.model.errors import ProgramError
 from snet.model.keys import key_function, key_labels, lanes_of
+from snet.model.labels import Labels, labels_read
 from snet.model.patterns import Record
 from snet.model.units import Duration
 from snet.state.partitions import Input
@@ -213,6 +214,11 @@ class Timed(Operator):
 
     def needs(self, record: Record) -> Iterable[str]:
         return (*super().needs(record), *key_labels(self.time))
+
+    def own_labels(self, later: Labels) -> Labels:
+        """Those that it needs, whatever it does with a record that is in time."""
+        own = labels_read(self.key) | labels_read(self.time) | Labels.of("source")
+        return own | later if self.late == "emit" else own
 
     def rank(self, position: int) -> Rank:
         # After whatever the record at this position has closed.

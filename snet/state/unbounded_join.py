@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from snet.engine.keyed import Emitted, Lane, Moment, Partition, Rank
+from snet.engine.keyed import Emitted, Lane, Moment, Partition, Rank, in_strides
 from snet.engine.machine import Context
 from snet.state.sides import Side, TwoSided
 from snet.state.timed import PARTIAL
@@ -36,19 +36,23 @@ class _UnboundedLane(Lane):
         context, store, pair, left = self._context, self._records, self._join.pair, self._join.left.name
         slots = part.slots()
         store.prefetch(slots)
-        for position, slot, path, key, record in zip(
-            part.positions, slots, part.paths, part.keys, part.records, strict=True
-        ):
-            if (entry := store[slot]) is None:
-                entry = store[slot] = [[], [], moment.turn, position, path]
+        rows = zip(part.positions, slots, part.paths, part.keys, part.records, strict=True)
+        for stride in in_strides(rows, len(slots), context.clock):
+            for position, slot, path, key, record in stride:
+                if (entry := store[slot]) is None:
+                    entry = store[slot] = [[], [], moment.turn, position, path]
+                is_left = record["source"] == left
+                entry[not is_left].append(record)
+                if others := entry[is_left]:
+                    is_one = len(others) == 1
+                    for other in others:
+                        result = pair(key, record, other) if is_left else pair(key, other, record)
+                        emitted.add((position,), path, result)
+                        if not is_one and context.clock() > context.deadline:
+                            yield
             store.latest = slot
-            is_left = record["source"] == left
-            entry[not is_left].append(record)
-            for other in entry[is_left]:
-                result = pair(key, record, other) if is_left else pair(key, other, record)
-                emitted.add((position,), path, result)
-                if context.clock() > context.deadline:
-                    yield
+            if context.clock() > context.deadline:
+                yield
         if moment.ends and (self._join.left.alone or self._join.right.alone):
             yield from self._emit_lone(part.size, moment.stopped, emitted)
 

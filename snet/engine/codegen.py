@@ -24,6 +24,7 @@ Advance = Callable[[Entry, list[Entry], list[Record], list[Place], float], None]
 
 # Beyond this many nodes a function hands over through the stack, so that compiling stays linear.
 _MAX_NODES = 48
+_MAX_BRANCHES = 16
 
 
 class Combining(Protocol):
@@ -56,6 +57,8 @@ class Code:
         self._blocks = [start]
         self._block = 0
         self._written = 0
+        # Whether the variable `later` may hold branches of a tee that have yet to run, the next one last.
+        self._has_later = machine.graph.has_tee
 
     @property
     def targets(self) -> tuple[int, ...]:
@@ -94,11 +97,25 @@ class Code:
     def hand_over(self, *entries: tuple[int, str]) -> list[str]:
         """Lines that leave (node, iterator) pairs on the stack, to run in that order, and return."""
         pushes = [f"stack.append(({node}, path, {records}))" for node, records in reversed(entries)]
+        if self._has_later:
+            pushes.insert(0, "for node, place, each in later: stack.append((node, place, iter((each,))))")
         return ["if hint(records, 1): stack.append(entry)", *pushes, "return"]
 
     def fan_out(self, *entries: tuple[int, str]) -> None:
         """End this run of nodes by handing over."""
         self.end(*self.hand_over(*entries))
+
+    def branch_out(self, records: Sequence[str]) -> None:
+        """End this run of nodes by going to each target in turn, with the record that is given for it."""
+        pairs = list(zip(self.targets, records, strict=True))
+        handing = self.hand_over(*((target, f"iter(({record},))") for target, record in pairs))
+        if len(pairs) > _MAX_BRANCHES or self._written >= _MAX_NODES:
+            self.end(*handing)
+            return
+        self._blocks += [target for target in dict.fromkeys(self.targets) if target not in self._blocks]
+        waiting = "".join(f"({target}, path, {record}), " for target, record in reversed(pairs))
+        # The branches of a record that comes alone go on the stack, from where other cores can take them.
+        self.end("if not hint(records, 1):", *indented(handing), f"later += ({waiting})")
 
     def end(self, *lines: str) -> None:
         """End this run of nodes with lines that leave nothing of `r` to go on with."""
@@ -134,12 +151,16 @@ class Code:
             head = self._blocks[self._block]
             body += [f"if at == {head}:", *indented(self._write_block(head))]
             self._block += 1
+        body = ["while True:", *indented(body)]
+        if self._has_later:
+            following = ["if not later: break", "if clock() > deadline:", *indented(self.hand_over())]
+            body = ["while True:", *indented([*body, *following, "at, path, r = later.pop()"])]
         lines = [
             "_, base, records = entry",
+            *["later = []"] * self._has_later,
             "for r in records:",
             f"    at = {self._start}; path = base",
-            "    while True:",
-            *indented(body, 2),
+            *indented(body),
             "    if clock() > deadline:",
             "        stack.append(entry)",
             "        return",

@@ -27,6 +27,7 @@ class Graph:
         self.starts = starts
         # The nodes inside a split.
         self.replicated = replicated
+        self.has_tee = any(node.step.kind == "tee" for node in nodes)
         self.sources = Counter(target for node in nodes for target in node.targets)
 
     def reached(self, starts: Iterable[int], ends: set[int]) -> set[int]:

@@ -80,12 +80,11 @@ class Copy(Router):
 
     def write(self, code: Code) -> None:
         # Every branch gets a copy, so that none sees what another does to a list or an array.
-        code.attempt(f"copies = [{code.bind(_copied)}(r) for _ in range({len(code.targets) - 1})] + [r]")
-        code.fan_out(*((target, f"iter((copies[{n}],))") for n, target in enumerate(code.targets)))
-
-
-def _copied(record: Record) -> Record:
-    return record.copy() if IMMUTABLE.issuperset(map(type, record.values())) else copy.deepcopy(record)
+        names = [f"copy{n}" for n in range(len(code.targets) - 1)]
+        is_flat = f"{code.bind(IMMUTABLE.issuperset)}(map(type, r.values()))"
+        copying = f"copied = {code.bind(dict.copy)} if {is_flat} else {code.bind(copy.deepcopy)}"
+        code.attempt(copying, *(f"{name} = copied(r)" for name in names))
+        code.branch_out([*names, "r"])
 
 
 class EnterSplit(Router):

@@ -157,7 +157,8 @@ class Submission:
             submit.largest_batch = max(submit.largest_batch, _RECORDS_PER_LANE * lanes)
         if self._concurrency:
             # Waiting costs no CPU time, so nothing else would keep these batches small.
-            submit.largest_batch = max(self._concurrency // 4, 1)
+            ways = min(max(shape.takes_turns for shape in self._stages), lanes)
+            submit.largest_batch = max(self._concurrency // max(ways, 4), 1)
         return submit
 
     def open_reader(self) -> Reader:

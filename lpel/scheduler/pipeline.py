@@ -35,6 +35,7 @@ class Pipeline:
         # The job was stopped before the end of its input.
         self.is_stopped = False
         self._is_ordered = submit.ordered
+        self._ways = [min(shape.takes_turns, len(lanes.homes)) for shape in submit.stages]
         self._queues = queues
         self._sink = queues.sink
         self._lanes = lanes
@@ -211,6 +212,8 @@ class Pipeline:
         frame.turn = stage.turns
         self._event_time.take(frame)
         assert frame.parts
+        if (ways := self._ways[stage.index]) > 1 and not frame.barrier:
+            frame.parts = {frame.turn % ways: frame.parts[0]}
         frame.merge = Merge(frame.parts, frame.payloads)
         self._lanes.add(frame, frame.parts, stopped=self.is_stopped)
         frame.parts, frame.payloads = None, []

@@ -79,6 +79,7 @@ def stage_shapes(plan: Plan) -> list[StageShape]:
             not stage.nodes,
             stage.operator.rules if isinstance(stage.operator, Timed | RunningFold) else None,
             allotment=stage.allotment,
+            takes_turns=getattr(stage.operator, "most_lanes", 0),
         )
         for index, stage in enumerate(plan.stages)
     ]

@@ -24,6 +24,7 @@ class Firings:
         self.context = context
         # Its number of lanes may change, and inline cores are all given the same object.
         self._program = program = copy.copy(program)
+        context.first_lanes = program.lanes
         context.rejected = [] if program.sets_aside else None
         plan = Plan(program.net.open(), fuse=program.fuse)
         use_input(plan, program.input)

@@ -54,6 +54,8 @@ class Context:
     is_poison: Callable[[Any], Generator[None, None, bool]] | None = None
     deadline: float = float("inf")
     late: int = 0
+    # How many lanes the job began with.
+    first_lanes: int = 1
     # Since the last firing ended.
     grouped: list[Grouped] = field(default_factory=list)
     # The errors of the records that were set aside, or None if an error is to end the job.

@@ -18,16 +18,28 @@ from snet.model.patterns import Record
 from snet.steps.box import Box
 
 _CLOSING_SECONDS = 5.0
+# A lane with fewer calls at once would often wait while another has room.
+_FEWEST_CALLS = 16
+_USUAL_LANES = 4
 
 
 class AsyncBox(Box, Operator):
-    """All its records go to one lane, so `concurrency` holds for the whole job, however many cores it has."""
+    """Its batches go to a few lanes in turn. They share `concurrency`, so that holds for the whole job."""
 
     def __init__(self, code: Callable[..., Any], *, concurrency: int = 64, **options: Any) -> None:
         if not isinstance(concurrency, int) or concurrency < 1:
             raise ProgramError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")
         super().__init__(code, **options)
         self.concurrency = concurrency
+
+    @property
+    def most_lanes(self) -> int:
+        """An instance of a class may hold a limit of its own, so by default there is only one."""
+        if self.allotment and self.allotment.instances:
+            return min(self.allotment.instances, self.concurrency)
+        if inspect.isclass(self.code):
+            return 1
+        return min(max(self.concurrency // _FEWEST_CALLS, 1), _USUAL_LANES)
 
     def scatter(self, batch: Partition, lanes: int, context: Context, *, to_all: bool) -> dict[int, Any]:
         return {0: batch} if batch.records or to_all else {}
@@ -54,7 +66,7 @@ class _Calls(Lane):
         self._box = box
         self._context = context
         self._instance: Any = None
-        self._room = asyncio.Semaphore(box.concurrency)
+        self._room = asyncio.Semaphore(box.concurrency // min(box.most_lanes, context.first_lanes))
         self._loop = EventLoop("lpel-calls")
         context.close_later(box, self._close)
         self._call = self._loop.submit(self._build()).result()

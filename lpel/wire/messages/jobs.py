@@ -23,6 +23,8 @@ class StageShape(Struct, array_like=True):
     # For a stage that has a watermark.
     rules: Rules | None = None
     allotment: Allotment | None = None
+    # If any lane can take its batches whole: how many do so, in turn.
+    takes_turns: int = 0
 
 
 class Submit(Message):

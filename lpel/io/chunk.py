@@ -257,11 +257,15 @@ class SplitterReader(ChunkReader):
         self._splitters = self._make_splitters(splitting)
 
     def chunks(self) -> Iterator[Chunk]:
-        while chunk := self._next(lambda splitter: splitter.cut(_DRAWN_AHEAD)):
+        while chunk := self.cut(_DRAWN_AHEAD):
             yield chunk
 
+    def cut(self, wanted: int) -> Chunk | None:
+        chunk: Chunk | None = self._next(lambda splitter: splitter.cut(wanted))
+        return chunk
+
     def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
-        chunk = self._next(lambda splitter: splitter.cut(wanted))
+        chunk = self.cut(wanted)
         if chunk is None:
             return None
         self._note([chunk.partition], chunk, chunk.count)
@@ -272,7 +276,7 @@ class SplitterReader(ChunkReader):
             count -= skipped
 
     def glance(self, wanted: int) -> Glance:
-        chunk = self._next(lambda splitter: splitter.cut(wanted))
+        chunk = self.cut(wanted)
         items = chunk.count if chunk else 0
         return Glance(items, lambda count: [(chunk, at) for at in range(items - count, items)])
 

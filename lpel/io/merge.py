@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, repeat
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from lpel.errors import InputError
-from lpel.io.chunk import ChunkSource
+from lpel.io.chunk import ChunkSource, SplitterReader, pack_chunk
+from lpel.io.file_source import FileSource
 from lpel.io.given import as_source
 from lpel.io.merge_members import Malformed, Members
 from lpel.io.merge_orders import LiveOrder, Rank
-from lpel.io.merge_replay import Interleaved, ReplayOrder
+from lpel.io.merge_replay import Interleaved, NamedChunk, ReplayOrder
 from lpel.io.source import Extent, Reader, Source
+from lpel.io.splits import Splitting
 from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.model.callables import require_function
 from snet.model.errors import brief
 from snet.model.keys import key_function
+from snet.model.labels import Labels
+from snet.state.partitions import Partitions
 
 _ITERATED_RECORDS, _SKIPPED_RECORDS = 256, 16_384
 
@@ -74,10 +79,12 @@ class Merged(Source):
                 reader.acknowledge(count)
 
     def open(self) -> _MergedReader:
-        return self._reader(Members(self.sources, None))
+        return self._reader(Members(self.sources, None), may_split=True)
 
     def resume(self, position: Any) -> Reader:
-        return self._reader(Members(self.sources, position or {})) if self._needs_positions else self.open()
+        # A split counts blank lines among its items, and a merge does not.
+        positions = position or {} if self._needs_positions else None
+        return self._reader(Members(self.sources, positions), may_split=False)
 
     def use_folder(self, folder: Path) -> None:
         for name, source in self.sources.items():
@@ -89,10 +96,11 @@ class Merged(Source):
     def column_types(self) -> Mapping[str, Any]:
         return dict(chain.from_iterable(source.column_types().items() for source in self.sources.values()))
 
-    def _reader(self, members: Members) -> _MergedReader:
+    def _reader(self, members: Members, *, may_split: bool) -> _MergedReader:
         streams, rank = list(members.streams.values()), None if self.by is None else _ranking(self.by)
         if not self.live:
-            return _ReplayReader(ReplayOrder(streams, self.by, rank), members)
+            sources = self.sources if may_split and not self.acknowledges else {}
+            return _ReplayReader(ReplayOrder(streams, self.by, rank), members, sources)
         if rank is None and self._time_of is not None:
             return _LiveReader(LiveOrder(streams, _leniently(self._time_of), is_patient=False), members)
         return _LiveReader(LiveOrder(streams, rank, is_patient=True), members)
@@ -194,10 +202,16 @@ class _LiveReader(_MergedReader):
 
 
 class _ReplayReader(_MergedReader):
-    """A batch is cut where its partitions change, so that no other cut shows in a watermark."""
+    """A batch is cut where its partitions change, so that no other cut shows in a watermark.
 
-    def __init__(self, order: ReplayOrder, members: Members) -> None:
+    If one of `sources` is a file that outlasts all others, the cores read the rest of it for themselves.
+    """
+
+    def __init__(self, order: ReplayOrder, members: Members, sources: Mapping[str, Source]) -> None:
         self._order = order
+        self._sources = sources
+        self._splitting: Splitting | None = None
+        self._rest: tuple[str, SplitterReader] | None = None
         batches = iter(lambda: self._cut(_ITERATED_RECORDS, decodes=True).items(), [])
         super().__init__(chain.from_iterable(batches), members)
 
@@ -205,6 +219,8 @@ class _ReplayReader(_MergedReader):
         into += self._cut(len(tickets), decodes=True, continues=bool(into)).items()
 
     def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
+        if self._rest or self._open_rest():
+            return self._take_of_rest(wanted)
         batch = self._cut(wanted, decodes=False)
         self._passed += batch.count
         return (batch.count, pack(batch, batch.decoded(), "the source")) if batch.count else None
@@ -212,6 +228,35 @@ class _ReplayReader(_MergedReader):
     def skip(self, count: int) -> None:
         while count and (skipped := self._cut(min(count, _SKIPPED_RECORDS), decodes=False).count):
             self._passed, count = self._passed + skipped, count - skipped
+
+    def use_splits(self, splitting: Splitting) -> None:
+        if splitting.may_exceed:
+            self._splitting = replace(splitting, needed=splitting.needed | Labels.of("source"))
+
+    def close(self) -> None:
+        if self._rest:
+            self._rest[1].close()
+        super().close()
+
+    def _open_rest(self) -> bool:
+        if not (self._splitting and (last := self._order.last_source())):
+            return False
+        source, splitting, self._splitting = self._sources.get(last[0]), self._splitting, None
+        if isinstance(source, FileSource) and not source.is_standard_stream:
+            reader = source.open()
+            assert isinstance(reader, SplitterReader)
+            self._rest = last[0], reader
+            reader.use_splits(splitting)
+            reader.skip(last[1])
+        return self._rest is not None
+
+    def _take_of_rest(self, wanted: int) -> tuple[int, Payload] | None:
+        assert self._rest
+        name, reader = self._rest
+        if (chunk := reader.cut(wanted)) is None:
+            return None
+        self.partitions = Partitions(((name, chunk.partition),), tuple(zip(repeat(name), chunk.backlog)))
+        return chunk.count, pack_chunk(NamedChunk(chunk, {"source": name}), "the source")
 
     def _cut(self, wanted: int, *, decodes: bool, continues: bool = False) -> Interleaved:
         batch = self._order.cut(wanted, decodes=decodes, continues=continues)

@@ -23,13 +23,17 @@ from lpel.io.chunk import Chunk
 from lpel.io.formats import JsonLines, TextLines
 from lpel.io.merge_members import Malformed, Member, Run, Scan, items_of, named
 from lpel.io.merge_orders import Rank
+from lpel.io.partitions import LabelledChunk
 from snet import Record
-from snet.columns.rows import Irregular
+from snet.columns.rows import Irregular, Rows
+from snet.columns.table import Table, values_of
 from snet.model.labels import ALL, Labels
 from snet.state.partitions import Partitions
 
 # So many items are not worth importing Arrow for.
 _FEW_ITEMS = 50_000
+_LONG_ALONE = 4096
+_SOURCE = Labels.of("source")
 
 
 @dataclass
@@ -63,13 +67,32 @@ class Interleaved(Block):
         return self.trimmed_records(ALL, reject)
 
     def trimmed_records(self, needed: Labels, reject: Reject) -> tuple[list[Record], int]:
-        items = self.items(needed | Labels.of("source"))
+        items = self.items(needed | _SOURCE)
         if set(map(type, items)) == {dict}:
             return items, 0
         for item in items:
             if type(item) is Malformed:
                 reject(item.error)
         return [item for item in items if type(item) is dict], items.count(None)
+
+
+class NamedChunk(LabelledChunk):
+    """Its one label is "source". It refuses a record that has another name under that."""
+
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        records, blank = self.chunk.records(reject)
+        return named(records, self.labels["source"]), blank
+
+    def table(self, needed: Labels = ALL) -> Table | None:
+        return super().table(needed | _SOURCE)
+
+    def rows(self, needed: Labels) -> Iterator[Rows] | None:
+        return super().rows(needed | _SOURCE)
+
+    def _labelled(self, table: Table, needed: Labels) -> Table:
+        if "source" in table.columns:
+            named(table.records(), self.labels["source"])
+        return super()._labelled(table, needed)
 
 
 def _named_items(chunk: Chunk, name: str, needed: Labels) -> list[Any]:
@@ -94,6 +117,7 @@ class _Cursor:
 
     def __init__(self, number: int, member: Member, scan: Scan) -> None:
         self.number = number
+        self.member = member
         self.name = member.name
         self.runs = member.runs(scan)
         self.run = Run([])
@@ -115,7 +139,7 @@ class ReplayOrder:
         # The sources of the next records, as far as the runs at hand tell.
         self._turns = array("H")
         self._decodes = False
-        self._scanned = 0
+        self._scanned = self._alone = 0
         # Of the last batch, and whether they have changed since.
         self.partitions = Partitions()
         self._has_changed = True
@@ -144,6 +168,14 @@ class ReplayOrder:
                     own.append((cursor.run, start, cursor.at))
         return Interleaved(self._names, [[_piece(*span) for span in own] for own in spans], turns)
 
+    def last_source(self) -> tuple[str, int] | None:
+        """If one has long outlasted the others: its name, and how many of its items have had their turn."""
+        if len(self._cursors) > 1 or not (self._cursors and self._cursors[0].run.chunk):
+            return None
+        [last] = self._cursors
+        done = last.member.taken - len(last.run.records) + last.at
+        return (last.name, done) if self._alone > max(_LONG_ALONE, done // 8) else None
+
     def _order_more(self) -> bool:
         """Find the turns up to the first end of a run. False if all sources have ended."""
         for cursor in list(self._cursors):
@@ -157,6 +189,7 @@ class ReplayOrder:
         elif self._cursors:
             [last] = self._cursors
             self._turns = array("H", [last.number]) * (len(last.run.records) - last.at)
+            self._alone += len(self._turns)
         return bool(self._cursors)
 
     def _read_on(self, cursor: _Cursor) -> None:
@@ -234,10 +267,9 @@ class ReplayOrder:
                 rows = list(slices)
                 if not label or (rows and rows[0].labels):
                     return [row.f0 for each in rows for row in each.items] if label else []
-        elif (chunk.is_columnar or self._scanned > _FEW_ITEMS) and (table := chunk.table(needed)):
-            from snet.columns.table import values_of
-
-            if len(table) == chunk.count and (not label or label in table.columns):
+        elif chunk.is_columnar or self._scanned > _FEW_ITEMS:
+            table = chunk.table(needed)
+            if table and len(table) == chunk.count and (not label or label in table.columns):
                 return values_of(table.columns[label]) if label else []
         return None
 

@@ -23,7 +23,8 @@ from lpel.io.chunk import Chunk, LineSplitter, Splitter, SplitterReader
 from lpel.io.compression import DAMAGE, decompressed
 from lpel.io.delimited.cells import Cells
 from lpel.io.delimited.chunk import CsvRows
-from lpel.io.delimited.layout import CsvOptions, read_layout
+from lpel.io.delimited.layout import CsvOptions, Layout, read_layout
+from lpel.io.delimited.ranges import RowRangeSplitter
 from lpel.io.delimited.rows import Rows
 from lpel.io.formats import JsonLines, TextLines
 from lpel.io.input_files import STANDARD_INPUT, InputFile
@@ -34,7 +35,7 @@ from lpel.io.live import PipeReader
 from lpel.io.names import DELIMITERS, Format, format_of
 from lpel.io.partitions import LabelledChunk, folder_labels, folder_texts
 from lpel.io.source import Extent, Reader, Source, UnknownLength
-from lpel.io.splits import Splitting
+from lpel.io.splits import OpenFile, SharedFile, Splitting
 from snet import Record
 from snet.model.patterns import name_of
 
@@ -179,7 +180,7 @@ class FileSource(Source):
             if self.format in DELIMITERS:
                 rows = Rows(stream, name, self._encoding, live=self.live, keep_crlf=True)
                 if layout := read_layout(rows, self._options, DELIMITERS[self.format], known):
-                    yield name, LineSplitter(rows, partial(CsvRows, layout=layout))
+                    yield name, self._row_splitter(stream, rows, layout, splitting)
             elif ranges := self._ranges(name, stream, splitting):
                 yield name, ranges
             elif self.format == "text":
@@ -187,15 +188,29 @@ class FileSource(Source):
             else:
                 yield name, json_splitter(stream, name, self._encoding, live=self.live)
 
+    def _row_splitter(
+        self, stream: io.BufferedReader, rows: Rows, layout: Layout, splitting: Splitting
+    ) -> Splitter:
+        file = self._shared(rows.name, stream, splitting) if splitting.may_exceed else None
+        # Where the client's own look is a download, it may as well send what it has.
+        if type(file) is OpenFile and RowRangeSplitter.suits(top := file.read(0, TOP_BYTES)):
+            return RowRangeSplitter(stream, rows, layout, file, top)
+        return LineSplitter(rows, partial(CsvRows, layout=layout))
+
     def _ranges(self, name: str, stream: io.BufferedReader, splitting: Splitting) -> RangeSplitter | None:
-        """If the file is large, and its lines can be found from anywhere in it."""
-        is_plain = self._encoding in ("utf-8", "utf-8-sig") and not self._is_read_once
-        if not (is_plain and (file := splitting.share(name, stream)) and file.size >= MIN_FILE_BYTES):
+        """If its lines can be found from anywhere in it."""
+        if (file := self._shared(name, stream, splitting)) is None:
             return None
         top = file.read(0, TOP_BYTES)
         if not RangeSplitter.suits(top) or (self.format == "jsonl" and has_items(top)):
             return None
         return RangeSplitter(TextLines if self.format == "text" else JsonLines, name, file, top)
+
+    def _shared(self, name: str, stream: io.BufferedReader, splitting: Splitting) -> SharedFile | None:
+        """If it is a large file of UTF-8 that the cores can read."""
+        is_plain = self._encoding in ("utf-8", "utf-8-sig") and not self._is_read_once
+        file = splitting.share(name, stream) if is_plain else None
+        return file if file and file.size >= MIN_FILE_BYTES else None
 
     def _folder_labels(self) -> dict[str, Record]:
         if not self._folder_keys:

@@ -82,21 +82,24 @@ class OpenFile:
         return [os.pread(self.handle.descriptor, size, start) for start in (0, self.size - size)]
 
 
-def lines_before(file: SharedFile, offset: int) -> int:
-    """Only an error needs this. However many there are, a core goes through the file once."""
-    totals, whole = _line_totals(pickle.dumps(file)), offset // _COUNTED_BYTES
+def lines_before(file: SharedFile, offset: int, *, at_returns: bool = True) -> int:
+    """Only an error needs this. However many there are, a core goes through the file once.
+
+    With `at_returns`, a carriage return alone ends a line too.
+    """
+    totals, whole = _line_totals(pickle.dumps(file), at_returns), offset // _COUNTED_BYTES
     for start in range((len(totals) - 1) * _COUNTED_BYTES, whole * _COUNTED_BYTES, _COUNTED_BYTES):
-        totals.append(totals[-1] + _line_ends(file, start, start + _COUNTED_BYTES))
-    return totals[whole] + _line_ends(file, whole * _COUNTED_BYTES, offset)
+        totals.append(totals[-1] + _line_ends(file, start, start + _COUNTED_BYTES, at_returns))
+    return totals[whole] + _line_ends(file, whole * _COUNTED_BYTES, offset, at_returns)
 
 
 @lru_cache(maxsize=8)
-def _line_totals(file: bytes) -> list[int]:
+def _line_totals(file: bytes, at_returns: bool) -> list[int]:
     """The lines that end before each multiple of `_COUNTED_BYTES`, as far as they have been counted."""
     return [0]
 
 
-def _line_ends(file: SharedFile, start: int, stop: int) -> int:
+def _line_ends(file: SharedFile, start: int, stop: int, at_returns: bool) -> int:
     data, size = file.read(start, stop + 1), stop - start
-    returns = data.count(b"\r", 0, size) - data.count(b"\r\n") if b"\r" in data else 0
+    returns = data.count(b"\r", 0, size) - data.count(b"\r\n") if at_returns and b"\r" in data else 0
     return data.count(b"\n", 0, size) + returns

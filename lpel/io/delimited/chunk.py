@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from lpel.io.block import Reject
 from lpel.io.chunk import MIN_TABLE_ITEMS, TextChunk
 from lpel.io.delimited.cells import TOTALS, Cells, number
 from lpel.io.delimited.layout import Layout
+from lpel.io.splits import lines_before
 from snet import Record
 from snet.columns.records import column_of
 from snet.model.labels import ALL, Labels
@@ -50,6 +51,10 @@ class CsvRows(TextChunk):
         if table := read_table(self.data, self.count, self.layout, needed):
             self._warn_if_mixed(lambda label: table.columns.get(label, ()))
         return table
+
+    @cached_property
+    def _lines_before(self) -> int:
+        return lines_before(self.file, self.offset, at_returns=False) if self.file else 0
 
     def _warn_if_mixed(self, values_of: Callable[[str], Any]) -> None:
         for label, kind, *_ in self.layout.columns:

@@ -63,6 +63,15 @@ class Rows(Lines):
             pass
         return self._buffer[: super()._ends(lines)[0]]
 
+    @property
+    def held_bytes(self) -> int:
+        """How many it has read and not yet cut."""
+        return len(self._buffer) - self._at
+
+    def go_on_at(self, line: int) -> None:
+        """Its stream has been moved to the start of the row at this line."""
+        self._at, self.line = len(self._buffer), line
+
     def _ends(self, wanted: int) -> tuple[int, int, int]:
         end, count, _ = super()._ends(wanted)
         if self._buffer.find(b'"', self._at, end) < 0 or self.dialect.rows_are_lines(

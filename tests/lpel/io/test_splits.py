@@ -11,8 +11,9 @@ import pytest
 
 import lpel
 import snet
-from lpel.io import file_source, splits
+from lpel.io import file_source, lines, splits
 from lpel.io.chunk import unpack_input
+from lpel.io.delimited import layout, ranges
 from lpel.io.line_ranges import LineRange
 from lpel.io.parquet import splitting
 from lpel.io.splits import OpenFile, Splitting
@@ -56,16 +57,35 @@ def test_ranges_give_every_line_once_with_its_number(tmp_path, monkeypatch, name
     for seed in range(SEEDS):
         chance = random.Random(seed)
         odd = [b"", b"{", b"\xff", b'{"n": "%s"}' % (b"x" * 9000)]
-        lines = [
+        texts = [
             b'{"n": %d}' % n if n < 9 or chance.random() < 0.9 else chance.choice(odd) for n in range(80)
         ]
         ends = chance.choice([[b"\n"], [b"\r\n"], [b"\n", b"\r\n", b"\n", b"\r"]])
-        data = chance.choice([b"", b"\xef\xbb\xbf"]) + b"".join(line + chance.choice(ends) for line in lines)
+        data = chance.choice([b"", b"\xef\xbb\xbf"]) + b"".join(line + chance.choice(ends) for line in texts)
         (path := tmp_path / f"{seed}{name}").write_bytes(data + chance.choice([b"", b'{"n": -1}']))
         skip = chance.choice([0, 0, 1, 37, 80])
         chunks = list(chunks_of(path, lambda: chance.choice([1, 2, 30]), skip=skip))  # noqa: B023
         assert all(type(chunk) is LineRange for chunk in chunks)
         assert read(chunks) == read(chunks_of(path, lambda: 50, Splitting(), skip)), seed
+
+
+def test_ranges_of_csv_end_between_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "_READ_BYTES", 50)
+    monkeypatch.setattr(layout, "SAMPLE_LINES", 5)
+    monkeypatch.setattr(ranges, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(ranges, "BULK_ITEMS", 3)
+    split = 0
+    for seed in range(SEEDS):
+        chance = random.Random(seed)
+        odd = ["", "1", '1,"a,""b"""', "1,a\rb", '1,"a\n2,b\n3,c"', '1,5" disk', "1," + "x" * 300]
+        rows = [f"{n},text" if n < 9 or chance.random() < 0.95 else chance.choice(odd) for n in range(120)]
+        text = chance.choice(["\n", "\r\n"]).join(["n,a", *rows, chance.choice(["", "5,last"])])
+        (path := tmp_path / f"{seed}.csv").write_bytes(text.encode(chance.choice(["utf-8", "utf-8-sig"])))
+        skip = chance.choice([0, 0, 37])
+        chunks = list(chunks_of(path, lambda: chance.choice([1, 4, 30]), skip=skip))  # noqa: B023
+        split += any(type(chunk) is ranges.RowRange for chunk in chunks)
+        assert read(chunks) == read(chunks_of(path, lambda: 50, Splitting(), skip)), seed
+    assert split > SEEDS / 2
 
 
 @pytest.mark.parametrize("text", ["[\n" + '{"n": 1},\n' * 20 + '{"n": 1}]', '{\n  "n": 1\n}\n' * 21])
@@ -117,9 +137,9 @@ def test_the_books_count_real_lines(tmp_path, options):
     folder = tmp_path / "in" / "day=1"
     folder.mkdir(parents=True)
     # Lines that grow longer, so that every guess is wrong.
-    lines = [json.dumps({"n": n, "pad": "x" * (n // 500)}) for n in range(30_000)]
-    lines[20_000], lines[25_000] = "", "{"
-    (folder / "a.jsonl").write_text("\n".join(lines))
+    texts = [json.dumps({"n": n, "pad": "x" * (n // 500)}) for n in range(30_000)]
+    texts[20_000], texts[25_000] = "", "{"
+    (folder / "a.jsonl").write_text("\n".join(texts))
     shutil.copy(folder / "a.jsonl", folder / "b.jsonl")
     out, errors = [], []
     net = snet.select("n", "day")
@@ -132,8 +152,8 @@ def test_the_books_count_real_lines(tmp_path, options):
 
 
 def test_a_job_resumes_from_the_line_that_its_checkpoint_had_reached(tmp_path):
-    lines = (json.dumps({"n": n, "pad": "x" * (n // 300)}) + "\n" for n in range(60_000))
-    (tmp_path / "in.jsonl").write_text("".join(lines))
+    texts = (json.dumps({"n": n, "pad": "x" * (n // 300)}) + "\n" for n in range(60_000))
+    (tmp_path / "in.jsonl").write_text("".join(texts))
     (trap := tmp_path / "trap").touch()
 
     @snet.box

@@ -45,7 +45,7 @@ class Firings:
         if fire.barrier == Barrier.ERRAND:
             return run_errand(fire)
         if fire.lanes > (program := self._program).lanes:
-            self._keyed.close()
+            self._keyed.split()
             program.lane_memory *= program.lanes / fire.lanes
             program.lanes = fire.lanes
         if not (fire.following and fire.visit):

@@ -14,12 +14,15 @@ from lpel.worker.shares import SharePacker
 from lpel.worker.varying import runs_users_code, varies
 from snet.engine.keyed import Operator
 from snet.engine.machine import Context
+from snet.engine.storage.page_file import PageFile
 from snet.planner.plan import Plan
 
 # A lane saves its state after so many seconds of work, which is then the most that a lost core costs it,
 # unless that would take more than 2% of its time.
 _SAVE_SECONDS = 0.5
 _COST_RATIO = 50
+# For so long the pages of lanes that were split are kept for their successors on the same core.
+_LEFT_SECONDS = 60.0
 
 
 class _Lane:
@@ -48,17 +51,21 @@ class KeyedStages:
         self._packers: dict[int, SharePacker] = {}
         self._suspended: dict[int, PartRun] = {}
         self._names = count(1)
+        self._left: list[PageFile] = []
+        self._left_at = 0.0
 
     def fire(self, fire: Fire, visit: Visit, result: Result) -> None:
         operator = self._plan.stages[fire.stage].operator
         assert operator
         began = self._context.clock()
+        if self._left and began > self._left_at + _LEFT_SECONDS:
+            self._left = []
         # First, because it may bring classes that the saved state needs.
         part = unpack(fire.payloads[0]) if fire.payloads and fire.payloads[0] else None
         lane = self._lane(operator, fire.stage, visit)
         state = result.state = State(has_state=lane.has_state)
         if not lane.is_restored:
-            state.wants = lane.state.restore(visit.saved, visit.pages or {})
+            state.wants = lane.state.restore(visit.saved, visit.pages or {}, self._left)
             if state.wants:
                 return
             lane.is_restored = True
@@ -83,7 +90,13 @@ class KeyedStages:
         if state.has_left:
             self._lanes.pop((fire.stage, visit.lane)).state.close()
 
+    def split(self) -> None:
+        """The job has more lanes from now on. Those that stay here need not fetch their pages."""
+        self._left = [lane.state.leave_pages() for lane in self._lanes.values()]
+        self._lanes, self._left_at = {}, self._context.clock()
+
     def close(self) -> None:
+        self._left = []
         while self._lanes:
             self._lanes.popitem()[1].state.close()
 

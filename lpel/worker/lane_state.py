@@ -13,6 +13,7 @@ from lpel.wire.shared_buffer import Payload
 from snet.engine.keyed import Operator
 from snet.engine.machine import Context
 from snet.engine.storage.codec import Unpicklable
+from snet.engine.storage.page_file import PageFile
 from snet.engine.storage.storage import SavedLane, Storage
 from snet.model.errors import StateLimit
 from snet.model.keys import groups_of_lane
@@ -44,12 +45,18 @@ class LaneState:
         self._largest = ""
         self._write_ahead_at = self._next_write_ahead()
 
-    def restore(self, saved: Payload, pages: dict[str, Payload]) -> list[str]:
-        """Go on from `saved`. If that needs more pages, name some, to be called again with those."""
+    def restore(self, saved: Payload, pages: dict[str, Payload], left: list[PageFile]) -> list[str]:
+        """Go on from `saved`. If that needs more pages, name some, to be called again with those.
+
+        `left` has the pages of the lanes that were on this core before they were split.
+        """
         if saved is None:
             return []
         if self._saved is None:
             self._saved = decode_lanes(as_bytes(saved))
+            for file in left:
+                for name in filter(file.__contains__, self._storage.missing(self._saved)):
+                    self._storage.pages.file.write(name, file.read(name))
         for name, page in pages.items():
             self._storage.pages.file.write(name, as_bytes(page))
         if missing := self._storage.missing(self._saved):
@@ -115,6 +122,12 @@ class LaneState:
             if count := store.held():
                 held[store.title] = held.get(store.title, 0) + count
         return held
+
+    def leave_pages(self) -> PageFile:
+        """Close it, except for its pages."""
+        file, self._storage.pages.file = self._storage.pages.file, PageFile()
+        self.close()
+        return file
 
     def close(self) -> None:
         self._neighbours[:] = [other for other in self._neighbours if other is not self._storage]

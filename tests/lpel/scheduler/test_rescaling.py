@@ -1,5 +1,7 @@
 """Cores join a running job."""
 
+import random
+
 import pytest
 
 import snet
@@ -16,7 +18,7 @@ class Growing(Simulation):
 
     def __init__(self, *arguments, joins=(), **options):
         super().__init__(*arguments, **options)
-        self.joins, self.events, self.visited = joins, 0, set()
+        self.joins, self.events, self.visited, self.fetchers = joins, 0, set(), set()
 
     def deliver(self, event, now):
         super().deliver(event, now)
@@ -30,6 +32,8 @@ class Growing(Simulation):
     def work(self, instruction):
         if isinstance(instruction, m.Fire) and instruction.visit:
             self.visited.add(instruction.core)
+            if instruction.visit.pages:
+                self.fetchers.add(instruction.core)
         super().work(instruction)
 
 
@@ -63,6 +67,16 @@ def test_every_core_that_joins_takes_over_keys(seed):
 
     assert run.visited == set(range(run.scheduler.cores))
     assert run.outputs == Simulation(rng, net, records).run().outputs
+
+
+def test_only_the_cores_that_join_fetch_pages():
+    rng = random.Random(0)
+    net = snet.stateful(lambda n, record: (n + 1, record | {"n": n}), "id", 0)
+    run = Growing(rng, net, [{"id": n % 200} for n in range(400)], joins=[300])
+    run.submit.program.open().lane_memory, run.clock, before = 1, lambda: 0.0, run.scheduler.cores
+
+    assert [record["n"] for record in run.run().outputs] == [0] * 200 + [1] * 200
+    assert run.fetchers == set(range(before, run.scheduler.cores))
 
 
 @pytest.mark.parametrize(

@@ -68,8 +68,19 @@ class Share:
     # CPU time that is no stage's: of loading and closing its boxes, and of the runtime on its cores.
     loading_cpu: float = 0.0
     runtime_cpu: float = 0.0
+    # By GPU: the lowest and highest reading of its energy counter. Several cores may share one.
+    gpu_counters: dict[str, tuple[float, float]] = field(default_factory=dict)
     _recent: float = 0.0
     _recent_at: float = 0.0
+
+    @property
+    def gpu_joules(self) -> dict[str, float]:
+        return {gpu: last - first for gpu, (first, last) in self.gpu_counters.items()}
+
+    def note_gpus(self, counters: dict[str, float]) -> None:
+        for gpu, joules in counters.items():
+            first, last = self.gpu_counters.get(gpu, (joules, joules))
+            self.gpu_counters[gpu] = min(first, joules), max(last, joules)
 
     def used(self, at: float) -> tuple[int, float]:
         """What counts against it when jobs compete: the lowest goes first."""

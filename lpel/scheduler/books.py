@@ -38,6 +38,7 @@ def books(job: JobState, status: Status, running: Running, at: float) -> Report:
         seconds=seconds,
         cpu_seconds=cpu_of(job),
         runtime_cpu_seconds=max(job.share.runtime_cpu, 0.0),
+        gpu_joules=job.share.gpu_joules,
         latency_p50=job.output.latencies.quantile(0.5),
         latency_p99=job.output.latencies.quantile(0.99),
         latency_max=job.output.latencies.longest,

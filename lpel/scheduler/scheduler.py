@@ -273,6 +273,8 @@ class Scheduler:
     def _count_loading(self, done: m.Loaded | m.Dropped, job: JobState) -> None:
         self.cpu[done.core] += done.cpu
         job.share.loading_cpu += done.cpu
+        if done.gpu_joules:
+            _note_gpus(job, done.core, done.gpu_joules)
 
     def _ask(self, ask: m.Ask, job: JobState, at: float) -> None:
         report = books(job, "running", self.running, at)
@@ -301,6 +303,8 @@ class Scheduler:
         stage = job.queues.stages[frame.stage]
         stage.cpu += result.cpu + result.parallel
         share.runtime_cpu += result.runtime
+        if result.gpu_joules:
+            _note_gpus(job, core, result.gpu_joules)
         stage.busy += at - since
         if self.at_hand:
             stage.recent = result.cpu + result.slept
@@ -512,6 +516,12 @@ class Scheduler:
         self._idle ^= 1 << core
         self.running[core], self._tasks[core] = (job, task.frame, at), task
         job.share.running += 1
+
+
+def _note_gpus(job: JobState, core: int, counters: dict[str, float]) -> None:
+    job.share.note_gpus(counters)
+    # The job's end waits for this core's last reading.
+    job.cores.keepers.add(core)
 
 
 def _commit_following(job: JobState, task: Task, result: m.Result, work: float, at: float) -> None:

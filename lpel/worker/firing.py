@@ -34,6 +34,9 @@ class Firings:
         self.prepare = self._stateless.prepare
         self.close_lanes = self._keyed.close
         self._threads = {n: stage.allotment.threads for n, stage in enumerate(plan.stages) if stage.allotment}
+        self.stages_with_gpus = {
+            n for n, stage in enumerate(plan.stages) if stage.allotment and stage.allotment.gpus
+        }
 
     def host(self, stages: list[int]) -> None:
         """Build boxes that only some cores have."""

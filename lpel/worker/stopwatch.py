@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from lpel.wire import messages as m
 from lpel.worker.cpu_ledger import CpuLedger
+from lpel.worker.gpu_use import GpuUse
 from lpel.worker.worker import Worker
 
 M = TypeVar("M", m.Load, m.Drop)
@@ -28,6 +29,7 @@ class TimedWorker(Worker):
         super().__init__(*arguments, **options)
         self._ledger = ledger or CpuLedger(is_shared=False)
         self._is_emulated = is_emulated
+        self._gpus: dict[int, GpuUse] = {}
         self._was_long, self._queued = True, 0.0
 
     def load(self, load: m.Load) -> m.Message:
@@ -59,6 +61,7 @@ class TimedWorker(Worker):
             result.slept -= awaited
             result.cpu += others if self._is_emulated else awaited
             result.parallel = 0.0 if self._is_emulated else others - awaited
+        result.gpu_joules = self._gpus[fire.job].read_if_due(began)
         result.runtime, ledger.runtime = ledger.runtime, 0.0
         return result, failed
 
@@ -78,7 +81,20 @@ class TimedWorker(Worker):
             reply.cpu = cpu
         else:
             ledger.runtime += cpu
+        self._read_gpus(message, reply)
         return reply
+
+    def _read_gpus(self, message: m.Load | m.Drop, reply: m.Message) -> None:
+        job = message.job
+        use = self._gpus.pop(job, None) or GpuUse(functools.partial(self._warn, job))
+        if job in self._jobs:
+            self._gpus[job] = use
+            if isinstance(message, m.Load) and self._jobs[job][1].stages_with_gpus.intersection(
+                message.hosted
+            ):
+                use.add_visible()
+        if isinstance(reply, m.Loaded | m.Dropped):
+            reply.gpu_joules = use.read()
 
     def _queued_seconds(self) -> float:
         return int(os.pread(self._statistics.fileno(), 100, 0).split()[1]) / 1e9 if self._statistics else 0.0

@@ -27,6 +27,7 @@ class Loaded(Message):
     # Names the machine and GPUs that it was asked for. Empty if it has too few, and None if it did not look.
     gpus: str | None = None
     cpu: float = 0.0
+    gpu_joules: dict[str, float] | None = None
 
 
 class Drop(ToCore):
@@ -40,6 +41,7 @@ class Dropped(Message):
     core: int
     job: int
     cpu: float = 0.0
+    gpu_joules: dict[str, float] | None = None
 
 
 class Probe(ToCore):

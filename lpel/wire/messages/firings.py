@@ -205,6 +205,8 @@ class Result(Message):
     unread: bytes | None = None
     # Of an errand. It goes straight to the client.
     answer: Payload = None
+    # Now and then: the energy counter of each GPU that the job uses on this core.
+    gpu_joules: dict[str, float] | None = None
 
 
 class Unparked(Message):

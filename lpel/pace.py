@@ -8,7 +8,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 _NEVER = 1e18
-_DUE_SAMPLES = 16
+DUE_SAMPLES = 16
 
 
 class Pace(Struct, array_like=True):
@@ -54,5 +54,5 @@ class Pace(Struct, array_like=True):
 
 def due_samples(due: Callable[[int], float], first: int, count: int) -> list[float]:
     """The times of a batch's records, or of the oldest in each of a few equal shares of it."""
-    samples = min(count, _DUE_SAMPLES)
+    samples = min(count, DUE_SAMPLES)
     return [due(first + count * n // samples) for n in range(samples)]

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import time
 from bisect import bisect_right
+from functools import partial
+
+from lpel.pace import DUE_SAMPLES, due_samples
 
 
 class Arrivals:
@@ -29,6 +32,14 @@ class Arrivals:
             return since
         end = firsts[run + 1] if run + 1 < len(firsts) else total
         return since + (until - since) * (item - firsts[run]) / (end - firsts[run])
+
+    def samples(self, first: int, count: int, total: int) -> list[float]:
+        """As `due_samples`, for the items from `first` on."""
+        if self._firsts == [first] and first + count == total:
+            since, until = self._spans[0]
+            shares = min(count, DUE_SAMPLES) if since < until else 1
+            return [since + (until - since) * share / shares for share in range(shares)]
+        return due_samples(partial(self.of, total=total), first, count)
 
     def forget(self, before: int, total: int) -> None:
         used = len(self._firsts) if before == total else max(bisect_right(self._firsts, before) - 1, 0)

@@ -152,14 +152,14 @@ class Batcher:
         """Nap until a batch is due, and send what has come. False if nothing has."""
         pacer, naps, held = self._pacer, self._naps, self._held
         with self._lock:
-            since = self._arrival(0) if held else self._drained_at
+            since = self._oldest() if held else self._drained_at
             until = min(pacer.send_by(since, naps.expected), since + naps.longest)
             # No other thread need wake for what is held.
             self._send_at = inf
-        self._read(reader.doze)
+        reader.doze()
         self._sleep(since, until)
         now = time.monotonic()
-        if not self._read(reader.has_waiting):
+        if not reader.has_waiting():
             naps.stop()
             with self._lock:
                 self._send_all()
@@ -204,7 +204,7 @@ class Batcher:
     def _send_on_time(self, now: float) -> None:
         """Send a batch whose time is up, and learn from it whether to nap."""
         pacer, naps = self._pacer, self._naps
-        count, size, seconds = len(self._held), pacer.bytes, now - self._arrival(0)
+        count, size, seconds = len(self._held), pacer.bytes, now - self._oldest()
         self._send_ready(now - self._send_at)
         if not (pacer.may_nap and pacer.holds) or self._alarm.items:
             return
@@ -220,7 +220,7 @@ class Batcher:
 
     def _plan(self, now: float) -> None:
         while count := len(self._held):
-            oldest, naps = self._arrival(0), self._naps
+            oldest, naps = self._oldest(), self._naps
             latest = self._pacer.send_by(oldest, count + count // _STEP_SHARE)
             if naps.longest:
                 latest = min(latest, self._pacer.send_by(oldest, naps.expected), oldest + naps.longest)
@@ -253,12 +253,17 @@ class Batcher:
             self._send(delay)
 
     def _send(self, delay: float = 0.0) -> None:
-        count = self._sender.offer(self._held, self._arrival, delay)
+        count = self._sender.offer(self._held, self._due, delay)
         del self._held[:count]
         self._sent += count
         self._send_at = inf
         self._arrivals.forget(self._sent, self._sent + len(self._held))
 
-    def _arrival(self, index: int) -> float:
-        """Of one of the items that are held."""
-        return self._arrivals.of(self._sent + index, self._sent + len(self._held))
+    def _oldest(self) -> float:
+        """When the first of the items that are held has arrived."""
+        return self._arrivals.of(self._sent, self._sent + len(self._held))
+
+    def _due(self, count: int) -> list[float]:
+        if not self._pacer.holds:
+            return [self._oldest()]
+        return self._arrivals.samples(self._sent, count, self._sent + len(self._held))

@@ -11,7 +11,6 @@ from typing import Any
 from lpel.client.hints import Hints
 from lpel.client.pacer import Pacer
 from lpel.io.source import Reader
-from lpel.pace import due_samples
 from lpel.wire.messages import Batch, Credit, End, Message, Shed
 
 # Drops are told of before the next batch, or after this long.
@@ -65,10 +64,10 @@ class Sender:
                 self._send_batch(*taken, [arrived])
         return taken is not None
 
-    def offer(self, items: list[Any], arrival: Callable[[int], float], delay: float) -> int:
+    def offer(self, items: list[Any], arrivals: Callable[[int], list[float]], delay: float) -> int:
         """Send one batch of the first `items` when it is due, and say of how many. For one thread at a time.
 
-        `arrival` gives the time of an item by its index. `delay` is by how much this call comes too late.
+        `arrivals` gives `Batch.due` for so many items. `delay` is by how much this call comes too late.
         """
         pacer = self.pacer
         with self._lock:
@@ -79,9 +78,9 @@ class Sender:
                 delay = max(now - ready_at, 0.0)
             if self._is_ending and pacer.pace:
                 raise Closed
-            count, due = pacer.cut(now, len(items), arrival(0))
-            if count > 1 and pacer.holds and not pacer.pace:
-                due = due_samples(arrival, 0, count)
+            count, due = pacer.cut(now, len(items), now)
+            if not pacer.pace:
+                due = arrivals(count)
             if pacer.has_room or pacer.blocks:
                 self._send_items(items[:count], due, delay)
             else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from lpel.io.block import Block, Reject, refuse
 from lpel.io.lines import Lines, escaped, not_text
 from lpel.io.source import Glance, Reader, Source
 from lpel.io.splits import OpenFile, SharedFile, Splitting, lines_before
-from lpel.wire.payloads import pack, unpack
+from lpel.wire.payloads import as_payload, pack, unpack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.columns.rows import Irregular, Rows
@@ -41,6 +42,8 @@ class Chunk(Block):
     backlog: tuple[str, ...] = ()
     # Whether `table` is its natural form, and costs no more than `records`.
     is_columnar = False
+    # Whether it holds nothing of the user's, so that the standard library's quicker pickler will do.
+    is_plain = False
 
     def slice(self, start: int, stop: int) -> Chunk:
         raise NotImplementedError
@@ -196,7 +199,8 @@ def _together(read: list[tuple[list[Record], int]]) -> tuple[list[Record], int]:
 
 def pack_chunk(chunk: Chunk, where: str) -> Payload:
     """A descriptor cannot be pickled, so it goes beside the chunk."""
-    payload, file = pack(chunk, (), where), chunk.shared_file()
+    file = chunk.shared_file()
+    payload = as_payload(pickle.dumps(chunk, -1)) if chunk.is_plain and not file else pack(chunk, (), where)
     return [payload, file.handle] if isinstance(file, OpenFile) else payload
 
 

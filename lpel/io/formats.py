@@ -33,6 +33,8 @@ _decoder = msgspec.json.Decoder(dict)
 
 
 class TextLines(TextChunk):
+    is_plain = True
+
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         try:
             return [{"line": line} for line in self.data.decode().split("\n")[:-1]], 0
@@ -54,6 +56,8 @@ class TextLines(TextChunk):
 
 
 class JsonLines(TextChunk):
+    is_plain = True
+
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         # Not `decode_lines`, which would take two objects on a line, or one on two.
         with contextlib.suppress(*JSON_ERRORS):

@@ -104,12 +104,15 @@ class Cores:
     awaited: set[int] = field(default_factory=set)
     # One bit for each that runs the job, and should have another of its firings at hand.
     wanting: int = 0
+    # One bit for each that has ended a firing of the job.
+    warm: int = 0
     lost: int = 0
     # Since a core last loaded the program.
     lost_while_loading: int = 0
 
     def lose(self, core: int) -> None:
         self.wanting &= ~(1 << core)
+        self.warm &= ~(1 << core)
         self.lost += core in self.loaded
         self.lost_while_loading += core in self.loading
         for cores in (self.loaded, self.loading, self.keepers, self.awaited):

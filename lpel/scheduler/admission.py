@@ -114,8 +114,10 @@ class Admission:
         """New credit, once the source has used a quarter of its window, or if its hold has changed."""
         window = _RAMP_WINDOW if self._ramps_until and self._finished else self.window
         batches = self._finished + window
-        is_low = self._granted_batches - self.batches <= window * 3 // 4
         hold = self._plan_hold() if self._slack.is_spent else None
+        # A source that gathers its items, and for which the cores wait, is in no hurry for more.
+        is_light = hold and hold.seconds and self.batches == self._finished
+        is_low = self._granted_batches - self.batches <= (window // 3 if is_light else window * 3 // 4)
         is_news = (is_low and batches > self._granted_batches) or self._has_changed(hold)
         if not is_news and self.bytes < self._granted_bytes:
             self.may_grant = False

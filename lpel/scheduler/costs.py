@@ -25,13 +25,15 @@ class Cost:
         self.per_call = self.per_row = 0.0
         # Until batches of two sizes have been seen.
         self.is_guess = True
-        self._batches = 0
+        self._is_warm = False
         self._weight = self._rows = self._seconds = self._variance = self._covariance = 0.0
 
-    def learn(self, rows: int, seconds: float) -> None:
-        self._batches += 1
-        if self._batches <= 2:
-            # The first batch pays for imports and cold caches, so it counts only until there is another.
+    def learn(self, rows: int, seconds: float, *, is_cold: bool = False) -> None:
+        """A batch that has paid for imports and cold caches counts only until there is another."""
+        if is_cold and self._is_warm:
+            return
+        if not self._is_warm:
+            self._is_warm = not is_cold
             self._weight, self._rows, self._seconds, self.per_row = 1.0, rows, seconds, seconds / rows
             return
         self._weight = self._weight * _MEMORY + 1

@@ -44,6 +44,8 @@ class Origin(Struct, eq=False, gc=False):
     # How many more items it has than `count`, which for a split is a guess.
     surplus: int = 0
     grouped: list[Grouped] | None = None
+    # Some core's first firing of the job was for this batch, and may have paid for imports.
+    is_cold: bool = False
     # How many records, and their dead letters, under the key of the frame that gave them.
     rejected: list[tuple[tuple[int, ...], int, Payload]] | None = None
     # The frames of a sample stand in no list. One that has been given up is void.

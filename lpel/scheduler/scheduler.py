@@ -235,7 +235,8 @@ class Scheduler:
         if (job.lanes.all or job.submit.combines or self.remote_budget) and len(self.jobs) == 1:
             self._set_budgets()
         wait = min(job.patience, job.submit.checkpoint_seconds or inf)
-        if at + wait < self.next_alarm:
+        # While batches come, they bring checkpoints along, and no alarm need wake the conductor for those.
+        if at + wait < self.next_alarm or (job.slack.is_spent and len(self.jobs) == 1):
             self.next_alarm = at + wait
         if job.event_time.ticks:
             self.next_alarm = min(self.next_alarm, job.event_time.alarm())
@@ -328,6 +329,9 @@ class Scheduler:
         frame.depth += work
         origin.blank += result.blank
         origin.surplus += result.surplus
+        if not job.cores.warm >> core & 1:
+            job.cores.warm |= 1 << core
+            origin.is_cold = True
         if result.grouped:
             origin.grouped = [*(origin.grouped or ()), *result.grouped]
         share.intended_seconds += result.intended

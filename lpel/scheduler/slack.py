@@ -66,7 +66,7 @@ class Slack:
         scale = min(self._slowdown, (at - started) / (sum(work.values()) + 1e-9))
         per_call = per_record = 0.0
         for stage in self._stages:
-            stage.cost.learn(origin.count, work.get(stage.index, 0.0) * scale)
+            stage.cost.learn(origin.count, work.get(stage.index, 0.0) * scale, is_cold=origin.is_cold)
             per_call += stage.cost.per_call
             per_record += stage.cost.per_row
         self.per_record = per_record
@@ -79,7 +79,7 @@ class Slack:
         if self.is_governed:
             self.hold = max(_GOVERNED_AIM * self._target - per_call + daring, 0.0)
             return
-        if self._batches > 1 and not has_queued:
+        if not (has_queued or origin.is_cold):
             self.note_delay(at - origin.arrived - per_call - per_record * origin.count)
         self._forget(origin.count)
         free = _AIM * self._target - _DELIVERY_SECONDS - per_call + daring

@@ -34,7 +34,7 @@ def run(net, clock, count, rate, **options):
 
 def test_a_cost_is_told_apart_into_calls_and_rows_despite_a_slow_first_call():
     cost, rng = Cost(), random.Random(0)
-    cost.learn(1, 5.0)
+    cost.learn(1, 5.0, is_cold=True)
     for _ in range(100):
         rows = rng.randint(1, 32)
         cost.learn(rows, (0.02 + 0.0005 * rows) * rng.uniform(0.95, 1.05))

@@ -35,6 +35,10 @@ def rate(series: str, where: str = INSTANCE) -> str:
     return f"rate(lpel_{series}{{{where}}}[$__rate_interval])"
 
 
+def level(series: str) -> str:
+    return f"lpel_{series}{{{JOBS}}}"
+
+
 def in_range(series: str) -> str:
     return f"sum(increase(lpel_{series}{{{INSTANCE}}}[$__range]))"
 
@@ -55,7 +59,7 @@ def chart(title: str, unit: str, span: int, description: str, queries: dict[str,
     )
     for letter, (name, query) in zip("ABC", queries.items(), strict=False):
         panel.with_target(prometheus.Dataquery().ref_id(letter).expr(query).legend_format(name))
-        if name.endswith(("threshold", "target", "top speed")):
+        if name.endswith(("threshold", "target", "top speed", "allowance", "interval")):
             panel.override_by_query(letter, DASHED)
     return panel
 
@@ -76,8 +80,8 @@ def figure(title: str, unit: str, description: str, query: str) -> stat.Panel:
 
 
 def predictor(title: str, signal: str, unit: str) -> timeseries.Panel:
-    level = f'lpel_governor_signal{{{INSTANCE}, signal="%s"}}'
-    queries = {"predicted": level % signal, "threshold": level % f"{signal}_threshold"}
+    of = f'lpel_governor_signal{{{INSTANCE}, signal="%s"}}'
+    queries = {"predicted": of % signal, "threshold": of % f"{signal}_threshold"}
     return chart(title, unit, 12, "Only while the governor is ema, paper or paper-dfs.", queries)
 
 
@@ -112,14 +116,17 @@ def jobs() -> list[timeseries.Panel]:
     latency = {
         "{{job_name}} p99": f"histogram_quantile(0.99, {buckets})",
         "{{job_name}} p50": f"histogram_quantile(0.5, {buckets})",
-        "{{job_name}} target": f"lpel_latency_target_seconds{{{JOBS}}}",
+        "{{job_name}} target": level("latency_target_seconds"),
     }
     over = f"{rate('records_over_target_total', JOBS)} / ({rate('latency_seconds_count', JOBS)} > 0)"
     lost = {
         "{{job_name}} dropped": rate("records_dropped_total", JOBS),
         "{{job_name}} dead-lettered": rate("records_dead_lettered_total", JOBS),
     }
-    backlog = {"{{job_name}}": f"lpel_backlog_records{{{JOBS}}}"}
+    backlog = {
+        "{{job_name}}": level("backlog_records"),
+        "{{job_name}}, of that at the source": level("source_backlog_records"),
+    }
     return [
         chart("Latency against target", "s", 12, "Quantiles are interpolated within buckets.", latency),
         chart("Records over target", "percentunit", 12, "The target allows 1%.", {"{{job_name}}": over}),
@@ -128,11 +135,38 @@ def jobs() -> list[timeseries.Panel]:
     ]
 
 
+def recovery() -> list[timeseries.Panel]:
+    age = {
+        "{{job_name}}": level("checkpoint_age_seconds"),
+        "{{job_name}} interval": level("checkpoint_interval_seconds"),
+    }
+    restarts = {
+        "{{role}}": f"lpel_restarts_total{{{INSTANCE}}}",
+        "job {{job_name}}": level("job_restarts_total"),
+        "job {{job_name}} given up": level("jobs_given_up_total"),
+    }
+    deadlines = {
+        "{{job_name}} time left": level("deadline_remaining_seconds"),
+        "{{job_name}} expected to spare": level("deadline_slack_seconds"),
+    }
+    return [
+        chart("Age of the last checkpoint", "s", 8, "A job takes none while no records come.", age),
+        chart("Restarts", "none", 8, "Of processes, and of detached jobs.", restarts),
+        chart("Deadlines", "s", 8, "A job that has less than nothing to spare will be late.", deadlines),
+    ]
+
+
 def stages() -> list[timeseries.Panel]:
     stage = "{{job_name}}: {{index}} {{stage}}"
+    lag = {
+        stage: level("stage_watermark_lag_seconds"),
+        f"{stage} allowance": level("stage_watermark_allowance_seconds"),
+    }
     return [
         chart("Cores at work", "none", 12, "", {stage: rate("stage_busy_seconds_total", JOBS)}),
-        chart("Queue", "short", 12, "In records.", {stage: f"lpel_stage_queue_records{{{JOBS}}}"}),
+        chart("Queue", "short", 12, "In records.", {stage: level("stage_queue_records")}),
+        chart("Watermark lag", "s", 12, "The clock less the step's watermark.", lag),
+        chart("State", "bytes", 12, "Estimated, in memory and on disk.", {stage: level("stage_state_bytes")}),
     ]
 
 
@@ -146,9 +180,8 @@ def islands() -> list[timeseries.Panel]:
         ),
         chart("Voltage", "volt", 8, emulated, {island: f"lpel_island_voltage_volts{{{INSTANCE}}}"}),
         chart("Island power", "watt", 8, "", {island + ", {{energy}}": rate("island_energy_joules_total")}),
-        chart("Busy share", "percentunit", 8, "", {"tile {{tile}}": busy}),
-        chart("Decisions", "suffix:/s", 8, "", decisions),
-        chart("Restarts", "none", 8, "Since launch.", {"{{role}}": f"lpel_restarts_total{{{INSTANCE}}}"}),
+        chart("Busy share", "percentunit", 12, "", {"tile {{tile}}": busy}),
+        chart("Decisions", "suffix:/s", 12, "", decisions),
     ]
 
 
@@ -177,6 +210,7 @@ def build() -> dashboard.Dashboard:
         "Overview": overview(),
         "The control loop, as the paper draws it": papers_panels(),
         "Jobs": jobs(),
+        "Checkpoints, restarts and deadlines": recovery(),
         "Stages": stages(),
         "Islands": islands(),
     }

@@ -88,3 +88,85 @@ tests:
         exp_alerts:
           - exp_labels: { job: lpel, instance: "a:9464", severity: critical }
             exp_annotations: { summary: "a:9464 does not answer." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'lpel_checkpoint_age_seconds{job_name="stuck"}', values: 0+60x20 }
+      - { series: 'lpel_checkpoint_interval_seconds{job_name="stuck"}', values: 1x20 }
+      - { series: 'lpel_records_since_checkpoint{job_name="stuck"}', values: 500x20 }
+      - { series: 'lpel_checkpoint_age_seconds{job_name="idle"}', values: 0+60x20 }
+      - { series: 'lpel_checkpoint_interval_seconds{job_name="idle"}', values: 1x20 }
+      - { series: 'lpel_records_since_checkpoint{job_name="idle"}', values: 0x20 }
+      - { series: 'lpel_checkpoint_age_seconds{job_name="hourly"}', values: 0+60x20 }
+      - { series: 'lpel_checkpoint_interval_seconds{job_name="hourly"}', values: 3600x20 }
+      - { series: 'lpel_records_since_checkpoint{job_name="hourly"}', values: 500x20 }
+    alert_rule_test:
+      - { alertname: LpelCheckpointOverdue, eval_time: 8m, exp_alerts: [] }
+      - alertname: LpelCheckpointOverdue
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { job_name: stuck, severity: warning }
+            exp_annotations: { summary: "stuck has had no checkpoint for 15m 0s." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'lpel_stage_watermark_lag_seconds{job_name="stuck", index="1", stage="totals"}', values: 60+60x20 }
+      - { series: 'lpel_stage_watermark_allowance_seconds{job_name="stuck", index="1", stage="totals"}', values: 65x20 }
+      - { series: 'lpel_stage_watermark_lag_seconds{job_name="stuck", index="2", stage="daily"}', values: 60+60x20 }
+      - { series: 'lpel_stage_watermark_allowance_seconds{job_name="stuck", index="2", stage="daily"}', values: 86400x20 }
+      - { series: 'lpel_records_in_total{job_name="stuck"}', values: 0+100x20 }
+      - { series: 'lpel_stage_watermark_lag_seconds{job_name="silent", index="1", stage="totals"}', values: 60+60x20 }
+      - { series: 'lpel_stage_watermark_allowance_seconds{job_name="silent", index="1", stage="totals"}', values: 65x20 }
+      - { series: 'lpel_records_in_total{job_name="silent"}', values: 100x20 }
+      - { series: 'lpel_stage_watermark_lag_seconds{job_name="catching up", index="1", stage="totals"}', values: 9000-200x20 }
+      - { series: 'lpel_stage_watermark_allowance_seconds{job_name="catching up", index="1", stage="totals"}', values: 65x20 }
+      - { series: 'lpel_records_in_total{job_name="catching up"}', values: 0+100x20 }
+    alert_rule_test:
+      - { alertname: LpelWatermarkStalled, eval_time: 8m, exp_alerts: [] }
+      - alertname: LpelWatermarkStalled
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { job_name: stuck, index: "1", stage: totals, severity: warning }
+            exp_annotations: { summary: "stuck takes records, but event time stands still in totals." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'lpel_deadline_remaining_seconds{job_name="late"}', values: 600-60x15 }
+      - { series: 'lpel_deadline_slack_seconds{job_name="late"}', values: 20 -300x14 }
+      - { series: 'lpel_deadlines_missed_total{job_name="late"}', values: 0x10 1x4 }
+      - { series: 'lpel_deadline_remaining_seconds{job_name="timely"}', values: 1200-60x15 }
+      - { series: 'lpel_deadline_slack_seconds{job_name="timely"}', values: 20x15 }
+      - { series: 'lpel_deadlines_missed_total{job_name="timely"}', values: 0x15 }
+    alert_rule_test:
+      - alertname: LpelDeadlineAtRisk
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { job_name: late, severity: warning }
+            exp_annotations: { summary: "late is expected to miss its deadline." }
+      - { alertname: LpelDeadlineMissed, eval_time: 5m, exp_alerts: [] }
+      - { alertname: LpelDeadlineAtRisk, eval_time: 12m, exp_alerts: [] }
+      - alertname: LpelDeadlineMissed
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { job_name: late, severity: warning }
+            exp_annotations: { summary: "late has missed its deadline." }
+
+  - interval: 1m
+    input_series:
+      - { series: 'lpel_job_restarts_total{job_name="broken"}', values: 0x19 3 7x79 }
+      - { series: 'lpel_jobs_given_up_total{job_name="broken"}', values: 0x21 1x78 }
+      - { series: 'lpel_job_restarts_total{job_name="recovered"}', values: 0x19 1x80 }
+      - { series: 'lpel_jobs_given_up_total{job_name="recovered"}', values: 0x100 }
+    alert_rule_test:
+      - alertname: LpelJobRestarting
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { job_name: broken, severity: warning }
+            exp_annotations: { summary: "broken keeps being restarted. `lpel jobs` gives the causes." }
+      - { alertname: LpelJobGivenUp, eval_time: 21m, exp_alerts: [] }
+      - alertname: LpelJobGivenUp
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job_name: broken, severity: critical }
+            exp_annotations: { summary: "The detached job broken has failed, and will not be restarted." }
+      - { alertname: LpelJobGivenUp, eval_time: 95m, exp_alerts: [] }

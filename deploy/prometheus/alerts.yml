@@ -46,6 +46,62 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has lost cores in the last ten minutes."
 
+      # A job takes no checkpoint while no records come, so the age alone says nothing.
+      - alert: LpelCheckpointOverdue
+        expr: |
+          lpel_checkpoint_age_seconds > 3 * lpel_checkpoint_interval_seconds + 300
+          and lpel_records_since_checkpoint > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job_name }} has had no checkpoint for {{ $value | humanizeDuration }}."
+
+      # A lag that grows as fast as the clock is that of a watermark that stands still.
+      - alert: LpelWatermarkStalled
+        expr: |
+          lpel_stage_watermark_lag_seconds > lpel_stage_watermark_allowance_seconds + 300
+          and deriv(lpel_stage_watermark_lag_seconds[5m]) > 0.9
+          and ignoring (index, stage) rate(lpel_records_in_total[5m]) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job_name }} takes records, but event time stands still in {{ $labels.stage }}."
+
+      - alert: LpelDeadlineAtRisk
+        expr: lpel_deadline_slack_seconds < 0 and lpel_deadline_remaining_seconds > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job_name }} is expected to miss its deadline."
+
+      - alert: LpelDeadlineMissed
+        expr: |
+          increase(lpel_deadlines_missed_total[5m]) > 0
+          or (lpel_deadlines_missed_total > 0 unless last_over_time(lpel_deadlines_missed_total[1h] offset 5m))
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job_name }} has missed its deadline."
+
+      - alert: LpelJobRestarting
+        expr: increase(lpel_job_restarts_total[15m]) > 2.5
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job_name }} keeps being restarted. `lpel jobs` gives the causes."
+
+      - alert: LpelJobGivenUp
+        expr: |
+          increase(lpel_jobs_given_up_total[1h]) > 0
+          or (lpel_jobs_given_up_total > 0 unless last_over_time(lpel_jobs_given_up_total[1d] offset 1h))
+        labels:
+          severity: critical
+        annotations:
+          summary: "The detached job {{ $labels.job_name }} has failed, and will not be restarted."
+
       - alert: LpelInstanceDown
         expr: up{job="lpel"} == 0
         for: 1m

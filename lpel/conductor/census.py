@@ -26,6 +26,7 @@ class Census:
         self._jobs = JobSeries(scheduler)
         # A core that comes with a new node is not a restart.
         self._lost: set[int] = set()
+        self._served: Samples = {}
         # An increase only shows against an earlier zero.
         self._counters: Samples = {
             ("cores_lost_total",): 0,
@@ -40,6 +41,8 @@ class Census:
         elif type(event) is m.CoreJoined and event.core in self._lost:
             self._lost.remove(event.core)
             self._counters["restarts_total", "core"] += 1
+        elif type(event) is m.Served:
+            self._served = event.samples.open()
         elif role := _RETURNS.get(type(event)):
             self._counters["restarts_total", role] += 1
 
@@ -51,7 +54,7 @@ class Census:
 
     def samples(self, setting: Setting, at: float) -> Samples:
         scheduler, chip = self._scheduler, setting.chip
-        samples = self._counters | self._jobs.samples(at)
+        samples = self._counters | self._served | self._jobs.samples(at)
         samples["uptime_seconds",] = at - self._began
         samples["cores",] = scheduler.living_cores
         samples["waiting_cores",] = scheduler.living_cores - len(scheduler.running)

@@ -78,7 +78,7 @@ class Conductor:
             m.Decided: self._decided,
             m.Grown: self._grow,
             **dict.fromkeys((m.GovernorLost, m.GovernorJoined), self._replace_governor),
-            **dict.fromkeys((m.Expose, m.Scrape, m.MeterJoined), self._serve_endpoint),
+            **dict.fromkeys((m.Expose, m.Served, m.Scrape, m.MeterJoined), self._serve_endpoint),
             **dict.fromkeys((m.AgentJoined, m.AgentLost, m.Reading), self._hear_of_agent),
         }
 
@@ -233,7 +233,7 @@ class Conductor:
                 self._blame(fault)
                 samples = {}
             return [*self._meter(at), m.Counted(Pickled(samples))]
-        return [self._census.expose]
+        return [] if type(event) is m.Served else [self._census.expose]
 
     def _wake(self, at: float) -> list[m.Message]:
         out: list[m.Message] = []

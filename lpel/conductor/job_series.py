@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from lpel.energy.observer import backlog, offered_by
+from lpel.conductor.job_gauges import gauges_of
+from lpel.energy.observer import offered_by
 from lpel.metrics.labels import OTHER, Vocabulary, label
 from lpel.metrics.series import LATENCY_BOUNDS, Key, Samples
 from lpel.scheduler import Scheduler
@@ -54,7 +55,7 @@ class JobSeries:
         for number in self._jobs.keys() - jobs.keys():
             followed = self._jobs.pop(number)
             self._count(followed, at)
-            followed.name.counters["records_cancelled_total",] += _in_flight(followed.job)
+            followed.name.counters["records_cancelled_total",] += followed.job.counts.in_flight
             followed.name.running, followed.name.ended_at = followed.name.running - 1, at
         self._names = {
             text: name
@@ -74,7 +75,8 @@ class JobSeries:
             self._count(followed, at)
         samples: Samples = {}
         for name in self._names.values():
-            gauges = _gauges([followed for followed in self._jobs.values() if followed.name is name])
+            own = [each for each in self._jobs.values() if each.name is name]
+            gauges = gauges_of([(each.job, each.offered, each.stages) for each in own], at)
             for (series, *labels), value in (name.counters | gauges).items():
                 samples[series, name.label, *labels] = value
         return samples
@@ -112,7 +114,11 @@ class JobSeries:
         }
         if job.submit.latency:
             counts["records_over_target_total"] = job.output.latencies.late
+        if (deadline := job.submit.deadline) and job.started is not None:
+            counts["deadlines_missed_total"] = at - job.started > deadline
         readings = defaultdict[Key, float](float, {(series,): count for series, count in counts.items()})
+        for gpu, joules in job.share.gpu_joules.items():
+            readings["gpu_energy_joules_total", label(gpu)] = joules
         for bound, records in zip(LATENCY_BOUNDS, buckets, strict=True):
             readings["latency_seconds_bucket", str(bound)] = records
         for stage, labels in zip(job.queues.stages, followed.stages, strict=False):
@@ -123,25 +129,3 @@ class JobSeries:
             if runner is job:
                 readings["stage_busy_seconds_total", *followed.stages[frame.stage]] += at - since
         return readings
-
-
-def _gauges(jobs: list[_Job]) -> Samples:
-    states = [followed.job for followed in jobs]
-    levels: dict[str, float] = {
-        "jobs_running": len(jobs),
-        "records_in_flight": sum(map(_in_flight, states)),
-        "backlog_records": sum(backlog(followed.job, followed.offered) for followed in jobs),
-        "state_bytes": sum(job.lanes.bytes for job in states),
-        "sink_behind": any(job.output.is_behind for job in states),
-    }
-    if targets := [job.submit.latency for job in states if job.submit.latency]:
-        levels["latency_target_seconds"] = min(targets)
-    gauges = defaultdict[Key, float](float, {(series,): level for series, level in levels.items()})
-    for followed in jobs:
-        for stage, labels in zip(followed.job.queues.stages, followed.stages, strict=False):
-            gauges["stage_queue_records", *labels] += stage.waiting
-    return gauges
-
-
-def _in_flight(job: JobState) -> int:
-    return backlog(job, job.counts.came_in)

@@ -53,11 +53,30 @@ SERIES = {
     "records_held_total": Series("counter", _JOB, "Records still in a cell when the input ended."),
     "records_out_total": Series("counter", _JOB, "Results released to the sink or reader."),
     "backlog_records": Series("gauge", _JOB, "Input records that are due and not yet finished."),
+    "source_backlog_records": Series("gauge", _JOB, "Input records that still wait at the source."),
     "state_bytes": Series("gauge", _JOB, "Estimated size of keyed state."),
     "sink_behind": Series("gauge", _JOB, "1 if results wait for the sink or reader to take earlier ones."),
     "latency_seconds": Series("histogram", _JOB, "From when a record was due until its results left."),
     "latency_target_seconds": Series("gauge", _JOB, "The target for p99 latency."),
     "records_over_target_total": Series("counter", _JOB, "Input records whose latency was over the target."),
+    "checkpoint_age_seconds": Series("gauge", _JOB, "Since the last complete checkpoint began."),
+    "checkpoint_interval_seconds": Series(
+        "gauge", _JOB, "The time that is meant to lie between checkpoints."
+    ),
+    "records_since_checkpoint": Series("gauge", _JOB, "Input records that a restart would read again."),
+    "deadline_remaining_seconds": Series("gauge", _JOB, "Time until the deadline."),
+    "deadline_slack_seconds": Series(
+        "gauge", _JOB, "How long before its deadline the job is expected to end."
+    ),
+    "deadlines_missed_total": Series("counter", _JOB, "Jobs that still ran at their deadline."),
+    "job_restarts_total": Series("counter", _JOB, "Times that the server has started a detached job again."),
+    "jobs_given_up_total": Series("counter", _JOB, "Detached jobs that have failed for good."),
+    "gpu_energy_joules_total": Series("counter", (*_JOB, "gpu"), "Measured on a GPU while the job used it."),
+    "stage_state_bytes": Series("gauge", _STAGE, "Estimated size of the step's state."),
+    "stage_watermark_lag_seconds": Series("gauge", _STAGE, "How far the step's watermark trails the clock."),
+    "stage_watermark_allowance_seconds": Series(
+        "gauge", _STAGE, "The lag that lateness and windows explain, if the input is live."
+    ),
     "stage_queue_records": Series("gauge", _STAGE, "Records that wait for a core to run the stage."),
     "stage_busy_seconds_total": Series("counter", _STAGE, "Time for which the stage has held cores."),
     "stage_cpu_seconds_total": Series("counter", _STAGE, "CPU time of the stage's firings on the host."),

@@ -16,12 +16,13 @@ class Checkpoints:
         # A sink has output to commit.
         self.is_wanted = False
         self._lanes = max(lanes, 1)
-        self._position = 0
+        # Of the last that is complete: the input records before it, and when it began. At first, the start.
+        self.position, self.taken_at = 0, at
         self._due: float | None = at + interval
 
     def is_behind(self, position: int) -> bool:
         """Whether the input has gone on since the last one, or one is wanted anyway."""
-        return self.is_wanted or self._position < position
+        return self.is_wanted or self.position < position
 
     def is_due(self, at: float) -> bool:
         return self._due is not None and at >= self._due
@@ -32,4 +33,5 @@ class Checkpoints:
     def complete(self, barrier: Origin) -> None:
         self.is_wanted = False
         pause = sum(barrier.work.values()) / self._lanes / _MOST_SHARE
-        self._position, self._due = barrier.first, barrier.arrived + max(self.interval, pause)
+        self.position, self.taken_at = barrier.first, barrier.arrived
+        self._due = barrier.arrived + max(self.interval, pause)

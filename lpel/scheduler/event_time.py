@@ -49,6 +49,10 @@ class EventTime:
         # By tick, stage and lane.
         self._holds: dict[int, dict[int, dict[int, tuple[float, float]]]] = {}
 
+    @property
+    def watermarks(self) -> dict[int, Watermark]:
+        return {n: stage.watermark for n, stage in self._stages.items()}
+
     def take(self, frame: Frame) -> None:
         """Give a frame whose turn has come its marks, and an empty part for each lane that they concern."""
         stage, origin = self._stages.get(frame.stage), frame.origin

@@ -66,7 +66,7 @@ class JobState:
         # For how long it may give nothing before it says why.
         self.patience = 10.0
         self._waits_since = 0.0
-        self._checkpoints: Checkpoints | None = None
+        self.checkpoints: Checkpoints | None = None
         self._out = out
         self._slowdown = slowdown
         self._origins = 0
@@ -94,7 +94,7 @@ class JobState:
     def start(self, at: float) -> None:
         self.started = self.heard_at = self._waits_since = at
         if interval := self.submit.checkpoint_seconds:
-            self._checkpoints = Checkpoints(interval, len(self.lanes.homes), at)
+            self.checkpoints = Checkpoints(interval, len(self.lanes.homes), at)
         if self.submit.has_initialisers and not self.submit.resumes:
             self._send_barrier(Barrier.BEGIN, at)
         self.grant(at)
@@ -118,7 +118,7 @@ class JobState:
             self._rescaling.share(frame)
         if self._rescaling.is_due:
             self._rescaling.begin(self._send_barrier(Barrier.SNAPSHOT, at))
-        elif self._checkpoints and self._checkpoints.is_due(at):
+        elif self.checkpoints and self.checkpoints.is_due(at):
             self._send_barrier(Barrier.SNAPSHOT, at)
         if self.admission.ran_out or self.samples:
             self.grant(at)
@@ -144,7 +144,7 @@ class JobState:
             # A source that has to wait is not silent.
             self._send_barrier(Barrier.TICK, at, 0.0 if self.admission.is_exhausted else at - self.heard_at)
             self.event_time.note_tick(self._origins, at)
-        checkpoints = self._checkpoints
+        checkpoints = self.checkpoints
         if not (checkpoints and checkpoints.is_behind(self.counts.came_in)):
             return self.event_time.alarm()
         if checkpoints.is_due(at):
@@ -152,11 +152,11 @@ class JobState:
         return min(self.event_time.alarm(), at + checkpoints.interval)
 
     def want_checkpoint(self) -> None:
-        if self._checkpoints:
-            self._checkpoints.is_wanted = True
+        if self.checkpoints:
+            self.checkpoints.is_wanted = True
 
     def end(self, is_early: bool, at: float) -> None:
-        is_saved = is_early and self._checkpoints is not None
+        is_saved = is_early and self.checkpoints is not None
         if self.samples and not self.samples.end(self.counts.came_in, is_saved=is_saved):
             return
         self.is_open, self.pipeline.is_stopped = False, is_early
@@ -198,8 +198,8 @@ class JobState:
         origin = Origin(self._origins, 0, [], at, 0, {}, position, self.event_time.partitions, silence)
         if barrier == Barrier.SNAPSHOT:
             origin.snapshot = Snapshot(position)
-            if self._checkpoints:
-                self._checkpoints.begin()
+            if self.checkpoints:
+                self.checkpoints.begin()
         self._rescaling.share(self.pipeline.enter(origin, [], barrier))
         return origin
 
@@ -225,9 +225,9 @@ class JobState:
         snapshot = barrier.snapshot
         assert snapshot
         self._rescaling.complete(barrier)
-        if not self._checkpoints:
+        if not self.checkpoints:
             return
-        self._checkpoints.complete(barrier)
+        self.checkpoints.complete(barrier)
         if self.samples and self.pipeline.is_stopped and snapshot.position == self.counts.came_in:
             snapshot.ahead = self.samples.saved()
         size = sum(len(saved) for lanes in snapshot.states.values() for saved in lanes.values())

@@ -232,7 +232,6 @@ class DetachedJobs:
         with self._lock, contextlib.suppress(OSError):
             self._jobs.pop(job.record.id, None)
             self._store.remove(job.record)
-        self._on_change()
 
 
 def _keeper_on(node: m.Node | None) -> contextlib.AbstractContextManager[KeeperProcess]:

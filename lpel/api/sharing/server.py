@@ -16,6 +16,7 @@ import tenacity
 
 from lpel.api.launch import launch
 from lpel.api.sharing import registry
+from lpel.api.sharing.counters import Counters
 from lpel.api.sharing.detached import DetachedJob, DetachedJobs
 from lpel.api.sharing.guest import enquire
 from lpel.api.sharing.store import JobStore
@@ -47,6 +48,7 @@ class Server:
         # None while the instance is being started again.
         self._session: Session | None = None
         self._changed = threading.Condition()
+        self._counters = Counters()
         self._is_stop_final = False
 
     def serve(self, on_ready: Callable[[Session], None]) -> None:
@@ -87,6 +89,7 @@ class Server:
         with contextlib.suppress(InstanceError):
             enquire(session._link.engine.address)
         _log.warning("lpel: the conductor has died, so the instance starts again")
+        self._counters.conductors_lost += 1
         self._close_instance()
         time.sleep(max(began + _SHORTEST_LIFE_SECONDS - time.monotonic(), 0))
         retrying = tenacity.Retrying(
@@ -104,7 +107,11 @@ class Server:
             session.close()
 
     def _tell_metrics(self) -> None:
-        pass
+        records = [job.record for job in self._jobs.all()]
+        with self._changed:
+            samples = self._counters.samples(records)
+            if session := self._session:
+                session._link.send(m.Served(Pickled(samples)))
 
     def _answer(self, request: m.Message) -> m.Message:
         match request:

@@ -17,6 +17,12 @@ class Expose(ToEndpoint):
     listener: Payload
 
 
+class Served(Message):
+    """From `lpel serve`: the samples that must outlast a conductor."""
+
+    samples: Pickled
+
+
 class Scrape(Message):
     pass
 

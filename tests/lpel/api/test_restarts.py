@@ -10,6 +10,7 @@ import pytest
 import lpel
 import snet
 from tests.lpel.api.conftest import serving
+from tests.lpel.metrics.scraper import Reading
 
 # Nothing passes record N until the file `gate` holds a higher number.
 PROGRAM = """
@@ -82,6 +83,8 @@ def test_a_job_resumes_after_the_conductor_dies_with_the_code_that_was_submitted
 
         assert totals(tmp_path / "out.jsonl") == exact()
         assert causes(job) == ["the conductor died"]
+        reading = Reading(server)
+        assert reading.sum("restarts_total", role="conductor") == reading.sum("job_restarts_total") == 1
         assert command("jobs").stdout.splitlines()[1].endswith("1           the conductor died")
 
 

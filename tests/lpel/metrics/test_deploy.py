@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
@@ -14,7 +15,12 @@ import pytest
 import yaml
 
 import lpel
+import snet
+from lpel.api.sharing.counters import Counters
+from lpel.api.sharing.records import JobRecord
 from lpel.metrics.series import SERIES
+from lpel.wire.messages import Served
+from lpel.wire.pickled import Pickled
 from tests.lpel.metrics.scraper import fetch
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
@@ -32,12 +38,20 @@ def load(path):
 
 
 @pytest.fixture
-def busy(endless):
+def busy(endless, tmp_path):
     """An instance with something to show in every series."""
     with lpel.launch(inline=True, chip="scc-island", governor="ema", metrics_port=0) as instance:
-        job = endless(instance, name="steady", latency="200ms")
+        endless(instance, name="steady", latency="200ms")
+        counts = snet.window(snet.tumbling("1s"), time=snet.ARRIVAL, n=snet.count())
+        sink, is_over = lpel.write(tmp_path / "counts.jsonl"), threading.Event()
+        instance.submit(counts, [{}] * 10_000, sink, name="steady", rate=5, checkpoint=tmp_path / "saved")
+        instance.submit(snet.map(dict), [{}] * 10_000, lambda _: is_over.wait(), name="steady", deadline="1h")
+        served = Counters().samples([JobRecord(id=1, name="steady", submitted=0)])
+        instance._link.send(Served(Pickled(served)))
         yield instance
-        job.cancel()
+        for job in instance.jobs():
+            job.cancel()
+        is_over.set()
 
 
 @pytest.fixture
@@ -80,6 +94,7 @@ def test_prometheus_scrapes_a_job_and_answers_every_query_of_the_dashboard(prome
 
     queries = [target["expr"] for panel in board["panels"] for target in panel.get("targets", ())]
     assert len(queries) > 20
+    eventually(lambda: answer("lpel_stage_watermark_lag_seconds"), seconds=60)
     assert [query for query in queries if not answer(filled(query))] == []
     choices = {}
     for variable in board["templating"]["list"][1:]:
@@ -92,7 +107,7 @@ def test_prometheus_scrapes_a_job_and_answers_every_query_of_the_dashboard(prome
 
 
 def test_promtool_accepts_every_series(program, busy, eventually):
-    expected = SERIES.keys() - {"sensor_energy_joules_total"}
+    expected = SERIES.keys() - {"sensor_energy_joules_total", "gpu_energy_joules_total"}
     eventually(lambda: all(f"\nlpel_{name}" in fetch(busy.metrics_url) for name in expected))
 
     assert (

@@ -88,7 +88,11 @@ def test_a_job_that_is_held_back_shows_what_its_source_offers_and_that_its_sink_
     release.set()
     job.cancel()
     assert reading.sum("sink_behind") == 1
-    assert reading.sum("backlog_records") > reading.sum("records_in_flight") + 50
+    assert (
+        reading.sum("backlog_records") - reading.sum("records_in_flight")
+        == reading.sum("source_backlog_records")
+        > 50
+    )
 
 
 @pytest.mark.parametrize(("policy", "saves"), [("max", False), (governor.Fixed(100), True)])
@@ -99,6 +103,52 @@ def test_energy_is_saved_only_below_top_speed(policy, saves):
 
     used, at_top = reading.sum("island_energy_joules_total"), reading.sum("top_speed_energy_joules_total")
     assert 0 < used < 0.9 * at_top if saves else used == pytest.approx(at_top)
+
+
+def test_each_step_shows_its_state_and_how_far_its_watermark_trails_the_clock(watched, eventually):
+    release, began = threading.Event(), time.time()
+
+    def hour_old():
+        yield from ({"at": int(began) - 3600 + n, "key": n} for n in range(100))
+        release.wait()
+
+    net = snet.window(snet.tumbling("10s"), "key", time="at", lateness="5s", name="totals", n=snet.count())
+    job = watched.submit(net >> snet.fold(name="all", n=snet.count()), hour_old(), lambda _: None)
+    eventually(lambda: Reading(watched).sum("records_finished_total") == 100)
+    reading, seconds = Reading(watched), time.time() - began
+    release.set()
+    job.wait()
+
+    [lag] = reading.samples("stage_watermark_lag_seconds")
+    assert "totals" in lag.labels["stage"]
+    assert 3500 < lag.value < 3520 + seconds
+    assert reading.sum("stage_watermark_allowance_seconds") == 15
+    assert len(reading.samples("stage_state_bytes")) == 2
+    assert reading.sum("stage_state_bytes") == reading.sum("state_bytes")
+
+
+def test_a_job_shows_what_its_last_checkpoint_lacks(watched, eventually, tmp_path):
+    for name, interval in {"often": "10ms", "seldom": "1h"}.items():
+        options = {"checkpoint": tmp_path / name, "checkpoint_every": interval, "rate": 0.001}
+        watched.submit(snet.map(dict), numbers(5), lpel.write(tmp_path / f"{name}.csv"), name=name, **options)
+
+    def lacks():
+        reading = Reading(watched)
+        unsaved = [reading.sum("records_since_checkpoint", job_name=name) for name in ("often", "seldom")]
+        return reading.sum("records_in_total"), unsaved
+
+    eventually(lambda: lacks() == (2, [0, 1]))
+    assert Reading(watched).sum("checkpoint_age_seconds", job_name="seldom") > 0
+    for job in watched.jobs():
+        job.cancel()
+
+
+def test_a_missed_deadline_is_counted_once(watched):
+    finish(watched, name="late", deadline="1us")
+    finish(watched, name="timely", deadline="1h")
+
+    missed = [Reading(watched).sum("deadlines_missed_total", job_name=name) for name in ("late", "timely")]
+    assert missed == [1, 0]
 
 
 def test_the_host_shows_no_frequency_or_voltage_since_nothing_reads_them(watched):

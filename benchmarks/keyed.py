@@ -2,6 +2,8 @@
 
 Bytewax runs as one process, and as one per core with the input already sharded by key. It has msgspec for
 JSON, unordered windows, and the frozen clock that suits a replay. The ratios are against its faster set-up.
+
+`--stateful` instead compares the CPU time of `snet.stateful` with that of its function in a plain loop.
 """
 
 from __future__ import annotations
@@ -21,6 +23,7 @@ from typing import Any
 
 import msgspec
 
+from benchmarks import tree
 from benchmarks.engines import loopback_addresses
 
 Record = dict[str, Any]
@@ -206,6 +209,70 @@ def measure(session: Any, work: str, folder: Path, cores: int, repeats: int) -> 
     return {engine: min(taken[engine] for taken in rounds) for engine in rounds[0]}
 
 
+def add_bytes(total: int, click: Record) -> tuple[int, Record]:
+    total += click["bytes"]
+    return total, {"user": click["user"], "total": total}
+
+
+def number_click(count: int, click: Record) -> tuple[int, Record]:
+    return count + 1, click | {"number": count + 1}
+
+
+# The function and its key. No two clicks have the same id, and all are of one site.
+STATEFUL = {
+    "1,000 text keys": (add_bytes, "user"),
+    "1,000 whole-number keys": (add_bytes, "bytes"),
+    "a key for each record": (add_bytes, "id"),
+    "one key": (add_bytes, "site"),
+    "whole records kept": (number_click, "user"),
+}
+
+
+def plain_loop(
+    function: Callable[[int, Record], tuple[int, Record]], key: str, source: Path, sink: Path
+) -> None:
+    decode, encode = msgspec.json.Decoder(dict).decode, msgspec.json.Encoder().encode_lines
+    states: dict[Any, int] = {}
+    with source.open("rb") as lines, sink.open("wb") as file:
+        while some := lines.readlines(1 << 16):
+            outputs = []
+            for record in map(decode, some):
+                states[record[key]], output = function(states.get(record[key], 0), record)
+                outputs.append(output)
+            file.write(encode(outputs))
+
+
+def stateful_costs(session: Any, folder: Path, count: int, repeats: int) -> Iterator[dict[str, Any]]:
+    """CPU microseconds of all processes for each record, the least of some runs."""
+    import lpel
+    import snet
+
+    source, ours, plain = (folder / f"{name}.jsonl" for name in ("clicks", "ours", "plain"))
+    page = {"site": "shop", "url": "https://example.com/catalogue/garden/tools/item.htm?query=1&page=2"}
+    records = (click | {"id": f"click{n}"} | page for n, click in enumerate(clicks(count)))
+    source.write_bytes(msgspec.json.Encoder().encode_lines(records))
+    for name, (function, key) in STATEFUL.items():
+        runs = []
+        for _ in range(repeats):
+            before = tree.cpu_seconds(processes := tree.family())
+            sink = lpel.write(ours, overwrite=True)
+            session.submit(snet.stateful(function, key, 0), lpel.read(source), sink).wait()
+            after, began = tree.cpu_seconds(processes), time.process_time()
+            plain_loop(function, key, source, plain)
+            spent = sorted(after[pid] - before[pid] for pid in after if pid != os.getpid())
+            in_all, on_cores = tree.cpu_since(before, after), sum(spent[-session.chip.cores :])
+            runs.append((in_all, time.process_time() - began, 1 - on_cores / in_all))
+        if ours.read_bytes() != plain.read_bytes():
+            raise SystemExit(f"the plain loop gave other results than ours with {name}")
+        in_all, in_loop, outside = map(min, zip(*runs, strict=True))
+        costs = {"ralpel": in_all, "plain loop": in_loop, "added": in_all - in_loop}
+        yield (
+            {"case": name}
+            | {k: v / count * 1e6 for k, v in costs.items()}
+            | {"% outside cores": 100 * outside}
+        )
+
+
 def main() -> None:
     from tabulate import tabulate
 
@@ -216,9 +283,15 @@ def main() -> None:
     parser.add_argument("--works", nargs="+", choices=WORKS, default=WORKS)
     parser.add_argument("--cores", type=int, default=os.cpu_count())
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--stateful", action="store_true")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
 
+    if options.stateful:
+        with lpel.launch(cores=options.cores) as session, tempfile.TemporaryDirectory() as folder:
+            rows = list(stateful_costs(session, Path(folder), options.records[-1], options.repeats))
+        print(json.dumps(rows) if options.json else tabulate(rows, headers="keys", floatfmt=".2f"))
+        return
     rows = []
     began = time.perf_counter()
     with lpel.launch(cores=options.cores) as session:

@@ -87,7 +87,14 @@ class NamedChunk(LabelledChunk):
         return super().table(needed | _SOURCE)
 
     def rows(self, needed: Labels) -> Iterator[Rows] | None:
-        return super().rows(needed | _SOURCE)
+        slices = self.chunk.rows(needed | _SOURCE)
+        return slices and map(self._named_rows, slices)
+
+    def _named_rows(self, rows: Rows) -> Rows:
+        if "source" in rows.labels:
+            named(rows.records(), self.labels["source"])
+            return rows
+        return rows.with_label("source", self.labels["source"])
 
     def _labelled(self, table: Table, needed: Labels) -> Table:
         if "source" in table.columns:

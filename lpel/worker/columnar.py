@@ -14,12 +14,14 @@ from lpel.io.chunk import Chunk
 from lpel.io.sink import TableEncoder
 from lpel.wire.messages import Piece
 from lpel.wire.program import Program
+from lpel.worker.lazy_batches import in_columns, in_lines
 from lpel.worker.output_partitioner import OutputPartitioner
 from snet import Record
 from snet.columns.row_loop import Passage, RowLoop
 from snet.columns.rows import Rows, rows_of, table_of
 from snet.engine.codegen import Code
 from snet.engine.graph import EXIT
+from snet.engine.lazy_records import LazyRecords
 from snet.engine.machine import Machine
 from snet.model.labels import ALL, Labels
 from snet.planner.plan import Plan
@@ -95,12 +97,21 @@ class ColumnPath:
         takes_tables = getattr(self._operator, "takes_tables", False)
         may_trim = program.trims or (takes_tables and (self._is_direct or not program.sets_aside))
         self._later = plan.needed[self._loop.end] if may_trim else ALL
+        self._is_lazy = (
+            not (self._steps or machine.context.charge)
+            and self._operator is not None
+            and self._operator.takes_lazy_records
+        )
         # Those of a chunk's labels that have to be read.
         self.needed: Labels = self._loop.needed(self._later)
 
     def run(self, chunk: Chunk, deadline: float) -> Outcome | None:
         """None if the chunk is better taken as whole records."""
         loop, wants_tables = self._loop, self._wants_tables()
+        if self._is_lazy and self._is_direct and not self.needed.is_finite:
+            assert self._operator
+            if lines := in_lines(chunk, self._operator.scattering_labels()):
+                return self._from_lazy(lines)
         if not (wants_tables or loop.steps or (self._program.trims and self.needed.is_finite)):
             return None
         takes_table = wants_tables and loop.only_selects
@@ -144,7 +155,15 @@ class ColumnPath:
             return Outcome([Piece(self._plan.stage_of[EXIT], passage.given, [payload])])
         if self._wants_tables():
             return self._from_table(table_of(slices))
+        if self._is_lazy:
+            columns = in_columns(slices)
+            outcome = self._from_lazy(columns)
+            return outcome if outcome or self._is_direct else self._from_records(end, list(columns))
         return self._from_records(end, list(chain.from_iterable(map(Rows.records, slices))))
+
+    def _from_lazy(self, records: LazyRecords) -> Outcome | None:
+        piece = self._partitioner.piece_of_lazy(self._last, records)
+        return None if piece is None else Outcome([piece])
 
     def _from_table(self, table: Table) -> Outcome | None:
         node = self._loop.end

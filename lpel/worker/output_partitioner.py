@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import msgspec
 
@@ -19,6 +19,7 @@ from snet import Record
 from snet.engine.codegen import Path, Place
 from snet.engine.graph import EXIT
 from snet.engine.keyed import Emitted, Operator, Partition
+from snet.engine.lazy_records import LazyRecords
 from snet.engine.machine import Context, Run, runs_of
 from snet.planner.plan import Plan
 from snet.state.combiner import Combiner
@@ -87,6 +88,19 @@ class OutputPartitioner:
         if isinstance(parts, TimedParts):
             return Piece(stage, len(table), [], packed, timeline=parts.timeline)
         return Piece(stage, sum(map(len, parts.values())), [], packed)  # type: ignore[arg-type]
+
+    def piece_of_lazy(self, node: int, records: LazyRecords) -> Piece | None:
+        """As `piece`, for the operator at `node`. None if a record is at fault, and so needed whole."""
+        stage, count = self._plan.stage_of[node], len(records)
+        operator = self._plan.stages[stage].operator
+        assert operator
+        batch = Partition(count, list(range(count)), [()] * count, records=cast("list[Record]", records))
+        try:
+            parts = operator.scatter(batch, self._program.lanes, self._context, to_all=False)
+            packed = {lane: pack(part, (), operator.title) for lane, part in parts.items()}
+        except Exception:
+            return None
+        return Piece(stage, count, [], packed, timeline=getattr(parts, "timeline", None))
 
     def chunks(self, stage: int, runs: list[Run], ways: int, size: int = 1) -> Iterator[Piece]:
         """Unfinished `runs`, in order, cut at multiples of `size` so that so many cores can share them."""

@@ -6,6 +6,7 @@ picked from it. So a lane takes its outputs through such steps itself, and sends
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, compress, islice, takewhile
@@ -46,7 +47,7 @@ class Lines:
     data: bytes
 
     def between(self, above: Rank, through: Rank) -> Emitted:
-        lines: list[Any] = self.data.split(b"\n")[:-1]
+        lines: list[Any] = io.BytesIO(self.data).readlines()
         return Emitted(self.ranks, [Elsewhere(EXIT, ())] * len(lines), lines).between(above, through)
 
 
@@ -114,7 +115,7 @@ def merged_lines(plan: Plan, program: Program, shares: list[Any], cut: Cut | Non
         shares = _within(shares, cut)
         lines = list(chain.from_iterable(share.records for share in shares))
         ordered: list[Any] = [lines[index] for index in merged_order(share.ranks for share in shares)]
-        count, data = len(lines), b"\n".join([*ordered, b""])
+        count, data = len(lines), b"".join(ordered)
     return Piece(len(plan.stages), count, [program.encoder.of_lines(data)] if count else [])
 
 
@@ -131,7 +132,7 @@ def merged_runs(node: int, shares: list[Any], cut: Cut | None) -> list[Run]:
     for share, part in zip(shares, parts, strict=True):
         if type(share) is Lines:
             # The encoder writes these as they are.
-            part.records = list(map(msgspec.Raw, part.records))
+            part.records = [msgspec.Raw(line[:-1]) for line in part.records]
     paths, records = gather(parts)
     if not any(paths):
         return [(node, (), records)]

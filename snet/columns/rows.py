@@ -38,6 +38,10 @@ class Rows:
     def records(self) -> list[Record]:
         return _record_maker(len(self.labels))(self.items, *self.labels)
 
+    def with_label(self, label: str, value: Any) -> Rows:
+        labels = (*self.labels, label)
+        return Rows(labels, _row_extender(len(self.labels))(self.items, row_type(labels), value))
+
 
 def are_simple(labels: Collection[Any]) -> bool:
     if not 0 < len(labels) <= _MAX_LABELS:
@@ -76,6 +80,14 @@ def table_of(slices: Iterable[Rows]) -> Table:
 def _field_reader(number: int) -> Callable[[list[Any]], list[Any]]:
     """Twice as fast as `attrgetter`."""
     return Namespace().define("column", "items", [f"return [row.f{number} for row in items]"])
+
+
+@cache
+def _row_extender(width: int) -> Callable[..., list[Any]]:
+    fields = "".join(f"row.f{n}, " for n in range(width))
+    return Namespace().define(
+        "rows", "items, make, value", [f"return [make({fields}value) for row in items]"]
+    )
 
 
 @cache

@@ -14,10 +14,12 @@ from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from snet.engine.codegen import Path
+from snet.engine.lazy_records import LazyRecords, Picker
 from snet.engine.machine import Context
 from snet.engine.marks import Marks
 from snet.model.errors import BoxError, Error, Refusal, missing_label
 from snet.model.keys import key_failure, key_function, key_labels, lanes_of
+from snet.model.labels import Labels, labels_read
 from snet.model.net import Key, Step
 from snet.model.patterns import Record
 from snet.model.zoned import all_pinned
@@ -51,12 +53,11 @@ class Partition:
         if len(indices) == len(self.positions):
             return self
 
-        def pick(column: list[T]) -> list[T]:
-            return [column[index] for index in indices] if column else []
-
-        values = list(map(pick, self.values))
+        pick = Picker(indices)
+        positions = indices if len(self.positions) == self.size else pick(self.positions)
+        paths = pick(self.paths) if any(self.paths) else self.paths[: len(indices)]
         return type(self)(
-            self.size, pick(self.positions), pick(self.paths), pick(self.keys), pick(self.records), values
+            self.size, positions, paths, pick(self.keys), pick(self.records), [*map(pick, self.values)]
         )
 
     def slots(self) -> Sequence[Hashable]:
@@ -178,6 +179,12 @@ class Operator(Step):
 
     has_state = True
     key: Key | None = None
+    # Whether its batches may have `LazyRecords` in the place of a list.
+    takes_lazy_records = False
+
+    def scattering_labels(self) -> Labels:
+        """Those that `scatter` reads."""
+        return labels_read(self.key)
 
     def lane(self, context: Context) -> Lane:
         raise NotImplementedError
@@ -210,7 +217,17 @@ class Operator(Step):
         return self.scatter(batch.take(sound), lanes, context, to_all=to_all)
 
     def keys_of(self, records: list[Record]) -> list[Hashable]:
-        return all_pinned(self.each(key_function(self.key), records))
+        return all_pinned(self.values_of(self.key, records))
+
+    def values_of(self, key: Key | None, records: list[Record] | LazyRecords) -> list[Any]:
+        """What a label, several labels or a function gives for each record."""
+        if key is None:
+            return [None] * len(records)
+        if not isinstance(records, LazyRecords):
+            return self.each(key_function(key), records)
+        if callable(key):
+            return self.each(key_function(key), records.glimpses)
+        return records.column(key) if isinstance(key, str) else [*zip(*map(records.column, key), strict=True)]
 
     def members(self, batch: Partition, lanes: int, *, to_all: bool) -> dict[int, list[int]]:
         """Give `batch` its keys, and say which of its records each lane takes."""

@@ -18,7 +18,7 @@ from snet.state.timeline import Timeline
 class Alarmed(Timed):
     """In event time, its lanes take records and timers in one order of time, on any input."""
 
-    packs_parts = True
+    takes_lazy_records = True
 
     def __init__(self, timing: Timing, duration: int) -> None:
         super().__init__(timing, duration)

@@ -22,6 +22,7 @@ class Dedupe(Operator):
     """Remembers every key."""
 
     kind = "dedupe"
+    takes_lazy_records = True
 
     def __init__(self, key: Key, name: str) -> None:
         self.key = key
@@ -56,7 +57,7 @@ class _DedupeLane(Lane):
 class DedupeWithin(Timed):
     kind = "dedupe"
     holds_results = False
-    packs_parts = True
+    takes_lazy_records = True
 
     def __init__(self, key: Key, name: str, within: int, timing: Timing) -> None:
         self.key = key

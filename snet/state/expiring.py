@@ -26,7 +26,7 @@ class _Stateful(Protocol):
 class Expiring(Timed):
     kind = "stateful"
     holds_results = False
-    packs_parts = True
+    takes_lazy_records = True
 
     def __init__(self, step: _Stateful, ttl: int, timing: Timing) -> None:
         self.step = step

@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from snet.engine.keyed import Operator
+from snet.engine.lazy_records import LazyRecords
 from snet.model.errors import Error, ProgramError, Refusal, blame, brief
 from snet.model.keys import key_fields, key_function, key_labels, require_comparable
-from snet.model.labels import NONE, Labels, labels_read
+from snet.model.labels import Labels, labels_read
 from snet.model.net import Key, checked_key
 from snet.model.patterns import Record
 from snet.model.zoned import all_pinned
@@ -32,6 +35,8 @@ class Side:
 
 
 class TwoSided(Operator):
+    takes_lazy_records = True
+
     def use_sides(self, left: Side, right: Side, name: str) -> None:
         self.left, self.right = left, right
         self.name = name
@@ -41,10 +46,12 @@ class TwoSided(Operator):
         return [(side.name, key_labels(side.key), side.reach, side.alone) for side in (self.left, self.right)]
 
     def needed_labels(self, later: Labels) -> Labels:
-        needed = later if getattr(self, "late", None) == "emit" else NONE
-        for side in (self.left, self.right):
-            needed |= labels_read(side.key) | labels_read(side.time) | later.inside(side.name)
-        return needed | Labels.of("source")
+        needed = self.scattering_labels() | later.inside(self.left.name) | later.inside(self.right.name)
+        return needed | later if getattr(self, "late", None) == "emit" else needed
+
+    def scattering_labels(self) -> Labels:
+        keys = (self.left.key, self.left.time, self.right.key, self.right.time)
+        return reduce(or_, map(labels_read, keys), Labels.of("source"))
 
     def needs(self, record: Record) -> Iterable[str]:
         yield "source"
@@ -74,8 +81,16 @@ class TwoSided(Operator):
         result[self.right.name] = right and right.copy()
         return result
 
-    def _under(self, left: Key | None, right: Key | None, records: list[Record]) -> list[Any] | None:
+    def _under(
+        self, left: Key | None, right: Key | None, records: list[Record] | LazyRecords
+    ) -> list[Any] | None:
         """Each record's values under the labels of its side. None if that needs a closer look."""
+        if isinstance(records, LazyRecords):
+            sources = records.column("source")
+            for side, key in ((self.left, left), (self.right, right)):
+                if sources.count(side.name) == len(sources):
+                    return self.values_of(key, records)
+            records = records.glimpses
         if callable(left) or callable(right):
             return None
         with contextlib.suppress(KeyError, TypeError):
@@ -88,8 +103,6 @@ class TwoSided(Operator):
 
 
 class TimedTwoSided(TwoSided, Timed):
-    packs_parts = True
-
     def written_times(self, records: list[Record]) -> list[Any]:
         return self._under(self.left.time, self.right.time, records) or super().written_times(records)
 

@@ -9,13 +9,13 @@ import pickle
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, repeat
-from operator import itemgetter
 from typing import Any, Literal, Self
 
 from msgspec.structs import replace as replace_rules
 
 from snet.engine.codegen import Path
 from snet.engine.keyed import Operator, Partition, Rank, members_by_lane
+from snet.engine.lazy_records import LazyRecords, Picker, from_plain
 from snet.engine.machine import Context
 from snet.model.errors import ProgramError
 from snet.model.keys import key_function, key_labels, lanes_of
@@ -83,11 +83,7 @@ class TimedPart:
     def take(self, chosen: list[int]) -> TimedPart:
         if len(chosen) == len(self.indices):
             return self
-        getter = itemgetter(*chosen) if len(chosen) > 1 else lambda column: [column[n] for n in chosen]
-
-        def pick(column: Sequence[Any]) -> Any:
-            return getter(column) if column else ()
-
+        pick = Picker(chosen)
         indices = pick(self.indices)
         positions = indices if self.positions is self.indices else pick(self.positions)
         times, slots, paths = map(pick, (self.times, self.slots, self.paths))
@@ -112,14 +108,16 @@ class PackedPart:
         """None if it is small, or if it has what only the codec of a lane's state can pickle."""
         if len(part.times) >= _FEWEST_PACKED:
             with contextlib.suppress(Exception):
-                columns = part.indices, part.positions, part.times, part.slots, part.paths, part.records
+                records = part.records.plain() if isinstance(part.records, LazyRecords) else [*part.records]
+                columns = part.indices, part.positions, part.times, part.slots, part.paths, records
                 return cls(min(part.times), pickle.dumps(columns, pickle.HIGHEST_PROTOCOL))
         return None
 
     @staticmethod
     def opened(data: bytes) -> TimedPart:
         indices, positions, times, slots, paths, records = pickle.loads(data)
-        return TimedPart(indices, positions, times, slots, paths, records=records)
+        made: Any = from_plain(records) if type(records) is tuple else records
+        return TimedPart(indices, positions, times, slots, paths, records=made)
 
 
 class TimedParts(dict[int, TimedPart | PackedPart | None]):
@@ -133,8 +131,6 @@ class Timed(Operator):
 
     # Whether its results may be dated before its watermark, so that later steps have to hear what it holds.
     holds_results = True
-    # Whether its lanes take a `PackedPart`.
-    packs_parts = False
 
     def __init__(self, timing: Timing, duration: int) -> None:
         if not (timing.time is ARRIVAL or isinstance(timing.time, str) or callable(timing.time)):
@@ -217,8 +213,10 @@ class Timed(Operator):
 
     def own_labels(self, later: Labels) -> Labels:
         """Those that it needs, whatever it does with a record that is in time."""
-        own = labels_read(self.key) | labels_read(self.time) | Labels.of("source")
-        return own | later if self.late == "emit" else own
+        return self.scattering_labels() | later if self.late == "emit" else self.scattering_labels()
+
+    def scattering_labels(self) -> Labels:
+        return labels_read(self.key) | labels_read(self.time) | Labels.of("source")
 
     def rank(self, position: int) -> Rank:
         # After whatever the record at this position has closed.
@@ -234,7 +232,7 @@ class Timed(Operator):
         if batch.records:
             times, form = self._times(batch.records)
             parts.timeline = self._timeline(batch, times, form)
-            packs = self.packs_parts and self.sorts and self.rules.lateness is None
+            packs = self.takes_lazy_records and self.sorts and self.rules.lateness is None
             for lane, part in self.parts_of(batch, times, parts.timeline, lanes, context).items():
                 parts[lane] = (packs and PackedPart.of(part)) or part
         return parts
@@ -289,7 +287,7 @@ class Timed(Operator):
         return TimedPart(indices, batch.positions, times, batch.slots(), paths, batch.values, batch.records)
 
     def written_times(self, records: list[Record]) -> list[Any]:
-        return self.each(key_function(self.time), records)
+        return self.values_of(self.time, records)
 
     def _times(self, records: list[Record]) -> tuple[list[int], str]:
         """Times of arrival are left to the lanes."""
@@ -307,7 +305,8 @@ class Timed(Operator):
         if len(rules.sources) == 1:
             timeline.sources.append(source_times(rules, rules.sources[0], positions, times))
             return timeline
-        names = [record.get("source") for record in batch.records]
+        records = batch.records.glimpses if isinstance(batch.records, LazyRecords) else batch.records
+        names = [record.get("source") for record in records]
         for source in rules.sources:
             # A record that has lost its source's name might be from any.
             others = [other for other in rules.sources if other != source]

@@ -224,7 +224,7 @@ def test_the_size_of_state_is_estimated_within_a_factor_of_two(net, keys):
     driver.feed([{"k": n % keys, "t": 0, "source": "a", "load": f"{n:10000}"} for n in range(500)])
     [(_, context)] = driver.lanes
     context.storage.measure()
-    assert 2.5e6 < context.storage.memory < 10e6
+    assert 2.5e6 < context.storage.memory + context.storage.disk < 10e6
 
 
 @pytest.mark.parametrize(

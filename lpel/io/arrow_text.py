@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lpel.io.json_rows import in_utf8
+from snet.columns.conversion import arrow_of
+
 
 def matches(data: bytes, pattern: str) -> bool:
     """Whether all of `data` matches, byte by byte. RE2 is many times as fast at this as Python's `re`."""
-    return bool(pc.match_substring_regex(pa.scalar(data), rf"\A{pattern}\z").as_py())
+    return bool(pc.match_substring_regex(as_binary(data), rf"\A{pattern}\z")[0].as_py())
+
+
+def as_binary(data: bytes) -> pa.Array:
+    """An array of this one value."""
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
+    return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
 
 
 def split(
-    data: bytes, delimiter: str, width: int, wanted: Iterable[int], *, quotes: bool, empty_is_null: bool
-) -> list[pa.Array] | None:
-    """The `wanted` columns as text. None unless `data` is UTF-8 and each row has `width` cells.
+    data: bytes, delimiter: str, width: int, *, quotes: bool, empty_is_null: bool
+) -> Callable[[int], pa.Array] | None:
+    """What gives a column as text, by its number. None unless `data` is UTF-8 and each row has `width` cells.
 
     With `quotes`, these must only ever enclose whole cells. Arrow's CSV reader would do, but it waits for a
     second thread on every call, which on a busy host takes longer than a batch may.
@@ -29,26 +39,21 @@ def split(
         return None
     # Cells and what parts them take turns.
     pieces = pa.StringArray.from_buffers(len(bounds) - 1, pa.py_buffer(bounds), pa.py_buffer(data))
-    columns = []
-    for column in wanted:
-        cells = np.arange(2 * column, len(pieces), 2 * width, dtype=np.int64)
-        has_text = bounds[cells] != bounds[cells + 1]
-        valid = pa.py_buffer(np.packbits(has_text, bitorder="little")) if empty_is_null else None
-        # Not `pa.array`, which would import pandas in every core, if that is installed.
-        columns.append(
-            pieces.take(pa.Array.from_buffers(pa.int64(), len(cells), [valid, pa.py_buffer(cells)]))
-        )
-    return (
-        [pc.replace_substring(column, '""', '"') for column in columns]
-        if quotes and b'""' in data
-        else columns
-    )
+    has_doubled_quotes = quotes and b'""' in data
+
+    @cache
+    def column(number: int) -> pa.Array:
+        cells = np.arange(2 * number, len(pieces), 2 * width, dtype=np.int64)
+        text = pieces.take(arrow_of(cells, bounds[cells] != bounds[cells + 1] if empty_is_null else None))
+        return pc.replace_substring(text, '""', '"') if has_doubled_quotes else text
+
+    return column
 
 
 def _cell_bounds(data: bytes, delimiter: str, width: int, quotes: bool) -> NDArray[np.int32] | None:
     """The start and the end of each cell in turn."""
     try:
-        data.decode()
+        in_utf8(data)
     except UnicodeDecodeError:
         return None
     signs = np.frombuffer(data, np.uint8)

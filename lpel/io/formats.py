@@ -47,9 +47,10 @@ class TextLines(TextChunk):
         import pyarrow as pa
         import pyarrow.compute as pc
 
+        from lpel.io.arrow_text import as_binary
         from snet.columns.table import Table
 
-        lines = pc.split_pattern(pa.array([self.data]), b"\n").flatten()[:-1]
+        lines = pc.split_pattern(as_binary(self.data), b"\n").flatten()[:-1]
         with contextlib.suppress(pa.ArrowInvalid):
             return Table({"line": lines.cast(pa.string())}, self.count)
         return None

@@ -34,9 +34,9 @@ def read_table(data: bytes, first: Record) -> Table | None:
         at += 4 if is_text else 2
     if not matches(data, rf"(?:{_SPACE}\{{{','.join(members)}\}}{_SPACE}\n)*"):
         return None
-    cells = split(data, '"', at, places, quotes=False, empty_is_null=False)
-    if cells is None:
+    if (text_at := split(data, '"', at, quotes=False, empty_is_null=False)) is None:
         return None
+    cells = list(map(text_at, places))
     columns = {
         label: _texts(column) if isinstance(value, str) else _others(column)
         for (label, value), column in zip(first.items(), cells, strict=True)

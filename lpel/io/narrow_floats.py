@@ -14,6 +14,7 @@ from lpel.io.parquet.nesting import is_list, leaves_of, storage_of
 from lpel.io.parquet.survey import ColumnType
 from lpel.io.sink import TableEncoder
 from snet import Record
+from snet.columns.conversion import arrow_of, numpy_of, validity_of
 from snet.columns.table import Column, Table
 
 _NARROW = (pa.float16(), pa.float32())
@@ -22,9 +23,8 @@ _NARROW = (pa.float16(), pa.float32())
 def _shortened(narrow: NDArray[Any]) -> NDArray[np.float64]:
     """For each value, the double with the fewest digits that rounds to it."""
     # Arrow is several times as quick, but gives all the digits of 16 bits.
-    texts = pa.array(narrow).cast(pa.string()) if narrow.itemsize == 4 else pa.array(narrow.astype(str))
-    wide: NDArray[np.float64] = texts.cast(pa.float64()).to_numpy()
-    return wide
+    texts = arrow_of(narrow).cast(pa.string()) if narrow.itemsize == 4 else pa.array(narrow.astype(str))
+    return numpy_of(texts.cast(pa.float64()))
 
 
 def with_narrow_floats(encoder: TableEncoder, given: Mapping[str, Any]) -> TableEncoder:
@@ -60,8 +60,7 @@ def _column(column: Column, kind: pa.DataType) -> Column:
         return _values(column, kind)
     if column.type != pa.float64() or storage_of(kind) not in _NARROW:
         return column
-    is_null = column.is_null().to_numpy(zero_copy_only=False) if column.null_count else None
-    return pa.array(_floats(column.to_numpy(zero_copy_only=False), storage_of(kind)), mask=is_null)
+    return arrow_of(_floats(numpy_of(column), storage_of(kind)), validity_of(column))
 
 
 def _floats(wide: NDArray[np.float64], kind: pa.DataType) -> NDArray[np.float64]:

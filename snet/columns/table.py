@@ -162,10 +162,9 @@ def as_arrow(column: Column) -> pa.Array | None:
 
 def _times_of(column: pa.Array) -> list[Any]:
     """Many times as fast as Arrow's own conversion, which has the last word beyond Python's range."""
-    import numpy as np
     import pyarrow as pa
 
-    from snet.columns.conversion import arrow_of, numpy_of, validity_of
+    from snet.columns.conversion import numpy_of, validity_of
 
     moments = numpy_of(column).astype("M8[D]" if column.type == pa.date32() else "M8[us]")
     if (valid := validity_of(column)) is not None:
@@ -175,7 +174,7 @@ def _times_of(column: pa.Array) -> list[Any]:
         return list(column.to_pylist())
     if getattr(column.type, "tz", None) is None:
         return times
-    zone = arrow_of(np.zeros(1, np.int64)).view(column.type)[0].as_py().tzinfo
+    zone = pa.lib.string_to_tzinfo(column.type.tz)
     combine, utc = datetime.datetime.combine, datetime.UTC
     return [time and combine(time, time.time(), utc).astimezone(zone) for time in times]
 

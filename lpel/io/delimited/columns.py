@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from codecs import BOM_UTF8
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from lpel.io.arrow_text import matches, spans, split
 from lpel.io.delimited.cells import EXACT_IN_FLOAT, FORMULA, OPEN, TOTALS, Cells
 from lpel.io.delimited.layout import Layout
 from lpel.io.delimited.rows import Dialect
+from snet.columns.conversion import arrow_of
 from snet.columns.table import ARROW_TYPES, Column, Table
 from snet.model.labels import ALL, Labels
 
@@ -23,35 +26,39 @@ _STARTS_TOTAL = np.isin(np.arange(256), [ord(word[0]) for word in (*TOTALS, " ")
 
 def read_table(data: bytes, count: int, layout: Layout, needed: Labels = ALL) -> Table | None:
     """None unless each of the `count` rows is a record. Columns that are not `needed` are only checked."""
-    texts = _read_texts(data, layout)
-    if texts is None or len(texts[0]) != count or _may_have_blank_rows(texts):
+    text_at, width = _read_texts(data, layout), layout.width
+    if text_at is None or len(text_at(0)) != count or _may_have_blank_rows(map(text_at, range(width)), count):
         return None
     # A later file's header, where files were joined. One byte is much quicker to look for than four.
     if data.find(b"\xef") >= 0 and (data.startswith(BOM_UTF8) or b"\n" + BOM_UTF8 in data):
         return None
-    if layout.totals != "keep" and _may_have_totals(texts):
+    if layout.totals != "keep" and _may_have_totals(map(text_at, range(width))):
         return None
-    named = len(layout.columns)
-    if any(text.null_count < count for text in texts[named:]):
+    if any(text_at(number).null_count < count for number in range(len(layout.columns), width)):
         return None
     try:
+        # Any cell will do as text.
         columns = {
-            cells.label: _column(text, cells) for text, cells in zip(texts, layout.columns, strict=False)
+            cells.label: _column(text_at(number), cells)
+            for number, cells in enumerate(layout.columns)
+            if cells.label in needed or cells.kind is not str
         }
     except ValueError:
         return None
     return Table({label: columns[label] for label in needed.among(columns)}, count)
 
 
-def _read_texts(data: bytes, layout: Layout) -> list[pa.Array] | None:
+def _read_texts(data: bytes, layout: Layout) -> Callable[[int], pa.Array] | None:
     dialect = layout.dialect
     if dialect.quotes and b'"' in data and not _well_quoted(data, dialect):
         return None
-    width = layout.width
-    texts = split(data, dialect.delimiter, width, range(width), quotes=dialect.quotes, empty_is_null=True)
-    if texts and dialect.padded:
-        return [pc.if_else(pc.equal(bare := pc.ascii_trim(text, " "), ""), None, bare) for text in texts]
-    return texts
+    text_at = split(data, dialect.delimiter, layout.width, quotes=dialect.quotes, empty_is_null=True)
+    return cache(lambda number: _unpadded(text_at(number))) if text_at and dialect.padded else text_at
+
+
+def _unpadded(text: pa.Array) -> pa.Array:
+    starts, ends, _ = spans(bare := pc.ascii_trim(text, " "))
+    return bare.take(arrow_of(np.arange(len(bare)), starts != ends))
 
 
 def _well_quoted(data: bytes, dialect: Dialect) -> bool:
@@ -61,8 +68,8 @@ def _well_quoted(data: bytes, dialect: Dialect) -> bool:
     return matches(data, rf'(?:(?:{quoted}[^"{mark}\r\n]*)(?:{mark}|\r?\n))*')
 
 
-def _may_have_blank_rows(texts: list[pa.Array]) -> bool:
-    suspects = np.ones(len(texts[0]), bool)
+def _may_have_blank_rows(texts: Iterable[pa.Array], count: int) -> bool:
+    suspects = np.ones(count, bool)
     for text in texts:
         starts, ends, characters = spans(text)
         suspects &= (starts == ends) | (characters.take(starts, mode="clip") <= ord(" "))
@@ -71,12 +78,12 @@ def _may_have_blank_rows(texts: list[pa.Array]) -> bool:
     return True
 
 
-def _may_have_totals(texts: list[pa.Array]) -> bool:
+def _may_have_totals(texts: Iterable[pa.Array]) -> bool:
     for text in texts:
         starts, _, characters = spans(text)
         suspects = _STARTS_TOTAL[characters.take(starts, mode="clip")]
-        words = pc.utf8_trim_whitespace(text.filter(suspects)).unique().to_pylist() if suspects.any() else ()
-        if any(word in TOTALS for word in words):
+        words = pc.utf8_trim_whitespace(text.filter(arrow_of(suspects))) if suspects.any() else None
+        if words is not None and not TOTALS.isdisjoint(words.unique().to_pylist()):
             return True
         if not text.null_count:
             break

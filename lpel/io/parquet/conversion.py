@@ -19,6 +19,7 @@ from lpel.io.parquet.nesting import (
     unwrapped,
     with_fields,
 )
+from snet.columns.conversion import numpy_of
 
 types = pa.types
 
@@ -158,7 +159,7 @@ def fits(array: pa.Array, field: pa.Field, hidden: int = 0) -> bool:
     # Of Arrow's casts, only that between floats rounds without a word.
     if not types.is_floating(kind):
         return True
-    before, after = (side.to_numpy(zero_copy_only=False) for side in (array, narrow))
+    before, after = (numpy_of(side.drop_null()) for side in (array, narrow))
     return bool(((before == after) | np.isnan(before)).all())
 
 
@@ -178,7 +179,7 @@ def int96_parts(array: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     stored = _values(array, _INT96)
     nanoseconds, days = stored["nanoseconds"].copy(), stored["day"].astype(np.int64) - _JULIAN_1970
     if array.null_count:
-        is_null = array.is_null().to_numpy(zero_copy_only=False)
+        is_null = numpy_of(array.is_null())
         nanoseconds[is_null] = days[is_null] = 0
     microseconds = nanoseconds // 1000
     return days * (86_400 * 10**6) + microseconds, nanoseconds - microseconds * 1000

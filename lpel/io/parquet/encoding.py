@@ -23,6 +23,7 @@ from lpel.io.parquet.variant import STORED, encoded, is_variant
 from lpel.io.partitions import folders_of, require_labels
 from lpel.io.sink import TableEncoder
 from snet import Record
+from snet.columns.conversion import from_list
 from snet.columns.records import column_of, labels_of
 from snet.columns.table import ARROW_TYPES, Column, Table, values_of
 from snet.model.errors import brief
@@ -62,12 +63,13 @@ class ArrowEncoder(TableEncoder):
     def _encode(self, table: Table) -> bytes:
         arrays = {str(label): self._array(label, column) for label, column in table.columns.items()}
         # Records without labels are rows all the same.
-        rows = pa.table(arrays) if arrays else pa.table({"": pa.nulls(len(table))}).select([])
+        rows = pa.Table.from_arrays(list(arrays.values()) or [pa.nulls(len(table))], list(arrays) or [""])
+        rows = rows if arrays else rows.select([])
         if self.partition_by:
             folders = folders_of(
                 {label: values_of(table.columns.get(label, [])) for label in self.partition_by}
             )
-            rows = rows.append_column("folder", pa.array(folders, pa.string()))
+            rows = rows.append_column("folder", from_list(folders) if folders else pa.nulls(0, pa.string()))
         return bytes(to_stream(rows))
 
     def _array(self, label: str, column: Column) -> pa.Array:
@@ -149,6 +151,10 @@ def _flat(values: list[Any], kinds: set[type]) -> pa.Array:
         return pa.array([value and value.bytes for value in values], pa.uuid())
     if kinds & {Timestamp, Date, Time, Duration}:
         return _exact_times(values)
+    if not kinds:
+        return pa.nulls(len(values))
+    if len(kinds) == 1 and kinds <= ARROW_TYPES.keys() and (array := from_list(values)) is not None:
+        return array
     try:
         return pa.array(values, ARROW_TYPES.get(*kinds) if len(kinds) == 1 else None)
     except (OverflowError, pa.ArrowInvalid):

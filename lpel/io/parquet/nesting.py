@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from snet.columns.conversion import arrow_of, numpy_of
+
 types = pa.types
 
 _LISTS = {
@@ -73,21 +75,21 @@ def leaf_arrays(array: pa.Array) -> Iterator[pa.Array]:
 
 
 def parts_of(array: pa.Array) -> Parts:
-    kind, is_null = array.type, array.is_null().to_numpy(zero_copy_only=False)
+    kind, is_null = array.type, numpy_of(array.is_null())
     if types.is_struct(kind):
         return Parts(array.flatten(), is_null)
     if types.is_map(kind) or types.is_list(kind) or types.is_large_list(kind):
         # Not by `flatten`, which fails for no items of an extension type.
-        offsets = array.offsets.to_numpy() if len(array) else np.zeros(1, int)
+        offsets = numpy_of(array.offsets) if len(array) else np.zeros(1, int)
         items = array.values[offsets[0] : offsets[-1]]
         return Parts(items.flatten() if types.is_map(kind) else [items], is_null, np.diff(offsets))
-    sizes = array.value_lengths().fill_null(0).to_numpy()
+    sizes = np.where(is_null, 0, numpy_of(array.value_lengths()))
     return Parts([array.flatten() if sizes.any() else array.values[:0]], is_null, sizes)
 
 
 def joined(parts: Parts, kind: pa.DataType) -> pa.Array:
     """The children have the types that `kind` says."""
-    children, mask = parts.children, pa.array(parts.is_null) if parts.is_null.any() else None
+    children, mask = parts.children, arrow_of(parts.is_null) if parts.is_null.any() else None
     if parts.sizes is None:
         if not children:
             return pa.array([None if is_null else {} for is_null in parts.is_null], kind)
@@ -102,7 +104,7 @@ def joined(parts: Parts, kind: pa.DataType) -> pa.Array:
         items = children[0]
         if mask is not None:
             is_gap = np.repeat(parts.is_null, kind.list_size)
-            items = items.take(pa.array(np.cumsum(~is_gap) - 1, mask=is_gap))
+            items = items.take(arrow_of(np.cumsum(~is_gap) - 1, ~is_gap))
         return pa.FixedSizeListArray.from_arrays(items, type=kind, mask=mask)
     make = pa.ListArray if types.is_list(kind) else pa.LargeListArray
     return make.from_arrays(offsets, children[0], kind, mask=mask)

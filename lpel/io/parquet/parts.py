@@ -21,6 +21,7 @@ from lpel.io.parquet.survey import Columns
 from lpel.io.parquet.writing import write_results
 from lpel.io.parts.formats import Notes, PartFormat, Shares
 from lpel.io.source import Source
+from snet.columns.conversion import arrow_of, numpy_of
 
 _REWRITTEN_ROWS = 65_536
 
@@ -81,8 +82,8 @@ def _by_folder(tables: list[pa.Table]) -> Shares:
     for schema, run in groupby(tables, attrgetter("schema")):
         table, last = pa.concat_tables(run), len(schema) - 1
         folders = table.column(last).combine_chunks().dictionary_encode()
-        numbers = folders.indices.to_numpy()
-        table, start = table.remove_column(last).take(np.argsort(numbers, kind="stable")), 0
+        numbers = numpy_of(folders.indices)
+        table, start = table.remove_column(last).take(arrow_of(np.argsort(numbers, kind="stable"))), 0
         for folder, count in zip(folders.dictionary.to_pylist(), np.bincount(numbers).tolist(), strict=True):
             shares[folder].append(to_stream(table.slice(start, count)))
             start += count

@@ -28,6 +28,7 @@ from lpel.io.parquet.reading import ParquetRows, to_stream
 from lpel.io.parquet.survey import Columns
 from lpel.io.splits import BULK_ITEMS, SharedFile, Splitting
 from snet import Record
+from snet.columns.conversion import arrow_of
 from snet.model.labels import ALL, Labels
 
 _DECODED_BYTES = 8 << 20
@@ -63,7 +64,7 @@ class _Decoder:
         self.layout = layout
         self.passed = passed
         self._batches = self._decoded(file, group, skipped)
-        self._rest = pa.record_batch([])
+        self._rest = pa.RecordBatch.from_arrays([], names=[])
 
     def cut(self, wanted: int) -> ParquetRows:
         """The file must have so many more rows. A chunk has fewer if they are large."""
@@ -77,7 +78,7 @@ class _Decoder:
         rows, start = pa.Table.from_batches(batches), self.passed
         if self.layout.index:
             label, values = self.layout.index
-            rows = rows.append_column(label, [values[start] + values.step * np.arange(count)])
+            rows = rows.append_column(label, arrow_of(values[start] + values.step * np.arange(count)))
         self.passed += count
         return ParquetRows(self.layout.name, start + 1, count, to_stream(rows))
 

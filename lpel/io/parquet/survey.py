@@ -22,6 +22,7 @@ from lpel.io.parquet.conversion import ARROW_ERRORS, int96_parts, widened
 from lpel.io.parquet.nesting import fields_of, leaf_arrays, leaves_of, with_fields
 from lpel.io.parquet.opening import INT96, Description, describe, explaining, has_mark
 from lpel.io.parquet.values import EXACT, tick_of, ticks_of
+from snet.columns.conversion import numpy_of
 
 # Under this key, a file in a partition folder has the schema of the columns that the folders stand for.
 PARTITION_SCHEMA = b"lpel:partitions"
@@ -154,7 +155,7 @@ def _scan(batches: Iterable[pa.Array], field: pa.Field, found: _Findings) -> Non
                 ticks, rest = int96_parts(array)
                 found.has_nanoseconds |= bool(rest.any())
             else:
-                ticks = (ticks_of(array).drop_null() if array.null_count else ticks_of(array)).to_numpy()
+                ticks = numpy_of(ticks_of(array).drop_null())
                 found.has_nanoseconds |= tick_of(leaf.type) == 1 and bool(
                     (ticks // 1000 * 1000 != ticks).any()
                 )

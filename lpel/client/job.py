@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from hwmodel import Chip
 from lpel.client.bell import Bell
+from lpel.client.carrying import Carrier
 from lpel.client.errands import JobErrands
 from lpel.client.feeder import Feeder
 from lpel.client.outputs import WAKE
@@ -94,6 +95,7 @@ class Job:
         context.run(listener.set, self._warnings.add)
         # A source or sink that works only on the caller's thread runs there, while the caller waits for us.
         self._caller = CallThread(context, nudge=self._nudge_reader)
+        self._carrier = Carrier(context, self._send, self._fail)
         self._ended = AttendedEvent(self._caller)
         with contextlib.ExitStack() as undo:
             reading = self._caller if submission.source_is_tied else CallThread(context, "lpel-source")
@@ -261,6 +263,8 @@ class Job:
                         self._sampling.hear(message)
                 except Exception as error:
                     self._fail(error)
+            case m.Unread():
+                self._carrier.carry(message)
             case m.ErrandDone():
                 self._errands.hear(message)
             case m.Printed(text=text):
@@ -305,6 +309,7 @@ class Job:
     def _wind_down(self) -> None:
         self._feeder.close()
         self._errands.close()
+        self._carrier.close()
         free_kept_files()
         self._tell_reader(None)
         self._for_writer.put(None)

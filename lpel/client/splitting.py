@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from lpel.client.submission import Submission
+from lpel.io.named_files import shared_file
 from lpel.io.source import Reader
-from lpel.io.splits import OpenFile, Splitting
+from lpel.io.splits import Splitting
 from lpel.wire.link import Link
 from snet.model.labels import ALL
 
@@ -28,6 +30,11 @@ def _is_bulk(submission: Submission) -> bool:
 
 def use_splits(reader: Reader, submission: Submission, link: Link) -> None:
     settings, plan = submission.settings, submission.plan
+    # Groups, a recorded trace and the samples in a checkpoint all go by exact numbers of items.
+    has_groups = any(node.step.group or node.step.concurrency for node in plan.graph.nodes)
+    is_exact = has_groups or settings.record or (settings.deadline and settings.checkpoint)
+    if not (link.engine.is_local or is_exact or settings.latency):
+        reader.share_with_nodes()
     # A paced source is drawn from item by item, and the client reads the records that give hints.
     if settings.pace or settings.cost is not None or submission.source.live:
         return
@@ -37,14 +44,9 @@ def use_splits(reader: Reader, submission: Submission, link: Link) -> None:
         not settings.checkpoint or all(getattr(operator, "takes_tables", False) for operator in operators)
     )
     splitting = Splitting(needed=plan.needed[plan.graph.entry] if may_trim else ALL)
-    # Groups, a recorded trace and the samples in a checkpoint all go by exact numbers of items.
-    has_groups = any(node.step.group or node.step.concurrency for node in plan.graph.nodes)
-    if link.engine.is_local and not (
-        has_groups or settings.record or (settings.deadline and settings.checkpoint)
-    ):
-        splitting = replace(
-            splitting, share=OpenFile.of, may_exceed=not (settings.deadline or settings.latency)
-        )
+    if not is_exact:
+        share = partial(shared_file, is_local=link.engine.is_local)
+        splitting = replace(splitting, share=share, may_exceed=not (settings.deadline or settings.latency))
     reader.use_splits(splitting)
     if submission.sampling:
         submission.sampling.splitting = splitting

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 from lpel.errors import MalformedRecord
 from lpel.io.block import Block, Reject, refuse
 from lpel.io.lines import Lines, escaped, not_text
+from lpel.io.named_files import NamedFile, Unseen
 from lpel.io.source import Glance, Reader, Source
 from lpel.io.splits import OpenFile, SharedFile, Splitting, lines_before
-from lpel.wire.payloads import as_payload, pack, unpack
+from lpel.wire.payloads import as_bytes, as_payload, pack, unpack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.columns.rows import Irregular, Rows
@@ -68,10 +69,30 @@ class Chunk(Block):
         rest, blank = self.after(len(records)).records(reject)
         return records + rest, blank
 
-    # The next three are for splits, whose data is read on a core.
+    # The next ones are for splits, whose data is read on a core.
 
     def shared_file(self) -> SharedFile | None:
         return None
+
+    def span(self) -> tuple[int, int] | None:
+        """Bytes of that file which are sure to be read, and so are best fetched in one request."""
+        return None
+
+    def open_on_core(self) -> None:
+        """Called before anything is read. Raises `Unseen` if this core cannot."""
+        if isinstance(file := self.shared_file(), NamedFile):
+            file.open_on_core(self.span())
+
+    def carried(self, is_over: Callable[[], bool]) -> Chunk:
+        """Called in the client then. It need wait for nothing once the job `is_over`."""
+        file = self.shared_file()
+        assert isinstance(file, NamedFile)
+        file.open_on_client(self.span())
+        return Carried([chunk.without_file() for chunk in self.unpacked()], self.count, self.surplus)
+
+    def without_file(self) -> Chunk:
+        """The same items, for a core that cannot read the file, if `unpacked` has left any need for it."""
+        return self
 
     def unpacked(self) -> list[Chunk]:
         """Chunks of a size that suits one firing."""
@@ -117,6 +138,9 @@ class TextChunk(Chunk):
     def rows_in(blocks: Iterator[bytes], needed: Labels) -> Iterator[Rows] | None:
         """As `rows`, for data that comes in blocks of whole lines."""
         return None
+
+    def without_file(self) -> Chunk:
+        return replace(self, first=self._lines_before + self.first, file=None, offset=0)
 
     def items(self) -> list[bytes]:
         """Each without its last line feed."""
@@ -197,17 +221,42 @@ def _together(read: list[tuple[list[Record], int]]) -> tuple[list[Record], int]:
     return list(chain.from_iterable(records for records, _ in read)), sum(blank for _, blank in read)
 
 
+@dataclass
+class Carried(Chunk):
+    """A split that the client has read for the cores."""
+
+    chunks: list[Chunk]
+    count: int
+    extra: int
+
+    @property
+    def surplus(self) -> int:
+        return self.extra
+
+    def records(self, reject: Reject) -> tuple[list[Record], int]:
+        return _Several(self.chunks).records(reject)
+
+    def unpacked(self) -> list[Chunk]:
+        return self.chunks
+
+
 def pack_chunk(chunk: Chunk, where: str) -> Payload:
     """A descriptor cannot be pickled, so it goes beside the chunk."""
     file = chunk.shared_file()
     payload = as_payload(pickle.dumps(chunk, -1)) if chunk.is_plain and not file else pack(chunk, (), where)
-    return [payload, file.handle] if isinstance(file, OpenFile) else payload
+    return [payload, file.handle] if type(file) is OpenFile else payload
 
 
 def unpack_input(payload: Payload) -> Any:
-    """As `unpack`, also for what `pack_chunk` gave."""
+    """As `unpack`, also for what `pack_chunk` gave. Raises `Unseen`."""
     if type(payload) is not list:
-        return unpack(payload)
+        contents = unpack(payload)
+        if isinstance(contents, Chunk):
+            try:
+                contents.open_on_core()
+            except Unseen:
+                raise Unseen(as_bytes(payload)) from None
+        return contents
     chunk = unpack(payload[0])
     chunk.shared_file().handle = payload[1]
     return chunk

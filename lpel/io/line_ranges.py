@@ -54,6 +54,12 @@ class LineRange(Chunk):
     def shared_file(self) -> SharedFile:
         return self.file
 
+    def span(self) -> tuple[int, int]:
+        return max(self.start - 1, 0), self._stop + 16 * _SEARCHED_BYTES
+
+    def without_file(self) -> Chunk:
+        return self._text.without_file()
+
     def slice(self, start: int, stop: int) -> Self:
         is_aligned = self.is_aligned and not start
         return replace(

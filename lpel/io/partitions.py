@@ -109,6 +109,12 @@ class LabelledChunk(Chunk):
     def shared_file(self) -> SharedFile | None:
         return self.chunk.shared_file()
 
+    def span(self) -> tuple[int, int] | None:
+        return self.chunk.span()
+
+    def without_file(self) -> Chunk:
+        return replace(self, chunk=self.chunk.without_file())
+
     def unpacked(self) -> list[Chunk]:
         return [replace(self, chunk=chunk) for chunk in self.chunk.unpacked()]
 

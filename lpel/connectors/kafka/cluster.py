@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -20,6 +21,21 @@ _NEW_TOPIC_SECONDS = 15.0
 # A new cluster first makes the topic in which it keeps offsets.
 _GROUP_SECONDS = 15.0
 _UNKNOWN_TOPIC = KafkaError.UNKNOWN_TOPIC_OR_PART
+_PASSING = {
+    KafkaError._TRANSPORT,
+    KafkaError._TIMED_OUT,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.NETWORK_EXCEPTION,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+}
+
+CONSUMING: dict[str, Any] = {
+    # The library cannot make a consumer without a group. It asks where this one is, and may be refused.
+    "group.id": "lpel-no-group",
+    "enable.auto.commit": False,
+    "enable.partition.eof": True,
+    "auto.offset.reset": "error",
+}
 
 
 class Settings(msgspec.Struct, kw_only=True):
@@ -44,6 +60,11 @@ def kafka_settings(kind: type[S], address: Address, given: Mapping[str, Any]) ->
     return settings
 
 
+def is_passing(error: KafkaError) -> bool:
+    """Whether the library reports it, and goes on trying."""
+    return error.retriable() or error.code() in _PASSING
+
+
 class Cluster:
     """`failure` is the kind of error to raise."""
 
@@ -66,6 +87,12 @@ class Cluster:
         self._config |= settings.config
         self._trouble = ""
         self._is_open = False
+
+    def fresh(self) -> Cluster:
+        """For a client that has yet to connect."""
+        twin = copy.copy(self)
+        twin._trouble, twin._is_open = "", False
+        return twin
 
     def config(self, defaults: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
         if clash := fixed.keys() & self._config.keys():
@@ -116,6 +143,12 @@ class Cluster:
         if cause:
             raise self.failure(f"use the group {group} for", cause.str())
         return found
+
+    def lose(self, cause: str, is_accepted: bool) -> None:
+        if not is_accepted:
+            advice = "To go on from the first message that there is, pass on_loss='continue'."
+            raise self.failure("read", f"{cause}. {advice}")
+        warn(f"{self.name}: {cause}; going on from the first message that there is")
 
     def failure(self, action: str, cause: object) -> Error:
         return self._failure(f"cannot {action} {self.name}: {self._shown(cause)}")

@@ -3,51 +3,38 @@
 from __future__ import annotations
 
 import contextlib
+import secrets
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from lpel.connectors.address import CONNECT_SECONDS
-from lpel.connectors.decoding import MAX_MESSAGE_BYTES, within_limit
-from lpel.connectors.kafka.cluster import Cluster
-from lpel.connectors.kafka.messages import KafkaDecoding, KafkaMessages
+from lpel.connectors.kafka.cluster import CONSUMING, Cluster, is_passing
+from lpel.connectors.kafka.messages import MESSAGES_AT_ONCE, KafkaDecoding, KafkaMessages
 from lpel.connectors.kafka.offsets import FinishedOffsets
-from lpel.connectors.kafka.partitions import Partition, to_switch
+from lpel.connectors.kafka.partitions import Partition, Shares, to_switch
+from lpel.connectors.kafka.ranges import OffsetRange, Topic
 from lpel.io.chunk import Chunk
 from lpel.io.live import LiveReader
+from lpel.wire.payloads import why_unpicklable
+from lpel.wire.shared_buffer import Payload
 from snet.model.warning import warn
 
-# Fewer than the 700 live objects that start Python's garbage collector, which took a third of the time.
-_MESSAGES_AT_ONCE = 500
 _ROUND_MESSAGES = 8192
 _ROUND_BYTES = 16_000_000
 # A message ends a wait at once, but nothing else can: this is how soon the end of the job is noticed.
 _WAIT_SECONDS = 0.5
 # How often to look for new partitions, and for a new topic of the same name.
 _LOOK_SECONDS = 60.0
-# The library cannot make a consumer without a group. It asks where this one is, and may be refused.
-_NO_GROUP = "lpel-no-group"
-# The library reports these, and goes on trying.
-_PASSING = {
-    KafkaError._TRANSPORT,
-    KafkaError._TIMED_OUT,
-    KafkaError.REQUEST_TIMED_OUT,
-    KafkaError.NETWORK_EXCEPTION,
-    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
-}
-
-FACTS: dict[str, Any] = {
-    "partition": Message.partition,
-    "offset": Message.offset,
-    "key": Message.key,
-    "timestamp": Message.timestamp,
-    "headers": Message.headers,
-    "id": Message.headers,
-}
+# Nodes take over a backlog of so many messages, for as long as its ranges would have so many.
+MIN_SHARED_BACKLOG, MIN_RANGE = 100_000, 1024
+# A range is this many batches long, since part of the last fetch of each is wasted.
+_BATCHES_IN_RANGE = 4
+_RANGE_BYTES = 12_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,11 +54,6 @@ class TopicReader(LiveReader):
         self._cluster = cluster
         self._decoding = decoding
         self._reading = reading
-        self._facts = [
-            "offset",
-            *decoding.add.values(),
-            *(["headers"] if decoding.keys.registry.config else []),
-        ]
         self._partitions: dict[int, Partition] = {}
         self._finished = FinishedOffsets(is_kept=reading.is_checkpointed or bool(reading.group))
         # How many items the group may hear of, and the offsets that it has last been sent.
@@ -82,18 +64,18 @@ class TopicReader(LiveReader):
         self._events: dict[Partition, Message] = {}
         self._fetched_at = time.monotonic()
         self._arrived = 0
+        # If nodes may fetch ranges: what they need, and how many items `take` has been asked for just now.
+        self._shared: Topic | None = None
+        self._wanted = 0
+        self._message_bytes = 0.0
         self.can_doze = reading.follows
         self._has_backlog = self._is_interrupted = False
         config = cluster.config(
             # By default, fetching rests for a whole second whenever the queue has been full.
             {"fetch.queue.backoff.ms": 10},
-            {
-                "group.id": reading.group or _NO_GROUP,
-                "enable.auto.commit": False,
-                "enable.partition.eof": True,
-                "auto.offset.reset": "error",
-                "on_commit": self._hear_of_commit,
-            },
+            CONSUMING
+            | {"on_commit": self._hear_of_commit}
+            | ({"group.id": reading.group} if reading.group else {}),
         )
         with cluster.explaining("read"), contextlib.ExitStack() as unless_opened:
             self._consumer = Consumer(config)
@@ -106,12 +88,33 @@ class TopicReader(LiveReader):
         with self._cluster.explaining("read"):
             while not self._is_interrupted and (self._reading.follows or self._has_backlog):
                 self._commit()
+                if self._is_for_nodes():
+                    yield from self._ranges(until=looked_at + _LOOK_SECONDS)
                 yield from self._round()
                 if self._reading.follows and time.monotonic() > looked_at + _LOOK_SECONDS:
                     looked_at = time.monotonic()
                     # If the cluster is away just now, the next look will do.
                     with contextlib.suppress(KafkaException):
                         self._look_again()
+
+    def share_with_nodes(self) -> None:
+        topic = Topic(
+            secrets.token_hex(8),
+            self._cluster.fresh(),
+            self._cluster_id,
+            self._decoding,
+            self._reading.accepts_loss,
+        )
+        self._shared = None if why_unpicklable(topic) else topic
+
+    def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
+        """A range goes whole, and only from here: it cannot be drawn item by item."""
+        self._wanted = wanted
+        try:
+            is_range = isinstance(chunk := self._unused(), OffsetRange)
+        finally:
+            self._wanted = 0
+        return None if chunk is None else super().take(chunk.count if is_range else wanted, entry)
 
     def position(self, count: int) -> Any:
         return {"cluster": self._cluster_id, **self._finished.after(count)}
@@ -168,10 +171,7 @@ class TopicReader(LiveReader):
         return is_new
 
     def _lose(self, cause: str) -> None:
-        if not self._reading.accepts_loss:
-            advice = "To go on from the first message that there is, pass on_loss='continue'."
-            raise self._cluster.failure("read", f"{cause}. {advice}")
-        warn(f"{self._name}: {cause}; going on from the first message that there is")
+        self._cluster.lose(cause, self._reading.accepts_loss)
 
     def _of_group(self, numbers: list[int]) -> dict[int, int]:
         if not self._reading.group:
@@ -203,6 +203,67 @@ class TopicReader(LiveReader):
         self._consumer.resume(places)
         self._consumer.incremental_unassign(places)
 
+    def _is_for_nodes(self) -> bool:
+        """The size of a message is known from the first round on."""
+        if not (self._shared and self._message_bytes and self._wanted >= MIN_RANGE):
+            return False
+        return sum(partition.lag for partition in self._partitions.values()) >= MIN_SHARED_BACKLOG
+
+    def _ranges(self, until: float) -> Iterator[Chunk]:
+        """Hands out a backlog without fetching it."""
+        partitions = list(self._partitions.values())
+        ends = self._stable_ends()
+        if not (shares := Shares(partitions, ends)).are_worth(MIN_RANGE):
+            return
+        places = self._places((partition.number, 0) for partition in partitions)
+        self._consumer.resume(places)
+        self._consumer.incremental_unassign(places)
+        for partition in partitions:
+            partition.is_paused = False
+        asks_at = time.monotonic() + _WAIT_SECONDS
+        while self._shared and self._wanted and shares and not self._is_interrupted:
+            most = min(_BATCHES_IN_RANGE * self._wanted, int(_RANGE_BYTES / self._message_bytes) + 1)
+            partition, count = shares.next(most)
+            # A partition that seems to have caught up no longer holds the watermark back.
+            if partition.offset + count >= partition.end or time.monotonic() > asks_at:
+                ends, asks_at = self._stable_ends() or ends, time.monotonic() + _WAIT_SECONDS
+            chunk = OffsetRange(self._shared, partition.number, partition.offset, count)
+            partition.pass_over(count)
+            self._finished.add(
+                self._topic_id, partition.number, range(chunk.start, partition.offset), partition.offset
+            )
+            chunk.partition = str(partition.number)
+            chunk.backlog = tuple(str(each.number) for each in partitions if each.has_backlog)
+            self._arrived = self._finished.total + sum(each.lag for each in partitions)
+            yield chunk
+            self._commit()
+            self._consumer.poll(0)
+            if self._reading.follows and time.monotonic() > until:
+                break
+            if (
+                not shares
+                and self._reading.follows
+                and (later := Shares(partitions, ends)).are_worth(MIN_RANGE)
+            ):
+                shares = later
+        self._consumer.incremental_assign(self._places((each.number, each.offset) for each in partitions))
+
+    def _stable_ends(self) -> dict[int, int]:
+        """Where each partition ends, or its first open transaction begins. Empty while a broker is away."""
+        try:
+            latest = self._places((number, OFFSET_END) for number in self._partitions)
+            places = self._consumer.offsets_for_times(latest, CONNECT_SECONDS)
+        except KafkaException:
+            return {}
+        ends = {place.partition: place.offset for place in places if not place.error}
+        for number, end in ends.items():
+            partition = self._partitions[number]
+            if not (self._reading.follows or partition.has_backlog):
+                ends[number] = partition.offset
+            elif end > partition.end:
+                partition.end, partition.is_at_end = end, False
+        return ends if len(ends) == len(places) else {}
+
     def _round(self) -> Iterator[Chunk]:
         """All that is at hand, as one chunk for each partition, the earliest first."""
         self._fetched, self._events = {}, {}
@@ -210,11 +271,12 @@ class TopicReader(LiveReader):
         unfinished = {partition for partition in self._partitions.values() if partition.has_backlog}
         # Asked for many, it would wait until it has them all.
         count, size = self._gather(self._consumer.consume(1, _WAIT_SECONDS))
-        while count and count <= _ROUND_MESSAGES - _MESSAGES_AT_ONCE and size < _ROUND_BYTES:
-            more, more_bytes = self._gather(self._consumer.consume(_MESSAGES_AT_ONCE, 0))
+        while count and count <= _ROUND_MESSAGES - MESSAGES_AT_ONCE and size < _ROUND_BYTES:
+            more, more_bytes = self._gather(self._consumer.consume(MESSAGES_AT_ONCE, 0))
             if not more:
                 break
             count, size = count + more, size + more_bytes
+        self._message_bytes = size / count if size else self._message_bytes
         self._pass_markers()
         self._fetched_at = time.monotonic() if fetched else self._fetched_at
         self._align(unfinished, is_stalled=time.monotonic() >= self._fetched_at + _WAIT_SECONDS)
@@ -224,10 +286,9 @@ class TopicReader(LiveReader):
         self._arrived += sum(partition.lag for partition in self._partitions.values())
         names = [str(partition.number) for partition in waiting]
         while waiting:
-            partition, name = waiting.pop(), names.pop()
-            chunk = fetched[partition]
-            chunk.count, chunk.partition = len(chunk.payloads), name
-            chunk.facts["partition"] = [partition.number] * chunk.count
+            partition = waiting.pop()
+            names.pop()
+            chunk = fetched[partition].of_partition(partition.number)
             chunk.backlog = tuple(dict.fromkeys([*behind, *names]))
             self._finished.add(self._topic_id, partition.number, chunk.facts["offset"], partition.offset)
             self._has_backlog = True
@@ -255,14 +316,9 @@ class TopicReader(LiveReader):
         for number, group in groupby(messages, Message.partition):
             run, partition = list(group), self._partitions[number or 0]
             if (chunk := self._fetched.get(partition)) is None:
-                facts: dict[str, list[Any]] = {fact: [] for fact in self._facts if fact != "partition"}
-                chunk = self._fetched[partition] = KafkaMessages(self._decoding, [], facts)
-            values = map(Message.value, run)
-            chunk.payloads += map(within_limit, values) if size > MAX_MESSAGE_BYTES else values
-            offsets = range(run[0].offset(), run[-1].offset() + 1)
-            for fact, known in chunk.facts.items():
-                known += offsets if fact == "offset" and len(offsets) == len(run) else map(FACTS[fact], run)
-            partition.advance(len(run), offsets.stop, run[-1].timestamp()[1])
+                chunk = self._fetched[partition] = KafkaMessages.empty(self._decoding)
+            chunk.extend(run, size)
+            partition.advance(len(run), run[-1].offset() + 1, run[-1].timestamp()[1])
             self._events.pop(partition, None)
 
     def _hear_of_event(self, event: Any) -> None:
@@ -278,7 +334,7 @@ class TopicReader(LiveReader):
                     self._finished.add(self._topic_id, partition.number, (), partition.offset)
         elif code == KafkaError.GROUP_AUTHORIZATION_FAILED and not self._reading.group:
             pass
-        elif error.retriable() or code in _PASSING:
+        elif is_passing(error):
             warn(f"{self._name} answers: {error.str()}; trying again")
         elif code != KafkaError._AUTO_OFFSET_RESET:
             where = f"partition {partition.number}: " if partition else ""

@@ -7,9 +7,18 @@ import numbers
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
-from lpel.connectors.decoding import Decoding, Messages, json_value, text_or_bytes
+from confluent_kafka import Message
+
+from lpel.connectors.decoding import (
+    MAX_MESSAGE_BYTES,
+    Decoding,
+    Messages,
+    json_value,
+    text_or_bytes,
+    within_limit,
+)
 from lpel.connectors.encoding import MessageEncoder, Outgoing, as_bytes
 from lpel.connectors.kafka.formats import INTEGERS, REGISTERED, Subject
 from lpel.errors import OutputError
@@ -21,6 +30,17 @@ from snet.model.errors import brief
 _MAX_SECONDS = 1e11
 # What a message takes besides its key, value and headers: its id, and Kafka's own fields.
 _OVERHEAD_BYTES = 200
+# Fewer than the 700 live objects that start Python's garbage collector, which took a third of the time.
+MESSAGES_AT_ONCE = 500
+
+FACTS: dict[str, Any] = {
+    "partition": Message.partition,
+    "offset": Message.offset,
+    "key": Message.key,
+    "timestamp": Message.timestamp,
+    "headers": Message.headers,
+    "id": Message.headers,
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +51,25 @@ class KafkaDecoding(Decoding):
 
 class KafkaMessages(Messages):
     decoding: KafkaDecoding
+
+    @classmethod
+    def empty(cls, decoding: KafkaDecoding) -> Self:
+        facts = ["offset", *decoding.add.values(), *(["headers"] if decoding.keys.registry.config else [])]
+        return cls(decoding, [], {fact: [] for fact in facts if fact != "partition"})
+
+    def extend(self, run: list[Any], most_bytes: int) -> None:
+        """By messages that follow each other in one partition."""
+        values = map(Message.value, run)
+        self.payloads += map(within_limit, values) if most_bytes > MAX_MESSAGE_BYTES else values
+        offsets = range(run[0].offset(), run[-1].offset() + 1)
+        for fact, known in self.facts.items():
+            known += offsets if fact == "offset" and len(offsets) == len(run) else map(FACTS[fact], run)
+
+    def of_partition(self, number: int) -> Self:
+        """Completes it."""
+        self.count, self.partition = len(self.payloads), str(number)
+        self.facts["partition"] = [number] * self.count
+        return self
 
     def _known(self, fact: str, start: int, stop: int) -> Iterable[Any]:
         values = self.facts[fact][start:stop]

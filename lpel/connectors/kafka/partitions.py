@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from math import inf
 
@@ -40,11 +40,39 @@ class Partition:
         self._ahead.append((time, count))
         self._lead += count
 
+    def pass_over(self, count: int) -> None:
+        """A core is to read them, so their times stay unknown."""
+        self.offset += count
+        self._ahead.clear()
+        self._lead = 0
+
     def lead_over(self, time: float) -> int:
         """How many of the messages that were read come after `time`."""
         while self._ahead and (self._ahead[0][0] <= time or self.time <= time):
             self._lead -= self._ahead.popleft()[1]
         return self._lead
+
+
+class Shares:
+    """Goes through the backlogs up to `ends` side by side, so that the partitions stay near in time."""
+
+    def __init__(self, partitions: Collection[Partition], ends: Mapping[int, int]) -> None:
+        self._ends = ends
+        self._sizes = {p: size for p in partitions if (size := ends.get(p.number, 0) - p.offset) > 0}
+
+    def __bool__(self) -> bool:
+        return bool(self._sizes)
+
+    def are_worth(self, smallest: int) -> bool:
+        """Whether the average one is so large."""
+        return sum(self._sizes.values()) >= smallest * max(len(self._sizes), 1)
+
+    def next(self, most: int) -> tuple[Partition, int]:
+        """The one that has got least far, and how many offsets to take of it."""
+        partition = max(self._sizes, key=lambda p: (self._ends[p.number] - p.offset) / self._sizes[p])
+        if (left := self._ends[partition.number] - partition.offset) <= most:
+            del self._sizes[partition]
+        return partition, min(left, most)
 
 
 def to_switch(partitions: Collection[Partition], *, is_stalled: bool) -> list[Partition]:

@@ -7,9 +7,9 @@ from typing import Any, Literal
 from lpel.connectors.address import Address, parse
 from lpel.connectors.decoding import Added, added_labels
 from lpel.connectors.kafka.cluster import Cluster, Settings, kafka_settings
-from lpel.connectors.kafka.consuming import FACTS, Reading, TopicReader
+from lpel.connectors.kafka.consuming import Reading, TopicReader
 from lpel.connectors.kafka.formats import subjects_of
-from lpel.connectors.kafka.messages import KafkaDecoding
+from lpel.connectors.kafka.messages import FACTS, KafkaDecoding
 from lpel.errors import InputError, OptionError
 from lpel.io.chunk import ChunkSource
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 # Ray sends a value of up to 100 kB, and up to 10 MB of them, inside the call. Anything larger goes through
 # the object stores of both nodes, which costs four times as much until the bytes themselves outweigh it.
-_PIECE_BYTES, _MOST_PIECES = 96_000, 64
+PIECE_BYTES, _MOST_PIECES = 96_000, 64
 _SLOWEST_BYTES_PER_SECOND = 5_000_000
 
 
 def piece_count(size: int) -> int:
-    count = size // _PIECE_BYTES + 1
+    count = size // PIECE_BYTES + 1
     return count if count <= _MOST_PIECES else 1
 
 

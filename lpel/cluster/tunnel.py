@@ -2,9 +2,9 @@
 
     cores or a client ◄──► relay ◄══ Ray ══► gateway ◄──► conductor
 
-Each core has a channel of its own, so both it and the conductor see an ordinary mailbox. One call is in
-flight each way, and takes all that has queued up. A call that fails, or takes too long, may have lost
-messages, so it breaks the tunnel for good: the cores count as lost, and their work is done again.
+Each core has a channel of its own, so both it and the conductor see an ordinary mailbox. Each call takes all
+that has queued up. A call that fails, or takes too long, may have lost messages, so it breaks the tunnel for
+good: the cores count as lost, and their work is done again.
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ from math import inf
 from typing import Any
 
 from lpel.cluster.actor_group import ActorGroup
-from lpel.cluster.calls import in_pieces, transfer_seconds
+from lpel.cluster.calls import in_pieces
+from lpel.cluster.line import Answer, Line
 from lpel.errors import InstanceError
 from lpel.runtime.frozen import FrozenProcesses
 from lpel.runtime.hub import interrupt
@@ -37,10 +38,8 @@ from lpel.wire.shared_values import NodeValues
 
 # How fast two nodes' clocks may drift apart, in seconds a second.
 _DRIFT = 0.001
-# One thread serves and one carries. Ray would report each of the many calls to its head.
-END_OPTIONS: dict[str, Any] = {"max_concurrency": 2, "enable_task_events": False}
-# Ray waits a minute or so before it gives up a silent node, and all jobs would wait with it.
-_CALL_SECONDS = 8.0
+# One thread serves and two carry. Ray would report each of the many calls to its head.
+END_OPTIONS: dict[str, Any] = {"max_concurrency": 3, "enable_task_events": False}
 # While a node owes a result, it is called at least this often.
 _SILENCE_SECONDS = 1.0
 # The messages of one step of the conductor come so close together, and are to share a call.
@@ -99,9 +98,10 @@ class _End:
         self._faults = faults or queue.SimpleQueue()
         self._frozen = FrozenProcesses()
         self._is_broken = False
+        self._line = Line(lambda pickled: self.deliver(*pickle.loads(pickled)))
 
-    def carry(self, sent: float, *pieces: bytes) -> None:
-        self.deliver(pickle.loads(b"".join(pieces)), sent)
+    def carry(self, number: int, stays_open: bool, *pieces: bytes) -> Answer:
+        return self._line.take(number, b"".join(pieces), stays_open)
 
     def deliver(self, batch: _Batch, sent: float) -> None:
         if self._is_broken:
@@ -133,11 +133,11 @@ class _End:
     def _after_reading(self, number: int, message: m.Message) -> None:
         pass
 
-    def _longest_silence(self) -> float | None:
-        return None
+    def _awaits_result(self) -> bool:
+        return False
 
     def _patience(self, number: int, message: m.Message | None) -> float:
-        """For how long it may wait for others. A call costs as much as a millisecond or two of work."""
+        """For how long it may wait for others, to share a call with them."""
         return 0.0
 
     def _spawn(self, *call: Any) -> None:
@@ -197,7 +197,7 @@ class _End:
         while True:
             batch: _Batch = []
             with contextlib.suppress(queue.Empty):
-                batch.append(self._outbox.get(timeout=self._longest_silence()))
+                batch.append(self._outbox.get(timeout=_SILENCE_SECONDS if self._awaits_result() else None))
                 until = time.monotonic() + self._patience(*batch[0])
                 while (left := until - time.monotonic()) > 0:
                     batch.append(self._outbox.get(timeout=left))
@@ -207,16 +207,24 @@ class _End:
                 self._depart(number, message)
             deliver(batch, time.monotonic())
 
+    def _through_ray(self, other_end: Any) -> Callable[[_Batch, float], None]:
+        self._spawn(self._line.collect)
+        call = partial(_call, other_end)
+        return lambda *sent: self._line.send(call, pickle.dumps(sent), expects_answer=self._awaits_result())
 
-def _carry(other_end: Any, batch: _Batch, sent: float) -> None:
+
+def _call(other_end: Any, number: int, batch: bytes, stays_open: bool) -> Callable[[float], Answer]:
     import ray
 
-    pickled = pickle.dumps(batch)
-    seconds = _CALL_SECONDS + transfer_seconds(len(pickled))
-    try:
-        ray.get(other_end.carry.remote(sent, *in_pieces(pickled)), timeout=seconds)
-    except TimeoutError:
-        raise TimeoutError(f"the other node has not answered for {seconds:.0f} s") from None
+    future = other_end.carry.remote(number, stays_open, *in_pieces(batch))
+
+    def answer(seconds: float) -> Answer:
+        try:
+            return ray.get(future, timeout=seconds)  # type: ignore[no-any-return]
+        except TimeoutError:
+            raise TimeoutError(f"the other node has not answered for {seconds:.0f} s") from None
+
+    return answer
 
 
 class Gateway(_End):
@@ -229,14 +237,14 @@ class Gateway(_End):
         self._answered: Counter[int] = Counter()
 
     def open(self, conductor: str, relay: Any) -> None:
-        self.begin(conductor, partial(_carry, relay))
+        self.begin(conductor, self._through_ray(relay))
 
     def begin(self, conductor: str, deliver: Callable[[_Batch, float], None]) -> None:
         self._conductor = conductor
         self._spawn(self._send, deliver)
 
-    def _longest_silence(self) -> float | None:
-        return _SILENCE_SECONDS if any(n > self._answered[each] for each, n in self._fired.items()) else None
+    def _awaits_result(self) -> bool:
+        return any(count > self._answered[channel] for channel, count in self._fired.items())
 
     def _patience(self, number: int, message: m.Message | None) -> float:
         return _BURST_SECONDS
@@ -261,7 +269,7 @@ class Relay(_End):
     """The end on the other node."""
 
     def open(self, gateway: Any, gateway_is_open: None) -> str:
-        return self.begin(partial(_carry, gateway))
+        return self.begin(self._through_ray(gateway))
 
     def begin(self, deliver: Callable[[_Batch, float], None]) -> str:
         """The address for this node's cores. It has no file, so a node that dies leaves none behind."""

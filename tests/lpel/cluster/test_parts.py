@@ -1,6 +1,5 @@
 """The parts of a cluster that need no Ray."""
 
-import pickle
 import socket
 import time
 from types import SimpleNamespace
@@ -37,7 +36,7 @@ def test_a_tunnel_puts_times_on_the_clock_of_the_node_that_they_reach(end, messa
     end._channels[0] = SimpleNamespace(write=arrived.append, writer=AtOnce)
 
     before = time.monotonic()
-    end.carry(5003.0, pickle.dumps([(0, message)]))
+    end.deliver([(0, message)], 5003.0)
 
     assert before - 1.001 <= time_of(*arrived) <= time.monotonic() - 0.999
 

@@ -38,6 +38,8 @@ _MAX_EXTRA_WINDOW = 256
 _MAX_COLUMN_BATCH = 131_072
 # A batch costs a firing on every lane, which pays only if it has about so many records.
 _RECORDS_PER_LANE = 1024
+# What saves CPU time on more input than this would only delay the end of a job with less.
+_LARGE_INPUT_BYTES = 16_000_000
 _STATE_BYTES_PER_CORE = 128_000_000
 # How much state that cannot go to disk a core may have, unless the user has set a limit.
 _UNSPILLED_BYTES = 2_000_000_000
@@ -90,6 +92,12 @@ class Submission:
         self.to_skip = checkpointer.to_skip if checkpointer else 0
         if self.outputs.were_finished:
             self._leave_nothing_to_do()
+
+    @property
+    def is_bulk(self) -> bool:
+        """Whether it has large files to read, and nothing to do but finish."""
+        is_timed = self.settings.pace or self.settings.latency or self.settings.deadline
+        return not is_timed and self.source.stored_bytes() >= _LARGE_INPUT_BYTES
 
     def message(self, cores: int, *, with_modules: bool = False) -> Submit:
         settings, checkpointer = self.settings, self.outputs.checkpointer
@@ -151,7 +159,8 @@ class Submission:
         submit.largest_batch = self.source.largest_batch or submit.largest_batch
         submit.combines = self.plan.begins_with_combining
         submit.gathers = any(node.step.gathers for node in self.plan.graph.nodes)
-        if submit.combines or submit.gathers:
+        submit.converts_files = self.is_bulk and program.encoder is not None and len(self._stages) == 1
+        if submit.combines or submit.gathers or submit.converts_files:
             submit.largest_batch = _MAX_COLUMN_BATCH
         if any(stage.keyed for stage in self._stages):
             submit.largest_batch = max(submit.largest_batch, _RECORDS_PER_LANE * lanes)

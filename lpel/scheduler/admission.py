@@ -58,8 +58,9 @@ class Admission:
         self._groups = Groups() if submit.smallest_batch > 1 else None
         self._hold: Hold | None = None
         self._smallest, self._largest = submit.smallest_batch, submit.largest_batch
-        # A batch that is folded at once leaves little to keep.
-        self._most_bytes = max(MAX_BATCH_BYTES * (2 if submit.combines else 1), _LANE_BYTES * lanes)
+        # A batch that is folded at once leaves little to keep, and a split is not in memory until its turn.
+        is_light = submit.combines or submit.converts_files
+        self._most_bytes = max(MAX_BATCH_BYTES * (2 if is_light else 1), _LANE_BYTES * lanes)
         self._ramps_until = (
             window + _RAMP_BATCHES if usual_window(lanes) > 2 * _RAMP_WINDOW and not submit.pace else 0
         )

@@ -14,8 +14,9 @@ _BULK_BUDGET_SECONDS = 0.040
 # keeps a short job from ending with one core at work.
 _LONGEST_BUDGET_SECONDS = 0.5
 _BUDGET_SECONDS_PER_LANE = 0.005
-# With state, a batch takes several firings, and for each the conductor wakes up with cold caches.
-_KEYED_BUDGET_SECONDS = 0.16
+# For each firing the conductor wakes up with cold caches. That shows if a batch takes several, as it does
+# with state, or if the cores do all else.
+_GROWN_BUDGET_SECONDS = 0.16
 # So that the conductor and the client see no more batches each second as a cluster grows.
 _BUDGET_SECONDS_PER_REMOTE_CORE = 0.001
 _SHARE_OF_AGE = 0.5
@@ -62,9 +63,9 @@ def _longest_budget(job: JobState, *, is_remote: bool) -> float:
         return _LONGEST_BUDGET_SECONDS
     if is_remote:
         return min(_BUDGET_SECONDS_PER_REMOTE_CORE * len(job.lanes.alive), _LONGEST_BUDGET_SECONDS)
-    return lanes and min(
-        max(_BUDGET_SECONDS_PER_LANE * lanes, _KEYED_BUDGET_SECONDS), _LONGEST_BUDGET_SECONDS
-    )
+    if not (lanes or job.submit.converts_files):
+        return 0.0
+    return min(max(_BUDGET_SECONDS_PER_LANE * lanes, _GROWN_BUDGET_SECONDS), _LONGEST_BUDGET_SECONDS)
 
 
 def _longest_remote_budget(job: JobState) -> float:

@@ -232,7 +232,8 @@ class Scheduler:
 
     def _admit(self, batch: m.Batch, job: JobState, at: float) -> None:
         job.admit(batch, at)
-        if (job.lanes.all or job.submit.combines or self.remote_budget) and len(self.jobs) == 1:
+        may_grow = job.lanes.all or job.submit.combines or job.submit.converts_files or self.remote_budget
+        if may_grow and len(self.jobs) == 1:
             self._set_budgets()
         wait = min(job.patience, job.submit.checkpoint_seconds or inf)
         # While batches come, they bring checkpoints along, and no alarm need wake the conductor for those.

@@ -14,7 +14,7 @@ from snet.model.shared_buffer import SharedBuffer as SharedBuffer
 Payload = Any
 
 _MAX_KEPT_FILES = 20
-_MAX_KEPT_BYTES = 6_000_000
+_MAX_KEPT_BYTES = 10_000_000
 
 
 def share(segments: Segments) -> SharedBuffer:

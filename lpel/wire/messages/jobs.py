@@ -47,6 +47,8 @@ class Submit(Message):
     gathers: bool = False
     # Its first keyed stage is a fold, to which each firing sends only totals.
     combines: bool = False
+    # It has no state, and goes from large files to a sink's bytes.
+    converts_files: bool = False
     # If set, the client gets a snapshot this often.
     checkpoint_seconds: float | None = None
     resumes: Snapshot | None = None

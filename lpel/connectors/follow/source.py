@@ -16,18 +16,17 @@ from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
 from lpel.connectors.address import settings_of
+from lpel.connectors.follow.chunk import LogLines
 from lpel.connectors.follow.logfile import LogFile, Place
 from lpel.connectors.follow.rotation import GRACE_SECONDS, RotatingLog
 from lpel.connectors.ledger import Ledger
-from lpel.errors import InputError, MalformedRecord, OptionError
-from lpel.io.block import Reject
+from lpel.errors import InputError, OptionError
 from lpel.io.chunk import Chunk, ChunkSource, TextChunk
 from lpel.io.compression import codec_of
-from lpel.io.formats import JsonLines, TextLines
-from lpel.io.lines import as_utf8, encoding_named, escaped
+from lpel.io.formats import JsonLines
+from lpel.io.lines import as_utf8, encoding_named
 from lpel.io.live import LiveReader
 from lpel.io.names import format_of
-from snet import Record
 from snet.model.warning import warn
 
 _ROTATIONS: list[type[events.FileSystemEvent]] = [events.FileCreatedEvent, events.FileMovedEvent]
@@ -82,25 +81,10 @@ class _Log(ChunkSource):
                 # Read, not sought past, so that errors can still name their line.
                 while self._settings.start == "latest" and log.read():
                     pass
-            kind = _LogLines if self._format == "text" else JsonLines
+            kind = LogLines if self._format == "text" else JsonLines
             reader = _LogReader(log, kind, self._settings.encoding, keeps_places)
             unless_opened.pop_all()
         return reader
-
-
-class _LogLines(TextLines):
-    """A program may write anything into its log, and a stray byte is no reason to stop watching it."""
-
-    def malformed(self, item: bytes, error: MalformedRecord, reject: Reject) -> Record | None:
-        try:
-            reject(error)
-        except MalformedRecord:
-            warn(
-                f"{self.name} has lines that are not {self.encoding} text. Their bad bytes are read as "
-                "escapes such as \\xe9. Name the log's encoding with encoding= or --encoding."
-            )
-            return {"line": escaped(item)}
-        return None
 
 
 class _Mark(NamedTuple):

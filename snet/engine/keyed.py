@@ -220,13 +220,14 @@ class Operator(Step):
         return all_pinned(self.values_of(self.key, records))
 
     def values_of(self, key: Key | None, records: list[Record] | LazyRecords) -> list[Any]:
-        """What a label, several labels or a function gives for each record."""
+        """What a label, several labels or a function gives for each. A lazy record is never blamed."""
         if key is None:
             return [None] * len(records)
         if not isinstance(records, LazyRecords):
             return self.each(key_function(key), records)
         if callable(key):
-            return self.each(key_function(key), records.glimpses)
+            read = key_function(key)
+            return [read(record) for record in records.glimpses()]
         return records.column(key) if isinstance(key, str) else [*zip(*map(records.column, key), strict=True)]
 
     def members(self, batch: Partition, lanes: int, *, to_all: bool) -> dict[int, list[int]]:

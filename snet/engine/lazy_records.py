@@ -38,8 +38,7 @@ class LazyRecords:
         """Raises `KeyError` unless the label is at hand, as those of keys and times are."""
         raise NotImplementedError
 
-    @property
-    def glimpses(self) -> list[Record]:
+    def glimpses(self) -> Iterator[Record]:
         """Records that have at least the labels which are at hand."""
         raise NotImplementedError
 
@@ -47,11 +46,11 @@ class LazyRecords:
         raise NotImplementedError
 
     def plain(self) -> tuple[Any, ...]:
-        """Builtin values for `from_plain`. Checkpoints may hold them."""
+        """Builtin values for `from_saved`. Checkpoints may hold them."""
         raise NotImplementedError
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_plain, (self.plain(),)
+        return from_saved, (self.plain(),)
 
 
 class ColumnRecords(LazyRecords):
@@ -70,9 +69,8 @@ class ColumnRecords(LazyRecords):
     def column(self, label: str) -> list[Any]:
         return self._columns[label]
 
-    @cached_property
-    def glimpses(self) -> list[Record]:
-        return list(self)
+    def glimpses(self) -> Iterator[Record]:
+        return iter(self)
 
     def take(self, pick: Picker) -> ColumnRecords:
         return ColumnRecords({label: pick(column) for label, column in self._columns.items()}, pick.count)
@@ -99,9 +97,8 @@ class JsonRecords(LazyRecords):
     def column(self, label: str) -> list[Any]:
         return self._scanned.column(label)
 
-    @property
-    def glimpses(self) -> list[Record]:
-        return self._scanned.glimpses
+    def glimpses(self) -> Iterator[Record]:
+        return iter(self._scanned)
 
     @cached_property
     def lines(self) -> list[bytes]:
@@ -114,8 +111,15 @@ class JsonRecords(LazyRecords):
         return "json", self._data, self._count
 
 
-def from_plain(plain: tuple[Any, ...]) -> LazyRecords:
-    kind, data, count = plain
+def saved_form(records: Sequence[Record] | LazyRecords) -> Any:
+    return records.plain() if isinstance(records, LazyRecords) else list(records)
+
+
+def from_saved(saved: Any) -> Any:
+    """A list of records, or `LazyRecords`."""
+    if type(saved) is list:
+        return saved
+    kind, data, count = saved
     return JsonRecords(data, count) if kind == "json" else ColumnRecords(data, count)
 
 

@@ -90,7 +90,7 @@ class TwoSided(Operator):
             for side, key in ((self.left, left), (self.right, right)):
                 if sources.count(side.name) == len(sources):
                     return self.values_of(key, records)
-            records = records.glimpses
+            records = list(records.glimpses())
         if callable(left) or callable(right):
             return None
         with contextlib.suppress(KeyError, TypeError):

@@ -15,7 +15,7 @@ from msgspec.structs import replace as replace_rules
 
 from snet.engine.codegen import Path
 from snet.engine.keyed import Operator, Partition, Rank, members_by_lane
-from snet.engine.lazy_records import LazyRecords, Picker, from_plain
+from snet.engine.lazy_records import LazyRecords, Picker, from_saved, saved_form
 from snet.engine.machine import Context
 from snet.model.errors import ProgramError
 from snet.model.keys import key_function, key_labels, lanes_of
@@ -108,7 +108,7 @@ class PackedPart:
         """None if it is small, or if it has what only the codec of a lane's state can pickle."""
         if len(part.times) >= _FEWEST_PACKED:
             with contextlib.suppress(Exception):
-                records = part.records.plain() if isinstance(part.records, LazyRecords) else [*part.records]
+                records = saved_form(part.records)
                 columns = part.indices, part.positions, part.times, part.slots, part.paths, records
                 return cls(min(part.times), pickle.dumps(columns, pickle.HIGHEST_PROTOCOL))
         return None
@@ -116,8 +116,7 @@ class PackedPart:
     @staticmethod
     def opened(data: bytes) -> TimedPart:
         indices, positions, times, slots, paths, records = pickle.loads(data)
-        made: Any = from_plain(records) if type(records) is tuple else records
-        return TimedPart(indices, positions, times, slots, paths, records=made)
+        return TimedPart(indices, positions, times, slots, paths, records=from_saved(records))
 
 
 class TimedParts(dict[int, TimedPart | PackedPart | None]):
@@ -305,7 +304,7 @@ class Timed(Operator):
         if len(rules.sources) == 1:
             timeline.sources.append(source_times(rules, rules.sources[0], positions, times))
             return timeline
-        records = batch.records.glimpses if isinstance(batch.records, LazyRecords) else batch.records
+        records = batch.records.glimpses() if isinstance(batch.records, LazyRecords) else batch.records
         names = [record.get("source") for record in records]
         for source in rules.sources:
             # A record that has lost its source's name might be from any.

@@ -13,6 +13,7 @@ from snet.engine.codegen import Path
 from snet.engine.keyed import Emitted, Lane, Moment, Rank, in_strides
 from snet.engine.machine import Context
 from snet.engine.marks import AFTER_ALL, Marks
+from snet.engine.storage.timers import Timers
 from snet.model.errors import Refusal, blame, brief
 from snet.model.keys import are_in, key_fields
 from snet.model.patterns import Record
@@ -23,7 +24,7 @@ from snet.state.times import in_words
 # When it falls due, the number of the record that opened the thing, its slot and its path, and then anything.
 Timer = tuple[Any, ...]
 
-_ROWS_AT_ONCE, _FEWEST_TO_TIDY = 2048, 64
+_ROWS_AT_ONCE, _FEWEST_TO_TIDY = 512, 64
 # Later than any time.
 _NEVER = 1 << 64
 
@@ -213,22 +214,14 @@ class TimedLane(Lane):
         while batches.first < mark:
             seen, data, groups = batches.pop()
             part = PackedPart.opened(data)
-            rows = list(part.rows(seen))
-            if groups:
-                rows = list(compress(rows, are_in(part.slots, groups)))
+            rows = compress(part.rows(seen), are_in(part.slots, groups)) if groups else part.rows(seen)
             # They are in the order of their numbers, and a sort keeps that.
-            rows.sort(key=_time_of)
-            bound = min(batches.first, mark)
-            cut = bisect_left(rows, bound, key=_time_of)
-            queue.extend(rows[cut:])
-            del rows[cut:], part
-            queued = list(islice(queue.pop_due(bound - 1), _ROWS_AT_ONCE))
-            if len(queued) == _ROWS_AT_ONCE:
-                queue.extend(rows)
-                queue.extend(queued)
-                yield from _in_lists(queue.pop_due(bound - 1))
-            else:
-                yield _merged(queued, rows)
+            in_order = rows if sorted(part.times) == part.times else iter(sorted(rows, key=_time_of))
+            bound = min(batches.first + batches.is_first_after(seen), mark)
+            for some in _in_lists(in_order):
+                cut = bisect_left(some, bound, key=_time_of)
+                queue.extend(some[cut:])
+                yield from _with_queued(some[:cut], queue) if cut else [[]]
         yield from _in_lists(queue.drain() if mark == math.inf else queue.pop_due(mark - 1))
 
     def _emit_many(self, rank: Rank, row: Row, outputs: Iterable[Record]) -> Iterator[None]:
@@ -308,6 +301,16 @@ class TimedLane(Lane):
 
 def _in_lists(rows: Iterator[Row]) -> Iterator[list[Row]]:
     return iter(lambda: list(islice(rows, _ROWS_AT_ONCE)), [])
+
+
+def _with_queued(rows: list[Row], queue: Timers) -> Iterator[list[Row]]:
+    """Sorted rows, and those of the queue that belong before the last of them."""
+    queued = list(islice(queue.pop_through(rows[-1]), _ROWS_AT_ONCE))
+    if len(queued) < _ROWS_AT_ONCE:
+        yield _merged(queued, rows)
+    else:
+        queue.extend(queued + rows)
+        yield from _in_lists(queue.pop_through(rows[-1]))
 
 
 def _merged(few: list[Row], many: list[Row]) -> list[Row]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from snet.engine.codegen import Path
 from snet.engine.keyed import Emitted, Lane, Moment, Partition, Rank, in_strides
-from snet.engine.lazy_records import ColumnRecords, Picker, from_plain
+from snet.engine.lazy_records import ColumnRecords, Picker, from_saved, saved_form
 from snet.engine.machine import Context
 from snet.model.keys import are_in
 from snet.model.patterns import Record
@@ -50,6 +50,7 @@ class _UnboundedLane(Lane):
         self._context = context
         self._records = context.store("records")
         self._batches = context.storage.batches
+        self._small_to_park = 0
 
     def consume(self, part: Partition, moment: Moment, emitted: Emitted) -> Iterator[None]:
         slots = part.slots()
@@ -83,15 +84,20 @@ class _UnboundedLane(Lane):
                 yield
 
     def _to_park(self, part: Partition) -> tuple[bool, bytes] | None:
-        """Whether it is of the left side, and its bytes."""
+        """Whether it is of the left side, and its bytes, if it is to be parked."""
         records: Any = part.records
-        if isinstance(records, ColumnRecords) and len(records) >= _FEWEST_PARKED:
-            sources = records.column("source")
-            if sources.count(sources[0]) == len(sources):
-                # What only the codec of a lane's state can pickle is filed at once.
-                with contextlib.suppress(Exception):
-                    data = pickle.dumps((part.keys, records.plain()), pickle.HIGHEST_PROTOCOL)
-                    return sources[0] == self._join.left.name, data
+        is_lazy = isinstance(records, ColumnRecords)
+        is_large = is_lazy and len(records) >= _FEWEST_PARKED
+        # A few small parts among large ones must not cause all of those to be filed.
+        if not (is_large or (records and self._small_to_park and not any(part.paths))):
+            return None
+        sources = records.column("source") if is_lazy else [record["source"] for record in records]
+        if sources.count(sources[0]) == len(sources):
+            # What only the codec of a lane's state can pickle is filed at once.
+            with contextlib.suppress(Exception):
+                data = pickle.dumps((part.keys, saved_form(records)), pickle.HIGHEST_PROTOCOL)
+                self._small_to_park += len(records) // _FEWEST_PARKED if is_large else -1
+                return sources[0] == self._join.left.name, data
         return None
 
     def _park(
@@ -122,10 +128,11 @@ class _UnboundedLane(Lane):
 
     def _file_parked(self) -> Iterator[None]:
         context, store, left = self._context, self._records, self._join.left.name
+        self._small_to_park = 0
         while self._batches.first < math.inf:
             _, data, groups = self._batches.pop()
-            keys, plain = pickle.loads(data)
-            rows = zip(keys, from_plain(plain), strict=True)
+            keys, saved = pickle.loads(data)
+            rows = zip(keys, from_saved(saved), strict=True)
             store.prefetch(keys)
             for key, record in compress(rows, are_in(keys, groups)) if groups else rows:
                 entry = store[key]

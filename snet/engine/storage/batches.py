@@ -25,6 +25,9 @@ class Batches:
         """The earliest time, or infinity."""
         return self._heap[0][0] if self._heap else math.inf
 
+    def is_first_after(self, number: int) -> bool:
+        return bool(self._heap) and self._heap[0][1] > number
+
     def push(self, earliest: int, number: int, data: bytes) -> None:
         heappush(self._heap, (earliest, number, self._pages.write(data), ()))
 

@@ -77,6 +77,12 @@ class Timers:
             else:
                 return
 
+    def pop_through(self, last: Timer) -> Iterator[Timer]:
+        """As `pop_due`, up to and including the place of this timer. Times are whole numbers."""
+        yield from self.pop_due(last[0] - 1)
+        while self and min(timer[:2] for timer in self._heap[:1] + self._read[-1:]) <= last[:2]:
+            yield next(self.pop_due(last[0]))
+
     def drain(self) -> Iterator[Timer]:
         """As `pop_due`, for all timers."""
         # One sort is several times as fast as a heap.

@@ -12,20 +12,10 @@ from lpel.io.splits import Splitting
 from lpel.wire.link import Link
 from snet.model.labels import ALL
 
-# With less input, the last writing would take longer than the client needs for all of it.
-_LARGE_INPUT_BYTES = 16_000_000
-
 
 def share_writing(submission: Submission, link: Link) -> None:
-    if link.engine.is_local and _is_bulk(submission):
+    if link.engine.is_local and submission.is_bulk:
         submission.outputs.let_cores_write()
-
-
-def _is_bulk(submission: Submission) -> bool:
-    """Whether it has large files to read, and nothing to do but finish."""
-    settings, source = submission.settings, submission.source
-    is_timed = settings.pace or settings.latency or settings.deadline
-    return not is_timed and source.stored_bytes() >= _LARGE_INPUT_BYTES
 
 
 def use_splits(reader: Reader, submission: Submission, link: Link) -> None:

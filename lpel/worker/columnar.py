@@ -82,7 +82,7 @@ class ColumnPath:
         self._partitioner = partitioner
         self._stage = stage
         self._context = machine.context
-        # A simulator charges for each record at each step.
+        # A simulator charges for each record at each step, and may read any label for that.
         self._loop = RowLoop(machine, start, lambda node: self._is_own(node) and not machine.context.charge)
         self._steps: dict[int, Callable[[Table], Batch | None]] = {}
         node = self._loop.end
@@ -96,7 +96,7 @@ class ColumnPath:
         self._is_direct = node == start
         takes_tables = getattr(self._operator, "takes_tables", False)
         may_trim = program.trims or (takes_tables and (self._is_direct or not program.sets_aside))
-        self._later = plan.needed[self._loop.end] if may_trim else ALL
+        self._later = plan.needed[self._loop.end] if may_trim and not machine.context.charge else ALL
         self._is_lazy = (
             not (self._steps or machine.context.charge)
             and self._operator is not None

@@ -8,6 +8,8 @@ from itertools import count, pairwise
 from math import inf
 from typing import Any
 
+from msgspec.structs import replace
+
 from lpel.io.block import Block
 from lpel.io.chunk import Chunk, pack_chunk, unpack_input
 from lpel.wire.messages import Barrier, Digest, Fire, Piece, Result, Trail
@@ -168,6 +170,8 @@ class StatelessStages:
     def _retrace(self, fire: Fire, trail: Trail) -> Suspended:
         """Bring the generators that were lost with a core to where they stopped, and give nothing."""
         first: FirstFiring = unpack(trail.first_firing)
+        # It decides whether the batch goes in columns.
+        fire = replace(fire, share=first.share)
         runs, clock = self._begin(fire, Result(fire.core, []), inf), self._clocks[fire.stage]
         work = Suspended(_stack_of(runs), None, trail.abandoned)
         out: list[Record] = []
@@ -243,7 +247,7 @@ class StatelessStages:
         if each := block.each_record(self._context.reject):
             return [(entry, (), each)]  # type: ignore[list-item]
         if not isinstance(block, Chunk):
-            needed = self._plan.needed[entry] if self._program.trims else ALL
+            needed = self._plan.needed[entry] if self._program.trims and not self._context.charge else ALL
             records, result.blank = block.trimmed_records(needed, self._context.reject)
             return [(entry, (), records)]
         if len(chunks := block.unpacked()) > 1:

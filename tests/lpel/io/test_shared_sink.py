@@ -8,7 +8,7 @@ import pytest
 
 import lpel
 import snet
-from lpel.client import splitting
+from lpel.client import submission
 from lpel.io import shared_sink
 from lpel.io.file_sink import FileSink
 
@@ -23,7 +23,7 @@ def session():
 
 @pytest.fixture
 def source(tmp_path, monkeypatch):
-    monkeypatch.setattr(splitting, "_LARGE_INPUT_BYTES", 1)
+    monkeypatch.setattr(submission, "_LARGE_INPUT_BYTES", 1)
     monkeypatch.setattr(shared_sink, "_ERRAND_BYTES", 100_000)
     (path := tmp_path / "in.jsonl").write_text(
         "".join(f'{{"n": {n}, "line": "{n:40}"}}\n' for n in range(COUNT))

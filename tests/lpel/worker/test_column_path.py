@@ -205,3 +205,30 @@ def test_a_table_goes_to_the_same_folders_as_its_records(days):
     table = Table({"n": list(range(5000)), "day": days}, 5000)
     encoder = PartitionEncoder(("day",), JsonEncoder(None))
     assert encoder.encode_table(table) == encoder(table.records())
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_generator_that_came_out_of_columns_is_brought_back_on_another_core(is_shared):
+    net = snet.box(lambda n: ({"m": m} for m in range(40_000)) if n == 0 else {"m": -n}) >> snet.select("m")
+    payload = pack_chunk(json_chunk([{"n": n, "x": "x"} for n in range(-70, 30)]), "")
+    program = Program(Pickled(net), 1)
+    out, work = [], [Fire(0, 0, 0.0, 0, [payload], 1.0, 2, share=is_shared)]
+    first_firing = None
+    while work:
+        if isinstance(fire := work.pop(0), list):
+            out += fire
+            continue
+        firings = Firings(program, Context(clock=itertools.count(0, 1e-4).__next__), None)
+        firings.prepare()
+        following = []
+        for piece in firings.fire(fire).pieces:
+            if piece.stage:
+                following.append([record["m"] for each in piece.payloads for record in unpack(each)])
+            elif piece.trail:
+                piece.trail.first_firing = first_firing = piece.trail.first_firing or first_firing
+                following.append(Fire(0, 0, 0.0, 0, fire.payloads, 1.0, 2, trail=piece.trail))
+            else:
+                following.append(Fire(0, 0, 0.0, 0, piece.payloads, 100.0, 2))
+        work[:0] = following
+    assert out == [*range(70, 0, -1), *range(40_000), *range(-1, -30, -1)]
+    assert is_shared or first_firing

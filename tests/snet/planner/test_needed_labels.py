@@ -64,7 +64,7 @@ def test_constant_labels_are_found(key, labels):
         lambda r: r.get("a" + NAME),
         lambda r: r.get("a", r),
         lambda r: (NAME or "a") in r,
-        lambda r: ({} if NAME else r)["a"],
+        lambda r: (r if NAME else {})[NAME],
         lambda r: r.pop("a"),
         lambda r: len(r) and r["a"],
         lambda r: {**r, "a": 1},

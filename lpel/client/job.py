@@ -315,6 +315,9 @@ class Job:
         self._for_writer.put(None)
 
     def _send_input(self, message: m.Message) -> None:
+        if self._owed.is_nearly_due and type(message) is m.Batch:
+            with self._owing:
+                message.acknowledged = self._owed.settle()
         self._send(message)
         self._warnings.note_activity()
 
@@ -357,8 +360,10 @@ class Job:
             if not self.has_sink:
                 return self._tell_reader(progress)
         self._feeder.acknowledge(progress.count)
-        # The job ends only when nothing is owed.
-        return self._send(m.Acknowledge(self._id, self._owed.settle() + 1))
+        with self._owing:
+            # The job ends only when nothing is owed.
+            count = self._owed.settle() + 1
+        return self._send(m.Acknowledge(self._id, count))
 
     def _batches(self) -> Iterator[Iterator[Record]]:
         yield self._records

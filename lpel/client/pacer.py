@@ -142,17 +142,20 @@ class Pacer:
 
 
 class Owed:
-    """Deliveries that are not acknowledged yet. That wakes the conductor, so small ones share a message."""
+    """Deliveries that are not acknowledged yet. That wakes the conductor, so small ones share a message,
+    which is a batch of the input if one leaves in time."""
 
     def __init__(self) -> None:
         self._count = self._bytes = 0
+        self.is_nearly_due = False
 
     def add(self, size: int) -> int:
         """How many deliveries to acknowledge now, which is mostly none."""
         self._count += 1
         self._bytes += size
+        self.is_nearly_due = self._count == OWED_DELIVERIES - 1
         return self.settle() if self._count == OWED_DELIVERIES or self._bytes >= OWED_BYTES else 0
 
     def settle(self) -> int:
-        count, self._count, self._bytes = self._count, 0, 0
+        count, self._count, self._bytes, self.is_nearly_due = self._count, 0, 0, False
         return count

@@ -232,6 +232,8 @@ class Scheduler:
 
     def _admit(self, batch: m.Batch, job: JobState, at: float) -> None:
         job.admit(batch, at)
+        if batch.acknowledged:
+            job.acknowledge(batch.acknowledged, at)
         may_grow = job.lanes.all or job.submit.combines or job.submit.converts_files or self.remote_budget
         if may_grow and len(self.jobs) == 1:
             self._set_budgets()

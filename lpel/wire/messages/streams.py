@@ -26,6 +26,8 @@ class Batch(Message):
     delay: float = 0.0
     # The sum of the program's cost hints for its records.
     hint: float = 0.0
+    # As in `Acknowledge`, which it saves.
+    acknowledged: int = 0
 
 
 class Shed(Message):

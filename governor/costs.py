@@ -1,78 +1,132 @@
-"""What a job's records are likely to cost, judged by those that have finished."""
+"""What a job's records are likely to cost, judged by those that have finished and by their hints."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import deque
-from dataclasses import dataclass
 from math import exp, log, sqrt
 
 from governor.jobs import Finished
+from governor.spread import Risk, Spread, quantiles
 
-_STEPS = 24
-_FEWEST_SAMPLES = 4
-_MOST_SAMPLES = 4000
+FEWEST_SAMPLES = 4
+_MOST_SAMPLES = 8000
+# A batch that takes so many times as long as any other, among so many, is planned for during so many more.
+_FREAK, _FREAK_AMONG, _FREAK_FOR = 1.4, 1500, 300
 _MEAN_OVER = 200
-# The share of records that costs beyond the plan may make late. p99 allows one in a hundred.
-_UNPLANNED = 0.003
-_HIGH = 0.98
-
-
-@dataclass(frozen=True)
-class Spread:
-    """The depths of batches. Few are above `high`, and plans allow for `worst`.
-
-    With `worst` cut into equal steps, `survival[k]` is the share that needs more than k of them.
-    """
-
-    high: float
-    worst: float
-    survival: list[float]
+# The model is fitted again when this share of its samples is new.
+_STALE = 0.15
+# Costs have shifted when all recent quantiles are so many deviations, and this factor, from the usual ones.
+_SHIFT_DEVIATIONS, _LEAST_SHIFT = 3.0, 1.2
+# Hints that explain less than this share of the mean cost are left aside.
+_LEAST_HINTED = 0.1
 
 
 class Costs:
-    """`mean` is the work of one record, and `per_batch` of a batch. `spread` is None until a few are done."""
+    """`mean` is the work of one record, and `per_batch` of a batch.
 
-    def __init__(self) -> None:
+    `depths` is None until a few batches are done. If hints are of use, `errors` describes each
+    batch's depth as a multiple of what was `expected`.
+    """
+
+    def __init__(self, cores: int) -> None:
         self.mean = self.per_batch = 0.0
-        self.spread: Spread | None = None
-        self._depths: deque[float] = deque(maxlen=_MOST_SAMPLES)
+        self.depths: Spread | None = None
+        self.errors: Spread | None = None
+        self.per_record = self.per_hint = 0.0
+        self._samples: deque[Finished] = deque(maxlen=_MOST_SAMPLES)
         self._batches = self._records = self._work = 0.0
-        self._unsorted = 0
+        self._unfitted = 0
+        self._risk: Risk | None = None
+        # The cheap batches of a burst finish first and the costly ones last. That is no shift.
+        self._recent: deque[Finished] = deque(maxlen=max(32, 2 * cores))
+        self._unchecked = 0
 
-    def learn(self, finished: list[Finished], rate: float, target: float) -> None:
-        """`rate` is in records a second."""
+    @property
+    def count(self) -> int:
+        return len(self._samples)
+
+    def expected(self, records: float, hint: float) -> float:
+        return (
+            self.per_record * records + self.per_hint * hint if hint and self.errors else self.mean * records
+        )
+
+    def learn(self, finished: list[Finished], risk: Risk) -> None:
         kept = exp(-len(finished) / _MEAN_OVER)
         self._records = self._records * kept + sum([batch.records for batch in finished])
         self._work = self._work * kept + sum([batch.work for batch in finished])
         self._batches = self._batches * kept + len(finished)
+        self._samples.extend(finished)
+        self._recent.extend(finished)
+        self._unfitted += len(finished)
+        self._unchecked += len(finished)
+        has_shifted = self._follow_shift()
         self.mean, self.per_batch = self._work / self._records, self._work / self._batches
-        depths = [batch.depth for batch in finished]
-        self._depths.extend(depths)
-        self._unsorted += len(depths)
-        is_surprised = self.spread is not None and self.spread.worst < min(max(depths), target)
-        if len(self._depths) >= _FEWEST_SAMPLES and (is_surprised or self._unsorted * 4 >= len(self._depths)):
-            batches = rate * self._batches / self._records
-            self.spread, self._unsorted = _spread(sorted(self._depths), batches, target), 0
+        if self.count < FEWEST_SAMPLES:
+            return
+        if has_shifted or self._unfitted >= _STALE * self.count or any(map(self._is_surprise, finished)):
+            self._fit(risk)
+        elif self.depths and risk.differs_from(self.depths.risk):
+            self.depths, self.errors = self.depths.at(risk), self.errors and self.errors.at(risk)
+
+    def _is_surprise(self, batch: Finished) -> bool:
+        spread = self.errors or self.depths
+        return spread is None or self._value(batch) > 1.2 * max(spread.worst, spread.largest / 2)
+
+    def _value(self, batch: Finished) -> float:
+        """As the spread by which records are paced has it."""
+        return batch.depth / self.expected(batch.records, batch.hint) if self.errors else batch.depth
+
+    def _fit(self, risk: Risk) -> None:
+        self._unfitted, depths = 0, [batch.depth for batch in self._samples]
+        *rest, second, largest = sorted(depths)
+        if self.count > _FREAK_AMONG and largest > _FREAK * second:
+            if largest in depths[-_FREAK_FOR:]:
+                self._unfitted = max(int(_STALE * self.count) - _FREAK_FOR, 0)
+            else:
+                largest = second
+        self.depths = Spread([*rest, second, largest], risk)
+        hinted = [batch for batch in self._samples if batch.hint]
+        if line := len(hinted) >= FEWEST_SAMPLES and _fit_line(hinted):
+            self.per_record, self.per_hint = base, slope = line
+            errors = [batch.depth / (base * batch.records + slope * batch.hint) for batch in hinted]
+            self.errors = Spread(sorted(errors), risk, self.per_batch)
+        else:
+            self.errors = None
+
+    def _follow_shift(self) -> bool:
+        """If costs have shifted, scale the earlier samples along, which keeps what is known of their tail."""
+        recent, spread = self._recent, self.errors or self.depths
+        if spread is None or 4 * self._unchecked < len(recent) or self.count < 2 * len(recent):
+            return False
+        self._unchecked = 0
+        # A new mix of the same kinds of record moves some quantiles, but a shift moves all.
+        now = quantiles(sorted(map(self._value, recent)))
+        least, *_, most = sorted([log(new / old) for new, old in zip(now, spread.quantiles, strict=True)])
+        if max(least, -most) < max(_SHIFT_DEVIATIONS * spread.scatter / sqrt(len(recent)), log(_LEAST_SHIFT)):
+            return False
+        factor = now[1] / spread.quantiles[1]
+        earlier = [
+            Finished(batch.records, batch.work * factor, batch.depth * factor, batch.hint)
+            for batch in list(self._samples)[: -len(recent)]
+        ]
+        self._samples = deque([*earlier, *recent], maxlen=_MOST_SAMPLES)
+        samples = list(self._samples)[-_MEAN_OVER:]
+        self._records, self._batches = sum([batch.records for batch in samples]), len(samples)
+        self._work = sum([batch.work for batch in samples])
+        return True
 
 
-def _spread(depths: list[float], rate: float, target: float) -> Spread:
-    count = len(depths)
-    worst, median = max(_worst(depths, rate, target), 1e-9), max(depths[count // 2], 1e-9)
-    # A small sample has yet to show its tail, which is taken to be as heavy as a power law.
-    if worst > median:
-        worst = min(median * (worst / median) ** (log(_MOST_SAMPLES) / log(count)), target)
-    worst *= 1 + 1 / sqrt(count)
-    survival = [1 - bisect_right(depths, k * worst / _STEPS) / (count + 1) for k in range(_STEPS)]
-    return Spread(min(depths[int(count * _HIGH)], worst), worst, survival)
-
-
-def _worst(depths: list[float], rate: float, target: float) -> float:
-    """Results leave in order, so a batch that overruns makes late all that fall due until it ends."""
-    worst, late = min(depths[-1], target), 0.0
-    for overruns, depth in enumerate(reversed(depths[:-1]), 1):
-        late += 1 + overruns * rate * max(worst - depth, 0)
-        if late > _UNPLANNED * len(depths):
-            break
-        worst = min(depth, worst)
-    return worst
+def _fit_line(batches: list[Finished]) -> tuple[float, float] | None:
+    """Work for each record and for each unit of hint. Errors grow with the hint, so large ones weigh less."""
+    points = [(batch.hint / batch.records, batch.work / batch.records) for batch in batches]
+    usual = sum([x for x, _ in points]) / len(points)
+    weights = [1 / (x + usual / 4) ** 2 for x, _ in points]
+    weighted = list(zip(weights, points, strict=True))
+    mean_x = sum([weight * x for weight, (x, _) in weighted]) / sum(weights)
+    mean_y = sum([weight * y for weight, (_, y) in weighted]) / sum(weights)
+    variance = sum([weight * (x - mean_x) ** 2 for weight, (x, _) in weighted])
+    if not variance > 1e-9 * mean_x**2 * sum(weights):
+        return None
+    slope = sum([weight * (x - mean_x) * (y - mean_y) for weight, (x, y) in weighted]) / variance
+    slope = min(slope, mean_y / mean_x)
+    return (max(mean_y - slope * mean_x, 0.0), slope) if slope * mean_x > _LEAST_HINTED * mean_y else None

@@ -10,6 +10,7 @@ from math import inf
 from governor.ema import Ema
 from governor.jobs import Due, Remaining
 from governor.policy import Decision, GovernorError, Observation
+from governor.pools import pools_of
 from governor.target import Target
 from hwmodel import Chip
 from hwmodel.hull import ladder, thriftiest
@@ -67,10 +68,14 @@ class Deadline(Target):
         if not others:
             self.period = period
             return Decision(self._rung(chip, speed, slowest), reason, finishes=finishes)
-        decision = self._serve(observation, others, speed)
+        decision = self._serve(observation, speed)
         self.period = min(self.period, period)
         # If the others have asked for top speed, there is no telling how much of it they will use.
-        return decision if decision.mhz == inf else Decision(decision.mhz, reason, finishes=finishes)
+        return (
+            decision
+            if decision.mhz == inf
+            else replace(decision, reason=reason, finishes=finishes, rests=False)
+        )
 
     def _without_deadline(self, observation: Observation) -> Decision:
         warning = "the governor 'deadline' had no deadline to meet, so it followed 'target' or 'ema'"
@@ -80,7 +85,7 @@ class Deadline(Target):
         return self._ema.decide(observation)
 
     def _rung(self, chip: Chip, speed: float, slowest: float) -> tuple[float, ...]:
-        mixer = self._mixer_for(chip)
+        mixer = pools_of(chip)[-1].mixer
         if speed > slowest and mixer.rung(speed * _SPARE) == mixer.rung(self._speed):
             speed *= _SPARE
         self._speed = speed

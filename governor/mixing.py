@@ -3,39 +3,74 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import pairwise
+from operator import le
 
 from hwmodel import Chip
-from hwmodel.hull import ladder
+from hwmodel.hull import island_steps, ladder
+
+# A queue takes up what the slower corner leaves, so the faster one must be so many times as near.
+_RELUCTANCE = 2.5
 
 
 class Mixer:
-    def __init__(self, chip: Chip) -> None:
-        self._rungs = rungs = ladder(chip)[1:]
+    """Of these `islands`, or of all. The others stay at their `slowest`."""
+
+    def __init__(self, chip: Chip, islands: tuple[int, ...] | None = None) -> None:
+        rungs = ladder(chip, islands)[1:]
+        self._chip = chip
+        # By island, along its own hull: the price of each step, its frequency, and the island's tiles.
+        self._steps = {
+            n: [(price, mhz, chip.islands[n].tiles) for price, mhz, _, _ in island_steps(chip, n)]
+            for n in islands or range(len(chip.islands))
+        }
+        self._tiles = [tile for n in self._steps for tile in chip.islands[n].tiles]
+        # Where cores sleep, it may be cheaper to run faster than the lowest frequency and then stop.
+        firsts = [next(island_steps(chip, n))[1] for n in range(len(chip.islands))]
+        self.slowest = tuple([firsts[tile.island] for tile in chip.tiles])
         self._speeds = [rung.speed for rung in rungs]
+        self._mhz = [tuple(map(max, rung.setting.mhz, self.slowest)) for rung in rungs]
         self._corners = [a.speed for a, b in pairwise(rungs) if a.price != b.price] + [rungs[-1].speed]
         self._speed_per_mhz = [len(tile.cores) * tile.kind.capacity / chip.top_speed for tile in chip.tiles]
-
-    @property
-    def slowest(self) -> tuple[float, ...]:
-        return self._rungs[0].setting.mhz
 
     def nearest_corner(self, speed: float) -> float:
         """Between two corners of the hull, work has one price whenever it is done. So going to and fro
         between them is free, and it leaves the queue where it best keeps the speed from crossing either."""
         if len(self._corners) < 2 or speed <= self._corners[1]:
             return speed
-        return min(self._corners, key=lambda corner: abs(corner - speed))
+        return min(
+            self._corners, key=lambda corner: abs(corner - speed) * (_RELUCTANCE if corner > speed else 1)
+        )
 
-    def mix(self, speed: float, least: list[float]) -> tuple[float, ...]:
-        """Each tile's MHz: at least `least`, and together at least `speed`."""
-        base = self.rung(speed)
-        tiles = zip(least, base, self._speed_per_mhz, strict=True)
-        # What the hurried tiles do, the others need not.
-        if surplus := sum([(mhz - usual) * share for mhz, usual, share in tiles if mhz > usual]):
-            return tuple(map(max, least, self.rung(speed - surplus)))
-        return base
+    def mix(self, speed: float, least: Sequence[float]) -> list[float]:
+        """Each tile's MHz: at least `least`, and together at least `speed`.
+
+        What hurried tiles do, the others need not. Where one has raised its island's voltage, the rest of
+        that island can go as fast for less than it otherwise would.
+        """
+        base, chip, per_mhz = self.rung(speed), self._chip, self._speed_per_mhz
+        if all(map(le, least, base)):
+            return list(base)
+        mhz = list(least)
+        missing, steps = speed - sum([mhz[tile] * per_mhz[tile] for tile in self._tiles]), []
+        for number, own in self._steps.items():
+            island = chip.islands[number]
+            kind, volts = island.kind, island.kind.at_least(max([mhz[tile] for tile in island.tiles])).volts
+            carried = kind.fastest_at(volts) if volts > kind.points[0].volts else 0.0
+            steps += [step for step in own if step[1] > carried]
+            if carried:
+                price = kind.dynamic_watts / 1000 * volts**2 * chip.top_speed / kind.capacity
+                steps += [(price, carried, (tile,)) for tile in island.tiles]
+        for _, faster, tiles in sorted(steps):
+            if missing <= 1e-9:
+                break
+            for tile in tiles:
+                if faster > mhz[tile]:
+                    missing -= (faster - mhz[tile]) * per_mhz[tile]
+                    mhz[tile] = faster
+        return mhz
 
     def rung(self, speed: float) -> tuple[float, ...]:
         """Each tile's MHz, for the cheapest mix that is at least this fast."""
-        return self._rungs[bisect_left(self._speeds, speed - 1e-9, hi=len(self._speeds) - 1)].setting.mhz
+        return self._mhz[bisect_left(self._speeds, speed - 1e-9, hi=len(self._speeds) - 1)]

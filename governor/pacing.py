@@ -10,11 +10,14 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from functools import lru_cache
+from operator import sub
 
-from governor.costs import Spread
+from governor.spread import Spread
 from hwmodel import Chip
 from hwmodel.hull import lower_hull
 from hwmodel.power import draw
+
+_UNHEARD_OF = 1.15
 
 
 def plan_pacing(chip: Chip, spread: Spread) -> list[Pacing]:
@@ -25,48 +28,76 @@ def plan_pacing(chip: Chip, spread: Spread) -> list[Pacing]:
 
 
 class Pacing:
+    """Depths and times are in the spread's unit."""
+
     def __init__(self, chip: Chip, tile: int, spread: Spread) -> None:
-        mhz, paces, prices = _gears(chip, tile)
+        self._mhz, self._paces, self._prices = _gears(chip, tile)
         self._kind = chip.tiles[tile].kind
-        self._worst, self._step = spread.worst, spread.worst / len(spread.survival)
-        self._fastest_first, self._top_pace = mhz[::-1], paces[-1]
-
-        def seconds_needed(chances: list[float], price: float) -> float:
-            # At the highest price of time that still leaves the first of these steps in its gear.
-            price *= chances[0] * (1 - 1e-9)
-            return self._step * sum([paces[bisect_left(prices, price / chance)] for chance in chances])
-
-        # By the steps done, the time that must be left to make do with each gear below the top.
-        self._needed = [
-            [seconds_needed(spread.survival[done:], price) for price in reversed(prices)]
-            for done in range(len(spread.survival))
-        ]
+        self._worst, self._largest = spread.worst, spread.largest
+        self._holds_up = bool(spread.risk.followers)
+        self._starts = [start for start, _ in spread.steps]
+        lengths = map(sub, [*self._starts[1:], spread.worst], self._starts)
+        self._steps = list(zip(lengths, [chance for _, chance in spread.steps], strict=True))
+        self._needed: dict[int, list[float]] = {}
 
     def mhz(self, depth: float, seconds_left: float, period: float) -> float:
         """For a record that has had this much work, until it is looked at again in `period` seconds."""
-        gears, done = self._fastest_first, int(depth / self._step)
-        if done >= len(self._needed):
+        gears, paces, top = self._mhz, self._paces, self._mhz[-1]
+        if depth >= self._worst:
+            return self._beyond_plan(depth, seconds_left - period)
+        if (self._worst - depth) * paces[0] < seconds_left - period:
             return gears[0]
+        step = bisect_right(self._starts, depth) - 1
         # A change of gear comes half a period late, on average.
-        mhz = gears[bisect_right(self._needed[done], seconds_left - period / 2)]
+        done, left, mhz = depth - self._starts[step], seconds_left - period / 2, top
+        for gear, needed in enumerate(self._needed.get(step) or self._plan(step)):
+            if needed - done * paces[gear] <= left:
+                mhz = gears[gear]
+                break
         # The seconds at top speed that would not fit after this period.
-        overhang = (self._worst - depth) * self._top_pace - (seconds_left - period)
-        return max(mhz, self._kind.at_least(gears[0] * overhang / period).mhz) if overhang > 0 else mhz
+        overhang = (self._worst - depth) * paces[-1] - (seconds_left - period)
+        return max(mhz, self._kind.at_least(top * overhang / period).mhz) if overhang > 0 else mhz
+
+    def _plan(self, step: int) -> list[float]:
+        """From the start of a step, the time that must be left to make do with each gear below the top."""
+        steps, paces, prices = self._steps[step:], self._paces, self._prices
+        # At the highest price of time that still leaves the first of these steps in that gear.
+        scale = steps[0][1] * (1 - 1e-9)
+        needed = self._needed[step] = [
+            sum([length * paces[bisect_left(prices, price * scale / chance)] for length, chance in steps])
+            for price in prices
+        ]
+        return needed
+
+    def _beyond_plan(self, depth: float, seconds_left: float) -> float:
+        """It may need as much again, or as much as any has. If it is far beyond all, there is no telling."""
+        if not self._holds_up and self._worst < self._largest:
+            # It is one of those that may be late, and no other waits for it.
+            return self._mhz[0]
+        if seconds_left <= 0 or depth > _UNHEARD_OF * self._largest:
+            return self._mhz[-1]
+        needed = max(depth, self._largest - depth) * self._paces[-1] / seconds_left
+        return self._kind.at_least(self._mhz[-1] * needed).mhz
 
 
 @lru_cache(maxsize=64)
 def _gears(chip: Chip, tile: int) -> tuple[list[float], list[float], list[float]]:
     """The frequencies worth using, slowest first, their seconds per work, and the prices between them.
 
-    The energy is what the chip draws beyond its least, so a raised voltage counts for the whole island.
+    A core pays for its own frequency, as the rest of its tile is mostly at work too. A higher voltage is its
+    fault alone, and is paid by the whole island, whose other cores go as fast as they could before.
     """
-    core, points = chip.tiles[tile].cores[0], chip.tiles[tile].kind.points
-    least = sum(draw(chip.setting(0)).idle)
-    options = []
+    core, island, points = chip.tiles[tile].cores[0], chip.tiles[tile].island, chip.tiles[tile].kind.points
+    kind, cores = chip.tiles[tile].kind, sum([len(chip.tiles[n].cores) for n in chip.islands[island].tiles])
+    usual, options = kind.fastest_at(points[0].volts), []
     for point in points:
-        setting = chip.setting([point.mhz if other == tile else 0 for other in range(len(chip.tiles))])
-        watts, pace = sum(draw(setting).idle) + draw(setting).working[core] - least, 1 / setting.speeds[core]
-        options.append((-pace, watts * pace))
+        setting = chip.setting(point.mhz)
+        own = draw(setting).working[core] + kind.waiting_watts(point.mhz, point.volts)
+        others = kind.waiting_watts(usual, point.volts) - kind.waiting_watts(usual, points[0].volts)
+        watts = (
+            own - kind.waiting_watts(points[0].mhz, points[0].volts) + (cores - 1) * others * (not kind.sleep)
+        )
+        options.append((-1 / setting.speeds[core], watts / setting.speeds[core]))
     steps = lower_hull(options, skip_straight=True)
     gears = [0, *(index for index, _ in steps)]
     return [points[n].mhz for n in gears], [-options[n][0] for n in gears], [price for _, price in steps]

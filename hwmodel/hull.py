@@ -28,7 +28,7 @@ def ladder(chip: Chip, islands: tuple[int, ...] | None = None) -> tuple[Rung, ..
     Each rung takes one of the `islands` a step further: the one whose next step has the lowest price. Where
     cores sleep, it leaves out the points that are dearer than running faster and then sleeping.
     """
-    steps = sorted(step for n in islands or range(len(chip.islands)) for step in _island_steps(chip, n))
+    steps = sorted(step for n in islands or range(len(chip.islands)) for step in island_steps(chip, n))
     rungs = [Rung(0.0, sum(resting_watts(chip.setting(0))), 0.0, chip.setting(0))]
     for price, mhz, island, speed in steps:
         last = rungs[-1]
@@ -55,7 +55,7 @@ def lower_hull(points: Sequence[tuple[float, float]], *, skip_straight: bool) ->
     return steps
 
 
-def _island_steps(chip: Chip, index: int) -> Iterator[tuple[float, float, int, float]]:
+def island_steps(chip: Chip, index: int) -> Iterator[tuple[float, float, int, float]]:
     """Along one island's own hull: each step's price, its frequency, the island, and the speed it adds."""
     island = chip.islands[index]
     cores = [core for tile in island.tiles for core in chip.tiles[tile].cores]

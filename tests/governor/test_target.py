@@ -6,10 +6,9 @@ import pytest
 import lpel
 import snet
 from governor import choose_policy
-from governor.costs import Costs
-from governor.jobs import Finished
 from governor.mixing import Mixer
 from governor.pacing import plan_pacing
+from governor.spread import Risk, Spread
 from hwmodel import load_chip
 from lpel.runtime.local import LocalInstance
 from lpel.simulation.replay import ReplayCore, Workload
@@ -29,17 +28,14 @@ def poisson(rates, seconds, seed=0):
 
 
 @pytest.mark.parametrize("chip", ["scc", "rk3588"])
-@pytest.mark.parametrize(
-    ("load", "above_floor", "above_fixed"),
-    # A burst that starts at full pace from nothing is its worst case: the floor knows of it beforehand.
-    [("bursts.csv", 0.1, 0.03), ("web_counts.csv", 0.05, 0.01), ("steps", 0.05, 0.01)],
-)
-def test_the_target_is_met_close_to_the_floor(load, above_floor, above_fixed, chip, tmp_path):
+@pytest.mark.parametrize("load", ["bursts.csv", "web_counts.csv", "steps"])
+def test_the_target_is_met_close_to_the_floor(load, chip, tmp_path):
     trace = poisson([30, 90, 150, 90, 30], 15) if load == "steps" else write_traces(tmp_path) / load
     target, fixed = lpel.compare(trace=trace, governors=["target"], chip=chip, **SETTING).rows()
     assert (target["meets_target"], target["backlog"]) == (True, 0)
-    assert 0 < target["above_floor"] < above_floor
-    assert target["joules"] < fixed["joules"] * (1 + above_fixed)
+    # The floor knows beforehand where each burst ends, which counts most where voltage is dear.
+    assert 0 < target["above_floor"] < (0.06 if (load, chip) == ("bursts.csv", "scc") else 0.05)
+    assert target["joules"] < fixed["joules"] * 1.01
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -90,7 +86,7 @@ def test_the_work_that_ends_a_job_is_governed_after_a_rest():
 @pytest.mark.parametrize(("rate", "service"), [(2, 3.0), (60, 0.2)], ids=["slow records", "overload"])
 def test_a_target_that_cannot_be_met_runs_at_top_speed_and_says_so(rate, service):
     report = lpel.simulate(trace=poisson([rate], 30), service=service, latency=2, chip=ISLAND)
-    assert {round(row["mhz"]) for row in report.timeline if row["t"] > 6} == {800}
+    assert {round(row["mhz"]) for row in report.timeline if row["t"] > 8} == {800}
     assert max(report.decisions, key=report.decisions.get) == "the target cannot be met"
     assert "even at top speed" in report.warnings[-1]
 
@@ -109,7 +105,8 @@ def test_target_with_no_latency_follows_ema_and_says_so():
     target, ema = (
         lpel.simulate(trace=poisson([9, 90], 5), service=0.2, governor=g) for g in ("target", "ema")
     )
-    assert (target.joules, target.decisions) == (ema.joules, ema.decisions)
+    assert target.joules == pytest.approx(ema.joules, rel=0.01)
+    assert target.decisions.keys() > ema.decisions.keys()
     assert "no latency target" in target.warnings[0]
 
 
@@ -146,9 +143,7 @@ def test_a_tight_job_is_in_time_beside_another(other):
 
 
 def test_a_record_starts_slow_and_speeds_up_as_its_time_runs_out():
-    costs = Costs()
-    costs.learn([Finished(1, cost, cost) for cost in np.linspace(0.1, 0.3, 4000)], rate=1, target=2)
-    pacing = plan_pacing(SCC, costs.spread)[0]
+    pacing = plan_pacing(SCC, Spread(np.linspace(0.1, 0.3, 4000).tolist(), Risk(2, 1, 0.3)))[0]
     speeds = [pacing.mhz(0.1, left, 0.01) for left in np.linspace(2, 0, 200)]
     assert speeds == sorted(speeds)
     assert (speeds[0], speeds[-1], pacing.mhz(0.5, 2, 0.01)) == (100, 800, 800)

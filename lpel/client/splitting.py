@@ -24,7 +24,7 @@ def use_splits(reader: Reader, submission: Submission, link: Link) -> None:
     has_groups = any(node.step.group or node.step.concurrency for node in plan.graph.nodes)
     is_exact = has_groups or settings.record or (settings.deadline and settings.checkpoint)
     if not (link.engine.is_local or is_exact or settings.latency):
-        reader.share_with_nodes()
+        reader.share_backlog()
     # A paced source is drawn from item by item, and the client reads the records that give hints.
     if settings.pace or settings.cost is not None or submission.source.live:
         return

@@ -116,8 +116,8 @@ class Reader:
     def __init__(self, items: Iterator[Any]) -> None:
         self._items = items
 
-    def share_with_nodes(self) -> None:
-        """Hear that the job runs on a cluster, whose cores may fetch a backlog themselves."""
+    def share_backlog(self) -> None:
+        """Hear that the job's cores may fetch a backlog for themselves, in batches of any size."""
 
     def use_splits(self, splitting: Splitting) -> None:
         """Hear, before anything is read, what may be left to the cores. `draw` is then not called."""

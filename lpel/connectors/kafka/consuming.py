@@ -24,13 +24,14 @@ from lpel.wire.payloads import why_unpicklable
 from lpel.wire.shared_buffer import Payload
 from snet.model.warning import warn
 
-_ROUND_MESSAGES = 8192
+# Each partition's share of a round is a batch of its own, and small batches cost more for each message.
+_ROUND_MESSAGES = 32_768
 _ROUND_BYTES = 16_000_000
 # A message ends a wait at once, but nothing else can: this is how soon the end of the job is noticed.
 _WAIT_SECONDS = 0.5
 # How often to look for new partitions, and for a new topic of the same name.
 _LOOK_SECONDS = 60.0
-# Nodes take over a backlog of so many messages, for as long as its ranges would have so many.
+# The cores take over a backlog of so many messages, for as long as its ranges would have so many.
 MIN_SHARED_BACKLOG, MIN_RANGE = 100_000, 1024
 # A range is this many batches long, since part of the last fetch of each is wasted.
 _BATCHES_IN_RANGE = 4
@@ -64,7 +65,7 @@ class TopicReader(LiveReader):
         self._events: dict[Partition, Message] = {}
         self._fetched_at = time.monotonic()
         self._arrived = 0
-        # If nodes may fetch ranges: what they need, and how many items `take` has been asked for just now.
+        # If cores may fetch ranges: what they need, and how many items `take` has been asked for just now.
         self._shared: Topic | None = None
         self._wanted = 0
         self._message_bytes = 0.0
@@ -88,7 +89,7 @@ class TopicReader(LiveReader):
         with self._cluster.explaining("read"):
             while not self._is_interrupted and (self._reading.follows or self._has_backlog):
                 self._commit()
-                if self._is_for_nodes():
+                if self._is_for_cores():
                     yield from self._ranges(until=looked_at + _LOOK_SECONDS)
                 yield from self._round()
                 if self._reading.follows and time.monotonic() > looked_at + _LOOK_SECONDS:
@@ -97,7 +98,7 @@ class TopicReader(LiveReader):
                     with contextlib.suppress(KafkaException):
                         self._look_again()
 
-    def share_with_nodes(self) -> None:
+    def share_backlog(self) -> None:
         topic = Topic(
             secrets.token_hex(8),
             self._cluster.fresh(),
@@ -203,7 +204,7 @@ class TopicReader(LiveReader):
         self._consumer.resume(places)
         self._consumer.incremental_unassign(places)
 
-    def _is_for_nodes(self) -> bool:
+    def _is_for_cores(self) -> bool:
         """The size of a message is known from the first round on."""
         if not (self._shared and self._message_bytes and self._wanted >= MIN_RANGE):
             return False

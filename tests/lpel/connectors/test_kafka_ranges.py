@@ -44,7 +44,7 @@ def by_partition(records):
 
 
 def first_range(reader):
-    reader.share_with_nodes()
+    reader.share_backlog()
     while not isinstance(unpack(payload := reader.take(2, 0)[1]), OffsetRange):
         pass
     return payload
@@ -58,7 +58,7 @@ def test_ranges_give_what_is_committed_and_a_position_after_any_of_them_resumes(
     records, position, kinds, is_done = [], None, set(), False
     while not is_done:
         with contextlib.closing(topic(scripted).resume(position)) as reader:
-            reader.share_with_nodes()
+            reader.share_backlog()
             items = 0
             for _ in range(chance.randint(8, 16)):
                 if is_done := (taken := reader.take(chance.randint(1, 5), 0)) is None:

@@ -1,0 +1,1 @@
+"""Four windowed queries on inputs of many shapes, beside DuckDB."""

@@ -14,14 +14,3 @@ DISTINCT_COUNTS = {
     for label in ("bidder", "auction")
     for rank, test in PRICE_RANKS.items()
 }
-
-
-def all_with_highest(label):
-    """An aggregate: the records that have the highest value of this label, however many they are."""
-
-    def add(best, record):
-        if not best or record[label] > best[0][label]:
-            return [record]
-        return [*best, record] if record[label] == best[0][label] else best
-
-    return snet.aggregate(add, list)

@@ -1,9 +1,8 @@
 """Highest bid: of each ten seconds."""
 
 import snet
-from examples.nexmark.parts import all_with_highest
 
-highest = snet.window("10s", time="dateTime", bids=all_with_highest("price"))
+highest = snet.window("10s", time="dateTime", bids=snet.top(1, by="price", ties=True))
 net = (
     highest
     >> snet.flat_map(lambda window: window["bids"])

@@ -154,7 +154,8 @@ class ColumnPath:
             payload = encoder.encode_rows(slices)
             return Outcome([Piece(self._plan.stage_of[EXIT], passage.given, [payload])])
         if self._wants_tables():
-            return self._from_table(table_of(slices))
+            gate = None if self._steps else getattr(self._operator, "gate", None)
+            return self._from_table(gate.table_of(slices) if gate else table_of(slices))
         if self._is_lazy:
             columns = in_columns(slices)
             outcome = self._from_lazy(columns)

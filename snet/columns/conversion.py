@@ -59,6 +59,17 @@ def from_list(values: list[Any]) -> pa.Array | None:
         return None
 
 
+def split_text(text: str, between: str) -> pa.Array:
+    """As `text.split(between)`, which is one ASCII character."""
+    data = text.encode()
+    if len(data) > _MAX_TEXT_BYTES:
+        raise OverflowError
+    ends = np.append(np.flatnonzero(np.frombuffer(data, np.uint8) == ord(between)), len(data))
+    offsets = np.concatenate(([0], ends - np.arange(len(ends)))).astype(np.int32)
+    buffers = map(pa.py_buffer, (offsets, data.translate(None, between.encode())))
+    return pa.StringArray.from_buffers(len(ends), *buffers)
+
+
 def _texts(values: list[str], valid: NDArray[np.bool_] | None) -> pa.Array | None:
     data = (text := "".join(values)).encode()
     if len(data) > _MAX_TEXT_BYTES:

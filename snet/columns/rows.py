@@ -66,12 +66,16 @@ def rows_of(table: Table, needed: Labels = ALL) -> Iterator[Rows]:
         yield Rows(labels, some)
 
 
+def columns_of(rows: Rows) -> Iterator[tuple[str, list[Any]]]:
+    return ((label, _field_reader(number)(rows.items)) for number, label in enumerate(rows.labels))
+
+
 def table_of(slices: Iterable[Rows]) -> Table:
     """The slices have the same labels."""
     table = Table({}, 0)
     for rows in slices:
-        for number, label in enumerate(rows.labels):
-            table.columns.setdefault(label, []).extend(_field_reader(number)(rows.items))
+        for label, values in columns_of(rows):
+            table.columns.setdefault(label, []).extend(values)
         table.length += len(rows.items)
     return table
 

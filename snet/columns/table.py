@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 # An Arrow array has a type that `plain` gives. Those survive the trip through Python values, so nothing
-# can tell whether a column has been a list on its way. Only an `explode` is given arrays of lists.
+# can tell whether a column has been a list on its way. Only an `explode` is given arrays of lists,
+# and only a fold or window NumPy's arrays of numbers.
 Column: TypeAlias = "pa.Array | list[Any]"
 Rows: TypeAlias = "NDArray[np.intp]"
 
@@ -35,8 +36,6 @@ class Table:
 
     columns: dict[str, Column]
     length: int
-    # If labels were left out: gives the whole records in some rows.
-    whole: Callable[[list[int]], list[Record]] | None = None
 
     def __len__(self) -> int:
         return self.length
@@ -79,6 +78,8 @@ class Table:
             if isinstance(column, list):
                 numbers = numbers or rows.tolist()
                 columns[label] = [column[row] for row in numbers]
+            elif hasattr(column, "dtype"):
+                columns[label] = column[rows]
             else:
                 from snet.columns.conversion import arrow_of
 
@@ -96,6 +97,8 @@ def records_of(batch: Batch) -> list[Record]:
 def values_of(column: Column) -> list[Any]:
     if isinstance(column, list):
         return column
+    if hasattr(column, "dtype"):
+        return column.tolist()  # type: ignore[no-any-return]
     import pyarrow as pa
 
     is_time = column.type == pa.date32() or (pa.types.is_timestamp(column.type) and column.type.unit == "us")

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
+
+from snet.columns.rows import Rows, columns_of, table_of
+from snet.columns.table import Table
 
 T = TypeVar("T")
 
@@ -21,7 +24,9 @@ class ColumnGate:
     # By all steps in this process, since it imports NumPy only once.
     _records_seen = 0
 
-    def __init__(self) -> None:
+    def __init__(self, labels: Iterable[str]) -> None:
+        # Those that the step names.
+        self._labels = frozenset(labels)
         self._failures = 0
         self._rest = 0
 
@@ -33,6 +38,19 @@ class ColumnGate:
     def is_resting(self) -> bool:
         """After several batches in a row were unfit, the next ones are likely to be so too."""
         return self._rest > 0
+
+    def table_of(self, slices: Iterable[Rows]) -> Table:
+        """A table for this step alone."""
+        if not self.is_ready:
+            return table_of(slices)
+        from snet.state.columnar.packing import Packer
+
+        packer = Packer(self._labels)
+        for rows in slices:
+            packer.length += len(rows.items)
+            for label, values in columns_of(rows):
+                packer.add(label, values)
+        return packer.table()
 
     def attempt(self, count: int, total: Callable[[], T], *, is_worth_it: bool = False) -> T | None:
         """What `total` makes of so many records, or None if they are to be taken one by one."""

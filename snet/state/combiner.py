@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snet.engine.codegen import Path
 from snet.engine.keyed import members_by_lane
@@ -23,10 +23,16 @@ from snet.state.subtotals import Subtotals
 from snet.state.sums import condense
 from snet.steps.box import as_record
 
+if TYPE_CHECKING:
+    from snet.columns.table import Table
+    from snet.state.columnar.packing import Packer
+
 # Whether to look at the clock after each of a generator's results.
 _LOOKS = (*[False] * 15, True)
 # A dict with more keys outgrows the CPU's cache. From then on, labels are listed and folded in columns.
 _MANY_KEYS = 4000
+# So many listed values are still in the cache.
+_PACKED_AT_ONCE = 4096
 _LISTED_KEYS: frozenset[type] = frozenset({str, int})
 
 # An expression for the value under a label.
@@ -46,7 +52,9 @@ class Combiner:
         self._harmless: dict[Any, frozenset[type]] = dict.fromkeys(key_labels(fold.key), _LISTED_KEYS)
         for of in (of for of, numeric in fold.aggregates.columns if numeric):
             self._harmless[of] = self._harmless.get(of, PLAIN) & PLAIN
-        self._may_list = fold.takes_tables and _reads_only_labels(fold)
+        # What has been moved out of the lists.
+        self._packer: Packer | None = None
+        self._may_list = fold.takes_tables and bool(self._lists) and _reads_only_labels(fold)
         self._namespace = Namespace(
             table=self._table,
             find=self._table.get,
@@ -60,6 +68,7 @@ class Combiner:
             refuse=lambda record, error: context.reject(fold.failure(record, error)),
             is_listing=False,
             stop_listing=self._stop_listing,
+            pack=self._pack,
         )
         self._bind = self._namespace.bind
         self._define = functools.partial(self._namespace.define, "combine")
@@ -84,7 +93,7 @@ class Combiner:
         )
 
     def __bool__(self) -> bool:
-        return bool(self._table) or any(self._lists.values())
+        return bool(self._table) or self._has_listed
 
     def item_adder(self, label: str) -> Callable[[Record, Sequence[Any]], None]:
         """A function that adds a record once for each of some items, with that item under `label`."""
@@ -111,9 +120,9 @@ class Combiner:
 
     def empty(self, size: int, lanes: int, *, to_all: bool) -> dict[int, Any]:
         """The part of each lane that needs one, or with `to_all` of every lane, in a batch of this size."""
-        if not to_all and any(self._lists.values()):
+        if not to_all and self._has_listed:
             if parts := self._fold.scatter_table(self._listed(), lanes, is_worth_it=True):
-                self._clear_lists()
+                self._packer = None
                 return parts
             self._may_list = False
         was_listing = self._namespace.values["is_listing"]
@@ -125,20 +134,28 @@ class Combiner:
         members = members_by_lane(lanes_of(subtotals.slots(), lanes), lanes, to_all=to_all)
         return {lane: subtotals.take(indices) for lane, indices in members.items()}
 
-    def _listed(self) -> Any:
-        from snet.columns.table import Table
+    @property
+    def _has_listed(self) -> bool:
+        return self._packer is not None or any(self._lists.values())
 
-        return Table(dict(self._lists), max(map(len, self._lists.values())))
+    def _pack(self) -> Packer:
+        from snet.state.columnar.packing import Packer
 
-    def _clear_lists(self) -> None:
-        for values in self._lists.values():
+        packer = self._packer = self._packer or Packer(self._lists)
+        packer.length += max(map(len, self._lists.values()))
+        for label, values in self._lists.items():
+            packer.add(label, values.copy())
             values.clear()
+        return packer
+
+    def _listed(self) -> Table:
+        return self._pack().table()
 
     def _stop_listing(self) -> None:
         self._namespace.values["is_listing"] = False
-        if any(self._lists.values()):
-            self.add_all([], self._listed().records())
-            self._clear_lists()
+        if self._has_listed:
+            records, self._packer = self._listed().records(), None
+            self.add_all([], records)
 
     def _subtotals(self, size: int) -> Subtotals:
         slots, count = list(self._table), len(self._table)
@@ -181,7 +198,7 @@ class Combiner:
             *indented(attempt),
             "except KeyError: stop_listing()",
             "else:",
-            *indented([*appends, then]),
+            *indented([*appends, f"if len({listed}) > {_PACKED_AT_ONCE}: pack()", then]),
         ]
         return ["if is_listing:", *indented(lines)]
 

@@ -74,8 +74,8 @@ class Fold(Aggregating):
         return self.aggregates.can_merge
 
     @cached_property
-    def _gate(self) -> ColumnGate:
-        return ColumnGate()
+    def gate(self) -> ColumnGate:
+        return ColumnGate(self.aggregates.named_labels(self.key))
 
     @property
     def takes_tables(self) -> bool:
@@ -90,7 +90,7 @@ class Fold(Aggregating):
 
             return folds.scatter(self, table, lanes)
 
-        return self._gate.attempt(len(table), total, is_worth_it=is_worth_it) if self.takes_tables else None
+        return self.gate.attempt(len(table), total, is_worth_it=is_worth_it) if self.takes_tables else None
 
     def lane(self, context: Context) -> Lane:
         return _FoldLane(self, context)

@@ -64,7 +64,7 @@ class Window(Timed):
         self.is_orderless = all(a.kind in ORDERLESS for a in named.values())
         # On the core that this copy is on.
         self._totalling: Callable[..., None] | None = None
-        self._gate = ColumnGate()
+        self.gate = ColumnGate(self.aggregates.named_labels(key, self.time))
 
     def _own_form(self, aggregate: Aggregate) -> Aggregate:
         if aggregate.in_time is None or self.time is None:
@@ -111,7 +111,7 @@ class Window(Timed):
 
     @property
     def wants_tables(self) -> bool:
-        return self.takes_tables and self._gate.is_ready and not self._gate.is_resting
+        return self.takes_tables and self.gate.is_ready and not self.gate.is_resting
 
     def shows_late_records(self, *, sets_aside: bool) -> bool:
         """An error that ends the job can do with a late record's key and time."""
@@ -135,7 +135,7 @@ class Window(Timed):
 
             return spans_of(self).scatter(batch, lanes, with_originals=with_originals)
 
-        return self._gate.attempt(count, total)
+        return self.gate.attempt(count, total)
 
     def finding(self, namespace: Namespace) -> tuple[list[str], list[str], list[str]]:
         """Lines for the loop that totals a batch, where `slot` and `time` are those of a record.

@@ -18,6 +18,7 @@ from snet.model.net import Key
 from snet.model.patterns import Record, Test
 from snet.model.zoned import all_pinned
 from snet.state.aggregates import Aggregate, Aggregates, whole_record
+from snet.state.columnar.comparisons import passing
 from snet.state.columnar.groups import Groups
 from snet.state.columnar.partials import NUMBER, Partials, Totalling, form_of
 from snet.state.columnar.ranked import Ranked, require_plain_ranks
@@ -56,7 +57,7 @@ class Batch:
     def whole(self, rows: Array) -> list[Record]:
         if isinstance(given := self._given, list):
             return [given[row].copy() for row in rows.tolist()]
-        return given.whole(rows.tolist()) if given.whole else given.pick(rows).records()
+        return given.pick(rows).records()
 
     def _once(self, read: Callable[..., Any], *arguments: Any) -> Any:
         if (name := (read.__name__, *map(_identity, arguments))) not in self._known:
@@ -81,24 +82,25 @@ class Batch:
         if isinstance(self._given, list):
             return self._given
         labels = labels_read(reader)
-        if self._given.whole and not labels.is_finite:
-            return self._once(self._all_whole)
         return self._once(self._records_of, *labels.among(self._given.columns))
-
-    def _all_whole(self) -> list[Record]:
-        return self.whole(np.arange(len(self)))
 
     def _records_of(self, *labels: str) -> list[Record]:
         assert isinstance(self._given, Table)
         return Table({label: self._given.columns[label] for label in labels}, len(self)).records()
 
     def _mask(self, where: Test) -> Array:
+        if isinstance(self._given, Table):
+            with suppress(Unfit):
+                return passing(where, lambda label: self._once(self._vector, label, None), len(self))
         flags = bytes(map(truth, map(finishing(where), self._records(where))))
         if len(flags) < len(self):
             raise Unfit
         return np.frombuffer(flags, np.bool_)
 
     def _rows(self, where: Test | None) -> Array:
+        return self._once(self._passing_rows, where)
+
+    def _passing_rows(self, where: Test | None) -> Array:
         return np.arange(len(self)) if where is None else np.flatnonzero(self._once(self._mask, where))
 
     def _passing(self, values: list[Any], where: Test | None) -> list[Any]:
@@ -115,6 +117,9 @@ class Batch:
 
     def _numbers(self, of: Key, where: Test | None) -> tuple[Array, ...]:
         return tuple(self._spread(each, self._rows(where)) for each in numbers_of(self.column(of, where)))
+
+    def _sums(self, of: Key, where: Test | None) -> Totals:
+        return Sums.of_numbers(*self._once(self._numbers, of, where))
 
     def _spread(self, values: Array, rows: Array) -> Array:
         """With 0 in the other rows."""
@@ -138,7 +143,7 @@ class Batch:
             return Counts(self._flags(self._rows(where)[is_known], np.bool_))
         if form is Sums or form is Extremes:
             numbers = self._once(self._numbers, of, where)
-            return Sums.of_numbers(*numbers) if form is Sums else Extremes(*numbers)
+            return self._once(self._sums, of, where) if form is Sums else Extremes(*numbers)
         if form is Lists or form is Sets:
             rows, values = self._rows(where), self._once(self._vector, of, where)
             if not aggregate.kind.startswith("collect"):

@@ -22,6 +22,7 @@ from snet.state.columnar.vectors import (
     Array,
     Unfit,
     Vector,
+    as_texts,
     bytes_of,
     joined,
     objects,
@@ -39,6 +40,9 @@ END = "end"  # Of its session, or of the next window in which its pane counts.
 POSITION = "position"  # Of its first record in the batch.
 TIME = "time"  # Of that record.
 RECORDS = "records"
+
+# So many texts in one batch are worth importing Arrow for.
+_MANY_KEYS = 5000
 
 _FORMS: dict[str, type[Totals]] = {
     **dict.fromkeys(("sum", "mean"), Sums),
@@ -146,8 +150,10 @@ class Partials:
         return replace(self, columns={name: self.columns[name] for name in names})
 
     def with_key_groups(self, step: Totalling) -> Partials:
+        """Ready to travel."""
         groups = key_groups(self.keys, len(self), is_tuple=isinstance(step.key, tuple))
-        return self.with_columns(**{GROUP: groups})
+        keys = list(map(as_texts, self.keys)) if len(self) >= _MANY_KEYS else self.keys
+        return Partials(keys, self.totals, self.columns | {GROUP: groups})
 
     def groups(self, *others: Array) -> Groups:
         """The rows that agree in these columns and in their key."""

@@ -1,13 +1,12 @@
 """Where a lane keeps subtotals for as long as they are tables: a priority queue, on disk once it is large.
 
-Adding a table needs no look-up. Tables pile up as sorted runs, and are merged whenever they have doubled.
+Adding a table needs no look-up. Tables pile up as runs, and are merged whenever they have doubled.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Any
 
@@ -31,22 +30,43 @@ _BLOCK_BYTES = 250_000
 _MOST_RUNS = 64
 
 
-@dataclass(slots=True)
 class _Run:
-    rows: Partials
-    times: Any
-    row_bytes: float
-    # Whether no row on disk is newer. Only neighbours in the order of arrival may be merged.
-    is_new: bool
+    """A table, which is sorted only once rows have to leave it."""
+
+    def __init__(self, rows: Partials, time: str | None, *, is_new: bool, is_sorted: bool) -> None:
+        self.rows = rows
+        self.row_bytes = rows.bytes / len(rows)
+        self.first: float = int(rows.columns[time].min()) if time else 0
+        # Whether no row on disk is newer. Only neighbours in the order of arrival may be merged.
+        self.is_new = is_new
+        self._time = time
+        self._is_sorted = is_sorted
+
+    @property
+    def bytes(self) -> int:
+        return int(self.row_bytes * len(self.rows))
+
+    @property
+    def times(self) -> Any:
+        if not self._is_sorted:
+            self.rows, self._is_sorted = self.rows.sorted(*filter(None, (self._time, GROUP))), True
+        return self.rows.columns[self._time] if self._time else np.zeros(len(self.rows), np.int64)
 
     def place(self, row: int) -> _Place:
         return int(self.times[row]), int(self.rows.columns[GROUP][row])
 
+    def take_before(self, place: _Place) -> Partials:
+        count = self.count_before(place)
+        taken, self.rows = self.rows[:count], self.rows[count:]
+        self.first = self.place(0)[0] if len(self.rows) else self.first
+        return taken
+
     def count_before(self, place: _Place) -> int:
         time, group = place
-        if time == math.inf:
-            return len(self.times)
-        start, stop = self.times.searchsorted(time), self.times.searchsorted(time, "right")
+        if time == math.inf or time < self.first:
+            return len(self.rows) if time == math.inf else 0
+        times = self.times
+        start, stop = times.searchsorted(time), times.searchsorted(time, "right")
         return int(start + self.rows.columns[GROUP][start:stop].searchsorted(group))
 
 
@@ -79,13 +99,13 @@ class Pile:
     @property
     def first(self) -> float:
         """The earliest time, or infinity."""
-        places = [*(run.place(0) for run in self._runs), *(block[0] for block in self._blocks[:1])]
-        return min(places, default=(math.inf, 0))[0]
+        times = [*(run.first for run in self._runs), *(block[0][0] for block in self._blocks[:1])]
+        return min(times, default=math.inf)
 
     @property
     def rows_in_memory(self) -> float:
         """Infinite if there are more on disk."""
-        return math.inf if self._blocks else sum(len(run.times) for run in self._runs)
+        return math.inf if self._blocks else sum(len(run.rows) for run in self._runs)
 
     @property
     def budget(self) -> float:
@@ -93,14 +113,14 @@ class Pile:
 
     @property
     def memory(self) -> int:
-        return int(sum(run.row_bytes * len(run.times) for run in self._runs))
+        return sum(run.bytes for run in self._runs)
 
     def add(self, rows: Partials) -> None:
         if not len(rows):
             return
         self._runs.append(self._run(rows))
         new, room = [run for run in self._runs if run.is_new], self._storage.budget / 8
-        size = sum(run.row_bytes * len(run.times) for run in new)
+        size = sum(run.bytes for run in new)
         if size > 2 * self._merged_bytes + min(_SLACK_BYTES, room) or len(new) > _MOST_RUNS:
             self._merge_new(most=min(_MERGED_BYTES / 2, room))
 
@@ -125,19 +145,13 @@ class Pile:
         most = max(min(_TAKEN_BYTES, self._storage.budget / 8), at_least_bytes)
         bound = self._read_ahead((through + 1, 0), most)
         for run in self._runs:
-            if (row := int(most / run.row_bytes)) < len(run.times):
+            if run.first <= through and (row := int(most / run.row_bytes)) < len(run.rows):
                 time, group = run.place(row)
                 bound = min(bound, (time, group + 1))
         if bound[0] > self.first:
             bound = bound[0], 0
-        taken, kept = [], []
-        for run in self._runs:
-            if count := run.count_before(bound):
-                taken.append(run.rows[:count])
-                run.rows, run.times = run.rows[count:], run.times[count:]
-            if len(run.times):
-                kept.append(run)
-        self._runs = kept
+        taken = [rows for run in self._runs if run.first <= bound[0] and len(rows := run.take_before(bound))]
+        self._runs = [run for run in self._runs if len(run.rows)]
         return Partials.joined(self._step, taken)
 
     def pop_all(self, through: float = math.inf) -> Iterator[Partials]:
@@ -179,10 +193,7 @@ class Pile:
         return sum(stop - start for _, _, start, stop in self._blocks)
 
     def _run(self, rows: Partials, *, is_new: bool = True, is_sorted: bool = False) -> _Run:
-        if not is_sorted:
-            rows = rows.sorted(*filter(None, (self._time, GROUP)))
-        times = rows.columns[self._time] if self._time else np.broadcast_to(0, len(rows))
-        return _Run(rows, times, rows.bytes / len(rows), is_new)
+        return _Run(rows, self._time, is_new=is_new, is_sorted=is_sorted)
 
     def _merge_new(self, most: float) -> None:
         """Merge the new runs, and move that to disk if it takes more than `most` bytes."""
@@ -191,7 +202,7 @@ class Pile:
         rows = Partials.joined(self._step, new)
         run = self._run(self._merge(rows) if self._merge else rows)
         self._runs = [run for run in self._runs if not run.is_new]
-        self._merged_bytes = int(run.row_bytes * len(run.times))
+        self._merged_bytes = run.bytes
         if self._merged_bytes > most:
             self._write([run])
             self._merged_bytes = 0
@@ -214,7 +225,7 @@ class Pile:
         page: list[tuple[_Place, bytes]] = []
         for run in runs:
             step = max(1, int(min(_BLOCK_BYTES, self._storage.budget / 64) / run.row_bytes))
-            for start in range(0, len(run.times), step):
+            for start in range(0, len(run.rows), step):
                 page.append(
                     (run.place(start), self._pages.codec.dumps(run.rows[start : start + step].stored()))
                 )

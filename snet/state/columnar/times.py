@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from snet.columns.table import Column, values_of
-from snet.state.columnar.vectors import Array, Texts, Unfit, magnitude, vector_of
+from snet.state.columnar.vectors import Array, Texts, Unfit, is_arrow, magnitude, vector_of
 from snet.state.timeline import Rules, SourceTimes
 from snet.state.times import SECOND, Scale
 
@@ -25,7 +26,7 @@ def times_of(scale: Scale, column: Column) -> Array:
     return np.array(scale.read_plain(values) or list(map(scale.read, values)), np.int64)
 
 
-def _plain_times(scale: Scale, column: Column) -> Array:
+def _plain_times(scale: Scale, column: Any) -> Array:
     if isinstance(column, list) and type(column[0]) is str:
         try:
             data = np.frombuffer("\n".join([*column, ""]).encode(), np.uint8)
@@ -35,7 +36,7 @@ def _plain_times(scale: Scale, column: Column) -> Array:
         if len(stops) != len(column):
             raise Unfit
         return _iso_times(data, np.concatenate(([0], stops[:-1] + 1)), stops)
-    if not isinstance(column, list) and not column.null_count:
+    if is_arrow(column) and not column.null_count:
         from snet.columns.conversion import numpy_of
 
         if column.type == "date32" or str(column.type).startswith("timestamp[us"):

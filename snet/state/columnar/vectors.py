@@ -1,7 +1,7 @@
 """Vectors: columns that can be indexed by many rows at once.
 
-Whole numbers and floats lie in NumPy's arrays of their type, text that came from Arrow stays there, and
-anything else lies in an array of objects. So every value comes back as it went in.
+Whole numbers and floats lie in NumPy's arrays of their type, text may lie in Arrow, and anything
+else lies in an array of objects. So every value comes back as it went in.
 """
 
 from __future__ import annotations
@@ -73,23 +73,45 @@ def objects(values: Sequence[Any]) -> Array:
     return np.fromiter(values, object, len(values))
 
 
-def vector_of(column: Column) -> Vector:
-    if not isinstance(column, list):
-        from snet.columns.conversion import numpy_of
-
-        if not column.null_count and column.type in ("int64", "float64", "string"):
-            return Texts(column) if column.type == "string" else numpy_of(column)
-        return objects(values_of(column))
-    kind = type(column[0]) if column else int
-    if kind in (int, float) and countOf(map(type, column), kind) == len(column):
+def numeric(values: list[Any]) -> Array | None:
+    """None unless all are floats, or all are whole numbers that fit."""
+    kind = type(values[0]) if values else int
+    if kind in (int, float) and countOf(map(type, values), kind) == len(values):
         with suppress(OverflowError):
-            return np.fromiter(column, np.int64 if kind is int else np.float64, len(column))
-    return objects(column)
+            return np.fromiter(values, np.int64 if kind is int else np.float64, len(values))
+    return None
 
 
-def numbers_of(column: Column) -> tuple[Array, Array]:
+def is_arrow(column: Column) -> bool:
+    return not isinstance(column, list | np.ndarray)
+
+
+def vector_of(column: Column) -> Vector:
+    if isinstance(column, list):
+        numbers = numeric(column)
+        return objects(column) if numbers is None else numbers
+    if isinstance(column, np.ndarray):
+        return column
+    from snet.columns.conversion import numpy_of
+
+    if not column.null_count and column.type in ("int64", "float64", "string"):
+        return Texts(column) if column.type == "string" else numpy_of(column)
+    return objects(values_of(column))
+
+
+def as_texts(vector: Vector) -> Vector:
+    """In Arrow, if it is all text. That imports Arrow."""
+    if vector.dtype.kind != "O" or countOf(map(type, values := vector.tolist()), str) < len(vector):
+        return vector
+    from snet.columns.conversion import from_list
+
+    array = from_list(values)
+    return Texts(array) if array else vector
+
+
+def numbers_of(column: Any) -> tuple[Array, Array]:
     """The values, with 0 for None, and the kind of each."""
-    if not isinstance(column, list) and column.null_count and column.type in ("int64", "float64"):
+    if is_arrow(column) and column.null_count and column.type in ("int64", "float64"):
         from snet.columns.conversion import numpy_of
 
         valid, kind = numpy_of(column.is_valid()), WHOLE if column.type == "int64" else FLOAT
@@ -117,6 +139,8 @@ def joined(vectors: Sequence[Vector]) -> Vector:
     vectors = [vector for vector in vectors if len(vector)] or vectors[:1]
     if len(vectors) == 1:
         return vectors[0]
+    if any(isinstance(vector, Texts) for vector in vectors):
+        vectors = list(map(as_texts, vectors))
     if len({vector.dtype for vector in vectors}) > 1:
         return objects(list(chain.from_iterable(vector.tolist() for vector in vectors)))
     if texts := [vector.array for vector in vectors if isinstance(vector, Texts)]:

@@ -102,6 +102,7 @@ def test_data_stays_in_columns_from_file_to_file_or_fold(ending, tmp_path, monke
     monkeypatch.setattr(Table, "records", lambda table: made.append(len(table)) or as_records(table))
 
     if ending == "fold":
+        monkeypatch.setattr("snet.state.column_gate._FEWEST_RECORDS", 1)
         out = list(
             lpel.stream(
                 net >> snet.fold("key", m=snet.sum("<m>")), lpel.read(tmp_path / "in.parquet"), inline=True

@@ -10,14 +10,16 @@ from decimal import Decimal
 import pytest
 
 import snet
+from snet.columns.rows import rows_of
 from snet.columns.table import Table, as_arrow
 from snet.engine.storage import pages
 from snet.model.keys import GROUPS, lanes_of
 from snet.state import column_gate, piled_lane
 from snet.state.columnar import pile, results, windows
+from snet.state.columnar.comparisons import passing
 from snet.state.columnar.key_groups import key_groups
 from snet.state.columnar.times import _plain_times, times_of
-from snet.state.columnar.vectors import vector_of
+from snet.state.columnar.vectors import Unfit, vector_of
 from snet.state.times import Scale
 from tests.snet.state.driver import Driver, whole
 
@@ -133,7 +135,7 @@ class Columns:
         while done < len(records):
             batch = records[done : (done := done + rng.randint(1, most))]
             self._patch(column_gate, "_FEWEST_RECORDS", 1 if rng.random() < share else math.inf)
-            outputs += driver.feed(batch, table=self._table(batch, rng))
+            outputs += driver.feed(batch, table=self._table(driver.operator, batch, rng))
             if rng.random() < 0.2:
                 driver.resume(rng.choice([1, 2, 3]))
         return outputs + driver.end(), driver.late
@@ -149,10 +151,12 @@ class Columns:
             self._patch(windows, "_COPIED_BYTES", 4000)
 
     @staticmethod
-    def _table(batch, rng):
+    def _table(step, batch, rng):
         if rng.random() < 0.3 or len({tuple(record) for record in batch}) > 1:
             return None
         columns = {label: [record[label] for record in batch] for label in batch[0]}
+        if rng.random() < 0.3:
+            return step.gate.table_of(rows_of(Table(columns, len(batch))))
         if rng.random() < 0.5:
             columns = {label: as_arrow(column) or column for label, column in columns.items()}
         return Table(columns, len(batch))
@@ -321,3 +325,31 @@ def test_iso_times_are_read_as_python_reads_them(form):
 def test_a_wrong_iso_time_is_refused_in_a_column_too(text):
     with pytest.raises(Exception, match="as a time"):
         times_of(Scale(None), ["2024-01-01T00:00:00", text])
+
+
+LIMIT = 3
+NUMBERS = {"n": [0, 1, 2, 3, -7, 2**53 + 1], "x": [0.0, 2.5, math.nan, 3.0, -1.0, 2.0**53]}
+
+
+@pytest.mark.parametrize(
+    ("test", "is_plain"),
+    [
+        (lambda r: 0 < r["n"] <= LIMIT, True),
+        (lambda r: r["n"] % 2 and not r["x"] >= 2.5, True),
+        (lambda r: r["x"] if r["n"] in (0, 2) else r["n"] // 2 != -4, True),
+        (lambda r: r["n"] > r["x"], False),
+        (lambda r: r["n"] == 2.0**53, False),
+        (lambda r: r["n"] * 2**11 > 0, False),
+        (lambda r: abs(r["n"]) > 1, False),
+        (lambda r: r["n"] in NUMBERS["x"], False),
+        (lambda r: "n" in r, False),
+        (lambda r: r["n"] == "1", False),
+    ],
+)
+def test_a_test_runs_on_columns_only_if_that_is_exact(test, is_plain):
+    table = Table(NUMBERS, 6)
+    try:
+        found = passing(test, lambda label: vector_of(NUMBERS[label]), len(table)).tolist()
+    except Unfit:
+        found = None
+    assert found == ([bool(test(record)) for record in table.records()] if is_plain else None)

@@ -1,0 +1,66 @@
+"""Makes a table of values that come a few at a time, and packs them while they are in the CPU's cache.
+
+Reading a large batch's objects again later would cost twice as much, and so would freeing them.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import chain
+from operator import countOf
+from typing import Any
+
+import numpy as np
+
+from snet.columns.table import Column, Table
+from snet.state.columnar.vectors import numeric
+
+# Texts are joined by it.
+_BETWEEN = "\0"
+
+
+class Packer:
+    """It packs the columns that have these `labels`. Text is packed only if Arrow costs no import."""
+
+    def __init__(self, labels: Collection[str]) -> None:
+        self.length = 0
+        self._labels = labels
+        self._packs_text = "pyarrow" in sys.modules
+        # By label: arrays, joined texts and lists.
+        self._pieces: dict[str, list[Any]] = {}
+
+    def add(self, label: str, values: list[Any]) -> None:
+        pieces = self._pieces.setdefault(label, [])
+        if values:
+            pieces.append(self._packed(values) if label in self._labels else values)
+
+    def table(self) -> Table:
+        return Table({label: _column(pieces) for label, pieces in self._pieces.items()}, self.length)
+
+    def _packed(self, values: list[Any]) -> Any:
+        if type(values[0]) is not str:
+            numbers = numeric(values)
+            return values if numbers is None else numbers
+        if self._packs_text and countOf(map(type, values), str) == len(values):
+            text = _BETWEEN.join(values)
+            if text.count(_BETWEEN) == len(values) - 1:
+                return text
+        return values
+
+
+def _column(pieces: list[Any]) -> Column:
+    kinds = {getattr(piece, "dtype", type(piece)) for piece in pieces}
+    if kinds == {str}:
+        from snet.columns.conversion import split_text
+
+        with suppress(UnicodeError, OverflowError):
+            return split_text(_BETWEEN.join(pieces), _BETWEEN)
+    elif len(kinds) == 1 and isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    return list(chain.from_iterable(map(_unpacked, pieces)))
+
+
+def _unpacked(piece: Any) -> list[Any]:
+    return piece.split(_BETWEEN) if type(piece) is str else piece if type(piece) is list else piece.tolist()

@@ -65,3 +65,11 @@ def test_a_lost_core_costs_no_line(session, source, tmp_path):
     assert [json.loads(line)["n"] for line in (tmp_path / "out.jsonl").read_text().split()] == list(
         range(COUNT)
     )
+
+
+def test_a_record_that_kills_cores_is_singled_out_of_its_range(session, source, tmp_path):
+    net = snet.where(lambda r: r["n"] != 5 or os._exit(1)) >> snet.select("n")
+    errors = []
+    report = session.submit(net, source, lpel.write(tmp_path / "out.jsonl"), errors=errors.append).wait()
+    assert [letter["record"] for letter in errors] == [{"n": 5, "line": f"{5:40}"}]
+    assert (report.records_in, report.records_out) == (COUNT, COUNT - 1)

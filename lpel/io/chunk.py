@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, chain, islice, repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -147,7 +148,7 @@ class TextChunk(Chunk):
         return self.data.split(b"\n")[:-1]
 
     def slice(self, start: int, stop: int) -> Self:
-        begin, end = self._offsets[start], self._offsets[stop]
+        begin, end = self._start_of(start), self._start_of(stop)
         first = self.first + self.data.count(b"\n", 0, begin)
         return replace(self, first=first, count=stop - start, data=self.data[begin:end])
 
@@ -191,9 +192,19 @@ class TextChunk(Chunk):
     def _lines_before(self) -> int:
         return lines_before(self.file, self.offset) if self.file else 0
 
+    def _start_of(self, item: int) -> int:
+        """It looks no further than it must, since what is cut off a large chunk is often little."""
+        if item == self.count:
+            return len(self.data)
+        if (missing := item + 1 - len(starts := self._starts)) > 0:
+            (lines := io.BytesIO(self.data)).seek(starts[-1])
+            starts[-1:] = accumulate(map(len, islice(lines, missing)), initial=starts[-1])
+        return starts[item]
+
     @cached_property
-    def _offsets(self) -> list[int]:
-        return list(accumulate((len(item) + 1 for item in self.items()), initial=0))
+    def _starts(self) -> list[int]:
+        """Of the first items. The others are lines."""
+        return [0]
 
 
 class Splitter(Protocol):

@@ -30,10 +30,14 @@ class CsvRows(TextChunk):
     layout: Layout
 
     def items(self) -> list[bytes]:
-        dialect = self.layout.dialect
-        if dialect.rows_are_lines(self.data):
+        if self.layout.dialect.rows_are_lines(self.data):
             return super().items()
-        return [self.data[start : end - 1] for start, end in pairwise([0, *dialect.row_ends(self.data)])]
+        return [self.data[start : end - 1] for start, end in pairwise(self._starts)]
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        dialect = self.layout.dialect
+        return [0] if dialect.rows_are_lines(self.data) else [0, *dialect.row_ends(self.data)]
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         if table := self.table():

@@ -50,7 +50,9 @@ class PartRun:
         self._is_suspected = visit.part.poisoned is not None
         self._is_replay = visit.is_replay
         self._holds = holds
-        self._room = self._most_room = _MAX_HELD if holds else visit.room
+        # A part that gives one output for each record need not be sliced, and is then merged in one firing.
+        room = max(visit.room, len(getattr(part, "positions", ())) + 1)
+        self._room = self._most_room = _MAX_HELD if holds else room
         self._slice = max(visit.room // _SLICES, 1)
         self._emitted = Emitted(earlier=[])
         self._reached: int | None = None

@@ -7,6 +7,7 @@ picked from it. So a lane takes its outputs through such steps itself, and sends
 from __future__ import annotations
 
 import io
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, compress, islice, takewhile
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 _LIGHT_KINDS = ("map", "where", "select", "lookup")
 _MOST_STEPS = 16
 _FEWEST_RECORDS = 64
+_ATTEMPTS = 3
 # Steps that take longer for a record are left to all cores, and tried again after so many shares.
 _LIGHT_SECONDS, _SHARES_TO_WAIT = 5e-6, 8
 
@@ -93,8 +95,13 @@ class SharePacker:
                 yield record
 
         stack: list[Entry] = [(self._first, (), counting())]
-        context.deadline = context.clock() + len(share.records) * _LIGHT_SECONDS
-        machine.run(stack, out, [])
+        seconds, began = len(share.records) * _LIGHT_SECONDS, time.thread_time()
+        # The time may have gone to another process.
+        for _ in range(_ATTEMPTS):
+            context.deadline = context.clock() + seconds
+            machine.run(stack, out, [])
+            if not stack or time.thread_time() - began > seconds / 2:
+                break
         done, ranks = len(counts), share.ranks
         if len(out) < done:
             counts.append(len(out))

@@ -40,6 +40,7 @@ class TwoSided(Operator):
     def use_sides(self, left: Side, right: Side, name: str) -> None:
         self.left, self.right = left, right
         self.name = name
+        self._labels = left.key, left.name, right.name
         self.key = _by_source({side.name: side.key for side in (left, right)})
 
     def settings(self) -> object:
@@ -73,13 +74,13 @@ class TwoSided(Operator):
         return super().keys_of(records) if keys is None else all_pinned(keys)
 
     def pair(self, key: Any, left: Record | None, right: Record | None) -> Record:
-        label = self.left.key
-        result = {label: key} if type(label) is str and type(key) in _PLAIN_KEYS else key_fields(label, key)
-        # Each takes the place of a key that has its source's name.
+        """A record takes the place of a key that has its source's name."""
+        label, left_name, right_name = self._labels
         # Copies, because a record may be in many pairs, and a later step may change one.
-        result[self.left.name] = left and left.copy()
-        result[self.right.name] = right and right.copy()
-        return result
+        left, right = left and left.copy(), right and right.copy()
+        if type(label) is str and type(key) in _PLAIN_KEYS:
+            return {label: key, left_name: left, right_name: right}
+        return key_fields(label, key) | {left_name: left, right_name: right}
 
     def _under(
         self, left: Key | None, right: Key | None, records: list[Record] | LazyRecords

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import math
 import pickle
+import sys
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, repeat
@@ -17,7 +18,7 @@ from snet.engine.codegen import Path
 from snet.engine.keyed import Operator, Partition, Rank, members_by_lane
 from snet.engine.lazy_records import LazyRecords, Picker, from_saved, saved_form
 from snet.engine.machine import Context
-from snet.model.errors import ProgramError
+from snet.model.errors import ProgramError, Refusal
 from snet.model.keys import key_function, key_labels, lanes_of
 from snet.model.labels import Labels, labels_read
 from snet.model.patterns import Record
@@ -38,6 +39,8 @@ PARTIAL = "partial"
 _LEAST_ALLOWANCE, _MOST_ALLOWANCE = SECOND, 10 * SECOND
 # A part of so many rows is worth a page of its own.
 _FEWEST_PACKED = 256
+# Importing NumPy takes as long as it saves on so many times that are text.
+_TEXTS_BEFORE_IMPORT = 400_000
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,8 @@ class Timed(Operator):
 
     # Whether its results may be dated before its watermark, so that later steps have to hear what it holds.
     holds_results = True
+    # By all steps in this process.
+    _texts_read = 0
 
     def __init__(self, timing: Timing, duration: int) -> None:
         if not (timing.time is ARRIVAL or isinstance(timing.time, str) or callable(timing.time)):
@@ -293,8 +298,18 @@ class Timed(Operator):
         if self.time is None:
             return [0] * len(records), "number"
         values = self.written_times(records)
-        times = self.scale.read_plain(values) or self.each(self.scale.read, records, values)
+        times = self._in_bulk(values) or self.each(self.scale.read, records, values)
         return times, form_of(values[0])
+
+    def _in_bulk(self, values: list[Any]) -> list[int] | None:
+        if type(values[0]) is str and len(values) >= _FEWEST_PACKED:
+            Timed._texts_read += len(values)
+            if Timed._texts_read > _TEXTS_BEFORE_IMPORT or "numpy" in sys.modules:
+                from snet.state.columnar.times import times_of
+
+                with contextlib.suppress(Refusal):
+                    return times_of(self.scale, values).tolist()  # type: ignore[no-any-return]
+        return self.scale.read_plain(values)
 
     def _timeline(self, batch: Partition, times: list[int], form: str) -> Timeline:
         rules, positions = self.rules, batch.positions

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from heapq import heapify, heappop, heappush
 from itertools import compress
+from operator import itemgetter
 from typing import Any
 
 from snet.engine.storage.codec import Unpicklable
@@ -88,7 +89,7 @@ class Timers:
         # One sort is several times as fast as a heap.
         self._read += self._heap
         self._heap.clear()
-        self._read.sort(reverse=True)
+        _sort(self._read, reverse=True)
         return self.pop_due(math.inf)
 
     def rewrite(self, change: Callable[[Timer], Timer]) -> None:
@@ -141,7 +142,7 @@ class Timers:
 
     def _write(self, timers: list[Timer]) -> None:
         """A page holds its blocks from last to first, so that each can say where the next one is."""
-        timers.sort()
+        _sort(timers, reverse=False)
         step = max(1, int(_BLOCK_BYTES / self._timer_bytes))
         try:
             while timers:
@@ -173,7 +174,13 @@ class Timers:
                     heappush(runs, (first, start, stop, name, limits))
                 else:
                     self._pages.release(name)
-            read.sort(reverse=True)
+            _sort(read, reverse=True)
+
+
+def _sort(timers: list[Timer], *, reverse: bool) -> None:
+    # Numbers compare several times as fast as tuples, and leave little for the second pass.
+    timers.sort(key=itemgetter(0), reverse=reverse)
+    timers.sort(reverse=reverse)
 
 
 def _of_groups(timers: list[Timer], groups: Any) -> list[Timer]:

@@ -29,6 +29,7 @@ def box(code: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
     With `columns=True` its parameters get NumPy arrays for many records at once, or Arrow arrays with
     `columns="arrow"`. With `batch=32` they get the values of at most so many, gathered for at most `wait`.
+    That is by default what the job's latency target can spare, or else 10 ms.
     """
     if code is None:
         return lambda code: box(code, **options)

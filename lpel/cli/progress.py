@@ -12,6 +12,8 @@ from lpel.client.job import Job
 from lpel.report import Report, show_amount, show_seconds
 
 _REFRESH_SECONDS = 0.5
+# A job with a target that keeps so few cores busy would spend more on this line than on its records.
+_LIGHT_CORES, _LIGHT_REFRESH_SECONDS = 0.01, 4.0
 _CLEAR_LINE = "\r\x1b[K"
 
 
@@ -38,11 +40,11 @@ class _AboveProgress(io.TextIOBase):
 
 
 def _follow(job: Job, prefix: str, terminal: TextIO) -> Report:
-    before = job.report(timeline=False)
+    before, seconds = job.report(timeline=False), _REFRESH_SECONDS
     try:
         while True:
             with contextlib.suppress(TimeoutError):
-                return job.wait(_REFRESH_SECONDS)
+                return job.wait(seconds)
             now = job.report(timeline=False)
             line = prefix + progress_line(before, now)
             print(
@@ -51,7 +53,11 @@ def _follow(job: Job, prefix: str, terminal: TextIO) -> Report:
                 file=terminal,
                 flush=True,
             )
-            before = now
+            is_light = now.cpu_seconds - before.cpu_seconds < _LIGHT_CORES * (now.seconds - before.seconds)
+            before, seconds = (
+                now,
+                _LIGHT_REFRESH_SECONDS if is_light and now.latency_target else _REFRESH_SECONDS,
+            )
             if job.status() != "running":
                 return job.wait()
     finally:

@@ -80,7 +80,7 @@ class Session:
         Keyword Args:
             name: The job's name in reports. The default is that of its first stage.
             latency: The target for p99. On the host without `control`, records then wait for most of it,
-                so that fewer firings do the work.
+                so that fewer calls and wake-ups do the work.
             cost: A hint of what each record will cost, in any unit, such as its tokens or bytes: a label, or
                 a function of the record. Text, bytes and lists count by their length. With a `latency`, the
                 governor then hurries only the records that need it.

@@ -62,7 +62,8 @@ class Worker:
                 program = load.program.open()
                 self._within(load.job, program, self._prepare, load.job, program)
         except BaseException as error:
-            self.drop(m.Drop(load.core, load.job))
+            # Not a subclass's, since this is part of the loading that it times.
+            Worker.drop(self, m.Drop(load.core, load.job))
             return self._failed(load.job, error)
         return m.Loaded(load.core, load.job, self._jobs[load.job][1].context.keeps_something)
 

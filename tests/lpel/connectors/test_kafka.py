@@ -228,3 +228,17 @@ def test_a_key_of_another_format_is_a_bad_record(inline, scripted):
         list(lpel.read(scripted.url + "/t?add=key&key_format=int64", follow=False))
     with pytest.raises(lpel.OutputError, match="the key 4294967296 with the key_format 'int32'"):
         inline.submit(SAME, [{"id": 2**32}], lpel.write(scripted.url + "/t?key=id&key_format=int32")).wait(30)
+
+
+def test_a_trickle_of_messages_comes_whole_to_a_job_that_naps(inline, kafka, eventually):
+    seen = []
+    kafka.publish("t", RECORDS[:4])
+    job = inline.submit(SAME, lpel.read(f"{kafka.url}/t?{QUICK}"), seen.append, latency="150ms")
+    for first in range(4, 200, 4):
+        kafka.publish("t", RECORDS[first : first + 4])
+        time.sleep(0.01)
+    eventually(lambda: len(seen) >= 200)
+    job.stop()
+    job.wait(30)
+
+    assert by_number(seen) == RECORDS[:200]

@@ -51,6 +51,8 @@ class Origin(Struct, eq=False, gc=False):
     # The frames of a sample stand in no list. One that has been given up is void.
     is_sample: bool = False
     is_void: bool = False
+    # The part of the first stage's work that went on getting it from a server.
+    fetching: float = 0.0
     # The sum of the program's cost hints for its records.
     hint: float = 0.0
 

@@ -61,6 +61,8 @@ class JobState:
         self.started: float | None = None
         # Its input has yet to end, and its cores have been told to drop it.
         self.is_open, self.is_closing = True, False
+        # How long a core took to get its last split from a server.
+        self.fetching = 0.0
         # When its source last sent something.
         self.heard_at = 0.0
         # For how long it may give nothing before it says why.
@@ -206,6 +208,9 @@ class JobState:
     def _finish(self, origin: Origin, at: float) -> None:
         self.counts.finish(origin, at)
         work, stages = origin.work, self.queues.stages
+        if origin.fetching:
+            # A request for few records takes nearly as long as one for many, and must not keep batches small.
+            work, self.fetching = work | {0: work[0] - origin.fetching}, origin.fetching
         if lanes := len(self.lanes.homes):
             # Lanes share a keyed stage's work.
             longest = max(seconds / lanes if stages[n].keyed else seconds for n, seconds in work.items())
@@ -217,7 +222,7 @@ class JobState:
         if self.samples:
             self.samples.note_finished(origin)
         if self.submit.wants_costs:
-            costs = {stage: seconds * self._slowdown for stage, seconds in work.items()}
+            costs = {stage: seconds * self._slowdown for stage, seconds in origin.work.items()}
             self._out.append(Costs(self.number, origin.first, origin.count, origin.due, costs, origin.hint))
 
     def _checkpoint(self, barrier: Origin) -> None:

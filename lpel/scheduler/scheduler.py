@@ -22,6 +22,9 @@ from lpel.wire import messages as m
 from lpel.wire.pickled import Pickled
 from snet import StateLimit
 
+# The time of a fetch includes any wait for a CPU, which a firing's work does not.
+_MOST_FETCHING = 0.95
+
 
 class Scheduler:
     """`slowdown` is how many times longer than on the host a firing takes on the chip at top speed."""
@@ -235,7 +238,7 @@ class Scheduler:
         if batch.acknowledged:
             job.acknowledge(batch.acknowledged, at)
         may_grow = job.lanes.all or job.submit.combines or job.submit.converts_files or self.remote_budget
-        if may_grow and len(self.jobs) == 1:
+        if (may_grow or job.fetching) and len(self.jobs) == 1:
             self._set_budgets()
         wait = min(job.patience, job.submit.checkpoint_seconds or inf)
         # While batches come, they bring checkpoints along, and no alarm need wake the conductor for those.
@@ -332,6 +335,7 @@ class Scheduler:
         frame.depth += work
         origin.blank += result.blank
         origin.surplus += result.surplus
+        origin.fetching += min(result.fetching, _MOST_FETCHING * work)
         if not job.cores.warm >> core & 1:
             job.cores.warm |= 1 << core
             origin.is_cold = True

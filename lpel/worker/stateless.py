@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Generator
 from itertools import count, pairwise
 from math import inf
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 
 from lpel.io.block import Block
 from lpel.io.chunk import Chunk, pack_chunk, unpack_input
+from lpel.io.named_files import NamedFile
 from lpel.wire.messages import Barrier, Digest, Fire, Piece, Result, Trail
 from lpel.wire.payloads import pack, unpack
 from lpel.wire.program import Program
@@ -235,7 +237,11 @@ class StatelessStages:
 
     def _begin(self, fire: Fire, result: Result, deadline: float) -> list[Run]:
         """As `_runs`, but what can go in columns does so first, and its pieces are put in `result`."""
+        began = time.monotonic()
         contents = list(map(unpack_input, fire.payloads))
+        if contents and isinstance(contents[0], Chunk) and isinstance(contents[0].shared_file(), NamedFile):
+            result.fetching = time.monotonic() - began
+            deadline += result.fetching
         if piece := merged_lines(self._plan, self._program, contents, fire.cut):
             result.pieces.append(piece)
             return []

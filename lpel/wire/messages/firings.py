@@ -201,6 +201,8 @@ class Result(Message):
     # CPU time besides `cpu`: of the box's other threads and processes at the same time, and of the runtime.
     parallel: float = 0.0
     runtime: float = 0.0
+    # How long it took to get a split from a server.
+    fetching: float = 0.0
     # The firing has done nothing, because this core cannot see the file of this split.
     unread: bytes | None = None
     # Of an errand. It goes straight to the client.

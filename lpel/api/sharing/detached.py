@@ -139,7 +139,7 @@ class DetachedJobs:
     def _require_no_twin(self, new: JobRecord) -> None:
         """The lock on a checkpoint folder would not do, since it is free between two runs."""
         for old in (job.record for job in self._running()):
-            if new.checkpoint and (old.checkpoint, old.node) == (new.checkpoint, new.node):
+            if new.shares_checkpoints_with(old):
                 raise CheckpointError(
                     f"the checkpoint folder {new.checkpoint} is in use by the job {show_id(old.id)} "
                     f"({old.name}), which the server keeps running. To replace that job, cancel it first."

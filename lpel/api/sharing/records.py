@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from lpel import __version__
+from lpel.io.names import is_object
 from lpel.report import Status
 from lpel.wire.messages import Node, Restart
 
@@ -44,6 +45,13 @@ class JobRecord(Struct, kw_only=True):
     failures: int = 0
     restarts: int = 0
     causes: list[Restart] = []
+
+    def shares_checkpoints_with(self, other: JobRecord) -> bool:
+        """Equal paths on two machines are two folders."""
+        machines = {each.node and (each.node.host, each.node.address) for each in (self, other)}
+        if not self.checkpoint or self.checkpoint != other.checkpoint:
+            return False
+        return is_object(self.checkpoint) or len(machines) == 1
 
     def has_run(self, number: int) -> bool:
         return self.id <= number < self.id + self.runs

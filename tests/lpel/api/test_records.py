@@ -10,6 +10,7 @@ import lpel
 from lpel.api.sharing.detached import DetachedJobs
 from lpel.api.sharing.records import JobRecord
 from lpel.api.sharing.store import JobStore
+from lpel.wire.messages import Node
 
 
 def record(checkpoint="saved", **fields):
@@ -55,6 +56,15 @@ def test_a_stopped_server_is_no_failure_of_the_job():
     job.suspend("stopped between two runs", 2.0)
 
     assert (job.status, job.failures, job.restarts) == ("running", 0, 10)
+
+
+def test_jobs_share_a_checkpoint_folder_on_one_machine_or_in_object_storage():
+    there, restarted = Node("1", "worker", "10.0.0.2"), Node("2", "worker", "10.0.0.2")
+
+    assert record(node=there).shares_checkpoints_with(record(node=restarted))
+    assert record("s3://a/b", node=there).shares_checkpoints_with(record("s3://a/b"))
+    assert not record(node=there).shares_checkpoints_with(record())
+    assert not record(None).shares_checkpoints_with(record(None))
 
 
 def resumed(folder):

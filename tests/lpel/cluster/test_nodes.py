@@ -315,3 +315,20 @@ def test_a_node_dies_and_a_larger_one_joins_while_a_job_with_state_loses_nothing
     reading = Reading(server)
     assert (reading.sum("cores"), len(reading.samples("island_energy_joules_total"))) == (4, 4)
     assert reading.sum("cores_lost_total") >= 1
+
+
+STOPPER = """
+import sys
+from lpel.cli.main import main
+from lpel.cluster import visiting
+
+visiting.own_node = lambda: %r
+sys.exit(main(["stop", "--force", "--address", sys.argv[1]]))
+"""
+
+
+def test_another_node_stops_the_server(server, nodes):
+    """This comes last, since the other tests share that server."""
+    done = nodes.python(STOPPER % nodes.ids[1])
+
+    assert (done.returncode, server.wait()) == (0, 0), done.stderr

@@ -95,8 +95,12 @@ class ColumnPath:
         # If there is no step on the way, whole records can be had from the chunk whenever they are wanted.
         self._is_direct = node == start
         takes_tables = getattr(self._operator, "takes_tables", False)
-        may_trim = program.trims or (takes_tables and (self._is_direct or not program.sets_aside))
-        self._later = plan.needed[self._loop.end] if may_trim and not machine.context.charge else ALL
+        may_trim = takes_tables and (self._is_direct or not program.sets_aside)
+        keeps_none = self._operator is not None and not self._operator.keeps_records
+        self._trims = program.trims or (keeps_none and not program.sets_aside)
+        self._later = (
+            plan.needed[self._loop.end] if (may_trim or self._trims) and not machine.context.charge else ALL
+        )
         self._is_lazy = (
             not (self._steps or machine.context.charge)
             and self._operator is not None
@@ -107,12 +111,16 @@ class ColumnPath:
 
     def run(self, chunk: Chunk, deadline: float) -> Outcome | None:
         """None if the chunk is better taken as whole records."""
-        loop, wants_tables = self._loop, self._wants_tables()
-        if self._is_lazy and self._is_direct and not self.needed.is_finite:
+        outcome = self._in_rows(chunk, deadline) if self.needed.is_finite else None
+        if outcome is None and self._is_lazy and self._is_direct:
             assert self._operator
             if lines := in_lines(chunk, self._operator.scattering_labels()):
                 return self._from_lazy(lines)
-        if not (wants_tables or loop.steps or (self._program.trims and self.needed.is_finite)):
+        return outcome if self.needed.is_finite else self._in_rows(chunk, deadline)
+
+    def _in_rows(self, chunk: Chunk, deadline: float) -> Outcome | None:
+        loop, wants_tables = self._loop, self._wants_tables()
+        if not (wants_tables or loop.steps or (self._trims and self.needed.is_finite)):
             return None
         takes_table = wants_tables and loop.only_selects
         prefers_table = takes_table and (chunk.is_columnar or (self._steps and not self.needed.is_finite))
@@ -158,6 +166,10 @@ class ColumnPath:
             return self._from_table(gate.table_of(slices) if gate else table_of(slices))
         if self._is_lazy:
             columns = in_columns(slices)
+            # If a label is misspelt, the error must show which ones the record has.
+            lacking = self._later.named.difference(columns.labels, ["source"])
+            if lacking and self._is_direct and "source" not in columns.labels:
+                return None
             outcome = self._from_lazy(columns)
             return outcome if outcome or self._is_direct else self._from_records(end, list(columns))
         return self._from_records(end, list(chain.from_iterable(map(Rows.records, slices))))

@@ -181,6 +181,8 @@ class Operator(Step):
     key: Key | None = None
     # Whether its batches may have `LazyRecords` in the place of a list.
     takes_lazy_records = False
+    # Whether a checkpoint may hold a record as it came, with labels that only a later program needs.
+    keeps_records = True
 
     def scattering_labels(self) -> Labels:
         """Those that `scatter` reads."""

@@ -55,6 +55,7 @@ class LazyRecords:
 
 class ColumnRecords(LazyRecords):
     def __init__(self, columns: dict[str, list[Any]], count: int) -> None:
+        self.labels = columns.keys()
         self._columns = columns
         self._count = count
 

@@ -27,6 +27,7 @@ class Region(Operator):
         # Its one step, if it is around no more than that.
         self.stateful = step if kind == Stateful.kind and isinstance(step, Stateful) else None
         self.takes_lazy_records = self.stateful is not None
+        self.keeps_records = self.stateful is None
 
     @classmethod
     def around(cls, net: Net, body: Graph, splits: int) -> Region:

@@ -112,6 +112,15 @@ def test_a_record_without_a_key_is_shown_whole(session, tmp_path, net):
         session.submit(net, lpel.read(tmp_path / "in.jsonl"), lpel.write(tmp_path / "out.jsonl")).wait()
 
 
+def test_a_misspelt_label_is_shown_with_the_labels_that_there_are(session, clicks, tmp_path):
+    net = snet.stateful(lambda total, click: (total + click["w"], None), "user", 0)
+
+    with pytest.raises(snet.BoxError) as raised:
+        session.submit(net, lpel.read(clicks), lpel.write(tmp_path / "out.jsonl")).wait()
+
+    assert raised.value.record.keys() >= click(0).keys()
+
+
 def kept_if_true(pair):
     return {"x": pair["a"] or 1}
 

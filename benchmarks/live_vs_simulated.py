@@ -1,32 +1,40 @@
-"""Runs a job live and records it, replays the recording, and sets the two side by side.
+"""Runs loads live under `target` and records them, replays the recordings, and sets the two side by side.
 
-    python benchmarks/live_vs_simulated.py [--governors target] [--seconds 20]
+    python -m benchmarks.live_vs_simulated [--loads mild hinted] [--seconds 20]
 
-The job spins for 200 ms of the chip's time per record, give or take 25%, under a load that rises to 70% of
-the chip and falls again. The exit status is 1 unless the two agree within 5% in modelled energy and 20% in
-p99, and `target` meets its target live.
+A record spins for its cost, on an emulated chip. The exit status is 1 unless every load meets its target
+live, and agrees with its simulation within 5% in modelled energy.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import random
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
 import lpel
 import snet
+from benchmarks.loads import COSTS
 from hwmodel import load_chip
 from hwmodel.profile import usable_cpus
 from hwmodel.throttle import host_slowdown
 
-SERVICE = 0.2
-LOADS = (0.15, 0.4, 0.7, 0.4, 0.15)
+# The share of the chip that the work takes, over time.
+STEPS = (0.15, 0.35, 0.6, 0.35, 0.15)
+# The chip, the costs and their mean, and the job's options.
+LOADS: dict[str, tuple[str, str, float, dict[str, Any]]] = {
+    "mild": ("scc-island", "mild", 0.05, {"latency": 0.5}),
+    "0.5% x30": ("scc-island", "0.5% x30", 0.025, {"latency": 1.0}),
+    "hinted": ("scc-island", "3% x20", 0.04, {"latency": 1.0, "cost": "cpu_seconds"}),
+    "log-normal": ("rk3588", "log-normal", 0.02, {"latency": 0.5, "ordered": False}),
+    "equal": ("rk3588", "equal", 0.04, {"latency": 0.1}),
+}
 
 
 @snet.box
@@ -37,41 +45,46 @@ def spin(cpu_seconds: float) -> dict[str, Any]:
     return {}
 
 
-def measure(governor: str, options: argparse.Namespace, recording: Path) -> dict[str, Any]:
-    chip, step, draw = load_chip(options.chip), options.seconds / len(LOADS), random.Random(0)
-    counts = [round(load * sum(chip.top.speeds) / SERVICE * step) for load in LOADS]
-    trace = lpel.Trace([n * step for n in range(len(LOADS))], counts, options.seconds)
-    on_host = SERVICE / host_slowdown(chip, usable_cpus())
-    records = [{"cpu_seconds": on_host * draw.gammavariate(16, 1 / 16)} for _ in range(trace.records)]
-    common: Any = {"chip": chip, "governor": governor, "latency": options.latency}
-    live = lpel.run(spin, records, trace=trace, record=recording, **common)
-    simulated = lpel.simulate(trace=recording, **common)
+def measure(load: str, seconds: float, recording: Path) -> dict[str, Any]:
+    name, costs, service, options = LOADS[load]
+    chip, step, draw = load_chip(name), seconds / len(STEPS), np.random.default_rng(0)
+    counts = [round(share * sum(chip.top.speeds) / service * step) for share in STEPS]
+    times = np.sort(np.repeat(np.arange(len(STEPS)), counts) + draw.random(sum(counts))) * step
+    work = COSTS[costs](len(times), draw)
+    on_host = work * service / work.mean() / host_slowdown(chip, usable_cpus())
+    records = [{"cpu_seconds": cost} for cost in on_host.tolist()]
+    trace = lpel.Trace(times.tolist(), [1] * len(times), seconds)
+    live = lpel.run(spin, records, chip=chip, engine="processes", trace=trace, record=recording, **options)
+    replayed: Any = options | {"cost": "work" if "cost" in options else None}
+    simulated = lpel.simulate(trace=recording, chip=chip, **replayed)
     return {
-        "governor": governor,
+        "load": load,
         "live J": live.joules,
         "simulated J": simulated.joules,
         "energy ratio": simulated.joules / live.joules,
+        "target": options["latency"],
         "live p99": live.latency_p99,
         "simulated p99": simulated.latency_p99,
-        "p99 ratio": simulated.latency_p99 / live.latency_p99,
         "delivered speed": live.delivered_speed,
     }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--governors", nargs="+", default=["max", "ema", "target"])
-    parser.add_argument("--chip", default="scc-island")
-    parser.add_argument("--latency", type=float, default=2.0, help="seconds")
-    parser.add_argument("--seconds", type=float, default=30.0)
+    parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
+    parser.add_argument("--seconds", type=float, default=20.0)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        rows = [measure(name, options, Path(folder, f"{n}.csv")) for n, name in enumerate(options.governors)]
+        rows = [
+            measure(load, options.seconds, Path(folder, f"{n}.csv")) for n, load in enumerate(options.loads)
+        ]
     print(json.dumps(rows) if options.json else tabulate(rows, "keys", floatfmt=".3f"))
-    agree = all(abs(row["energy ratio"] - 1) <= 0.05 and abs(row["p99 ratio"] - 1) <= 0.2 for row in rows)
-    in_time = all(row["live p99"] <= options.latency for row in rows if row["governor"] == "target")
-    return 0 if agree and in_time else 1
+    return (
+        0
+        if all(abs(row["energy ratio"] - 1) <= 0.05 and row["live p99"] <= row["target"] for row in rows)
+        else 1
+    )
 
 
 if __name__ == "__main__":

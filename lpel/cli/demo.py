@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from lpel.client.options import EngineName
     from lpel.report import Report
 
-_GOVERNORS = ("max", "ema", "target")
+_GOVERNORS = ("max", "schedutil", "ema", "target")
 _MEASURED_SECONDS, _SECONDS = 3.0, 10.0
 _TARGET = "500ms"
 _WIDTH = 100
@@ -123,13 +123,13 @@ def _table(reports: dict[str, Report]) -> str:
         [
             governor,
             f"{show_amount(report.joules)} J",
-            f"{1 - report.joules / reports['max'].joules:.0%}",
+            *(f"{1 - report.joules / reports[other].joules:z.0%}" for other in ("max", "schedutil")),
             show_seconds(report.latency_p99),
             f"{report.mean_mhz:.0f} MHz",
             show_seconds(report.seconds),
         ]
         for governor, report in reports.items()
     ]
-    headers = ["governor", "modelled energy", "saving", "p99", "mean speed", "time"]
-    table = tabulate(rows, headers, colalign=["left"] + ["right"] * 5)
+    headers = ["governor", "modelled energy", "under max", "under schedutil", "p99", "mean speed", "time"]
+    table = tabulate(rows, headers, colalign=["left"] + ["right"] * 6)
     return "\n".join([table, "", f"Every run gave the same {reports['max'].records_out:,} results."])

@@ -28,6 +28,7 @@ from typing import Any
 from lpel.cluster.actor_group import ActorGroup
 from lpel.cluster.calls import in_pieces
 from lpel.cluster.line import Answer, Line
+from lpel.cluster.tunnel_cpu import count_cpu
 from lpel.errors import InstanceError
 from lpel.runtime.frozen import FrozenProcesses
 from lpel.runtime.hub import interrupt
@@ -109,6 +110,7 @@ class _End:
         self._skew.note(sent, time.monotonic())
         for number, message in batch:
             self._arrive(number, message)
+            count_cpu(message)
             if not (channel := self._channels.get(number)):
                 continue
             if type(message) is m.Probe:
@@ -205,6 +207,7 @@ class _End:
             batch += [self._outbox.get() for _ in range(self._outbox.qsize())]
             for number, message in batch:
                 self._depart(number, message)
+                count_cpu(message)
             deliver(batch, time.monotonic())
 
     def _through_ray(self, other_end: Any) -> Callable[[_Batch, float], None]:

@@ -14,8 +14,8 @@ from hwmodel.linux import tasks
 
 # Other threads are looked at one by one only when they have used so much.
 _WORTH_A_LOOK_SECONDS = 0.0005
-# Looking for child processes takes no more than this share of the time.
-_LOOKING_SHARE = 0.005
+# Looking for child processes takes up to this share of the time, and more of that for which boxes wait.
+_LOOKING_SHARE, _SHARE_OF_WAITS = 0.005, 0.05
 # After a turn this short a look would cost more than the turn, so one is taken only so often.
 _SHORT_TURN_SECONDS, _LOOK_SECONDS = 0.001, 1.0
 _CLIENT_THREADS = ("lpel-source", "lpel-sink")
@@ -44,7 +44,7 @@ class CpuLedger:
         # Child processes, each with the time of its own descendants.
         self._children: dict[int, float] = {}
         self._reaped_before = self._reaped = self._children_taken = 0.0
-        self._waited = self._next_look = 0.0
+        self._waited = self._next_look = self._look_seconds = 0.0
         # What this thread has used in turns since the last look, and when that was.
         self._own = self._taken_at = 0.0
 
@@ -69,7 +69,7 @@ class CpuLedger:
             }
         self._waited += waited
         self._own += own
-        if is_last:
+        if is_last or self._waited * _SHARE_OF_WAITS > self._look_seconds:
             self._next_look = 0.0
         elif own + waited < _SHORT_TURN_SECONDS and time.monotonic() < self._taken_at + _LOOK_SECONDS:
             return 0.0
@@ -135,5 +135,6 @@ class CpuLedger:
             seen = sum(seconds for child, seconds in before.items() if child not in self._children)
             gained = min(gained, seen + self._waited * (os.cpu_count() or 1))
         self._reaped, self._waited = self._reaped + gained, 0.0
-        self._next_look = time.monotonic() + (time.thread_time() - began) / _LOOKING_SHARE
+        self._look_seconds = time.thread_time() - began
+        self._next_look = time.monotonic() + self._look_seconds / _LOOKING_SHARE
         return self._reaped + sum(self._children.values())

@@ -55,7 +55,7 @@ class TimedWorker(Worker):
         if (off_cpu := seconds - result.cpu) > 1e-4:
             queued, self._queued = self._queued, self._queued_seconds()
             result.slept = max(off_cpu - (self._queued - queued), 0.0)
-        if others := ledger.end_turn(result.cpu, result.slept):
+        if others := ledger.end_turn(result.cpu, max(off_cpu, 0.0)):
             # To wait for one's own threads is not to sleep. An emulated core does all their work itself.
             awaited = min(others, result.slept)
             result.slept -= awaited

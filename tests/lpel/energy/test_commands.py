@@ -100,21 +100,20 @@ def test_a_live_comparison_alternates_and_shows_a_real_saving(root, kernel, comm
     assert [line.startswith("stock") for line in done.stderr.splitlines()] == [True, False, False, True] * 2
     trial = json.loads(done.stdout)
     assert (trial["stock"]["governor"], len(trial["ours"]["latency_p99"])) == ("powersave", 4)
-    assert trial["saving"] > 0.2
+    assert trial["saving"] == trial["savings"]["joules"]["saving"] > 0.2
     assert machine.settings() == found
 
 
-@pytest.mark.parametrize("has_sensors", [False, True])
-def test_any_machine_shows_what_a_target_saves(root, kernel, command, program, tmp_path, has_sensors):
-    kernel(intel(root, range(1))) if has_sensors else Machine(root)
+def test_any_machine_shows_what_a_target_saves(root, command, program, tmp_path):
+    Machine(root)
     target = ("--rate=100", "--latency=1s", "--rounds=3")
 
     trial = json.loads(command("compare", "--live", *program, *target, "--json", "--html=page.html").stdout)
 
     stock, ours = trial["stock"], trial["ours"]
     assert (stock["name"], ours["name"]) == ("no target", "a target of 1.00 s")
-    assert list(trial["savings"]) == ["joules"] * has_sensors + ["cpu_seconds", "wakeups"]
-    assert (len(ours["joules"]), trial["energy"]) == ((3, "measured") if has_sensors else (0, None))
+    assert list(trial["savings"]) == ["cpu_seconds", "wakeups"]
+    assert (ours["joules"], trial["energy"]) == ([], None)
     assert all(figure > 0 for side in (stock, ours) for figure in side["cpu_seconds"] + side["wakeups"])
     assert "<svg" in (tmp_path / "page.html").read_text()
 

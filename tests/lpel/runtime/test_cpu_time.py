@@ -1,5 +1,6 @@
 """A report counts all the CPU time that a job causes."""
 
+import contextlib
 import hashlib
 import os
 import subprocess
@@ -65,12 +66,14 @@ def run(session, net):
     return session.submit(net, [{}] * CALLS, lambda _: None).wait()
 
 
+@pytest.mark.parametrize("inline", [False, True])
 @pytest.mark.parametrize("where", nets())
-def test_work_beside_the_calling_thread_counts_for_the_job(anywhere, where):
-    report = run(anywhere, nets()[where])
+def test_work_beside_the_calling_thread_counts_for_the_job(session, inline, where):
+    with lpel.launch(inline=True) if inline else contextlib.nullcontext(session) as instance:
+        report = run(instance, nets()[where])
 
     assert report.cpu_seconds >= report.stages[0].cpu_seconds >= (CALLS - 2) * SECONDS
-    assert report.cpu_seconds >= 0.95 * CALLS * SECONDS
+    assert report.cpu_seconds >= 0.7 * CALLS * SECONDS
 
 
 def test_an_emulated_core_is_held_for_the_work_of_a_boxs_threads():

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import Context
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from lpel.client.threads import CallThread
-from lpel.io.chunk import Chunk
 from lpel.wire import messages as m
 from lpel.wire.payloads import pack, unpack
+
+if TYPE_CHECKING:
+    from lpel.io.chunk import Chunk
 
 
 @dataclass

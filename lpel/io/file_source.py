@@ -27,7 +27,7 @@ from lpel.io.delimited.layout import CsvOptions, Layout, read_layout
 from lpel.io.delimited.ranges import RowRangeSplitter
 from lpel.io.delimited.rows import Rows
 from lpel.io.formats import JsonLines, TextLines
-from lpel.io.input_files import STANDARD_INPUT, InputFile
+from lpel.io.input_files import STANDARD_INPUT, InputFile, for_each
 from lpel.io.json_items import ARRAY, has_items, json_splitter
 from lpel.io.line_ranges import MIN_FILE_BYTES, TOP_BYTES, RangeSplitter
 from lpel.io.lines import Lines, encoding_named
@@ -151,9 +151,8 @@ class FileSource(Source):
         if self._is_read_once:
             return None
         digest = xxhash.xxh3_128()
-        for name, file in self._files.items():
-            with _explaining(name):
-                digest.update(file.digest())
+        for each in for_each(self._files.values(), _digest_of):
+            digest.update(each)
         if self._folder_keys:
             digest.update(repr([*self._folders.values(), *map(name_of, self._declared.values())]).encode())
         options = f" {self._options.fingerprint()}" if self.format in DELIMITERS else ""
@@ -242,14 +241,15 @@ class FileSource(Source):
                 yield name, file
 
     def _streams(self) -> Iterator[tuple[str, io.BufferedReader]]:
-        for name in self._files:
-            with self._open_file(name) as file, _explaining(name), decompressed(file) as stream:
+        opened = for_each(self._files.values(), lambda file: self._open_file(file.name))
+        for name, file in zip(self._files, opened, strict=True):
+            with file, _explaining(name), decompressed(file) as stream:
                 self._descriptor = file.fileno() if self.live else -1
                 yield name, stream
 
     def _open_file(self, name: str) -> io.BufferedReader:
-        opened, self._opened = self._opened, None
-        if opened:
+        if name == next(iter(self._files)) and (opened := self._opened):
+            self._opened = None
             return opened
         with _explaining(name):
             return self._files[name].open()
@@ -271,6 +271,11 @@ class _InFile:
 
     def skip(self, count: int) -> int:
         return self.splitter.skip(count)
+
+
+def _digest_of(file: InputFile) -> bytes:
+    with _explaining(file.name):
+        return file.digest()
 
 
 @contextlib.contextmanager

@@ -8,16 +8,21 @@ import io
 import os
 import stat
 import sys
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import xxhash
 
 if TYPE_CHECKING:
     from lpel.io.objects.path import ObjectPath, ObjectReader, Stamp
 
+T = TypeVar("T")
+
 STANDARD_INPUT = "-"
+_REQUESTS_AHEAD = 8
 
 
 class InputFile:
@@ -84,7 +89,10 @@ class StoredFile(InputFile):
         self.name = str(self.path)
 
     def open(self) -> io.BufferedReader:
-        return io.BufferedReader(self._reader())
+        # Whoever opens it looks at its first bytes, so that request too is made ahead.
+        file: io.BufferedReader = io.BufferedReader(self._reader())
+        file.peek()
+        return file
 
     def read_range(self, start: int, stop: int) -> bytes:
         with self._reader() as reader:
@@ -105,3 +113,20 @@ class StoredFile(InputFile):
         if reader.size != self.listed.size or abs(changed - self.listed.changed) > 1:
             raise OSError(errno.ESTALE, "it has been replaced since lpel.read found it")
         return reader
+
+
+def for_each(files: Collection[InputFile], action: Callable[[InputFile], T]) -> Iterator[T]:
+    """As `map`. Objects are asked for ahead of their turn, since each answer takes a while to come."""
+    if len(files) < 2 or not isinstance(next(iter(files)), StoredFile):
+        yield from map(action, files)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_REQUESTS_AHEAD, "lpel-source") as pool:
+        asked: deque[Future[T]] = deque()
+        for file in files:
+            asked.append(pool.submit(action, file))
+            if len(asked) > _REQUESTS_AHEAD:
+                yield asked.popleft().result()
+        while asked:
+            yield asked.popleft().result()

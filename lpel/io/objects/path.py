@@ -12,6 +12,7 @@ from lpel.io.objects.bucket import Bucket
 
 # Reading starts with a small request, and asks for twice as much each time that it goes on where it was.
 _FIRST_BYTES, _MOST_BYTES = 1 << 17, 16 << 20
+_SMALL_BYTES = 1 << 20
 _UPLOADED_BYTES = 10 << 20
 
 
@@ -120,6 +121,7 @@ class ObjectReader(io.RawIOBase):
         if not 0 <= self._at - self._block_at < len(self._block):
             goes_on = self._at == self._block_at + len(self._block)
             wanted = max(len(buffer), _FIRST_BYTES, min(2 * len(self._block), _MOST_BYTES) * goes_on)
+            wanted = self.size if self.size <= _SMALL_BYTES else wanted
             self._block, self._block_at = memoryview(self.read_range(self._at, self._at + wanted)), self._at
         piece = self._block[self._at - self._block_at :][: len(buffer)]
         buffer[: len(piece)] = piece

@@ -35,6 +35,7 @@ class ObjectSink(FileSink):
         self._local = file
         self.encoder, self.with_checkpoints = file.encoder, file.with_checkpoints
         self._scratch: contextlib.ExitStack | None = None
+        self._token = ""
         # Where each piece starts and ends in the file, and those that the next checkpoint will not need.
         self._pieces: list[tuple[int, int]] = []
         self._superseded: list[tuple[int, int]] = []
@@ -99,7 +100,13 @@ class ObjectSink(FileSink):
                 file.seek(start)
                 self._piece(start, stop).upload(file)
             self._pieces.append((start, stop))
-        return local | {"path": self._path, "partial": None, "shown": None, "pieces": self._pieces}
+        return local | {
+            "path": self._path,
+            "partial": None,
+            "shown": None,
+            "token": self._token,
+            "pieces": self._pieces,
+        }
 
     def checkpointed(self, saved: Any) -> None:
         with self._explaining():
@@ -109,6 +116,7 @@ class ObjectSink(FileSink):
     def resume(self, saved: dict[str, Any]) -> None:
         if saved["path"] != self._path:
             raise self._of_another_path(saved)
+        self._token = saved["token"]
         self._pieces = [(start, stop) for start, stop in saved["pieces"]]
         with self._explaining():
             if not self._kept.listing().keys() >= {self._piece(*each).name for each in self._pieces}:
@@ -139,8 +147,8 @@ class ObjectSink(FileSink):
     @property
     def _kept(self) -> ObjectPath:
         """The prefix of the pieces. A run that starts afresh in the same checkpoint finds the old ones."""
-        token = xxhash.xxh32_hexdigest(os.fsencode(self._checkpoint or ""))
-        return ObjectPath(self._object.bucket, f"{self._object.key}.{token}.partial")
+        self._token = self._token or xxhash.xxh32_hexdigest(os.fsencode(self._checkpoint or ""))
+        return ObjectPath(self._object.bucket, f"{self._object.key}.{self._token}.partial")
 
     def _piece(self, start: int, stop: int) -> ObjectPath:
         return self._kept / f"{start}-{stop}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -119,6 +120,9 @@ class LocalFolder(Folder):
         if not self.is_shown and self._folder != self.path:
             remove(self._folder)
         if hasattr(self, "staging"):
+            # Under another name, no core that is still at work can add a file to it.
+            with contextlib.suppress(OSError):
+                self.staging = self.staging.rename(self.staging.with_suffix(".old.partial"))
             remove(str(self.staging))
         self._forget(*self._claims)
 
@@ -135,6 +139,7 @@ class LocalFolder(Folder):
 
     def _make_staging(self, claim: Partial) -> None:
         self.staging = Path(self._claim(claim))
+        claim.remove_variants()
         self.staging.mkdir(mode=0o700, exist_ok=True)
         self._unsynced = {self.staging.parent}
 

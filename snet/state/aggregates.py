@@ -286,11 +286,6 @@ class Aggregates:
         given = (key for a in self.named.values() for key in a.given)
         return reduce(operator.or_, map(labels_read, (*keys, *given)), NONE)
 
-    def named_labels(self, *keys: Key | None) -> list[str]:
-        """As `needed_labels`, but without those that only a function which takes all might read."""
-        given = (key for a in self.named.values() for key in a.given)
-        return [label for key in (*keys, *given) for label in labels_read(key).named]
-
     def settings(self) -> list[str]:
         return [
             f"{name}={a.kind or 'own'}({', '.join(a.reads)}){' where' * (a.given.where is not None)}"

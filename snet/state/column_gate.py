@@ -24,9 +24,7 @@ class ColumnGate:
     # By all steps in this process, since it imports NumPy only once.
     _records_seen = 0
 
-    def __init__(self, labels: Iterable[str]) -> None:
-        # Those that the step names.
-        self._labels = frozenset(labels)
+    def __init__(self) -> None:
         self._failures = 0
         self._rest = 0
 
@@ -45,7 +43,7 @@ class ColumnGate:
             return table_of(slices)
         from snet.state.columnar.packing import Packer
 
-        packer = Packer(self._labels)
+        packer = Packer()
         for rows in slices:
             packer.length += len(rows.items)
             for label, values in columns_of(rows):

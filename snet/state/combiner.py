@@ -141,7 +141,7 @@ class Combiner:
     def _pack(self) -> Packer:
         from snet.state.columnar.packing import Packer
 
-        packer = self._packer = self._packer or Packer(self._lists)
+        packer = self._packer = self._packer or Packer()
         packer.length += max(map(len, self._lists.values()))
         for label, values in self._lists.items():
             packer.add(label, values.copy())

@@ -75,7 +75,7 @@ class Fold(Aggregating):
 
     @cached_property
     def gate(self) -> ColumnGate:
-        return ColumnGate(self.aggregates.named_labels(self.key))
+        return ColumnGate()
 
     @property
     def takes_tables(self) -> bool:

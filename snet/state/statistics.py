@@ -123,6 +123,14 @@ def _add_moments(moments: list[Any], value: float) -> None:
     moments[2] += units * units
 
 
+def moments_of(count: int, terms: list[float], squares: list[float]) -> list[Any]:
+    """Of values whose sum is exactly that of `terms`, and whose squares add up to `squares`."""
+    ratios = [[term.as_integer_ratio() for term in each] for each in (terms, squares)]
+    shift = max((below.bit_length() - 1 for each in ratios for _, below in each), default=0)
+    sums = (sum((above << n * shift) // below for above, below in each) for n, each in enumerate(ratios, 1))
+    return [count, *sums, shift, False]
+
+
 def _at_shift(moments: list[Any], shift: int) -> tuple[int, int, int]:
     more = shift - moments[3]
     return moments[1] << more, moments[2] << 2 * more, shift

@@ -64,7 +64,7 @@ class Window(Timed):
         self.is_orderless = all(a.kind in ORDERLESS for a in named.values())
         # On the core that this copy is on.
         self._totalling: Callable[..., None] | None = None
-        self.gate = ColumnGate(self.aggregates.named_labels(key, self.time))
+        self.gate = ColumnGate()
 
     def _own_form(self, aggregate: Aggregate) -> Aggregate:
         if aggregate.in_time is None or self.time is None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import compress, repeat
+from itertools import chain, compress, pairwise, repeat
 from operator import is_not, itemgetter, truth
 from typing import Any
 
 import numpy as np
 
+from snet.columns.rows import SLICE_ROWS
 from snet.columns.table import Column, Table, values_of
 from snet.model.callables import finishing
 from snet.model.keys import key_function
@@ -17,13 +18,23 @@ from snet.model.labels import labels_read
 from snet.model.net import Key
 from snet.model.patterns import Record, Test
 from snet.model.zoned import all_pinned
-from snet.state.aggregates import Aggregate, Aggregates, whole_record
+from snet.state.aggregates import Aggregate, whole_record
 from snet.state.columnar.comparisons import passing
-from snet.state.columnar.groups import Groups
+from snet.state.columnar.moments import Moments, Values
 from snet.state.columnar.partials import NUMBER, Partials, Totalling, form_of
 from snet.state.columnar.ranked import Ranked, require_plain_ranks
-from snet.state.columnar.totals import Counts, Extremes, Lists, Objects, Sets, Sums, Totals
-from snet.state.columnar.vectors import Array, Unfit, Vector, numbers_of, objects, vector_of
+from snet.state.columnar.totals import Counts, Extremes, Lists, Sets, Sums, Totals
+from snet.state.columnar.vectors import (
+    MANY,
+    Array,
+    Records,
+    Unfit,
+    Vector,
+    as_records,
+    numbers_of,
+    objects,
+    vector_of,
+)
 
 
 class Batch:
@@ -54,10 +65,12 @@ class Batch:
             return [record.get("source") for record in given]
         return values_of(given.columns.get("source", [None] * len(self)))
 
-    def whole(self, rows: Array) -> list[Record]:
+    def whole(self, rows: Array) -> Vector:
         if isinstance(given := self._given, list):
-            return [given[row].copy() for row in rows.tolist()]
-        return given.pick(rows).records()
+            records = objects([given[row].copy() for row in rows.tolist()])
+            return as_records(records) if len(rows) >= MANY else records
+        table = given.pick(rows)
+        return Records.of(table) if len(rows) >= MANY and table.columns else objects(table.records())
 
     def _once(self, read: Callable[..., Any], *arguments: Any) -> Any:
         if (name := (read.__name__, *map(_identity, arguments))) not in self._known:
@@ -68,25 +81,26 @@ class Batch:
         given = self._given
         if isinstance(of, str) and isinstance(given, Table):
             column = given.columns[of]
-            if where is None or isinstance(column, list):
-                return self._passing(column, where)
-            return Table({of: column}, len(self)).pick(self._rows(where)).columns[of]
+            return (
+                column
+                if where is None
+                else Table({of: column}, len(self)).take(self._rows(where)).columns[of]
+            )
         records = self._passing(self._records(of), where)
         values = list(map(itemgetter(of) if isinstance(of, str) else key_function(of), records))
-        if len(values) < len(records):
+        if len(values) < len(self._rows(where)):
             raise Unfit  # The function has raised StopIteration.
         return values
 
-    def _records(self, reader: Any) -> list[Record]:
-        """With at least the labels that `reader` reads."""
-        if isinstance(self._given, list):
-            return self._given
-        labels = labels_read(reader)
-        return self._once(self._records_of, *labels.among(self._given.columns))
-
-    def _records_of(self, *labels: str) -> list[Record]:
-        assert isinstance(self._given, Table)
-        return Table({label: self._given.columns[label] for label in labels}, len(self)).records()
+    def _records(self, reader: Any) -> Iterable[Record]:
+        """With at least the labels that `reader` reads. Few are made at a time, to stay in the cache."""
+        if isinstance(given := self._given, list):
+            return given
+        labels, starts = labels_read(reader).among(given.columns), range(0, len(self), SLICE_ROWS)
+        return chain.from_iterable(
+            Table({label: given.columns[label][start:stop] for label in labels}, stop - start).records()
+            for start, stop in pairwise([*starts, len(self)])
+        )
 
     def _mask(self, where: Test) -> Array:
         if isinstance(self._given, Table):
@@ -103,8 +117,8 @@ class Batch:
     def _passing_rows(self, where: Test | None) -> Array:
         return np.arange(len(self)) if where is None else np.flatnonzero(self._once(self._mask, where))
 
-    def _passing(self, values: list[Any], where: Test | None) -> list[Any]:
-        return values if where is None else list(compress(values, self._once(self._mask, where).tobytes()))
+    def _passing(self, values: Iterable[Any], where: Test | None) -> Iterable[Any]:
+        return values if where is None else compress(values, self._once(self._mask, where).tobytes())
 
     def _vector(self, of: Key, where: Test | None) -> Vector:
         if where is not None and isinstance(of, str) and isinstance(self._given, Table):
@@ -152,6 +166,8 @@ class Batch:
         with suppress(Unfit):
             if form is Ranked:
                 return self._ranked(aggregate, times)
+            if aggregate.kind == "std":
+                return Moments.of_numbers(*self._once(self._numbers, of, where))
         return Values(objects(self._read(aggregate)))
 
     def _read(self, aggregate: Aggregate) -> list[Any]:
@@ -186,19 +202,6 @@ class Batch:
         return Ranked(self._flags(rows, np.int64), ranks, own_times, shown)
 
 
-class Values(Totals):
-    """What was read for an aggregate that has no form of its own, and is added by its own code."""
-
-    is_ordered = True
-
-    def reduced(self, aggregate: Aggregate, groups: Groups) -> Totals:
-        add = Aggregates({"total": aggregate}, "", ()).compile()
-        totals = [[aggregate.start()] for _ in range(groups.size)]
-        for code, values in zip(groups.codes.tolist(), zip(self.vectors[0]), strict=True):
-            add(totals[code], values)
-        return Objects.of(aggregate, [total for [total] in totals])
-
-
 class _Whole:
     """Stands for a vector of whole records, so that only those are made that have won."""
 
@@ -206,8 +209,8 @@ class _Whole:
         self._batch = batch
         self._rows = rows
 
-    def __getitem__(self, items: Array) -> Array:
-        return objects(self._batch.whole(self._rows[items]))
+    def __getitem__(self, items: Array) -> Vector:
+        return self._batch.whole(self._rows[items])
 
 
 def _are_known(values: Vector) -> Array:

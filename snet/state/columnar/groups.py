@@ -74,12 +74,6 @@ def order_by(*columns: Array) -> Array:
     return _argsort(codes, whole_span)
 
 
-def runs(starts: Array, sizes: Array) -> Array:
-    """So many numbers in a row from each start."""
-    ends = sizes.cumsum()
-    return np.repeat(starts - (ends - sizes), sizes) + np.arange(ends[-1] if len(ends) else 0)
-
-
 def _argsort(codes: Array, span: int) -> Array:
     bits = len(codes).bit_length()
     if span <= 1 << 16:
@@ -97,7 +91,7 @@ def _codes(vector: Vector) -> tuple[Array, int]:
 
         encoded = vector.array.dictionary_encode()
         return numpy_of(encoded.indices).astype(np.intp), len(encoded.dictionary)
-    if vector.dtype.kind == "i":
+    if isinstance(vector, np.ndarray) and vector.dtype.kind == "i":
         least, most = int(vector.min()), int(vector.max())
         if most - least < _LARGEST:
             return vector.astype(np.intp, copy=False) - least, most + 1 - least

@@ -6,7 +6,6 @@ Reading a large batch's objects again later would cost twice as much, and so wou
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection
 from contextlib import suppress
 from itertools import chain
 from operator import countOf
@@ -22,11 +21,10 @@ _BETWEEN = "\0"
 
 
 class Packer:
-    """It packs the columns that have these `labels`. Text is packed only if Arrow costs no import."""
+    """Text is packed only if Arrow costs no import."""
 
-    def __init__(self, labels: Collection[str]) -> None:
+    def __init__(self) -> None:
         self.length = 0
-        self._labels = labels
         self._packs_text = "pyarrow" in sys.modules
         # By label: arrays, joined texts and lists.
         self._pieces: dict[str, list[Any]] = {}
@@ -34,7 +32,7 @@ class Packer:
     def add(self, label: str, values: list[Any]) -> None:
         pieces = self._pieces.setdefault(label, [])
         if values:
-            pieces.append(self._packed(values) if label in self._labels else values)
+            pieces.append(self._packed(values))
 
     def table(self) -> Table:
         return Table({label: _column(pieces) for label, pieces in self._pieces.items()}, self.length)

@@ -19,6 +19,7 @@ from snet.state.columnar.key_groups import key_groups
 from snet.state.columnar.ranked import Ranked
 from snet.state.columnar.totals import Counts, Extremes, Lists, Objects, Sets, Sums, Totals, Unmergeable
 from snet.state.columnar.vectors import (
+    MANY,
     Array,
     Unfit,
     Vector,
@@ -40,9 +41,6 @@ END = "end"  # Of its session, or of the next window in which its pane counts.
 POSITION = "position"  # Of its first record in the batch.
 TIME = "time"  # Of that record.
 RECORDS = "records"
-
-# So many texts in one batch are worth importing Arrow for.
-_MANY_KEYS = 5000
 
 _FORMS: dict[str, type[Totals]] = {
     **dict.fromkeys(("sum", "mean"), Sums),
@@ -152,7 +150,7 @@ class Partials:
     def with_key_groups(self, step: Totalling) -> Partials:
         """Ready to travel."""
         groups = key_groups(self.keys, len(self), is_tuple=isinstance(step.key, tuple))
-        keys = list(map(as_texts, self.keys)) if len(self) >= _MANY_KEYS else self.keys
+        keys = list(map(as_texts, self.keys)) if len(self) >= MANY else self.keys
         return Partials(keys, self.totals, self.columns | {GROUP: groups})
 
     def groups(self, *others: Array) -> Groups:

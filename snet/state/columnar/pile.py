@@ -26,6 +26,7 @@ _Block = tuple[_Place, str, int, int]
 _MERGED_BYTES = 16_000_000
 _TAKEN_BYTES = 4_000_000
 _SLACK_BYTES = 4_000_000
+_SPARE_DISK_BYTES = 128_000_000
 _BLOCK_BYTES = 250_000
 _MOST_RUNS = 64
 
@@ -125,10 +126,10 @@ class Pile:
             self._merge_new(most=min(_MERGED_BYTES / 2, room))
 
     def compact(self) -> Iterator[None]:
-        """Merge what is on disk, if that has doubled. It yields now and then."""
+        """Merge what is on disk, if that has trebled. It yields now and then."""
         size = self._disk
         self._compacted_bytes = min(self._compacted_bytes, size)
-        if self._merge is None or size <= 2 * self._compacted_bytes + 8 * _SLACK_BYTES:
+        if self._merge is None or size <= 3 * self._compacted_bytes + _SPARE_DISK_BYTES:
             return
         compacted = Pile(self._step, self._storage, self._time, None)
         for rows in self.pop_all():

@@ -9,9 +9,21 @@ from typing import Any, Self
 import numpy as np
 
 from snet.state.aggregates import Aggregate
-from snet.state.columnar.groups import Groups, order_by, runs
+from snet.state.columnar.groups import Groups, order_by
 from snet.state.columnar.totals import Ragged, Totals
-from snet.state.columnar.vectors import Array, Unfit, Vector, objects, vector_of
+from snet.state.columnar.vectors import (
+    MANY,
+    Array,
+    Nested,
+    Texts,
+    Unfit,
+    Vector,
+    as_texts,
+    cut,
+    objects,
+    runs,
+    vector_of,
+)
 
 
 class Ranked(Ragged):
@@ -35,7 +47,10 @@ class Ranked(Ragged):
         _, ranks, times, shown = self.vectors
         owners, items = self._owners(groups).codes, np.arange(len(times))
         # The lowest scores win.
-        scores = [_scores(ranks), times, items]
+        scores = [np.zeros(len(items), np.int64), times, items]
+        # Text is slow to sort, and an entry that has no rival needs no score.
+        rivals = np.flatnonzero(np.bincount(owners)[owners] > 1)
+        scores[0][rivals] = _scores(ranks[rivals])
         if aggregate.kind != "first":
             scores = [~scores[0], ~times, ~items if aggregate.kind == "last" else items]
         most, has_ties = aggregate.keeps
@@ -50,23 +65,27 @@ class Ranked(Ragged):
                 least = scores[0][items[np.repeat(starts + kept - 1, sizes)]]
                 kept = np.bincount(owners[items[scores[0][items] <= least]], minlength=groups.size)
             items, sizes = items[runs(starts, kept)], kept
-        return Ranked(sizes, ranks[items], times[items], shown[items])
+        ranks = as_texts(ranks[items]) if len(items) >= MANY else ranks[items]
+        return Ranked(sizes, ranks, times[items], shown[items])
 
     def listed(self, aggregate: Aggregate) -> list[Any]:
         _, ranks, times, shown = (vector.tolist() for vector in self.vectors)
-        rows = self._cut(list(zip(zip(ranks, times, strict=True), shown, strict=True)))
+        rows = cut(list(zip(zip(ranks, times, strict=True), shown, strict=True)), self.vectors[0])
         if aggregate.kind in ("first", "last"):
             return [row[0] if row else None for row in rows]
         return rows if aggregate.keeps[1] else list(map(tuple, rows))
 
     def finished(self, aggregate: Aggregate) -> Vector:
         sizes, *_, shown = self.vectors
-        # Overlapping windows share their entries.
-        values = [value.copy() if type(value) is dict else value for value in shown.tolist()]
+        if shown.dtype.kind == "O":
+            # Overlapping windows share their entries.
+            shown = objects([value.copy() if type(value) is dict else value for value in shown])
         if aggregate.kind not in ("first", "last"):
-            return objects(self._cut(values))
+            return Nested(sizes, shown)
+        if sizes.all():
+            return shown
         found = np.full(len(sizes), None, object)
-        found[sizes > 0] = objects(values)
+        found[sizes > 0] = objects(shown.tolist())
         return found
 
 
@@ -86,6 +105,12 @@ def _scores(ranks: Vector) -> Array:
         # The sum turns -0.0 into 0.0. Floats of one sign are in the order of their bits.
         bits = (np.asarray(ranks) + 0.0).view(np.int64)
         return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
+    if isinstance(ranks, Texts):
+        import pyarrow.compute as pc
+
+        from snet.columns.conversion import numpy_of
+
+        return numpy_of(pc.rank(ranks.array, tiebreaker="min")).astype(np.int64)
     require_plain_ranks(ranks)
     values = ranks.tolist()
     places = dict(zip(sorted(dict.fromkeys(values)), count()))

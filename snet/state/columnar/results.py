@@ -17,7 +17,7 @@ from snet.state.columnar.pile import Pile
 from snet.state.columnar.vectors import Array, Vector, joined
 
 # Bounds the Python objects that are made at once.
-_MOST_ROWS = 16_384
+_MOST_ROWS, _MOST_BYTES = 16_384, 500_000
 
 
 @dataclass(slots=True)
@@ -67,7 +67,8 @@ class Results:
 
 
 def in_slices(rows: Partials) -> Iterator[Partials]:
-    return (rows[start : start + _MOST_ROWS] for start in range(0, max(len(rows), 1), _MOST_ROWS))
+    step = min(_MOST_BYTES * len(rows) // (rows.bytes + 1) + 1, _MOST_ROWS)
+    return (rows[start : start + step] for start in range(0, max(len(rows), 1), step))
 
 
 def by_number(step: Totalling, tables: Iterable[Partials], budget: float) -> Iterator[Partials]:

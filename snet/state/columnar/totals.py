@@ -7,21 +7,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from snet.state.aggregates import Aggregate
-from snet.state.columnar.groups import Groups, runs
+from snet.state.columnar.groups import Groups
 from snet.state.columnar.vectors import (
     EXACT,
     FLOAT,
     WHOLE,
     Array,
+    Nested,
     Texts,
     Unfit,
     Vector,
+    cut,
+    items_in,
     joined,
     magnitude,
     numbers_of,
@@ -259,19 +262,12 @@ class Ragged(Totals):
 
     def __getitem__(self, rows: Array | slice) -> Self:
         sizes, *items = self.vectors
-        if isinstance(rows, slice):
-            start, stop, _ = rows.indices(len(sizes))
-            chosen: Any = slice(first := int(sizes[:start].sum()), first + int(sizes[start:stop].sum()))
-        else:
-            chosen = runs((sizes.cumsum() - sizes)[rows], sizes[rows])
+        chosen = items_in(sizes, rows)
         return type(self)(sizes[rows], *(vector[chosen] for vector in items))
 
     def _owners(self, groups: Groups) -> Groups:
         """The group of each item."""
         return Groups(np.repeat(groups.codes, self.vectors[0]), groups.size)
-
-    def _cut(self, items: list[Any]) -> list[list[Any]]:
-        return [items[start:stop] for start, stop in pairwise([0, *self.vectors[0].cumsum().tolist()])]
 
 
 class Lists(Ragged):
@@ -293,10 +289,13 @@ class Lists(Ragged):
         return Lists(owners.sizes(), values)
 
     def listed(self, aggregate: Aggregate) -> list[Any]:
-        return self._cut(self.vectors[1].tolist())
+        return cut(self.vectors[1].tolist(), self.vectors[0])
+
+    def finished(self, aggregate: Aggregate) -> Vector:
+        return Nested(*self.vectors) if aggregate.kind.startswith("collect") else super().finished(aggregate)
 
 
-def _changes(values: Vector) -> Array:
+def _changes(values: Any) -> Array:
     if isinstance(values, Texts):
         values = Groups.of([values], len(values)).codes
     try:

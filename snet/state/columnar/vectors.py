@@ -8,18 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, pairwise
 from operator import countOf
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from snet.columns.table import Column, values_of
+from snet.columns.records import column_of
+from snet.columns.table import Column, Table, values_of
 from snet.engine.storage.sizes import mean_size
 
 Array: TypeAlias = NDArray[Any]
-Vector: TypeAlias = "Array | Texts"
+Vector: TypeAlias = "Array | Texts | Records | Nested"
 
 # What each value of a column of numbers is.
 MISSING, WHOLE, FLOAT = range(3)
@@ -28,6 +29,8 @@ EXACT = 1 << 53
 
 _KINDS = {type(None): MISSING, int: WHOLE, float: FLOAT}
 _SAMPLED = 16
+# So many texts or records in one batch's subtotals are worth importing Arrow for.
+MANY = 5000
 
 
 class Unfit(Exception):
@@ -69,6 +72,74 @@ class Texts:
         return bounds - bounds[0], np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
 
 
+class Records:
+    """Dicts that have the same labels, with a vector for each. Unlike objects, they cost little to pickle."""
+
+    dtype = np.dtype("V1")
+
+    def __init__(self, columns: dict[str, Vector]) -> None:
+        self.columns = columns
+
+    @classmethod
+    def of(cls, table: Table) -> Records:
+        """That imports Arrow."""
+        return cls({label: as_texts(vector_of(column)) for label, column in table.columns.items()})
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __getitem__(self, rows: Array | slice) -> Records:
+        return Records({label: column[rows] for label, column in self.columns.items()})
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(bytes_of, self.columns.values()))
+
+    def tolist(self) -> list[Any]:
+        return Table({label: column.tolist() for label, column in self.columns.items()}, len(self)).records()
+
+
+class Nested:
+    """Lists: the size of each, and all their items in a row."""
+
+    dtype = np.dtype("V2")
+
+    def __init__(self, sizes: Array, items: Vector) -> None:
+        self.sizes = sizes
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, rows: Array | slice) -> Nested:
+        return Nested(self.sizes[rows], self.items[items_in(self.sizes, rows)])
+
+    @property
+    def nbytes(self) -> int:
+        return self.sizes.nbytes + bytes_of(self.items)
+
+    def tolist(self) -> list[Any]:
+        return cut(self.items.tolist(), self.sizes)
+
+
+def runs(starts: Array, sizes: Array) -> Array:
+    """So many numbers in a row from each start."""
+    ends = sizes.cumsum()
+    return np.repeat(starts - (ends - sizes), sizes) + np.arange(ends[-1] if len(ends) else 0)
+
+
+def items_in(sizes: Array, rows: Array | slice) -> Array | slice:
+    """Where the items of some lists lie, if those of all lie in a row."""
+    if not isinstance(rows, slice):
+        return runs((sizes.cumsum() - sizes)[rows], sizes[rows])
+    start, stop, _ = rows.indices(len(sizes))
+    return slice(first := int(sizes[:start].sum()), first + int(sizes[start:stop].sum()))
+
+
+def cut(items: list[Any], sizes: Array) -> list[list[Any]]:
+    return [items[start:stop] for start, stop in pairwise([0, *sizes.cumsum().tolist()])]
+
+
 def objects(values: Sequence[Any]) -> Array:
     return np.fromiter(values, object, len(values))
 
@@ -86,7 +157,7 @@ def is_arrow(column: Column) -> bool:
     return not isinstance(column, list | np.ndarray)
 
 
-def vector_of(column: Column) -> Vector:
+def vector_of(column: Column) -> Array | Texts:
     if isinstance(column, list):
         numbers = numeric(column)
         return objects(column) if numbers is None else numbers
@@ -109,6 +180,17 @@ def as_texts(vector: Vector) -> Vector:
     return Texts(array) if array else vector
 
 
+def as_records(vector: Vector) -> Vector:
+    """As `Records`, if all are dicts with the same labels. That imports Arrow."""
+    records: list[Any] = vector.tolist() if vector.dtype.kind == "O" else []
+    if set(map(type, records)) != {dict}:
+        return vector
+    labels, *others = set(map(tuple, records))
+    if others or set(map(type, labels)) != {str}:
+        return vector
+    return Records.of(Table({label: column_of(records, label) for label in labels}, len(records)))
+
+
 def numbers_of(column: Any) -> tuple[Array, Array]:
     """The values, with 0 for None, and the kind of each."""
     if is_arrow(column) and column.null_count and column.type in ("int64", "float64"):
@@ -117,7 +199,7 @@ def numbers_of(column: Any) -> tuple[Array, Array]:
         valid, kind = numpy_of(column.is_valid()), WHOLE if column.type == "int64" else FLOAT
         return np.where(valid, numpy_of(column), 0), valid * np.int8(kind)
     vector = vector_of(column)
-    if isinstance(vector, Texts):
+    if not isinstance(vector, np.ndarray):
         raise Unfit
     if vector.dtype.kind != "O":
         return vector, np.full(len(vector), WHOLE if vector.dtype.kind == "i" else FLOAT, np.int8)
@@ -139,15 +221,24 @@ def joined(vectors: Sequence[Vector]) -> Vector:
     vectors = [vector for vector in vectors if len(vector)] or vectors[:1]
     if len(vectors) == 1:
         return vectors[0]
-    if any(isinstance(vector, Texts) for vector in vectors):
-        vectors = list(map(as_texts, vectors))
-    if len({vector.dtype for vector in vectors}) > 1:
-        return objects(list(chain.from_iterable(vector.tolist() for vector in vectors)))
-    if texts := [vector.array for vector in vectors if isinstance(vector, Texts)]:
-        import pyarrow as pa
+    kinds = set(map(type, vectors))
+    if kinds & {Texts, Records}:
+        vectors = list(map(as_texts if Texts in kinds else as_records, vectors))
+    parts: Sequence[Any] = vectors
+    if len({(part.dtype, *getattr(part, "columns", ())) for part in parts}) > 1:
+        return objects(list(chain.from_iterable(part.tolist() for part in parts)))
+    match parts[0]:
+        case Texts():
+            import pyarrow as pa
 
-        return Texts(pa.concat_arrays(texts))
-    return np.concatenate(vectors)  # type: ignore[arg-type]
+            return Texts(pa.concat_arrays([part.array for part in parts]))
+        case Records(columns=labels):
+            return Records({label: joined([part.columns[label] for part in parts]) for label in labels})
+        case Nested():
+            return Nested(
+                np.concatenate([part.sizes for part in parts]), joined([part.items for part in parts])
+            )
+    return np.concatenate(parts)
 
 
 def bytes_of(vector: Vector) -> int:
@@ -162,6 +253,9 @@ def stored(vector: Vector) -> tuple[Any, ...]:
     if isinstance(vector, Texts):
         bounds, data = vector.spans()
         return "text", bounds.astype("<i4").tobytes(), data.tobytes()
+    if isinstance(vector, Records):
+        return "records", {label: stored(column) for label, column in vector.columns.items()}
+    assert not isinstance(vector, Nested)  # Only results have those.
     if vector.dtype.kind == "O":
         return "objects", vector.tolist()
     return vector.dtype.str, vector.shape, vector.tobytes()
@@ -169,6 +263,8 @@ def stored(vector: Vector) -> tuple[Any, ...]:
 
 def restored(saved: tuple[Any, ...]) -> Vector:
     kind, first, *rest = saved
+    if kind == "records":
+        return Records({label: restored(column) for label, column in first.items()})
     if kind == "text":
         import pyarrow as pa
 

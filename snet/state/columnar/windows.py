@@ -16,12 +16,12 @@ from snet.engine.marks import Marks
 from snet.engine.storage.storage import Storage
 from snet.model.keys import GROUPS
 from snet.state.columnar.batch import Batch
-from snet.state.columnar.groups import Groups, order_by, runs
+from snet.state.columnar.groups import Groups, order_by
 from snet.state.columnar.partials import END, GROUP, NUMBER, POSITION, RECORDS, START, TIME, Partials
 from snet.state.columnar.pile import Pile
 from snet.state.columnar.results import Results, by_number, in_slices
 from snet.state.columnar.times import source_times, times_of
-from snet.state.columnar.vectors import Array, Vector, objects, vector_of
+from snet.state.columnar.vectors import Array, Vector, objects, runs, vector_of
 from snet.state.timed import PARTIAL, TimedPart, TimedParts
 from snet.state.timeline import Timeline
 from snet.state.times import SECOND, form_of

@@ -15,7 +15,7 @@ from snet.columns.table import Table, as_arrow
 from snet.engine.storage import pages
 from snet.model.keys import GROUPS, lanes_of
 from snet.state import column_gate, piled_lane
-from snet.state.columnar import pile, results, windows
+from snet.state.columnar import batch, partials, pile, ranked, results, windows
 from snet.state.columnar.comparisons import passing
 from snet.state.columnar.key_groups import key_groups
 from snet.state.columnar.times import _plain_times, times_of
@@ -133,33 +133,40 @@ class Columns:
         driver.operator.sets_aside = context.get("rejected") is not None
         outputs, done, most, share = [], 0, rng.choice([30, 100, 300]), rng.choice([0.6, 1])
         while done < len(records):
-            batch = records[done : (done := done + rng.randint(1, most))]
+            some = records[done : (done := done + rng.randint(1, most))]
             self._patch(column_gate, "_FEWEST_RECORDS", 1 if rng.random() < share else math.inf)
-            outputs += driver.feed(batch, table=self._table(driver.operator, batch, rng))
+            outputs += driver.feed(some, table=self._table(driver.operator, some, rng))
             if rng.random() < 0.2:
                 driver.resume(rng.choice([1, 2, 3]))
         return outputs + driver.end(), driver.late
 
     def _shrink(self, rng):
         """So that little state is merged, goes to disk, and leaves in pieces."""
+        for module in (batch, partials, ranked):
+            self._patch(module, "MANY", rng.choice([3, 1000]))
         self._patch(piled_lane, "_ROWS_PER_CLOSING", rng.choice([0, 0, 8]))
         if rng.random() < 0.5:
             sizes = {"_MERGED_BYTES": 6000, "_TAKEN_BYTES": 2500, "_SLACK_BYTES": 600, "_BLOCK_BYTES": 1500}
-            for name, size in {**sizes, "SMALL_BYTES": 4000, "PAGE_BYTES": pages.PAGE_BYTES // 1000}.items():
+            for name, size in {
+                **sizes,
+                "_SPARE_DISK_BYTES": 5000,
+                "SMALL_BYTES": 4000,
+                "PAGE_BYTES": pages.PAGE_BYTES // 1000,
+            }.items():
                 self._patch(pile, name, size)
             self._patch(results, "_MOST_ROWS", 7)
             self._patch(windows, "_COPIED_BYTES", 4000)
 
     @staticmethod
-    def _table(step, batch, rng):
-        if rng.random() < 0.3 or len({tuple(record) for record in batch}) > 1:
+    def _table(step, records, rng):
+        if rng.random() < 0.3 or len({tuple(record) for record in records}) > 1:
             return None
-        columns = {label: [record[label] for record in batch] for label in batch[0]}
+        columns = {label: [record[label] for record in records] for label in records[0]}
         if rng.random() < 0.3:
-            return step.gate.table_of(rows_of(Table(columns, len(batch))))
+            return step.gate.table_of(rows_of(Table(columns, len(records))))
         if rng.random() < 0.5:
             columns = {label: as_arrow(column) or column for label, column in columns.items()}
-        return Table(columns, len(batch))
+        return Table(columns, len(records))
 
 
 @pytest.fixture

@@ -19,6 +19,8 @@ _BUDGET_SECONDS_PER_LANE = 0.005
 _GROWN_BUDGET_SECONDS = 0.16
 # So that the conductor and the client see no more batches each second as a cluster grows.
 _BUDGET_SECONDS_PER_REMOTE_CORE = 0.001
+# A core idles while it fetches a split.
+_BUDGET_PER_FETCH = 10
 _SHARE_OF_AGE = 0.5
 _MIN_BUDGET_SECONDS = 0.0005
 _FIRINGS_PER_TARGET = 20
@@ -42,6 +44,7 @@ def set_budgets(jobs: Collection[JobState], slowdown: float, remote_budget: floa
             budget = _BULK_BUDGET_SECONDS if is_bulk else BUDGET_SECONDS
         if is_bulk and job.started is not None:
             longest = _longest_budget(job, is_remote=bool(remote_budget))
+            longest = max(longest, min(_BUDGET_PER_FETCH * job.fetching, _LONGEST_BUDGET_SECONDS))
             budget = max(budget, min((job.heard_at - job.started) * _SHARE_OF_AGE, longest))
         job.set_budget(max(budget / slowdown, _MIN_BUDGET_SECONDS), _gathered_budget(job, jobs))
 

@@ -15,5 +15,5 @@ def test_a_slow_request_does_not_keep_batches_small():
         out += scheduler.step(result, at := at + result.cpu + request)
         size = next((credit.batch_size for credit in only(m.Credit, out)), size)
 
-    assert size > 1000
+    assert size * 1e-5 > 3 * request
     assert result.cpu < fire.budget

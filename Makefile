@@ -4,7 +4,7 @@ READY := .venv/ready
 
 BENCH := .venv-bench
 
-.PHONY: demo test lint docs bench nexmark chaos seeds soak lock
+.PHONY: demo test lint docs bench nexmark chaos seeds nodes soak lock
 
 demo: $(READY)
 	$(BIN)/lpel demo
@@ -43,6 +43,10 @@ chaos: $(READY)
 
 seeds: $(READY)
 	LPEL_SEEDS=10000 $(BIN)/pytest --numprocesses auto tests/lpel/scheduler/test_any_schedule.py tests/lpel/deadline/test_samples.py
+
+# Needs Linux with network namespaces.
+nodes: $(READY)
+	$(BIN)/python -m benchmarks.nodes
 
 soak: $(READY)
 	$(BIN)/python -m benchmarks.soak --peaks

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from typing import TYPE_CHECKING, cast
 
 from lpel.client.options import JobSettings
@@ -151,9 +152,11 @@ class Outputs:
                 self._set_aside_refused()
             case m.DeadLetters():
                 self.sinks["errors"].write(unpack(message.payload))
-            case m.Checkpoint(snapshot=snapshot) if self.checkpointer:
+            case m.Checkpoint(job, snapshot) if self.checkpointer:
+                began = time.monotonic()
                 self.checkpointer.save(snapshot)
                 self._set_aside_refused()
+                return m.CheckpointSaved(job, time.monotonic() - began)
             case m.Costs() if self.recorder:
                 self.recorder.add(message)
             case m.Pages(pages=pages):

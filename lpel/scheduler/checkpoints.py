@@ -6,6 +6,8 @@ from lpel.scheduler.frames import Origin
 
 # However costly checkpoints are, they take no more than this share of the time.
 _MOST_SHARE = 0.25
+# The same for the client's time. The cores go on meanwhile, as long as there is room for their results.
+_MOST_CLIENT_SHARE = 0.5
 
 
 class Checkpoints:
@@ -19,6 +21,8 @@ class Checkpoints:
         # Of the last that is complete: the input records before it, and when it began. At first, the start.
         self.position, self.taken_at = 0, at
         self._due: float | None = at + interval
+        # How long the last two took to save. One slow save says little.
+        self._saves = (0.0, 0.0)
 
     def is_behind(self, position: int) -> bool:
         """Whether the input has gone on since the last one, or one is wanted anyway."""
@@ -30,8 +34,11 @@ class Checkpoints:
     def begin(self) -> None:
         self._due = None
 
+    def note_save(self, seconds: float) -> None:
+        self._saves = (self._saves[1], seconds)
+
     def complete(self, barrier: Origin) -> None:
         self.is_wanted = False
         pause = sum(barrier.work.values()) / self._lanes / _MOST_SHARE
         self.position, self.taken_at = barrier.first, barrier.arrived
-        self._due = barrier.arrived + max(self.interval, pause)
+        self._due = barrier.arrived + max(self.interval, pause, min(self._saves) / _MOST_CLIENT_SHARE)

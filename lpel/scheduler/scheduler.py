@@ -65,6 +65,7 @@ class Scheduler:
             m.Fetched: lambda fetched, job, at: job.lanes.fetched(fetched),
             m.RunErrand: lambda errand, job, at: job.errands.add(errand, at),
             m.Refill: lambda refill, job, at: job.unread.fill(refill),
+            m.CheckpointSaved: self._checkpoint_saved,
             m.WantCheckpoint: self._want_checkpoint,
             m.Dismiss: self._dismiss,
             m.End: self._end,
@@ -263,6 +264,10 @@ class Scheduler:
     def _end(self, end: m.End, job: JobState, at: float) -> None:
         job.end(end.is_early, at)
         self._progress(job, at)
+
+    def _checkpoint_saved(self, saved: m.CheckpointSaved, job: JobState, at: float) -> None:
+        if job.checkpoints:
+            job.checkpoints.note_save(saved.seconds)
 
     def _want_checkpoint(self, _: m.WantCheckpoint, job: JobState, at: float) -> None:
         job.want_checkpoint()

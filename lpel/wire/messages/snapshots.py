@@ -32,6 +32,12 @@ class Checkpoint(ToClient):
     snapshot: Snapshot
 
 
+class CheckpointSaved(Message):
+    job: int
+    # For so long the client has taken no results.
+    seconds: float
+
+
 class Pages(ToClient):
     """Pages of state for the client to keep, by name. An empty one is to be forgotten."""
 

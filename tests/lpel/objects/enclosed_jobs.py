@@ -71,7 +71,9 @@ def test_a_run_that_was_given_up_commits_nothing_and_readers_see_no_staged_part(
 
 
 @pytest.mark.parametrize("output", ["out.jsonl", "out.parquet"])
-def test_a_failed_job_resumes_with_nothing_on_its_disk(s3, session, bucket, output, tmp_path):
+def test_a_failed_job_resumes_with_nothing_on_its_disk(s3, session, bucket, output, tmp_path, monkeypatch):
+    # The cores must fetch their own ranges.
+    monkeypatch.delattr("lpel.io.chunk.Chunk.carried")
     records = [{"n": n, "key": n % 7, "padding": "x" * 40} for n in range(40_000)]
     s3.put(f"{bucket}/in.jsonl", "".join(json.dumps(record) + "\n" for record in records).encode())
     (fault := tmp_path / "fault").touch()

@@ -57,8 +57,12 @@ class Watchdog:
     @property
     def next_look(self) -> float:
         scheduler = self._scheduler
-        is_owed = scheduler.running or self.asked or any(job.cores.awaited for job in scheduler.jobs.values())
-        return self.due if is_owed else inf
+        if scheduler.running or self.asked:
+            return self.due
+        for job in scheduler.jobs.values():
+            if job.cores.awaited:
+                return self.due
+        return inf
 
     def look(self, peers: Iterable[Peer], now: float) -> None:
         scheduler = self._scheduler

@@ -16,7 +16,7 @@ _FIRST_HOLD = 0.25
 _DARING = 0.9
 # The rows of an efficient batch cost so many times as much as its calls.
 _EFFICIENT = 3
-# After n batches, 1/n of this share of the target is kept for surprises that have yet to be seen.
+# For the nth batch that is held, 1/n of this share of the target is kept for surprises not yet seen.
 _WARINESS = 0.1
 # The next surprise may be so many times the largest recent one, up to that same share more.
 _SURPRISE = 1.5
@@ -45,7 +45,8 @@ class Slack:
         self._gathers = submit.gathers
         self._stages = stages
         self._slowdown = slowdown
-        self._batches = 0
+        # Those that were held for most of the time that there was, and so have put the margin to the test.
+        self._held_batches = 0
         self._finished_at = 0.0
         self._surprise = self._earlier_surprise = 0.0
         self._recent_batches = self._recent_records = 0
@@ -60,7 +61,8 @@ class Slack:
         started = origin.first_fired or origin.arrived
         # Behind the job's own batches it would have started no sooner, had it not been held.
         has_queued = origin.arrived < min(started, self._finished_at)
-        self._finished_at, self._batches = at, self._batches + 1
+        self._finished_at = at
+        self._held_batches += 2 * (origin.arrived - origin.due[0]) > self.hold
         work = origin.work
         # Work that ran side by side, on several cores or threads, has taken less time than its sum.
         scale = min(self._slowdown, (at - started) / (sum(work.values()) + 1e-9))
@@ -85,7 +87,7 @@ class Slack:
         free = _AIM * self._target - _DELIVERY_SECONDS - per_call + daring
         surprise = max(self._surprise, self._earlier_surprise)
         margin = min(_SURPRISE * surprise, surprise + _WARINESS * self._target)
-        margin += (_WARINESS * self._target + per_record * origin.count / 2) / self._batches
+        margin += (_WARINESS * self._target + per_record * origin.count / 2) / (self._held_batches + 1)
         # With still smaller groups the calls alone might be more than the cores can do.
         self.hold = max(free - margin, min(2 * per_call, free / 2), 0.0)
 

@@ -40,7 +40,18 @@ def serve_conductor(listener: socket.socket, setup: Setup) -> None:
 def serve_core(address: str, core: int, emulated: bool, cpu: int | None) -> None:
     if cpu is not None:
         pin(0, [cpu])
-    CoreProcess(address, core, emulated).serve()
+    process = CoreProcess(address, core, emulated)
+    try:
+        process.serve()
+    except SystemExit:
+        raise
+    except BaseException:
+        # Ray would keep the process and its mailbox, and jobs would wait for its answer for ever.
+        try:
+            traceback.print_exc()
+            sys.stderr.flush()
+        finally:
+            os._exit(1)
 
 
 def serve_governor(address: str, setup: Setup) -> None:

@@ -29,6 +29,7 @@ class TimedWorker(Worker):
         super().__init__(*arguments, **options)
         self._ledger = ledger or CpuLedger(is_shared=False)
         self._is_emulated = is_emulated
+        self._is_timing = False
         self._gpus: dict[int, GpuUse] = {}
         self._was_long, self._queued = True, 0.0
 
@@ -37,7 +38,9 @@ class TimedWorker(Worker):
         return self._timed(super().load, load) if is_work else super().load(load)
 
     def drop(self, drop: m.Drop) -> m.Message:
-        return self._timed(super().drop, drop) if drop.job in self._jobs else super().drop(drop)
+        # A load that fails drops its job, within its own turn.
+        is_work = drop.job in self._jobs and not self._is_timing
+        return self._timed(super().drop, drop) if is_work else super().drop(drop)
 
     def fire(self, fire: m.Fire) -> tuple[m.Result, m.Failed | None]:
         if fire.job not in self._jobs:
@@ -73,7 +76,11 @@ class TimedWorker(Worker):
         ledger = self._ledger
         ledger.begin_turn(message.job)
         began, cpu = time.monotonic(), time.thread_time()
-        reply = handle(message)
+        self._is_timing = True
+        try:
+            reply = handle(message)
+        finally:
+            self._is_timing = False
         cpu = time.thread_time() - cpu
         cpu += ledger.end_turn(cpu, time.monotonic() - began, is_last=message.job not in self._jobs)
         # An emulated core is not held for this, so it is no part of that core's work.

@@ -1,4 +1,4 @@
-"""Detached jobs outlive their client, the conductor and the server."""
+"""Detached jobs outlive their client, the conductor and the server. benchmarks/restarts.py adds Ray."""
 
 import json
 import os
@@ -53,9 +53,7 @@ def exact():
 
 def conductor_of(server):
     family = psutil.Process(server.pid).children(recursive=True)
-    [found] = [
-        each for each in family if each.name().lower().startswith(("lpel-conductor", "ray::conductor"))
-    ]
+    [found] = [each for each in family if each.name() == "lpel-conductor"]
     return found
 
 
@@ -63,12 +61,11 @@ def causes(job):
     return [restart.cause for restart in job.restart_causes]
 
 
-@pytest.mark.parametrize("engine", ["processes", "ray"])
 def test_a_job_resumes_after_the_conductor_dies_with_the_code_that_was_submitted(
-    engine, submit, tmp_path, eventually, command
+    submit, tmp_path, eventually, command
 ):
     with (
-        serving(tmp_path, "--engine", engine, "--cores", "1", "--restarts", "3") as server,
+        serving(tmp_path, "--cores", "1", "--restarts", "3") as server,
         lpel.connect() as session,
     ):
         job = session.job(submit("out", "--checkpoint", "saved"))

@@ -115,3 +115,17 @@ def test_a_source_must_give_dicts(source, message):
 def test_a_bad_option_is_refused_before_anything_starts(options, error, message):
     with pytest.raises(error, match=message):
         lpel.run(same, RECORDS, **options)
+
+
+def test_a_core_whose_own_code_raises_is_replaced(each_engine, tmp_path):
+    def break_core():
+        from lpel.worker.cpu_ledger import CpuLedger
+
+        if not (tmp_path / "broken").exists():
+            (tmp_path / "broken").touch()
+            CpuLedger.end_turn = None
+        return {}
+
+    job = each_engine.submit(snet.box(break_core), RECORDS)
+
+    assert (list(job), job.report().cores_lost) == (RECORDS, 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import pickle
 
 import msgspec
@@ -79,7 +80,7 @@ class Checkpointer:
         self._steps: dict[int, SavedStep] = {}
         self._effects: list[str] = []
         self._lanes = 0
-        self._folder = _folder_at(path)
+        self._folder = _folder_at(os.fspath(path))
         self.pages = self._folder.pages
         try:
             self._folder.lend_to(source, outputs)

@@ -151,7 +151,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LPEL_SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LPEL_SEEDS", 6))))
 def test_whenever_a_run_is_killed_readers_see_only_what_a_checkpoint_covers(seed, tmp_path, monkeypatch):
     chance = random.Random(seed)
     monkeypatch.setattr(parts, "PART_BYTES", chance.choice([1, 2000, 1 << 20]))

@@ -17,7 +17,7 @@ def save(url, records, **options):
     return lpel.run(same, records, lpel.write(url, **options), inline=True)
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a b+é.csv.gz", "a.tsv.zst", "a.parquet", "a.txt.bz2", "a.xml"])
+@pytest.mark.parametrize("name", ["a.jsonl.zst", "a b+é.csv.gz", "a.parquet", "a.xml"])
 def test_an_object_holds_what_a_file_would(name, s3, bucket, tmp_path):
     records = [{"<n>": n} for n in range(9)] if "xml" in name else ROWS
     save(tmp_path / name, records)

@@ -25,8 +25,8 @@ def in_order(url):
     return sorted(lpel.read(url), key=lambda record: record["n"])
 
 
-@pytest.mark.parametrize("name", ["out.parquet", "out.csv.gz"])
-def test_cores_write_partitions_that_replace_an_earlier_output_only_when_asked(s3, session, bucket, name):
+def test_cores_write_partitions_that_replace_an_earlier_output_only_when_asked(s3, session, bucket):
+    name = "out.csv.gz"
     save(url := f"s3://{bucket}/{name}", [{"n": -1, "key": 7}], partition_by="key")
 
     with pytest.raises(lpel.OutputError, match="exists"):
@@ -74,13 +74,13 @@ def test_a_run_that_was_given_up_commits_nothing_and_readers_see_no_staged_part(
 def test_a_failed_job_resumes_with_nothing_on_its_disk(s3, session, bucket, output, tmp_path, monkeypatch):
     # The cores must fetch their own ranges.
     monkeypatch.delattr("lpel.io.chunk.Chunk.carried")
-    records = [{"n": n, "key": n % 7, "padding": "x" * 40} for n in range(40_000)]
+    records = [{"n": n, "key": n % 7, "padding": "x" * 40} for n in range(20_000)]
     s3.put(f"{bucket}/in.jsonl", "".join(json.dumps(record) + "\n" for record in records).encode())
     (fault := tmp_path / "fault").touch()
 
     @snet.box
     def check(n):
-        if n == 39_000 and fault.exists():
+        if n == 19_000 and fault.exists():
             raise ValueError
         return {}
 

@@ -242,35 +242,41 @@ def plain_loop(
             file.write(encode(outputs))
 
 
-def stateful_costs(session: Any, folder: Path, count: int, repeats: int) -> Iterator[dict[str, Any]]:
-    """CPU microseconds of all processes for each record, the least of some runs."""
+def stateful_seconds(session: Any, function: Any, key: str, source: Path) -> tuple[float, float, float]:
+    """Of CPU time: in all our processes, in those that are no cores, and in the plain loop."""
     import lpel
     import snet
 
-    source, ours, plain = (folder / f"{name}.jsonl" for name in ("clicks", "ours", "plain"))
+    ours, plain = source.with_name("ours.jsonl"), source.with_name("plain.jsonl")
+    ours.unlink(missing_ok=True)
+    plain.unlink(missing_ok=True)
+    before = tree.cpu_seconds(processes := tree.family())
+    session.submit(snet.stateful(function, key, 0), lpel.read(source), lpel.write(ours)).wait()
+    after, began = tree.cpu_seconds(processes), time.process_time()
+    plain_loop(function, key, source, plain)
+    in_loop = time.process_time() - began
+    if ours.read_bytes() != plain.read_bytes():
+        raise SystemExit(f"the plain loop gave other results than ours by {key!r}")
+    cores = [process.pid for process in processes if process.name() == "lpel-core"]
+    in_all = tree.cpu_since(before, after)
+    return in_all, in_all - sum(after[pid] - before[pid] for pid in cores), in_loop
+
+
+def stateful_costs(session: Any, folder: Path, count: int, repeats: int) -> Iterator[dict[str, Any]]:
+    """CPU microseconds for each further record: the least of some runs, less that of a tenth of the input."""
     page = {"site": "shop", "url": "https://example.com/catalogue/garden/tools/item.htm?query=1&page=2"}
-    records = (click | {"id": f"click{n}"} | page for n, click in enumerate(clicks(count)))
-    source.write_bytes(msgspec.json.Encoder().encode_lines(records))
+    sources = {size: folder / f"{size}.jsonl" for size in (count // 10, count)}
+    for size, source in sources.items():
+        records = (click | {"id": f"click{n}"} | page for n, click in enumerate(clicks(size)))
+        source.write_bytes(msgspec.json.Encoder().encode_lines(records))
     for name, (function, key) in STATEFUL.items():
-        runs = []
-        for _ in range(repeats):
-            before = tree.cpu_seconds(processes := tree.family())
-            sink = lpel.write(ours, overwrite=True)
-            session.submit(snet.stateful(function, key, 0), lpel.read(source), sink).wait()
-            after, began = tree.cpu_seconds(processes), time.process_time()
-            plain_loop(function, key, source, plain)
-            spent = sorted(after[pid] - before[pid] for pid in after if pid != os.getpid())
-            in_all, on_cores = tree.cpu_since(before, after), sum(spent[-session.chip.cores :])
-            runs.append((in_all, time.process_time() - began, 1 - on_cores / in_all))
-        if ours.read_bytes() != plain.read_bytes():
-            raise SystemExit(f"the plain loop gave other results than ours with {name}")
-        in_all, in_loop, outside = map(min, zip(*runs, strict=True))
-        costs = {"ralpel": in_all, "plain loop": in_loop, "added": in_all - in_loop}
-        yield (
-            {"case": name}
-            | {k: v / count * 1e6 for k, v in costs.items()}
-            | {"% outside cores": 100 * outside}
-        )
+        least = []
+        for source in sources.values():
+            runs = [stateful_seconds(session, function, key, source) for _ in range(repeats)]
+            least.append(list(map(min, zip(*runs, strict=True))))
+        ours, outside, plain = ((b - a) / (count - count // 10) * 1e6 for a, b in zip(*least, strict=True))
+        costs = {"ralpel": ours, "plain loop": plain, "added": ours - plain}
+        yield {"case": name, **costs, "% outside cores": 100 * outside / ours}
 
 
 def main() -> None:

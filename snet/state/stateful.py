@@ -40,14 +40,14 @@ class Stateful(Step):
         self.function = function
         self.key = key
         self.name = name
-        self.initial = maker_of(initial)
+        self._initial = maker_of(initial)
 
     def update(self, state: Any, record: Record) -> tuple[Any, Iterable[Record]]:
         """The next state and the outputs. None stands for a key that has no state.
 
         The outputs are a list, unless they are too many to hold. Then drawing them may change the state.
         """
-        return state_and_outputs(self.function(self.initial() if state is None else state, record), record)
+        return state_and_outputs(self.function(self._initial() if state is None else state, record), record)
 
     def needed_labels(self, later: Labels) -> Labels:
         return labels_read(self.key) | labels_read(self.function, 1)
@@ -100,7 +100,7 @@ class Stateful(Step):
 
     def consume(self, part: Partition, store: Store, context: Context, emitted: Emitted) -> Iterator[None]:
         """What `write` does, for a whole part outside any split. The usual record costs no call of ours."""
-        function, initial, recent = self.function, self.initial, store.recent
+        function, initial, recent = self.function, self._initial, store.recent
         ranks, records = emitted.ranks, emitted.records
         rows = zip(part.positions, part.keys, part.records, strict=True)
         for stride in in_strides(rows, len(part.keys), context.clock):

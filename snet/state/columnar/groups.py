@@ -22,6 +22,7 @@ class Groups:
     def __init__(self, codes: Array, size: int) -> None:
         self.codes = codes
         self.size = size
+        self._sizes: Array | None = None
 
     @classmethod
     def of(cls, vectors: Sequence[Vector], length: int) -> Groups:
@@ -36,13 +37,16 @@ class Groups:
         return cls(*_dense(codes, span))
 
     def sizes(self) -> Array:
-        return np.bincount(self.codes, minlength=self.size)
+        if self._sizes is None:
+            self._sizes = np.bincount(self.codes, minlength=self.size)
+        return self._sizes
 
     def add(self, values: Array) -> Array:
         if values.dtype.itemsize == 1 and values.all():
             return self.sizes()
         sums = np.zeros(self.size, np.int64)
-        np.add.at(sums, self.codes, values.astype(np.int64, copy=False))
+        if values.any():
+            np.add.at(sums, self.codes, values.astype(np.int64, copy=False))
         return sums
 
     def best(self, values: Array, better: np.ufunc) -> Array:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -101,10 +102,10 @@ class Partials:
     def joined(cls, step: Totalling, tables: Sequence[Partials]) -> Partials:
         if len(tables) == 1:
             return tables[0]
-        forms = zip(*(table.totals for table in tables), strict=True)
+        forms = list(zip(*(table.totals for table in tables), strict=True))
         return cls(
             list(map(joined, zip(*(table.keys for table in tables), strict=True))),
-            list(map(_joined, step.aggregates.named.values(), forms)),
+            _sharing(_joined, forms, step.aggregates.named.values(), forms),
             {name: np.concatenate([table.columns[name] for table in tables]) for name in tables[0].columns},
         )
 
@@ -128,7 +129,11 @@ class Partials:
 
     def __getitem__(self, rows: Array | slice) -> Partials:
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Partials([key[rows] for key in self.keys], [totals[rows] for totals in self.totals], columns)
+        return Partials(
+            [key[rows] for key in self.keys],
+            _sharing(lambda own: own[rows], self.totals, self.totals),
+            columns,
+        )
 
     @property
     def bytes(self) -> int:
@@ -177,7 +182,7 @@ class Partials:
             columns[RECORDS] = groups.add(self.columns[RECORDS])
         try:
             named = step.aggregates.named.values()
-            totals = [_reduced(each, own, groups) for each, own in zip(named, self.totals, strict=True)]
+            totals = _sharing(partial(_reduced, groups=groups), self.totals, named, self.totals)
         except Unmergeable as failure:
             # No single record is to blame, so none can be set aside.
             key = key_fields(step.key, self[failure.row : failure.row + 1].slots(step)[0])
@@ -219,6 +224,17 @@ class Partials:
         return {lane: self[rows] for lane, rows in enumerate(members) if len(rows)}
 
 
+def _sharing(make: Callable[..., Totals], origins: Sequence[Any], *arguments: Iterable[Any]) -> list[Totals]:
+    """As `map`. A sum and a mean of one value have the very same `Sums`, and so go on sharing one."""
+    made: dict[Any, Totals] = {}
+    found = []
+    for origin, *given in zip(origins, *arguments, strict=True):
+        if type(totals := made.get(origin)) is not Sums:
+            totals = made[origin] = make(*given)
+        found.append(totals)
+    return found
+
+
 def _joined(aggregate: Aggregate, parts: Sequence[Totals]) -> Totals:
     if len(set(map(type, parts))) == 1:
         with suppress(Unfit):
@@ -230,7 +246,7 @@ def _reduced(aggregate: Aggregate, totals: Totals, groups: Groups) -> Totals:
     try:
         reduced = totals.reduced(aggregate, groups)
     except Unfit:
-        reduced = Objects.of(aggregate, totals.listed(aggregate)).reduced(aggregate, groups)
+        return Objects.of(aggregate, totals.listed(aggregate)).reduced(aggregate, groups)
     # An awkward value may have lost to another, or belong to other rows.
     if type(reduced) is Objects and form_of(aggregate) is not Objects:
         return totals_of(aggregate, reduced.listed(aggregate))

@@ -126,8 +126,8 @@ class Counts(Totals):
 
 
 class Sums(Totals):
-    """The number of values, and of floats among them. Then the sum of the whole numbers in two halves, which
-    do not wrap round, and a row of floats whose exact sum is that of the others.
+    """The number of values, and whether any is a float. Then the sum of the whole numbers in two halves,
+    which do not wrap round, and a row of floats whose exact sum is that of the others.
     """
 
     name = "sums"
@@ -153,7 +153,7 @@ class Sums(Totals):
         floats = np.zeros((len(sums), sizes.max()))
         floats[np.arange(floats.shape[1]) < sizes[:, None]] = terms
         high, low = (half.astype(np.int64) for half in (objects(whole) >> _LOW_BITS, objects(whole) & _LOW))
-        return cls(np.array(counts, np.int64), sizes, high, low, _tame(floats))
+        return cls(np.array(counts, np.int64), sizes > 0, high, low, _tame(floats))
 
     @classmethod
     def joined(cls, parts: Sequence[Totals]) -> Self:
@@ -166,7 +166,7 @@ class Sums(Totals):
         return cls(*map(np.concatenate, (*flat, list(wide))))
 
     def reduced(self, aggregate: Aggregate, groups: Groups) -> Totals:
-        counts, float_counts, high, low, floats = self.vectors
+        counts, has_floats, high, low, floats = self.vectors
         if magnitude(high) * len(high) >= 1 << 62:
             raise Unfit
         low, sums = groups.add(low), []
@@ -175,28 +175,28 @@ class Sums(Totals):
             sums = [np.bincount(codes, layer, groups.size) for layer in layers(floats.ravel())]
         floats = np.stack(sums, axis=1) if sums else np.zeros((groups.size, 0))
         high = groups.add(high) + (low >> _LOW_BITS)
-        return Sums(groups.add(counts), groups.add(float_counts), high, low & _LOW, floats)
+        return Sums(groups.add(counts), groups.add(has_floats) > 0, high, low & _LOW, floats)
 
     def listed(self, aggregate: Aggregate) -> list[Any]:
-        counts, float_counts, high, low, floats = (vector.tolist() for vector in self.vectors)
-        rows = zip(high, low, float_counts, floats, strict=True)
+        counts, has_floats, high, low, floats = (vector.tolist() for vector in self.vectors)
+        rows = zip(high, low, has_floats, floats, strict=True)
         sums = [[(high << _LOW_BITS) + low, *((terms or [0.0]) if n else ())] for high, low, n, terms in rows]
         return sums if aggregate.kind == "sum" else list(map(list, zip(sums, map(int, counts), strict=True)))
 
     def finished(self, aggregate: Aggregate) -> Vector:
-        counts, float_counts, high, low, floats = self.vectors
+        counts, has_floats, high, low, floats = self.vectors
         if magnitude(high) >= EXACT >> _LOW_BITS or not np.isfinite(floats).all():
             return super().finished(aggregate)
         sums = whole = (high << _LOW_BITS) + low
-        if float_counts.any():
+        if has_floats.any():
             terms = zip(whole.tolist(), *floats.T.tolist(), strict=True)
             sums = np.fromiter(map(math.fsum, terms), np.float64, len(whole))
         if aggregate.kind == "mean":
             means = sums / np.maximum(counts, 1)
             return means if counts.all() else np.where(counts, means.astype(object), np.array(None))
-        if sums is whole or float_counts.all():
+        if sums is whole or has_floats.all():
             return sums
-        return np.where(float_counts, sums.astype(object), whole.astype(object))
+        return np.where(has_floats, sums.astype(object), whole.astype(object))
 
 
 def _tame(floats: Array) -> Array:

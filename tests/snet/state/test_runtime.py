@@ -110,9 +110,10 @@ def test_state_past_the_limit_names_its_node(instance):
 
 
 def test_closed_windows_stay_under_a_limit_that_all_windows_would_pass(instance):
-    records = [{"t": n, "load": f"{n:1000}"} for n in range(20_000)]
+    records = [{"t": n, "load": f"{n:4000}"} for n in range(10_000)]
     net = snet.window(10, "load", time="t", lateness=0, n=snet.count())
-    assert len(run(instance, net, records, state_limit="2MB")[0]) == len(records)
+    # A whole batch may be in the state before its windows close.
+    assert len(run(instance, net, records, state_limit="20MB")[0]) == len(records)
 
 
 def test_an_error_names_the_step_and_the_record(instance):

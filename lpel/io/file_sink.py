@@ -63,7 +63,8 @@ class FileSink(Sink):
 
     @property
     def can_resume(self) -> bool:
-        return not self._is_stream()
+        # Of a folder, `check` and `resume` say more.
+        return not self._is_stream() or os.path.isdir(self._path)
 
     @property
     def place(self) -> str | None:
@@ -167,6 +168,7 @@ class FileSink(Sink):
 
     def resume(self, saved: dict[str, Any]) -> None:
         self._require_same_path(saved)
+        self._require_one_file(saved)
         partial, size, self._shown = saved["partial"], saved["size"], saved.get("shown")
         self.altered = saved.get("altered", saved.get("marked", 0))
         if os.path.isfile(partial) and os.path.getsize(partial) >= size:
@@ -262,6 +264,10 @@ class FileSink(Sink):
         self._path = os.path.realpath(self._path)
         if self._path != saved["path"]:
             raise self._of_another_path(saved)
+
+    def _require_one_file(self, saved: dict[str, Any]) -> None:
+        if "parts" in saved:
+            raise OutputError(f"the checkpoint is of a job that wrote {self._name} in parts, not as one file")
 
     def _of_another_path(self, saved: dict[str, Any]) -> OutputError:
         return OutputError(f"the checkpoint is of a job that wrote {saved['path']}, not {self._name}")

@@ -116,6 +116,7 @@ class ObjectSink(FileSink):
     def resume(self, saved: dict[str, Any]) -> None:
         if saved["path"] != self._path:
             raise self._of_another_path(saved)
+        self._require_one_file(saved)
         self._token = saved["token"]
         self._pieces = [(start, stop) for start, stop in saved["pieces"]]
         with self._explaining():

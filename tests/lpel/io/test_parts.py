@@ -223,6 +223,17 @@ def test_what_cannot_be_a_folder_is_refused(path, options, message):
         lpel.write(path, **options).check()
 
 
+@pytest.mark.parametrize("had_parts", [False, True])
+def test_a_job_resumes_only_in_the_form_that_it_began_with(had_parts, tmp_path):
+    def run(parts):
+        sink = lpel.write(tmp_path / "out.csv", parts=parts)
+        lpel.run(same, ROWS[:1], sink, inline=True, checkpoint=tmp_path / "saved")
+
+    run(had_parts)
+    with pytest.raises(lpel.OutputError, match=r"in parts, not as one|as one file, not in parts"):
+        run(not had_parts)
+
+
 def test_the_command_writes_parts(command, tmp_path):
     (tmp_path / "net.py").write_text("import snet\nnet = snet.map(dict)\n")
 

@@ -1,4 +1,4 @@
-"""Every governor's modelled energy above the floor, and its p99 as a share of the target.
+"""Every governor's modelled energy above the fluid and attainable floors, and p99 as a share of the target.
 
     python benchmarks/governors.py FOLDER [--settings base tight] [--governors target ema]
 
@@ -25,6 +25,7 @@ BASE = {"chip": "scc", "service": 0.2, "spread": 0.25, "latency": 2.0, "peak_loa
 SETTINGS: dict[str, dict[str, Any]] = {
     "base": {},
     "own-costs": {"spread": None},
+    "hints": {"spread": None, "cost": "work"},
     "tight": {"latency": 0.6},
     "stages": {"stages": 3},
     "rk3588": {"chip": "rk3588"},
@@ -56,7 +57,11 @@ def measure(trace: lpel.Trace, setting: str, governors: list[str], seed: int) ->
 
 def table(results: dict[str, dict[str, dict[str, Any]]]) -> str:
     def cell(row: dict[str, Any]) -> str:
-        above = "no floor" if row["above_floor"] is None else f"{row['above_floor']:.1%}"
+        above = (
+            "no floor"
+            if row["above_floor"] is None
+            else f"{row['above_floor']:.1%}, {row['above_attainable']:.1%}"
+        )
         share = f"{row['p99_share']:.2f}"
         return f"{above} ({share if row['meets_target'] else f'**{share}**'})"
 
@@ -88,7 +93,9 @@ def main() -> None:
     loads |= {name: poisson_steps(*shape, options.seed) for name, shape in STEP_LOADS.items()}
     for setting in options.settings:
         results = {
-            name: measure(trace, setting, options.governors, options.seed) for name, trace in loads.items()
+            name: measure(trace, setting, options.governors, options.seed)
+            for name, trace in loads.items()
+            if trace.work or setting != "hints"
         }
         print(
             json.dumps({setting: results}) if options.json else f"{setting}\n\n{table(results)}\n", flush=True

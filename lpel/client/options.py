@@ -134,6 +134,10 @@ def _is_positive(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and value < 1e18 and not value < 1e-18
 
 
+def _is_label(value: Any) -> bool:
+    return isinstance(value, str) and value != "" and "\0" not in value
+
+
 def _is_path(value: Any) -> bool:
     path = os.fspath(value) if isinstance(value, str | os.PathLike) else None
     return isinstance(path, str) and path != "" and "\0" not in path
@@ -152,7 +156,7 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "checkpoint": (_is_path, "the path of a folder"),
     "chip": (lambda value: isinstance(value, Chip) or _is_path(value), "a chip's name or a profile's path"),
     "cores": (_is_whole, "a whole number"),
-    "cost": (lambda value: isinstance(value, str) or callable(value), "a label or a function of a record"),
+    "cost": (lambda value: callable(value) or _is_label(value), "a label or a function of a record"),
     "engine": (_is_text(*get_args(EngineName)), "'processes' or 'ray'"),
     "errors": (
         lambda value: isinstance(value, Sink) or callable(value) or _is_text("raise")(value),

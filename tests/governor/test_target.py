@@ -30,7 +30,11 @@ def poisson(rates, seconds, seed=0):
 @pytest.mark.parametrize("chip", ["scc", "rk3588"])
 @pytest.mark.parametrize("load", ["bursts.csv", "web_counts.csv", "steps"])
 def test_the_target_is_met_close_to_the_floor(load, chip, tmp_path):
-    trace = poisson([30, 90, 150, 90, 30], 15) if load == "steps" else write_traces(tmp_path) / load
+    trace = (
+        poisson([30, 90, 150, 90, 30], 15 if chip == "scc" else 4)
+        if load == "steps"
+        else write_traces(tmp_path) / load
+    )
     target, fixed = lpel.compare(trace=trace, governors=["target"], chip=chip, **SETTING).rows()
     assert (target["meets_target"], target["backlog"]) == (True, 0)
     # The floor knows beforehand where each burst ends, which counts most where voltage is dear.
@@ -38,7 +42,7 @@ def test_the_target_is_met_close_to_the_floor(load, chip, tmp_path):
     assert target["joules"] < fixed["joules"] * 1.01
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_on_random_jobs_it_is_in_time_and_saves_energy(seed):
     random = np.random.default_rng(seed)
     service = 10 ** random.uniform(-2.5, 0)

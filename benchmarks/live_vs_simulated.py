@@ -33,7 +33,7 @@ LOADS: dict[str, tuple[str, str, float, dict[str, Any]]] = {
     "0.5% x30": ("scc-island", "0.5% x30", 0.025, {"latency": 1.0}),
     "hinted": ("scc-island", "3% x20", 0.04, {"latency": 1.0, "cost": "cpu_seconds"}),
     "log-normal": ("rk3588", "log-normal", 0.02, {"latency": 0.5, "ordered": False}),
-    "equal": ("rk3588", "equal", 0.04, {"latency": 0.1}),
+    "equal": ("rk3588", "equal", 0.04, {"latency": 0.2}),
 }
 
 

@@ -298,9 +298,14 @@ def test_a_node_dies_and_a_larger_one_joins_while_a_job_with_state_loses_nothing
         results.append(record | {"pad": len(record["pad"])})
         counts[record["node"]] += 1
 
-    # Records this large go from node to node, and the conductor has only references to them.
+    def remember(last, record):
+        return (record["x"], record["pad"]), record | {"last": last[0]}
+
+    # Records this large go from node to node, and so do the pages of state that they fill.
     padded = snet.map(lambda record: record | {"pad": os.urandom(5000)})
-    job = client.submit(padded >> placed() >> running_totals(), until(done), take)
+    large_state = snet.stateful(remember, lambda record: record["x"] % 150, initial=(None, b""))
+    net = padded >> placed() >> large_state >> running_totals()
+    job = client.submit(net, until(done), take, state_memory=300_000)
     eventually(lambda: all(counts[node] > 100 for node in nodes.ids), 120)
     nodes.kill(nodes.ids[-1])
     eventually(lambda: job.report().cores_lost, 120)
@@ -311,6 +316,7 @@ def test_a_node_dies_and_a_larger_one_joins_while_a_job_with_state_loses_nothing
 
     expected = lpel.stream(running_totals(), ({"x": x} for x in range(report.records_in)), inline=True)
     assert [(r["x"], r["total"]) for r in results] == [(r["x"], r["total"]) for r in expected]
+    assert [record["last"] for record in results] == [None] * 150 + list(range(len(results) - 150))
     assert (report.cores_lost, report.cores, client.chip.cores, len(report.island_joules)) == (1, 4, 4, 4)
     reading = Reading(server)
     assert (reading.sum("cores"), len(reading.samples("island_energy_joules_total"))) == (4, 4)

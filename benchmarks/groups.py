@@ -70,7 +70,7 @@ def run_in_virtual_time(
     def pack(first: int, count: int) -> Any:
         return reader.pack(records[first : first + count], submission.plan.graph.entry)
 
-    pacer = submission.pacer(submit, chip)
+    pacer = submission.pacer(submit)
     client = VirtualClient(chip, submit, arrivals or [0.0] * len(records), pack, None, pacer)
     return run_virtually(chip, Untouched(), [_ChargedWorker(clock)] * chip.cores, [client])[0]
 

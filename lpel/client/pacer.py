@@ -6,7 +6,6 @@ from bisect import bisect_left
 from math import inf
 from typing import Any
 
-from hwmodel import Chip
 from lpel.io.source import Overflow
 from lpel.pace import Pace, due_samples
 from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, Credit, Hold, Submit
@@ -20,7 +19,7 @@ class Pacer:
     can spare, but no longer than the `wait` of a box that takes groups.
     """
 
-    def __init__(self, submit: Submit, chip: Chip, wait: float | None = None, overflow: Overflow = "block"):
+    def __init__(self, submit: Submit, wait: float | None = None, overflow: Overflow = "block"):
         self.pace = submit.pace
         self.blocks = overflow == "block"
         self.holds = bool(wait)

@@ -177,16 +177,16 @@ class Submission:
     def sender(self, submit: Submit, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
         if self.sampling:
             reader = self.sampling.around(reader, submit, chip.cores, send)
-        sender = Sender(submit.job, reader, self.pacer(submit, chip), self.plan.graph.entry, send)
+        sender = Sender(submit.job, reader, self.pacer(submit), self.plan.graph.entry, send)
         if submit.wants_costs or (submit.latency and chip.is_governed):
             sender.hints = self.hints
         return sender
 
-    def pacer(self, submit: Submit, chip: Chip) -> Pacer:
+    def pacer(self, submit: Submit) -> Pacer:
         stalls = self._wants_progress and self.source.awaits_acknowledgement
         # A box's default wait gives way to what a target can spare.
         waits = self._given_waits if submit.latency and not stalls else [wait for _, wait in self._groups]
-        pacer = Pacer(submit, chip, min(waits, default=None), self.overflow)
+        pacer = Pacer(submit, min(waits, default=None), self.overflow)
         if stalls:
             pacer.spend_no_slack()
         return pacer

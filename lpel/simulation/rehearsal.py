@@ -82,7 +82,7 @@ class Rehearsal:
         def pack(first: int, count: int) -> Payload:
             return reader.pack(self._records[first : first + count], entry)
 
-        pacer = self._submission.pacer(submit, chip)
+        pacer = self._submission.pacer(submit)
         take = outputs.take if outputs else None
         return VirtualClient(chip, submit, arrivals, pack, take, pacer, self._hints)
 

@@ -88,7 +88,7 @@ class VirtualClient:
         self._arrivals = arrivals
         self._pack = pack
         self._take = take
-        self._pacer = pacer or Pacer(submit, chip)
+        self._pacer = pacer or Pacer(submit)
         self._hints = hints
         self._samples = plan_for_numbers(submit, chip.cores, len(arrivals), pack) if submit.deadline else None
         self._owed = Owed()

@@ -9,7 +9,6 @@ import pytest
 
 import lpel
 import snet
-from hwmodel import load_chip
 from lpel.client.arrivals import Arrivals
 from lpel.client.batcher import Batcher
 from lpel.client.naps import Naps, is_reading_a_stream
@@ -72,7 +71,7 @@ def test_only_a_thread_that_reads_a_stream_may_be_left_waiting(eventually):
 
 
 def batcher_of(reader, hold):
-    batches, pacer = queue.SimpleQueue(), Pacer(Submit(1, "job", Pickled(), []), load_chip("host"))
+    batches, pacer = queue.SimpleQueue(), Pacer(Submit(1, "job", Pickled(), []))
     pacer.grant(Credit(1, 10**6, 10**9, 1, 0.0, hold))
     sender = Sender(1, reader, pacer, 0, batches.put)
     return Batcher(sender, lambda call, *arguments: call(*arguments), 0, live=True), batches
@@ -111,7 +110,7 @@ def test_lines_that_waited_in_a_pipe_count_that_wait_as_latency(fifo):
     batcher._naps.longest = 0.05
     write("first\n")
     reader.draw([None], [])
-    batcher._drained_at = time.monotonic()
+    batcher._drained_at = time.monotonic() - 60
     written = time.monotonic()
     write("a\nb\nc\n")
     batcher.draw()

@@ -7,15 +7,14 @@ import pytest
 
 import lpel
 import snet
-from hwmodel import load_chip
 from lpel.client.pacer import Owed, Pacer
 from lpel.pace import Pace
 from lpel.wire.messages import OWED_BYTES, OWED_DELIVERIES, Credit, Hold, Submit
 from lpel.wire.pickled import Pickled
 
 
-def pacer_of(pace=None, latency=None, chip="scc", **options):
-    return Pacer(Submit(1, "job", Pickled(), [], pace=pace, latency=latency), load_chip(chip), **options)
+def pacer_of(pace=None, latency=None, **options):
+    return Pacer(Submit(1, "job", Pickled(), [], pace=pace, latency=latency), **options)
 
 
 def credit(batches, size=4, bytes=10**9, started=100.0, hold=None):

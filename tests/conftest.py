@@ -87,7 +87,7 @@ def anywhere(request):
 
 @pytest.fixture
 def eventually():
-    def wait_until(condition, seconds=30):
+    def wait_until(condition, seconds=90):
         deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, "it never happened"

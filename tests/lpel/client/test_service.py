@@ -12,6 +12,8 @@ import snet
 
 def gate_at(path):
     def gate(waits=False):
+        if waits:
+            path.with_name("reached").touch()
         while waits and not path.exists():
             time.sleep(0.005)
         return {}
@@ -64,7 +66,7 @@ def test_calls_share_groups(anywhere):
         time.sleep(0.01)
         return {"size": [len(n)] * len(n)}
 
-    with anywhere.service(size, latency="1s") as service:
+    with anywhere.service(size) as service:
         answers = call_all(service, [{"n": n} for n in range(200)])
 
     assert [result["n"] for [result] in answers] == list(range(200))
@@ -87,13 +89,12 @@ def test_bad_input_fails_only_its_own_call(session):
     assert ("kills its core" in str(crash), crash.record) == (True, {"n": "crash"})
 
 
-def test_a_slow_call_holds_up_no_other_and_leaves_nothing_when_it_times_out(tmp_path):
+def test_a_slow_call_holds_up_no_other_and_leaves_nothing_when_it_times_out(tmp_path, eventually):
     with lpel.launch(cores=2) as session, ThreadPoolExecutor(1) as thread:
         service = session.service(gate_at(tmp_path / "open"))
         slow = thread.submit(service.call, {"waits": True})
-        while not service.report().records_in:
-            time.sleep(0.01)
         try:
+            eventually((tmp_path / "reached").exists)
             assert service.call({"n": 1}, timeout=60) == [{"n": 1}]
             with pytest.raises(TimeoutError, match="no answer within"):
                 service.call({"waits": True}, timeout="50ms")

@@ -1,5 +1,6 @@
 """Folders of parts. Jobs on cores use the errands; a sink by itself shows what readers see at each step."""
 
+import contextlib
 import os
 import pickle
 import queue
@@ -89,11 +90,10 @@ def test_an_endless_job_commits_by_time_though_its_source_is_silent(
     job = anywhere.submit(same, lpel.read(log, follow=True), sink, **options)
 
     def shown():
-        return (
-            "".join(part.read_text() for part in sorted(out.glob("part-*")))
-            if job.status() == "running"
-            else ""
-        )
+        assert job.status() == "running"
+        # The earlier output goes at any moment.
+        with contextlib.suppress(FileNotFoundError):
+            return "".join(part.read_text() for part in sorted(out.glob("part-*")))
 
     for n in range(2):
         with log.open("a") as file:
@@ -112,7 +112,7 @@ def test_parts_that_have_rolled_outlast_a_failure_and_are_not_replaced_unasked(s
         snet.box(lambda n: {"x": 1 / n}), iter(records.get, None), lpel.write(out, roll="10ms")
     )
     records.put({"n": 1})
-    eventually(out.exists)
+    eventually(lambda: any(out.glob("part-*")))
     records.put({"n": 0})
 
     with pytest.raises(snet.BoxError):

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +12,7 @@ import pytest
 
 import lpel
 import snet
+from lpel.client.checkpoints.folder import CheckpointFolder
 from lpel.io import file_source, lines, splits
 from lpel.io.chunk import unpack_input
 from lpel.io.delimited import layout, ranges
@@ -151,13 +153,24 @@ def test_the_books_count_real_lines(tmp_path, options):
     assert (report.records_in, report.records_finished) == (59_998, 59_996)
 
 
-def test_a_job_resumes_from_the_line_that_its_checkpoint_had_reached(tmp_path):
+def test_a_job_resumes_from_the_line_that_its_checkpoint_had_reached(tmp_path, monkeypatch):
     texts = (json.dumps({"n": n, "pad": "x" * (n // 300)}) + "\n" for n in range(60_000))
     (tmp_path / "in.jsonl").write_text("".join(texts))
     (trap := tmp_path / "trap").touch()
+    write, mark = CheckpointFolder.write, tmp_path / "has saved"
+
+    def noting(folder, saved):
+        write(folder, saved)
+        if saved.position:
+            mark.touch()
+
+    monkeypatch.setattr(CheckpointFolder, "write", noting)
 
     @snet.box
     def check(n):
+        # A slow disk must not let the failure overtake the first checkpoint.
+        if 50_000 < n < 55_000 and not mark.exists():
+            time.sleep(0.01)
         if n == 55_000 and trap.exists():
             raise OSError
         return {}

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
@@ -94,8 +95,8 @@ def test_prometheus_scrapes_a_job_and_answers_every_query_of_the_dashboard(prome
 
     queries = [target["expr"] for panel in board["panels"] for target in panel.get("targets", ())]
     assert len(queries) > 20
-    eventually(lambda: answer("lpel_stage_watermark_lag_seconds"), seconds=60)
-    assert [query for query in queries if not answer(filled(query))] == []
+    for query in queries:
+        eventually(partial(answer, filled(query)))
     choices = {}
     for variable in board["templating"]["list"][1:]:
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", filled(variable["query"])).groups()
@@ -103,7 +104,8 @@ def test_prometheus_scrapes_a_job_and_answers_every_query_of_the_dashboard(prome
     assert choices == {"instance": [instance], "job_name": ["steady"]}
     [rules] = [group["rules"] for group in prometheus("rules")["groups"]]
     named = {name for rule in rules for name in re.findall(r"lpel_\w+", rule["query"])}
-    assert [name for name in named if not answer(name)] == []
+    for name in named:
+        eventually(partial(answer, name))
 
 
 def test_promtool_accepts_every_series(program, busy, eventually):

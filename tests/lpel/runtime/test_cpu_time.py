@@ -72,8 +72,10 @@ def test_work_beside_the_calling_thread_counts_for_the_job(session, inline, wher
     with lpel.launch(inline=True) if inline else contextlib.nullcontext(session) as instance:
         report = run(instance, nets()[where])
 
-    assert report.cpu_seconds >= report.stages[0].cpu_seconds >= (CALLS - 2) * SECONDS
-    assert report.cpu_seconds >= 0.7 * CALLS * SECONDS
+    assert report.cpu_seconds >= max(report.stages[0].cpu_seconds, 0.7 * CALLS * SECONDS)
+    # Where a look at children is costly it is put off, and their time is then the job's but no stage's.
+    if where == "thread":
+        assert report.stages[0].cpu_seconds >= (CALLS - 2) * SECONDS
 
 
 def test_an_emulated_core_is_held_for_the_work_of_a_boxs_threads():
@@ -88,12 +90,13 @@ def test_the_job_and_the_runtime_add_up_to_what_the_kernel_counted():
     with lpel.launch(cores=2, engine="processes") as session:
         [supervisor] = own_children() - earlier
         run(session, nets()["thread"])
-        before = time.process_time() + tasks.tree_seconds(supervisor)
+        own, instance = time.process_time(), tasks.tree_seconds(supervisor)
         report = session.submit(nets()["thread"], [{}] * 20, lambda _: None).wait()
-        counted = time.process_time() + tasks.tree_seconds(supervisor) - before
+        own, instance = time.process_time() - own, tasks.tree_seconds(supervisor) - instance
 
     assert report.runtime_cpu_seconds > 0
-    assert report.cpu_seconds + report.runtime_cpu_seconds == pytest.approx(counted, rel=0.1)
+    # This process has other work too, such as collecting the garbage of earlier tests.
+    assert 0.85 * instance <= report.cpu_seconds + report.runtime_cpu_seconds <= 1.15 * (instance + own)
 
 
 def own_children():

@@ -1,3 +1,4 @@
+import contextlib
 import sys
 import threading
 
@@ -121,8 +122,8 @@ def test_a_core_whose_own_code_raises_is_replaced(each_engine, tmp_path):
     def break_core():
         from lpel.worker.cpu_ledger import CpuLedger
 
-        if not (tmp_path / "broken").exists():
-            (tmp_path / "broken").touch()
+        with contextlib.suppress(FileExistsError):
+            (tmp_path / "broken").touch(exist_ok=False)
             CpuLedger.end_turn = None
         return {}
 

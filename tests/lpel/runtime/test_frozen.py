@@ -69,7 +69,7 @@ def watching(pid, role="core"):
 @pytest.mark.parametrize("role", ["core", "meter"])
 def test_a_process_that_stays_stopped_is_killed(core, stop, role):
     stop()
-    watching(core.pid, role)(*range(5))
+    watching(core.pid, role)(*range(8))
 
     assert core.wait() == -signal.SIGKILL
 

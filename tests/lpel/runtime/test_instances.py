@@ -1,5 +1,6 @@
 """`instances=`, `threads=` and `gpus=` on real cores. The GPUs are only names in the environment."""
 
+import itertools
 import os
 import time
 from collections import Counter
@@ -33,12 +34,22 @@ def numbers(count):
 def test_one_copy_serves_all_records_and_other_steps_use_the_other_cores(each_engine, tmp_path):
     before = snet.box(lambda: time.sleep(0.001) or {"before": os.getpid()})
     net = before >> snet.box(Model, instances=1)(tmp_path / "log") >> snet.map(dict)
+    results, cores = [], set()
 
-    results = list(each_engine.submit(net, numbers(200)))
+    def source():
+        # A core that an earlier test has killed may still be starting.
+        for n in itertools.count():
+            if n >= 200 and len(cores) > 1:
+                return
+            yield {"n": n}
+
+    for each in each_engine.submit(net, source()):
+        results.append(each)
+        cores |= {each["before"], each["model"]}
 
     [built] = map(int, (tmp_path / "log").read_text().split())
-    assert [(each["n"], each["model"]) for each in results] == [(n, built) for n in range(200)]
-    assert {each["before"] for each in results} - {built}
+    assert [(each["n"], each["model"]) for each in results] == [(n, built) for n in range(len(results))]
+    assert len(results) >= 200 and cores - {built}
 
 
 def test_such_a_box_may_stand_in_a_loop_and_beside_state(anywhere):

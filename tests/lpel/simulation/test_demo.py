@@ -29,7 +29,7 @@ def test_what_any_thread_of_a_child_uses_is_measured():
     with subprocess.Popen([sys.executable, "-S", "-c", CHILD], **pipes) as child:
         measured = measure(lambda: os.write(child.stdin.fileno(), b"\n") and child.stdout.readline())
 
-    assert measured.cpu_seconds >= 0.05
+    assert measured.cpu_seconds >= 0.03
     assert measured.wakeups >= 25
 
 

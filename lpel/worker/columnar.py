@@ -153,7 +153,8 @@ class ColumnPath:
         outcome.rest, outcome.is_late = passage.taken, passage.is_late
         if passage.stop:
             records, _ = chunk.counted().slice(passage.taken - 1, passage.taken).records(self._context.reject)
-            outcome.runs += filter(None, [self._loop.resume(record, passage.stop) for record in records])
+            resumed = (self._loop.resume(record | passage.stopped_values, passage.stop) for record in records)
+            outcome.runs += filter(None, resumed)
         return outcome
 
     def _from_rows(self, slices: Iterable[Rows], passage: Passage) -> Outcome | None:

@@ -173,6 +173,8 @@ class Passage:
         # How many rows it has taken, with the one that has made it `stop`, and how many it has given.
         self.taken = self.given = 0
         self.stop: Stop | None = None
+        # The values of that row, which the steps may have changed in place.
+        self.stopped_values: Record = {}
         self.is_late = self.is_complete = False
         self._loop = loop
         self._slices = slices
@@ -208,7 +210,9 @@ class Passage:
                 compiled = loop.compiled(rows.labels, self._later, self._shapes)
                 known = [_giving(result) for result in stop.results]
                 stopped = compiled.run([stop.row], kept, *known, *loop.functions[len(known) :])
-            self.stop = Stop(*stopped) if stopped else None
+            if stopped:
+                self.stop = Stop(*stopped)
+                [self.stopped_values] = Rows(rows.labels, [self.stop.row]).records()
             before, began = began, clock()
             self._stride = min(2 * self._stride, _MAX_STRIDE) if began - before < _QUICK_SECONDS else 1
             self.is_late = began > self._deadline and not self.stop

@@ -174,6 +174,14 @@ def test_an_error_that_ends_the_job_has_the_whole_record():
     assert raised.value.record == {"id": "x", "n": 70, "m": 0}
 
 
+@pytest.mark.parametrize("last", [snet.select("tags"), snet.where(lambda r: True)], ids=["some", "all"])
+def test_a_value_that_was_changed_in_place_stays_so_in_a_row_that_leaves_the_loop(last):
+    tagging = snet.box(lambda n, tags: tags.append(n) or {})
+    net = tagging >> snet.box(lambda n: {"odd" if n == 70 else "usual": 1}) >> last
+    out = run(net, pack_chunk(json_chunk([{"n": n, "tags": []} for n in range(100)]), ""))[0]
+    assert [json.loads(line)["tags"] for line in out.split()] == [[n] for n in range(100)]
+
+
 def test_labels_that_nothing_needs_are_not_decoded(monkeypatch):
     monkeypatch.delattr(JsonLines, "records")
     net = snet.where(lambda r: r["n"] > 97) >> snet.box(lambda n: {"m": -n}) >> snet.select("m")

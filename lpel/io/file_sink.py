@@ -8,6 +8,7 @@ import functools
 import io
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -145,6 +146,8 @@ class FileSink(Sink):
                 os.fsync(self._file.fileno())
             self._file.close()
             if self._partial:
+                if os.path.isfile(self._path):
+                    shutil.copymode(self._path, self._partial)
                 self._take_name(self._partial)
         self._forget_partial()
 
@@ -245,7 +248,8 @@ class FileSink(Sink):
         opener = functools.partial(os.open, mode=0o600 if replaces else 0o666)
         self._partial, self._file = path, open(path, "wb", opener=opener)  # noqa: SIM115
         if replaces:
-            shutil.copymode(self._path, path)
+            # Cores and a resumed job open it again, even if the earlier output is read-only.
+            os.chmod(path, stat.S_IMODE(os.stat(self._path).st_mode) | 0o600)
 
     def _append(self, data: bytes | memoryview) -> None:
         with self._explaining():

@@ -42,6 +42,16 @@ def test_the_client_writes_nothing(session, source, tmp_path, monkeypatch, name)
     assert ["4 NaN" in warning for warning in report.warnings] == [True] * ("json" in name)
 
 
+def test_a_file_that_replaces_a_read_only_one_can_be_opened_until_it_is_finished(tmp_path):
+    (path := tmp_path / "out.jsonl").touch(0o400)
+    sink = lpel.write(path, overwrite=True)
+    sink.open()
+    partial, *_ = sink.reserve(0)
+    assert os.stat(partial).st_mode & 0o777 == 0o600
+    sink.close()
+    assert path.stat().st_mode & 0o777 == 0o400
+
+
 def test_a_failed_job_leaves_no_file(session, source, tmp_path):
     with pytest.raises(snet.BoxError):
         session.submit(

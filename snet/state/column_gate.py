@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 # Importing NumPy takes as long as it saves on this many records.
 _RECORDS_BEFORE_IMPORT = 30_000
-# Setting up columns costs as much as this many records.
+# Setting up columns, and sending a table to each of two lanes, costs as much as this many records.
 _FEWEST_RECORDS = 200
 _LONGEST_REST = 32
 
@@ -50,12 +50,14 @@ class ColumnGate:
                 packer.add(label, values)
         return packer.table()
 
-    def attempt(self, count: int, total: Callable[[], T], *, is_worth_it: bool = False) -> T | None:
+    def attempt(
+        self, count: int, total: Callable[[], T], *, lanes: int = 2, is_worth_it: bool = False
+    ) -> T | None:
         """What `total` makes of so many records, or None if they are to be taken one by one."""
         ColumnGate._records_seen += count
         if self.is_resting:
             self._rest -= 1
-        elif is_worth_it or (count >= _FEWEST_RECORDS and self.is_ready):
+        elif is_worth_it or (2 * count >= _FEWEST_RECORDS * max(lanes, 2) and self.is_ready):
             try:
                 result = total()
             except (Exception, SystemExit):

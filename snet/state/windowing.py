@@ -135,7 +135,7 @@ class Window(Timed):
 
             return spans_of(self).scatter(batch, lanes, with_originals=with_originals)
 
-        return self.gate.attempt(count, total)
+        return self.gate.attempt(count, total, lanes=lanes)
 
     def finding(self, namespace: Namespace) -> tuple[list[str], list[str], list[str]]:
         """Lines for the loop that totals a batch, where `slot` and `time` are those of a record.

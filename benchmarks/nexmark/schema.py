@@ -1,4 +1,4 @@
-"""The labels of each kind of event, for the engines that must be told."""
+"""The labels of each kind of event, and what else the peers' queries share."""
 
 _ALL = {"dateTime": str, "extra": str}
 LABELS = {
@@ -17,3 +17,17 @@ LABELS = {
 }
 # The fixed table of q13.
 SIDE_INPUT = [{"slot": slot, "value": str(slot)} for slot in range(10_000)]
+
+# The columns of q15 to q17, in SQL.
+_RANKS = {
+    "total": "true",
+    "rank1": "price < 10000",
+    "rank2": "price >= 10000 and price < 1000000",
+    "rank3": "price >= 1000000",
+}
+BIDS = ", ".join(f"count(*) filter (where {test}) {rank}_bids" for rank, test in _RANKS.items())
+DISTINCT = ", ".join(
+    f"count(distinct {label}) filter (where {test}) {rank}_{label}s"
+    for label in ("bidder", "auction")
+    for rank, test in _RANKS.items()
+)

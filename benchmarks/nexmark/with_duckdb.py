@@ -7,20 +7,8 @@ import sys
 
 import duckdb
 
-from benchmarks.nexmark.schema import LABELS
+from benchmarks.nexmark.schema import BIDS, DISTINCT, LABELS
 
-RANKS = {
-    "total": "true",
-    "rank1": "price < 1e4",
-    "rank2": "price >= 1e4 and price < 1e6",
-    "rank3": "price >= 1e6",
-}
-BIDS = ", ".join(f"count(*) filter ({test}) {rank}_bids" for rank, test in RANKS.items())
-DISTINCT = ", ".join(
-    f"count(distinct {label}) filter ({test}) {rank}_{label}s"
-    for label in ("bidder", "auction")
-    for rank, test in RANKS.items()
-)
 DAY = "iso(ms // 86400000 * 86400000) as start, iso(ms // 86400000 * 86400000 + 86400000) as end"
 BID = "auction, bidder, price, channel, url, dateTime, extra"
 WINNERS = """(select a.id, itemName, seller, category, expires, bidder, price, b.dateTime bid_dateTime

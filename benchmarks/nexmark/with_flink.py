@@ -5,13 +5,14 @@ python -m benchmarks.nexmark.with_flink QUERY FOLDER OUTPUT
 Flink gets every advantage that leaves the results equal. It reads two shards, since it does not split a local
 file. Times stay text unless the query needs them. Where the suite's SQL would write a stream of updates, a
 window gives only the final rows, as our programs do. Auctions are known to last under four seconds.
+Mini-batches are off: windows do not use them, and they made q3, q13 and q20 no cheaper.
 """
 
 import os
 import re
 import sys
 
-from benchmarks.nexmark.schema import LABELS
+from benchmarks.nexmark.schema import BIDS, DISTINCT, LABELS
 
 SETTINGS = {
     "parallelism.default": "2",
@@ -20,23 +21,6 @@ SETTINGS = {
     "table.local-time-zone": "UTC",
     "table.optimizer.agg-phase-strategy": "TWO_PHASE",
 }
-MINI_BATCHES = {
-    "table.exec.mini-batch.enabled": "true",
-    "table.exec.mini-batch.allow-latency": "1 s",
-    "table.exec.mini-batch.size": "50000",
-}
-RANKS = {
-    "total": "true",
-    "rank1": "price < 10000",
-    "rank2": "price >= 10000 and price < 1000000",
-    "rank3": "price >= 1000000",
-}
-BIDS = ", ".join(f"count(*) filter (where {test}) {rank}_bids" for rank, test in RANKS.items())
-DISTINCT = ", ".join(
-    f"count(distinct {label}) filter (where {test}) {rank}_{label}s"
-    for label in ("bidder", "auction")
-    for rank, test in RANKS.items()
-)
 WINDOW = "window_start, window_end"
 SPAN = "window_start `start`, window_end `end`"
 BID = "auction, bidder, price, channel, url, dateTime, extra"
@@ -145,11 +129,11 @@ def tables(folder):
     return known | {name: f"view {name} as {sql}" for name, sql in VIEWS.items()}
 
 
-def run(name, folder, output, settings=SETTINGS):
+def run(name, folder, output):
     from pyflink.table import EnvironmentSettings, TableEnvironment
 
     flink, sql = TableEnvironment.create(EnvironmentSettings.in_streaming_mode()), QUERIES[int(name[1:])]
-    for key, value in settings.items():
+    for key, value in SETTINGS.items():
         flink.get_config().set(key, value)
 
     def execute(statement):
@@ -167,6 +151,6 @@ def run(name, folder, output, settings=SETTINGS):
 
 
 if __name__ == "__main__":
-    # The collector that uses least CPU.
+    # The JVM's collector for throughput.
     os.environ["JVM_ARGS"] = "-XX:+UseParallelGC"
     run(*sys.argv[1:])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import resource
 import select
 import subprocess
 import sys
@@ -42,7 +41,7 @@ def measure(words: list[str]) -> Cost:
     # Flink's JVM outlives the script that started it. Orphans come to us, so that their CPU time counts.
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     peaks: dict[int, int] = {}
-    began, cpu = time.perf_counter(), _children_cpu()
+    began, cpu = time.perf_counter(), tree.children_cpu()
     with tempfile.TemporaryFile("w+") as log, subprocess.Popen(words, stdout=log, stderr=log) as process:
         ended = os.pidfd_open(process.pid)
         while not select.select([ended], [], [], min(0.02 + (time.perf_counter() - began) / 20, 0.25))[0]:
@@ -55,8 +54,4 @@ def measure(words: list[str]) -> Cost:
     with contextlib.suppress(ChildProcessError):
         while True:
             os.wait()
-    return Cost(seconds, _children_cpu() - cpu, sum(peaks.values()) / 1e6)
-
-
-def _children_cpu() -> float:
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    return Cost(seconds, tree.children_cpu() - cpu, sum(peaks.values()) / 1e6)

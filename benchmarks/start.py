@@ -9,7 +9,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -82,10 +81,6 @@ def until_first_line(script: str) -> Iterator[psutil.Process]:
         yield psutil.Process(process.pid)
 
 
-def children_cpu() -> float:
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
 def first_result(options: str) -> float:
     began = time.perf_counter()
     with until_first_line(_FIRST_RESULT % options):
@@ -111,9 +106,9 @@ def idle(options: str) -> tuple[float, float, float]:
 
 def command(words: list[str], folder: Path) -> tuple[float, float]:
     """Its seconds, and the CPU seconds of all its processes."""
-    began, cpu = time.perf_counter(), children_cpu()
+    began, cpu = time.perf_counter(), tree.children_cpu()
     subprocess.run(words, cwd=folder, check=True, stderr=subprocess.DEVNULL)
-    return time.perf_counter() - began, children_cpu() - cpu
+    return time.perf_counter() - began, tree.children_cpu() - cpu
 
 
 def beside_bytewax(job: str, python: str, repeats: int) -> list[object]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import re
+import resource
 import time
 from pathlib import Path
 
@@ -24,6 +25,11 @@ def cpu_seconds(processes: list[psutil.Process]) -> dict[int, float]:
             with contextlib.suppress(OSError):
                 used[process.pid] = time.clock_gettime(clock.value)
     return used
+
+
+def children_cpu() -> float:
+    """Of the descendants that have ended and been waited for."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def cpu_since(before: dict[int, float], now: dict[int, float]) -> float:

@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any
 
 from snet.model.errors import ProgramError
-from snet.model.pickling import Pickler, numpy_of
+from snet.model.pickling import SCRIPT_NAMES, Pickler, numpy_of
 from snet.model.shared_buffer import WORTH_SHARING, SharedBuffer, laid_out, views_of
 
 _known: weakref.WeakValueDictionary[str, Frozen] = weakref.WeakValueDictionary()
@@ -133,4 +133,4 @@ def _is_code_of_script(value: Any) -> bool:
     if not (isinstance(value, type) or (type(value) is FunctionType and "<" not in value.__qualname__)):
         return False
     is_importable = getattr(sys.modules.get(value.__module__), "__spec__", None) is not None
-    return value.__module__ == "__main__" or not is_importable or "<" in value.__qualname__
+    return value.__module__ in SCRIPT_NAMES or not is_importable or "<" in value.__qualname__

@@ -15,6 +15,9 @@ from typing import Any
 
 import cloudpickle
 
+# In a process that multiprocessing has spawned, the script's module has another name.
+_SPAWNED_SCRIPT = "__mp_main__"
+SCRIPT_NAMES = ("__main__", _SPAWNED_SCRIPT)
 _DISPATCHER_CODE = functools.singledispatch(repr).__code__  # type: ignore[attr-defined]
 
 
@@ -22,6 +25,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if (reduce := _REDUCERS.get(type(value))) and (reduced := reduce(value)):
             return reduced
+        is_code = isinstance(value, (type, FunctionType))
+        if is_code and value.__module__ == _SPAWNED_SCRIPT and (script := sys.modules.get(_SPAWNED_SCRIPT)):
+            cloudpickle.register_pickle_by_value(script)
         # NumPy makes a twin of an array's type, for which `add.at` and its kin are twenty times as slow.
         if (numpy := numpy_of(value)) and isinstance(value, numpy.dtype) and value.isbuiltin == 1:
             return numpy.dtype, (value.str,)
@@ -48,7 +54,7 @@ def _global_generator(module: str, name: str) -> Any:
 
 
 def _is_importable(function: Any) -> bool:
-    found = None if function.__module__ == "__main__" else sys.modules.get(function.__module__)
+    found = None if function.__module__ in SCRIPT_NAMES else sys.modules.get(function.__module__)
     for name in getattr(function, "__qualname__", "").split("."):
         found = getattr(found, name, None)
     return found is function

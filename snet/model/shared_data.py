@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 
 from snet.model.errors import ProgramError, brief
 from snet.model.frozen import Frozen, checksum
+from snet.model.pickling import SCRIPT_NAMES
 
 T = TypeVar("T")
 
@@ -114,7 +115,7 @@ def _importing() -> tuple[ModuleSpec, int] | None:
     frame = inspect.currentframe()
     while frame and frame.f_code.co_name != "<module>":
         frame = frame.f_back
-    if not frame or frame.f_globals.get("__name__") == "__main__":
+    if not frame or frame.f_globals.get("__name__") in SCRIPT_NAMES:
         return None
     return (spec, frame.f_lineno) if (spec := frame.f_globals.get("__spec__")) else None
 

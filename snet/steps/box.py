@@ -22,6 +22,7 @@ from snet.model.errors import Error, ProgramError, Refusal, brief, missing_label
 from snet.model.labels import ALL, Labels
 from snet.model.net import Flow, Step
 from snet.model.patterns import CALL, Record, Variant, name_of, show
+from snet.model.pickling import SCRIPT_NAMES
 from snet.model.units import Duration
 from snet.steps.retry import Guard
 
@@ -75,7 +76,7 @@ class Box(Step):
         if self._original:
             return _configure, (self._original, *self._arguments)
         module, name = getattr(self.code, "__module__", ""), getattr(self.code, "__qualname__", "")
-        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+        if module not in SCRIPT_NAMES and getattr(sys.modules.get(module), name, None) is self:
             return _import_box, (module, name)
         return super().__reduce_ex__(protocol)
 

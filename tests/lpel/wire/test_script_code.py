@@ -2,6 +2,7 @@
 
 import pickle
 import runpy
+import subprocess
 import sys
 from types import ModuleType
 
@@ -72,6 +73,37 @@ def test_caches_and_dispatchers_of_a_script_work_on_cores(session, tmp_path):
 
     assert on_cores == list(lpel.stream(net, records, inline=True))
     assert on_cores[0]["y"][:2] == [832040, {"maxsize": 7, "typed": True}]
+
+
+SPAWNING = """
+import dataclasses, functools, multiprocessing, lpel, snet
+
+offset = snet.shared(10)
+
+@dataclasses.dataclass
+class Point:
+    x: int
+
+@functools.cache
+def doubled(x): return 2 * x
+
+@snet.box
+def moved(point): return {"point": Point(doubled(point.x) + offset.value)}
+
+def work():
+    print(list(lpel.stream(moved, [{"point": Point(1)}], cores=1)) == [{"point": Point(12)}])
+
+if __name__ == "__main__":
+    multiprocessing.get_context("spawn").Process(target=work).start()
+"""
+
+
+def test_a_script_submits_its_code_from_a_process_that_it_has_spawned(tmp_path):
+    (tmp_path / "script.py").write_text(SPAWNING)
+
+    ran = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=60)
+
+    assert ran.stdout == "True\n", ran.stderr
 
 
 def test_the_cache_of_a_module_stays_the_modules_own():

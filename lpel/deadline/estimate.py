@@ -6,7 +6,7 @@ A block is the items between two samples. Where the samples differ, its cost may
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import hypot, inf, sqrt
@@ -30,6 +30,18 @@ _FIRST_BLOCK_WEIGHT = 0.15
 _RECENT_SHARE = 0.25
 _REFIT = 1.05
 _FEW_SAMPLES = 8
+# What an item is taken to cost at least, where other work is shared out by that.
+_LEAST_FRONT = 1e-9
+
+
+class Begun(NamedTuple):
+    """An unfinished batch, and its work so far."""
+
+    first: int
+    items: int
+    cost: Cost
+    # Whether all that is left of it has reached the first keyed stage.
+    is_past_front: bool
 
 
 class Left(NamedTuple):
@@ -44,7 +56,7 @@ class Left(NamedTuple):
 
 
 class _Each(NamedTuple):
-    """The cost of an item that is left in a block."""
+    """The cost of an item that is left in a block, or of several."""
 
     likely: float
     high: float
@@ -55,8 +67,11 @@ class _Each(NamedTuple):
 class _Block:
     first: int
     items: int
+    # The items that are through the stateless stages, and their work there.
     done: int = 0
     front: float = 0.0
+    # The same for the stages from the first keyed one on, which may be a whole window of batches behind.
+    finished: int = 0
     behind: float = 0.0
     # The front cost of an item of its latest batches.
     recent: float = 0.0
@@ -70,6 +85,10 @@ class Estimate:
         self._samples: set[int] = set()
         self._line = Calibration([])
         self._work = 0.0
+        # The first items of unfinished batches that are past the front.
+        self._past: set[int] = set()
+        # Of finished batches, each weighted by its size: the first small ones cost their lanes far more.
+        self._weighted = Cost(0.0, 0.0)
         # The work and the number of readings at the last fit.
         self._fitted_at = (0.0, 0)
 
@@ -85,37 +104,40 @@ class Estimate:
 
     def note(self, first: int, count: int, cost: Cost) -> None:
         """A batch has finished."""
-        self._work += cost.front
+        if not count:
+            return
+        self._note_front(first, count, cost.front)
+        self._past.remove(first)
+        front, behind = self._weighted
+        self._weighted = Cost(
+            front + (cost.front + _LEAST_FRONT * count) * count, behind + cost.behind * count
+        )
         for index, items in self._overlaps(first, count):
-            block = self._blocks[index]
-            block.done += items
-            block.front += cost.front * items / count
-            block.behind += cost.behind * items / count
-            weight = min(items / min(block.done, _RECENT_SHARE * block.items + 1), 1.0)
-            block.recent += (cost.front / count - block.recent) * weight
+            self._blocks[index].finished += items
+            self._blocks[index].behind += cost.behind * items / count
 
-    def left(
-        self, readings: Mapping[int, SampleReading], begun: Iterable[tuple[int, int, float]]
-    ) -> Left | None:
-        """`begun` has the first item, size and work so far of unfinished batches. None if it is too early."""
+    def left(self, readings: Mapping[int, SampleReading], begun: Sequence[Begun]) -> Left | None:
+        """None if it is too early to tell."""
+        for batch in begun:
+            if batch.is_past_front:
+                self._note_front(batch.first, batch.items, batch.cost.front)
         edges = self._edges(readings)
         # Fitting takes time in the conductor, and a little more evidence changes little.
         if self._work >= _REFIT * self._fitted_at[0] or len(readings) != self._fitted_at[1]:
             self._line, self._fitted_at = self._calibration(edges), (self._work, len(readings))
         line = self._line
         fronts = self._sampled_fronts(edges, line) if readings else self._blind_fronts()
-        behinds = self._behinds(edges)
-        if fronts is None or behinds is None:
+        if fronts is None or (behinds := self._behinds(edges, fronts)) is None:
             return None
-        costs = [_Each(f.likely + b, f.high + b, f.deviation) for f, b in zip(fronts, behinds, strict=True)]
-        parts = [
-            (block, max(block.items - block.done, 0), each)
-            for block, each in zip(self._blocks, costs, strict=True)
+        blocks = list(zip(self._blocks, fronts, behinds, strict=True))
+        rests = [
+            _sum(max(block.items - block.done, 0), front, max(block.items - block.finished, 0), behind)
+            for block, front, behind in blocks
         ]
-        paid = sum(self._paid(*batch, costs) for batch in begun)
-        likely = max(sum(items * each.likely for _, items, each in parts) - paid, 0.0)
-        high = max(sum(items * each.high for _, items, each in parts) - paid, likely)
-        deviation = hypot(*(items * each.deviation for _, items, each in parts))
+        paid = sum(self._paid(batch, fronts, behinds) for batch in begun)
+        likely = max(sum(rest.likely for rest in rests) - paid, 0.0)
+        high = max(sum(rest.high for rest in rests) - paid, likely)
+        deviation = hypot(*(rest.deviation for rest in rests))
         # Between few samples of an uneven input, anything may hide.
         hidden = (
             (_FEW_SAMPLES / len(readings)) ** 2 * min(_DEVIATIONS * line.deviation, 1.0) if readings else 0.0
@@ -124,19 +146,37 @@ class Estimate:
             _DEVIATIONS * deviation, (_DRIFT + min(hidden, 1.0) if readings else _BLIND_DRIFT) * likely
         )
         bias = 1 + (_WORST_BIAS - 1) * (1 - line.trust) if readings else 1.0
-        last = [max(each.likely, each.high) + each.deviation for block, _, each in parts if block.items][-2:]
+        last = [_sum(1, front, 1, behind) for block, front, behind in blocks if block.items][-2:]
         return Left(
             least=max(likely - doubt, 0.0) / bias,
             likely=likely,
             most=high + doubt,
-            last_item=max(last, default=0.0),
+            last_item=max((max(each.likely, each.high) + each.deviation for each in last), default=0.0),
             blocks=[
-                (b.items, b.front + b.behind + items * each.likely) for b, items, each in parts if b.items
+                (block.items, block.front + block.behind + rest.likely)
+                for block, rest in zip(self._blocks, rests, strict=True)
+                if block.items
             ],
         )
 
-    def _paid(self, first: int, count: int, work: float, costs: list[_Each]) -> float:
-        expected = sum(items * costs[index].likely for index, items in self._overlaps(first, count))
+    def _note_front(self, first: int, count: int, work: float) -> None:
+        if first in self._past:
+            return
+        self._past.add(first)
+        self._work += work
+        for index, items in self._overlaps(first, count):
+            block = self._blocks[index]
+            block.done += items
+            block.front += work * items / count
+            weight = min(items / min(block.done, _RECENT_SHARE * block.items + 1), 1.0)
+            block.recent += (work / count - block.recent) * weight
+
+    def _paid(self, batch: Begun, fronts: list[_Each], behinds: list[_Each]) -> float:
+        overlaps, (front, work) = self._overlaps(batch.first, batch.items), batch.cost
+        expected = sum(items * behinds[index].likely for index, items in overlaps)
+        if batch.first not in self._past:
+            expected += sum(items * fronts[index].likely for index, items in overlaps)
+            work += front
         # A batch that has had more than its share is still not done.
         return work if work < expected else expected - (work - expected) / 2
 
@@ -194,11 +234,24 @@ class Estimate:
         deviation = sqrt(fmean([(block.front / block.done - mean) ** 2 for block in begun]))
         return [_Each(mean, max(mean, begun[-1].recent), deviation)] * len(self._blocks)
 
-    def _behinds(self, edges: list[list[SampleReading]]) -> list[float] | None:
-        """State cannot be sampled, so its work is taken to go by the records that reach it."""
+    def _behinds(self, edges: list[list[SampleReading]], fronts: list[_Each]) -> list[_Each] | None:
+        """State cannot be sampled. Its work goes by the records that reach it, or else by that before it."""
         onward = [(sides[0].onward + sides[-1].onward) / 2 if sides else 0.0 for sides in edges]
-        records = sum(each * block.done for each, block in zip(onward, self._blocks, strict=True))
-        work = sum(block.behind for block in self._blocks)
         if not any(onward):
-            return [work / (sum(block.done for block in self._blocks) or inf)] * len(onward)
-        return [each * work / records for each in onward] if records else None
+            if not (self._weighted.front or any(edges)):
+                return None
+            ratio = self._weighted.behind / (self._weighted.front or inf)
+            return [_sum(ratio, each, ratio, _Each(_LEAST_FRONT, _LEAST_FRONT, 0.0)) for each in fronts]
+        records = sum(each * block.finished for each, block in zip(onward, self._blocks, strict=True))
+        if not records:
+            return None
+        cost = sum(block.behind for block in self._blocks) / records
+        return [_Each(each * cost, each * cost, 0.0) for each in onward]
+
+
+def _sum(count: float, each: _Each, others: float, other: _Each) -> _Each:
+    return _Each(
+        count * each.likely + others * other.likely,
+        count * each.high + others * other.high,
+        count * each.deviation + others * other.deviation,
+    )

@@ -6,15 +6,18 @@ from collections.abc import Mapping
 from math import exp, sqrt
 
 from governor.jobs import InputPart, Remaining
-from lpel.deadline.estimate import Estimate, Left
+from lpel.deadline.estimate import Begun, Estimate, Left
 from lpel.deadline.taper import taper_of
 from lpel.scheduler.frames import Origin
 from lpel.scheduler.job_state import JobState
+from lpel.scheduler.sample_runner import Cost
 
 # State is given out when the input ends. A byte of it takes about so many seconds, much of it on one core.
 _SECONDS_PER_STATE_BYTE = 2e-9
 # Nothing shows what the steps after a fold will cost. Time is kept for so much of the job's other work.
 _UNREACHED_SHARE = 0.3
+# Of the last batch: while one core does the rest, the others are still finishing theirs.
+_LONELY_SHARE = 2 / 3
 # Rates are averaged over about this share of the time that the job has run.
 _MEMORY = 0.25
 _LOWEST_YIELD = 0.001
@@ -49,16 +52,7 @@ class Forecast:
         self, seconds: float, speed: float, running: Mapping[Origin, float], elapsed: float
     ) -> Remaining | None:
         """The job has had `speed` for these seconds. `running` has the work so far of its firings."""
-        job, samples = self._job, self._samples
-        begun = [
-            (
-                origin.first,
-                origin.count,
-                sum(origin.work.values()) + running.get(origin, 0.0) / self._slowdown,
-            )
-            for origin in dict.fromkeys(frame.origin for frame in job.pipeline.frames)
-            if origin.count and origin.unfinished and origin.first not in samples.sizes
-        ]
+        samples, begun = self._samples, self._begun(running)
         if self._estimate is None and samples.is_surveyed:
             assert samples.items is not None
             self._estimate, seconds = Estimate(samples.items, has_samples=bool(samples.sizes)), 0.0
@@ -69,7 +63,7 @@ class Forecast:
         for first, count, cost in samples.take_finished():
             self._estimate.note(first, count, cost)
             self._finished_work += cost.front + cost.behind
-        work = self._finished_work + samples.work + sum(batch[2] for batch in begun)
+        work = self._finished_work + samples.work + sum(sum(batch.cost) for batch in begun)
         work = work * self._slowdown + sum(done for origin, done in running.items() if origin.is_sample)
         # Until now the cores were loading the program, which says nothing of the rest.
         if seconds:
@@ -83,6 +77,17 @@ class Forecast:
         self._work = work
         left = self._estimate.left(samples.readings, begun)
         return left and self._remaining(left, elapsed)
+
+    def _begun(self, running: Mapping[Origin, float]) -> list[Begun]:
+        samples, frames = self._samples, list(self._job.pipeline.frames)
+        in_front = {frame.origin for frame in frames if frame.stage < samples.first_keyed}
+        begun = []
+        for origin in dict.fromkeys(frame.origin for frame in frames):
+            if origin.count and origin.unfinished and origin.first not in samples.sizes:
+                (front, behind), more = samples.cost_of(origin), running.get(origin, 0.0) / self._slowdown
+                cost = Cost(front + more, behind) if origin in in_front else Cost(front, behind + more)
+                begun.append(Begun(origin.first, origin.count, cost, origin not in in_front))
+        return begun
 
     def _remaining(self, left: Left, elapsed: float) -> Remaining:
         job, slowdown = self._job, self._slowdown
@@ -99,7 +104,7 @@ class Forecast:
             work=likely,
             least=least * elapsed / (elapsed + _SETTLING_SECONDS),
             most=most,
-            tail=(left.last_item + last_batch + state) * slowdown,
+            tail=(left.last_item + _LONELY_SHARE * last_batch + state) * slowdown,
             stall=self._worst_lag,
             position=position,
             blocks=[InputPart(size / items, work * slowdown / yielded) for size, work in left.blocks],

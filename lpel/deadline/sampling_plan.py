@@ -16,7 +16,7 @@ from lpel.wire.messages import Message, Sample, SampleReading, SampleReadings, S
 _FIRING_SECONDS, _LANE_SECONDS = 0.0002, 0.00015
 # A sample adds two: its own, and the rest of the batch that it cuts short. So much of a job may go on them.
 _OVERHEAD_SHARE = 0.007
-_FEWEST_SAMPLES, _MOST_SAMPLES = 8, 160
+_FEWEST_SAMPLES, _ROOM_FOR, _MOST_SAMPLES = 8, 32, 160
 # There is no plan until the first round is over, so it is short.
 _EVEN_SHARE, _MOST_AT_FIRST = 0.6, 17
 # A batch of so many items, or with the work of so many empty firings, shows what its items cost.
@@ -62,8 +62,8 @@ class SamplingPlan:
         if self.has_announced or not survey or not (is_grown or 8 * self._promised >= survey.items):
             return []
         self.has_announced = True
-        # Small enough to leave room for as many as the job may yet prove to pay for.
-        most = self._affordable(2 * survey.items * seconds / items)
+        # A small sample is mostly overhead, but there must be room for all that the job may prove to pay for.
+        most = max(self._affordable(2 * self._work(survey)), _ROOM_FOR)
         self._size = max(min(allowance(survey.items) // most, survey.size), 1)
         spots = list(filter(self._is_free, survey.spots))
         count = min(round(self._to_take(survey, 0.0) * _EVEN_SHARE), _MOST_AT_FIRST, len(spots))
@@ -103,9 +103,13 @@ class SamplingPlan:
 
     def _to_take(self, survey: Survey, extra_seconds: float) -> int:
         """How many more, if the job has so much work beyond what its latest batches suggest."""
+        affordable = self._affordable(self._work(survey) + extra_seconds)
+        return min(affordable, allowance(survey.items) // self._size) - self._sent
+
+    def _work(self, survey: Survey) -> float:
+        """Of the whole job, if it is like its latest batches."""
         items, seconds = self._batch
-        work = max(seconds - 2 * self._firing, 0.0) / items * survey.items + extra_seconds
-        return min(self._affordable(work), allowance(survey.items) // self._size) - self._sent
+        return max(seconds - 2 * self._firing, 0.0) / items * survey.items
 
     def _most_doubtful(self, survey: Survey, readings: dict[int, SampleReading]) -> list[Spot]:
         free = list(filter(self._is_free, survey.spots))

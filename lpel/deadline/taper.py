@@ -19,4 +19,4 @@ class Taper(NamedTuple):
 
 def taper_of(submit: Submit) -> Taper:
     """A fold sends totals for each batch, so its small batches are dear."""
-    return Taper(2, 0.002) if submit.combines else Taper(3, 0.0005)
+    return Taper(2, 0.001) if submit.combines else Taper(3, 0.0005)

@@ -58,6 +58,7 @@ class SampleRunner:
         # Stages behind state that no batch has reached. They may get all their records when the input ends.
         behind = range(keyed[0] + 1, sink) if keyed else ()
         self.unreached = {index for index in behind if not submit.stages[index].is_empty}
+        self.first_keyed = keyed[0] if keyed else sink
         self._job = submit.job
         self._queues = queues
         self._pipeline = pipeline
@@ -65,8 +66,7 @@ class SampleRunner:
         self._cores = cores
         self._out = out
         # A sample is too small to show how many totals a fold gets, so that work goes by the rest.
-        self._counts_onward = bool(keyed) and not submit.combines
-        self._first_keyed = keyed[0] if self._counts_onward else sink
+        self._counts_onward = not submit.combines
         self._waiting: dict[int, Sample] = {}
         self._running: dict[int, _Run] = {}
         self._kept: dict[int, _Run] = {}
@@ -87,7 +87,7 @@ class SampleRunner:
         return self._has_reported or (self.items is not None and not is_busy)
 
     def cost_of(self, origin: Origin) -> Cost:
-        front = sum([work for stage, work in origin.work.items() if stage < self._first_keyed])
+        front = sum([work for stage, work in origin.work.items() if stage < self.first_keyed])
         return Cost(front, sum(origin.work.values()) - front)
 
     def take_finished(self) -> list[tuple[int, int, Cost]]:

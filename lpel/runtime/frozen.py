@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
+import time
 from collections.abc import Hashable, Iterable
 from math import inf
 
@@ -15,7 +17,7 @@ from lpel.conductor.clients import Peer
 from lpel.scheduler import Scheduler
 from lpel.wire.messages import Probe
 
-_LOOK_SECONDS = 1.0
+LOOK_SECONDS = 1.0
 _LOOKS = 4
 
 
@@ -26,14 +28,15 @@ class FrozenProcesses:
         # Of those last seen stopped: the CPU time that each had, and at how many looks in a row.
         self._stopped: dict[int, tuple[float, int]] = {}
 
-    def look(self, pid: int) -> None:
+    def look(self, pid: int) -> bool:
+        """Whether it is stopped, and has yet to be killed."""
         import psutil
 
         had, looks = self._stopped.pop(pid, (None, 0))
         with contextlib.suppress(psutil.Error):
             # One that a debugger holds has another status.
             if (process := psutil.Process(pid)).status() != psutil.STATUS_STOPPED:
-                return
+                return False
             # One that is stopped and continued by turns, as by cpulimit, gains time.
             has = sum(process.cpu_times()[:2])
             if (looks := looks + 1 if has == had else 1) < _LOOKS:
@@ -41,6 +44,19 @@ class FrozenProcesses:
             else:
                 logging.getLogger("lpel").warning("lpel: process %d is frozen, so it is replaced", pid)
                 process.kill()
+        return pid in self._stopped
+
+
+def kill_if_frozen(child: int) -> None:
+    """Returns once this child has ended. A parent is told of a stop, so until then nothing wakes."""
+    frozen = FrozenProcesses()
+    with contextlib.suppress(AttributeError, ChildProcessError):
+        while (
+            news := os.waitid(os.P_PID, child, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        ) and news.si_code == os.CLD_STOPPED:
+            time.sleep(LOOK_SECONDS)
+            while frozen.look(child):
+                time.sleep(LOOK_SECONDS)
 
 
 class Watchdog:
@@ -72,7 +88,7 @@ class Watchdog:
             *((core, number) for number, job in scheduler.jobs.items() for core in job.cores.awaited),
         }
         late = {who for who, _ in owed & self._owed}
-        self._owed, self.due = owed, now + _LOOK_SECONDS
+        self._owed, self.due = owed, now + LOOK_SECONDS
         for peer in peers if late else ():
             if peer in late or peer.hello.core in late:
                 if peer.hello.pid:

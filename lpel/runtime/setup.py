@@ -35,6 +35,8 @@ class Setup(Struct):
     remote_budget: float | None = None
     # The processes of a private Ray.
     daemons: Sequence[int] = ()
+    # Whether Ray starts the cores. Otherwise the supervisor does.
+    has_actors: bool = False
 
     @property
     def cpus(self) -> Sequence[int]:

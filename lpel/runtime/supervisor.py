@@ -23,6 +23,7 @@ from itertools import zip_longest
 from typing import NamedTuple, NoReturn
 
 from lpel.runtime import roles
+from lpel.runtime.frozen import LOOK_SECONDS, FrozenProcesses
 from lpel.runtime.setup import CLOSING_SECONDS, Setup
 from lpel.scratch import socket_folder
 from lpel.wire.mailbox import listening_at
@@ -44,6 +45,8 @@ class _Supervisor:
         self._pid = os.getpid()
         self._children: dict[int, _Role] = {}
         self._is_over = False
+        # The conductor, once the kernel has said that it is stopped. It watches the others itself.
+        self._stopped: int | None = None
         self._selector = selectors.DefaultSelector()
         self._signals, self._wakeup = os.pipe()
         os.set_blocking(self._wakeup, False)
@@ -63,7 +66,7 @@ class _Supervisor:
             self._start(_Role("conductor", partial(roles.serve_conductor, listener, setup)))
         os.write(self._answers, os.fsencode(address) + b"\n")
         try:
-            for core, cpu in zip_longest(range(chip.cores), setup.cpus):
+            for core, cpu in () if setup.has_actors else zip_longest(range(chip.cores), setup.cpus):
                 self._start(_Role("core", partial(roles.serve_core, address, core, chip.emulated, cpu)))
             self._start(_Role("governor", partial(roles.serve_governor, address, setup)))
             self._start(_Role("meter", partial(roles.serve_meter, address, setup)))
@@ -73,9 +76,12 @@ class _Supervisor:
 
     def _replace_the_dead(self) -> None:
         vacant: list[_Role] = []
+        frozen = FrozenProcesses()
         while not self._is_over:
-            if self._wait(_RESTART_SECONDS if vacant else None):
+            if self._wait(_RESTART_SECONDS if vacant else self._stopped and LOOK_SECONDS):
                 vacant += self._reap()
+            elif self._stopped and not vacant:
+                self._stopped = self._stopped if frozen.look(self._stopped) else None
             else:
                 # The system may be short of memory or of processes for a while.
                 with contextlib.suppress(OSError):
@@ -108,8 +114,12 @@ class _Supervisor:
 
     def _reap(self) -> list[_Role]:
         dead = []
-        while self._children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+        while self._children and (ended := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
             pid, status = ended
+            if os.WIFSTOPPED(status):
+                if pid in self._children and self._children[pid].name == "conductor":
+                    self._stopped = pid
+                continue
             dead.append(role := self._children.pop(pid))
             _kill_group(pid)
             self._is_over = self._is_over or role.name == "conductor"

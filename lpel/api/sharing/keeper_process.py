@@ -13,6 +13,7 @@ from typing import NamedTuple
 from lpel.api.sharing import registry
 from lpel.api.sharing.package import Package
 from lpel.report import Report, Status
+from lpel.runtime.frozen import kill_if_frozen
 
 # How long a keeper has to put its outputs away, once its standard input has ended.
 PARTING_SECONDS = 5.0
@@ -67,7 +68,7 @@ class KeeperProcess:
                 umask=package.umask,
                 start_new_session=True,
             )
-            threading.Thread(target=_end_orphans, args=[process], name="lpel-keeper", daemon=True).start()
+            threading.Thread(target=_watch, args=[process], name="lpel-keeper", daemon=True).start()
             assert process.stdin
             with contextlib.suppress(BrokenPipeError):
                 pickle.dump((run, str(self._log.parent), package.cluster, package.job), process.stdin)
@@ -109,8 +110,9 @@ class KeeperProcess:
         return answer or Outcome("failed", f"its client ended with status {status}; see {self._log}")
 
 
-def _end_orphans(keeper: subprocess.Popen[bytes]) -> None:
-    """What a dead keeper had forked would hold on to its pipes, and to the lock on its checkpoints."""
+def _watch(keeper: subprocess.Popen[bytes]) -> None:
+    kill_if_frozen(keeper.pid)
+    # What a dead keeper had forked would hold on to its pipes, and to the lock on its checkpoints.
     if keeper.wait():
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(keeper.pid, signal.SIGKILL)

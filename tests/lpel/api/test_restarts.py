@@ -61,7 +61,7 @@ def causes(job):
     return [restart.cause for restart in job.restart_causes]
 
 
-def test_a_job_resumes_after_the_conductor_dies_with_the_code_that_was_submitted(
+def test_a_job_resumes_after_the_conductor_froze_with_the_code_that_was_submitted(
     submit, tmp_path, eventually, command
 ):
     with (
@@ -73,8 +73,8 @@ def test_a_job_resumes_after_the_conductor_dies_with_the_code_that_was_submitted
         (tmp_path / "rules.py").write_text("def weight(x):\n    return -1\n")
         (tmp_path / "program.py").unlink()
 
-        conductor_of(server).kill()
-        eventually(lambda: job.restarts)
+        conductor_of(server).suspend()
+        eventually(lambda: job.restarts, 120)
         (tmp_path / "gate").write_text(str(COUNT))
         job.wait(120)
 

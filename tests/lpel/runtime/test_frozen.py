@@ -12,6 +12,7 @@ import pytest
 
 import snet
 from lpel.conductor.clients import Peer
+from lpel.runtime import frozen
 from lpel.runtime.frozen import Watchdog
 from lpel.wire import messages as m
 from tests.lpel.client.processes import is_alive
@@ -126,3 +127,20 @@ def test_a_job_goes_on_without_a_core_that_froze(session, tmp_path):
 
     assert [record["n"] for record in job] == list(range(1, 1001))
     assert job.report().cores_lost == 1
+
+
+def test_a_parent_kills_a_child_that_stays_stopped_and_no_other(core, stop, monkeypatch):
+    pauses = []
+
+    def continue_at_first(seconds):
+        pauses.append(seconds)
+        if len(pauses) == 2:
+            core.resume()
+            assert works(core)
+            stop()
+
+    monkeypatch.setattr(frozen, "time", SimpleNamespace(sleep=continue_at_first))
+    stop()
+    frozen.kill_if_frozen(core.pid)
+
+    assert (core.wait(), len(pauses)) == (-signal.SIGKILL, 5)

@@ -5,27 +5,10 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 
-from governor.deadline import Deadline, Default
-from governor.ema import Ema
-from governor.fixed import Max, Untouched
-from governor.linux import Ondemand, Schedutil
-from governor.paper import Paper, PaperDfs
+from governor.fixed import Untouched
 from governor.policy import GovernorError, Policy, checked_period
-from governor.slots import Slots
-from governor.target import Target
 from hwmodel import Chip
 
-GOVERNORS: dict[str, Callable[..., Policy]] = {
-    "max": Max,
-    "ondemand": Ondemand,
-    "schedutil": Schedutil,
-    "paper-dfs": PaperDfs,
-    "paper": Paper,
-    "ema": Ema,
-    "target": Target,
-    "slots": Slots,
-    "deadline": Deadline,
-}
 # These are of use only to a job with a deadline.
 FOR_DEADLINES = ("slots", "deadline")
 
@@ -34,8 +17,12 @@ GovernorLike = str | Policy | type[Policy] | None
 
 def choose_policy(asked: GovernorLike, chip: Chip) -> Policy:
     """A fresh policy for one instance. None asks for the default."""
+    if asked is None and not chip.is_governed:
+        return Untouched()
     if asked is None:
-        return Default() if chip.is_governed else Untouched()
+        from governor.deadline import Default
+
+        return Default()
     policy = _make(asked)
     if not chip.is_governed:
         raise GovernorError(
@@ -58,6 +45,8 @@ def _make(asked: str | Policy | type[Policy]) -> Policy:
 
 def _named(asked: str) -> Policy:
     """A name, and then any of its parameters: "ema,overload_threshold=0.1,period=0.2"."""
+    from governor.built_in import GOVERNORS
+
     name, *settings = (part.strip() for part in asked.split(","))
     if name not in GOVERNORS:
         raise GovernorError(f"unknown governor {name!r}. Choose one of {', '.join(sorted(GOVERNORS))}.")

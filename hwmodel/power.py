@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from hwmodel.chip import Chip, Setting
 
 
-@dataclass(frozen=True, slots=True)
-class Draw:
+class Draw(Struct, frozen=True):
     """Watts at one setting: each island's while all its cores wait, and what each core adds by working."""
 
     idle: tuple[float, ...]

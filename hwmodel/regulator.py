@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from hwmodel.chip import Setting
 
 
-@dataclass(frozen=True, slots=True)
-class _Ramp:
+class _Ramp(Struct, frozen=True):
     island: int
     volts: float
     ends: float

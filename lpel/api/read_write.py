@@ -5,15 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lpel.connectors.choice import connector_sink, connector_source
 from lpel.errors import InputError, OptionError
 from lpel.io.compression import codec_of
-from lpel.io.delimited.cells import Kind
-from lpel.io.delimited.encoding import CsvEncoder
-from lpel.io.delimited.layout import CsvOptions, Totals, require_delimiter
-from lpel.io.delimited.sink import CsvSink
+from lpel.io.delimited.options import CsvOptions, Totals, require_delimiter
 from lpel.io.file_sink import FileSink
 from lpel.io.file_source import FileSource
 from lpel.io.input_files import STANDARD_INPUT, InputFile, LocalFile
@@ -22,6 +19,9 @@ from lpel.io.names import DELIMITERS, files_of, format_of, is_object, output_for
 from lpel.io.sink import Sink
 from lpel.io.source import Source
 from snet.model.units import Duration
+
+if TYPE_CHECKING:
+    from lpel.io.delimited.cells import Kind
 
 
 def read(
@@ -148,6 +148,9 @@ def write(
 
         file = ParquetSink(path, overwrite)
     elif chosen in DELIMITERS:
+        from lpel.io.delimited.encoding import CsvEncoder
+        from lpel.io.delimited.sink import CsvSink
+
         encoder = CsvEncoder(delimiter or DELIMITERS[chosen], codec_of(path), labels, not raw_formulas)
         file = CsvSink(path, overwrite, encoder)
     else:

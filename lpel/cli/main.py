@@ -16,6 +16,7 @@ from lpel import __version__
 from lpel.cli import passwords
 from lpel.runtime.head_start import head_start
 from lpel.wire.hashing import hash_seed
+from lpel.wire.modules.namesakes import claim_standard_names
 
 # Each is a module with a docstring, `add_arguments(parser)` and `main(arguments)`, and imports little.
 _SHARING = ("serve", "submit", "jobs", "cancel", "stop", "top")
@@ -36,6 +37,8 @@ def main(words: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(words)
     if is_own_process and arguments.command == "run" and arguments.inline and arguments.checkpoint:
         _hash_as_cores_do()
+    if is_own_process:
+        claim_standard_names()
     os.environ.pop(passwords.VARIABLE, None)
     with head_start(vars(arguments)) if arguments.command in ("run", "serve") else contextlib.nullcontext():
         if arguments.command in ("run", "submit"):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import Context
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from lpel.client.threads import CallThread
 from lpel.wire import messages as m
@@ -15,8 +16,7 @@ if TYPE_CHECKING:
     from lpel.io.chunk import Chunk
 
 
-@dataclass
-class Carrier:
+class Carrier(Struct):
     """It has a thread of its own from the first such split on, since all others may be blocked."""
 
     context: Context

@@ -4,25 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import math
+from typing import TYPE_CHECKING
 
 from lpel.errors import InputError
 from lpel.io.source import Source, UnknownLength
 from snet.planner.plan import Plan
 from snet.state.partitions import Input
-from snet.state.timed import Timed
+
+if TYPE_CHECKING:
+    from snet.state.timed import Timed
 
 _RECORDS_TO_FIND_A_TIME = 1000
 
 
 def describe_input(plan: Plan, source: Source, *, is_paced: bool) -> Input:
-    stages = enumerate(stage.operator for stage in plan.stages)
-    timed = {n: operator for n, operator in stages if isinstance(operator, Timed) and operator.time}
-    if timed:
+    if timed := _timed_steps(plan):
         source.use_time(next(iter(timed.values())).time_of)
     disorder: dict[int, int] = {}
     if is_paced and not source.live:
         disorder = _disorder(source, {n: step for n, step in timed.items() if step.has_default_lateness})
     return Input(source.names, source.live, is_paced, tuple(disorder.items()))
+
+
+def _timed_steps(plan: Plan) -> dict[int, Timed]:
+    if not (operators := {n: stage.operator for n, stage in enumerate(plan.stages) if stage.operator}):
+        return {}
+    from snet.state.timed import Timed
+
+    return {n: step for n, step in operators.items() if isinstance(step, Timed) and step.time}
 
 
 def _disorder(source: Source, steps: dict[int, Timed]) -> dict[int, int]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal, TypedDict, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
+
+from msgspec import Struct
 
 from governor.choice import GovernorLike
 from hwmodel import Chip
@@ -15,11 +16,13 @@ from lpel.client.hints import CostHint
 from lpel.errors import OptionError
 from lpel.io.sink import Sink, SinkLike, as_sink
 from lpel.io.source import Overflow
-from lpel.io.trace import Trace, read_trace
 from lpel.pace import Pace
 from snet.model import units
 from snet.model.errors import brief
 from snet.model.units import Duration
+
+if TYPE_CHECKING:
+    from lpel.io.trace import Trace
 
 ChipLike = str | os.PathLike[str] | Chip
 EngineName = Literal["processes", "ray"]
@@ -64,8 +67,7 @@ class Options(LaunchOptions, JobOptions, total=False):
     pass
 
 
-@dataclass(frozen=True)
-class JobSettings:
+class JobSettings(Struct, frozen=True):
     name: str | None
     latency: float | None
     cost: CostHint | None
@@ -138,6 +140,12 @@ def _is_label(value: Any) -> bool:
     return isinstance(value, str) and value != "" and "\0" not in value
 
 
+def _is_trace(value: object) -> bool:
+    from lpel.io.trace import Trace
+
+    return _is_path(value) or isinstance(value, Trace)
+
+
 def _is_path(value: Any) -> bool:
     path = os.fspath(value) if isinstance(value, str | os.PathLike) else None
     return isinstance(path, str) and path != "" and "\0" not in path
@@ -171,10 +179,7 @@ _KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "seed": (_is_whole, "a whole number of 0 or more"),
     "speedup": (_is_positive, "a positive number"),
     "stages": (_is_whole, "a whole number"),
-    "trace": (
-        lambda value: isinstance(value, Trace) or _is_path(value),
-        "the path of a file or an lpel.Trace",
-    ),
+    "trace": (_is_trace, "the path of a file or an lpel.Trace"),
 }
 
 
@@ -206,6 +211,8 @@ def _pace(
     if trace is not None:
         if rate is not None:
             raise ValueError("a job is paced by a rate or by a trace, not by both")
+        from lpel.io.trace import read_trace
+
         pace = read_trace(trace).faster(float(speedup or 1)).pace()
         # A trace that was made by hand may hold NumPy's numbers.
         return Pace(list(map(float, pace.times)), list(map(int, pace.totals)))

@@ -8,7 +8,6 @@ import time
 from typing import TYPE_CHECKING, cast
 
 from lpel.client.options import JobSettings
-from lpel.client.recorder import Recorder
 from lpel.io.awaiting import Awaiting
 from lpel.io.errands import Kept
 from lpel.io.file_sink import FileSink
@@ -24,6 +23,7 @@ from snet.planner.plan import Plan
 if TYPE_CHECKING:
     from lpel.client.checkpoints.checkpointer import Checkpointer
     from lpel.client.errands import JobErrands
+    from lpel.client.recorder import Recorder
     from lpel.io.parts.sink import FolderSink
 
 # Stands for no message, so that the sinks get their `on_idle`.
@@ -56,11 +56,11 @@ class Outputs:
         self._has_names = any(map(is_named, sinks))
         self._is_encoded = bool(encoder_of(sinks))
         self.sinks = {role: self._awaiting.adapt(each) for role, each in given.items()}
-        self.recorder = (
-            Recorder(settings.record, stages, is_hinted=settings.cost is not None)
-            if settings.record
-            else None
-        )
+        self.recorder: Recorder | None = None
+        if settings.record:
+            from lpel.client.recorder import Recorder
+
+            self.recorder = Recorder(settings.record, stages, is_hinted=settings.cost is not None)
         self.checkpointer: Checkpointer | None = None
         if settings.checkpoint:
             from lpel.client.checkpoints.checkpointer import Checkpointer  # Most jobs can start without it.

@@ -19,7 +19,6 @@ from lpel.client.submission import Submission
 from lpel.errors import Cancelled, InstanceError
 from lpel.io.routing import Sinks
 from lpel.metrics.port import Port
-from lpel.wire.generators import times_sent
 from lpel.wire.link import Engine, Link
 from lpel.wire.messages import Described, ToClient
 from snet import BoxError, Net, Record
@@ -157,6 +156,8 @@ class Session:
         submit = submission.message(self.chip.cores, with_modules=self._link.is_shared)
         if self._link.is_remote:
             program = submit.program.open()
+            from lpel.wire.generators import times_sent
+
             program.times_sent = times_sent(submission.plan.net, program.net.pickled())
         if self._gone:
             raise InstanceError(str(self._gone))

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import AsyncIterable, Callable, Iterable
+from typing import TYPE_CHECKING
 
 from hwmodel import Chip
 from lpel.client.affinity import is_tied_to_this_thread
@@ -16,14 +17,12 @@ from lpel.client.options import JobOptions, job_settings
 from lpel.client.outputs import Outputs
 from lpel.client.pacer import Pacer
 from lpel.client.sender import Sender
-from lpel.deadline.sampling import Sampling
 from lpel.errors import OptionError
 from lpel.io.given import as_source
 from lpel.io.routing import Sinks, encoder_of, sinks_by_role
 from lpel.io.source import Reader
 from lpel.scheduler.admission import usual_window
 from lpel.wire.messages import Message, Submit
-from lpel.wire.modules.gathering import gather_modules
 from lpel.wire.pickled import Pickled
 from lpel.wire.program import Program, pickled_net, stage_shapes, steps_of
 from snet import Net, Record
@@ -31,6 +30,9 @@ from snet.model.net import Identity
 from snet.planner.event_time import use_input
 from snet.planner.plan import Plan
 from snet.steps.to import sink_names
+
+if TYPE_CHECKING:
+    from lpel.deadline.sampling import Sampling
 
 # The most batches that are let in to keep a box's calls going.
 _MAX_EXTRA_WINDOW = 256
@@ -71,7 +73,7 @@ class Submission:
                 "than any program runs, so nearly all of it would be dropped."
             )
         self.hints = None if settings.cost is None else Hints(settings.cost)
-        self.sampling = Sampling(self.source, self.overflow) if settings.deadline else None
+        self.sampling = self._sampling()
         self._input = describe_input(self.plan, self.source, is_paced=settings.pace is not None)
         use_input(self.plan, self._input)
         self._stages = stage_shapes(self.plan)
@@ -119,8 +121,11 @@ class Submission:
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
             lane_memory=lane_memory,
             lane_memory_limit=math.inf if limit else lane_memory + _UNSPILLED_BYTES,
-            modules=gather_modules(self._given_net) if with_modules else None,
         )
+        if with_modules:
+            from lpel.wire.modules.gathering import gather_modules
+
+            program.modules = gather_modules(self._given_net)
         names = (
             shape.name for shape, stage in zip(self._stages, self.plan.stages, strict=True) if stage.nodes
         )
@@ -191,6 +196,13 @@ class Submission:
             pacer.spend_no_slack()
         return pacer
 
+    def _sampling(self) -> Sampling | None:
+        if not self.settings.deadline:
+            return None
+        from lpel.deadline.sampling import Sampling
+
+        return Sampling(self.source, self.overflow)
+
     def _require_nothing_held_back(self) -> None:
         if any(stage.keyed for stage in self._stages):
             holder = "the program's state"
@@ -205,5 +217,5 @@ class Submission:
 
     def _leave_nothing_to_do(self) -> None:
         self.plan, self.source, self._net = Plan(Identity()), as_source([]), Pickled(Identity())
-        self.sampling = self.sampling and Sampling(self.source, self.overflow)
+        self.sampling = self._sampling()
         self._stages = stage_shapes(self.plan)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from lpel.errors import InstanceError
 from lpel.wire import messages as m
@@ -15,16 +16,14 @@ REQUESTS = frozenset({m.Submit, m.Ask, m.Concluded, m.ListJobs, m.Malformed})
 _ENDED_JOBS_KEPT = 100
 
 
-@dataclass(eq=False, slots=True)
-class Peer:
+class Peer(Struct, eq=False):
     """Whoever has joined the conductor. `post` queues a message for it."""
 
     hello: m.Hello
     post: Callable[[m.Message], None]
 
 
-@dataclass
-class _Entry:
+class _Entry(Struct):
     listing: m.Listing
     client: Peer | None
     # Who waits for a report, in the order of asking.

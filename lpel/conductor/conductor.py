@@ -8,17 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import inf
 from operator import sub
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from governor import Placement
-from governor.deadline import period_for
 from governor.jobs import Due
 from hwmodel import Chip, Setting
 from hwmodel.regulator import Regulator
-from lpel.conductor.agents import Agents
-from lpel.conductor.census import Census
 from lpel.conductor.view import View
-from lpel.deadline.deadlines import Deadlines
 from lpel.energy.ceilings import Ceilings
 from lpel.energy.observer import Observer, busy_seconds
 from lpel.energy.sleep import Sleep
@@ -29,6 +25,11 @@ from lpel.scheduler.faults import culprit, explained
 from lpel.scheduler.usage import Usage
 from lpel.wire import messages as m
 from lpel.wire.pickled import Pickled
+
+if TYPE_CHECKING:
+    from lpel.conductor.agents import Agents
+    from lpel.conductor.census import Census
+    from lpel.deadline.deadlines import Deadlines
 
 _ACCOUNTS = (m.Started, m.Accounted)
 _WORK = (m.Batch, m.Result)
@@ -155,6 +156,8 @@ class Conductor:
         return [*out, grown]
 
     def _hear_of_agent(self, event: m.AgentJoined | m.AgentLost | m.Reading, at: float) -> list[m.Message]:
+        from lpel.conductor.agents import Agents
+
         agents = self._agents = self._agents or Agents()
         if isinstance(event, m.Reading):
             agents.rounds.hear(event)
@@ -201,6 +204,8 @@ class Conductor:
             self._period, self._sees_jobs = self._first_period, True
             deadlines = [job.submit.deadline for job in self.scheduler.jobs.values()]
             if dues := [Due(deadline, deadline) for deadline in deadlines if deadline]:
+                from governor.deadline import period_for
+
                 self._period = min(self._period, period_for(dues))
             self._next_observation = at + self._period
         elif not is_running and self._observer:
@@ -216,6 +221,8 @@ class Conductor:
 
     def _follow_deadlines(self, at: float) -> None:
         if any(job.samples for job in self.scheduler.jobs.values()):
+            from lpel.deadline.deadlines import Deadlines
+
             self._deadlines = self._deadlines or Deadlines(self.scheduler, self._slowdown, at)
         elif self._deadlines:
             self._deadlines = None
@@ -223,6 +230,8 @@ class Conductor:
 
     def _serve_endpoint(self, event: m.Message, at: float) -> list[m.Message]:
         if type(event) is m.Expose:
+            from lpel.conductor.census import Census
+
             self._census = Census(self.scheduler, event, at)
         if self._census is None:
             return []

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from lpel.conductor.job_gauges import gauges_of
 from lpel.energy.observer import offered_by
@@ -18,8 +19,7 @@ MAX_NAMES = 100
 MAX_STAGES = 50
 
 
-@dataclass
-class _Name:
+class _Name(Struct):
     """The counters of all jobs of one name. Their keys leave that name out."""
 
     label: str
@@ -29,8 +29,7 @@ class _Name:
     ended_at: float = 0.0
 
 
-@dataclass
-class _Job:
+class _Job(Struct):
     job: JobState
     name: _Name
     # The labels of each stage.

@@ -6,8 +6,9 @@ A report thus covers its job's own time on every machine, to within the time tha
 from __future__ import annotations
 
 from collections import Counter, deque
-from dataclasses import dataclass, field
 from math import inf
+
+from msgspec import Struct, field
 
 from hwmodel.linux.meter import Measurement
 from lpel.wire import messages as m
@@ -21,8 +22,7 @@ _AWAITED_BY_SOMEONE = (m.Started, m.Accounted, m.Counted)
 _NODES_NAMED = 3
 
 
-@dataclass
-class _Round:
+class _Round(Struct):
     number: int
     messages: list[m.Message] = field(default_factory=list)
     seconds: float = 0.0
@@ -32,8 +32,7 @@ class _Round:
     readings: dict[str, m.Sensed] = field(default_factory=dict)
 
 
-@dataclass
-class _Machine:
+class _Machine(Struct):
     """It goes by the name of its first node. The rest is what has been read of it so far."""
 
     name: str

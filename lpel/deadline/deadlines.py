@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from math import inf
+
+from msgspec import Struct
 
 from governor.jobs import Due, Remaining
 from hwmodel import Setting
@@ -23,8 +24,7 @@ _DOUBTS, _DOUBTING_SHARE, _DOUBTING_SECONDS = 3, 0.03, 1.0
 _SHARE_MEMORY = 0.8
 
 
-@dataclass
-class _Watched:
+class _Watched(Struct):
     forecast: Forecast
     due: Due
     doubts: int = 0

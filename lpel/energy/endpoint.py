@@ -6,11 +6,14 @@ import os
 import socket
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from typing import TYPE_CHECKING
 
 from lpel.energy.metering import Metering
 from lpel.metrics.series import Samples
 from lpel.wire.messages import Counted, Expose, Message, Scrape, ToEndpoint
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 # Under Prometheus's default scrape timeout, so that it is told why.
 _ANSWER_SECONDS = 9.0
@@ -41,6 +44,8 @@ class Endpoint:
         with self._lock:
             answer = self._answer
             if is_first := answer is None:
+                from concurrent.futures import Future
+
                 answer = self._answer = Future()
         if is_first:
             self._ask(Scrape())

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
 from itertools import zip_longest
 from operator import mul
+
+from msgspec import Struct, field
 
 from governor import Observation
 from hwmodel import Chip
@@ -23,8 +24,7 @@ from lpel.wire.pickled import Pickled
 _MAX_REASONS = 100
 
 
-@dataclass
-class _Account:
+class _Account(Struct):
     """The meter's readings when a job started, and what has been decided since."""
 
     started: float

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from hwmodel import Chip
 from hwmodel.linux.chip import controlled_chip, discovered_chip
@@ -12,11 +13,9 @@ from hwmodel.linux.custody import restore_abandoned
 from hwmodel.linux.remedies import ControlError
 from hwmodel.linux.sensors import Sensor, find_sensors
 from hwmodel.linux.tree import system_root
-from lpel.scratch import scratch_folder
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Struct, frozen=True):
     """What the conductor needs of the machine, in whichever process it runs."""
 
     sensors: Sequence[Sensor]
@@ -43,6 +42,8 @@ def prepared(chip: Chip, *, control: bool) -> Iterator[tuple[Chip, Site | None]]
 
     profile = chip if chip.emulated else None
     cores = None if profile else chip.cores
+    from lpel.scratch import scratch_folder
+
     with controlling(root, cores, profile, lambda: scratch_folder("/tmp")) as (policies, keeper):
         cpus = [cpu for policy in policies for cpu in policy.cpus]
         yield controlled_chip(policies, profile), Site(sensors, cpus, keeper)

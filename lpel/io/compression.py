@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from msgspec import Struct
+
 from lpel.io.sink import TableEncoder
 from lpel.wire.program import Encoder
 from snet import Record
@@ -25,8 +27,7 @@ if TYPE_CHECKING:
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
 
-@dataclass(frozen=True)
-class Codec:
+class Codec(Struct, frozen=True):
     magic: bytes
     compress: Callable[[bytes], bytes]
     open: Callable[[Any], Any]

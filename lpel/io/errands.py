@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from lpel.wire.payloads import as_bytes
 from lpel.wire.shared_buffer import Payload
@@ -21,15 +22,13 @@ class Errand:
         raise NotImplementedError
 
 
-@dataclass
-class Declined:
+class Declined(Struct):
     """A core's answer when it leaves an errand to the client."""
 
     payloads: list[bytes]
 
 
-@dataclass
-class Kept:
+class Kept(Struct):
     """Stands for a payload that the scheduler keeps. Errands must get these in the order they came."""
 
     size: int
@@ -38,8 +37,7 @@ class Kept:
         return self.size
 
 
-@dataclass
-class Outcome:
+class Outcome(Struct):
     # Waits for what `Errand.run` has given.
     result: Callable[[], Any]
     is_done: Callable[[], bool] = lambda: True

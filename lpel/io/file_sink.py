@@ -7,7 +7,6 @@ import copy
 import functools
 import io
 import os
-import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterator
@@ -147,6 +146,8 @@ class FileSink(Sink):
             self._file.close()
             if self._partial:
                 if os.path.isfile(self._path):
+                    import shutil
+
                     shutil.copymode(self._path, self._partial)
                 self._take_name(self._partial)
         self._forget_partial()
@@ -197,6 +198,8 @@ class FileSink(Sink):
         try:
             with self._explaining(), open(self._partial, "rb") as written:
                 twin._open_partial(self._partial.removesuffix(".partial") + ".copy.partial")
+                import shutil
+
                 shutil.copyfileobj(written, twin._file)
             twin.close()
         finally:

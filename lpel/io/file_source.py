@@ -6,8 +6,6 @@ import codecs
 import contextlib
 import io
 import os
-import shutil
-import tempfile
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,11 +19,7 @@ from lpel.errors import InputError, OptionError
 from lpel.io.block import refuse
 from lpel.io.chunk import Chunk, LineSplitter, Splitter, SplitterReader
 from lpel.io.compression import DAMAGE, decompressed
-from lpel.io.delimited.cells import Cells
-from lpel.io.delimited.chunk import CsvRows
-from lpel.io.delimited.layout import CsvOptions, Layout, read_layout
-from lpel.io.delimited.ranges import RowRangeSplitter
-from lpel.io.delimited.rows import Rows
+from lpel.io.delimited.options import CsvOptions
 from lpel.io.formats import JsonLines, TextLines
 from lpel.io.input_files import STANDARD_INPUT, InputFile, for_each
 from lpel.io.json_items import ARRAY, has_items, json_splitter
@@ -40,6 +34,9 @@ from snet import Record
 from snet.model.patterns import name_of
 
 if TYPE_CHECKING:
+    from lpel.io.delimited.cells import Cells
+    from lpel.io.delimited.layout import Layout
+    from lpel.io.delimited.rows import Rows
     from lpel.io.parquet.dataset import Dataset
 
 _MAX_BATCH_LINES = 32_768
@@ -174,10 +171,14 @@ class FileSource(Source):
             for name, file in self._parquet_files():
                 yield name, dataset.splitter(file, name, splitting)
             return
-        known = {label: Cells(label, kind, is_declared=True) for label, kind in self._declared.items()}
+        known = self._declared_cells()
         for name, stream in self._streams():
             if self.format in DELIMITERS:
+                from lpel.io.delimited.rows import Rows
+
                 rows = Rows(stream, name, self._encoding, live=self.live, keep_crlf=True)
+                from lpel.io.delimited.layout import read_layout
+
                 if layout := read_layout(rows, self._options, DELIMITERS[self.format], known):
                     yield name, self._row_splitter(stream, rows, layout, splitting)
             elif ranges := self._ranges(name, stream, splitting):
@@ -191,9 +192,13 @@ class FileSource(Source):
         self, stream: io.BufferedReader, rows: Rows, layout: Layout, splitting: Splitting
     ) -> Splitter:
         file = self._shared(rows.name, stream, splitting) if splitting.may_exceed else None
+        from lpel.io.delimited.ranges import RowRangeSplitter
+
         # Where the client's own look is a download, it may as well send what it has.
         if type(file) is OpenFile and RowRangeSplitter.suits(top := file.read(0, TOP_BYTES)):
             return RowRangeSplitter(stream, rows, layout, file, top)
+        from lpel.io.delimited.chunk import CsvRows
+
         return LineSplitter(rows, partial(CsvRows, layout=layout))
 
     def _ranges(self, name: str, stream: io.BufferedReader, splitting: Splitting) -> RangeSplitter | None:
@@ -215,8 +220,15 @@ class FileSource(Source):
         if not self._folder_keys:
             return {}
         readers = self._parquet().folder_readers() if self.format == "parquet" else {}
-        declared = {key: Cells(key, kind, is_declared=True).value for key, kind in self._declared.items()}
+        declared = {key: cells.value for key, cells in self._declared_cells().items()}
         return folder_labels(self._folders, readers | declared)
+
+    def _declared_cells(self) -> dict[str, Cells]:
+        if not self._declared:
+            return {}
+        from lpel.io.delimited.cells import Cells
+
+        return {label: Cells(label, kind, is_declared=True) for label, kind in self._declared.items()}
 
     def _parquet(self) -> Dataset:
         """Surveyed again once a file has changed."""
@@ -284,8 +296,12 @@ def _seekable(stream: io.BufferedReader) -> Iterator[BinaryIO]:
     if isinstance(getattr(stream, "raw", None), io.RawIOBase) and stream.seekable():
         yield stream
         return
+    import tempfile
+
     with tempfile.TemporaryFile() as copy:
         with _explaining("the input"):
+            import shutil
+
             shutil.copyfileobj(stream, copy)
             copy.flush()
         yield copy

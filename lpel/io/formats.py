@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import datetime
 import io
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -107,6 +106,8 @@ def _json_record(line: str) -> Record | None:
     if not (line := line.removeprefix("\ufeff")).strip():
         return None
     # Python's own json takes more, such as NaN, 1e999 and half a surrogate pair.
+    import json
+
     try:
         value = json.loads(line)
     except RecursionError:
@@ -190,6 +191,8 @@ def _escaped_line(record: Record) -> bytes:
     except JSON_ERRORS:
         with contextlib.suppress(*JSON_ERRORS):
             plain = msgspec.to_builtins(record, enc_hook=plain_value, str_keys=True)
+            import json
+
             plain = json.loads(json.dumps(plain), parse_constant=lambda _: None)
             return json.dumps(plain, separators=(",", ":")).encode() + b"\n"
         explain_unwritable([record])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import hashlib
 import io
 import os
 import stat
@@ -72,6 +71,8 @@ class LocalFile(InputFile):
 
     def digest(self) -> bytes:
         with self.open() as file:
+            import hashlib
+
             return hashlib.file_digest(file, xxhash.xxh3_128).digest()
 
     def is_regular(self) -> bool:

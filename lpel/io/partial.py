@@ -10,7 +10,6 @@ import contextlib
 import glob
 import os
 import re
-import shutil
 from typing import BinaryIO
 
 from lpel.io.names import is_object
@@ -118,6 +117,8 @@ def replace_whole(partial: str, output: str) -> None:
 
 def remove(path: str) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
+        import shutil
+
         shutil.rmtree(path, ignore_errors=True)
     else:
         with contextlib.suppress(FileNotFoundError):

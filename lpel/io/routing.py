@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import permutations
+
+from msgspec import Struct
 
 from lpel.errors import OutputError
 from lpel.io.sink import Sink, SinkLike, as_sink
@@ -108,8 +109,7 @@ def shares_in(payload: Payload) -> Iterator[tuple[str, bytes | list[Record]]]:
     return ((_NAMED + name, share) for name, share in unpack(payload).items())
 
 
-@dataclass
-class _RoutingEncoder:
+class _RoutingEncoder(Struct):
     encoders: dict[str, Encoder | None]
 
     def __call__(self, addressed: list[Record]) -> Payload:

@@ -17,7 +17,8 @@ from lpel.io.block import refuse
 from lpel.io.compression import DAMAGE, decompressed
 from lpel.io.delimited.cells import Kind
 from lpel.io.delimited.chunk import CsvRows
-from lpel.io.delimited.layout import CsvOptions, Layout, read_layout
+from lpel.io.delimited.layout import Layout, read_layout
+from lpel.io.delimited.options import CsvOptions
 from lpel.io.delimited.rows import Rows
 from lpel.pace import Pace
 

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from lpel.runtime.environment import core_environment
+
+if TYPE_CHECKING:
+    import subprocess
 
 _BOOTSTRAP = os.path.join(os.path.dirname(__file__), "bootstrap.py")
 # At most one supervisor that waits to be used, with the environment that it was given.
@@ -50,6 +53,8 @@ def is_ray_running() -> bool:
 
 
 def _start() -> subprocess.Popen[bytes]:
+    import subprocess
+
     return subprocess.Popen(
         [sys.executable, "-P", _BOOTSTRAP, str(os.getpid()), *map(os.path.abspath, sys.path)],
         bufsize=0,

@@ -6,6 +6,7 @@ import contextlib
 import os
 import pickle
 import subprocess
+import time
 
 from lpel.errors import InstanceError
 from lpel.runtime.head_start import take_supervisor
@@ -50,6 +51,9 @@ class ProcessEngine:
 
 def _stop(mailbox: Mailbox, supervisor: subprocess.Popen[bytes]) -> None:
     """The conductor gets the time to pass on what it was told before."""
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+    with contextlib.suppress(OSError):
         mailbox.send(Stop())
-        supervisor.wait(CLOSING_SECONDS)
+        # `wait` would look ever more seldom.
+        until = time.monotonic() + CLOSING_SECONDS
+        while supervisor.poll() is None and time.monotonic() < until:
+            time.sleep(0.001)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass, field
 from math import exp
+
+from msgspec import Struct, field
 
 from lpel.scheduler.frames import Origin
 from lpel.scheduler.placement import Placement
@@ -13,8 +14,7 @@ from lpel.scheduler.placement import Placement
 _FAIRNESS_SECONDS = 0.5
 
 
-@dataclass(slots=True)
-class Counts:
+class Counts(Struct):
     """Input records. Those that have come in are finished, dropped or in flight."""
 
     came_in: int = 0
@@ -50,8 +50,7 @@ class Counts:
         return longest
 
 
-@dataclass(slots=True)
-class Share:
+class Share(Struct):
     """A job's use of the cores."""
 
     # How long each of its firings may take.
@@ -93,8 +92,7 @@ class Share:
         return self._recent * exp((self._recent_at - at) / _FAIRNESS_SECONDS) if self._recent else 0.0
 
 
-@dataclass(slots=True)
-class Cores:
+class Cores(Struct):
     """The cores that were sent a job's program, have yet to load it, and have something to close."""
 
     loaded: set[int] = field(default_factory=set)

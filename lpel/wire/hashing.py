@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import sys
 
 _PROBE = "lpel"
@@ -20,4 +19,6 @@ def hash_print(*, of_cores: bool) -> str:
     if not of_cores:
         return str(hash(_PROBE))
     words = [sys.executable, "-S", "-c", f"print(hash({_PROBE!r}))"]
+    import subprocess
+
     return subprocess.check_output(words, env=os.environ | {"PYTHONHASHSEED": hash_seed()}, text=True).strip()

@@ -6,8 +6,9 @@ import contextlib
 import logging
 import pickle
 import warnings
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from lpel.wire.pickling import dumps
 
@@ -16,8 +17,7 @@ _PLAIN = (str, int, float, bool, type(None))
 _shown: dict[str, dict[Any, Any]] = {}
 
 
-@dataclass
-class LogSettings:
+class LogSettings(Struct):
     """A process's settings at one moment. Loggers go by name."""
 
     levels: dict[str, int]

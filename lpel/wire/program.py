@@ -7,21 +7,23 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
 
 from lpel.errors import PicklingError
 from lpel.wire.logs import LogSettings
 from lpel.wire.messages import StageShape
-from lpel.wire.modules.importer import Modules
 from lpel.wire.payloads import why_unpicklable
 from lpel.wire.pickled import Pickled
 from snet import Net, Record
 from snet.model.net import Step
 from snet.model.shared_data import Values, current_values
 from snet.planner.plan import Plan
-from snet.state.fold import RunningFold
 from snet.state.partitions import Input
-from snet.state.timed import Timed
+
+if TYPE_CHECKING:
+    from lpel.wire.modules.importer import Modules
 
 Encoder = Callable[[list[Record]], bytes]
 
@@ -30,8 +32,7 @@ def module_paths() -> list[str]:
     return [os.path.abspath(path) for path in sys.path]
 
 
-@dataclass
-class Program:
+class Program(Struct):
     # Pickled apart, because a core must know where the user's modules are before it can open this.
     net: Pickled
     lanes: int
@@ -77,7 +78,7 @@ def stage_shapes(plan: Plan) -> list[StageShape]:
             stage.operator is not None,
             tuple(sorted(plan.successors(index))),
             not stage.nodes,
-            stage.operator.rules if isinstance(stage.operator, Timed | RunningFold) else None,
+            getattr(stage.operator, "rules", None),
             allotment=stage.allotment,
             takes_turns=getattr(stage.operator, "most_lanes", 0),
         )

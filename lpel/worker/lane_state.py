@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from lpel.errors import EXPLAINED, CheckpointError
 from lpel.wire.payloads import as_bytes, as_payload
@@ -17,7 +19,9 @@ from snet.engine.storage.page_file import PageFile
 from snet.engine.storage.storage import SavedLane, Storage
 from snet.model.errors import StateLimit
 from snet.model.keys import groups_of_lane
-from snet.state.aggregates import Aggregates, AggregatesChange
+
+if TYPE_CHECKING:
+    from snet.state.aggregates import Aggregates
 
 # State is measured again after the lane has worked this many times as long as the last measuring took, or
 # when it has doubled and is a fair share of its budget.
@@ -31,7 +35,7 @@ class LaneState:
     def __init__(self, operator: Operator, context: Context, program: Program, lane: int) -> None:
         groups = groups_of_lane(lane, program.lanes)
         self._storage = Storage(groups, budget=program.lane_memory, is_saved=program.saves)
-        self.context = dataclasses.replace(context, storage=self._storage)
+        self.context = replace(context, storage=self._storage)
         self.lane = operator.lane(self.context)
         self._operator = operator
         self._program = program
@@ -139,6 +143,8 @@ class LaneState:
         self.context.late = sum(lane.late for lane in lanes if first <= lane.groups[0] < stop)
         self._storage.restore(lanes, self._program.run, self.lane.restore)
         if self._aggregates and lanes[0].aggregates != self._aggregates.settings():
+            from snet.state.aggregates import AggregatesChange
+
             self.lane.change_aggregates(AggregatesChange(lanes[0].aggregates, self._aggregates))
 
     def _next_write_ahead(self) -> float:

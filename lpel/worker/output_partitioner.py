@@ -22,13 +22,10 @@ from snet.engine.keyed import Emitted, Operator, Partition
 from snet.engine.lazy_records import LazyRecords
 from snet.engine.machine import Context, Run, runs_of
 from snet.planner.plan import Plan
-from snet.state.combiner import Combiner
-from snet.state.fold import Fold
-from snet.state.timed import TimedParts
-from snet.state.windowing import Window
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
+    from snet.state.combiner import Combiner
 
 _MAX_CHUNK_RECORDS = 4096
 
@@ -48,15 +45,17 @@ class OutputPartitioner:
         self._sink = len(plan.stages)
         self._keyed = [index for index, stage in enumerate(plan.stages) if stage.operator] + [self._sink]
         self._titles = [f"the stage {plan.name(index)!r}" for index in range(self._sink)]
-        for stage in plan.stages:
+        # By the stage of their fold. They are empty between firings.
+        self.combiners: dict[int, Combiner] = {}
+        for index, stage in enumerate(plan.stages) if plan.has_aggregates else ():
+            from snet.state.combiner import Combiner
+            from snet.state.fold import Fold
+            from snet.state.windowing import Window
+
             if isinstance(stage.operator, Window):
                 stage.operator.sets_aside = program.sets_aside
-        # By the stage of their fold. They are empty between firings.
-        self.combiners = {
-            index: Combiner(stage.operator, context)
-            for index, stage in enumerate(plan.stages)
-            if isinstance(stage.operator, Fold) and stage.operator.combines
-        }
+            elif isinstance(stage.operator, Fold) and stage.operator.combines:
+                self.combiners[index] = Combiner(stage.operator, context)
 
     def piece(self, stage: int, records: list[Record], places: list[Place], *, to_all: bool) -> Piece:
         """The records go on together, to the first stage that any needs. A barrier needs each keyed one."""
@@ -80,11 +79,18 @@ class OutputPartitioner:
         if node == EXIT and isinstance(encoder, TableEncoder):
             return Piece(self._sink, len(table), [encoder.encode_table(table)])
         step = self._plan.stages[stage].operator if stage < self._sink else None
+        if not self._plan.has_aggregates:
+            return None
+        from snet.state.fold import Fold
+        from snet.state.windowing import Window
+
         if not (
             isinstance(step, Fold | Window) and (parts := step.scatter_table(table, self._program.lanes))
         ):
             return None
         packed = {lane: pack(part, (), step.title) for lane, part in parts.items()}
+        from snet.state.timed import TimedParts
+
         if isinstance(parts, TimedParts):
             return Piece(stage, len(table), [], packed, timeline=parts.timeline)
         return Piece(stage, sum(map(len, parts.values())), [], packed)  # type: ignore[arg-type]
@@ -164,6 +170,8 @@ class OutputPartitioner:
             parts = combiner.empty(batch.size, self._program.lanes, to_all=to_all)
             count = sum(map(len, parts.values())) + len(past.records)
         bypass = [pack(past, records, where)] if past.records else []
+        from snet.state.timed import TimedParts
+
         timeline = parts.timeline if isinstance(parts, TimedParts) else None
         if not parts:
             return Piece(stage + 1, len(past.records), bypass)

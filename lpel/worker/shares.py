@@ -9,12 +9,12 @@ from __future__ import annotations
 import io
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, compress, islice, takewhile
 from operator import lt
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec import Struct
 
 from lpel.io.json_sink import JsonEncoder
 from lpel.wire.messages import Cut, Piece
@@ -41,8 +41,7 @@ _ATTEMPTS = 3
 _LIGHT_SECONDS, _SHARES_TO_WAIT = 5e-6, 8
 
 
-@dataclass(slots=True)
-class Lines:
+class Lines(Struct):
     """Outputs as the sink writes them, one to a line."""
 
     ranks: list[Rank]

@@ -8,19 +8,19 @@ generator, and need only be counted.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, repeat, starmap, takewhile, tee
 from math import inf
 from operator import is_not
+
+from msgspec import Struct
 
 from lpel.wire.messages import Digest
 from lpel.worker.digests import Tally
 from snet.engine.codegen import Entry
 
 
-@dataclass
-class FirstFiring:
+class FirstFiring(Struct):
     readings: list[float]
     budget: float
     share: bool
@@ -29,8 +29,7 @@ class FirstFiring:
     title: str
 
 
-@dataclass
-class Suspended:
+class Suspended(Struct):
     stack: list[Entry]
     # None in a job that cannot lose a core.
     drawn: Tally | None

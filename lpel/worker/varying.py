@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import functools
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snet.engine.graph import Graph
 from snet.engine.keyed import Operator
 from snet.model.callables import enclosed_by, names_in
 from snet.model.net import Step
-from snet.planner.fingerprint.ownership import Ownership, wrapped
+
+if TYPE_CHECKING:
+    from snet.planner.fingerprint.ownership import Ownership
 
 # As attributes or globals: `time.time`, `datetime.now`, `np.random`, or a name that was imported.
 _NAMES = {
@@ -31,6 +33,8 @@ def runs_users_code(operator: Operator) -> bool:
 
 
 def varies(step: Step) -> bool:
+    from snet.planner.fingerprint.ownership import Ownership
+
     ownership, seen = Ownership(), {}
     values: list[Any] = [step]
     while values:
@@ -82,4 +86,6 @@ def _members(value: Any, ownership: Ownership) -> list[Any]:
     kind = type(value)
     if kind.__module__.startswith("snet.") or ownership.is_users_class(kind):
         return [kind, *getattr(value, "__dict__", {}).values()]
+    from snet.planner.fingerprint.ownership import wrapped
+
     return wrapped(value) if callable(value) or isinstance(value, property) else []

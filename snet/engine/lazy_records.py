@@ -7,7 +7,6 @@ into parts as columns or as lines of JSON, and each lane makes its records just 
 from __future__ import annotations
 
 import io
-import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import chain, islice, repeat
@@ -149,6 +148,8 @@ def _decoded(lines: list[bytes]) -> list[Record]:
     try:
         return list(map(_decode, lines))
     except ValueError:
+        import json
+
         # Python's own json takes more, such as 1e999 and half a surrogate pair.
         return list(map(json.loads, lines))
 

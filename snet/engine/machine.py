@@ -7,10 +7,11 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Hashable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from itertools import groupby
 from operator import length_hint
 from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Struct, field
 
 from snet.engine.codegen import Advance, Code, Combining, Entry, Path, Place
 from snet.engine.graph import Graph
@@ -42,8 +43,7 @@ class Grouped(NamedTuple):
     seconds: float
 
 
-@dataclass
-class Context:
+class Context(Struct):
     """What all the machines of one job share on one core."""
 
     clock: Callable[[], float] = time.perf_counter

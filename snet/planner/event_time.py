@@ -12,7 +12,6 @@ from snet.engine.routers import Copy
 from snet.model.net import Step
 from snet.planner.plan import Plan
 from snet.state.partitions import Input
-from snet.state.timed import Timed
 from snet.steps.box import Box
 from snet.steps.explode import Explode
 from snet.steps.functions import FlatMap
@@ -23,7 +22,11 @@ _SOURCE = -1
 
 def use_input(plan: Plan, input: Input) -> None:
     """The stages get copies of their operators, because one step may stand in several places and jobs."""
+    if not any(stage.operator for stage in plan.stages):
+        return
     graph, stage_of = plan.graph, plan.stage_of
+    from snet.state.timed import Timed
+
     steps = {n: node.step for n, node in enumerate(graph.nodes) if isinstance(node.step, Timed)}
     holders = {node for node, step in steps.items() if step.holds_results}
     fed_by: dict[int, set[int]] = defaultdict(set)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
 
 from snet.columns.gathering import GatheringMachine
 from snet.engine.graph import EXIT
@@ -15,13 +17,12 @@ from snet.model.labels import ALL, NONE, Labels
 from snet.model.net import Net, _not_a_net
 from snet.planner.provisional import require_final_input
 from snet.planner.wiring import wire
-from snet.state.combiner import Combiner
-from snet.state.fold import Fold
-from snet.state.windowing import Window
+
+if TYPE_CHECKING:
+    from snet.state.combiner import Combiner
 
 
-@dataclass
-class Stage:
+class Stage(Struct):
     """Either any number of stateless nodes, or one operator."""
 
     nodes: list[int] = field(default_factory=list)
@@ -65,11 +66,22 @@ class Plan:
         self.stage_of[EXIT] = len(self.stages)
 
     @property
+    def has_aggregates(self) -> bool:
+        """Whether it has a fold or window. Other programs need not load the code for those."""
+        return any(hasattr(stage.operator, "aggregates") for stage in self.stages)
+
+    @property
     def begins_with_combining(self) -> bool:
         """Whether the first state is a fold or window whose records never leave the core that made them."""
-        first = next((stage.operator for stage in self.stages if stage.operator), None)
+        if not self.has_aggregates:
+            return False
+        first = next(stage.operator for stage in self.stages if stage.operator)
+        from snet.state.windowing import Window
+
         if isinstance(first, Window):
             return first.combines and first.rules.lateness is None
+        from snet.state.fold import Fold
+
         return isinstance(first, Fold) and first.combines
 
     @cached_property

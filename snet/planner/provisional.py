@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from snet.engine.graph import Graph
 from snet.model.errors import ProgramError
-from snet.state.fold import RunningFold
-from snet.state.provisional_windows import ProvisionalWindow
-from snet.steps.finals import Finals
 
 
 def require_final_input(graph: Graph) -> None:
+    if sum(node.step.has_state for node in graph.nodes) < 2:
+        return
+    from snet.state.fold import RunningFold
+    from snet.state.provisional_windows import ProvisionalWindow
+    from snet.steps.finals import Finals
+
     ends = {number for number, node in enumerate(graph.nodes) if isinstance(node.step, Finals)}
     for node in graph.nodes:
         if not isinstance(node.step, RunningFold | ProvisionalWindow):

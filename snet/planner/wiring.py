@@ -19,7 +19,6 @@ from snet.model.net import Branch, Feedback, Identity, Named, Net, Parallel, Ser
 from snet.model.routing import Types
 from snet.planner.bypass import Bypass
 from snet.planner.loop import AfterLoop, Loop
-from snet.planner.region import Region
 from snet.state.cell import Cell, CellChain, CellInStar
 
 
@@ -53,6 +52,8 @@ class _Wiring:
     def _wire(self, net: Net, then: int) -> int:
         """Add `net` with its output going to `then`, and return its entry."""
         if not self._enclosed and _needs_region(net):
+            from snet.planner.region import Region
+
             return self._add(Region.around(net, self._enclose(net), self._splits), then)
         match net:
             case Identity():

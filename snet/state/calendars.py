@@ -8,7 +8,6 @@ from __future__ import annotations
 from bisect import bisect_left
 from datetime import datetime, timedelta
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from snet.state.times import SECOND
 
@@ -32,6 +31,8 @@ class Calendar:
     """
 
     def __init__(self, zone: str, every: int, months: int, steps: int, origin: int) -> None:
+        from zoneinfo import ZoneInfo
+
         self.zone, self.every, self.months, self.steps = ZoneInfo(zone), every, months, steps
         self._arguments = zone, every, months, steps, origin
         self._first_month = _month_of(origin) % months if months else 0

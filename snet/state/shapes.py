@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from dataclasses import dataclass
-from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
+from typing import TYPE_CHECKING, Any
 
 from snet.model.errors import ProgramError
 from snet.model.units import Duration
 from snet.state.times import SECOND, span
+
+if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
 
 # A record is added to every window that it falls in.
 MAX_OVERLAP = 10_000
@@ -100,10 +101,16 @@ def _fixed(name: str, size: int, every: int, origin: Any, zone: object, months: 
     if zone is None:
         return Fixed(name, size, every, origin, None, months)
     try:
+        from zoneinfo import ZoneInfo
+
         ZoneInfo(str(zone))
     except (KeyError, ValueError, OSError):
+        from zoneinfo import available_timezones
+
         known = available_timezones()
         close = [each for each in sorted(known) if each.lower().endswith(str(zone).lower().replace(" ", "_"))]
+        import difflib
+
         close = close or difflib.get_close_matches(str(zone), known)
         advice = f" Did you mean {close[0]!r}?" if close and zone else ""
         raise ProgramError(

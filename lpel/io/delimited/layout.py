@@ -6,22 +6,20 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain, pairwise, repeat, zip_longest
-from typing import Any, Literal
+from typing import Any
 
-from lpel.errors import InputError, OptionError
-from lpel.io.delimited.cells import MISSING, OPEN, TRUTHS, Cells, Kind, number, unmarked
+from lpel.errors import InputError
+from lpel.io.delimited.cells import MISSING, OPEN, TRUTHS, Cells, number, unmarked
 from lpel.io.delimited.kinds import decimal_mark, forms_of, kind_of
+from lpel.io.delimited.options import CsvOptions, Totals
 from lpel.io.delimited.rows import Dialect, Rows
 from lpel.io.lines import not_text
-from snet.model.callables import is_async
 from snet.model.errors import brief
-from snet.model.patterns import name_of
 
 SAMPLE_LINES = 1000
-Totals = Literal["skip", "keep"]
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
@@ -29,40 +27,6 @@ _MAX_TITLE_LINES = 20
 _SEP_LINE = re.compile(r'"?sep=([,;:|\t])"?\r?\n')
 _SPACED = re.compile(r"1{1,3}( 111)+")
 _HEADER_ADVICE = "Give the header's line or the labels with header= or --header."
-
-
-@dataclass(frozen=True)
-class CsvOptions:
-    delimiter: str | None = None
-    decimal: str | None = None
-    header: int | Sequence[str] | None = None
-    types: Mapping[str, Kind] = field(default_factory=dict)
-    quotes: bool = True
-    totals: Totals | None = None
-    # Gives a type to each label, for a reader that does not know them beforehand.
-    type_of: Callable[[str], Kind] | None = None
-
-    def __post_init__(self) -> None:
-        if self.delimiter is not None:
-            require_delimiter(self.delimiter)
-        if self.decimal not in (None, ".", ","):
-            raise OptionError(f"the decimal mark is '.' or ',', not {self.decimal!r}")
-        if self.totals not in (None, "skip", "keep"):
-            raise OptionError(f"totals= is 'skip' or 'keep', not {self.totals!r}")
-        is_line = type(self.header) is int and self.header > 0
-        if not (self.header is None or is_line or (isinstance(self.header, list | tuple) and self.header)):
-            raise OptionError(f"header= is a line number from 1 or a list of labels, not {self.header!r}")
-        for label, kind in self.types.items():
-            if not callable(kind) or is_async(kind):
-                raise OptionError(
-                    f"the type of {label!r} is str, int, float, bool or a plain function, not {kind!r}"
-                )
-
-    def fingerprint(self) -> str:
-        """Checkpoints hold this text. It lacks `totals`, so that a job can go on after such a row."""
-        marks = f"delimiter={self.delimiter!r}, decimal={self.decimal!r}, header={self.header!r}"
-        types = {label: name_of(kind) for label, kind in self.types.items()}
-        return f"CsvOptions({marks}, types={{}}, quotes={self.quotes!r}) {types}"
 
 
 @dataclass(frozen=True)
@@ -80,13 +44,6 @@ class Layout:
 
 def _layout(dialect: Dialect, facts: tuple[Any, ...], width: int, totals: Totals | None) -> Layout:
     return Layout(dialect, tuple(map(Cells, *facts)), width, totals)
-
-
-def require_delimiter(delimiter: str) -> None:
-    if not re.fullmatch(r"[,;:|\t ^~#\x01\x1f]", delimiter):
-        raise OptionError(
-            f"a delimiter is one of , ; : | ^ ~ #, a space, a tab, \\x01 or \\x1f, not {delimiter!r}"
-        )
 
 
 def read_layout(rows: Rows, options: CsvOptions, likely: str, known: dict[str, Cells]) -> Layout | None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from itertools import islice
+
+from msgspec import Struct
 
 from lpel.errors import InputError
 from lpel.io.lines import MAX_LINE_BYTES, Lines
@@ -20,8 +21,7 @@ _ALL_BUT_QUOTES_AND_LINE_FEEDS = bytes(set(range(256)) - set(b'"\n'))
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(Struct, frozen=True):
     delimiter: str = ","
     quotes: bool = True
     # Whether cells are padded with spaces, as in `a, b, c`.

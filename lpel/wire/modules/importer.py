@@ -11,7 +11,9 @@ from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from types import ModuleType
 
-from lpel.wire.modules.namesakes import PACKAGES
+from msgspec import Struct
+
+from lpel.wire.modules.namesakes import PACKAGES, claim_standard_names
 from snet.model.users_files import is_installed
 
 
@@ -32,8 +34,7 @@ class ModuleFile(SourceLoader):
             return file.read()
 
 
-@dataclass
-class Modules:
+class Modules(Struct):
     files: dict[str, ModuleFile]
     # What the job has imported on this core, while another job has its turn.
     imported: dict[str, ModuleType] = field(default_factory=dict)
@@ -45,6 +46,7 @@ class Importer:
     def __init__(self) -> None:
         self._current: Modules | None = None
         self._common: set[str] = set()
+        claim_standard_names()
 
     def switch_to(self, modules: Modules | None) -> None:
         if self._current is None:

@@ -14,6 +14,12 @@ from types import ModuleType
 PACKAGES = ("governor", "hwmodel", "lpel", "snet")
 # The folder that holds them.
 HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+# What the runtime imports of Python's own library only when a job needs it, and what that imports in turn.
+_IMPORTED_LATE = {
+    "bz2", "concurrent", "csv", "ctypes", "difflib", "fcntl", "fractions", "glob", "gzip", "hashlib", "json",
+    "lzma", "queue", "resource", "shutil", "socket", "statistics", "subprocess", "tempfile", "tomllib",
+    "zoneinfo",
+}  # fmt: skip
 
 
 def claim_names() -> None:
@@ -24,6 +30,11 @@ def claim_names() -> None:
             if (file := getattr(module, "__file__", None)) and not _is_ours(name, file):
                 raise ImportError(advice(name, file))
             _explain_missing_names(module)
+
+
+def claim_standard_names() -> None:
+    """For a process of our own, before a user's folder goes first on `sys.path`. It may hold a `csv.py`."""
+    _Finder.standard_paths = [library := os.path.dirname(os.__file__), os.path.join(library, "lib-dynload")]
 
 
 def namesake(name: str, folders: Sequence[str] | None = None) -> str | None:
@@ -41,10 +52,14 @@ def _is_ours(name: str, file: str) -> bool:
 
 
 class _Finder:
-    @staticmethod
+    standard_paths: Sequence[str] = ()
+
+    @classmethod
     def find_spec(
-        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+        cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if name in _IMPORTED_LATE and cls.standard_paths:
+            return PathFinder.find_spec(name, cls.standard_paths)
         spec = PathFinder.find_spec(name, [HOME]) if name in PACKAGES else None
         if spec and type(spec.loader) is SourceFileLoader:
             spec.loader = _Loader(name, spec.loader.path)

@@ -1,4 +1,4 @@
-"""NVIDIA's GPUs, through NVML. Nothing here changes a setting."""
+"""NVIDIA's GPUs, through NVML and CUDA's driver. Nothing here changes a setting."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ import functools
 import os
 from importlib.util import find_spec
 from typing import Any
+
+# From cuda.h: a bad address, instruction or stack, a failed assertion or launch, a timeout, an outside fault.
+_LASTING_ERRORS = frozenset({700, 702, 710, *range(714, 720), 911})
 
 
 class Gpu:
@@ -61,13 +64,21 @@ def gpu_ids() -> list[str]:
 
 def may_use_gpus() -> bool:
     """Whether this process has loaded CUDA's driver. Unlike starting NVML, asking wakes no GPU."""
-    if not (_has_binding() and hasattr(os, "RTLD_NOLOAD")):
-        return False
+    return _has_binding() and bool(_loaded_driver())
+
+
+def cuda_is_broken() -> bool:
+    """Whether a kernel has failed in such a way that CUDA refuses all further work in this process."""
+    driver = _loaded_driver()
+    return bool(driver) and driver.cuCtxSynchronize() in _LASTING_ERRORS
+
+
+def _loaded_driver() -> Any:
     import ctypes
 
     with contextlib.suppress(OSError):
-        return bool(ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD))
-    return False
+        return hasattr(os, "RTLD_NOLOAD") and ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    return None
 
 
 @functools.cache

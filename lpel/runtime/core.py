@@ -16,6 +16,7 @@ import threading
 import time
 from collections import deque
 
+from hwmodel.gpus import cuda_is_broken
 from hwmodel.throttle import Throttle
 from lpel.runtime.box_logs import BoxLogs
 from lpel.runtime.box_output import BoxOutput
@@ -99,7 +100,9 @@ class CoreProcess:
                 self._reply(self._fire(message))
             case m.Load():
                 self._turn_to(message.job)
-                self._reply(self._load(message))
+                self._reply(reply := self._load(message))
+                if type(reply) is m.Failed:
+                    self._exit_if_cuda_is_broken()
             case m.Replacing():
                 self._streams.note_replacement()
             case m.Drop():
@@ -163,9 +166,19 @@ class CoreProcess:
                     piece.payloads[index] = as_payload(payload)
         if failed:
             self._reply(failed)
-        elif self._emulated:
+        if failed or result.rejected or any(each.rejected for each in result.following or ()):
+            self._exit_if_cuda_is_broken()
+        if self._emulated and not failed:
             self._hold(fire, result)
         return result
+
+    def _exit_if_cuda_is_broken(self) -> None:
+        """Every later record would fail too. As after a crash, a new core finds the one that is to blame."""
+        if cuda_is_broken():
+            self._reply(
+                m.Warned(self._job, "a kernel failed and left CUDA unusable, so its core is replaced")
+            )
+            os._exit(1)
 
     def _hold(self, fire: m.Fire, result: m.Result) -> None:
         throttle = self._throttle

@@ -25,8 +25,8 @@ def dead_letter(error: BoxError) -> Record:
 
 def kills_cores(stage: str, record: Any) -> BoxError:
     message = (
-        f"the stage {stage!r} kills its core whenever it gets this input record: it crashes, "
-        f"exits, runs out of memory, or hangs past its timeout in native code.\nrecord: {brief(record)}"
+        f"the stage {stage!r} kills its core whenever it gets this input record: it crashes, exits, "
+        f"breaks CUDA, runs out of memory, or hangs past its timeout in native code.\nrecord: {brief(record)}"
     )
     return BoxError(message, stage, record)
 

@@ -32,6 +32,10 @@ int nvmlInitWithFlags(unsigned flags) {
     return SUCCESS;
 }
 
+/* As CUDA's driver. Once a kernel has failed, the process gets its error from every call. */
+int lasting_error;
+int cuCtxSynchronize(void) { return lasting_error; }
+
 int nvmlShutdown(void) { return users ? (users--, SUCCESS) : UNINITIALIZED; }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {

@@ -13,11 +13,12 @@ import snet
 
 FIRST, THIRD = "Stand-in (GPU-00000000)", "Stand-in (GPU-00000002)"
 NO_COUNTER, FORBIDDEN = -1, -2
+CUDA_ERROR_ASSERT = 710
 
 
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
-    """The same code also plays CUDA's driver, of which it matters only that it is loaded."""
+    """The same code also plays CUDA's driver."""
     folder = tmp_path_factory.mktemp("libraries")
     compiler = shutil.which("cc") or pytest.skip("there is no C compiler")
     for name in ("libnvidia-ml.so.1", "libcuda.so.1"):
@@ -87,3 +88,38 @@ def test_a_gpu_without_a_counter_gives_a_warning_and_no_figure(run):
 def test_a_job_without_cuda_does_not_start_nvml(run, tmp_path):
     assert run(snet.map(dict), 5000).gpu_joules == {}
     assert not (tmp_path / "started").exists()
+
+
+@pytest.fixture
+def lookup(run):
+    """A box whose kernel asserts that no index is negative."""
+
+    def lookup(index):
+        error = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "lasting_error")
+        if index < 0 or error.value:
+            error.value = CUDA_ERROR_ASSERT
+            raise RuntimeError("device-side assert triggered")
+        return {"half": 1 / index}
+
+    return snet.box(lookup)
+
+
+def test_a_record_that_breaks_cuda_fails_alone(lookup):
+    results, letters = [], []
+
+    report = lpel.run(
+        lookup, [{"index": n} for n in (1, -1, 0, 2)], results.append, errors=letters.append, cores=1
+    )
+
+    assert [result["index"] for result in results] == [1, 2]
+    errors = {letter["record"]["index"]: letter["error"] for letter in letters}
+    assert "breaks CUDA" in errors.pop(-1) and "ZeroDivisionError" in errors.pop(0) and not errors
+    assert "a kernel failed and left CUDA unusable, so its core is replaced" in report.warnings
+
+
+def test_a_job_that_breaks_cuda_leaves_the_instance_usable(lookup):
+    with lpel.launch(cores=1) as session:
+        with pytest.raises(snet.BoxError, match="device-side assert"):
+            list(session.submit(lookup, [{"index": -1}]))
+
+        assert list(session.submit(lookup, [{"index": 2}])) == [{"index": 2, "half": 0.5}]

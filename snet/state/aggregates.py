@@ -29,7 +29,9 @@ Add = Callable[[Totals, tuple[Any, ...]], Totals]
 TimeOf = Callable[[Record], int]
 
 PLAIN: frozenset[type] = frozenset({int, float, bool, type(None)})
-_REAL = PLAIN | {Decimal, Fraction}
+# Any two of these can be compared.
+REAL = PLAIN | {Decimal, Fraction}
+EXTREMES = ("min", "max")
 _TEXT = (str, bytes, bytearray)
 
 
@@ -272,11 +274,12 @@ class Aggregates:
                 raise ProgramError(f"the results of {user} would have the label {label!r} twice; rename one")
         # Aggregates of the same value share a column.
         self.columns = list(dict.fromkeys((a.of, a.numeric) for a in named.values() if a.of is not None))
+        self.compared = [(a.of, True) for a in named.values() if a.kind in EXTREMES]
         self._starts = [a.start for a in named.values()]
         self._tests: dict[Any, list[tuple[str, Callable[[Any], bool]]]] = {}
         for name, a in named.items():
             if a.numeric:
-                takes = _can_be_ordered if a.kind in ("min", "max") else _can_be_summed
+                takes = _can_be_ordered if a.kind in EXTREMES else _can_be_summed
                 self._tests.setdefault(a.of, []).append((name, takes))
         self.can_merge = all(a.merge for a in named.values())
         self.labels = tuple(dict.fromkeys(label for a in named.values() for label in a.reads))
@@ -306,16 +309,15 @@ class Aggregates:
 
     def may_not_compare(self, batch: Partition) -> bool:
         """After `read`: whether a `min` or `max` gets values other than numbers, such as dates."""
-        extremes = {(a.of, True) for a in self.named.values() if a.kind in ("min", "max")}
         columns = zip(self.columns, batch.values, strict=True)
-        return any(each in extremes and not _REAL.issuperset(map(type, values)) for each, values in columns)
+        return any(of in self.compared and not REAL.issuperset(map(type, values)) for of, values in columns)
 
     def number(self, of: Key, value: Any) -> Any:
         """The value as the numeric aggregates of `of` take it. Refused here, it has changed no total."""
         if type(value).__module__ == "numpy" and value.shape == ():
             # NumPy's small integers would wrap round in a sum.
             value = from_numpy(value)
-        if type(value) not in _REAL:
+        if type(value) not in REAL:
             value = pinned(value)
             for name, takes in self._tests[of]:
                 if (is_text := isinstance(value, _TEXT)) or not takes(value):

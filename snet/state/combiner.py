@@ -8,7 +8,7 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from snet.engine.codegen import Path
-from snet.engine.keyed import members_by_lane
+from snet.engine.keyed import Partition, members_by_lane
 from snet.engine.machine import Context
 from snet.engine.namespace import Namespace, indented
 from snet.model.callables import finishing
@@ -17,7 +17,7 @@ from snet.model.net import Key
 from snet.model.patterns import Record
 from snet.model.stable_hash import stable_hash
 from snet.model.zoned import pinned
-from snet.state.aggregates import PLAIN, Totals
+from snet.state.aggregates import PLAIN, REAL, Totals
 from snet.state.fold import Fold
 from snet.state.subtotals import Subtotals
 from snet.state.sums import condense
@@ -39,6 +39,10 @@ _LISTED_KEYS: frozenset[type] = frozenset({str, int})
 _Read = Callable[[str], str]
 
 
+class _MayNotCompare(Exception):
+    """A `min` or `max` has got a value such as a date."""
+
+
 class Combiner:
     """Its functions are compiled, and read labels where they lie instead of making a record of them."""
 
@@ -47,6 +51,11 @@ class Combiner:
         # By key, or inside a split by path and key, in the order in which they first came.
         self._table: dict[Any, Totals] = {}
         self._is_split = False
+        self._context = context
+        # Totals that failed to merge in a lane would have no record to set aside. So in a job that does,
+        # a firing's records stay whole from the first value on that may not compare with others.
+        self._compared = fold.aggregates.compared if context.rejected is not None else []
+        self._whole: list[tuple[Path, Record]] = []
         # Only values that cannot make the fold fail are listed, so their records need not be kept.
         self._lists: dict[str, list[Any]] = {label: [] for label in fold.needs({})}
         self._harmless: dict[Any, frozenset[type]] = dict.fromkeys(key_labels(fold.key), _LISTED_KEYS)
@@ -69,13 +78,16 @@ class Combiner:
             is_listing=False,
             stop_listing=self._stop_listing,
             pack=self._pack,
+            real=REAL,
+            MayNotCompare=_MayNotCompare,
+            whole=self._whole,
         )
         self._bind = self._namespace.bind
         self._define = functools.partial(self._namespace.define, "combine")
         self.add: Callable[[Record], None] = self._define(
             "r", [*self._listing(self._in_record, "return"), *self._adding("r", self._in_record)]
         )
-        self._add_in_replica = self._define("r, path", self._adding("r", self._in_record, "(path, {key})"))
+        self._add_in_replica = self._define("r, path", self._adding("r", self._in_record, "path"))
         # Adds `r | x` for each result `x`, until the deadline. Says whether there may be more.
         self.add_results: Callable[[Record, Iterator[Any]], bool] = self._define(
             "r, results",
@@ -93,7 +105,7 @@ class Combiner:
         )
 
     def __bool__(self) -> bool:
-        return bool(self._table) or self._has_listed
+        return bool(self._table or self._whole) or self._has_listed
 
     def item_adder(self, label: str) -> Callable[[Record, Sequence[Any]], None]:
         """A function that adds a record once for each of some items, with that item under `label`."""
@@ -132,7 +144,19 @@ class Combiner:
             was_listing or len(subtotals.keys) >= _MANY_KEYS
         )
         members = members_by_lane(lanes_of(subtotals.slots(), lanes), lanes, to_all=to_all)
-        return {lane: subtotals.take(indices) for lane, indices in members.items()}
+        parts: dict[int, Any] = {lane: subtotals.take(indices) for lane, indices in members.items()}
+        for lane, rest in self._whole_parts(len(subtotals), lanes).items():
+            parts.setdefault(lane, Subtotals(size)).rest = rest
+        return parts
+
+    def _whole_parts(self, first: int, lanes: int) -> dict[int, Partition]:
+        if not self._whole:
+            return {}
+        paths, records = map(list, zip(*self._whole, strict=True))
+        self._whole.clear()
+        stop = first + len(records)
+        batch = Partition(stop, list(range(first, stop)), paths, records=records)
+        return self._fold.scatter_sound(batch, lanes, self._context, to_all=False)
 
     @property
     def _has_listed(self) -> bool:
@@ -202,7 +226,7 @@ class Combiner:
         ]
         return ["if is_listing:", *indented(lines)]
 
-    def _adding(self, record: str, read: _Read, slot: str = "{key}") -> list[str]:
+    def _adding(self, record: str, read: _Read, path: str = "") -> list[str]:
         """Lines that add one record to its key's totals. `record` is an expression for all of it."""
         fold, aggregates = self._fold, self._fold.aggregates
 
@@ -211,11 +235,14 @@ class Combiner:
                 return "None" if of is None else f"{self._bind(finishing(of))}({record})"
             return read(of) if isinstance(of, str) else f"({', '.join(map(read, of))},)"
 
-        lines = [f"slot = {slot.format(key=value(fold.key))}"]
+        lines = [f"slot = ({path}, {value(fold.key)})" if path else f"slot = {value(fold.key)}"]
         for n, (of, numeric) in enumerate(aggregates.columns):
             lines.append(f"value{n} = {value(of)}")
             if numeric:
-                lines.append(f"if type(value{n}) not in plain: value{n} = number({self._bind(of)}, value{n})")
+                lines += [f"if type(value{n}) not in plain:"]
+                lines += [f"    value{n} = number({self._bind(of)}, value{n})"]
+            if (of, numeric) in self._compared:
+                lines += [f"    if type(value{n}) not in real: raise MayNotCompare"]
         starts = ("0" if a.start is int else f"{self._bind(a.start)}()" for a in aggregates.named.values())
         statements = aggregates.statements(self._namespace)
         lines += [
@@ -232,7 +259,14 @@ class Combiner:
             "else:",
             *indented(statements or ["pass"]),
         ]
-        return ["try:", *indented(lines), f"except (Exception, SystemExit) as error: refuse({record}, error)"]
+        keeping = f"whole.append(({path or '()'}, {record}))"
+        lines = [
+            "try:",
+            *indented(lines),
+            f"except MayNotCompare: {keeping}",
+            f"except (Exception, SystemExit) as error: refuse({record}, error)",
+        ]
+        return [f"if whole: {keeping}", "else:", *indented(lines)] if self._compared else lines
 
 
 def _reads_only_labels(fold: Fold) -> bool:

@@ -19,11 +19,11 @@ from snet.engine.marks import Marks
 from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError, Refusal, blame
 from snet.model.patterns import Record
-from snet.state.aggregates import Aggregate, AggregatesChange, Totals
+from snet.state.aggregates import EXTREMES, Aggregate, AggregatesChange, Totals
 from snet.state.calendars import Calendar
 from snet.state.piled_lane import Held, PiledLane
 from snet.state.shapes import Fixed
-from snet.state.timed import Row
+from snet.state.timed import Row, TimedPart
 from snet.state.timed_lane import Timer
 from snet.state.windowing import ORDERLESS, Window
 
@@ -54,8 +54,16 @@ class FixedWindow(Window):
     def in_job(self, *arguments: Any, **named: Any) -> Self:
         bound = super().in_job(*arguments, **named)
         # Totals need no sorting to be right. Sorting subtotals only keeps them out of memory until needed.
-        bound.sorts &= bound.combines
+        bound.sorts &= bound.combines and bound.rules.lateness is None
         return bound
+
+    def parts_of(self, *arguments: Any) -> dict[int, TimedPart]:
+        parts = super().parts_of(*arguments)
+        for part in parts.values() if self.sorts else ():
+            if not part.counts:
+                # As subtotals are dated, so that sorting leaves a pane's rows in the order they came.
+                part.times = [self.pane_of(time)[0] for time in part.times]
+        return parts
 
     def pane_of(self, time: int) -> tuple[int, int]:
         """Its start and its end."""
@@ -102,7 +110,10 @@ class FixedLane(PiledLane):
     """`windows` has totals by slot and end.
 
     `panes` has for each slot the timer of its next window, and then its panes in three lists: their starts,
-    the numbers of their first records, and their totals. A window is in both if its aggregates have changed.
+    their first records, and their totals. A window is in both if its aggregates have changed.
+
+    A first record is its number and its slot. Equal slots may be spelt as 1, 1.0 or True, and a result has
+    the spelling of its window's first record.
     """
 
     _window: FixedWindow
@@ -116,8 +127,9 @@ class FixedLane(PiledLane):
         self._has_panes = self._slides and window.combines
         self.windows = context.store("windows", itemgetter(0))
         self.panes = context.store("panes")
-        named = enumerate(window.aggregates.named.values())
+        named = list(enumerate(window.aggregates.named.values()))
         self._merges: list[tuple[int, Any]] = [(n, a.merge) for n, a in named if _merges_in_panes(a)]
+        self._extremes = [(n, merge) for n, merge in self._merges if named[n][1].kind in EXTREMES]
 
     def change_aggregates(self, change: AggregatesChange) -> None:
         super().change_aggregates(change)
@@ -138,8 +150,8 @@ class FixedLane(PiledLane):
                 yield slot, totals, self._window.pane_of(end - 1)[0], end, number
             elif (entry := self.panes[slot]) is not None:
                 del self.panes[slot]
-                for start, first, totals in zip(*entry[1:], strict=True):
-                    yield slot, totals, start, max(self._window.end_after(start), entry[0][0]), first
+                for start, (first, spelt), totals in zip(*entry[1:], strict=True):
+                    yield spelt, totals, start, max(self._window.end_after(start), entry[0][0]), first
 
     def prefetch(self, slots: Sequence[Any]) -> None:
         self.panes.prefetch(slots)
@@ -162,7 +174,10 @@ class FixedLane(PiledLane):
         if data is None:
             data = self.values_of(row) if self._window.aggregates.columns else ()
         if self._has_panes:
-            return self._add_to_pane(row, self._add(self._start(), data), mark)
+            subtotal = self._add(self._start(), data)
+            if self._has_records:
+                self._require_comparable(slot, time, subtotal)
+            return self._add_to_pane(row, subtotal, mark)
         windows = self.windows
         while end > mark:
             if (totals := windows[slot, end]) is None:
@@ -184,6 +199,15 @@ class FixedLane(PiledLane):
         for n, merge in self._merges:
             totals[n] = merge(totals[n], other[n])
 
+    def _require_comparable(self, slot: Hashable, time: int, subtotal: Totals) -> None:
+        """With the panes that it shares a window with. When they close, there is no record to set aside."""
+        _, starts, _, panes = self.panes[slot] or (None, [], [], [])
+        *_, first_end = ends = list(self._window.ends_of(time))
+        start = self._calendar.start_of(first_end) if self._calendar else first_end - self._size
+        for pane in panes[bisect_left(starts, start) : bisect_left(starts, ends[0])]:
+            for n, merge in self._extremes:
+                merge(pane[n], subtotal[n])
+
     def _add_to_pane(self, row: Row, subtotal: Totals, mark: float) -> Sequence[Record] | None:
         time, number, slot, path, _, _ = row
         pane = time if type(row[4]) is list and not self._by_arrival else self._window.pane_of(time)[0]
@@ -194,13 +218,13 @@ class FixedLane(PiledLane):
         end = own_end if own_end > mark else self._window.end_after(mark)
         if (entry := self.panes[slot]) is None:
             entry = self.panes[slot] = [None, [], [], []]
-        timer, starts, numbers, totals = entry
+        timer, starts, firsts, totals = entry
         index = bisect_left(starts, pane)
         if index < len(starts) and starts[index] == pane:
             self._merge(totals[index], subtotal)
         else:
             starts.insert(index, pane)
-            numbers.insert(index, number)
+            firsts.insert(index, (number, slot))
             totals.insert(index, subtotal)
         if timer is None or (end, number) < timer:
             entry[0] = end, number
@@ -218,7 +242,7 @@ class FixedLane(PiledLane):
 
     def _slide(self, entry: list[Any], slot: Hashable, path: Path, totals: Totals) -> Totals:
         """Merge the panes of the slot's next window into `totals`, and go on to the window after it."""
-        (end, _), starts, numbers, panes = entry
+        (end, _), starts, firsts, panes = entry
         inside = panes[: bisect_left(starts, end)]
         try:
             for n, merge in self._merges:
@@ -233,11 +257,12 @@ class FixedLane(PiledLane):
         calendar = self._calendar
         end = calendar.step_of(end)[1] if calendar else end + self._every
         gone = bisect_left(starts, calendar.start_of(end) if calendar else end - self._size)
-        del starts[:gone], numbers[:gone], panes[:gone]
+        del starts[:gone], firsts[:gone], panes[:gone]
         if starts:
             end = end if starts[0] < end else self._window.end_after(starts[0])
-            entry[0] = end, min(numbers[: bisect_left(starts, end)])
-            self.timers.push((*entry[0], slot, path))
+            number, slot = min(firsts[: bisect_left(starts, end)])
+            entry[0] = end, number
+            self.timers.push((end, number, slot, path))
         else:
             del self.panes[slot]
         return totals

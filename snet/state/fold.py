@@ -97,7 +97,8 @@ class Fold(Aggregating):
 
 
 class _FoldLane(Lane):
-    """A key's entry is its totals, then a number that says when it first came, and then its path.
+    """A key's entry is its totals, a number that says when it first came, its path, and its slot as it
+    was then spelt. The store may file it under any equal one, such as 1.0 for 1.
 
     Tables of subtotals wait in a pile instead. The entries join that before each table does, and at the end.
     """
@@ -122,7 +123,7 @@ class _FoldLane(Lane):
                 self._open_pile().restore(lane["pile"])
 
     def change_aggregates(self, change: AggregatesChange) -> None:
-        self._store.rewrite(lambda entry: change.totals(entry) + entry[-2:])
+        self._store.rewrite(lambda entry: change.totals(entry) + entry[-3:])
         if self._pile:
             self._pile.rewrite(lambda rows: rows.changed(self._fold, change.places))
 
@@ -131,9 +132,13 @@ class _FoldLane(Lane):
         if not isinstance(part, Partition):
             yield from self._add_table(part, opened)
             return
-        if self._pile and not (self._fold.takes_tables and (type(part) is Subtotals or not part.positions)):
+        records = part.rest if type(part) is Subtotals else part
+        if self._pile and (not self._fold.takes_tables or (records and records.positions)):
             yield from self._unpile()
-        yield from (self._merge if type(part) is Subtotals else self._add_records)(part, opened)
+        if type(part) is Subtotals:
+            yield from self._merge(part, opened)
+        if records:
+            yield from self._add_records(records, opened)
         if moment.ends:
             yield from (self._emit_pile if self._pile else self._emit_all)(part.size, emitted)
 
@@ -173,7 +178,7 @@ class _FoldLane(Lane):
 
     def _entries(self) -> Iterator[list[Any]]:
         """Empty the store, in the order in which its keys first came."""
-        return self._store.drain(lambda items: [(entry[-2], 0, slot, entry) for slot, entry in items])
+        return self._store.drain(lambda items: [(entry[-3], 0, entry[-1], entry) for _, entry in items])
 
     def _pause(self) -> Iterator[None]:
         if self._context.clock() > self._context.deadline:
@@ -188,7 +193,7 @@ class _FoldLane(Lane):
             self._store.latest = slot
             try:
                 if (entry := entries[slot]) is None:
-                    entries[slot] = [*self._add(start(), values), opened + position, path]
+                    entries[slot] = [*self._add(start(), values), opened + position, path, slot]
                 else:
                     self._add(entry, values)
             except (Exception, SystemExit) as error:
@@ -200,7 +205,7 @@ class _FoldLane(Lane):
         context, entries, merges = self._context, self._store, self._merges
         slots: Sequence[Any] = part.slots()
         self._store.latest = slots[0] if slots else None
-        columns = (*part.values, map(opened.__add__, part.positions), part.paths)
+        columns = (*part.values, map(opened.__add__, part.positions), part.paths, slots)
         rows = zip(slots, zip(*columns, strict=True), strict=True)
         for start in range(0, len(slots), _KEYS_BETWEEN_LOOKS):
             entries.prefetch(slots[start : start + _KEYS_BETWEEN_LOOKS])
@@ -213,7 +218,7 @@ class _FoldLane(Lane):
                         entry[n] = merge(entry[n], row[n])
                 except (Exception, SystemExit) as error:
                     # No single record is to blame, so none can be set aside.
-                    key = key_fields(self._fold.key, slot[1] if row[-1] else slot)
+                    key = key_fields(self._fold.key, slot[1] if row[-2] else slot)
                     title = f"{self._fold.title}, merging its totals{f' for {brief(key)}' if key else ''},"
                     raise blame(title, self._fold.name, None, error)  # noqa: B904 - it sets the cause
             if context.clock() > context.deadline:
@@ -222,7 +227,7 @@ class _FoldLane(Lane):
     def _emit_all(self, size: int, emitted: Emitted) -> Iterator[None]:
         context, emit = self._context, self._emit
         for batch in self._entries():
-            for _, _, slot, (*totals, opened, path) in batch:
+            for _, _, _, (*totals, opened, path, slot) in batch:
                 emit((size, opened), path, slot[1] if path else slot, totals, emitted, context)
                 if context.clock() > context.deadline:
                     yield
@@ -277,12 +282,13 @@ class _RunningLane(_FoldLane):
         if moment.ends:
             return
         context, fold = self._context, self._fold
-        for position, slot in zip(part.positions, part.slots(), strict=True):
-            self._changes.add(slot, 0, (moment.turn << _POSITION_BITS) + position)
+        for rows in filter(None, (part, getattr(part, "rest", None))):
+            for position, slot in zip(rows.positions, rows.slots(), strict=True):
+                self._changes.add(slot, 0, (moment.turn << _POSITION_BITS) + position)
         for _, number, slot, _ in self._changes.take() if moment.marks and moment.marks.emits_changes else ():
             # A key has no entry if its only records have failed.
             if (entry := self._store[slot]) is not None:
-                *totals, _, path = entry
+                *totals, _, path, slot = entry
                 key = slot[1] if path else slot
                 totals = spare_totals(fold, fold.aggregates, key_fields(fold.key, key), totals)
                 self._emit((part.size, number), path, key, totals, emitted, context)

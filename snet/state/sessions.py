@@ -91,11 +91,14 @@ class _SessionLane(PiledLane):
 
     def give_up(self) -> Iterator[Held]:
         deque(self.starts.drain(), 0)
-        for _, _, slot, _ in self.timers.drain():
-            if (entry := self.sessions[slot]) is not None:
-                del self.sessions[slot]
-                for start, (end, opened, totals) in zip(*entry[1:], strict=True):
-                    yield slot, totals, start, end, opened
+        # Only its timer has the slot as a session's first record spelt it.
+        for due, opened, slot, _ in self.timers.drain():
+            _, starts, sessions = self.sessions[slot] or (0, [], [])
+            if (index := bisect_left(starts, due) - 1) >= 0 and sessions[index][_OPENED] == opened:
+                start, (end, _, totals) = starts.pop(index), sessions.pop(index)
+                if not starts:
+                    del self.sessions[slot]
+                yield slot, totals, start, end, opened
 
     def prefetch(self, slots: Sequence[Any]) -> None:
         self.sessions.prefetch(slots)

@@ -14,5 +14,8 @@ class Subtotals(Partition):
     Positions only say in which order the keys first came.
     """
 
+    # Records that came after those, and were not folded.
+    rest: Partition | None = None
+
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.keys) + (len(self.rest.keys) if self.rest else 0)

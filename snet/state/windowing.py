@@ -77,11 +77,6 @@ class Window(Timed):
         """Whether a core totals each batch by itself, and sends on only the subtotals."""
         return self.is_orderless
 
-    @property
-    def _can_go_by_record(self) -> bool:
-        """Whether records may stand among subtotals. Overlapping windows would merge them all the same."""
-        return self.is_orderless and getattr(self, "every", self.duration) >= self.duration
-
     def needs(self, record: Record) -> Iterable[str]:
         return (*super().needs(record), *self.aggregates.labels)
 
@@ -201,7 +196,7 @@ class Window(Timed):
             self.members(batch, lanes, to_all=False)  # Blames the right record.
             raise
         self.aggregates.read(self, read := replace(batch, values=[]))
-        if context.rejected is not None and self._can_go_by_record and self.aggregates.may_not_compare(read):
+        if context.rejected is not None and self.is_orderless and self.aggregates.may_not_compare(read):
             # A subtotal that failed to merge in the lane would have no record to set aside.
             return super().parts_of(batch, times, timeline, lanes, context)
         found = self._subtotals(batch, read, times, timeline, context)

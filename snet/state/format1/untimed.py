@@ -15,7 +15,7 @@ from snet.state.format1.arrow_totals import subtotals
 def upgrade_fold(fold: Fold, saved: dict[str, Any], lane: Lane, storage: Storage) -> None:
     store = storage.stores["totals"]
     for slot, (*totals, opened, path) in saved["_store.entries"].items():
-        store[pinned(slot)] = [*_pinned_totals(fold, totals), opened, pinned(path)]
+        store[pinned(slot)] = [*_pinned_totals(fold, totals), opened, pinned(path), pinned(slot)]
     for pile in saved["_piled.entries"].values():
         for table in pile.tables:
             list(lane.consume(subtotals(fold, table), Moment(0), Emitted()))

@@ -72,6 +72,7 @@ KEYS = [
     lambda number: number * 2**58 // 7 % 2**63 - 2**62,
     lambda number: f"é{number}",
     lambda number: [None, "a", 1, (2, "b"), 2.5][number % 5],
+    lambda number: [number // 3, float(number // 3), True][number % 3],
 ]
 EPOCH = datetime(2024, 3, 30, 23, 55)
 TIMES = [
@@ -229,6 +230,19 @@ def test_tumbling_and_sliding_windows(columns, seed):
     net = snet.window(shape, some_key(rng), time="t", **options, **some_of(rng, ORDERLESS | RANKING))
     compare(columns, net, events(rng, disorder), rng, **context)
     assert not columns.unfit
+
+
+@pytest.mark.parametrize("seed", range(12 * SEEDS))
+def test_paced_windows_with_late_records(columns, seed):
+    rng = random.Random(seed)
+    net = snet.window(snet.sliding(30, rng.choice([5, 20, 30])), "k", time="t", n=snet.count())
+    compare(columns, net, events(rng, 20), rng, paced=True)
+
+
+def test_a_sliding_window_spells_its_key_as_its_first_record_does():
+    records = [{"k": key, "t": time} for key, time in ((1, 0), (1.0, 10), (True, 20))]
+    outputs = whole(snet.window(snet.sliding(20, 10), "k", time="t", n=snet.count()), records)
+    assert [repr(output["k"]) for output in outputs] == ["1", "1", "1.0", "True"]
 
 
 @pytest.mark.parametrize("seed", range(24 * SEEDS))

@@ -1,6 +1,7 @@
 """Folding in place gives what shuffling every record gives, and sends less."""
 
 import dataclasses
+import datetime
 import json
 import operator
 import random
@@ -210,6 +211,23 @@ def test_a_generator_that_fails_is_blamed_and_keeps_what_it_gave():
 
     assert run(snet.box(failing) >> snet.fold("k"), [{"n": 1}], errors=letters.append) == [{"k": 1}]
     assert [letter["box"] for letter in letters] == ["failing"]
+
+
+@pytest.mark.parametrize("options", [{}, {"emit_every": "1h"}])
+@pytest.mark.parametrize("place", [1, 700])
+def test_a_value_that_max_cannot_compare_is_set_aside(either_way, place, options):
+    records = [{"k": n % 2, "v": n} for n in range(1500)]
+    records.insert(place, {"k": 0, "v": datetime.date(2024, 1, 1)})
+    fold = snet.fold("k", n=snet.count(), most=snet.max("v"), **options)
+    outcomes = []
+
+    for each in (fold, shuffling(fold)):
+        letters = []
+        results = [(r["k"], r["n"], r["most"]) for r in run(each, records, errors=letters.append)]
+        outcomes.append((results, [letter["record"] for letter in letters]))
+
+    assert outcomes[0] == outcomes[1]
+    assert len(outcomes[0][1]) == 1
 
 
 def test_totals_that_cannot_be_merged_end_the_job_even_with_a_sink_for_errors():

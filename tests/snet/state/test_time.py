@@ -126,6 +126,15 @@ def test_a_value_that_max_cannot_compare_with_an_earlier_batch_is_set_aside(shap
     assert [error.record for error in rejected] == [odd]
 
 
+@pytest.mark.parametrize("live", [False, True])
+def test_a_value_that_max_cannot_compare_with_another_pane_is_set_aside(live):
+    rejected, [odd] = [], at(13, v=date(2024, 1, 1))
+    driver = Driver(counts(snet.sliding(20, 10), most=snet.max("v")), live=live, rejected=rejected)
+    results = driver.feed(at(1, 2, v=1.5)) + driver.feed([odd]) + driver.end(at(14, v=2))
+    assert [(result["n"], result["most"]) for result in results] == [(2, 1.5), (3, 2), (1, 2)]
+    assert [error.record for error in rejected] == [odd]
+
+
 def test_the_last_day_of_the_calendar_has_a_window():
     outputs = whole(counts("1d"), at("2024-01-01", "9999-12-31", "2024-01-01"))
     assert [(output["start"][:10], output["n"]) for output in outputs] == [

@@ -59,9 +59,9 @@ class JsonEncoder(TableEncoder):
     def encode_table(self, table: Table) -> bytes:
         return self.encode_rows(rows_of(table))
 
-    def encode_rows(self, slices: Iterable[Rows]) -> bytes:
+    def encode_rows(self, slices: Iterable[Rows], without: tuple[str, ...] = ()) -> bytes:
         parts, count = [], 0
-        for rows in slices:
+        for rows in (each.without(without) for each in slices):
             parts.append(lines := _lines_of(rows))
             count += count_not_finite(rows.records()) if _has_null(lines) else 0
         return self._payload(parts, count)

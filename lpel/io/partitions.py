@@ -11,7 +11,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 from urllib.parse import quote, unquote
@@ -153,7 +153,10 @@ class LabelledChunk(Chunk):
 
 @dataclass(frozen=True)
 class PartitionEncoder(TableEncoder):
-    """Encodes the records of each folder by themselves, without the labels that the folder stands for."""
+    """Encodes the records of each folder by themselves, without the labels that the folder stands for.
+
+    It gives a list of folders and their shares, in which a folder may come several times.
+    """
 
     labels: tuple[str, ...]
     encoder: Encoder
@@ -166,20 +169,39 @@ class PartitionEncoder(TableEncoder):
             for label in self.labels:
                 del rest[label]
             folders[path].append(rest)
-        return msgspec.msgpack.encode({path: self.encoder(rests) for path, rests in folders.items()})
+        return msgspec.msgpack.encode([(path, self.encoder(rests)) for path, rests in folders.items()])
 
     def encode_table(self, table: Table) -> bytes:
         if not (isinstance(self.encoder, TableEncoder) and len(table)):
             return self(table.records())
         require_labels([table.columns], self.labels)
+        return msgspec.msgpack.encode(self._shares(self.encoder, table))
+
+    def encode_rows(self, slices: Iterable[Rows], without: tuple[str, ...] = ()) -> bytes:
+        """Neighbours mostly share their folder. Such slices are encoded while they are in the CPU's cache."""
+        if not isinstance(encoder := self.encoder, TableEncoder):
+            return super().encode_rows(slices, without)
+        shares = []
+        for path, run in groupby((rows.without(without) for rows in slices), self._only_folder):
+            if path is None:
+                shares += self._shares(encoder, table_of(run))
+            else:
+                shares.append((path, encoder.encode_rows(run, self.labels)))
+        return msgspec.msgpack.encode(shares)
+
+    def _only_folder(self, rows: Rows) -> str | None:
+        require_labels([rows.labels], self.labels)
+        return _only_folder({label: rows.column(label) for label in self.labels})
+
+    def _shares(self, encoder: TableEncoder, table: Table) -> list[tuple[str, bytes]]:
         rest = {label: values_of(column) for label, column in table.columns.items()}
-        folders, encoded = _rows_by_folder({label: rest.pop(label) for label in self.labels}, len(table)), {}
+        folders, encoded = _rows_by_folder({label: rest.pop(label) for label in self.labels}, len(table)), []
         for path, rows in folders.items():
             is_run = rows[-1] - rows[0] < len(rows)
             pick = itemgetter(slice(rows[0], rows[-1] + 1)) if is_run else itemgetter(*rows)
             columns = {label: list(pick(values)) for label, values in rest.items()}
-            encoded[path] = self.encoder.encode_table(Table(columns, len(rows)))
-        return msgspec.msgpack.encode(encoded)
+            encoded.append((path, encoder.encode_table(Table(columns, len(rows)))))
+        return encoded
 
 
 def _rows_by_folder(columns: Mapping[str, list[Any]], count: int) -> dict[str, list[int]]:
@@ -188,12 +210,20 @@ def _rows_by_folder(columns: Mapping[str, list[Any]], count: int) -> dict[str, l
     for start in range(0, count, _STRETCH_ROWS):
         rows = range(start, min(start + _STRETCH_ROWS, count))
         some = {label: values[start : rows.stop] for label, values in columns.items()}
-        if all(_is_plain(values) and values.count(values[0]) == len(rows) for values in some.values()):
-            folders[folders_of({label: values[:1] for label, values in some.items()})[0]] += rows
+        if only := _only_folder(some):
+            folders[only] += rows
             continue
         for row, path in zip(rows, folders_of(some), strict=True):
             folders[path].append(row)
     return folders
+
+
+def _only_folder(columns: Mapping[str, list[Any]]) -> str | None:
+    for values in columns.values():
+        is_plain = type(values[0]) is str or _is_plain(values)
+        if not (is_plain and values.count(values[0]) == len(values)):
+            return None
+    return folders_of({label: values[:1] for label, values in columns.items()})[0]
 
 
 def _is_plain(values: list[Any]) -> bool:

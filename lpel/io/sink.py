@@ -31,9 +31,12 @@ class TableEncoder:
         """Bytes that have the same effect on the sink as those of the table's records."""
         return self(table.records())
 
-    def encode_rows(self, slices: Iterable[Rows]) -> bytes:
-        """The same for one or more slices with the same labels. Each is best used before the next is made."""
-        return self.encode_table(table_of(slices))
+    def encode_rows(self, slices: Iterable[Rows], without: tuple[str, ...] = ()) -> bytes:
+        """The same for one or more slices with the same labels, `without` some of those.
+
+        Each slice is best used before the next is made.
+        """
+        return self.encode_table(table_of(rows.without(without) for rows in slices))
 
 
 class Sink:

@@ -18,6 +18,8 @@ from snet.model.patterns import Record
 
 # So many rows stay in the CPU's cache from their making to their use.
 SLICE_ROWS = 1024
+# So many values of a column become objects at once.
+_CONVERTED_ROWS = 4 * SLICE_ROWS
 
 # What msgspec can name a field, and what stands for itself in JSON.
 _SIMPLE_LABEL = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]+')
@@ -37,6 +39,19 @@ class Rows:
 
     def records(self) -> list[Record]:
         return _record_maker(len(self.labels))(self.items, *self.labels)
+
+    def column(self, label: str) -> list[Any]:
+        return _field_reader(self.labels.index(label))(self.items)
+
+    def tuples(self, labels: Iterable[str]) -> list[tuple[Any, ...]]:
+        return _row_picker(tuple(map(self.labels.index, labels)), "")(self.items, None)
+
+    def without(self, dropped: Collection[str]) -> Rows:
+        labels = tuple(label for label in self.labels if label not in dropped)
+        if len(labels) == len(self.labels):
+            return self
+        pick = _row_picker(tuple(map(self.labels.index, labels)), "make")
+        return Rows(labels, pick(self.items, row_type(labels)))
 
     def with_label(self, label: str, value: Any) -> Rows:
         labels = (*self.labels, label)
@@ -60,10 +75,12 @@ def row_type(labels: tuple[str, ...], absent: tuple[str, ...] = ()) -> type[msgs
 
 def rows_of(table: Table, needed: Labels = ALL) -> Iterator[Rows]:
     labels = tuple(needed.among(table.columns))
-    row, columns = row_type(labels), [values_of(table.columns[label]) for label in labels]
-    items = map(row, *columns) if columns else iter([row()] * len(table))
-    while some := list(islice(items, SLICE_ROWS)):
-        yield Rows(labels, some)
+    row, step = row_type(labels), _CONVERTED_ROWS
+    for start in range(0, len(table), step):
+        columns = [values_of(table.columns[label][start : start + step]) for label in labels]
+        items = map(row, *columns) if columns else iter([row()] * min(len(table) - start, step))
+        while some := list(islice(items, SLICE_ROWS)):
+            yield Rows(labels, some)
 
 
 def columns_of(rows: Rows) -> Iterator[tuple[str, list[Any]]]:
@@ -84,6 +101,12 @@ def table_of(slices: Iterable[Rows]) -> Table:
 def _field_reader(number: int) -> Callable[[list[Any]], list[Any]]:
     """Twice as fast as `attrgetter`."""
     return Namespace().define("column", "items", [f"return [row.f{number} for row in items]"])
+
+
+@lru_cache(maxsize=256)
+def _row_picker(numbers: tuple[int, ...], call: str) -> Callable[..., list[Any]]:
+    fields = "".join(f"row.f{n}, " for n in numbers)
+    return Namespace().define("rows", "items, make", [f"return [{call}({fields}) for row in items]"])
 
 
 @cache

@@ -133,9 +133,9 @@ class Combiner:
     def empty(self, size: int, lanes: int, *, to_all: bool) -> dict[int, Any]:
         """The part of each lane that needs one, or with `to_all` of every lane, in a batch of this size."""
         if not to_all and self._has_listed:
-            if parts := self._fold.scatter_table(self._listed(), lanes, is_worth_it=True):
+            if tables := self._fold.scatter_table(self._listed(), lanes, is_worth_it=True):
                 self._packer = None
-                return parts
+                return tables
             self._may_list = False
         was_listing = self._namespace.values["is_listing"]
         self._stop_listing()

@@ -18,6 +18,8 @@ from lpel.io.formats import JSON_ERRORS, explain_unwritable, plain_value, to_jso
 from lpel.io.sink import TableEncoder
 from snet import Record
 from snet.columns.records import column_of, labels_of
+from snet.columns.rows import Rows as RecordRows
+from snet.columns.rows import rows_of
 
 if TYPE_CHECKING:
     from snet.columns.table import Table
@@ -56,26 +58,35 @@ class CsvEncoder(TableEncoder):
         first = self.labels or (list(records[0]) if records else [])
         if len(first) > 1 and (self.labels or set(map(len, records)) == {len(first)}):
             with contextlib.suppress(KeyError):
-                if simple := self._encode_simple(first, map(itemgetter(*first), records), len(records)):
-                    return simple
+                if data := self._simple(map(itemgetter(*first), records), len(first), len(records)):
+                    return self._batch(first, len(first), len(records), 0, data)
         labels = self.labels or labels_of(records)
         try:
-            return self._encode(
-                labels, [column_of(records, label) for label in labels], len(first), len(records)
-            )
+            marked, data = self._careful([column_of(records, label) for label in labels], len(records))
         except JSON_ERRORS:
             explain_unwritable(records)
             raise
+        return self._batch(labels, len(first), len(records), marked, data)
 
     def encode_table(self, table: Table) -> bytes:
-        from snet.columns.table import values_of
+        return self.encode_rows(rows_of(table)) if len(table) else self([])
 
-        labels = self.labels or list(table.columns)
-        columns = [values_of(table.columns.get(label, [None] * len(table))) for label in labels]
-        with contextlib.suppress(*JSON_ERRORS):
-            simple = self._encode_simple(labels, zip(*columns, strict=True), len(table))
-            return simple or self._encode(labels, columns, len(labels), len(table))
-        return self(table.records())
+    def encode_rows(self, slices: Iterable[RecordRows], without: tuple[str, ...] = ()) -> bytes:
+        labels, parts, count, marked = self.labels or [], [], 0, 0
+        for rows in slices:
+            labels = self.labels or [label for label in rows.labels if label not in without]
+            for lacking in set(labels).difference(rows.labels):
+                rows = rows.with_label(lacking, None)
+            if (data := self._simple(rows.tuples(labels), len(labels), len(rows.items))) is None:
+                try:
+                    own_marked, data = self._careful(list(map(rows.column, labels)), len(rows.items))
+                except JSON_ERRORS:
+                    explain_unwritable(rows.records())
+                    raise
+                marked += own_marked
+            parts.append(data)
+            count += len(rows.items)
+        return self._batch(labels, len(labels), count, marked, b"".join(parts))
 
     def header(self, labels: list[str]) -> tuple[bytes, int]:
         """The row of labels, and how many of them were marked."""
@@ -86,7 +97,7 @@ class CsvEncoder(TableEncoder):
         """Cells that have been parsed, written again."""
         return self._packed(self._lines((map(self._quoted, row) for row in rows), width))
 
-    def _encode_simple(self, labels: list[str], rows: Iterable[tuple[Any, ...]], count: int) -> bytes | None:
+    def _simple(self, rows: Iterable[tuple[Any, ...]], width: int, count: int) -> bytes | None:
         """Rows in which no cell needs care are their JSON arrays, less the brackets and quotes."""
         try:
             text = to_json_lines(rows)
@@ -94,18 +105,17 @@ class CsvEncoder(TableEncoder):
             return None
         delimiter = self.delimiter.encode()
         signs = text.translate(None, _ORDINARY.replace(delimiter, b""))
-        if signs != (b"[" + b"," * (len(labels) - 1) + b"]") * count or not count:
+        if signs != (b"[" + b"," * (width - 1) + b"]") * count or not (count and width):
             return None
         if text.rfind(b"null") >= 0 or text.rfind(b'[""') >= 0 or _SUSPECT_STRING.search(text):
             return None
-        data = text.translate(bytes.maketrans(b",", delimiter), b'[]"')
-        return self._batch(labels, len(labels), count, 0, data)
+        return text.translate(bytes.maketrans(b",", delimiter), b'[]"')
 
-    def _encode(self, labels: list[str], columns: list[list[Any]], first_width: int, count: int) -> bytes:
+    def _careful(self, columns: list[list[Any]], count: int) -> tuple[int, bytes]:
+        """How many cells were marked, and the rows."""
         cells = list(map(self._cells, columns))
         rows = zip(*(texts for texts, _ in cells), strict=True) if cells else [()] * count
-        marked = sum(marked for _, marked in cells)
-        return self._batch(labels, first_width, count, marked, self._lines(rows, len(labels)))
+        return sum(marked for _, marked in cells), self._lines(rows, len(columns))
 
     def _batch(self, labels: list[str], first_width: int, count: int, marked: int, data: bytes) -> bytes:
         return msgspec.msgpack.encode(

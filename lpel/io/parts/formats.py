@@ -73,9 +73,9 @@ class TextParts(PartFormat):
     def split(self, payloads: Sequence[bytes]) -> tuple[Shares, Notes]:
         if not self.partition_by:
             return {"": list(payloads)} if payloads else {}, {}
-        shares = defaultdict(list)
+        shares: dict[str, list[Any]] = defaultdict(list)
         for payload in payloads:
-            for folder, share in msgspec.msgpack.decode(payload).items():
+            for folder, share in msgspec.msgpack.decode(payload, type=list[tuple[str, memoryview]]):
                 shares[folder].append(share)
         return shares, {}
 

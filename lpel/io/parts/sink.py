@@ -29,6 +29,8 @@ from snet.model.shared_buffer import WORTH_SHARING
 MAX_PARTITIONS = 100_000
 # As the cores have encoded it, which for Parquet is before compression.
 PART_BYTES = 64 << 20
+# A core holds all that it spools, and the cores that made it hold it too until then.
+_SPOOLED_BYTES = 16 << 20
 # With checkpoints, unless the user has said how long a record may wait for its part to fill.
 _ROLL_SECONDS = 60.0
 # Each large payload holds a file descriptor while it waits.
@@ -85,7 +87,7 @@ class FolderSink(FileSink):
         with self._explaining():
             if self._gathered_bytes + self._sizes[""] >= PART_BYTES:
                 self._pass_on(is_part=True)
-            elif self._large >= _MOST_LARGE_PAYLOADS or len(self._gathered) >= _MOST_PAYLOADS:
+            elif self._has_enough_to_spool():
                 self._pass_on(is_part=False)
         self.on_idle()
 
@@ -208,6 +210,12 @@ class FolderSink(FileSink):
         self.altered = saved.get("altered", 0)
         self._rolls_at = self._asks_at = inf
         self._holds_back: bool | None = None
+
+    def _has_enough_to_spool(self) -> bool:
+        """Partitions are always spooled. Where there are many, more is gathered, to keep pieces large."""
+        enough = max(_SPOOLED_BYTES, len(self._pieces) * WORTH_SHARING) if self._format.partition_by else inf
+        is_many = self._large >= _MOST_LARGE_PAYLOADS or len(self._gathered) >= _MOST_PAYLOADS
+        return is_many or self._gathered_bytes >= enough
 
     def _claim_staging(self) -> None:
         self._staging = Staging(self._folder.staging)

@@ -6,6 +6,7 @@ else lies in an array of objects. So every value comes back as it went in.
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, pairwise
@@ -147,9 +148,11 @@ def objects(values: Sequence[Any]) -> Array:
 def numeric(values: list[Any]) -> Array | None:
     """None unless all are floats, or all are whole numbers that fit."""
     kind = type(values[0]) if values else int
-    if kind in (int, float) and countOf(map(type, values), kind) == len(values):
-        with suppress(OverflowError):
-            return np.fromiter(values, np.int64 if kind is int else np.float64, len(values))
+    if kind in (int, float) and list(map(type, values)).count(kind) == len(values):
+        # Quicker than NumPy's own ways. As with any column, the array is only read.
+        with suppress(struct.error):
+            data = struct.Struct(f"{len(values)}{'q' if kind is int else 'd'}").pack(*values)
+            return np.frombuffer(data, np.int64 if kind is int else np.float64)
     return None
 
 

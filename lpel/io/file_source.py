@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import io
+import math
 import os
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ from lpel.io.chunk import Chunk, LineSplitter, Splitter, SplitterReader
 from lpel.io.compression import DAMAGE, decompressed
 from lpel.io.delimited.options import CsvOptions
 from lpel.io.formats import JsonLines, TextLines
-from lpel.io.input_files import STANDARD_INPUT, InputFile, for_each
+from lpel.io.input_files import STANDARD_INPUT, InputFile, LocalFile, for_each
 from lpel.io.json_items import ARRAY, has_items, json_splitter
 from lpel.io.line_ranges import MIN_FILE_BYTES, TOP_BYTES, RangeSplitter
 from lpel.io.lines import Lines, encoding_named
@@ -123,6 +124,11 @@ class FileSource(Source):
     def stored_bytes(self) -> int:
         with _explaining(self.name):
             return 0 if self._is_read_once else sum(file.stamp()[0] for file in self._files.values())
+
+    def local_bytes(self) -> float:
+        is_local = not self._is_read_once and all(type(file) is LocalFile for file in self._files.values())
+        calls_user = any(kind not in (str, int, float, bool) for kind in self._options.types.values())
+        return self.stored_bytes() if is_local and not calls_user else math.inf
 
     def extent(self) -> Extent:
         if self._is_read_once:

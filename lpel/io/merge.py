@@ -105,6 +105,9 @@ class Merged(Source):
             return _LiveReader(LiveOrder(streams, _leniently(self._time_of), is_patient=False), members)
         return _LiveReader(LiveOrder(streams, rank, is_patient=True), members)
 
+    def local_bytes(self) -> float:
+        return sum(source.local_bytes() for source in self.sources.values())
+
     def extent(self) -> Extent:
         extents = [source.extent() for source in self.sources.values()]
         return Extent(sum(items for items, _ in extents), all(repeats for _, repeats in extents))

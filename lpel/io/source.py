@@ -97,6 +97,10 @@ class Source:
         """The size of its files, if it has any."""
         return 0
 
+    def local_bytes(self) -> float:
+        """As `stored_bytes`, but infinite unless it only reads files of this machine, and can do so again."""
+        return math.inf
+
     def extent(self) -> Extent:
         """For a job with a deadline. Raises `UnknownLength`."""
         if not isinstance(self, Sized):

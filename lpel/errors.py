@@ -34,6 +34,10 @@ class InstanceError(Error):
     """The instance could not start, is closed, or lost a process."""
 
 
+class PayloadsLost(InstanceError):
+    """The nodes that had some of a job's records or state are gone. The job then runs again."""
+
+
 class Overloaded(Error):
     """A service has no room for another call. Nothing was run, so the call may be made again later."""
 

@@ -14,6 +14,10 @@ class Discard(Sink):
     def __init__(self) -> None:
         self.encoder = _nothing
 
+    @property
+    def can_start_over(self) -> bool:
+        return True
+
     def take(self, payload: bytes) -> None:
         pass
 

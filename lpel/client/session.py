@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import AsyncIterable, Iterable
 from types import TracebackType
 from typing import TYPE_CHECKING, Self, Unpack
+from weakref import WeakSet
 
 from hwmodel import Chip
 from lpel.client.job import Job
@@ -24,6 +25,7 @@ from lpel.wire.messages import Described, ToClient
 from snet import BoxError, Net, Record
 
 if TYPE_CHECKING:
+    from lpel.client.rerun import RerunJob
     from lpel.client.service import Service
 
 _ENDED_JOBS_KEPT = 100
@@ -50,6 +52,7 @@ class Session:
         # Jobs with sinks that have not succeeded, and whose fate nobody has waited for.
         self._unwatched: list[Job] = []
         self._services: list[Service] = []
+        self._reruns: WeakSet[RerunJob] = WeakSet()
         self._gone: BaseException | None = None
         self._is_closed = False
         try:
@@ -101,12 +104,7 @@ class Session:
             checkpoint_every: The time between checkpoints. The default is one second.
             accept_changes: Resume although the program has changed.
         """
-        submission = Submission(net, source, sink, options, travels=self._link.is_remote)
-        try:
-            return self.start(submission)
-        except BaseException:
-            submission.outputs.abandon()
-            raise
+        return self.start(Submission(net, source, sink, options, travels=self._link.is_remote))
 
     async def asubmit(
         self,
@@ -152,6 +150,34 @@ class Session:
         return service
 
     def start(self, submission: Submission) -> Job:
+        if self._link.engine.is_local or not submission.can_go_back:
+            job = self.start_run(submission)
+        else:
+            from lpel.client.rerun import RerunJob  # Only a cluster needs it.
+
+            submission.stays_on_nodes = True
+            job = RerunJob(submission, self.start_run)
+            with self._lock:
+                self._reruns.add(job)
+        with self._lock:
+            self._unwatched = [
+                old
+                for old in self._unwatched
+                if old.status() in ("running", "failed") and not old.was_awaited
+            ]
+            if job.has_sink:
+                self._unwatched.append(job)
+        return job
+
+    def start_run(self, submission: Submission) -> Job:
+        """One run of a job, which nothing here follows up or waits for."""
+        try:
+            return self._open(submission)
+        except BaseException:
+            submission.outputs.abandon()
+            raise
+
+    def _open(self, submission: Submission) -> Job:
         share_writing(submission, self._link)
         submit = submission.message(self.chip.cores, with_modules=self._link.is_shared)
         if self._link.is_remote:
@@ -166,13 +192,6 @@ class Session:
         with self._lock:
             gone = self._gone
             self._running[submit.job] = job
-            self._unwatched = [
-                old
-                for old in self._unwatched
-                if old.status() in ("running", "failed") and not old.was_awaited
-            ]
-            if job.has_sink:
-                self._unwatched.append(job)
             if not gone:
                 self._link.send(submit)
         job._feeder.start()
@@ -183,7 +202,9 @@ class Session:
     def jobs(self) -> list[Job]:
         """The last hundred jobs that ended, and then those that are running."""
         with self._lock:
-            return [*self._ended, *self._running.values()]
+            wholes = {run: job for job in self._reruns for run in job.run_ids}
+            runs = [*self._ended, *self._running.values()]
+        return list(dict.fromkeys(wholes.get(run.id, run) for run in runs))
 
     def close(self) -> None:
         """Cancel every job that is still running, and stop the instance."""

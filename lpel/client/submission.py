@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import AsyncIterable, Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from hwmodel import Chip
@@ -60,6 +61,9 @@ class Submission:
         travels: bool,
     ) -> None:
         self.settings = settings = job_settings(options)
+        self.again = partial(Submission, net, source, sink, options, travels=travels)
+        # See `Submit`. A deadline counts from the first run, which began so long ago.
+        self.stays_on_nodes, self.seconds_gone = False, 0.0
         self.plan = Plan(net, fuse=settings.fuse)
         self.source = as_source(source)
         self._sink_names = sink_names(net)
@@ -100,6 +104,18 @@ class Submission:
         """Whether it has large files to read, and nothing to do but finish."""
         is_timed = self.settings.pace or self.settings.latency or self.settings.deadline
         return not is_timed and self.source.stored_bytes() >= _LARGE_INPUT_BYTES
+
+    @property
+    def can_go_back(self) -> bool:
+        """Whether a second run, from its checkpoint or its start, would make up exactly for a failed one."""
+        sinks = self.outputs.sinks.values()
+        if not self.sinks or self.source_is_tied or self.sink_is_tied or self.overflow != "block":
+            return False
+        if self.settings.checkpoint:
+            return all(sink.is_provisional or sink.idempotent for sink in sinks)
+        return (
+            all(getattr(sink, "can_start_over", False) for sink in sinks) and self.source.stored_bytes() > 0
+        )
 
     def message(self, cores: int, *, with_modules: bool = False) -> Submit:
         settings, checkpointer = self.settings, self.outputs.checkpointer
@@ -150,12 +166,13 @@ class Submission:
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
             resumes=checkpointer.snapshot(lanes) if checkpointer else None,
             recovers=program.saves,
+            stays_on_nodes=self.stays_on_nodes,
             loads_first=self.source.is_called,
             wants_progress=self._wants_progress,
             has_errands=self._travels and bool(self.outputs.folders),
             keeps_output=program.keeps_output,
             sinks=self._sink_names,
-            deadline=settings.deadline,
+            deadline=settings.deadline and max(settings.deadline - self.seconds_gone, 0.001),
             items=self.sampling.items(self.skipped) if self.sampling else None,
             epoch=time.time() - time.monotonic(),
         )

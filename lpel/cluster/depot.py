@@ -2,7 +2,7 @@
 
 A large output goes to the node that will take it in, and also stays where it was made. If those are the same,
 the second copy goes to some other node. Only then does the conductor get the result, with references in it.
-So any one node may be lost, and no finished firing has to run again.
+So any one node may be lost, and no finished firing has to run again. If two are, see `client.rerun`.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any
 
 from lpel.cluster.calls import transfer_seconds
+from lpel.errors import PayloadsLost
 from lpel.wire import messages as m
 from lpel.wire.payloads import as_bytes, as_payload
 from lpel.wire.reference import Reference
@@ -36,10 +37,6 @@ _SHUNNED_SECONDS = 15.0
 _ROUNDS_OF_ASKING = 5
 _COPY_BYTES = 16_000_000
 _KEY_BITS = 44
-
-
-class Lost(Exception):
-    pass
 
 
 class Depot:
@@ -85,7 +82,7 @@ class Depot:
         return []
 
     def fill_in(self, fire: m.Fire) -> None:
-        """Raises `Lost` if no node has one of its payloads, and `ConnectionError` if none answers."""
+        """Raises `PayloadsLost` if no node has one of them, and `ConnectionError` if none answers."""
         references: list[Reference] = []
 
         def note(payload: Payload) -> Payload:
@@ -179,7 +176,7 @@ class Depot:
             if not left:
                 break
             if not all(left.values()):
-                raise Lost(_BOTH_LOST)
+                raise PayloadsLost(_BOTH_LOST)
             # Few calls serve best, so a node that has many of them is asked for all that it has.
             counts = Counter(node for holders in left.values() for node in holders)
             asked: defaultdict[int, list[int]] = defaultdict(list)
@@ -220,10 +217,7 @@ class Depot:
 
 # By key: the job, the payload, and whether it is a page.
 _Entries = dict[int, tuple[int, Any, bool]]
-_BOTH_LOST = (
-    "both copies of some of this job's records or state were lost with their nodes. "
-    "Run the job again: with checkpoints, it goes on from the last one."
-)
+_BOTH_LOST = "both copies of some of its records or state were lost with their nodes"
 
 
 def _taken_back(refused: _Entries, payload: Payload, use: Use) -> Payload:

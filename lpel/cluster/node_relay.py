@@ -10,9 +10,9 @@ from typing import Any
 
 from lpel.cluster.actor_group import ActorGroup
 from lpel.cluster.calls import in_pieces, piece_count
-from lpel.cluster.depot import Depot, Lost
+from lpel.cluster.depot import Depot
 from lpel.cluster.tunnel import END_OPTIONS, Gateway, Relay, open_tunnel
-from lpel.errors import InstanceError
+from lpel.errors import PayloadsLost
 from lpel.runtime.hub import allow_many_files
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
@@ -69,9 +69,9 @@ class NodeRelay(Relay):
         if isinstance(message, m.Fire):
             try:
                 self._depot.fill_in(message)
-            except Lost as error:
+            except PayloadsLost as error:
                 # All that this core has yet to answer is of that job, so the order no longer matters.
-                self._outbox.put((number, m.Failed(message.job, Pickled(InstanceError(str(error))))))
+                self._outbox.put((number, m.Failed(message.job, Pickled(error))))
                 self._outbox.put((number, m.Result(message.core, [])))
                 return False
             self._fired[number].append((message.job, message.budget, message.route))

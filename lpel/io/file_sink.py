@@ -67,6 +67,10 @@ class FileSink(Sink):
         return not self._is_stream() or os.path.isdir(self._path)
 
     @property
+    def can_start_over(self) -> bool:
+        return not (self._is_stream() or self.has_errands)
+
+    @property
     def place(self) -> str | None:
         """What no other sink of the job may write, whatever name it knows it by."""
         if self.is_standard_stream:

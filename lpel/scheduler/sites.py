@@ -45,11 +45,12 @@ class Sites:
 
     def route(self, job: JobState, task: Task) -> Route | None:
         """None if all that the firing leaves is to come back to the conductor."""
-        frame, nodes = task.frame, self._nodes
-        # A checkpoint may have to hold what a sample has left.
-        if len(nodes) < 2 or frame.origin.is_sample or frame.barrier == Barrier.ERRAND:
+        frame, nodes, submit = task.frame, self._nodes, job.submit
+        if len(nodes) < 2 or not submit.stays_on_nodes:
             return None
-        submit = job.submit
+        # A checkpoint may have to hold what a sample has left.
+        if frame.origin.is_sample or frame.barrier == Barrier.ERRAND:
+            return None
         # Output that cores are to write stays on the nodes too, unless the conductor has to count it by sink.
         sink = -1 if submit.keeps_output and not submit.sinks else job.queues.sink.index
         is_checkpointed = submit.checkpoint_seconds is not None

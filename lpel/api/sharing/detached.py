@@ -186,7 +186,9 @@ class DetachedJobs:
                 ):
                     record.end(outcome.status, outcome.cause)
                 elif not job.is_halted.is_set():
-                    pause = record.fail(outcome.cause or "", time.time(), self._most_restarts)
+                    pause = record.fail(
+                        outcome.cause or "", time.time(), self._most_restarts, outcome.can_go_back
+                    )
                     fate = f"restarts in {pause:g} s" if record.status == "running" else "has failed"
                     _log.warning(
                         "lpel: the job %s (%s) %s: %s", show_id(record.id), record.name, fate, outcome.cause

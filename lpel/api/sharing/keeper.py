@@ -18,7 +18,8 @@ from lpel.client.job import Job, show_id
 from lpel.client.session import Session
 from lpel.client.stopping import Stopping
 from lpel.client.submission import Submission
-from lpel.errors import Error, explained
+from lpel.errors import Error, PayloadsLost, explained
+from lpel.report import Status
 from lpel.wire.link import GONE
 from lpel.wire.messages import Submit
 from lpel.wire.modules.importer import Importer, Modules
@@ -37,8 +38,6 @@ class _Resubmission(Submission):
         submit = super().message(*arguments, **options)
         submit.job = self.run.number
         submit.program.open().modules.files.update(self.modules.files)
-        if submit.deadline:
-            submit.deadline = max(submit.deadline - self.run.seconds_gone, 0.001)
         return submit
 
 
@@ -79,7 +78,8 @@ class _Keeper:
         with contextlib.suppress(Exception):
             pickled = dumps(error)
         is_cancelled = self._job and self._job.status() == "cancelled"
-        return Outcome("cancelled" if is_cancelled else "failed", cause, report, pickled)
+        status: Status = "cancelled" if is_cancelled else "failed"
+        return Outcome(status, cause, report, pickled, can_go_back=type(error) is PayloadsLost)
 
     def _answer(self, answer: Begun | Outcome) -> None:
         with contextlib.suppress(BrokenPipeError):
@@ -104,12 +104,10 @@ def _submit(session: Session, run: Run, packed: bytes) -> Job:
     del held
     net, source, sink, options = map(pickle.loads, parts)
     submission = _Resubmission(net, source, sink, options, travels=True)
-    submission.run, submission.modules = run, modules
-    try:
-        return session.start(submission)
-    except BaseException:
-        submission.outputs.abandon()
-        raise
+    submission.run, submission.modules, submission.seconds_gone = run, modules, run.seconds_gone
+    # The server sees to the next run.
+    submission.stays_on_nodes = submission.can_go_back
+    return session.start_run(submission)
 
 
 def _main() -> None:

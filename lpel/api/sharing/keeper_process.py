@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     report: Report | None = None
     # Pickled, since its class may be the user's.
     error: bytes | None = None
+    # Whether to run it again even if it has no checkpoints.
+    can_go_back: bool = False
 
 
 class KeeperProcess:

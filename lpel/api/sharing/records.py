@@ -68,21 +68,21 @@ class JobRecord(Struct, kw_only=True):
     def end(self, status: Status, error: str | None) -> None:
         self.status, self.error, self.began = status, error, None
 
-    def suspend(self, cause: str, at: float) -> None:
+    def suspend(self, cause: str, at: float, can_go_back: bool = False) -> None:
         """Its run has ended through no fault, and the next may begin at once."""
-        if not self.checkpoint:
+        if not (self.checkpoint or can_go_back):
             self.end("failed", cause)
         elif self.began is not None:
             self.began, self.restarts = None, self.restarts + 1
             self.causes = [*self.causes, Restart(at, cause[:_CAUSE_CHARACTERS])][-_CAUSES_KEPT:]
 
-    def fail(self, cause: str, at: float, most_restarts: int) -> float:
+    def fail(self, cause: str, at: float, most_restarts: int, can_go_back: bool = False) -> float:
         """Its run has failed. Gives the pause before the next, if it is still "running"."""
         was_sound = self.began is not None and at - self.began > _SOUND_SECONDS
         self.failures = 1 if was_sound else self.failures + 1
-        if self.checkpoint and self.failures > most_restarts:
+        if (self.checkpoint or can_go_back) and self.failures > most_restarts:
             often = f"\nIt failed {self.failures} times without getting any further." * (self.failures > 1)
             self.end("failed", cause + often)
         else:
-            self.suspend(cause, at)
+            self.suspend(cause, at, can_go_back)
         return min(_FIRST_PAUSE_SECONDS * 2.0 ** min(self.failures - 1, 30), _LONGEST_PAUSE_SECONDS)

@@ -54,6 +54,8 @@ class Submit(Message):
     resumes: Snapshot | None = None
     # Its lanes save their state, so that they can be rebuilt if a core is lost.
     recovers: bool = True
+    # On a cluster: its payloads need not come to the conductor, since it can run again if they are lost.
+    stays_on_nodes: bool = False
     wants_progress: bool = False
     # Whether its input waits until the idle cores have loaded it, even without a pace or a target.
     loads_first: bool = False

@@ -5,8 +5,9 @@ import pickle
 import pytest
 
 from lpel.cluster import depot
-from lpel.cluster.depot import Depot, Lost
+from lpel.cluster.depot import Depot
 from lpel.conductor.references import References
+from lpel.errors import PayloadsLost
 from lpel.wire import messages as m
 from lpel.wire.reference import Reference
 from tests.lpel.scheduler.simulation import Simulation
@@ -112,7 +113,7 @@ def test_the_loss_of_both_copies_is_told_from_holders_that_do_not_answer():
     with pytest.raises(ConnectionError):
         network.fetch(3, part)
     network.lose(1, 2)
-    with pytest.raises(Lost, match="both copies"):
+    with pytest.raises(PayloadsLost, match="both copies"):
         network.fetch(3, part)
 
 
@@ -137,6 +138,7 @@ class OnNodes(Simulation):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self.network, self.nodes, self.unsettled = Network(), {}, []
+        self.submit.stays_on_nodes = True
         for core in self.workers:
             self.nodes[core] = self.network.add()
             self.scheduler.sites.join(core, self.nodes[core])
@@ -188,3 +190,20 @@ def test_the_output_is_exact_whenever_nodes_die_one_at_a_time(seed, monkeypatch)
     for (snapshot, pages), _ in run.checkpoints:
         saved = [each for lanes in snapshot.states.values() for each in lanes.values()]
         assert Reference not in map(type, [*saved, *pages.values()])
+
+
+@pytest.mark.parametrize("seed", SEEDS[::16])
+def test_a_job_that_cannot_go_back_outlasts_any_number_of_nodes(seed, monkeypatch):
+    monkeypatch.setattr(depot, "SMALL_BYTES", 1)
+    rng, net, records, expected = case(seed)
+    run = OnNodes(rng, net, records, death_rate=0.1)
+    run.submit.stays_on_nodes = run.submission.can_go_back
+    kill_one = run.kill
+
+    def kill(core, unsent=0):
+        run.unsettled = []
+        kill_one(core, unsent)
+
+    run.kill = kill
+
+    assert (run.run().error, run.outputs) == (None, expected)

@@ -113,9 +113,7 @@ class Submission:
             return False
         if self.settings.checkpoint:
             return all(sink.is_provisional or sink.idempotent for sink in sinks)
-        return (
-            all(getattr(sink, "can_start_over", False) for sink in sinks) and self.source.stored_bytes() > 0
-        )
+        return all(sink.can_start_over for sink in sinks) and self.source.stored_bytes() > 0
 
     def message(self, cores: int, *, with_modules: bool = False) -> Submit:
         settings, checkpointer = self.settings, self.outputs.checkpointer

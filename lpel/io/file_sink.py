@@ -68,7 +68,7 @@ class FileSink(Sink):
 
     @property
     def can_start_over(self) -> bool:
-        return not (self._is_stream() or self.has_errands)
+        return not self._is_stream()
 
     @property
     def place(self) -> str | None:

@@ -126,6 +126,11 @@ class Sink:
         """Whether `abort` takes back what was written."""
         return self.can_resume and not self.resumes_by_repeating
 
+    @property
+    def can_start_over(self) -> bool:
+        """Whether nothing shows before `close`, and it can be opened again after `abort`."""
+        return False
+
     def take(self, payload: bytes) -> None:
         self.write(unpack(payload))
 

@@ -54,6 +54,10 @@ class FolderSink(FileSink):
         return True
 
     @property
+    def can_start_over(self) -> bool:
+        return self._roll is None
+
+    @property
     def place(self) -> str:
         return self._folder.path if is_object(self._name) else os.path.realpath(self._folder.path)
 

@@ -52,7 +52,7 @@ def lose(session, submit):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("out.jsonl", {}), ("out.csv", {}), ("out.parquet", {})],
+    [("out.jsonl", {}), ("out.csv", {}), ("out.parquet", {}), ("out", {"parts": True, "format": "csv"})],
 )
 @pytest.mark.parametrize("has_checkpoints", [False, True])
 def test_the_output_is_that_of_one_run(

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.abc import SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from types import ModuleType
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from lpel.wire.modules.namesakes import PACKAGES, claim_standard_names
 from snet.model.users_files import is_installed

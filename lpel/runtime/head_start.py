@@ -31,14 +31,19 @@ def head_start(options: Mapping[str, object]) -> Iterator[None]:
     if engine != "processes" or is_elsewhere or not hasattr(os, "fork") or _spares.get(None):
         yield
         return
-    token = _spares.set(spares := [(_start(), dict(os.environ))])
+    token = _spares.set([(_start(), dict(os.environ))])
     try:
         yield
     finally:
+        call_off()
         _spares.reset(token)
-        for supervisor, _ in spares:
-            with supervisor:
-                supervisor.kill()
+
+
+def call_off() -> None:
+    """End the supervisor that waits to be used, if there is one."""
+    if spares := _spares.get([]):
+        with spares.pop()[0] as supervisor:
+            supervisor.kill()
 
 
 def take_supervisor() -> subprocess.Popen[bytes]:

@@ -30,7 +30,7 @@ from lpel.io.live import PipeReader
 from lpel.io.names import DELIMITERS, Format, format_of
 from lpel.io.partitions import LabelledChunk, folder_labels, folder_texts
 from lpel.io.source import Extent, Reader, Source, UnknownLength
-from lpel.io.splits import OpenFile, SharedFile, Splitting
+from lpel.io.splits import SharedFile, Splitting
 from snet import Record
 from snet.model.patterns import name_of
 
@@ -197,11 +197,10 @@ class FileSource(Source):
     def _row_splitter(
         self, stream: io.BufferedReader, rows: Rows, layout: Layout, splitting: Splitting
     ) -> Splitter:
-        file = self._shared(rows.name, stream, splitting) if splitting.may_exceed else None
         from lpel.io.delimited.ranges import RowRangeSplitter
 
-        # Where the client's own look is a download, it may as well send what it has.
-        if type(file) is OpenFile and RowRangeSplitter.suits(top := file.read(0, TOP_BYTES)):
+        file = self._shared(rows.name, stream, splitting)
+        if file and RowRangeSplitter.suits(top := file.read(0, TOP_BYTES)):
             return RowRangeSplitter(stream, rows, layout, file, top)
         from lpel.io.delimited.chunk import CsvRows
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -81,7 +81,7 @@ class LineRange(Chunk):
 
     def _blocks(self) -> Iterator[bytes]:
         at = self._begin
-        while data := _whole_lines(self.file, self.name, at, min(at + BLOCK_BYTES, self._stop)):
+        while data := whole_lines(self.file, self.name, at, min(at + BLOCK_BYTES, self._stop)):
             at += len(data)
             yield _with_line_feeds(data)
 
@@ -99,7 +99,7 @@ class LineRange(Chunk):
 
     @cached_property
     def _begin(self) -> int:
-        return self.start if self.is_aligned else _line_start(self.file, self.start, self._stop)
+        return self.start if self.is_aligned else line_start(self.file, self.start, self._stop)
 
     @cached_property
     def _lines(self) -> int:
@@ -107,17 +107,26 @@ class LineRange(Chunk):
 
     @cached_property
     def _text(self) -> TextChunk:
-        data = _with_line_feeds(_whole_lines(self.file, self.name, self._begin, self._stop))
+        data = _with_line_feeds(whole_lines(self.file, self.name, self._begin, self._stop))
         return self.kind(self.name, "utf-8", 1, count_lines(data), data, file=self.file, offset=self._begin)
 
 
 class RangeSplitter:
-    def __init__(self, kind: type[TextChunk], name: str, file: SharedFile, top: bytes) -> None:
+    def __init__(
+        self,
+        kind: type[TextChunk],
+        name: str,
+        file: SharedFile,
+        top: bytes,
+        start: int = 0,
+        make: Callable[..., LineRange] = LineRange,
+    ) -> None:
+        self._make = make
         self._kind = kind
         self._name = name
         self._file = file
         self._item_bytes = round((top.rfind(b"\n") + 1) / top.count(b"\n"))
-        self._at = len(codecs.BOM_UTF8) if top.startswith(codecs.BOM_UTF8) else 0
+        self._at = start or len(codecs.BOM_UTF8) * top.startswith(codecs.BOM_UTF8)
         self._is_aligned = True
 
     @staticmethod
@@ -130,13 +139,13 @@ class RangeSplitter:
         count = min(wanted, -((self._at - self._file.size) // size), _MAX_RANGE_BYTES // size)
         if count <= 0:
             return None
-        chunk = LineRange(self._kind, self._name, self._file, self._at, count, size, self._is_aligned)
+        chunk = self._make(self._kind, self._name, self._file, self._at, count, size, self._is_aligned)
         self._at, self._is_aligned = self._at + count * size, False
         return chunk
 
     def skip(self, count: int) -> int:
         """Real lines, as a checkpoint counts them. Only before the first `cut`."""
-        data = _whole_lines(self._file, self._name, self._at, self._at + _MAX_RANGE_BYTES)
+        data = whole_lines(self._file, self._name, self._at, self._at + _MAX_RANGE_BYTES)
         if (lines := count_lines(_with_line_feeds(data))) > count:
             data, lines = data[: next(islice(_LINE_END.finditer(data), count - 1, None)).end()], count
         self._at += len(data)
@@ -148,7 +157,7 @@ def _with_line_feeds(data: bytes) -> bytes:
     return data if data.endswith(b"\n") or not data else data + b"\n"
 
 
-def _line_start(file: SharedFile, start: int, stop: int) -> int:
+def line_start(file: SharedFile, start: int, stop: int) -> int:
     """The first place from `start` on that follows a line feed, or `stop` if that comes sooner."""
     size = _SEARCHED_BYTES
     while start < stop and (data := file.read(start - 1, min(start + size, stop) - 1)):
@@ -158,11 +167,11 @@ def _line_start(file: SharedFile, start: int, stop: int) -> int:
     return stop
 
 
-def _whole_lines(file: SharedFile, name: str, begin: int, stop: int) -> bytes:
+def whole_lines(file: SharedFile, name: str, begin: int, stop: int) -> bytes:
     """From the start of a line at `begin` to the end of the last that starts before `stop`."""
     if begin >= (stop := min(stop, file.size)):
         return b""
-    end = _line_start(file, stop, limit := stop + MAX_LINE_BYTES)
+    end = line_start(file, stop, limit := stop + MAX_LINE_BYTES)
     if end == limit and file.read(limit - 1, limit):
         start = begin + file.read(begin, stop).rfind(b"\n") + 1
         raise InputError(f"{name}, line {lines_before(file, start) + 1}: over {MAX_LINE_BYTES:,} bytes")

@@ -17,6 +17,8 @@ _READ_BYTES = 1 << 20
 # Each read allocates all that it asks for, and a pipe seldom has more than this.
 _LIVE_READ_BYTES = 1 << 16
 _MAX_CHUNK_BYTES = 8 << 20
+# Copies of so much stay in the CPU's cache.
+_COUNTED_BYTES = 1 << 16
 _KEPT_BYTE = re.compile(rb"\xed[\xb2\xb3][\x80-\xbf]")
 _LINE_END = re.compile(rb"\r*\n|\r")
 
@@ -171,4 +173,7 @@ def without_returns(data: bytes) -> bytes:
 def count_lines(data: bytes) -> int:
     """Twice as fast as `count` on lines of a usual length, since `replace` finds them with `memchr`."""
     is_dense = data.count(b"\n", 0, 1024) > 8
-    return data.count(b"\n") if is_dense else len(data) - len(data.replace(b"\n", b""))
+    if is_dense:
+        return data.count(b"\n")
+    blocks = (data[start : start + _COUNTED_BYTES] for start in range(0, len(data), _COUNTED_BYTES))
+    return len(data) - sum(len(block.replace(b"\n", b"")) for block in blocks)

@@ -117,8 +117,15 @@ def in_order(shares: Sequence[tuple[Rows, Batch]]) -> Batch:
     if len(tables) < len(shares) or len({tuple(table.columns) for table in tables}) > 1:
         records = list(chain.from_iterable(records_of(batch) for _, batch in shares))
         return [records[index] for index in order.tolist()]
+    return concatenated(tables).pick(order)
+
+
+def concatenated(tables: Sequence[Table]) -> Table:
+    """They have the same labels."""
+    if len(tables) == 1:
+        return tables[0]
     columns = {label: _joined([table.columns[label] for table in tables]) for label in tables[0].columns}
-    return Table(columns, len(order)).pick(order)
+    return Table(columns, sum(map(len, tables)))
 
 
 def plain(array: pa.Array | pa.ChunkedArray) -> Column:

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from itertools import chain, pairwise
+from typing import Any
 
 from lpel.io.block import Reject
 from lpel.io.chunk import MIN_TABLE_ITEMS, TextChunk
 from lpel.io.delimited.cells import TOTALS, Cells, number
 from lpel.io.delimited.layout import Layout
+from lpel.io.lines import count_lines
 from lpel.io.splits import lines_before
 from snet import Record
 from snet.columns.records import column_of
+from snet.columns.rows import Irregular, Rows, rows_of
+from snet.columns.table import Table, concatenated
 from snet.model.labels import ALL, Labels
 from snet.model.warning import warn
 
-if TYPE_CHECKING:
-    from snet.columns.table import Table
+# So much is parsed at once, to stay in the CPU's cache. Wide rows take more, for each column has its cost.
+_PARSED_BYTES, _PARSED_ROWS = 1 << 20, 1024
 
 
 @dataclass
@@ -40,6 +44,9 @@ class CsvRows(TextChunk):
         return [0] if dialect.rows_are_lines(self.data) else [0, *dialect.row_ends(self.data)]
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
+        """A row that needs a closer look slows only those near it."""
+        if len(self.data) > 2 * _PARSED_BYTES and self.count > 2 * _PARSED_ROWS:
+            return self._in_steps(max(self.count * _PARSED_BYTES // len(self.data), _PARSED_ROWS), reject)
         if table := self.table():
             return table.records(), 0
         records, blank = self.one_by_one(self._record, reject)
@@ -47,14 +54,53 @@ class CsvRows(TextChunk):
         return records, blank
 
     def table(self, needed: Labels = ALL) -> Table | None:
-        # Each column has its own cost, which a few very wide rows do not repay.
-        if self.count < max(MIN_TABLE_ITEMS, min(self.layout.width // 4, 256)):
-            return None
+        with contextlib.suppress(Irregular):
+            return concatenated(list(self._tables(needed))) if self._repays_columns else None
+        return None
+
+    def rows(self, needed: Labels) -> Iterator[Rows] | None:
+        return chain.from_iterable(map(rows_of, self._tables(needed))) if self._repays_columns else None
+
+    def _in_steps(self, step: int, reject: Reject) -> tuple[list[Record], int]:
+        records, blank, first = [], 0, self.first
+        for start in range(0, self.count, step):
+            stop = min(start + step, self.count)
+            data = self.data[self._start_of(start) : self._start_of(stop)]
+            own, own_blank = replace(self, first=first, count=stop - start, data=data).records(reject)
+            records += own
+            blank, first = blank + own_blank, first + count_lines(data)
+        return records, blank
+
+    @property
+    def _repays_columns(self) -> bool:
+        """Each column has its own cost, which a few very wide rows do not repay."""
+        return self.count >= max(MIN_TABLE_ITEMS, min(self.layout.width // 4, 256))
+
+    def _tables(self, needed: Labels) -> Iterator[Table]:
+        """Raises `Irregular` at a block in which some row is no record."""
         from lpel.io.delimited.columns import read_table
 
-        if table := read_table(self.data, self.count, self.layout, needed):
-            self._warn_if_mixed(lambda label: table.columns.get(label, ()))
-        return table
+        data, start = self.data, 0
+        size = max(_PARSED_BYTES, _PARSED_ROWS * len(data) // self.count)
+        while start < len(data):
+            stop = data.find(b"\n", start + size) + 1 or len(data)
+            block = data[start:stop]
+            if self.layout.dialect.quotes and b'"' in block and stop < len(data):
+                block = block[: self._end_of_rows(block)] or data[start:]
+            if (table := read_table(block, self.layout, needed)) is None:
+                raise Irregular
+            self._warn_if_mixed(partial(_values_in, table))
+            start += len(block)
+            yield table
+
+    @staticmethod
+    def _end_of_rows(block: bytes) -> int:
+        """If its quotes only enclose whole cells, as `read_table` requires."""
+        end, quotes = len(block), block.count(b'"')
+        while quotes % 2:
+            start = block.rfind(b"\n", 0, block.rfind(b'"', 0, end)) + 1
+            end, quotes = start, quotes - block.count(b'"', start, end)
+        return end
 
     @cached_property
     def _lines_before(self) -> int:
@@ -97,6 +143,10 @@ class CsvRows(TextChunk):
                 "pass totals='skip' or --totals skip; to read them as data, 'keep'."
             )
         return {column.label: column.value(cell) for column, cell in zip(columns, cells, strict=False)}
+
+
+def _values_in(table: Table, label: str) -> Any:
+    return table.columns.get(label, ())
 
 
 def _repeats_header(cells: list[str], columns: tuple[Cells, ...]) -> bool:

@@ -24,10 +24,10 @@ _SIGNS = {int: b"0123456789-", float: b"0123456789-+.eE"}
 _STARTS_TOTAL = np.isin(np.arange(256), [ord(word[0]) for word in (*TOTALS, " ")])
 
 
-def read_table(data: bytes, count: int, layout: Layout, needed: Labels = ALL) -> Table | None:
-    """None unless each of the `count` rows is a record. Columns that are not `needed` are only checked."""
+def read_table(data: bytes, layout: Layout, needed: Labels = ALL) -> Table | None:
+    """None unless each row is a record. Columns that are not `needed` are only checked."""
     text_at, width = _read_texts(data, layout), layout.width
-    if text_at is None or len(text_at(0)) != count or _may_have_blank_rows(map(text_at, range(width)), count):
+    if text_at is None or _may_have_blank_rows(map(text_at, range(width)), count := len(text_at(0))):
         return None
     # A later file's header, where files were joined. One byte is much quicker to look for than four.
     if data.find(b"\xef") >= 0 and (data.startswith(BOM_UTF8) or b"\n" + BOM_UTF8 in data):

@@ -68,10 +68,6 @@ class Rows(Lines):
         """How many it has read and not yet cut."""
         return len(self._buffer) - self._at
 
-    def go_on_at(self, line: int) -> None:
-        """Its stream has been moved to the start of the row at this line."""
-        self._at, self.line = len(self._buffer), line
-
     def _ends(self, wanted: int) -> tuple[int, int, int]:
         end, count, _ = super()._ends(wanted)
         if self._buffer.find(b'"', self._at, end) < 0 or self.dialect.rows_are_lines(
@@ -85,17 +81,19 @@ class Rows(Lines):
     def _fill(self) -> bool:
         is_quoted = self._buffer.find(b"\n", self._at) >= 0
         if is_quoted and len(self._buffer) - self._at > MAX_QUOTED_BYTES:
-            raise self._unclosed(f"within {MAX_QUOTED_BYTES:,} bytes")
+            raise unclosed(self.name, self.line, is_at_end=False)
         has_more = super()._fill()
         if is_quoted and not has_more:
-            raise self._unclosed("before the end of the file")
+            raise unclosed(self.name, self.line, is_at_end=True)
         return has_more
 
-    def _unclosed(self, where: str) -> InputError:
-        return InputError(
-            f"{self.name}, line {self.line}: a quote is opened here and not closed {where}. "
-            "If quotes are ordinary text in this file, pass quotes=False or --no-quotes."
-        )
+
+def unclosed(name: str, line: int, *, is_at_end: bool) -> InputError:
+    where = "before the end of the file" if is_at_end else f"within {MAX_QUOTED_BYTES:,} bytes"
+    return InputError(
+        f"{name}, line {line}: a quote is opened here and not closed {where}. "
+        "If quotes are ordinary text in this file, pass quotes=False or --no-quotes."
+    )
 
 
 @cache

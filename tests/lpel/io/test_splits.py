@@ -15,7 +15,7 @@ import snet
 from lpel.client.checkpoints.folder import CheckpointFolder
 from lpel.io import file_source, lines, splits
 from lpel.io.chunk import unpack_input
-from lpel.io.delimited import layout, ranges
+from lpel.io.delimited import boundaries, layout, ranges
 from lpel.io.line_ranges import LineRange
 from lpel.io.parquet import splitting
 from lpel.io.splits import OpenFile, Splitting
@@ -71,23 +71,42 @@ def test_ranges_give_every_line_once_with_its_number(tmp_path, monkeypatch, name
         assert read(chunks) == read(chunks_of(path, lambda: 50, Splitting(), skip)), seed
 
 
-def test_ranges_of_csv_end_between_rows(tmp_path, monkeypatch):
+@pytest.fixture
+def short_looks(monkeypatch):
     monkeypatch.setattr(lines, "_READ_BYTES", 50)
     monkeypatch.setattr(layout, "SAMPLE_LINES", 5)
-    monkeypatch.setattr(ranges, "BLOCK_BYTES", 100)
-    monkeypatch.setattr(ranges, "BULK_ITEMS", 3)
-    split = 0
+    monkeypatch.setattr(boundaries, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(boundaries, "_FIRST_LOOK_BYTES", 7)
+    monkeypatch.setattr(boundaries, "MAX_QUOTED_BYTES", 400)
+
+
+def test_ranges_of_csv_give_every_row_once_on_any_core(tmp_path, short_looks):
+    odd = ["", "1", '1,"a,""b"""', "1,a\rb", '1,5" disk', '1,""', "1," + "x" * 500, '"1","\n"', '"\n","\n,"']
+    odd += ['1,"a\n2,b\n3,c"', '1,"' + "2,like a row\n" * 28 + '"', '1,"' + '2,""\n' * 50 + '3,"""']
+
+    def on_any_core(chunks):
+        for chunk in chunks:
+            if chance.random() < 0.7:
+                boundaries._known_starts.cache_clear()
+            yield chunk
+
     for seed in range(SEEDS):
         chance = random.Random(seed)
-        odd = ["", "1", '1,"a,""b"""', "1,a\rb", '1,"a\n2,b\n3,c"', '1,5" disk', "1," + "x" * 300]
-        rows = [f"{n},text" if n < 9 or chance.random() < 0.95 else chance.choice(odd) for n in range(120)]
+        some, usual = chance.sample(odd, chance.choice([1, 2, 8])), chance.choice([0.97, 0.5, 0])
+        rows = [f"{n},text" if n < 9 or chance.random() < usual else chance.choice(some) for n in range(90)]
         text = chance.choice(["\n", "\r\n"]).join(["n,a", *rows, chance.choice(["", "5,last"])])
         (path := tmp_path / f"{seed}.csv").write_bytes(text.encode(chance.choice(["utf-8", "utf-8-sig"])))
         skip = chance.choice([0, 0, 37])
         chunks = list(chunks_of(path, lambda: chance.choice([1, 4, 30]), skip=skip))  # noqa: B023
-        split += any(type(chunk) is ranges.RowRange for chunk in chunks)
-        assert read(chunks) == read(chunks_of(path, lambda: 50, Splitting(), skip)), seed
-    assert split > SEEDS / 2
+        assert all(type(chunk) is ranges.RowRange for chunk in chunks)
+        assert read(on_any_core(chunks)) == read(chunks_of(path, lambda: 50, Splitting(), skip)), seed
+
+
+@pytest.mark.parametrize(("rows", "where"), [(5, "before the end of the file"), (100, "within")])
+def test_a_range_of_csv_names_the_line_of_a_quote_that_stays_open(tmp_path, short_looks, rows, where):
+    (path := tmp_path / "in.csv").write_text("n,a\n" + "1,text\n" * 30 + '2,"open\n' + "3,text\n" * rows)
+    with pytest.raises(lpel.InputError, match=f"line 32: a quote is opened here and not closed {where}"):
+        read(chunks_of(path, lambda: 4))
 
 
 @pytest.mark.parametrize("text", ["[\n" + '{"n": 1},\n' * 20 + '{"n": 1}]', '{\n  "n": 1\n}\n' * 21])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from snet import Record
 from snet.model.labels import Labels
@@ -21,6 +22,13 @@ class Block:
     def trimmed_records(self, needed: Labels, reject: Reject) -> tuple[list[Record], int]:
         """As `records`, but labels that are not `needed` may be left out."""
         return self.records(reject)
+
+    def by_source(self) -> tuple[Mapping[str, Sequence[Any]], bytes | None] | None:
+        """For a batch of a merge: each source's chunks or lists of records, which may still lack its name.
+
+        If there are several, also the number of each item's source.
+        """
+        return None
 
     @property
     def surplus(self) -> int:

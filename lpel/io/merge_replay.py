@@ -52,6 +52,11 @@ class Interleaved(Block):
     def decoded(self) -> Iterator[Record]:
         return chain.from_iterable(each for each in chain(*self.pieces) if isinstance(each, list))
 
+    def by_source(self) -> tuple[dict[str, list[Any]], bytes] | None:
+        if not (self.turns and all(self.names)) or len(self.names) > 256:
+            return None
+        return dict(zip(self.names, self.pieces, strict=True)), bytes(iter(self.turns))
+
     def items(self, needed: Labels = ALL) -> list[Any]:
         """As `items_of`."""
         sources: list[list[Any]] = [[] for _ in self.names]
@@ -82,6 +87,9 @@ class NamedChunk(LabelledChunk):
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         records, blank = self.chunk.records(reject)
         return named(records, self.labels["source"]), blank
+
+    def by_source(self) -> tuple[dict[str, list[Any]], None] | None:
+        return ({name: [self.chunk]}, None) if (name := self.labels["source"]) else None
 
     def table(self, needed: Labels = ALL) -> Table | None:
         return super().table(needed | _SOURCE)

@@ -9,23 +9,24 @@ from itertools import chain
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
-from lpel.io.block import Reject
+from lpel.io.block import Block, Reject
 from lpel.io.chunk import Chunk
 from lpel.io.sink import TableEncoder
 from lpel.wire.messages import Piece
 from lpel.wire.program import Program
-from lpel.worker.lazy_batches import in_columns, in_lines
+from lpel.worker.lazy_batches import Feed, LazyReader
 from lpel.worker.output_partitioner import OutputPartitioner
 from snet import Record
 from snet.columns.row_loop import Passage, RowLoop
-from snet.columns.rows import Rows, rows_of, table_of
+from snet.columns.rows import Irregular, Rows, rows_of, table_of
 from snet.engine.codegen import Code
 from snet.engine.graph import EXIT
-from snet.engine.lazy_records import LazyRecords
 from snet.engine.machine import Machine
+from snet.model.harmless import is_harmless
 from snet.model.labels import ALL, Labels
 from snet.planner.plan import Plan
 from snet.steps.explode import Explode
+from snet.steps.functions import Where
 
 if TYPE_CHECKING:
     from snet.columns.table import Batch, Table
@@ -108,15 +109,34 @@ class ColumnPath:
         )
         # Those of a chunk's labels that have to be read.
         self.needed: Labels = self._loop.needed(self._later)
+        tests = [step.function for step in self._loop.steps if isinstance(step, Where)]
+        self._reader: LazyReader | None = None
+        if (
+            self._operator
+            and self._is_lazy
+            and len(tests) == len(self._loop.steps)
+            and all(map(is_harmless, tests))
+        ):
+            self._reader = LazyReader(self.needed, self._operator.scattering_labels(), tests)
 
     def run(self, chunk: Chunk, deadline: float) -> Outcome | None:
         """None if the chunk is better taken as whole records."""
-        outcome = self._in_rows(chunk, deadline) if self.needed.is_finite else None
-        if outcome is None and self._is_lazy and self._is_direct:
-            assert self._operator
-            if lines := in_lines(chunk, self._operator.scattering_labels()):
-                return self._from_lazy(lines)
-        return outcome if self.needed.is_finite else self._in_rows(chunk, deadline)
+        return self.lazily(chunk) or self._in_rows(chunk, deadline)
+
+    def lazily(self, block: Block) -> Outcome | None:
+        """Straight to the lanes of the operator, if there is one and every item is sound."""
+        if not (self._reader and self._reader.suits(block)):
+            return None
+        try:
+            slices = self._reader.slices(block, self._slice_size())
+            pieces, unfit = self._partitioner.pieces_of_lazy(self._last, slices)
+        except Irregular:
+            return None
+        return None if unfit else Outcome(pieces)
+
+    def _slice_size(self) -> int:
+        assert self._operator
+        return self._operator.slice_size(self._program.lanes)
 
     def _in_rows(self, chunk: Chunk, deadline: float) -> Outcome | None:
         loop, wants_tables = self._loop, self._wants_tables()
@@ -166,18 +186,25 @@ class ColumnPath:
             gate = None if self._steps else getattr(self._operator, "gate", None)
             return self._from_table(gate.table_of(slices) if gate else table_of(slices))
         if self._is_lazy:
-            columns = in_columns(slices)
-            # If a label is misspelt, the error must show which ones the record has.
-            lacking = self._later.named.difference(columns.labels, ["source"])
-            if lacking and self._is_direct and "source" not in columns.labels:
-                return None
-            outcome = self._from_lazy(columns)
-            return outcome if outcome or self._is_direct else self._from_records(end, list(columns))
+            return self._from_feed(Feed(slices))
         return self._from_records(end, list(chain.from_iterable(map(Rows.records, slices))))
 
-    def _from_lazy(self, records: LazyRecords) -> Outcome | None:
-        piece = self._partitioner.piece_of_lazy(self._last, records)
-        return None if piece is None else Outcome([piece])
+    def _from_feed(self, feed: Feed) -> Outcome | None:
+        # If a label is misspelt, the error must show which ones the record has.
+        if (
+            self._is_direct
+            and self._later.named.difference(feed.labels, ["source"])
+            and "source" not in feed.labels
+        ):
+            return None
+        pieces, unfit = self._partitioner.pieces_of_lazy(
+            self._last, slices := feed.slices(self._slice_size())
+        )
+        if not unfit:
+            return Outcome(pieces)
+        if self._is_direct:
+            return None
+        return Outcome(pieces + self._from_records(self._last, list(chain(unfit, *slices))).pieces)
 
     def _from_table(self, table: Table) -> Outcome | None:
         node = self._loop.end

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -95,18 +95,28 @@ class OutputPartitioner:
             return Piece(stage, len(table), [], packed, timeline=parts.timeline)
         return Piece(stage, sum(map(len, parts.values())), [], packed)  # type: ignore[arg-type]
 
-    def piece_of_lazy(self, node: int, records: LazyRecords) -> Piece | None:
-        """As `piece`, for the operator at `node`. None if a record is at fault, and so needed whole."""
-        stage, count = self._plan.stage_of[node], len(records)
+    def pieces_of_lazy(
+        self, node: int, slices: Iterator[LazyRecords]
+    ) -> tuple[list[Piece], LazyRecords | None]:
+        """As `piece`, for the operator at `node`. It stops at a slice that has a fault, and gives that."""
+        stage, lanes = self._plan.stage_of[node], self._program.lanes
         operator = self._plan.stages[stage].operator
         assert operator
-        batch = Partition(count, list(range(count)), [()] * count, records=cast("list[Record]", records))
-        try:
-            parts = operator.scatter(batch, self._program.lanes, self._context, to_all=False)
-            packed = {lane: pack(part, (), operator.title) for lane, part in parts.items()}
-        except Exception:
-            return None
-        return Piece(stage, count, [], packed, timeline=getattr(parts, "timeline", None))
+        scattered, count, unfit = [], 0, None
+        for records in filter(None, slices):
+            try:
+                scattered.append(
+                    operator.scatter_slice(Partition.of_slice(records, count), lanes, self._context)
+                )
+            except Exception:
+                unfit = records
+                break
+            count += len(last := records)
+        if not count:
+            return [], unfit
+        parts = operator.parts_of_slices(scattered)
+        packed = {lane: pack(part, last, operator.title) for lane, part in parts.items()}
+        return [Piece(stage, count, [], packed, timeline=getattr(parts, "timeline", None))], unfit
 
     def chunks(self, stage: int, runs: list[Run], ways: int, size: int = 1) -> Iterator[Piece]:
         """Unfinished `runs`, in order, cut at multiples of `size` so that so many cores can share them."""

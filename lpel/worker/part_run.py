@@ -11,7 +11,7 @@ from lpel.worker.dead_letters import kills_cores
 from lpel.worker.digests import Tally
 from lpel.worker.lane_state import LaneState
 from lpel.worker.shares import SharePacker
-from snet.engine.keyed import Emitted, Moment, Operator, Share
+from snet.engine.keyed import Emitted, Moment, Operator, Share, SlicedPart
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -51,7 +51,8 @@ class PartRun:
         self._is_replay = visit.is_replay
         self._holds = holds
         # A part that gives one output for each record need not be sliced, and is then merged in one firing.
-        room = max(visit.room, len(getattr(part, "positions", ())) + 1)
+        is_sliced = type(part) is SlicedPart
+        room = max(visit.room, (part.size if is_sliced else len(getattr(part, "positions", ()))) + 1)
         self._room = self._most_room = _MAX_HELD if holds else room
         self._slice = max(visit.room // _SLICES, 1)
         self._emitted = Emitted(earlier=[])
@@ -63,7 +64,8 @@ class PartRun:
         self._rejected: list[Any] = []
         moment = Moment(visit.part.turn, fire.barrier == Barrier.END, visit.part.stopped, visit.part.marks)
         self._poisoned = visit.part.poisoned if is_checked else None
-        self._steps = lane.lane.consume(part, moment, self._emitted)
+        consume = lane.lane.consume_slices if is_sliced else lane.lane.consume
+        self._steps = consume(part, moment, self._emitted)
 
     def go_on(self, deadline: float, state: State, *, waits: bool) -> Future[Any] | None:
         """Work until the deadline, and put what comes of it in `state`. Returns what it has to wait for."""

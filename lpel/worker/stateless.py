@@ -253,6 +253,9 @@ class StatelessStages:
         if each := block.each_record(self._context.reject):
             return [(entry, (), each)]  # type: ignore[list-item]
         if not isinstance(block, Chunk):
+            if not fire.share and (outcome := self._path(fire.stage, entry).lazily(block)):
+                result.pieces += outcome.pieces
+                return []
             needed = self._plan.needed[entry] if self._program.trims and not self._context.charge else ALL
             records, result.blank = block.trimmed_records(needed, self._context.reject)
             return [(entry, (), records)]
@@ -265,12 +268,9 @@ class StatelessStages:
 
     def _in_columns(self, fire: Fire, result: Result, node: int, chunk: Chunk, deadline: float) -> list[Run]:
         """Take a chunk from `node` as far as it goes in columns. Gives the records that are left to run."""
-        if (path := self._paths.get(key := (fire.stage, node))) is None:
-            machine = self._machines[fire.stage]
-            path = self._paths[key] = ColumnPath(
-                self._plan, self._program, self._partitioner, fire.stage, machine, node
-            )
-        outcome = (None if fire.share else path.run(chunk, deadline)) or Outcome(rest=0)
+        outcome = (None if fire.share else self._path(fire.stage, node).run(chunk, deadline)) or Outcome(
+            rest=0
+        )
         result.pieces += outcome.pieces
         if outcome.rest is None:
             return outcome.runs
@@ -288,6 +288,12 @@ class StatelessStages:
         # A replay could not tell where the time was up, so nothing may be suspended after that.
         result.pieces += self._chunks(fire, runs)
         return []
+
+    def _path(self, stage: int, node: int) -> ColumnPath:
+        if (key := (stage, node)) not in self._paths:
+            machine = self._machines[stage]
+            self._paths[key] = ColumnPath(self._plan, self._program, self._partitioner, stage, machine, node)
+        return self._paths[key]
 
     def _piece_of_input(self, chunk: Chunk) -> Piece:
         return Piece(0, chunk.count, [pack_chunk(chunk, "the source")])

@@ -7,14 +7,15 @@ by rank gives the order of a run on one core, however the input was cut into bat
 
 from __future__ import annotations
 
+import pickle
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, repeat
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from snet.engine.codegen import Path
-from snet.engine.lazy_records import LazyRecords, Picker
+from snet.engine.lazy_records import LazyRecords, Picker, from_saved, saved_form
 from snet.engine.machine import Context
 from snet.engine.marks import Marks
 from snet.model.errors import BoxError, Error, Refusal, missing_label
@@ -35,6 +36,7 @@ Row = tuple[Hashable, Path, Hashable, tuple[Any, ...], Any]
 
 # A lane looks at the clock after at most so many records, and after each once they have taken this long.
 _LONGEST_STRIDE, _STRIDE_SECONDS = 64, 0.0005
+_SLICE_RECORDS, _SLICE_RECORDS_PER_LANE = 4096, 512
 
 
 @dataclass(slots=True)
@@ -48,6 +50,23 @@ class Partition:
     records: list[Record] = field(default_factory=list)
     # What the operator has read from the records. If that is all its lanes need, `records` is empty.
     values: list[list[Any]] = field(default_factory=list)
+    # For a slice of a batch: how many records the earlier slices have.
+    before: int = 0
+
+    @classmethod
+    def of_slice(cls, records: LazyRecords, before: int) -> Partition:
+        size = before + len(records)
+        lazy = cast("list[Record]", records)
+        return cls(size, list(range(before, size)), [()] * len(records), records=lazy, before=before)
+
+    @classmethod
+    def opened(cls, data: bytes) -> Partition:
+        size, positions, keys, records = pickle.loads(data)
+        return cls(size, positions, [()] * len(keys), keys, from_saved(records))
+
+    def packed(self) -> bytes:
+        """For one that is outside any split, and has no `values`. Checkpoints may hold this."""
+        return plain_pickle((self.size, self.positions, self.keys, saved_form(self.records)))
 
     def take(self, indices: list[int]) -> Partition:
         if len(indices) == len(self.positions):
@@ -70,6 +89,13 @@ class Partition:
         return zip(
             self.slots(), self.paths, self.keys, values, self.records or repeat(None, count), strict=True
         )
+
+
+class SlicedPart(NamedTuple):
+    """One lane's share of a batch, as packed `Partition`s that have `size` records in all."""
+
+    slices: list[bytes]
+    size: int
 
 
 @dataclass(slots=True)
@@ -163,6 +189,10 @@ class Lane:
         """
         raise NotImplementedError
 
+    def consume_slices(self, part: SlicedPart, moment: Moment, emitted: Emitted) -> Iterator[Any]:
+        for data in part.slices:
+            yield from self.consume(Partition.opened(data), moment, emitted)
+
     def save(self) -> dict[str, Any]:
         """What it keeps between two parts, apart from its stores and timers. Only builtin types are fit."""
         return {}
@@ -200,6 +230,21 @@ class Operator(Step):
         self.read(batch)
         return {lane: batch.take(indices) for lane, indices in members.items()}
 
+    def slice_size(self, lanes: int) -> int:
+        """Lazy records are scattered so many at a time, since a whole batch does not fit the cache."""
+        return max(_SLICE_RECORDS, lanes * _SLICE_RECORDS_PER_LANE)
+
+    def scatter_slice(self, batch: Partition, lanes: int, context: Context) -> dict[int, Any]:
+        """What each lane gets of one slice, for `parts_of_slices`."""
+        parts = self.scatter(batch, lanes, context, to_all=False)
+        return {lane: (part.packed(), len(part.keys)) for lane, part in parts.items()}
+
+    def parts_of_slices(self, slices: list[Any]) -> dict[int, Any]:
+        return {
+            lane: SlicedPart([data for data, _ in own], sum(count for _, count in own))
+            for lane, own in by_lane(slices).items()
+        }
+
     def scatter_sound(
         self, batch: Partition, lanes: int, context: Context, *, to_all: bool
     ) -> dict[int, Any]:
@@ -225,12 +270,9 @@ class Operator(Step):
         """What a label, several labels or a function gives for each. A lazy record is never blamed."""
         if key is None:
             return [None] * len(records)
-        if not isinstance(records, LazyRecords):
-            return self.each(key_function(key), records)
-        if callable(key):
-            read = key_function(key)
-            return [read(record) for record in records.glimpses()]
-        return records.column(key) if isinstance(key, str) else [*zip(*map(records.column, key), strict=True)]
+        return (
+            records.values(key) if isinstance(records, LazyRecords) else self.each(key_function(key), records)
+        )
 
     def members(self, batch: Partition, lanes: int, *, to_all: bool) -> dict[int, list[int]]:
         """Give `batch` its keys, and say which of its records each lane takes."""
@@ -283,6 +325,16 @@ def in_strides(rows: Iterator[T], count: int, clock: Callable[[], float]) -> Ite
         stride = min(4 * stride, _LONGEST_STRIDE) if clock() - began < _STRIDE_SECONDS else 1
 
 
+def plain_pickle(value: Any) -> bytes:
+    """It fails on a class of a script, which only the runtime's picklers take."""
+    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+
+def by_lane(slices: list[dict[int, T]]) -> dict[int, list[T]]:
+    lanes = sorted(set(chain.from_iterable(slices)))
+    return {lane: [parts[lane] for parts in slices if lane in parts] for lane in lanes}
+
+
 def members_by_lane(homes: list[int], lanes: int, *, to_all: bool) -> dict[int, list[int]]:
     members: list[list[int]] = [[] for _ in range(lanes)]
     for index, lane in enumerate(homes):
@@ -302,5 +354,13 @@ def gather(shares: Sequence[Emitted]) -> tuple[list[Path], list[Record]]:
 
 def merged_order(shares: Iterable[list[Rank]]) -> list[int]:
     """The indices of all these ranks, counted end to end, from the lowest rank to the highest."""
-    ranks = list(chain.from_iterable(shares))
+    if hasattr(ranks := joined_ranks(list(shares)), "order"):
+        return ranks.order()  # type: ignore[no-any-return]
     return sorted(range(len(ranks)), key=ranks.__getitem__)
+
+
+def joined_ranks(shares: list[Any]) -> list[Rank]:
+    """Ranks in columns stay so."""
+    if len(set(map(type, shares))) == 1 and hasattr(shares[0], "joined"):
+        return shares[0].joined(shares)  # type: ignore[no-any-return]
+    return list(chain.from_iterable(shares))

@@ -7,15 +7,19 @@ into parts as columns or as lines of JSON, and each lane makes its records just 
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
-from itertools import chain, islice, repeat
+from itertools import chain, compress, repeat
 from operator import itemgetter
 from typing import Any
 
 import msgspec
 
 from snet.engine.namespace import Namespace
+from snet.model.harmless import labels_picked
+from snet.model.keys import key_function
+from snet.model.labels import labels_read
+from snet.model.net import Key
 from snet.model.patterns import Record
 
 # So many records stay in the CPU's cache from their making to their use.
@@ -27,19 +31,29 @@ _decode = msgspec.json.Decoder(dict).decode
 class LazyRecords:
     """Stands in for a list of records, as far as an operator that `takes_lazy_records` can tell."""
 
+    # The name that a merge has given to all of them, under the label "source".
+    source: str | None = None
+
     def __len__(self) -> int:
         raise NotImplementedError
 
     def __iter__(self) -> Iterator[Record]:
         raise NotImplementedError
 
-    def column(self, label: str) -> list[Any]:
-        """Raises `KeyError` unless the label is at hand, as those of keys and times are."""
+    def by_source(self, read: Callable[[ColumnRecords], list[Any]]) -> list[Any]:
+        """A value for each record, which `read` gives for the labels at hand in those of each source.
+
+        The labels of keys and times are at hand.
+        """
         raise NotImplementedError
 
-    def glimpses(self) -> Iterator[Record]:
-        """Records that have at least the labels which are at hand."""
-        raise NotImplementedError
+    def column(self, label: str) -> list[Any]:
+        """Raises `KeyError` unless the label is at hand."""
+        return self.by_source(lambda records: records.column(label))
+
+    def values(self, key: Key) -> list[Any]:
+        """What a label, several labels or a function gives for each."""
+        return self.by_source(lambda records: records.values(key))
 
     def take(self, pick: Picker) -> LazyRecords:
         raise NotImplementedError
@@ -53,8 +67,9 @@ class LazyRecords:
 
 
 class ColumnRecords(LazyRecords):
-    def __init__(self, columns: dict[str, list[Any]], count: int) -> None:
+    def __init__(self, columns: dict[str, list[Any]], count: int, source: str | None = None) -> None:
         self.labels = columns.keys()
+        self.source = source
         self._columns = columns
         self._count = count
 
@@ -62,56 +77,110 @@ class ColumnRecords(LazyRecords):
         return self._count
 
     def __iter__(self) -> Iterator[Record]:
-        make, columns = _record_maker(len(self._columns)), self._columns
-        rows = zip(*columns.values(), strict=True) if columns else repeat((), self._count)
-        return chain.from_iterable(iter(lambda: make(islice(rows, _MADE_AT_ONCE), *columns), []))
+        return self._with(self._columns)
+
+    def by_source(self, read: Callable[[ColumnRecords], list[Any]]) -> list[Any]:
+        return read(self)
 
     def column(self, label: str) -> list[Any]:
-        return self._columns[label]
+        return [self.source] * self._count if self.source and label == "source" else self._columns[label]
 
-    def glimpses(self) -> Iterator[Record]:
-        return iter(self)
+    def values(self, key: Key) -> list[Any]:
+        if callable(key) and self.source:
+            key = labels_picked(key, self.source, self.labels) or key
+        if not callable(key):
+            return self.column(key) if isinstance(key, str) else [*zip(*map(self.column, key), strict=True)]
+        read = key_function(key)
+        return [read(record) for record in self._with(labels_read(key).among(self.labels))]
 
     def take(self, pick: Picker) -> ColumnRecords:
-        return ColumnRecords({label: pick(column) for label, column in self._columns.items()}, pick.count)
+        columns = {label: pick(column) for label, column in self._columns.items()}
+        return ColumnRecords(columns, pick.count, self.source)
 
     def plain(self) -> tuple[Any, ...]:
-        return "columns", self._columns, self._count
+        return "columns", self._columns, self._count, self.source
+
+    def _with(self, labels: Iterable[str]) -> Iterator[Record]:
+        columns: dict[str, Iterable[Any]] = {label: self._columns[label] for label in labels}
+        if self.source:
+            columns["source"] = repeat(self.source, self._count)
+        rows = zip(*columns.values(), strict=True) if columns else repeat((), self._count)
+        return _record_maker(len(columns))(rows, *columns)
 
 
 class JsonRecords(LazyRecords):
     """Each line is known to be one object. `scanned` is what has been read of them."""
 
-    def __init__(self, data: bytes, count: int, scanned: ColumnRecords | None = None) -> None:
-        self._data = data
-        self._count = count
-        self._scanned = scanned or ColumnRecords({}, count)
+    def __init__(self, lines: list[bytes], scanned: ColumnRecords) -> None:
+        self.source = scanned.source
+        self._lines = lines
+        self._scanned = scanned
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._lines)
 
     def __iter__(self) -> Iterator[Record]:
-        lines = io.BytesIO(self._data)
-        return chain.from_iterable(iter(lambda: _decoded(list(islice(lines, _MADE_AT_ONCE))), []))
+        starts = range(0, len(self), _MADE_AT_ONCE)
+        return chain.from_iterable(self._made(self._lines[at : at + _MADE_AT_ONCE]) for at in starts)
 
-    def column(self, label: str) -> list[Any]:
-        return self._scanned.column(label)
-
-    def glimpses(self) -> Iterator[Record]:
-        return iter(self._scanned)
-
-    @cached_property
-    def lines(self) -> list[bytes]:
-        return io.BytesIO(self._data).readlines()
+    def by_source(self, read: Callable[[ColumnRecords], list[Any]]) -> list[Any]:
+        return read(self._scanned)
 
     def take(self, pick: Picker) -> JsonRecords:
-        return JsonRecords(b"".join(pick(self.lines)), pick.count)
+        return JsonRecords(pick(self._lines), ColumnRecords({}, pick.count, self.source))
 
     def plain(self) -> tuple[Any, ...]:
-        return "json", self._data, self._count
+        return "json", b"".join(self._lines), len(self), self.source
+
+    def _made(self, lines: list[bytes]) -> list[Record]:
+        records = _decoded(lines)
+        for record in records if self.source else ():
+            record["source"] = self.source
+        return records
 
 
-def saved_form(records: Sequence[Record] | LazyRecords) -> Any:
+class MixedRecords(LazyRecords):
+    """The records of several sources. `turns` has the number of each one's source."""
+
+    def __init__(self, sources: Sequence[LazyRecords], turns: bytes) -> None:
+        self.turns = turns
+        self._sources = sources
+
+    @classmethod
+    def of(cls, sources: Sequence[LazyRecords], turns: bytes) -> LazyRecords:
+        return sources[turns[0]] if turns and len(sources[turns[0]]) == len(turns) else cls(sources, turns)
+
+    def __len__(self) -> int:
+        return len(self.turns)
+
+    def __iter__(self) -> Iterator[Record]:
+        return interleaved(self._sources, self.turns)
+
+    def by_source(self, read: Callable[[ColumnRecords], list[Any]]) -> list[Any]:
+        return list(interleaved([each.by_source(read) if each else () for each in self._sources], self.turns))
+
+    def take(self, pick: Picker) -> LazyRecords:
+        turns, indices = bytes(pick(self.turns)), pick(self._indices)
+        sources = [
+            source.take(Picker(list(compress(indices, turns.translate(bytes(n) + b"\1" + bytes(255 - n))))))
+            for n, source in enumerate(self._sources)
+        ]
+        return self.of(sources, turns)
+
+    def plain(self) -> tuple[Any, ...]:
+        return "mixed", [source.plain() for source in self._sources], self.turns
+
+    @cached_property
+    def _indices(self) -> list[int]:
+        """Of each record among those of its source."""
+        return list(interleaved([range(len(source)) for source in self._sources], self.turns))
+
+
+def interleaved(sources: Sequence[Iterable[Any]], turns: Iterable[int]) -> Iterator[Any]:
+    return map(next, map(list(map(iter, sources)).__getitem__, turns))
+
+
+def saved_form(records: Iterable[Record]) -> Any:
     return records.plain() if isinstance(records, LazyRecords) else list(records)
 
 
@@ -119,8 +188,12 @@ def from_saved(saved: Any) -> Any:
     """A list of records, or `LazyRecords`."""
     if type(saved) is list:
         return saved
-    kind, data, count = saved
-    return JsonRecords(data, count) if kind == "json" else ColumnRecords(data, count)
+    if saved[0] == "mixed":
+        return MixedRecords(list(map(from_saved, saved[1])), saved[2])
+    kind, data, count, source = saved
+    if kind == "json":
+        return JsonRecords(io.BytesIO(data).readlines(), ColumnRecords({}, count, source))
+    return ColumnRecords(data, count, source)
 
 
 class Picker:
@@ -155,8 +228,9 @@ def _decoded(lines: list[bytes]) -> list[Record]:
 
 
 @cache
-def _record_maker(width: int) -> Callable[..., list[Record]]:
+def _record_maker(width: int) -> Callable[..., Iterator[Record]]:
+    """One at a time, a record gets the memory of the one before, which is still in the CPU's cache."""
     display = ", ".join(f"k{n}: v{n}" for n in range(width))
     targets = "".join(f"v{n}, " for n in range(width))
     parameters = ", ".join(["rows", *(f"k{n}" for n in range(width))])
-    return Namespace().define("records", parameters, [f"return [{{{display}}} for ({targets}) in rows]"])
+    return Namespace().define("records", parameters, [f"for ({targets}) in rows: yield {{{display}}}"])

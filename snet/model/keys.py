@@ -6,7 +6,7 @@ import contextlib
 import functools
 import zlib
 from collections.abc import Callable, Hashable, Sequence
-from operator import itemgetter
+from operator import eq, itemgetter
 from typing import Any
 
 from snet.model.callables import finishing
@@ -122,12 +122,13 @@ def _homes(lanes: int) -> list[int]:
 def hashes_of(keys: Sequence[Any]) -> list[int]:
     """`stable_hash` of each key. The usual keys need no call to Python code."""
     kinds = set(map(type, keys))
-    if kinds == {int}:
+    if kinds == {int} or (kinds <= {int, float} and all(map(eq, keys, keys))):
         return list(map(hash, keys))
     if kinds == {str}:
         with contextlib.suppress(UnicodeError):
             return list(map(zlib.crc32, map(str.encode, keys)))
     if kinds == {tuple} and len(set(map(len, keys))) == 1 and keys[0]:
-        return list(map(hash, zip(*map(hashes_of, zip(*keys, strict=True)), strict=True)))
+        members = (hashes_of(list(map(itemgetter(n), keys))) for n in range(len(keys[0])))
+        return list(map(hash, zip(*members, strict=True)))
     hashes = {key: stable_hash(key) for key in set(keys)}
     return list(map(hashes.__getitem__, keys))

@@ -28,11 +28,15 @@ def pinned(value: Any) -> Any:
     return value.replace(tzinfo=timezone(offset, _MARK + key) if key else timezone(offset), fold=0)
 
 
-def all_pinned(values: list[Any]) -> list[Any]:
+def may_be_pinned(values: list[Any]) -> bool:
     kinds = set(map(type, values))
     if kinds == {tuple}:
         kinds = set(map(type, chain.from_iterable(values)))
-    return values if kinds.isdisjoint(_MAY_BE_ZONED) else list(map(pinned, values))
+    return not kinds.isdisjoint(_MAY_BE_ZONED)
+
+
+def all_pinned(values: list[Any]) -> list[Any]:
+    return list(map(pinned, values)) if may_be_pinned(values) else values
 
 
 def unpinned(value: Any) -> Any:

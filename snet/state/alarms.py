@@ -8,11 +8,10 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from snet.engine.keyed import Emitted, Moment, Partition
+from snet.engine.keyed import Emitted, Moment
 from snet.engine.machine import Context
 from snet.state.timed import Timed, Timing
 from snet.state.timed_lane import TimedLane
-from snet.state.timeline import Timeline
 
 
 class Alarmed(Timed):
@@ -29,11 +28,6 @@ class Alarmed(Timed):
         bound = super().in_job(*job, **place)
         bound.rules, bound.sorts = replace(bound.rules, has_timers=True), self.time is not None
         return bound
-
-    def _timeline(self, batch: Partition, times: list[int], form: str) -> Timeline:
-        timeline = super()._timeline(batch, times, form)
-        timeline.latest = max(times)
-        return timeline
 
 
 class AlarmedLane(TimedLane):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from msgspec.structs import replace
 
@@ -17,10 +16,13 @@ from snet.model.keys import keyed_name
 from snet.model.net import Key, Net
 from snet.model.patterns import Record
 from snet.model.units import Duration
-from snet.state.sides import Side, TimedTwoSided, sides_of, time_of_either
+from snet.state.sides import Side, TimedTwoSided, are_equal, sides_of, time_of_either
 from snet.state.timed import Late, Row, Timing
 from snet.state.timed_lane import TimedLane, Timer
 from snet.state.times import SECOND, Time
+
+if TYPE_CHECKING:
+    from snet.state.sorting.matching import Matcher
 
 # A row that has been replaced stays this long, for events that come behind the watermark.
 _HISTORY = 60 * SECOND
@@ -60,6 +62,7 @@ class _AsOfLane(TimedLane):
 
     def __init__(self, asof: AsOf, context: Context) -> None:
         super().__init__(asof, context)
+        self._asof = asof
         self._pair, self._events, self._keeps_lone = asof.pair, asof.left.name, asof.left.alone
         self._by_arrival = asof.time is None
         self._may_be_late = asof.rules.lateness is not None and not self._by_arrival
@@ -73,6 +76,11 @@ class _AsOfLane(TimedLane):
         assert moment.marks
         self._firm = moment.marks.firm
         return super().consume(part, moment, emitted)
+
+    def matcher(self) -> Matcher:
+        from snet.state.sorting.matching import AsOfMatcher
+
+        return AsOfMatcher(self._asof, self.context.storage.budget)
 
     def prefetch(self, slots: Sequence[Any]) -> None:
         self.versions.prefetch(slots)
@@ -101,7 +109,7 @@ class _AsOfLane(TimedLane):
         times, rows, answered = entry
         index = bisect_right(times, time)
         if index and times[index - 1] == time:
-            if _are_equal(rows[index - 1], row):
+            if are_equal(rows[index - 1], row):
                 return True
             rows[index - 1] = row
         else:
@@ -135,13 +143,6 @@ class _AsOfLane(TimedLane):
     def held_back(self, mark: float) -> tuple[float, float]:
         mark = min(mark, self._firm)
         return mark, mark
-
-
-def _are_equal(row: Record, other: Record) -> bool:
-    """A broker sends a retained row again after each reconnection."""
-    with contextlib.suppress(Exception):  # Arrays do not say.
-        return row == other
-    return False
 
 
 def asof(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition
 from snet.engine.machine import Context
@@ -16,6 +16,9 @@ from snet.model.units import Duration
 from snet.state.timed import Late, Row, Timed, Timing
 from snet.state.timed_lane import TimedLane
 from snet.state.times import Time, span
+
+if TYPE_CHECKING:
+    from snet.state.sorting.matching import Matcher
 
 
 class Dedupe(Operator):
@@ -46,12 +49,18 @@ class _DedupeLane(Lane):
     def consume(self, part: Partition, moment: Moment, emitted: Emitted) -> Iterator[None]:
         context, seen, slots = self._context, self._seen, part.slots()
         seen.prefetch(slots)
-        for position, path, slot, record in zip(part.positions, part.paths, slots, part.records, strict=True):
-            if seen[slot] is None:
+        recent, elsewhere, firsts = seen.recent, seen.elsewhere, []
+        for index, slot in enumerate(slots):
+            if not (recent(slot) or (slot in elsewhere and seen[slot])):
                 seen[slot] = True
-                emitted.add(position, path, record)
-                if context.clock() > context.deadline:
-                    yield
+                firsts.append(index)
+        # Repeats are never made.
+        new = part.take(firsts)
+        emitted.ranks += new.positions
+        emitted.paths += new.paths
+        emitted.records += new.records
+        if context.clock() > context.deadline:
+            yield
 
 
 class DedupeWithin(Timed):
@@ -88,6 +97,11 @@ class _DedupeWithinLane(TimedLane):
         self._kept_for = self._within * (1 if is_in_order else 2)
         self.passed = context.store("passed")
         self.sweeps = context.timers("sweeps")
+
+    def matcher(self) -> Matcher:
+        from snet.state.sorting.matching import DedupeMatcher
+
+        return DedupeMatcher(self._within, self.context.storage.budget)
 
     def prefetch(self, slots: Sequence[Any]) -> None:
         self.passed.prefetch(slots)

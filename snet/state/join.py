@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from snet.engine.keyed import Lane
 from snet.engine.machine import Context
@@ -19,6 +19,9 @@ from snet.state.timed import Late, Row, Timing
 from snet.state.timed_lane import TimedLane, Timer
 from snet.state.times import ARRIVAL, Time, span
 from snet.state.unbounded_join import UnboundedJoin
+
+if TYPE_CHECKING:
+    from snet.state.sorting.matching import Matcher
 
 How = Literal["inner", "left", "right", "outer"]
 
@@ -48,10 +51,16 @@ class _JoinLane(TimedLane):
 
     def __init__(self, join: Join, context: Context) -> None:
         super().__init__(join, context)
+        self._join = join
         self._left, self._right, self._result = join.left, join.right, join.pair
         self._kept_for = join.left.reach + join.right.reach + 1
         self.records = context.store("records")
         self.sweeps = context.timers("sweeps")
+
+    def matcher(self) -> Matcher:
+        from snet.state.sorting.matching import JoinMatcher
+
+        return JoinMatcher(self._join, self.context.storage.budget)
 
     def prefetch(self, slots: Sequence[Any]) -> None:
         self.records.prefetch(slots)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from snet.engine.codegen import Path
-from snet.engine.keyed import Lane
+from snet.engine.keyed import Lane, in_strides
 from snet.engine.machine import Context
 from snet.model.errors import ProgramError, Refusal, blame, brief
 from snet.model.keys import keyed_name
-from snet.model.labels import Labels, labels_read
+from snet.model.labels import NONE, Labels, labels_read
 from snet.model.net import Key, Net, checked_key
 from snet.model.patterns import Record, name_of
 from snet.model.units import Duration
@@ -125,6 +126,8 @@ class _ProcessLane(AlarmedLane):
         super().__init__(process, context)
         self._process, self._initial = process, initial
         self.states = context.store("states")
+        # To write a timer's time takes as long as all else that is done for it.
+        self._reads_timer = labels_read(process.on_timer, 1) != NONE
         # One serves all records, since it is for use during one call.
         self._timers = Timers(0, process.scale, self.form)
 
@@ -133,7 +136,7 @@ class _ProcessLane(AlarmedLane):
         self.states.latest = slots[-1]
 
     def accept(self, row: Row, mark: float) -> Iterable[Record] | None:
-        time, number, slot, path, _, record = row
+        time, _, slot, _, _, record = row
         if self.by_arrival:
             time = self.latest
         elif time < mark:
@@ -143,16 +146,68 @@ class _ProcessLane(AlarmedLane):
         if timers._changes:
             timers._changes = {}
         state = self._initial() if entry is None or entry[0] is None else entry[0]
-        result = self._process.function(state, record, timers)
-        outputs: Iterable[Record] = ()
+        return self._apply(self._process.function(state, record, timers), entry, time, row)
+
+    def accept_sorted(self, rows: Iterator[Row], count: int, *, closes: bool) -> Iterator[None]:
+        if self.context.is_poison or not closes:
+            return super().accept_sorted(rows, count, closes=closes)
+        return self._accept_between_timers(rows, count)
+
+    def _accept_between_timers(self, rows: Iterator[Row], count: int) -> Iterator[None]:
+        """A record that only changes its key's state costs no call of ours."""
+        context, states, timers, emitted = self.context, self.states, self._timers, self._emitted
+        function, initial, recent = self._process.function, self._initial, states.recent
+        timers._form, changes = self.form, timers._changes
+        changes.clear()
+        due, position, stop = self.timers.first, -1, -math.inf
+        for stride in in_strides(rows, count, context.clock):
+            elsewhere = states.elsewhere
+            for time, number, slot, path, _, record in stride:
+                if time >= due:
+                    yield from self._close_until(time)
+                    due, elsewhere = self.timers.first, states.elsewhere
+                if (entry := recent(slot)) is None and slot in elsewhere:
+                    entry = states[slot]
+                timers._now = time
+                try:
+                    if entry is None or (state := entry[0]) is None:
+                        state = initial()
+                    result = function(state, record, timers)
+                    if type(result) is tuple and len(result) == 2 and not changes:
+                        state, output = result
+                        if output is None and (entry is None) is (state is None):
+                            if entry is not None:
+                                entry[0] = state
+                            continue
+                    outputs = self._apply(result, entry, time, (time, number, slot, path, None, record))
+                except (Exception, SystemExit) as error:
+                    changes.clear()
+                    self._fail((time, number, slot, path, None, record), error)
+                    continue
+                if changes:
+                    changes.clear()
+                    due = self.timers.first
+                if outputs and time >= stop:
+                    position, stop = self._passing(time)
+                for output in outputs:
+                    emitted.add((position, 0, time, 1, number), path, output)
+                    if len(outputs) > 1 and context.clock() > context.deadline:
+                        yield
+                        elsewhere = states.elsewhere
+            if context.clock() > context.deadline:
+                yield
+
+    def _apply(self, result: Any, entry: list[Any] | None, now: int, row: Row) -> Sequence[Record]:
+        """Keep what the function has returned for a row, and what it has done to the timers."""
+        outputs: Sequence[Record] = ()
         if type(result) is tuple and len(result) == 2 and result[1] is None:
             state = result[0]
         else:
-            state, outputs = _state_and_list(result, record)
+            state, outputs = _state_and_list(result, row[5])
         if entry is not None:
             entry[0] = state
-        if timers._changes or (entry is None) is not (state is None):
-            self._keep(entry or [state, {}, 0], timers._changes, time, number, slot, path)
+        if (changes := self._timers._changes) or (entry is None) is not (state is None):
+            self._keep(entry or [state, {}, 0], changes, now, row[1], row[2], row[3])
         return outputs
 
     def close(self, queued: Queued) -> Record | None:
@@ -184,13 +239,15 @@ class _ProcessLane(AlarmedLane):
         now = time if time == due else due - 1
         # By the wall clock, a timer that repeats does not make up for the times that it has missed.
         timers = Timers(max(now, self.latest) if self.by_arrival else now, process.scale, self.form)
-        fired = Timer(unpinned(slot[1] if path else slot), process.scale.write(time, self.form), name)
+        fired: Any = None
+        if self._reads_timer:
+            fired = Timer(unpinned(slot[1] if path else slot), process.scale.write(time, self.form), name)
         try:
             result = process.on_timer(self._initial() if entry[0] is None else entry[0], fired, timers)
             entry[0], outputs = _state_and_list(result, {})
             return outputs, timers._changes
         except (Exception, SystemExit) as error:
-            shown = self.key_of(slot, path) | {"timer": name, "time": fired.time}
+            shown = self.key_of(slot, path) | {"timer": name, "time": process.scale.write(time, self.form)}
             self.context.reject(blame(f"{process.title}, on a timer,", process.name, shown, error))
             return [], {}
 

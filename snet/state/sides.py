@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import Any
 
 from snet.engine.keyed import Operator
-from snet.engine.lazy_records import LazyRecords
+from snet.engine.lazy_records import ColumnRecords, LazyRecords
 from snet.model.errors import Error, ProgramError, Refusal, blame, brief
-from snet.model.keys import key_fields, key_function, key_labels, require_comparable
+from snet.model.keys import key_function, key_labels, key_outputs, require_comparable
 from snet.model.labels import Labels, labels_read
 from snet.model.net import Key, checked_key
 from snet.model.patterns import Record
-from snet.model.zoned import all_pinned
+from snet.model.zoned import all_pinned, may_be_pinned, unpinned
 from snet.state.timed import Timed
 from snet.state.times import ARRIVAL, Time
 
@@ -40,7 +40,8 @@ class TwoSided(Operator):
     def use_sides(self, left: Side, right: Side, name: str) -> None:
         self.left, self.right = left, right
         self.name = name
-        self._labels = left.key, left.name, right.name
+        self._key_labels = key_outputs(left.key)
+        self._label = None if isinstance(left.key, tuple) else self._key_labels[0]
         self.key = _by_source({side.name: side.key for side in (left, right)})
 
     def settings(self) -> object:
@@ -75,23 +76,32 @@ class TwoSided(Operator):
 
     def pair(self, key: Any, left: Record | None, right: Record | None) -> Record:
         """A record takes the place of a key that has its source's name."""
-        label, left_name, right_name = self._labels
         # Copies, because a record may be in many pairs, and a later step may change one.
         left, right = left and left.copy(), right and right.copy()
-        if type(label) is str and type(key) in _PLAIN_KEYS:
-            return {label: key, left_name: left, right_name: right}
-        return key_fields(label, key) | {left_name: left, right_name: right}
+        key = key if type(key) in _PLAIN_KEYS else unpinned(key)
+        if self._label is not None:
+            return {self._label: key, self.left.name: left, self.right.name: right}
+        result = dict(zip(self._key_labels, key, strict=True))
+        result[self.left.name], result[self.right.name] = left, right
+        return result
+
+    def pairs(self, keys: list[Any], lefts: Iterable[Any], rights: Iterable[Any]) -> list[Record]:
+        label, left_name, right_name = self._label, self.left.name, self.right.name
+        if label is None or may_be_pinned(keys):
+            return list(map(self.pair, keys, lefts, rights))
+        return [
+            {label: key, left_name: left and left.copy(), right_name: right and right.copy()}
+            for key, left, right in zip(keys, lefts, rights, strict=True)
+        ]
 
     def _under(
         self, left: Key | None, right: Key | None, records: list[Record] | LazyRecords
     ) -> list[Any] | None:
         """Each record's values under the labels of its side. None if that needs a closer look."""
         if isinstance(records, LazyRecords):
-            sources = records.column("source")
-            for side, key in ((self.left, left), (self.right, right)):
-                if sources.count(side.name) == len(sources):
-                    return self.values_of(key, records)
-            records = list(records.glimpses())
+            return records.by_source(
+                partial(self._in_columns, {self.left.name: left, self.right.name: right})
+            )
         if callable(left) or callable(right):
             return None
         with contextlib.suppress(KeyError, TypeError):
@@ -101,6 +111,13 @@ class TwoSided(Operator):
             readers = {self.left.name: key_function(left), self.right.name: key_function(right)}
             return [readers[record["source"]](record) for record in records]
         return None
+
+    def _in_columns(self, keys: dict[str, Any], records: ColumnRecords) -> list[Any]:
+        """A file may have the records of both sources. Raises `KeyError` for those of a third."""
+        key, *others = (
+            keys[name] for name in ([records.source] if records.source else set(records.column("source")))
+        )
+        return self.values_of(key if others in ([], [key]) else _by_source(keys), records)
 
 
 class TimedTwoSided(TwoSided, Timed):
@@ -119,6 +136,13 @@ def sides_of(
     left, right = (Side(*side) for side in zip(names, keys, times, reaches, alone, strict=True))
     require_comparable(*keys)
     return left, right
+
+
+def are_equal(row: Record, other: Record) -> bool:
+    """A broker sends a retained row again after each reconnection."""
+    with contextlib.suppress(Exception):  # Arrays do not say.
+        return row == other
+    return False
 
 
 def time_of_either(left: Side, right: Side) -> Time:

@@ -104,9 +104,12 @@ class Stateful(Step):
         ranks, records = emitted.ranks, emitted.records
         rows = zip(part.positions, part.keys, part.records, strict=True)
         for stride in in_strides(rows, len(part.keys), context.clock):
+            elsewhere = store.elsewhere
             for position, key, record in stride:
                 try:
-                    if (state := recent(key)) is None and (state := store[key]) is None:
+                    if (state := recent(key)) is None and (
+                        key not in elsewhere or (state := store[key]) is None
+                    ):
                         state = initial()
                     result = function(state, record)
                     if type(result) is tuple and len(result) == 2 and result[0] is not None:
@@ -135,6 +138,7 @@ class Stateful(Step):
                     records.append(output)
                     if context.clock() > context.deadline:
                         yield from _pause(emitted)
+                        elsewhere = store.elsewhere
             store.latest = key
             if context.clock() > context.deadline:
                 yield from _pause(emitted)

@@ -9,20 +9,23 @@ import pickle
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, repeat
-from typing import Any, Literal, Self
+from itertools import chain, compress, repeat
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple, Self
 
 from msgspec.structs import replace as replace_rules
 
 from snet.engine.codegen import Path
-from snet.engine.keyed import Operator, Partition, Rank, members_by_lane
-from snet.engine.lazy_records import LazyRecords, Picker, from_saved, saved_form
+from snet.engine.keyed import Operator, Partition, Rank, by_lane, members_by_lane
+from snet.engine.lazy_records import LazyRecords, Picker
 from snet.engine.machine import Context
+from snet.engine.storage.batches import Batch
 from snet.model.errors import ProgramError, Refusal
 from snet.model.keys import key_function, key_labels, lanes_of
 from snet.model.labels import Labels, labels_read
 from snet.model.patterns import Record
 from snet.model.units import Duration
+from snet.state.column_gate import ColumnGate
 from snet.state.partitions import Input
 from snet.state.timeline import Rules, Timeline, source_times
 from snet.state.times import ARRIVAL, LONGEST_SECONDS, SECOND, Scale, Time, form_of, span
@@ -37,8 +40,8 @@ PARTIAL = "partial"
 
 # Live records may by default be out of order by a tenth of a window, gap or span, within these bounds.
 _LEAST_ALLOWANCE, _MOST_ALLOWANCE = SECOND, 10 * SECOND
-# A part of so many rows is worth a page of its own.
-_FEWEST_PACKED = 256
+# So many times are worth reading with NumPy.
+_FEWEST_IN_BULK = 256
 # Importing NumPy takes as long as it saves on so many times that are text.
 _TEXTS_BEFORE_IMPORT = 400_000
 
@@ -98,28 +101,23 @@ class TimedPart:
         return {lane: self.take(chosen) for lane, chosen in members.items()}
 
 
-@dataclass(slots=True)
-class PackedPart:
-    """A part that must wait for the end of the input. Its lane stores it as it comes, without opening it."""
+class PackedPart(NamedTuple):
+    """A part that must wait for the end of the input. Its lane stores its blocks without opening them."""
 
-    earliest: int
-    # Checkpoints hold this: a pickle of its indices, positions, times, slots, paths and records.
-    data: bytes
+    # As `snet.state.sorting.blocks` makes them.
+    blocks: list[Batch]
+    # The slices that were not packed.
+    loose: list[TimedPart]
+    # Of each of the step's records in the batch, unless all are the step's.
+    positions: Sequence[int] = ()
 
-    @classmethod
-    def of(cls, part: TimedPart) -> PackedPart | None:
-        """None if it is small, or if it has what only the codec of a lane's state can pickle."""
-        if len(part.times) >= _FEWEST_PACKED:
-            with contextlib.suppress(Exception):
-                records = saved_form(part.records)
-                columns = part.indices, part.positions, part.times, part.slots, part.paths, records
-                return cls(min(part.times), pickle.dumps(columns, pickle.HIGHEST_PROTOCOL))
-        return None
+    def opened(self) -> TimedPart:
+        from snet.state.sorting.blocks import rows_in
 
-    @staticmethod
-    def opened(data: bytes) -> TimedPart:
-        indices, positions, times, slots, paths, records = pickle.loads(data)
-        return TimedPart(indices, positions, times, slots, paths, records=from_saved(records))
+        rows = sorted(chain(rows_in(self.blocks), *(part.rows(0) for part in self.loose)), key=itemgetter(1))
+        times, indices, slots, paths, _, records = zip(*rows, strict=True)
+        positions = [self.positions[index] for index in indices] if self.positions else indices
+        return TimedPart(indices, positions, times, slots, paths, records=records)
 
 
 class TimedParts(dict[int, TimedPart | PackedPart | None]):
@@ -158,6 +156,8 @@ class Timed(Operator):
         # Whether its lanes keep records until the watermark passes them, and then take them in order of time.
         self.sorts = False
         self.is_followed = False
+        # On the core that this copy is on.
+        self.gate = ColumnGate()
 
     @property
     def has_default_lateness(self) -> bool:
@@ -233,20 +233,58 @@ class Timed(Operator):
         parts = TimedParts()
         if to_all:
             parts |= dict.fromkeys(range(lanes))
-        if batch.records:
-            times, form = self._times(batch.records)
-            parts.timeline = self._timeline(batch, times, form)
-            packs = self.takes_lazy_records and self.sorts and self.rules.lateness is None
-            for lane, part in self.parts_of(batch, times, parts.timeline, lanes, context).items():
-                parts[lane] = (packs and PackedPart.of(part)) or part
+        if not batch.records:
+            return parts
+        if self._packs and self.gate.attempt(
+            len(batch.records), lambda: self._pack(batch, lanes, parts), lanes=lanes
+        ):
+            return parts
+        times, form = self._times(batch.records)
+        parts.timeline = self._timeline(batch, times, form)
+        parts |= self.parts_of(batch, times, parts.timeline, lanes, context)
         return parts
+
+    def slice_size(self, lanes: int) -> int:
+        return super().slice_size(lanes) if self._packs else sys.maxsize
+
+    def scatter_slice(self, batch: Partition, lanes: int, context: Context) -> TimedParts:
+        return self.scatter(batch, lanes, context, to_all=False)
+
+    def parts_of_slices(self, slices: list[Any]) -> TimedParts:
+        if len(slices) == 1:
+            return slices[0]  # type: ignore[no-any-return]
+        parts, timelines = TimedParts(), [each.timeline for each in slices]
+        for lane, own in by_lane(slices).items():
+            blocks = [block for part in own if type(part) is PackedPart for block in part.blocks]
+            parts[lane] = PackedPart(blocks, [part for part in own if type(part) is TimedPart])
+        latest = max(each.latest for each in timelines) if self.rules.has_timers else None
+        parts.timeline = replace_rules(
+            timelines[0], count=sum(each.count for each in timelines), latest=latest
+        )
+        return parts
+
+    @property
+    def _packs(self) -> bool:
+        return self.takes_lazy_records and self.sorts and self.rules.lateness is None
+
+    def _pack(self, batch: Partition, lanes: int, parts: TimedParts) -> bool:
+        from snet.state.columnar.times import times_of
+        from snet.state.sorting.blocks import blocks_of
+
+        times = times_of(self.scale, written := self.written_times(batch.records))
+        blocks = blocks_of(replace(batch, keys=self.keys_of(batch.records)), times, lanes)
+        parts.timeline = Timeline(len(times), batch.positions[0], form_of(written[0]))
+        parts.timeline.latest = int(times.max()) if self.rules.has_timers else None
+        positions = () if batch.before + len(times) == batch.size else batch.positions
+        parts |= {lane: PackedPart(own, [], positions) for lane, own in blocks.items()}
+        return True
 
     def parts_of(
         self, batch: Partition, times: list[int], timeline: Timeline, lanes: int, context: Context
     ) -> dict[int, TimedPart]:
         """The part of each lane that has records in the batch."""
         members = self.members(batch, lanes, to_all=False)
-        indices = batch.positions if len(times) == batch.size else range(len(times))
+        indices = batch.positions if batch.before + len(times) == batch.size else range(len(times))
         whole = self._by_record(replace(batch), indices, times)
         parts = {lane: whole.take(chosen) for lane, chosen in members.items()}
         if not whole.records:
@@ -302,7 +340,7 @@ class Timed(Operator):
         return times, form_of(values[0])
 
     def _in_bulk(self, values: list[Any]) -> list[int] | None:
-        if type(values[0]) is str and len(values) >= _FEWEST_PACKED:
+        if type(values[0]) is str and len(values) >= _FEWEST_IN_BULK:
             Timed._texts_read += len(values)
             if Timed._texts_read > _TEXTS_BEFORE_IMPORT or "numpy" in sys.modules:
                 from snet.state.columnar.times import times_of
@@ -313,14 +351,16 @@ class Timed(Operator):
 
     def _timeline(self, batch: Partition, times: list[int], form: str) -> Timeline:
         rules, positions = self.rules, batch.positions
-        timeline = Timeline(len(times), positions[0], form)
+        timeline = Timeline(len(times), positions[0], form, latest=max(times) if rules.has_timers else None)
         if rules.lateness is None or rules.by_arrival:
             return timeline
         if len(rules.sources) == 1:
             timeline.sources.append(source_times(rules, rules.sources[0], positions, times))
             return timeline
-        records = batch.records.glimpses() if isinstance(batch.records, LazyRecords) else batch.records
-        names = [record.get("source") for record in records]
+        if isinstance(batch.records, LazyRecords):
+            names = batch.records.values(lambda record: record.get("source"))
+        else:
+            names = [record.get("source") for record in batch.records]
         for source in rules.sources:
             # A record that has lost its source's name might be from any.
             others = [other for other in rules.sources if other != source]

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, islice
-from operator import itemgetter
-from typing import Any
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
 
 from snet.engine.codegen import Path
 from snet.engine.keyed import Emitted, Lane, Moment, Rank, in_strides
 from snet.engine.machine import Context
 from snet.engine.marks import AFTER_ALL, Marks
-from snet.engine.storage.timers import Timers
 from snet.model.errors import Refusal, blame, brief
-from snet.model.keys import are_in, key_fields
+from snet.model.keys import key_fields
 from snet.model.patterns import Record
 from snet.model.warning import warn
 from snet.state.timed import PARTIAL, PackedPart, Row, Timed, TimedPart
 from snet.state.times import in_words
+
+if TYPE_CHECKING:
+    from snet.state.sorting.blocks import Run
+    from snet.state.sorting.matching import Matcher
 
 # When it falls due, the number of the record that opened the thing, its slot and its path, and then anything.
 Timer = tuple[Any, ...]
@@ -27,8 +30,6 @@ Timer = tuple[Any, ...]
 _ROWS_AT_ONCE, _FEWEST_TO_TIDY = 512, 64
 # Later than any time.
 _NEVER = 1 << 64
-
-_time_of = itemgetter(0)
 
 
 class TimedLane(Lane):
@@ -65,6 +66,10 @@ class TimedLane(Lane):
     def close(self, timer: Timer) -> Record | None:
         raise NotImplementedError
 
+    def matcher(self) -> Matcher | None:
+        """What gives the same results in columns, for rows that all come at the end."""
+        return None
+
     def tidy(self, mark: float) -> None:
         """Free what can no longer matter."""
 
@@ -91,9 +96,11 @@ class TimedLane(Lane):
             # An earlier run was sorting.
             yield from self._take_sorted(math.inf, closes=False)
         if type(part) is PackedPart and marks.after == -math.inf:
-            self._batches.push(part.earliest, marks.seen, part.data)
+            self._batches.push((time, marks.seen + index, data) for time, index, data in part.blocks)
+            for loose in part.loose:
+                self.unsorted.extend(loose.rows(marks.seen))
         elif part is not None:
-            part = PackedPart.opened(part.data) if type(part) is PackedPart else part
+            part = part.opened() if type(part) is PackedPart else part
             yield from self._take(part, marks)
         yield from self._advance(math.inf if moment.ends else mark)
         if not moment.ends:
@@ -166,63 +173,92 @@ class TimedLane(Lane):
 
     def _take_sorted(self, mark: float, *, closes: bool) -> Iterator[None]:
         """Take the rows from before `mark`. As none is earlier than the next, that is their watermark."""
+        context, queue = self.context, self.unsorted
+        if self._batches.first >= mark:
+            for rows in _in_lists(queue.drain() if mark == math.inf else queue.pop_due(mark - 1)):
+                yield from self._take_run(iter(rows), [row[2] for row in rows], rows[-1][0], closes=closes)
+            return
+        from snet.state.sorting.merging import in_order
+
+        runs = in_order(context.storage, queue, mark)
+        is_all = self._marks.values == [_NEVER] and self._marks.before == -math.inf
+        # An earlier run may have accepted rows.
+        if closes and is_all and not (self.timers or any(context.storage.stores.values())):
+            runs = yield from self._match(runs)
+        for run in runs:
+            if run:
+                yield from self._take_run(run.rows(), run.slots, int(run.times[-1]), closes=closes)
+            if context.clock() > context.deadline:
+                yield
+
+    def _match(self, runs: Iterator[Run | None]) -> Generator[None, None, Iterator[Run | None]]:
+        """Take runs in columns for as long as that can be done. Gives those that are left."""
+        if self._stopped_at < math.inf or (matcher := self.matcher()) is None:
+            return runs
+        for run in runs:
+            if run and (run.paths or matcher.is_full):
+                yield from self._emit_shares(matcher.flush())
+                # All that these give, and all that closes up to the last of them, has been emitted.
+                for kept in matcher.kept:
+                    for row in kept.rows():
+                        self.accept(row, row[0])
+                deque(self.timers.pop_due(matcher.reached), 0)
+                return chain([run], runs)
+            yield from self._emit_shares(matcher.add(run) if run else ())
+        yield from self._emit_shares(matcher.flush(is_last=True))
+        return runs
+
+    def _emit_shares(self, shares: Iterable[Emitted]) -> Iterator[None]:
+        for share in chain(shares, [None]):
+            if share:
+                self._emitted.add_table(share)
+            if self.context.clock() > self.context.deadline:
+                yield
+
+    def _take_run(
+        self, rows: Iterator[Row], slots: Sequence[Any], last: int, *, closes: bool
+    ) -> Iterator[None]:
+        self.prefetch(slots)
+        yield from self.accept_sorted(rows, len(slots), closes=closes)
+        if closes and len(slots) >= _FEWEST_TO_TIDY:
+            self.tidy(last)
+
+    def accept_sorted(self, rows: Iterator[Row], count: int, *, closes: bool) -> Iterator[None]:
+        """Take so many rows in the order of time. If it `closes`, also the timers in between."""
         context, clock, is_poison = self.context, self.context.clock, self.context.is_poison
         accept, emitted, (pushed, read) = self.accept, self._emitted, self.timers.fronts
         ranks, paths, records, before = emitted.ranks, emitted.paths, emitted.records, self._marks.before
         # Rows before `stop` were all passed by the watermark at one position.
         position, stop = -1, -math.inf if closes else math.inf
-        for rows in self._in_order(mark):
-            if rows:
-                self.prefetch([row[2] for row in rows])
-            for stride in in_strides(iter(rows), len(rows), clock):
-                for row in stride:
-                    time = row[0]
-                    if time >= stop:
-                        position = self._position_of(time + 1)
-                        stop = self._marks.at(position)
-                    if closes and ((pushed and pushed[0][0] <= time) or (read and read[-1][0] <= time)):
-                        yield from self._close_until(time)
-                    if is_poison and (yield from is_poison(self._record_of(row))):
-                        continue
-                    try:
-                        outputs = accept(row, time if closes else before)
-                    except (Exception, SystemExit) as error:
-                        self._fail(row, error)
-                        continue
-                    if not outputs:
-                        continue
-                    if type(outputs) is list and len(outputs) == 1:
-                        ranks.append((position, 0, time, 1, row[1]))
-                        paths.append(row[3])
-                        records.append(outputs[0])
-                    else:
-                        yield from self._emit_many((position, 0, time, 1, row[1]), row, outputs)
-                if clock() > context.deadline:
-                    yield
-            if closes and len(rows) >= _FEWEST_TO_TIDY:
-                self.tidy(rows[-1][0])
+        for stride in in_strides(rows, count, clock):
+            for row in stride:
+                time = row[0]
+                if time >= stop:
+                    position, stop = self._passing(time)
+                if closes and ((pushed and pushed[0][0] <= time) or (read and read[-1][0] <= time)):
+                    yield from self._close_until(time)
+                if is_poison and (yield from is_poison(self._record_of(row))):
+                    continue
+                try:
+                    outputs = accept(row, time if closes else before)
+                except (Exception, SystemExit) as error:
+                    self._fail(row, error)
+                    continue
+                if not outputs:
+                    continue
+                if type(outputs) is list and len(outputs) == 1:
+                    ranks.append((position, 0, time, 1, row[1]))
+                    paths.append(row[3])
+                    records.append(outputs[0])
+                else:
+                    yield from self._emit_many((position, 0, time, 1, row[1]), row, outputs)
             if clock() > context.deadline:
                 yield
 
-    def _in_order(self, mark: float) -> Iterator[list[Row]]:
-        """Remove the rows from before `mark`, a list at a time. One may be empty, so that the lane can pause.
-
-        Batches are opened from the earliest on. Only the rows that overlap the next batch go through the
-        queue, so an input that is nearly sorted is not sorted again.
-        """
-        batches, queue = self._batches, self.unsorted
-        while batches.first < mark:
-            seen, data, groups = batches.pop()
-            part = PackedPart.opened(data)
-            rows = compress(part.rows(seen), are_in(part.slots, groups)) if groups else part.rows(seen)
-            # They are in the order of their numbers, and a sort keeps that.
-            in_order = rows if sorted(part.times) == part.times else iter(sorted(rows, key=_time_of))
-            bound = min(batches.first + batches.is_first_after(seen), mark)
-            for some in _in_lists(in_order):
-                cut = bisect_left(some, bound, key=_time_of)
-                queue.extend(some[cut:])
-                yield from _with_queued(some[:cut], queue) if cut else [[]]
-        yield from _in_lists(queue.drain() if mark == math.inf else queue.pop_due(mark - 1))
+    def _passing(self, time: int) -> tuple[int, float]:
+        """Where in the batch the watermark passed this time, and how far it got there."""
+        position = self._position_of(time + 1)
+        return position, self._marks.at(position)
 
     def _emit_many(self, rank: Rank, row: Row, outputs: Iterable[Record]) -> Iterator[None]:
         context, remaining = self.context, iter(outputs)
@@ -301,21 +337,3 @@ class TimedLane(Lane):
 
 def _in_lists(rows: Iterator[Row]) -> Iterator[list[Row]]:
     return iter(lambda: list(islice(rows, _ROWS_AT_ONCE)), [])
-
-
-def _with_queued(rows: list[Row], queue: Timers) -> Iterator[list[Row]]:
-    """Sorted rows, and those of the queue that belong before the last of them."""
-    queued = list(islice(queue.pop_through(rows[-1]), _ROWS_AT_ONCE))
-    if len(queued) < _ROWS_AT_ONCE:
-        yield _merged(queued, rows)
-    else:
-        queue.extend(queued + rows)
-        yield from _in_lists(queue.pop_through(rows[-1]))
-
-
-def _merged(few: list[Row], many: list[Row]) -> list[Row]:
-    """Two sorted lists as one."""
-    if few:
-        overlap = bisect_right(many, few[-1][0], key=_time_of)
-        many[:overlap] = sorted(few + many[:overlap])
-    return many

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import math
-import pickle
 from collections.abc import Iterator, Sequence
 from itertools import compress, count
 from typing import Any
 
-from snet.engine.codegen import Path
-from snet.engine.keyed import Emitted, Lane, Moment, Partition, Rank, in_strides
-from snet.engine.lazy_records import ColumnRecords, Picker, from_saved, saved_form
+from snet.engine.keyed import Emitted, Lane, Moment, Partition, Rank, SlicedPart, in_strides
+from snet.engine.lazy_records import ColumnRecords, LazyRecords, Picker
 from snet.engine.machine import Context
+from snet.engine.storage.batches import Batch
 from snet.model.keys import are_in
-from snet.model.patterns import Record
 from snet.state.sides import Side, TwoSided
 from snet.state.timed import PARTIAL
 
@@ -26,7 +24,8 @@ class UnboundedJoin(TwoSided):
         self.use_sides(left, right, name)
 
     def rank(self, position: int) -> Rank:
-        return (position,)
+        # Records without a partner come at the end, and need more to order them. Numbers merge faster.
+        return (position,) if self.left.alone or self.right.alone else position
 
     def lane(self, context: Context) -> Lane:
         return _UnboundedLane(self, context)
@@ -35,6 +34,7 @@ class UnboundedJoin(TwoSided):
 # A part of so many records is worth a page of its own.
 _FEWEST_PARKED = 256
 _PARKED = 5
+_MOST_FOUND = 5 * 512
 
 
 class _UnboundedLane(Lane):
@@ -51,59 +51,82 @@ class _UnboundedLane(Lane):
         self._records = context.store("records")
         self._batches = context.storage.batches
         self._small_to_park = 0
+        self._emits_lone = join.left.alone or join.right.alone
+        # Within a part: what is to share a page, and the position, path, key and records of each pair.
+        self._parked: list[Batch] = []
+        self._found: list[Any] = []
 
     def consume(self, part: Partition, moment: Moment, emitted: Emitted) -> Iterator[None]:
-        slots = part.slots()
-        self._records.prefetch(slots)
-        if parked := self._to_park(part):
-            yield from self._park(part, *parked, moment.turn, emitted)
-        else:
-            yield from self._take(part, slots, moment.turn, emitted)
-        if moment.ends and (self._join.left.alone or self._join.right.alone):
+        yield from self._consume(part, None, moment.turn, emitted)
+        self._write_parked()
+        if moment.ends and self._emits_lone:
             yield from self._file_parked()
             yield from self._emit_lone(part.size, moment.stopped, emitted)
 
+    def consume_slices(self, part: SlicedPart, moment: Moment, emitted: Emitted) -> Iterator[None]:
+        for data in part.slices:
+            yield from self._consume(Partition.opened(data), data, moment.turn, emitted)
+        self._write_parked()
+
+    def _consume(self, part: Partition, data: bytes | None, turn: int, emitted: Emitted) -> Iterator[None]:
+        self._records.prefetch(slots := part.slots())
+        if (is_left := self._side_to_park(part)) is not None:
+            # What only the codec of a lane's state can pickle is filed at once.
+            with contextlib.suppress(Exception):
+                data = data or part.packed()
+            if data:
+                return self._park(part, is_left, data, turn, emitted)
+        return self._take(part, slots, turn, emitted)
+
     def _take(self, part: Partition, slots: Sequence[Any], turn: int, emitted: Emitted) -> Iterator[None]:
         context, store, left = self._context, self._records, self._join.left.name
+        recent, found = store.recent, self._found
         rows = zip(part.positions, slots, part.paths, part.keys, part.records, strict=True)
         for stride in in_strides(rows, len(slots), context.clock):
+            elsewhere = store.elsewhere
             for position, slot, path, key, record in stride:
-                if (entry := store[slot]) is None:
+                if (entry := recent(slot)) is None and (
+                    slot not in elsewhere or (entry := store[slot]) is None
+                ):
                     entry = store[slot] = [[], [], turn, position, path, None]
                 elif entry[_PARKED] is not None:
+                    yield from self._pause(emitted)
                     yield from self._file_parked()
-                    entry = store[slot]
+                    entry, elsewhere = store[slot], store.elsewhere
                 is_left = record["source"] == left
                 entry[not is_left].append(record)
-                if len(others := entry[is_left]) == 1:
-                    emitted.add((position,), path, self._pair(key, record, others[0], is_left))
-                elif others:
-                    yield from self._emit_pairs(position, path, key, record, others, is_left, emitted)
+                for other in entry[is_left]:
+                    found += (
+                        (position, path, key, record, other)
+                        if is_left
+                        else (position, path, key, other, record)
+                    )
+                    if len(found) > _MOST_FOUND:
+                        yield from self._pause(emitted)
+                        elsewhere = store.elsewhere
             store.latest = slot
             if context.clock() > context.deadline:
-                yield
+                yield from self._pause(emitted)
+        yield from self._pause(emitted)
 
-    def _to_park(self, part: Partition) -> tuple[bool, bytes] | None:
-        """Whether it is of the left side, and its bytes, if it is to be parked."""
+    def _side_to_park(self, part: Partition) -> bool | None:
+        """Whether it is of the left side, if it is to be parked."""
         records: Any = part.records
-        is_lazy = isinstance(records, ColumnRecords)
+        is_lazy = isinstance(records, LazyRecords) and bool(records.source or type(records) is ColumnRecords)
         is_large = is_lazy and len(records) >= _FEWEST_PARKED
         # A few small parts among large ones must not cause all of those to be filed.
         if not (is_large or (records and self._small_to_park and not any(part.paths))):
             return None
         sources = records.column("source") if is_lazy else [record["source"] for record in records]
-        if sources.count(sources[0]) == len(sources):
-            # What only the codec of a lane's state can pickle is filed at once.
-            with contextlib.suppress(Exception):
-                data = pickle.dumps((part.keys, saved_form(records)), pickle.HIGHEST_PROTOCOL)
-                self._small_to_park += len(records) // _FEWEST_PARKED if is_large else -1
-                return sources[0] == self._join.left.name, data
-        return None
+        if sources.count(sources[0]) < len(sources):
+            return None
+        self._small_to_park += len(records) // _FEWEST_PARKED if is_large else -1
+        return bool(sources[0] == self._join.left.name)
 
     def _park(
         self, part: Partition, is_left: bool, data: bytes, turn: int, emitted: Emitted
     ) -> Iterator[None]:
-        context, store = self._context, self._records
+        store, found = self._records, self._found
         firsts = dict(zip(reversed(part.keys), reversed(part.positions), strict=True))
         if any((entry := store[key]) and entry[_PARKED] is (not is_left) for key in firsts):
             yield from self._file_parked()
@@ -114,50 +137,46 @@ class _UnboundedLane(Lane):
             entry[_PARKED] = is_left
             if entry[is_left]:
                 partners[key] = entry[is_left]
-        self._batches.push(turn, 0, data)
+        self._parked.append((turn, part.positions[0], data))
         pick = Picker(list(compress(count(), map(partners.__contains__, part.keys))))
-        rows = zip(pick(part.positions), pick(part.keys), pick(part.records), strict=True)
-        for stride in in_strides(rows, pick.count, context.clock):
-            for position, key, record in stride:
-                if len(others := partners[key]) == 1:
-                    emitted.add((position,), (), self._pair(key, record, others[0], is_left))
-                else:
-                    yield from self._emit_pairs(position, (), key, record, others, is_left, emitted)
-            if context.clock() > context.deadline:
-                yield
+        for position, key, record in zip(
+            pick(part.positions), pick(part.keys), pick(part.records), strict=True
+        ):
+            for other in partners[key]:
+                found += (position, (), key, record, other) if is_left else (position, (), key, other, record)
+                if len(found) > _MOST_FOUND:
+                    yield from self._pause(emitted)
+        yield from self._pause(emitted)
+
+    def _write_parked(self) -> None:
+        self._batches.push(self._parked)
+        self._parked = []
 
     def _file_parked(self) -> Iterator[None]:
         context, store, left = self._context, self._records, self._join.left.name
         self._small_to_park = 0
+        self._write_parked()
         while self._batches.first < math.inf:
             _, data, groups = self._batches.pop()
-            keys, saved = pickle.loads(data)
-            rows = zip(keys, from_saved(saved), strict=True)
-            store.prefetch(keys)
-            for key, record in compress(rows, are_in(keys, groups)) if groups else rows:
+            part = Partition.opened(data)
+            rows = zip(part.keys, part.records, strict=True)
+            store.prefetch(part.keys)
+            for key, record in compress(rows, are_in(part.keys, groups)) if groups else rows:
                 entry = store[key]
                 entry[record["source"] != left].append(record)
                 entry[_PARKED] = None
             if context.clock() > context.deadline:
                 yield
 
-    def _pair(self, key: Any, record: Record, other: Record, is_left: bool) -> Record:
-        return self._join.pair(key, record, other) if is_left else self._join.pair(key, other, record)
-
-    def _emit_pairs(
-        self,
-        position: int,
-        path: Path,
-        key: Any,
-        record: Record,
-        others: Any,
-        is_left: bool,
-        emitted: Emitted,
-    ) -> Iterator[None]:
-        for other in others:
-            emitted.add((position,), path, self._pair(key, record, other, is_left))
-            if self._context.clock() > self._context.deadline:
-                yield
+    def _pause(self, emitted: Emitted) -> Iterator[None]:
+        """Emit the pairs that have been found, and yield if the time is up."""
+        positions, paths, keys, lefts, rights = (self._found[n::5] for n in range(5))
+        self._found.clear()
+        emitted.ranks += zip(positions) if self._emits_lone else positions
+        emitted.paths += paths
+        emitted.records += self._join.pairs(keys, lefts, rights)
+        if self._context.clock() > self._context.deadline:
+            yield
 
     def _emit_lone(self, position: int, is_partial: bool, emitted: Emitted) -> Iterator[None]:
         context = self._context

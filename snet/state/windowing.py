@@ -18,7 +18,6 @@ from snet.model.labels import Labels
 from snet.model.net import Key
 from snet.model.patterns import Record
 from snet.state.aggregates import Aggregate, Aggregates, AggregatesChange, Totals
-from snet.state.column_gate import ColumnGate
 from snet.state.sums import exact
 from snet.state.timed import PARTIAL, Row, Timed, TimedPart, TimedParts, Timing
 from snet.state.timed_lane import TimedLane
@@ -64,7 +63,6 @@ class Window(Timed):
         self.is_orderless = all(a.kind in ORDERLESS for a in named.values())
         # On the core that this copy is on.
         self._totalling: Callable[..., None] | None = None
-        self.gate = ColumnGate()
 
     def _own_form(self, aggregate: Aggregate) -> Aggregate:
         if aggregate.in_time is None or self.time is None:

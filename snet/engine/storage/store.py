@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from itertools import compress, filterfalse, islice
 from operator import itemgetter, or_
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,14 @@ Item = tuple[Any, Any]
 # What a dict takes for each entry, less the pair in which the entry is measured.
 _SLOT_BYTES = 16
 _BATCH = 16_384
+
+
+class _AnyKey:
+    def __contains__(self, key: object) -> bool:
+        return True
+
+
+_ANY_KEY = _AnyKey()
 
 
 class Store(dict[Any, Any]):
@@ -61,6 +69,11 @@ class Store(dict[Any, Any]):
 
     # Gives None unless the entry was used lately. For loops that every nanosecond counts in.
     recent = dict.get
+
+    @property
+    def elsewhere(self) -> Container[Hashable]:
+        """Has at least the keys whose entries `recent` does not find, until the lane yields."""
+        return _ANY_KEY if self._cold else self._idle
 
     def __missing__(self, key: Hashable) -> Any:
         if self._idle and (value := self._idle.pop(key, None)) is not None:

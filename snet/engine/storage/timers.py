@@ -55,6 +55,11 @@ class Timers:
         return min(pushed, self._read[-1][0]) if self._read else pushed
 
     @property
+    def front(self) -> tuple[Any, ...]:
+        """The time and number of the earliest."""
+        return min((timer[:2] for timer in self._heap[:1] + self._read[-1:]), default=(math.inf, 0))
+
+    @property
     def fronts(self) -> tuple[list[Timer], list[Timer]]:
         """For loops in which `first` costs too much: it starts the one list or ends the other."""
         return self._heap, self._read
@@ -81,7 +86,7 @@ class Timers:
     def pop_through(self, last: Timer) -> Iterator[Timer]:
         """As `pop_due`, up to and including the place of this timer. Times are whole numbers."""
         yield from self.pop_due(last[0] - 1)
-        while self and min(timer[:2] for timer in self._heap[:1] + self._read[-1:]) <= last[:2]:
+        while self and self.front <= last[:2]:
             yield next(self.pop_due(last[0]))
 
     def drain(self) -> Iterator[Timer]:

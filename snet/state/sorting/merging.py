@@ -1,0 +1,98 @@
+"""Merges a lane's blocks, and the single rows in its queue, into one order of time.
+
+Blocks are opened from the earliest on, and all rows before the next one's first can then go. So an input that
+is nearly sorted has few open at once. If too many are, they are merged into new blocks that span less time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import chain, islice, repeat
+
+import numpy as np
+
+from snet.engine.codegen import Path
+from snet.engine.lazy_records import Picker, interleaved
+from snet.engine.storage.storage import Storage
+from snet.engine.storage.timers import Timers
+from snet.state.sorting.blocks import BLOCK_ROWS, Run
+
+# A time and a number.
+_Place = tuple[float, float]
+
+_MOST_OPEN = 48
+_END = (math.inf, 0)
+
+
+class _Cursor:
+    """What is left of a run."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._records, self._at = run, iter(run.records), 0
+
+    def __len__(self) -> int:
+        return len(self._run) - self._at
+
+    def before(self, place: _Place) -> Run:
+        run, (time, number), stop = self._run, place, len(self._run)
+        if time < math.inf:
+            first, after = run.times.searchsorted([time, time + 1]).tolist()
+            stop = first + int(run.numbers[first:after].searchsorted(number))
+        return self.take(max(stop - self._at, 0))
+
+    def take(self, count: int) -> Run:
+        run, span = self._run, slice(self._at, self._at + count)
+        self._at += count
+        records = islice(self._records, count)
+        return Run(run.times[span], run.numbers[span], run.slots[span], run.paths[span], records)
+
+
+def in_order(storage: Storage, queue: Timers, mark: float) -> Iterator[Run | None]:
+    """Remove the rows from before `mark`. Each run must be used up before the next. None allows a pause."""
+    batches, codec = storage.batches, storage.pages.codec
+    queued = queue.drain() if mark == math.inf else queue.pop_due(mark - 1)
+    cursors: list[_Cursor] = []
+
+    def front() -> _Place:
+        return min(batches.front, queue.front, (mark, 0))
+
+    while front()[0] < mark:
+        # Every round visits each open block, so the more there are, the further it has to get.
+        for _ in range(1 + len(cursors) // 4):
+            if (place := front())[0] >= mark:
+                break
+            if place == batches.front:
+                cursors.append(_Cursor(Run.opened(*batches.pop(), codec.loads)))
+            else:
+                cursors.append(_Cursor(Run.of(list(islice(queued, BLOCK_ROWS)))))
+        place = front()
+        yield _merged([cursor.before(place) for cursor in cursors])
+        cursors = list(filter(None, cursors))
+        if len(cursors) > _MOST_OPEN:
+            whole = _merged([cursor.before(_END) for cursor in cursors])
+            assert whole
+            rest, cursors, blocks = _Cursor(whole), [], []
+            while rest:
+                blocks.append(rest.take(min(len(rest), BLOCK_ROWS)).packed(codec.dumps))
+                yield None
+            batches.push(blocks)
+    for cursor in cursors:
+        queue.extend(cursor.before(_END).rows())
+
+
+def _merged(runs: list[Run]) -> Run | None:
+    if len(runs := list(filter(None, runs))) < 2:
+        return runs[0] if runs else None
+    times, numbers = (
+        np.concatenate([run.times for run in runs]),
+        np.concatenate([run.numbers for run in runs]),
+    )
+    order = np.lexsort((numbers, times))
+    turns = np.repeat(np.arange(len(runs), dtype=np.uint8), list(map(len, runs)))[order].tobytes()
+    slots, pick = list(chain.from_iterable(run.slots for run in runs)), Picker(order.tolist())
+    paths: list[Path] = []
+    for run in runs if any(run.paths for run in runs) else ():
+        paths += run.paths or repeat((), len(run))
+    records = interleaved([run.records for run in runs], turns)
+    return Run(times[order], numbers[order], pick(slots), pick(paths), records)

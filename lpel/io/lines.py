@@ -74,7 +74,7 @@ class Lines:
             stop = buffer.rfind(b"\n", end, reach) + 1 or buffer.find(b"\n", end) + 1
             if not stop:
                 break
-            found = buffer.count(b"\n", end, stop)
+            found = count_lines(buffer, end, stop)
             self._item_bytes = (stop - end) / found
             if count + found <= wanted:
                 end, count = stop, count + found
@@ -170,10 +170,10 @@ def without_returns(data: bytes) -> bytes:
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
-def count_lines(data: bytes) -> int:
+def count_lines(data: bytes, start: int = 0, stop: int | None = None) -> int:
     """Twice as fast as `count` on lines of a usual length, since `replace` finds them with `memchr`."""
-    is_dense = data.count(b"\n", 0, 1024) > 8
-    if is_dense:
-        return data.count(b"\n")
-    blocks = (data[start : start + _COUNTED_BYTES] for start in range(0, len(data), _COUNTED_BYTES))
-    return len(data) - sum(len(block.replace(b"\n", b"")) for block in blocks)
+    stop = len(data) if stop is None else stop
+    if stop - start < 1024 or data.count(b"\n", start, start + 1024) > 8:
+        return data.count(b"\n", start, stop)
+    blocks = (data[at : min(at + _COUNTED_BYTES, stop)] for at in range(start, stop, _COUNTED_BYTES))
+    return stop - start - sum(len(block.replace(b"\n", b"")) for block in blocks)

@@ -36,6 +36,9 @@ _MAX_DRAWN = 16_384
 # A generator that is under way when the time is up gets this share of the budget to end in. One that would
 # not give the same again gets much more.
 _GRACE, _VARYING_GRACE = 0.25, 25
+# Only a job that is alone has longer firings. Its splits get more time, as on a busy machine they may need:
+# to hand the rest of one back, a core has to count and copy it.
+_LONG_BUDGET_SECONDS, _SPLIT_GRACE = 0.04, 2
 
 
 class StatelessStages:
@@ -261,6 +264,7 @@ class StatelessStages:
             return [(entry, (), records)]
         if len(chunks := block.unpacked()) > 1:
             result.pieces += map(self._piece_of_input, chunks)
+            result.surplus = block.surplus
             return []
         runs = self._in_columns(fire, result, entry, chunks[0], deadline)
         result.surplus = block.surplus
@@ -268,9 +272,10 @@ class StatelessStages:
 
     def _in_columns(self, fire: Fire, result: Result, node: int, chunk: Chunk, deadline: float) -> list[Run]:
         """Take a chunk from `node` as far as it goes in columns. Gives the records that are left to run."""
-        outcome = (None if fire.share else self._path(fire.stage, node).run(chunk, deadline)) or Outcome(
-            rest=0
-        )
+        if fire.budget > _LONG_BUDGET_SECONDS and chunk.shared_file():
+            deadline += _SPLIT_GRACE * fire.budget
+        outcome = None if fire.share else self._path(fire.stage, node).run(chunk, deadline)
+        outcome = outcome or Outcome(rest=0)
         result.pieces += outcome.pieces
         if outcome.rest is None:
             return outcome.runs

@@ -17,6 +17,7 @@ from lpel.client.bell import Bell
 from lpel.client.carrying import Carrier
 from lpel.client.errands import JobErrands
 from lpel.client.feeder import Feeder
+from lpel.client.lease import Tenant, can_hold_lease
 from lpel.client.outputs import WAKE
 from lpel.client.pacer import Owed
 from lpel.client.splitting import use_splits
@@ -74,6 +75,7 @@ class Job:
         # Stopping is how a live source ends. Any other would have had more to give.
         self._is_live = submission.source.live
         self._for_reader, self._for_writer = Inbox(), Inbox()
+        self._results = self._for_writer if self.has_sink else self._for_reader
         self._records: Iterator[Record] = iter(())
         self._reader: threading.Thread | None = None
         self._reading_task: object = None
@@ -90,6 +92,8 @@ class Job:
         self._is_over = False
         self._errands = JobErrands(self._id, chip.cores, self._send, lambda: self._for_writer.put(WAKE))
         self._outputs.use_errands(self._errands)
+        self._tenant = Tenant(self._id, link)
+        self._wants_progress = submit.wants_progress
         self._warnings = Warnings(lambda: self.report(timeline=False))
         context = Context()
         context.run(listener.set, self._warnings.add)
@@ -104,6 +108,7 @@ class Job:
             undo.callback(reading.call, reader.close)
             use_splits(reader, submission, link)
             self._sender = submission.sender(submit, reader, chip, self._send_input)
+            self._sender.tenant = self._tenant if can_hold_lease(submission, submit, chip, link) else None
             self._feeder = Feeder(
                 self._sender, reading, context, live=self._is_live, skip=submission.to_skip, fail=self._fail
             )
@@ -127,6 +132,8 @@ class Job:
         import asyncio
 
         self._become_reader()
+        # An event loop cannot wait for a core.
+        self._tenant.decline()
         self._reading_task = asyncio.current_task()
         return self
 
@@ -198,6 +205,7 @@ class Job:
         with self._asking, self._reported:
             if not self._is_over:
                 self._report = None
+                self._tenant.give_back()
                 self._send(m.Ask(self._id, timeline))
                 self._reported.wait_for(lambda: self._is_over or (self._report and not self._error))
             if self._report is None:
@@ -250,6 +258,9 @@ class Job:
         self._bell.ring()
 
     def _receive(self, message: m.ToClient) -> None:
+        if type(message) is m.Answer:
+            self._results.put(message)
+            return
         if not isinstance(message, m.Reported):
             self._warnings.note_activity()
         match message:
@@ -263,6 +274,11 @@ class Job:
                         self._sampling.hear(message)
                 except Exception as error:
                     self._fail(error)
+            case m.Lease():
+                self._tenant.hear(message)
+                self._results.put(message)
+            case m.Recall():
+                self._tenant.give_back()
             case m.Unread():
                 self._carrier.carry(message)
             case m.ErrandDone():
@@ -303,10 +319,12 @@ class Job:
     def _fail(self, error: BaseException) -> None:
         if self._error is None and not self._ended.is_set():
             self._error = error
+            self._tenant.close()
             self._send(m.Cancel(self._id))
             self._wind_down()
 
     def _wind_down(self) -> None:
+        self._tenant.close()
         self._feeder.close()
         self._errands.close()
         self._carrier.close()
@@ -327,11 +345,29 @@ class Job:
         self._bell.ring()
 
     def _taken(self, inbox: Inbox, *, waits: bool = True) -> Iterator[m.ToClient]:
+        tenant = self._tenant
+        message: m.ToClient | None
         while not isinstance(self._error, Cancelled):
             while not waits and inbox.empty():
                 yield _NOTHING_YET
-            if (message := inbox.get()) is None:
+            if tenant.is_listening and inbox is self._results:
+                if (message := tenant.wait()) is None:
+                    continue
+            elif (message := inbox.get()) is None:
                 break
+            if type(message) is m.Answer:
+                if (delivery := tenant.take(message)) and delivery.count:
+                    yield delivery
+                if delivery and self._wants_progress:
+                    self._writing.call(self._outputs.flush)
+                    self._feeder.acknowledge(message.number)
+                continue
+            if type(message) is m.Lease:
+                tenant.accept(message)
+                if self.has_sink:
+                    # Its sinks may have been kept from idling by this.
+                    yield WAKE
+                continue
             if message is _CALL_WAITS:
                 self._caller.serve()
                 continue

@@ -41,7 +41,7 @@ class Pacer:
         self._planned = 1
         self._keeps_latest = overflow == "latest"
         self._credit = Credit(submit.job, 0, 0, 1, 0.0)
-        self._batches = 0
+        self._batches = self._exempt_bytes = 0
         self._next_due = self.pace.due(0) if self.pace else -inf
         self._kept: list[Any] = []
         self._kept_due: list[float] = []
@@ -103,6 +103,13 @@ class Pacer:
         self.bytes += size
         self._plan()
 
+    def exempt(self, size: int) -> None:
+        """As `admit`, for a batch that has gone out under a lease, and so needs no credit."""
+        self.bytes += size
+        self._exempt_bytes += size
+        if self.pace:
+            self._plan()
+
     def overflow(self, items: list[Any], due: list[float]) -> list[Any]:
         """Takes items for which there is no room, and returns those that are dropped."""
         if self._keeps_latest:
@@ -120,7 +127,7 @@ class Pacer:
 
     def _plan(self) -> None:
         credit = self._credit
-        self.has_room = self._batches < credit.batches and self.bytes < credit.bytes
+        self.has_room = self._batches < credit.batches and self.bytes - self._exempt_bytes < credit.bytes
         if not self.has_room and (self.blocks or not credit.batches):
             self.ready_at = inf
         elif self.holds and self.pace:

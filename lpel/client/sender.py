@@ -9,6 +9,7 @@ from math import inf
 from typing import Any
 
 from lpel.client.hints import Hints
+from lpel.client.lease import Tenant
 from lpel.client.pacer import Pacer
 from lpel.io.source import Reader
 from lpel.wire.messages import Batch, Credit, End, Message, Shed
@@ -30,6 +31,7 @@ class Sender:
         self.reader = reader
         self.pacer = pacer
         self.hints: Hints | None = None
+        self.tenant: Tenant | None = None
         self._job = job
         self._entry = entry
         self._send = send
@@ -106,6 +108,8 @@ class Sender:
             if not self._is_closed:
                 self._send_items(*self.pacer.take_kept())
                 self._tell_of_drops()
+                if self.tenant:
+                    self.tenant.close()
                 self._send(End(self._job, is_early))
             self.close()
 
@@ -130,11 +134,16 @@ class Sender:
     def _send_batch(self, count: int, payload: Any, due: list[float], delay: float = 0.0) -> None:
         if self._is_closed:
             raise Closed
-        self._tell_of_drops()
-        self.pacer.admit(len(payload))
-        reader = self.reader
+        reader, size = self.reader, len(payload)
+        if self.pacer.dropped:
+            self._tell_of_drops()
         hint = self.hints.of_batch(payload) if self.hints else 0.0
-        self._send(Batch(self._job, count, payload, due, reader.arrived(), reader.partitions, delay, hint))
+        batch = Batch(self._job, count, payload, due, reader.arrived(), reader.partitions, delay, hint)
+        if self.tenant and self.tenant.carry(batch):
+            self.pacer.exempt(size)
+        else:
+            self.pacer.admit(size)
+            self._send(batch)
 
     def _tell_of_drops(self) -> None:
         if self.pacer.dropped:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from lpel.deadline.deadlines import Deadlines
 
 _ACCOUNTS = (m.Started, m.Accounted)
-_WORK = (m.Batch, m.Result)
+_WORK = (m.Batch, m.Result, m.Returned)
 # With no frequency to steer, observations only feed the timeline. Where every job has a target, and they keep
 # less than so many cores busy, one would cost as much as their work, and is made only after this long.
 _LIGHT_CORES, _LIGHT_PERIOD_SECONDS = 0.1, 4.0
@@ -74,6 +74,8 @@ class Conductor:
         self._view: View | None = None
         # Of jobs on which something other than the scheduler has raised during this step.
         self._failures: list[m.Failed] = []
+        # They wait for a lease to come back, so that their counts are complete.
+        self._scrapes: list[m.Message] = []
         # The scheduler gets every other event.
         self._handlers: dict[type, Callable[[Any, float], list[m.Message]]] = {
             m.Decided: self._decided,
@@ -87,7 +89,9 @@ class Conductor:
     def next_wake(self) -> float:
         """When to send a `Wake`, or infinity."""
         change, alarm = self._regulator.next_change, self.scheduler.next_alarm
-        wake = self._next_observation if change is None or change > self._next_observation else change
+        # There is nothing to see until a lease comes back.
+        observation = inf if self.scheduler.loan else self._next_observation
+        wake = observation if change is None or change > observation else change
         if self._agents:
             alarm = min(alarm, self._agents.rounds.deadline)
         return wake if alarm > wake else alarm
@@ -108,6 +112,8 @@ class Conductor:
             out = self._schedule(event, at)
         while self._failures:
             out += self._schedule(self._failures.pop(), at)
+        while self._scrapes and not self.scheduler.loan:
+            out += self._serve_endpoint(self._scrapes.pop(), at)
         if self._agents:
             out = self._agents.pass_on(out, self._setting if self._observer else None, at)
         return out
@@ -127,7 +133,7 @@ class Conductor:
             self._has_news = True
             if self._prompt_at < self._next_observation:
                 self._next_observation = max(self._prompt_at, at)
-            elif at >= self._rides_from:
+            elif at >= self._rides_from or (self.scheduler.loan and at >= self._next_observation):
                 out += self._observe(at)
         elif type(event) is m.Wake:
             out += self._wake(at)
@@ -235,6 +241,9 @@ class Conductor:
             self._census = Census(self.scheduler, event, at)
         if self._census is None:
             return []
+        if type(event) is m.Scrape and self.scheduler.loan:
+            self._scrapes.append(event)
+            return self.scheduler.recall()
         if type(event) is m.Scrape:
             try:
                 samples = self._census.samples(self._setting, at)
@@ -249,7 +258,7 @@ class Conductor:
         if self._regulator.next_change is not None:
             self._regulator.advance(at)
             out += self._follow_regulator(at)
-        return out + self._observe(at) if at >= self._next_observation else out
+        return out + self._observe(at) if at >= self._next_observation and not self.scheduler.loan else out
 
     def _observe(self, at: float) -> list[m.Message]:
         self._next_observation, self._is_resting = at + self._period, False

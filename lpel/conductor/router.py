@@ -57,6 +57,7 @@ class Router:
             **dict.fromkeys(REQUESTS, self.clients.handle),
             m.Reported: self._hear_report,
             m.Grown: self._grow,
+            m.Attach: self._pass_to_core,
             m.Copied: lambda copied, _: self._references.copied(copied),
         }
         if meter_log:
@@ -168,6 +169,10 @@ class Router:
             self._references.end(reported.job)
         if not self._meter_log or self._meter_log.is_news():
             self.clients.tell(reported)
+
+    def _pass_to_core(self, message: m.ToCore, client: Peer) -> None:
+        if core := self._peers.get(message.core):
+            core.post(message)
 
     def _grow(self, grown: m.Grown, owner: Peer) -> None:
         self.step(grown, self._now)

@@ -10,6 +10,7 @@ import os
 import queue
 import resource
 import select
+import socket
 import stat
 import sys
 import threading
@@ -32,7 +33,7 @@ from lpel.wire.modules.importer import Importer
 from lpel.wire.payloads import as_payload
 from lpel.wire.program import Program
 from lpel.wire.shared_buffer import keep_freed_memory
-from lpel.worker.stopwatch import TimedWorker
+from lpel.worker.leased import LeasedWorker, Outcome, answer_to
 from lpel.worker.worker import Interrupted, seal_for_travel
 from snet.engine.machine import Context
 from snet.model.shared_buffer import WORTH_SHARING
@@ -49,13 +50,18 @@ _job_of_task: contextvars.ContextVar[int] = contextvars.ContextVar("job")
 class CoreProcess:
     def __init__(self, address: str, core: int, emulated: bool) -> None:
         self._mailbox = Mailbox.connect(address)
+        # A thread that waits in `receive` itself is woken whenever the peer reads, too.
+        self._poll = select.poll()
+        self._poll.register(self._mailbox.socket, select.POLLIN)
+        # The job that may hold a lease on this core, and the socket to its client.
+        self._tenant: tuple[int, Mailbox] | None = None
         self._core = core
         self._emulated = emulated
         self._subprocesses = Subprocesses()
         self._time_limit = TimeLimit(self._subprocesses)
         self._output = BoxOutput(self._send, self._whose)
         self._logs = BoxLogs(self._send_aside, self._whose)
-        self._worker = TimedWorker(
+        self._worker = LeasedWorker(
             lambda: Context(time_limit=self._time_limit, owns_process=True),
             seal_for_travel,
             self._enter,
@@ -87,11 +93,44 @@ class CoreProcess:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         with contextlib.suppress(ConnectionError):
             self._send(m.Hello("core", self._core, os.getpid()))
+            conductor = self._mailbox.socket.fileno()
             while True:
-                while not self._inbox:
+                while self._inbox:
+                    self._handle(self._inbox.popleft())
+                # One at a time, since a firing may read the conductor's messages itself.
+                if self._poll.poll()[-1][0] == conductor:
                     self._inbox += self._mailbox.receive()
-                self._handle(self._inbox.popleft())
+                else:
+                    self._serve_tenant()
         self._subprocesses.end_all()
+
+    def _serve_tenant(self) -> None:
+        assert self._tenant
+        job, mailbox = self._tenant
+        try:
+            for fire in mailbox.receive():
+                assert type(fire) is m.Fire
+                self._turn_to(job, is_firing=True)
+                result, _ = self._run(fire)
+                self._output.flush()
+                mailbox.send(answer_to(fire, result))
+        except ConnectionError:
+            self._detach()
+
+    def _attach(self, attach: m.Attach) -> None:
+        # It may have been meant for the core that this one replaces.
+        if self._worker.has_loaded(attach.job):
+            self._detach()
+            connection = socket.socket(fileno=os.dup(attach.socket.descriptor))
+            connection.setblocking(True)
+            self._tenant = attach.job, Mailbox(connection)
+            self._poll.register(connection, select.POLLIN)
+
+    def _detach(self) -> None:
+        if self._tenant:
+            (_, mailbox), self._tenant = self._tenant, None
+            self._poll.unregister(mailbox.socket)
+            mailbox.close()
 
     def _handle(self, message: m.Message) -> None:
         match message:
@@ -103,6 +142,8 @@ class CoreProcess:
                 self._reply(reply := self._load(message))
                 if type(reply) is m.Failed:
                     self._exit_if_cuda_is_broken()
+            case m.Attach():
+                self._attach(message)
             case m.Replacing():
                 self._streams.note_replacement()
             case m.Drop():
@@ -137,6 +178,8 @@ class CoreProcess:
         return reply
 
     def _drop(self, drop: m.Drop) -> None:
+        if self._tenant and self._tenant[0] == drop.job:
+            self._detach()
         reply = self._worker.drop(drop)
         if drop.is_aborted:
             self._subprocesses.end_of((drop.job, True), (drop.job, False))
@@ -150,15 +193,19 @@ class CoreProcess:
         self._logs.drop(drop.job)
         self._output.drop(drop.job)
 
-    def _fire(self, fire: m.Fire) -> m.Result:
+    def _run(self, fire: m.Fire) -> Outcome:
         try:
             self._is_interruptible = True
             self._interrupt_if_dropped(look=False)
-            result, failed = self._worker.fire(fire)
+            outcome = self._worker.fire(fire)
             with self._looking:
                 self._is_interruptible = False
         except Interrupted:
-            return m.Result(self._core, [])
+            return m.Result(self._core, []), None
+        return outcome
+
+    def _fire(self, fire: m.Fire) -> m.Result:
+        result, failed = self._run(fire)
         for piece in result.pieces:
             # What a sink's encoder gave need not be copied through the conductor either.
             for index, payload in enumerate(piece.payloads):

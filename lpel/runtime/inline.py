@@ -17,9 +17,9 @@ from lpel.energy.endpoint import Endpoint
 from lpel.energy.site import Site
 from lpel.runtime.local import LocalInstance
 from lpel.wire.inbox import Inbox
-from lpel.wire.messages import Message, Stop, ToClient
+from lpel.wire.messages import Fire, Message, Stop, ToClient
 from lpel.worker.cpu_ledger import CpuLedger
-from lpel.worker.stopwatch import TimedWorker
+from lpel.worker.leased import LeasedWorker, answer_to
 
 # A box cannot be interrupted in this process, so one that never returns is left behind.
 _STOPPING_SECONDS = 1.0
@@ -59,7 +59,7 @@ class InlineEngine:
         if self._site and self._site.cpus:
             pin(0, self._site.cpus)
         make_worker = partial(
-            TimedWorker, notify=notify, ledger=CpuLedger(is_shared=True), is_emulated=chip.emulated
+            LeasedWorker, notify=notify, ledger=CpuLedger(is_shared=True), is_emulated=chip.emulated
         )
         with contextlib.ExitStack() as cleanup:
             cores = [cleanup.enter_context(contextlib.closing(make_worker())) for _ in range(chip.cores)]
@@ -73,11 +73,18 @@ class InlineEngine:
                 site=self._site,
             )
             cleanup.callback(instance.router.close)
+            waiting = self._inbox.items
             while True:
                 instance.advance(time.monotonic())
-                self._inbox.wait(instance.next_time)
+                until = instance.next_time
+                # Under a lease, the rest of the instance has nothing to do.
+                while self._inbox.wait(until) and type(fire := waiting[0]) is Fire:
+                    waiting.popleft()
+                    receive(answer_to(fire, cores[fire.core].fire(fire)[0]))
                 # Take what has queued up before the next firings, which may be long.
-                for _ in range(len(self._inbox.items)):
-                    if isinstance(message := self._inbox.items.popleft(), Stop):
+                for _ in range(len(waiting)):
+                    if type(waiting[0]) is Fire:
+                        break
+                    if isinstance(message := waiting.popleft(), Stop):
                         return
                     instance.send(message, time.monotonic())

@@ -97,6 +97,12 @@ class Admission:
         if self.batches >= self._granted_batches or self.bytes >= self._granted_bytes:
             self.ran_out = True
 
+    def exempt(self, size: int) -> None:
+        """The batch that is admitted next has gone out under a lease, and used no credit."""
+        self.batches -= 1
+        self._finished -= 1
+        self.bytes -= size
+
     def finish(self, origin: Origin, heaviest: float) -> None:
         if self._groups:
             self._groups.learn(origin.count, sum(origin.work.values()), origin.grouped or [])

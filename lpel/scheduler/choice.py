@@ -44,6 +44,12 @@ def take_next(
     return take_next(job, idle, tiers, rank, may_share=False) if claimed & idle else None
 
 
+def take_only(job: JobState) -> Task:
+    """The task of a job that has just one, at its first stage."""
+    stage = job.queues.stages[0]
+    return _taken(job, stage, 0, stage.shared.pop())[2]
+
+
 def place(jobs: Mapping[int, JobState], wishes: Mapping[int, governor.Placement], alive: int) -> None:
     """From now on, follow the governor's wishes. A job for which it has none gets any core."""
     for number, job in jobs.items():

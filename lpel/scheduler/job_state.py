@@ -12,6 +12,7 @@ from lpel.scheduler.event_time import EventTime
 from lpel.scheduler.frames import FRAME_BYTES, Origin
 from lpel.scheduler.hosts import Hosts
 from lpel.scheduler.lanes import Lanes
+from lpel.scheduler.leases import Lightness, is_leasable
 from lpel.scheduler.output_buffer import OutputBuffer
 from lpel.scheduler.pipeline import Pipeline
 from lpel.scheduler.queues import Queues
@@ -58,6 +59,9 @@ class JobState:
         self.samples = None
         if submit.deadline:
             self.samples = SampleRunner(submit, cores, self.queues, self.pipeline, out)
+        # A governor has to see each firing as it happens.
+        self.lightness = Lightness(submit) if is_leasable(submit) and not is_governed else None
+        self.wants_lease = False
         self.started: float | None = None
         # Its input has yet to end, and its cores have been told to drop it.
         self.is_open, self.is_closing = True, False
@@ -107,7 +111,7 @@ class JobState:
         origin = Origin(self._origins, count, batch.due, at, size, {}, counts.came_in, batch.partitions)
         self.event_time.partitions, origin.hint = batch.partitions, batch.hint
         counts.came_in += count
-        counts.arrived = batch.arrived
+        counts.arrived, self.wants_lease = batch.arrived, batch.wants_lease
         self.heard_at = at
         if self.pipeline.frames.head is None:
             self._waits_since = at

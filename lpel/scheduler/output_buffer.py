@@ -40,6 +40,8 @@ class OutputBuffer:
         self.waiting: deque[tuple[Message, int] | Origin] = deque()
         # Output that waits for an errand. The sink limits it, by taking no more.
         self.kept: deque[Payload] = deque()
+        # While this is set, the client has had all that leaves, straight from a core.
+        self.is_bypassed = False
         self._keeps_output = submit.keeps_output
         self._job = submit.job
         self._wants_progress = submit.wants_progress
@@ -91,6 +93,8 @@ class OutputBuffer:
             self._note_latency(origin, at)
 
     def post(self, message: Message, size: int) -> None:
+        if self.is_bypassed:
+            return
         self.bytes += size
         if self.waiting or len(self._unacknowledged) >= self._window:
             self.waiting.append((message, size))

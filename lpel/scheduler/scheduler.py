@@ -11,10 +11,11 @@ from lpel.report import Status
 from lpel.scheduler.at_hand import AtHand
 from lpel.scheduler.books import books, waiting_for
 from lpel.scheduler.budgets import set_budgets
-from lpel.scheduler.choice import take_next
+from lpel.scheduler.choice import take_next, take_only
 from lpel.scheduler.faults import bare_report, explained
 from lpel.scheduler.frames import Frame
 from lpel.scheduler.job_state import JobState
+from lpel.scheduler.leases import Loan
 from lpel.scheduler.recovery import Unrecoverable, is_to_be_singled, recover, take_care
 from lpel.scheduler.sites import Sites
 from lpel.scheduler.stage import Rank, Stage, Task, demand
@@ -47,6 +48,8 @@ class Scheduler:
         # Of cores whose frequency is real, so that CPU time on them is worth less work when they are slow.
         self.real_speeds: Sequence[float] = ()
         self.running: dict[int, tuple[JobState, Frame, float]] = {}
+        # While a lease is out, the counts lag behind.
+        self.loan: Loan | None = None
         # When a `Wake` is wanted. It may prove to be too early.
         self.next_alarm = inf
         self._slowdown = slowdown
@@ -75,6 +78,7 @@ class Scheduler:
             m.Unparked: lambda unparked, job, at: job.queues.unpark(unparked.core, unparked.resume),
             m.Dropped: self._dropped,
             m.Ask: self._ask,
+            m.Returned: self._settle,
         }
 
     def step(self, event: Any, at: float) -> list[m.Message]:
@@ -84,6 +88,8 @@ class Scheduler:
             if running := self.running.get(event.core):
                 try:
                     self._finished(event, at)
+                    if running[0].wants_lease:
+                        self._lend(running[0], event.core, at)
                 except Exception as fault:
                     self._fail(running[0], fault, at)
         elif handler := self._handlers.get(kind):
@@ -148,8 +154,17 @@ class Scheduler:
         self.busy += added
         self.cpu += added
 
+    def recall(self) -> list[m.Message]:
+        """What to send so that the lease comes back, if one is out."""
+        if not self.loan or self.loan.recall_at == inf:
+            return []
+        self.loan.recall_at = inf
+        return [m.Recall(self.loan.job)]
+
     def check_invariants(self) -> None:
-        idle = {core for core in range(self.cores) if self._idle >> core & 1}
+        assert not self._idle & self._leased
+        idle = {core for core in self._alive if self._leased >> core & 1}
+        idle |= {core for core in range(self.cores) if self._idle >> core & 1}
         assert sorted([*idle, *self.running]) == self._alive, "a living core is idle or running"
         for job in self.jobs.values():
             job.check_invariants()
@@ -191,13 +206,14 @@ class Scheduler:
             )
             return
         self.jobs[submit.job] = job
+        self._out += self.recall()
         self._for_each_job(self._begin, at, [job])
 
     def _begin(self, job: JobState, at: float) -> None:
         self._set_budgets()
         # Where latency matters, imports and class boxes are out of the way before the first record is due.
         if job.submit.pace or job.submit.latency or job.submit.loads_first or job.hosts:
-            job.cores.awaited = {core for core in self._alive if core not in self.running}
+            job.cores.awaited = {core for core in self._alive if self._idle >> core & 1}
             for core in self._alive if job.hosts else sorted(job.cores.awaited):
                 self._load(job, core)
         self._progress(job, at)
@@ -235,6 +251,8 @@ class Scheduler:
             self._close(job, "failed", at, Pickled(InstanceError(lack)))
 
     def _admit(self, batch: m.Batch, job: JobState, at: float) -> None:
+        if self.loan and (lightness := job.lightness) and self._end_loan(job):
+            lightness.note_unused()
         job.admit(batch, at)
         if batch.acknowledged:
             job.acknowledge(batch.acknowledged, at)
@@ -262,6 +280,7 @@ class Scheduler:
             self._progress(job, at)
 
     def _end(self, end: m.End, job: JobState, at: float) -> None:
+        self._end_loan(job)
         job.end(end.is_early, at)
         self._progress(job, at)
 
@@ -295,6 +314,9 @@ class Scheduler:
     def _wake(self, job: JobState, at: float) -> None:
         """See to a job's alarms and whether it has stalled, and note when to look again."""
         self.next_alarm = min(self.next_alarm, job.wake(at))
+        if self.loan:
+            self._out += self.recall() if at >= self.loan.recall_at else ()
+            self.next_alarm = min(self.next_alarm, self.loan.recall_at)
         if not (job.pipeline.frames.head or job.output.is_behind):
             return
         if at >= job.moved_at + job.patience:
@@ -363,10 +385,68 @@ class Scheduler:
             job.pipeline.commit(frame, core, pieces, at)
         else:
             _commit(job, frame, result, at)
+        if job.wants_lease and job.lightness:
+            job.lightness.note(origin, result, at, is_last=job.pipeline.frames.head is None)
         if not job.is_open:
             self._progress(job, at)
         elif job.admission.may_grant or job.event_time.ticks:
             job.grant(at)
+
+    @property
+    def _leased(self) -> int:
+        return 1 << self.loan.core if self.loan else 0
+
+    def _lend(self, job: JobState, core: int, at: float) -> None:
+        """Lease a core that has just run a light job. Only a job that is alone gets one, which is fair."""
+        if not ((lightness := job.lightness) and lightness.deserves_lease and len(self.jobs) == 1):
+            return
+        if not job.is_open or job.is_closing or job.output.is_behind or job.pipeline.frames.head:
+            return
+        ways = max((self._idle & job.queues.stages[0].hosts).bit_count(), 2)
+        position, lost = job.counts.came_in, job.cores.lost
+        lease = m.Lease(job.number, position, core, lost, job.share.budget, ways, *lightness.terms(at))
+        self._out.append(lease)
+        self._idle ^= 1 << core
+        self.loan = Loan(job.number, core, lightness.recall_time(lease))
+        # With no batch in flight, no other alarm matters.
+        self.next_alarm = self.loan.recall_at
+
+    def _end_loan(self, job: JobState) -> Loan | None:
+        if not (loan := self.loan) or loan.job != job.number:
+            return None
+        self.loan = None
+        self._idle |= (loan.core in self._alive) << loan.core
+        return loan
+
+    def _settle(self, returned: m.Returned, job: JobState, at: float) -> None:
+        """Go through all that has happened under a lease, as if each event had come at its time."""
+        if not (loan := self._end_loan(job)):
+            return
+        core, idle, stage = loan.core, self._idle, job.queues.stages[0]
+        for carried in returned.carried:
+            job.admission.exempt(len(carried.batch.payload))
+            self._admit(carried.batch, job, carried.at)
+            if not (carried.answer and carried.answer.result):
+                self._take_over(job, loan, carried)
+                return
+            task = take_only(job)
+            stage.firings += 1
+            task.frame.origin.first_fired = carried.at
+            self._begin_firing(job, core, task, carried.at)
+            job.output.is_bypassed = True
+            self._finished(carried.answer.result, carried.answer.at)
+            job.output.is_bypassed, self._idle = False, idle
+        if returned.carried and loan.recall_at < inf:
+            self._lend(job, core, at)
+
+    def _take_over(self, job: JobState, loan: Loan, carried: m.Carried) -> None:
+        """The core has been sent this batch, and gives its result to whoever asks by its number."""
+        if loan.is_core_lost:
+            job.queues.stages[0].shared[0].frame.deaths = 1
+        else:
+            self._fire(
+                job, job.queues.stages[0], loan.core, take_only(job), carried.at
+            ).number = carried.number
 
     def _follow_lanes(self, job: JobState, at: float) -> None:
         if job.is_open:
@@ -396,6 +476,7 @@ class Scheduler:
 
     def _drop(self, job: JobState, *, is_aborted: bool = False) -> None:
         job.is_closing = True
+        self._end_loan(job)
         for core in sorted(job.cores.loaded):
             interrupts = core in self.running and self.running[core][0] is job
             self._out.append(m.Drop(core, job.number, interrupts, is_aborted))
@@ -431,7 +512,7 @@ class Scheduler:
     def _join(self, core: int, at: float) -> None:
         if core not in self._alive:
             self._alive = sorted([*self._alive, core])
-            self._idle |= 1 << core
+            self._idle |= 1 << core & ~self._leased
 
         def welcome(job: JobState, at: float) -> None:
             job.use(self._alive)
@@ -443,6 +524,9 @@ class Scheduler:
     def _lose(self, core: int, at: float) -> None:
         self._alive = [other for other in self._alive if other != core]
         self._idle &= ~(1 << core)
+        if self.loan and self.loan.core == core:
+            self.loan.is_core_lost = True
+            self._out += self.recall()
         victim, sent = None, []
         if task := self._tasks.pop(core, None):
             sent = [task, *(self.at_hand.take_all(core) if self.at_hand else ())]
@@ -489,7 +573,7 @@ class Scheduler:
         except Exception as fault:
             self._fail(job, fault, at)
 
-    def _fire(self, job: JobState, stage: Stage, core: int, task: Task, at: float) -> None:
+    def _fire(self, job: JobState, stage: Stage, core: int, task: Task, at: float) -> m.Fire:
         frame, resume = task.frame, task.resume
         origin = frame.origin
         stage.firings += 1
@@ -527,6 +611,7 @@ class Scheduler:
         if self.at_hand:
             self.at_hand.review(job, core, self._tasks[core])
         self._out.append(fire)
+        return fire
 
     def _begin_firing(self, job: JobState, core: int, task: Task, at: float) -> None:
         self._idle ^= 1 << core

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import mmap
 import os
+import select
 import socket
 import struct
 import threading
@@ -33,6 +34,8 @@ _NO_ROOM = (errno.EMSGSIZE, errno.ENOBUFS, errno.ETOOMANYREFS)
 _RETRY_SECONDS = 0.001
 _CONTROL_BYTES = socket.CMSG_SPACE(_MAX_DESCRIPTORS * array("i").itemsize)
 _NOT_INHERITED = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+# A program may have chosen to die of SIGPIPE, which a lost core must not cause.
+_NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))
 # A plain number, since an `IntFlag` does its arithmetic in Python.
 _WERE_TRUNCATED = int(socket.MSG_CTRUNC)
 _BUFFER_MARK = msgspec.msgpack.Ext(1, b"")
@@ -113,7 +116,7 @@ class Mailbox:
             while self._unsent_buffers:
                 self._send_buffers()
             while self._unsent:
-                del self._unsent[: self.socket.send(self._unsent)]
+                del self._unsent[: self.socket.send(self._unsent, _NO_SIGNAL)]
         except BlockingIOError:
             return False
         return True
@@ -157,8 +160,12 @@ class Mailbox:
 
     def __iter__(self) -> Iterator[Message]:
         """Every message until the peer is gone."""
+        # A thread that waits in `receive` itself is woken whenever the peer reads, too.
+        poll = select.poll()
+        if (descriptor := self.socket.fileno()) >= 0:
+            poll.register(descriptor, select.POLLIN)
         with contextlib.suppress(OSError):
-            while True:
+            while self.socket.fileno() >= 0 and poll.poll():
                 yield from self.receive()
 
     def listen(self, receive: Callable[[Message], None]) -> None:

@@ -1,4 +1,4 @@
-"""The protocol. Every message goes to or comes from the conductor, and its base class says where to.
+"""The protocol. Outside a lease, every message passes the conductor, and its base class says where to.
 
 Times are seconds on the conductor's clock.
 """
@@ -12,6 +12,7 @@ from lpel.wire.messages.errands import *
 from lpel.wire.messages.firings import *
 from lpel.wire.messages.instance import *
 from lpel.wire.messages.jobs import *
+from lpel.wire.messages.leases import *
 from lpel.wire.messages.metrics import *
 from lpel.wire.messages.nodes import *
 from lpel.wire.messages.samples import *

@@ -96,6 +96,8 @@ class Fire(ToCore):
     route: Route | None = None
     # How many lanes the job has, once they have been split.
     lanes: int = 0
+    # Names a firing that has begun under a lease, so that it is run only once.
+    number: int = 0
 
 
 class Route(Struct, array_like=True, gc=False):

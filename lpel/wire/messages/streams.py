@@ -28,6 +28,7 @@ class Batch(Message):
     hint: float = 0.0
     # As in `Acknowledge`, which it saves.
     acknowledged: int = 0
+    wants_lease: bool = False
 
 
 class Shed(Message):

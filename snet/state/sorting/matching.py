@@ -16,7 +16,7 @@ import numpy as np
 
 from snet.engine.keyed import Emitted, Rank
 from snet.engine.marks import AFTER_ALL
-from snet.engine.storage.sizes import mean_size
+from snet.engine.storage.sizes import SAMPLED_ITEMS, mean_size, spread
 from snet.model.patterns import Record
 from snet.state.columnar.groups import Groups
 from snet.state.columnar.vectors import Array, objects, vector_of
@@ -146,7 +146,7 @@ class Matcher:
         # Or going through the kept rows again would cost more than the new ones do.
         self._wanted = max(_FEWEST_NEW, 2 * len(kept))
         if len(kept) > _FEWEST_NEW:
-            size = mean_size(rows.records[: -1 : len(rows.records) // 16].tolist())
+            size = mean_size(spread(rows.records[:-1].tolist(), SAMPLED_ITEMS))
             self.is_full = len(kept) > min(_MOST_KEPT, self._budget / 3 / size)
 
 

@@ -7,7 +7,7 @@ import random
 
 import cloudpickle
 
-from snet.engine.keyed import Emitted, Moment, Partition, gather
+from snet.engine.keyed import Emitted, Moment, Partition, SlicedPart, gather
 from snet.engine.machine import Context
 from snet.engine.storage.storage import Storage
 from snet.model.keys import groups_of_lane, overlap
@@ -73,8 +73,11 @@ class Driver:
                 context.storage.pages.file.write(name, self._pages[name])
             context.storage.restore(inherited, "", lane.restore)
 
-    def feed(self, records, *, reading=None, backlog=(), silence=None, table=None, **moment):
-        """`reading` and `backlog` name merged sources, or else partitions. `table` has the same records."""
+    def feed(self, records, *, reading=None, backlog=(), silence=None, table=None, lazy=(), **moment):
+        """`reading` and `backlog` name merged sources, or else partitions.
+
+        `table` has the same records, and so have the `lazy` slices.
+        """
         if records:
             self._heard, self._items = self.now, self._items + len(records)
         if reading is not None:
@@ -92,6 +95,12 @@ class Driver:
         to_all = moment.ends or silence is not None
         lanes, context = len(self.lanes), self.lanes[0][1]
         parts = table and self.operator.scatter_table(table, lanes)
+        if lazy:
+            befores = itertools.accumulate(map(len, lazy), initial=0)
+            slices = map(Partition.of_slice, lazy, befores)
+            parts = self.operator.parts_of_slices(
+                [self.operator.scatter_slice(s, lanes, context) for s in slices]
+            )
         parts = parts or self.operator.scatter_sound(batch, lanes, context, to_all=to_all)
         if self.watermark and parts:
             arrival = Arrival(moment.turn, self.now, self.partitions, self._items)
@@ -104,7 +113,9 @@ class Driver:
         shares = [bypassing] if bypassing.records else []
         for number, part in parts.items():
             shares.append(Emitted())
-            list(self.lanes[number][0].consume(pickle.loads(pickle.dumps(part)), moment, shares[-1]))
+            lane = self.lanes[number][0]
+            consume = lane.consume_slices if type(part) is SlicedPart else lane.consume
+            list(consume(pickle.loads(pickle.dumps(part)), moment, shares[-1]))
         paths, outputs = gather(shares)
         return [
             output | {"replica": path[0]} if path else output

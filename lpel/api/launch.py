@@ -67,7 +67,9 @@ def launch(
         else:
             loaded = load_chip(chip, cores=1 if inline and chip == "host" and cores is None else cores)
             loaded, site = held.enter_context(prepared(loaded, control=control))
-            chosen = _local_engine("inline" if inline else engine, loaded, governor, site)
+            chosen = _local_engine(
+                "inline" if inline else engine, loaded, governor, site, has_port=bool(port)
+            )
         return Session(loaded, chosen, held.pop_all(), port)
 
 
@@ -83,7 +85,9 @@ def _check_engine(engine: object, inline: bool, address: str | None) -> None:
         raise OptionError("cores need Linux or macOS. On this system, pass inline=True or --inline.")
 
 
-def _local_engine(name: str | None, chip: Chip, governor: GovernorLike, site: Site | None) -> Engine:
+def _local_engine(
+    name: str | None, chip: Chip, governor: GovernorLike, site: Site | None, *, has_port: bool
+) -> Engine:
     from governor import choose_policy
     from hwmodel.profile import usable_cpus
     from hwmodel.throttle import host_slowdown
@@ -103,4 +107,5 @@ def _local_engine(name: str | None, chip: Chip, governor: GovernorLike, site: Si
         return RayEngine(setup)
     from lpel.runtime.processes import ProcessEngine
 
+    setup.is_compact = not (chip.is_governed or has_port)
     return ProcessEngine(setup)

@@ -10,7 +10,8 @@ import signal
 import socket
 import time
 import traceback
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
 from functools import partial
 from math import inf
 
@@ -27,6 +28,8 @@ from lpel.wire.output_pipe import OutputPipe
 INTERRUPT = signal.SIGURG
 # What the governor and the meter must answer.
 _QUESTIONS = (m.Observed, m.Accounted)
+
+Send = Callable[[m.Message], None]
 
 
 def interrupt(pid: int) -> None:
@@ -57,7 +60,13 @@ class Hub:
         self._clogged: set[Mailbox] = set()
         self._pidfds: dict[Mailbox, int] = {}
         self._watchdog = Watchdog(router.conductor.scheduler)
+        self._answers: deque[tuple[m.Message, Peer]] = deque()
         self._is_stopping = False
+
+    def lodge(self, role: str, make: Callable[[Send], Send]) -> None:
+        """Play a role in this process. `make` is told how to answer, and gives what takes its messages."""
+        peer: Peer = Peer(m.Hello(role), make(lambda answer: self._answers.append((answer, peer))))
+        self._router.join(peer, time.monotonic())
 
     def serve(self) -> None:
         """Until the owner says `Stop` or goes away."""
@@ -101,6 +110,8 @@ class Hub:
             self._router.step(m.Wake(), now)
         if now >= self._watchdog.due:
             self._watchdog.look(self._peers.values(), now)
+        while self._answers:
+            self._router.hear(*self._answers.popleft(), time.monotonic())
         self._flush_all()
 
     def _read(self, mailbox: Mailbox) -> None:

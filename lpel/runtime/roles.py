@@ -8,6 +8,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Iterator
+from functools import partial
 
 from hwmodel.linux.cpus import pin
 from lpel.conductor.conductor import Conductor
@@ -17,7 +18,7 @@ from lpel.energy.endpoint import Endpoint
 from lpel.energy.governing import Governing
 from lpel.energy.metering import Metering
 from lpel.runtime.core import CoreProcess
-from lpel.runtime.hub import Hub
+from lpel.runtime.hub import Hub, Send
 from lpel.runtime.setup import Setup
 from lpel.scheduler.at_hand import AtHand
 from lpel.wire import messages as m
@@ -34,7 +35,11 @@ def serve_conductor(listener: socket.socket, setup: Setup) -> None:
     if setup.remote_budget and not setup.chip.emulated:
         conductor.scheduler.at_hand = AtHand()
     with contextlib.closing(Router(conductor, setup.site, MeterLog(), setup.daemons)) as router:
-        Hub(router, listener).serve()
+        hub = Hub(router, listener)
+        if setup.is_compact:
+            hub.lodge("governor", partial(_governor, setup))
+            hub.lodge("meter", partial(_meter, setup))
+        hub.serve()
 
 
 def serve_core(address: str, core: int, emulated: bool, cpu: int | None) -> None:
@@ -56,6 +61,7 @@ def serve_core(address: str, core: int, emulated: bool, cpu: int | None) -> None
 
 def serve_governor(address: str, setup: Setup) -> None:
     sys.path[:0] = setup.module_paths
+    # First, so that a policy which cannot be opened keeps the instance from starting.
     governing = Governing(Pickled(data=setup.policy).open())
     with _joined(address, "governor") as mailbox:
         for message in mailbox:
@@ -63,20 +69,34 @@ def serve_governor(address: str, setup: Setup) -> None:
 
 
 def serve_meter(address: str, setup: Setup) -> None:
-    metering, handled = Metering(setup.chip, setup.governor, setup.slowdown), 0
     with _joined(address, "meter") as mailbox:
-        endpoint = Endpoint(mailbox.send)
+        hear = _meter(setup, mailbox.send)
         for message in mailbox:
-            if isinstance(message, m.MeterRestored):
-                metering = message.state.open()
-            elif isinstance(message, m.ToEndpoint):
-                endpoint.handle(message, metering)
-            else:
-                if reply := metering.handle(message):
-                    mailbox.send(reply)
-                if (handled := handled + 1) == _MESSAGES_BETWEEN_SAVES:
-                    mailbox.send(m.MeterSaved(Pickled(metering), handled))
-                    handled = 0
+            hear(message)
+
+
+def _governor(setup: Setup, send: Send) -> Send:
+    governing = Governing(Pickled(data=setup.policy).open())
+    return lambda message: send(governing.handle(message))
+
+
+def _meter(setup: Setup, send: Send) -> Send:
+    metering, endpoint, handled = Metering(setup.chip, setup.governor, setup.slowdown), Endpoint(send), 0
+
+    def hear(message: m.Message) -> None:
+        nonlocal metering, handled
+        if isinstance(message, m.MeterRestored):
+            metering = message.state.open()
+        elif isinstance(message, m.ToEndpoint):
+            endpoint.handle(message, metering)
+        else:
+            if reply := metering.handle(message):
+                send(reply)
+            if (handled := handled + 1) == _MESSAGES_BETWEEN_SAVES:
+                send(m.MeterSaved(Pickled(metering), handled))
+                handled = 0
+
+    return hear
 
 
 @contextlib.contextmanager

@@ -37,6 +37,9 @@ class Setup(Struct):
     daemons: Sequence[int] = ()
     # Whether Ray starts the cores. Otherwise the supervisor does.
     has_actors: bool = False
+    # Whether the conductor's process is the governor and the meter too. They need processes of their own only
+    # to run a policy, which may be the user's, and to answer a port.
+    is_compact: bool = False
 
     @property
     def cpus(self) -> Sequence[int]:

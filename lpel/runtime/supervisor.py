@@ -68,8 +68,9 @@ class _Supervisor:
         try:
             for core, cpu in () if setup.has_actors else zip_longest(range(chip.cores), setup.cpus):
                 self._start(_Role("core", partial(roles.serve_core, address, core, chip.emulated, cpu)))
-            self._start(_Role("governor", partial(roles.serve_governor, address, setup)))
-            self._start(_Role("meter", partial(roles.serve_meter, address, setup)))
+            if not setup.is_compact:
+                self._start(_Role("governor", partial(roles.serve_governor, address, setup)))
+                self._start(_Role("meter", partial(roles.serve_meter, address, setup)))
             self._replace_the_dead()
         finally:
             self._end_all()

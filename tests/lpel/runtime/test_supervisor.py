@@ -47,7 +47,7 @@ def test_a_killed_caller_leaves_nothing_even_if_a_box_never_returns(start, event
     script.kill()
 
     eventually(lambda: not any(map(is_alive, family)))
-    assert len(family) == 6
+    assert len(family) == 4
     for process in forked:
         process.kill()
 

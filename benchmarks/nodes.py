@@ -4,8 +4,8 @@
 
 The head has the conductor and the client, and no core. Three other nodes have a core each. `costs` counts
 bytes and CPU time, beside one node with three cores. `faults` kills a node, adds one, cuts one off and kills
-the conductor. For that, a first step sleeps now and then, so that the cores are never free.
-Every output is compared with that of an inline run.
+the conductor, or with `--faults two` kills two nodes at once. For that, a first step sleeps now and then, so
+that the cores are never free. Every output is compared with that of an inline run.
 """
 
 from __future__ import annotations
@@ -39,12 +39,14 @@ from tests.s3 import s3_server
 
 OBJECT_BYTES = 25_000_000
 STORED = "s3://events"
-# By the class of a Ray actor.
-ROLES = {"Core": "cores", "NodeRelay": "relays", "Gateway": "gateways", "Conductor": "conductor"}
-ROLES |= {"AgentProcess": "agents", "Governor": "governor, meter", "Meter": "governor, meter"}
+# By the class of a Ray actor, or the name of a supervisor's child.
+ROLES = {"Core": "cores", "NodeRelay": "relays", "Gateway": "gateways", "conductor": "conductor"}
+ROLES |= {"AgentProcess": "agents", "governor": "governor, meter", "meter": "governor, meter"}
 # A fault is over once the job has got so many seconds of input past where it stood.
 PAST_SECONDS = 3
 NAP_SECONDS = 0.02
+# For so long after a job, the CPU time is taken that the cluster uses whether or not it works.
+IDLE_SECONDS = 2
 WARM_UP_RECORDS = 50_000
 _outputs = (f"s3://results/{number}" for number in itertools.count())
 
@@ -141,7 +143,7 @@ def served(cluster: Cluster) -> Iterator[Callable[..., Any]]:
 
 def role_of(process: psutil.Process) -> str:
     title = " ".join(process.cmdline())
-    if actor := re.match(r"ray::(\w+)", title):
+    if actor := re.match(r"ray::(\w+)", title) or re.match(r"lpel-(\w+)", process.name()):
         return ROLES.get(actor[1], "Ray")
     return "client" if "--be-client" in title or "lpel serve" in title else "Ray"
 
@@ -163,6 +165,8 @@ def costs(cluster: Cluster, expected: dict[str, list[Any]], options: argparse.Na
             )
             used, seconds = tree.cpu_seconds(processes), time.monotonic() - began
             head, moved = (after - before for before, after in zip(sent, traffic(cluster), strict=True))
+            time.sleep(IDLE_SECONDS)
+            idle = tree.cpu_since(used, tree.cpu_seconds(processes)) / IDLE_SECONDS
             by_role: Counter[str] = Counter()
             for process in processes:
                 if process.pid in used:
@@ -177,6 +181,7 @@ def costs(cluster: Cluster, expected: dict[str, list[Any]], options: argparse.Na
                 "MB": moved / 1e6,
                 "head, %": 100 * head / moved,
                 "CPU s": by_role.total(),
+                "idle, s": idle * seconds,
                 **{role: by_role[role] for role in (*ROLES.values(), "client", "Ray")},
             }
 
@@ -233,6 +238,7 @@ def _say(*words: object) -> None:
 # Each gives what causes the fault, and perhaps a test of whether it has had its effect.
 FAULTS: dict[str, Callable[[Cluster], tuple[Callable[[], object], ...]]] = {
     "kill": lambda cluster: (cluster.nodes[1].kill,),
+    "two": lambda cluster: (lambda: [node.kill() for node in cluster.nodes[1:3]],),
     "add": lambda cluster: (
         lambda: cluster.add(2, waits=False),
         lambda: len(_with_role(cluster.nodes[-1], "cores")) == 2,
@@ -249,7 +255,7 @@ def main() -> None:
     parser.add_argument("--queries", nargs="+", default=["q5", "q8"])
     parser.add_argument("--megabytes", type=float, default=400, help="of each query's input")
     parser.add_argument("--only", choices=["costs", "faults"])
-    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=list(FAULTS))
+    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=[f for f in FAULTS if f != "two"])
     parser.add_argument("--repeats", type=int, default=1, help="runs whose costs are added up")
     parser.add_argument("--seconds", type=float, default=45, help="that the input lasts, with faults")
     parser.add_argument("--job", type=json.loads, default={}, help='options, such as {"state_memory": "9MB"}')

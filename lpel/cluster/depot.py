@@ -57,6 +57,12 @@ class Depot:
     def __len__(self) -> int:
         return len(self._held)
 
+    def clear(self) -> None:
+        """For a new conductor."""
+        with self._lock:
+            self._pages.close()
+            self._held, self._pages, self._others = {}, PageFile(), []
+
     def store(self, pickled: bytes) -> bytes:
         """For other depots."""
         self._keep(pickle.loads(pickled))

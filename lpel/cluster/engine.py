@@ -1,12 +1,12 @@
-"""The engine that runs an instance in Ray actors, on this machine or on the nodes of a cluster."""
+"""The engine that runs an instance's cores as Ray actors, on this machine or on the nodes of a cluster."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
-import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from governor import choose_policy
@@ -14,23 +14,29 @@ from governor.choice import GovernorLike
 from hwmodel import Chip
 from lpel.client.options import ChipLike
 from lpel.cluster import actors
-from lpel.cluster.actor_group import RESTARTED, ActorGroup, own_node
+from lpel.cluster.actor_group import ActorGroup, own_node
 from lpel.cluster.joining import cluster_joined
 from lpel.cluster.nodes import Nodes
 from lpel.cluster.private_ray import daemons, ray_running
 from lpel.errors import InstanceError
-from lpel.runtime.janitor import private_folder
-from lpel.runtime.setup import CLOSING_SECONDS, Setup, await_ready
+from lpel.runtime.processes import ProcessEngine
+from lpel.runtime.setup import CLOSING_SECONDS, Setup
 from lpel.wire.mailbox import Mailbox
-from lpel.wire.messages import Message, Stop
+from lpel.wire.messages import Message
 
 # A core on another node idles for a round trip through Ray, some 3 ms, after each firing.
 _REMOTE_BUDGET_SECONDS = 0.1
 _WATCH_SECONDS = 0.5
 
+_kept: ContextVar[Nodes] = ContextVar("kept")
+
 
 class RayEngine:
-    """The conductor, governor and meter run on this node. So do the cores, unless `nodes` place them."""
+    """The cores run on this node, unless `nodes` place them.
+
+    The conductor, governor and meter are a supervisor's children, as on the other engine. They never call
+    Ray, a worker would take a second longer to start, and only a parent is told that a process has frozen.
+    """
 
     is_remote = True
     address: str
@@ -42,13 +48,19 @@ class RayEngine:
         self._cleanup = contextlib.ExitStack()
         # Futures of the actors' ends.
         self._serving: list[Any] = []
+        self._is_ready = False
 
     def start(self) -> Mailbox:
-        is_private = self._cleanup.enter_context(ray_running(actors=self._setup.chip.cores + 3))
-        self.address = os.path.join(self._cleanup.enter_context(private_folder()), "conductor")
-        self._mailbox = Mailbox.connect(self._get(self._start_actors(is_private)))
-        self._cleanup.callback(self._stop)
-        await_ready(self._mailbox, self._check)
+        setup = self._setup
+        self._is_private = self._cleanup.enter_context(ray_running(actors=setup.chip.cores))
+        setup.daemons, setup.has_actors = daemons() if self._is_private else (), True
+        self._here = self._cleanup.enter_context(contextlib.closing(ActorGroup(own_node())))
+        if self._nodes:
+            self._cleanup.callback(self._nodes.vacate)
+        self._cleanup.callback(self._await_ends)
+        centre = self._cleanup.enter_context(contextlib.closing(ProcessEngine(setup)))
+        self._mailbox = centre.start(self._start_cores)
+        self._is_ready = True
         if self._nodes:
             self._watch(self._nodes)
         return self._mailbox
@@ -56,23 +68,15 @@ class RayEngine:
     def close(self) -> None:
         self._cleanup.close()
 
-    def _start_actors(self, is_private: bool) -> Any:
-        setup = self._setup
-        setup.daemons = daemons() if is_private else ()
-        here = self._cleanup.enter_context(contextlib.closing(ActorGroup(own_node())))
-        [conductor] = here.start(actors.Conductor)
-        # The others are given this future, so Ray holds them back until the conductor is listening.
-        address = conductor.listen.remote(self.address)
-        self._serving.append(conductor.serve.remote(setup))
-        for role in (actors.Governor, actors.Meter):
-            self._serving.append(here.start(role, **RESTARTED)[0].serve.remote(address, setup))
+    def _start_cores(self, address: str) -> Callable[[], None]:
+        self.address, chip = address, self._setup.chip
         if self._nodes:
-            self._cleanup.callback(self._nodes.close)
-            self._serving += self._nodes.start(address)
+            self._serving = self._nodes.start(address)
         else:
-            cores, emulated = range(setup.chip.cores), setup.chip.emulated
-            self._serving += actors.start_cores(here, address, cores, emulated, setup.cpus, is_private)
-        return address
+            self._serving = actors.start_cores(
+                self._here, address, range(chip.cores), chip.emulated, self._setup.cpus, self._is_private
+            )
+        return self._check
 
     def _check(self) -> None:
         import ray
@@ -99,6 +103,7 @@ class RayEngine:
         for handle in nodes.handles.values():
             self._get(handle.address)
             handle.has_opened = True
+        nodes.have_opened = True
         is_over = threading.Event()
 
         def follow() -> None:
@@ -119,13 +124,23 @@ class RayEngine:
         with contextlib.suppress(OSError):
             self._mailbox.send(message)
 
-    def _stop(self) -> None:
+    def _await_ends(self) -> None:
+        """Cores end once the conductor has, and close their class boxes first."""
         import ray
 
-        self._send(Stop())
-        if ray.is_initialized():
+        if self._is_ready and ray.is_initialized():
             ray.wait(self._serving, num_returns=len(self._serving), timeout=CLOSING_SECONDS)
-        self._mailbox.close()
+
+
+@contextlib.contextmanager
+def nodes_kept(address: str) -> Iterator[None]:
+    """Instances that are launched in this block, one after another, need only their cores started anew."""
+    with _joined(address) as nodes:
+        token = _kept.set(nodes)
+        try:
+            yield
+        finally:
+            _kept.reset(token)
 
 
 @contextlib.contextmanager
@@ -133,8 +148,15 @@ def cluster_engine(
     address: str, chip: ChipLike, cores: int | None, governor: GovernorLike, *, control: bool
 ) -> Iterator[tuple[Chip, RayEngine]]:
     """Inside the block this process has joined the cluster, whose nodes decide what the chip is."""
-    with cluster_joined(address), contextlib.closing(Nodes()) as nodes:
+    with contextlib.ExitStack() as held:
+        nodes = _kept.get(None) or held.enter_context(_joined(address))
         nodes.plan(chip, cores, control=control)
         setup = Setup.of(nodes.chip, choose_policy(governor, nodes.chip), nodes.slowdown)
         setup.remote_budget = _REMOTE_BUDGET_SECONDS
         yield nodes.chip, RayEngine(setup, nodes)
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[Nodes]:
+    with cluster_joined(address), contextlib.closing(Nodes()) as nodes:
+        yield nodes

@@ -9,7 +9,7 @@ from hwmodel import Chip
 from lpel.cluster.actor_group import ActorGroup, own_node
 from lpel.cluster.actors import start_cores
 from lpel.cluster.joining import node_name
-from lpel.cluster.node_relay import open_relay
+from lpel.cluster.node_relay import RelayHandle
 from lpel.errors import InstanceError
 from lpel.runtime.agent_process import AgentProcess, Inventory
 from lpel.runtime.placement import Slot, cores_of
@@ -29,15 +29,17 @@ class NodeHandle:
         # A future of the address at which the node's cores reach the conductor.
         self.address: Any = None
         self._there, self._beside = ActorGroup(node), ActorGroup(own_node())
+        self._cores = ActorGroup(node)
         self._is_remote = node != own_node()
-        self._has_relay = False
+        self._relay: RelayHandle | None = None
+        self._has_depot = False
         self._agent: Any = None
         # Futures: of the agent's `Inventory`, and of the ends of the agent and the tunnel.
         self._inventory: Any = None
         self._watched: list[Any] = []
 
     def start_agent(self, controlled_cores: int = 0, profile: Chip | None = None) -> None:
-        [self._agent] = self._there.start(AgentProcess)
+        self._agent = self._agent or self._there.start(AgentProcess)[0]
         self._inventory = self._agent.prepare.remote(controlled_cores, profile)
 
     def has_inventory(self) -> bool:
@@ -66,10 +68,10 @@ class NodeHandle:
                 self.address = self._agent.join.remote(self.address, self.role, self.name, tiles)
                 ends.append(self._agent.serve.remote())
                 self._watched += ends
-        if slots and not self._has_relay:
+        if slots and not self._has_depot:
             self._open_relay(None)
         cpus = self.inventory().cpus if is_controlled else ()
-        return ends + start_cores(self._there, self.address, cores_of(slots), emulated, cpus)
+        return ends + start_cores(self._cores, self.address, cores_of(slots), emulated, cpus)
 
     def fault(self) -> object:
         """What has gone wrong, as far as is known without waiting."""
@@ -87,11 +89,24 @@ class NodeHandle:
         self.has_opened = self.address in done
         return None
 
+    def end_cores(self) -> bool:
+        """Whether its other actors can serve the next conductor. A core might be stuck in a box."""
+        import ray
+
+        self._cores.close()
+        is_sound = ray.is_initialized() and not self.fault() and self.has_opened
+        self.address, self.has_opened, self._has_depot = None, False, False
+        return is_sound
+
     def close(self) -> None:
+        self._cores.close()
         self._beside.close()
         self._there.close()
 
     def _open_relay(self, beside: ActorGroup | None) -> None:
-        self.address, ends = open_relay(self._there, beside, self.address, *self._names)
-        self._watched += ends
-        self._has_relay = True
+        if self._relay:
+            self._relay.lead_to(self.address)
+        else:
+            self._relay = RelayHandle(self._there, beside, self.address, *self._names)
+            self._watched += self._relay.ends
+        self.address, self._has_depot = self._relay.address, True

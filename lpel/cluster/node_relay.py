@@ -24,16 +24,23 @@ _OPTIONS = END_OPTIONS | {"max_concurrency": 8}
 _WAITING_SHARE, _LONGEST_WAIT_SECONDS = 0.1, 0.02
 
 
-def open_relay(
-    there: ActorGroup, beside: ActorGroup | None, conductor: Any, instance: str, node: int
-) -> tuple[Any, list[Any]]:
-    """As `open_tunnel`. On the conductor's own node there is nothing `beside`, and no call is made."""
-    [relay] = there.start(NodeRelay, name=_name(instance, node), **_OPTIONS)
-    if beside:
-        address, ends = open_tunnel(relay, beside, conductor)
-    else:
-        address, ends = relay.open_at_home.remote(conductor), [relay.serve.remote()]
-    return relay.open_depot.remote(address, instance, node), ends
+class RelayHandle:
+    """Its futures are those of `open_tunnel`. On the conductor's own node there is nothing `beside`."""
+
+    def __init__(
+        self, there: ActorGroup, beside: ActorGroup | None, conductor: Any, instance: str, node: int
+    ) -> None:
+        [relay] = there.start(NodeRelay, name=_name(instance, node), **_OPTIONS)
+        self._relay = self._gateway = relay
+        if beside:
+            self._gateway, address, self.ends = open_tunnel(relay, beside, conductor)
+        else:
+            address, self.ends = relay.open_at_home.remote(conductor), [relay.serve.remote()]
+        self.address = relay.open_depot.remote(address, instance, node)
+
+    def lead_to(self, conductor: Any) -> None:
+        """The one before has gone."""
+        self.address = self._relay.join.remote(self._gateway.lead_to.remote(conductor))
 
 
 class NodeRelay(Relay):
@@ -46,13 +53,22 @@ class NodeRelay(Relay):
 
     def open_at_home(self, conductor: str) -> str:
         self._is_home, gateway = True, Gateway(self._faults)
+        self._gateway = gateway
         gateway.begin(conductor, self.deliver)
         return self.begin(gateway.deliver)
 
+    def lead_to(self, conductor: str) -> None:
+        self._gateway.lead_to(conductor)
+
     def open_depot(self, address: str, instance: str, node: int) -> str:
         self._depot = Depot(node, functools.partial(_call, instance), is_home=self._is_home)
-        self._spawn(self._obey, Mailbox.connect(address))
-        return address
+        self._address = address
+        return self.join(None)
+
+    def join(self, gateway_is_open: None) -> str:
+        self._depot.clear()
+        self._spawn(self._obey, Mailbox.connect(self._address))
+        return self._address
 
     def answer(self, method: str, count: int, *pieces: bytes) -> bytes | list[bytes]:
         """Call the depot for another node, and give the answer in so many pieces."""
@@ -60,10 +76,11 @@ class NodeRelay(Relay):
         return in_pieces(answer, count) if count > 1 else answer
 
     def _obey(self, mailbox: Mailbox) -> None:
-        mailbox.send(m.Hello(m.depot_role(self._depot.node), node=self._depot.node))
-        for order in mailbox:
-            for answer in self._depot.handle(order):
-                mailbox.send(answer)
+        with contextlib.closing(mailbox), contextlib.suppress(ConnectionError):
+            mailbox.send(m.Hello(m.depot_role(self._depot.node), node=self._depot.node))
+            for order in mailbox:
+                for answer in self._depot.handle(order):
+                    mailbox.send(answer)
 
     def _before_writing(self, number: int, message: m.Message) -> bool:
         if isinstance(message, m.Fire):

@@ -27,11 +27,17 @@ _log = logging.getLogger("lpel")
 
 
 class Nodes:
-    """Call `plan`, then `start`, and then `follow` now and then. This process has joined the cluster."""
+    """Call `plan`, then `start`, and then `follow` now and then. This process has joined the cluster.
+
+    After `vacate`, the same may be done for the next conductor.
+    """
 
     def __init__(self) -> None:
         self.handles: dict[str, NodeHandle] = {}
         self.slowdown = 1.0
+        # Whether the instance has started. Only then are its handles known to be worth keeping.
+        self.have_opened = False
+        self._kept: dict[str, NodeHandle] = {}
         self._instance, self._numbers = secrets.token_hex(8), itertools.count(1)
         self._reservations = Reservations()
         # By node, since its tunnel last worked.
@@ -43,7 +49,11 @@ class Nodes:
 
     def plan(self, chip: ChipLike, cores: int | None, *, control: bool) -> None:
         """With `control`, raises unless each chosen node can be controlled. That changes no setting."""
-        if not (cpus := cluster_cpus()):
+        if self.handles:
+            self.close()  # The last plan has failed.
+        cpus = cluster_cpus()
+        # Ray is slow to give a node up for dead.
+        if not (cpus := {node: count for node, count in cpus.items() if not self._failures[node]} or cpus):
             raise InstanceError("no node of the Ray cluster has a CPU")
         loaded, self._cpus = load_chip(chip, cores=cores, cluster_cpus=sum(cpus.values())), cpus
         # Emulated cores share CPUs, with each other and with other programs.
@@ -68,6 +78,7 @@ class Nodes:
     def start(self, conductor: Any) -> list[Any]:
         """Futures of the actors' ends."""
         ends = self._start({own_node(): [], **self._planned}, conductor)
+        self._close(self._kept)
         if self._needs_cpus:
             self._reservations.require_granted()
         return ends
@@ -102,9 +113,23 @@ class Nodes:
                 self.handles.pop(node).close()  # Another spare was quicker.
         return self._start({node: [] for node in probed} | gained, conductor)
 
+    def vacate(self) -> None:
+        """The conductor has gone. Its cores go too, and what else is sound on each node stays."""
+        if not self.have_opened:
+            return self.close()
+        self.have_opened = False
+        for node, handle in list(self.handles.items()):
+            if handle.end_cores():
+                self._kept[node] = self.handles.pop(node)
+        return self._close(self.handles)
+
     def close(self) -> None:
-        while self.handles:
-            node, handle = self.handles.popitem()
+        self._close(self.handles)
+        self._close(self._kept)
+
+    def _close(self, handles: dict[str, NodeHandle]) -> None:
+        while handles:
+            node, handle = handles.popitem()
             handle.close()
             self._reservations.release(node)
 
@@ -112,13 +137,13 @@ class Nodes:
         ends = []
         for node, slots in gained.items():
             handle = self.handles.get(node) or self._open(node)
-            unheld = self._cpus.get(node, 0) - self._reservations.held(node)
-            self._reservations.hold(node, min(len(cores_of(slots)), unheld))
+            self._reservations.hold(node, min(self._placement.cores_on(node), self._cpus.get(node, 0)))
             ends += handle.start_cores(conductor, slots, self.chip.emulated)
         return ends
 
     def _open(self, node: str, controlled_cores: int = 0) -> NodeHandle:
-        handle = self.handles[node] = NodeHandle(node, self._instance, next(self._numbers))
+        handle = self._kept.pop(node, None) or NodeHandle(node, self._instance, next(self._numbers))
+        self.handles[node] = handle
         if controlled_cores:
             handle.start_agent(controlled_cores, self._profile)
         elif not self.chip.emulated:

@@ -24,7 +24,7 @@ class Reservations:
 
     def await_free(self, cpus: dict[str, int], cores: int | None) -> dict[str, int]:
         """As `usable`, at the start. An instance that has just ended may still seem to hold its CPUs."""
-        total, until = sum(cpus.values()), time.monotonic() + _STALE_SECONDS
+        total, until = sum(cpus.values()), time.monotonic() + (0 if self._groups else _STALE_SECONDS)
         while sum((free := self.usable(cpus)).values()) < (cores or total) and time.monotonic() < until:
             time.sleep(_POLL_SECONDS)
         if (count := sum(free.values())) < (cores or 1):
@@ -46,17 +46,16 @@ class Reservations:
         return {node: min(usable[node], count) for node, count in cpus.items() if usable[node]}
 
     def hold(self, node: str, cpus: int) -> None:
-        """So many more. Ray grants them when they are free."""
+        """So many in all. Ray grants them when they are free."""
         from ray.util.placement_group import placement_group
 
-        if cpus > 0:
+        if cpus < self._held[node]:
+            self.release(node)
+        if cpus := cpus - self._held[node]:
             group = placement_group([{"CPU": cpus}], bundle_label_selector=[{"ray.io/node-id": node}])
             self._groups[node].append(group)
             self._held[node] += cpus
             self._asked_at[node] = time.monotonic()
-
-    def held(self, node: str) -> int:
-        return self._held[node]
 
     def require_granted(self) -> None:
         if not all(group.wait(_GRANT_SECONDS) for groups in self._groups.values() for group in groups):

@@ -49,11 +49,11 @@ _BURST_SECONDS = 0.0003
 _Batch = list[tuple[int, m.Message | None]]
 
 
-def open_tunnel(relay: Any, beside: ActorGroup, conductor: Any) -> tuple[Any, list[Any]]:
-    """Futures: of the address that stands for the conductor's on the far node, and of each end failing."""
+def open_tunnel(relay: Any, beside: ActorGroup, conductor: Any) -> tuple[Any, Any, list[Any]]:
+    """The gateway, and futures: of the conductor's address on the far node, and of each end failing."""
     [gateway] = beside.start(Gateway, **END_OPTIONS)
     address = relay.open.remote(gateway, gateway.open.remote(conductor, relay))
-    return address, [relay.serve.remote(), gateway.serve.remote()]
+    return gateway, address, [relay.serve.remote(), gateway.serve.remote()]
 
 
 class Skew:
@@ -243,8 +243,11 @@ class Gateway(_End):
         self.begin(conductor, self._through_ray(relay))
 
     def begin(self, conductor: str, deliver: Callable[[_Batch, float], None]) -> None:
-        self._conductor = conductor
+        self.lead_to(conductor)
         self._spawn(self._send, deliver)
+
+    def lead_to(self, conductor: str) -> None:
+        self._conductor = conductor
 
     def _awaits_result(self) -> bool:
         return any(count > self._answered[channel] for channel, count in self._fired.items())

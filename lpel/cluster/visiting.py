@@ -92,7 +92,7 @@ def tunnelled(name: str, mailbox: str) -> Iterator[str]:
     """Gives a socket on this machine that stands for the conductor's. This process has joined the cluster."""
     here, there = ActorGroup(own_node()), ActorGroup(_call(name, "node"))
     with contextlib.closing(here), contextlib.closing(there):
-        opened, ends = open_tunnel(here.start(Relay, **END_OPTIONS)[0], there, mailbox)
+        _, opened, ends = open_tunnel(here.start(Relay, **END_OPTIONS)[0], there, mailbox)
         socket = _result(lambda: opened, GONE)
         watcher = threading.Thread(
             target=_close_when_broken, args=(ends, here), name="lpel-visit", daemon=True

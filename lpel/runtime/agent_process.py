@@ -30,7 +30,7 @@ class Inventory:
 
 
 class AgentProcess:
-    """Its methods are called once each, in their order. However it ends, the machine's settings come back."""
+    """Its methods are called in their order, for each conductor. However it ends, the settings come back."""
 
     def prepare(self, controlled_cores: int, profile: Chip | None) -> Inventory:
         """Changes no setting. It controls fewer cores if this process may use fewer CPUs."""

@@ -44,6 +44,9 @@ class Placement:
     def vacant(self) -> list[Slot]:
         return [slot for slot in self._slots if slot.node is None]
 
+    def cores_on(self, node: str) -> int:
+        return sum(len(slot.cores) for slot in self._slots if slot.node == node)
+
     def vacate(self, node: str) -> None:
         for slot in self._slots:
             if slot.node == node:

@@ -7,6 +7,7 @@ import os
 import pickle
 import subprocess
 import time
+from collections.abc import Callable
 
 from lpel.errors import InstanceError
 from lpel.runtime.head_start import take_supervisor
@@ -24,13 +25,16 @@ class ProcessEngine:
         self._setup = setup
         self._cleanup = contextlib.ExitStack()
 
-    def start(self) -> Mailbox:
+    def start(self, start_cores: Callable[[str], Callable[[], None]] | None = None) -> Mailbox:
+        """`start_cores` is given the conductor's address. What it returns raises if one cannot start."""
         supervisor = self._cleanup.enter_context(take_supervisor())
         self._cleanup.callback(supervisor.terminate)
         assert supervisor.stdin and supervisor.stdout
-        answers = supervisor.stdout
+        answers, check_cores = supervisor.stdout, None
 
         def check() -> None:
+            if check_cores:
+                check_cores()
             if (fault := answers.read()) is not None:
                 raise InstanceError(f"the instance could not start: {fault.decode() or 'its error is above'}")
 
@@ -41,6 +45,7 @@ class ProcessEngine:
             os.set_blocking(answers.fileno(), False)
             check()
             mailbox = self._cleanup.enter_context(contextlib.closing(Mailbox.connect(self.address)))
+            check_cores = start_cores(self.address) if start_cores else None
             await_ready(mailbox, check)
         self._cleanup.callback(_stop, mailbox, supervisor)
         return mailbox

@@ -60,9 +60,13 @@ class Server:
             address = os.path.join(held.enter_context(socket_folder()), "server")
             held.enter_context(answering(address, self._answer))
             on_cluster = held.enter_context(contextlib.ExitStack())
+            if cluster := self._options.get("address"):
+                from lpel.cluster.engine import nodes_kept
+
+                on_cluster.enter_context(nodes_kept(cluster))
             held.callback(self._close_instance)
             session = self._launch()
-            if cluster := self._options.get("address"):
+            if cluster:
                 from lpel.cluster.visiting import signposted
 
                 on_cluster.enter_context(signposted(self._name, cluster, address))

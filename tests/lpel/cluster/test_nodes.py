@@ -20,6 +20,7 @@ import pytest
 
 import lpel
 import snet
+from tests.lpel.client.processes import actors, is_alive
 from tests.lpel.cluster.nodes import three_nodes
 from tests.lpel.metrics.scraper import Reading
 
@@ -289,38 +290,80 @@ def test_one_governor_slows_every_node_and_only_loopback_is_contacted(nodes, ser
         assert {"127.0.0.1"} <= addresses_in(log) <= {"127.0.0.1", "::1"}
 
 
-def test_a_node_dies_and_a_larger_one_joins_while_a_job_with_state_loses_nothing(
-    client, server, nodes, eventually
-):
-    done, results, counts = threading.Event(), [], Counter()
-
-    def take(record):
-        results.append(record | {"pad": len(record["pad"])})
-        counts[record["node"]] += 1
+def remembering():
+    """Records this large go from node to node, and so do the pages of state that they fill."""
 
     def remember(last, record):
-        return (record["x"], record["pad"]), record | {"last": last[0]}
+        return (record["x"], record["pad"]), record | {"last": last[0], "pad": None}
 
-    # Records this large go from node to node, and so do the pages of state that they fill.
     padded = snet.map(lambda record: record | {"pad": os.urandom(5000)})
     large_state = snet.stateful(remember, lambda record: record["x"] % 150, initial=(None, b""))
-    net = padded >> placed() >> large_state >> running_totals()
-    job = client.submit(net, until(done), take, state_memory=300_000)
-    eventually(lambda: all(counts[node] > 100 for node in nodes.ids), 120)
-    nodes.kill(nodes.ids[-1])
-    eventually(lambda: job.report().cores_lost, 120)
-    newcomer = nodes.add(2)
+    return padded >> placed() >> large_state >> running_totals()
+
+
+def assert_remembered(results, count):
+    expected = lpel.stream(running_totals(), ({"x": x} for x in range(count)), inline=True)
+    assert [(r["x"], r["total"]) for r in results] == [(r["x"], r["total"]) for r in expected]
+    assert [record["last"] for record in results] == [None] * 150 + list(range(count - 150))
+
+
+def test_two_nodes_die_at_once_and_a_larger_one_joins_while_jobs_with_state_lose_nothing(
+    client, server, nodes, eventually, tmp_path
+):
+    done, results, counts = threading.Event(), [], Counter()
+    source, output = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    source.write_text("".join(f'{{"x": {x}}}\n' for x in range(1000)))
+
+    def take(record):
+        results.append(record)
+        counts[record["node"]] += 1
+
+    class Late(lpel.Sink):
+        """Its job cannot end before the nodes have died."""
+
+        can_start_over = True
+        open = abort = lambda self: output.write_text("")
+
+        def write(self, records):
+            with output.open("a") as file:
+                file.writelines(json.dumps(record) + "\n" for record in records)
+            if records[-1]["x"] >= 500:
+                is_half_way.set()
+                have_died.wait()
+
+    is_half_way, have_died = threading.Event(), threading.Event()
+    # The conductor keeps the payloads of the first, and the nodes those of the second.
+    job = client.submit(remembering(), until(done), take, state_memory=300_000)
+    from_file = client.submit(remembering(), lpel.read(source), Late(), state_memory=300_000, rate=500)
+    eventually(lambda: is_half_way.is_set() and all(counts[node] > 100 for node in nodes.ids), 120)
+    for node in nodes.ids[1:]:
+        nodes.kill(node)
+    have_died.set()
+    eventually(lambda: job.report().cores_lost == 2, 120)
+    newcomer = nodes.add(3)
     eventually(lambda: counts[newcomer] > 100, 120)
     done.set()
     report = job.wait()
 
-    expected = lpel.stream(running_totals(), ({"x": x} for x in range(report.records_in)), inline=True)
-    assert [(r["x"], r["total"]) for r in results] == [(r["x"], r["total"]) for r in expected]
-    assert [record["last"] for record in results] == [None] * 150 + list(range(len(results) - 150))
-    assert (report.cores_lost, report.cores, client.chip.cores, len(report.island_joules)) == (1, 4, 4, 4)
+    assert_remembered(results, report.records_in)
+    assert_remembered(from_file.wait() and list(lpel.read(output)), 1000)
+    assert (report.cores_lost, report.cores, client.chip.cores, len(report.island_joules)) == (2, 4, 4, 4)
     reading = Reading(server)
     assert (reading.sum("cores"), len(reading.samples("island_energy_joules_total"))) == (4, 4)
-    assert reading.sum("cores_lost_total") >= 1
+    assert reading.sum("cores_lost_total") >= 2
+
+
+def test_the_next_conductor_finds_the_nodes_as_they_were(server, nodes, eventually):
+    family = psutil.Process().children(recursive=True)
+    before = [each for each in family if each.name().startswith("ray::NodeRelay") and is_alive(each)]
+    [conductor] = actors("Conductor", psutil.Process(server.pid))
+    conductor.kill()
+    eventually(lambda: not is_alive(conductor))
+
+    with lpel.connect() as client:
+        assert {record["node"] for record in on_every_node(client, nodes, snet.map(dict))} == set(nodes.ids)
+    assert before
+    assert all(map(is_alive, before))
 
 
 STOPPER = """

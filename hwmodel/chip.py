@@ -9,13 +9,14 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 from numbers import Real
 
+from msgspec import Struct
+
 
 class ChipError(Exception):
     """A profile is wrong, or a chip was asked for something that it cannot do."""
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(Struct, frozen=True):
     """A frequency and the lowest voltage that carries it. A real processor may deliver that frequency when
     it is asked for another one."""
 
@@ -24,8 +25,7 @@ class Point:
     asked_mhz: float | None = None
 
 
-@dataclass(frozen=True)
-class SleepState:
+class SleepState(Struct, frozen=True):
     """A core that has waited for `after_seconds` draws only `watts`, and takes `wake_seconds` to wake."""
 
     after_seconds: float
@@ -72,15 +72,13 @@ class CoreKind:
         return [point.volts for point in self.points]
 
 
-@dataclass(frozen=True)
-class Tile:
+class Tile(Struct, frozen=True):
     island: int
     kind: CoreKind
     cores: range
 
 
-@dataclass(frozen=True)
-class Island:
+class Island(Struct, frozen=True):
     kind: CoreKind
     tiles: tuple[int, ...]
 

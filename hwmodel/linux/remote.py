@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import socket
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,6 +23,8 @@ class Remote:
     """Tells the keeper what to do, without waiting for it. If this goes away, the settings are put back."""
 
     def __init__(self, address: str) -> None:
+        import socket
+
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.setblocking(False)
         self._readings: list[Reading] = []

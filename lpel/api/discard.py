@@ -18,10 +18,6 @@ class Discard(Sink):
     def can_start_over(self) -> bool:
         return True
 
-    @property
-    def can_start_again(self) -> bool:
-        return True
-
     def take(self, payload: bytes) -> None:
         pass
 

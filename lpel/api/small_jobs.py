@@ -39,8 +39,8 @@ def items_if_small(net: Net, source: object, sink: Sinks | None, options: Mappin
         return None
     sinks = [*(sink.values() if isinstance(sink, Mapping) else [sink])]
     sinks += [] if (errors := asked.get("errors", "raise")) == "raise" else [errors]
-    can_start_again = all(isinstance(each, Sink) and each.can_start_again for each in sinks)
-    if not (can_start_again and isinstance(source, Source)):
+    can_start_over = all(isinstance(each, Sink) and each.can_start_over for each in sinks)
+    if not (can_start_over and isinstance(source, Source)):
         return None
     with contextlib.suppress(InputError):  # The job itself will report what is wrong.
         if source.local_bytes() <= _MAX_BYTES:

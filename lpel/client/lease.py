@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import select
-import socket
 import threading
 import time
 from typing import TYPE_CHECKING
@@ -16,6 +15,8 @@ from lpel.wire.link import Link
 from lpel.wire.shared_buffer import SharedBuffer
 
 if TYPE_CHECKING:
+    import socket
+
     from lpel.client.submission import Submission
 
 
@@ -168,6 +169,8 @@ class Tenant:
     def _attach(self, lease: m.Lease) -> None:
         process = lease.core, lease.cores_lost
         if not (self._channel and self._channel.process == process):
+            import socket
+
             ours, theirs = socket.socketpair()
             attach = m.Attach(lease.core, self._job, SharedBuffer(theirs.detach(), 0))
             self._channel = _Channel(ours, process)

@@ -7,7 +7,6 @@ import re
 from importlib import import_module
 from typing import Any
 
-from lpel.connectors.address import scheme_of
 from lpel.errors import OptionError
 from lpel.io.sink import Sink
 from lpel.io.source import Source
@@ -69,7 +68,11 @@ def is_camera(path: str) -> bool:
 
 
 def _kind(path: str, format: str | None) -> str | None:
-    scheme = scheme_of(path)
+    scheme = ""
+    if "://" in path:
+        from lpel.connectors.address import scheme_of
+
+        scheme = scheme_of(path)
     if scheme in _SCHEMES:
         return _SCHEMES[scheme]
     if format == "video" or scheme in STREAMS or is_camera(path):

@@ -6,6 +6,8 @@ import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from hwmodel import Chip, Setting
 
 # A reading within this share of a frequency has reached it.
@@ -79,8 +81,8 @@ class Ceilings:
         ]
         self.chip = dataclasses.replace(
             whole,
-            tiles=tuple(dataclasses.replace(each, kind=kinds[n]) for n, each in enumerate(whole.tiles)),
-            islands=tuple(dataclasses.replace(each, kind=kinds[each.tiles[0]]) for each in whole.islands),
+            tiles=tuple(structs.replace(each, kind=kinds[n]) for n, each in enumerate(whole.tiles)),
+            islands=tuple(structs.replace(each, kind=kinds[each.tiles[0]]) for each in whole.islands),
         )
         if self._ceilings == list(whole.top.mhz):
             self.chip = whole

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import socket
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -32,6 +31,8 @@ class Endpoint:
             from lpel.metrics.server import Server
 
             metering.keep_totals()
+            import socket
+
             Server(socket.socket(fileno=os.dup(message.listener.descriptor)), self._gather)
         elif isinstance(message, Counted):
             with self._lock:

@@ -75,10 +75,6 @@ class FileSink(Sink):
         return self.can_resume or not self._is_stream()
 
     @property
-    def can_start_again(self) -> bool:
-        return not self._is_stream()
-
-    @property
     def place(self) -> str | None:
         """What no other sink of the job may write, whatever name it knows it by."""
         if self.is_standard_stream:

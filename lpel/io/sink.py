@@ -131,11 +131,6 @@ class Sink:
         """Whether nothing shows before `close`, and it can be opened again after `abort`."""
         return False
 
-    @property
-    def can_start_again(self) -> bool:
-        """Whether `abort` leaves no trace of a job, and the sink can then serve another."""
-        return False
-
     def take(self, payload: bytes) -> None:
         self.write(unpack(payload))
 

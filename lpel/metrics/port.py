@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import socket
 
 from lpel.errors import OptionError
 from lpel.wire.messages import Expose
@@ -21,6 +20,8 @@ class Port:
         # To `bind`, an empty host means every address, which nobody should get by accident.
         if not (isinstance(host, str) and host):
             raise OptionError(f"metrics_host must be an address, such as '0.0.0.0' for all, not {host!r}")
+        import socket
+
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             self._socket = socket.create_server((host, port), family=family)
@@ -37,6 +38,8 @@ class Port:
 
     def close(self) -> None:
         # Shutting down frees the port at once, whichever processes still hold its descriptor.
+        import socket
+
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()

@@ -12,10 +12,13 @@ import os
 import time
 from collections.abc import Hashable, Iterable
 from math import inf
+from typing import TYPE_CHECKING
 
-from lpel.conductor.clients import Peer
-from lpel.scheduler import Scheduler
 from lpel.wire.messages import Probe
+
+if TYPE_CHECKING:
+    from lpel.conductor.clients import Peer
+    from lpel.scheduler import Scheduler
 
 LOOK_SECONDS = 1.0
 _LOOKS = 4

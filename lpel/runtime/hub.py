@@ -14,15 +14,18 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from math import inf
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from lpel.conductor.clients import Peer
-from lpel.conductor.router import Router
 from lpel.runtime.frozen import Watchdog
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.output_pipe import OutputPipe
+
+if TYPE_CHECKING:
+    from lpel.conductor.router import Router
 
 # Tells a core to look in its mailbox in the middle of a firing. Ignored by a process that does not expect it.
 INTERRUPT = signal.SIGURG

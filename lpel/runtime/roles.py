@@ -1,8 +1,12 @@
-"""The processes of an instance. An engine starts them; after that each talks only through its mailbox."""
+"""The processes of an instance. An engine starts them; after that each talks only through its mailbox.
+
+Each imports only the code of its own role.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import socket
 import sys
@@ -11,16 +15,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from hwmodel.linux.cpus import pin
-from lpel.conductor.conductor import Conductor
-from lpel.conductor.meter_log import MeterLog
-from lpel.conductor.router import Router
-from lpel.energy.endpoint import Endpoint
-from lpel.energy.governing import Governing
-from lpel.energy.metering import Metering
-from lpel.runtime.core import CoreProcess
 from lpel.runtime.hub import Hub, Send
 from lpel.runtime.setup import Setup
-from lpel.scheduler.at_hand import AtHand
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.pickled import Pickled
@@ -29,6 +25,14 @@ _MESSAGES_BETWEEN_SAVES = 500
 
 
 def serve_conductor(listener: socket.socket, setup: Setup) -> None:
+    from lpel.conductor.conductor import Conductor
+    from lpel.conductor.meter_log import MeterLog
+    from lpel.conductor.router import Router
+    from lpel.scheduler.at_hand import AtHand
+
+    # The supervisor has kept the collector out of the imports.
+    gc.freeze()
+    gc.enable()
     conductor = Conductor(setup.chip, setup.period, setup.slowdown)
     conductor.scheduler.remote_budget = setup.remote_budget
     # An emulated core is held from the time at which its firing was sent.
@@ -45,6 +49,8 @@ def serve_conductor(listener: socket.socket, setup: Setup) -> None:
 def serve_core(address: str, core: int, emulated: bool, cpu: int | None) -> None:
     if cpu is not None:
         pin(0, [cpu])
+    from lpel.runtime.core import CoreProcess
+
     process = CoreProcess(address, core, emulated)
     try:
         process.serve()
@@ -61,7 +67,9 @@ def serve_core(address: str, core: int, emulated: bool, cpu: int | None) -> None
 
 def serve_governor(address: str, setup: Setup) -> None:
     sys.path[:0] = setup.module_paths
-    # First, so that a policy which cannot be opened keeps the instance from starting.
+    from lpel.energy.governing import Governing
+
+    # Before it joins, so that a policy which cannot be opened keeps the instance from starting.
     governing = Governing(Pickled(data=setup.policy).open())
     with _joined(address, "governor") as mailbox:
         for message in mailbox:
@@ -76,11 +84,16 @@ def serve_meter(address: str, setup: Setup) -> None:
 
 
 def _governor(setup: Setup, send: Send) -> Send:
+    from lpel.energy.governing import Governing
+
     governing = Governing(Pickled(data=setup.policy).open())
     return lambda message: send(governing.handle(message))
 
 
 def _meter(setup: Setup, send: Send) -> Send:
+    from lpel.energy.endpoint import Endpoint
+    from lpel.energy.metering import Metering
+
     metering, endpoint, handled = Metering(setup.chip, setup.governor, setup.slowdown), Endpoint(send), 0
 
     def hear(message: m.Message) -> None:

@@ -12,6 +12,7 @@ import faulthandler
 import gc
 import os
 import pickle
+import select
 import selectors
 import signal
 import sys
@@ -19,6 +20,7 @@ import time
 import traceback
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from itertools import zip_longest
 from typing import NamedTuple, NoReturn
 
@@ -31,6 +33,7 @@ from lpel.wire.mailbox import listening_at
 # A process that ends may only be the first to have heard that the conductor has gone.
 _RESTART_SECONDS = 0.02
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
+_CORE = "lpel.runtime.core"
 _ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -66,6 +69,11 @@ class _Supervisor:
             self._start(_Role("conductor", partial(roles.serve_conductor, listener, setup)))
         os.write(self._answers, os.fsencode(address) + b"\n")
         try:
+            if not setup.has_actors:
+                # Once for all cores, while the conductor imports what it needs.
+                import_module(_CORE)
+                gc.freeze()
+            gc.enable()
             for core, cpu in () if setup.has_actors else zip_longest(range(chip.cores), setup.cpus):
                 self._start(_Role("core", partial(roles.serve_core, address, core, chip.emulated, cpu)))
             if not setup.is_compact:
@@ -199,11 +207,14 @@ def main(owner: int) -> NoReturn:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.stdout = sys.stderr
     _name_process("supervisor")
+    # Time in which the owner is not ready is used to import what the children would.
+    for module in (_CORE, "lpel.conductor.router"):
+        if not select.select([sys.stdin], [], [], 0)[0]:
+            import_module(module)
     with contextlib.suppress(EOFError, BrokenPipeError):
         setup: Setup = pickle.load(sys.stdin.buffer)
         # The collector would otherwise write to every page that the children share.
         gc.freeze()
-        gc.enable()
         supervisor = _Supervisor(owner, answers)
         with socket_folder() as folder:
             supervisor.serve(os.path.join(folder, "conductor"), setup)

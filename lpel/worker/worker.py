@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import socket
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -123,6 +122,8 @@ class Worker:
         except EXPLAINED:
             raise
         except Exception as error:
+            import socket
+
             raise PicklingError(
                 f"a core cannot load the program on {socket.gethostname()}:\n{user_traceback(error)}"
             ) from None

@@ -45,10 +45,6 @@ class ObjectSink(FileSink):
         return self.with_checkpoints is None
 
     @property
-    def can_start_again(self) -> bool:
-        return False
-
-    @property
     def place(self) -> str:
         return self._path
 

@@ -58,10 +58,6 @@ class FolderSink(FileSink):
         return self._roll is None
 
     @property
-    def can_start_again(self) -> bool:
-        return self._roll is None and not is_object(self._name)
-
-    @property
     def place(self) -> str:
         return self._folder.path if is_object(self._name) else os.path.realpath(self._folder.path)
 

@@ -20,10 +20,7 @@ def share_writing(submission: Submission, link: Link) -> None:
 
 def use_splits(reader: Reader, submission: Submission, link: Link) -> None:
     settings, plan = submission.settings, submission.plan
-    # Groups, a recorded trace and the samples in a checkpoint all go by exact numbers of items.
-    has_groups = any(node.step.group or node.step.concurrency for node in plan.graph.nodes)
-    is_exact = has_groups or settings.record or (settings.deadline and settings.checkpoint)
-    if not (link.engine.is_local or is_exact or settings.latency):
+    if not (link.engine.is_local or submission.counts_exactly or settings.latency):
         reader.share_backlog()
     # A paced source is drawn from item by item, and the client reads the records that give hints.
     if settings.pace or settings.cost is not None or submission.source.live:
@@ -34,9 +31,9 @@ def use_splits(reader: Reader, submission: Submission, link: Link) -> None:
         not settings.checkpoint or all(getattr(operator, "takes_tables", False) for operator in operators)
     )
     splitting = Splitting(needed=plan.needed[plan.graph.entry] if may_trim else ALL)
-    if not is_exact:
+    if not submission.counts_exactly:
         share = partial(shared_file, is_local=link.engine.is_local)
         splitting = replace(splitting, share=share, may_exceed=not (settings.deadline or settings.latency))
-    reader.use_splits(splitting)
     if submission.sampling:
-        submission.sampling.splitting = splitting
+        splitting = submission.sampling.splitting = replace(splitting, is_sampled=True)
+    reader.use_splits(splitting)

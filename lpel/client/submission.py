@@ -95,9 +95,24 @@ class Submission:
         self.sinks = {role: self.outputs.sinks[role] for role in self.sinks}
         checkpointer = self.outputs.checkpointer
         self.skipped = checkpointer.position if checkpointer and not self.outputs.were_finished else 0
-        self.to_skip = checkpointer.to_skip if checkpointer else 0
         if self.outputs.were_finished:
             self._leave_nothing_to_do()
+
+    @property
+    def to_skip(self) -> int:
+        """Known once `message` has been called."""
+        return self.outputs.checkpointer.to_skip if self.outputs.checkpointer else 0
+
+    @property
+    def counts_exactly(self) -> bool:
+        """Groups and a recorded trace go by numbers of items, which for a split are guesses."""
+        has_groups = any(node.step.group or node.step.concurrency for node in self.plan.graph.nodes)
+        return has_groups or bool(self.settings.record)
+
+    @property
+    def _samples_by_offset(self) -> bool:
+        has_lines = getattr(self.source, "format", None) in ("text", "jsonl", "csv", "tsv")
+        return bool(self.sampling) and has_lines and not (self.counts_exactly or self.hints)
 
     @property
     def is_bulk(self) -> bool:
@@ -162,7 +177,7 @@ class Submission:
             window=window + min(self._concurrency, _MAX_EXTRA_WINDOW),
             smallest_batch=max((size for size, _ in self._groups), default=1),
             checkpoint_seconds=settings.checkpoint_every if checkpointer else None,
-            resumes=checkpointer.snapshot(lanes) if checkpointer else None,
+            resumes=checkpointer.snapshot(lanes, by_offset=self._samples_by_offset) if checkpointer else None,
             recovers=program.saves,
             stays_on_nodes=self.stays_on_nodes,
             loads_first=self.source.is_called,
@@ -196,7 +211,8 @@ class Submission:
 
     def sender(self, submit: Submit, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
         if self.sampling:
-            reader = self.sampling.around(reader, submit, chip.cores, send)
+            cut_off = self.outputs.checkpointer.to_cut_off if self.outputs.checkpointer else 0
+            reader = self.sampling.around(reader, submit, chip.cores, send, cut_off)
         sender = Sender(submit.job, reader, self.pacer(submit), self.plan.graph.entry, send)
         if submit.wants_costs or (submit.latency and chip.is_governed):
             sender.hints = self.hints

@@ -12,8 +12,10 @@ from lpel.scheduler.frames import Origin
 from lpel.scheduler.job_state import JobState
 from lpel.scheduler.sample_runner import Cost
 
-# State is given out when the input ends. A byte of it takes about so many seconds, much of it on one core.
-_SECONDS_PER_STATE_BYTE = 2e-9
+# To give out what a step has held back until the input ends takes about so long a byte, mostly on one core.
+_SECONDS_PER_HELD_BYTE = 1e-8
+# So many bytes of a lane's totals may only be waiting to be merged, which takes this share of that time.
+_UNMERGED_BYTES, _MERGING_SHARE = 4_000_000, 0.1
 # Nothing shows what the steps after a fold will cost. Time is kept for so much of the job's other work.
 _UNREACHED_SHARE = 0.3
 # Of the last batch: while one core does the rest, the others are still finishing theirs.
@@ -42,6 +44,8 @@ class Forecast:
         # Sums over the recent past.
         self._done = self._offered = self._seconds = 0.0
         self._lag = self._worst_lag = 0.0
+        # The work that the end of the input is expected to set off, and the seconds since it came.
+        self._ending_work = self._ending_seconds = 0.0
 
     @property
     def recent_speed(self) -> float:
@@ -75,6 +79,7 @@ class Forecast:
             self._offered = self._offered * kept + speed * seconds
             self._seconds = self._seconds * kept + seconds
         self._work = work
+        self._expect_ending(seconds)
         left = self._estimate.left(samples.readings, begun)
         return left and self._remaining(left, elapsed)
 
@@ -89,23 +94,40 @@ class Forecast:
                 begun.append(Begun(origin.first, origin.count, cost, origin not in in_front))
         return begun
 
+    @property
+    def _position(self) -> float:
+        return min(self._job.counts.finished / (self._samples.items or 1), 1.0)
+
+    def _expect_ending(self, seconds: float) -> None:
+        job, position = self._job, max(self._position, 0.1)
+        if position == 1:
+            self._ending_seconds += seconds
+        held = 0.0
+        for lane in job.lanes.all:
+            kind, size = job.submit.stages[lane.stage].holds_back, lane.state.bytes
+            if kind == "values":
+                held += size / position
+            elif kind == "totals":
+                # Their keys may go on growing with the input, or stop early.
+                held += (size - (1 - _MERGING_SHARE) * min(size, _UNMERGED_BYTES)) / sqrt(position)
+        work = held * _SECONDS_PER_HELD_BYTE * self._slowdown
+        # State is gone before its results are out. An ending that overruns may go on for as long again.
+        self._ending_work = max(work, self._ending_work, self._ending_seconds) if position == 1 else work
+
     def _remaining(self, left: Left, elapsed: float) -> Remaining:
         job, slowdown = self._job, self._slowdown
         yielded = max(self._done / self._offered, _LOWEST_YIELD) if self._offered else 1.0
         least, likely, most = (work * slowdown / yielded for work in left[:3])
         items = sum(items for items, _ in left.blocks)
         last_batch = min(left.last_item * items * taper_of(job.submit).last_share, job.share.budget)
-        position = min(job.counts.finished / (self._samples.items or 1), 1.0)
-        # Some state grows with the input, and some stops growing early.
-        state = job.lanes.bytes / sqrt(max(position, 0.1)) * _SECONDS_PER_STATE_BYTE
         if self._samples.unreached:
             most += _UNREACHED_SHARE * sum(work for _, work in left.blocks) * slowdown / yielded
         return Remaining(
             work=likely,
             least=least * elapsed / (elapsed + _SETTLING_SECONDS),
             most=most,
-            tail=(left.last_item + _LONELY_SHARE * last_batch + state) * slowdown,
+            tail=(left.last_item + _LONELY_SHARE * last_batch) * slowdown + self._ending_work,
             stall=self._worst_lag,
-            position=position,
+            position=self._position,
             blocks=[InputPart(size / items, work * slowdown / yielded) for size, work in left.blocks],
         )

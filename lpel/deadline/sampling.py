@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from lpel.deadline.sampling_plan import SamplingPlan
 from lpel.deadline.survey import survey
@@ -37,15 +38,18 @@ class Sampling:
         """For `Submit.items`. A source that can be read twice is counted while the job runs."""
         return None if self._repeats else self._items - skipped
 
-    def around(self, reader: Reader, submit: Submit, cores: int, send: Callable[[Message], None]) -> Reader:
-        """A reader that also sends samples, and cuts its batches to fit them."""
+    def around(
+        self, reader: Reader, submit: Submit, cores: int, send: Callable[[Message], None], cut_off: int
+    ) -> Reader:
+        """A reader that also sends samples, and cuts its batches to fit them. See `SurveyingReader`."""
         if self._repeats:
-            self._reader = SurveyingReader(reader, self._open, self._items, SamplingPlan(submit, cores), send)
+            plan = SamplingPlan(submit, cores)
+            self._reader = SurveyingReader(reader, self._open, self._items, plan, send, cut_off)
         return self._reader or reader
 
     def _open(self) -> Reader:
         reader = self._source.open()
-        reader.use_splits(self.splitting)
+        reader.use_splits(replace(self.splitting, is_survey=True))
         return reader
 
     def hear(self, readings: SampleReadings) -> None:

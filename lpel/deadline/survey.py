@@ -1,4 +1,7 @@
-"""One pass over a source, which counts its items and keeps some at even intervals, to draw samples from."""
+"""One pass over a source, which counts its items and keeps some at even intervals, to draw samples from.
+
+Where a batch is only a range of bytes or rows, the pass reads nothing.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _MAX_BYTES = 48_000_000
 # Only so few spots are packed to learn their size.
 _WEIGHED_EVERY = 32
 # Finding the last items of a stretch takes time by its length.
-_GLANCE_ITEMS = 16_384
+GLANCE_ITEMS = 16_384
 
 Pack = Callable[[list[Any]], Payload]
 
@@ -53,7 +56,7 @@ def survey(glance: Callable[[int], Glance], pack: Pack, guess: int) -> Survey:
     position, gap, most_spots = 0, guess % stride + stride - size, 2 * _SPOTS
     last: list[Spot] = []
     # The last glance of an interval is its spot, so that no more than that is kept.
-    while (seen := glance(min(gap, _GLANCE_ITEMS) if gap > 0 else size)).items:
+    while (seen := glance(min(gap, GLANCE_ITEMS) if gap > 0 else size)).items:
         position, is_due, gap = position + seen.items, gap <= 0, gap - seen.items
         if is_due and len(spots) % _WEIGHED_EVERY == 0:
             item_bytes = len(pack(seen.last(seen.items))) / seen.items

@@ -7,7 +7,7 @@ import io
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, chain, islice, repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
@@ -341,8 +341,7 @@ class SplitterReader(ChunkReader):
 
     def glance(self, wanted: int) -> Glance:
         chunk = self.cut(wanted)
-        items = chunk.count if chunk else 0
-        return Glance(items, lambda count: [(chunk, at) for at in range(items - count, items)])
+        return Glance(chunk.count, partial(_last_items, chunk)) if chunk else Glance(0, lambda count: [])
 
     def close(self) -> None:
         self._splitters.close()
@@ -354,6 +353,11 @@ class SplitterReader(ChunkReader):
             if self._splitter is None:
                 return None
         return result
+
+
+def _last_items(chunk: Chunk, count: int) -> list[tuple[Chunk, int]]:
+    last = chunk.slice(chunk.count - count, chunk.count)
+    return [(last, at) for at in range(count)]
 
 
 @dataclass

@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 _MAX_BATCH_LINES = 32_768
 # So much of a file is read to guess how many items it has.
 _GUESSING_BYTES = 1 << 20
+# To open a smaller file costs about as much as to read it.
+_MIN_SAMPLED_BYTES = 1 << 16
 # Stands for all files that have not been begun.
 _LATER_FILES = "later files"
 
@@ -199,8 +201,8 @@ class FileSource(Source):
     ) -> Splitter:
         from lpel.io.delimited.ranges import RowRangeSplitter
 
-        file = self._shared(rows.name, stream, splitting)
-        if file and RowRangeSplitter.suits(top := file.read(0, TOP_BYTES)):
+        file, top = self._shared(rows.name, stream, splitting)
+        if file and RowRangeSplitter.suits(top):
             return RowRangeSplitter(stream, rows, layout, file, top)
         from lpel.io.delimited.chunk import CsvRows
 
@@ -208,18 +210,22 @@ class FileSource(Source):
 
     def _ranges(self, name: str, stream: io.BufferedReader, splitting: Splitting) -> RangeSplitter | None:
         """If its lines can be found from anywhere in it."""
-        if (file := self._shared(name, stream, splitting)) is None:
-            return None
-        top = file.read(0, TOP_BYTES)
-        if not RangeSplitter.suits(top) or (self.format == "jsonl" and has_items(top)):
+        file, top = self._shared(name, stream, splitting)
+        if not (file and RangeSplitter.suits(top)) or (self.format == "jsonl" and has_items(top)):
             return None
         return RangeSplitter(TextLines if self.format == "text" else JsonLines, name, file, top)
 
-    def _shared(self, name: str, stream: io.BufferedReader, splitting: Splitting) -> SharedFile | None:
-        """If it is a large file of UTF-8 that the cores can read."""
+    def _shared(
+        self, name: str, stream: io.BufferedReader, splitting: Splitting
+    ) -> tuple[SharedFile | None, bytes]:
+        """It and its first bytes, if it is a large file of UTF-8 that the cores can read."""
         is_plain = self._encoding in ("utf-8", "utf-8-sig") and not self._is_read_once
         file = splitting.share(name, stream) if is_plain else None
-        return file if file and file.size >= MIN_FILE_BYTES else None
+        # What a survey cannot pass over by offset is read twice.
+        is_brief = splitting.is_sampled and len(self._files) > 1
+        if file is None or file.size < (_MIN_SAMPLED_BYTES if is_brief else MIN_FILE_BYTES):
+            return None, b""
+        return file, file.read(0, min(file.size // 16, TOP_BYTES) if is_brief else TOP_BYTES)
 
     def _folder_labels(self) -> dict[str, Record]:
         if not self._folder_keys:

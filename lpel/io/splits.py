@@ -41,6 +41,10 @@ class Splitting:
     needed: Labels = ALL
     # Whether a batch may have more items than were asked for.
     may_exceed: bool = False
+    # Whether the job takes samples, and whether this is the pass that looks for them. That pass wants only
+    # a few slices of its chunks, and has to number its items as the other does.
+    is_sampled: bool = False
+    is_survey: bool = False
 
 
 class OpenFile:

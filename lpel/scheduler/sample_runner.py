@@ -188,6 +188,7 @@ class SampleRunner:
                 run.origin.work,
                 run.origin.blank,
                 [entry[1:] for entry in run.origin.rejected or ()],
+                run.origin.surplus,
             )
             for first, run in self._kept.items()
             if not any(piece.resume for _, piece, _ in run.pieces)
@@ -224,7 +225,7 @@ class SampleRunner:
 
     def _restore(self, sampled: Sampled) -> None:
         origin = _origin(sampled.first, sampled.count)
-        origin.work, origin.blank = sampled.work, sampled.blank
+        origin.work, origin.blank, origin.surplus = sampled.work, sampled.blank, sampled.surplus
         origin.rejected = [((-1, n), *entry) for n, entry in enumerate(sampled.rejected)]
         run = _Run(origin, unfinished=0)
         for number, piece in enumerate(sampled.pieces):

@@ -7,7 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, field
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from lpel.wire.modules.importer import Modules
 
 Encoder = Callable[[list[Record]], bytes]
+
+_SMALL_TOTALS = ("count", "sum", "mean", "min", "max", "std")
 
 
 def module_paths() -> list[str]:
@@ -81,9 +83,19 @@ def stage_shapes(plan: Plan) -> list[StageShape]:
             getattr(stage.operator, "rules", None),
             allotment=stage.allotment,
             takes_turns=getattr(stage.operator, "most_lanes", 0),
+            holds_back=_held_back(stage.operator),
         )
         for index, stage in enumerate(plan.stages)
     ]
+
+
+def _held_back(operator: object) -> Literal["totals", "values"] | None:
+    rules, aggregates = getattr(operator, "rules", None), getattr(operator, "aggregates", None)
+    if rules and rules.lateness is not None:
+        return None
+    if aggregates is None:
+        return "values" if getattr(operator, "holds_results", False) else None
+    return "totals" if all(each.kind in _SMALL_TOTALS for each in aggregates.named.values()) else "values"
 
 
 def pickled_net(net: Net) -> Pickled:

@@ -94,6 +94,9 @@ class Checkpointer:
         self.position = self._saved.position
         # Items that the reader must pass over, because it cannot start behind them.
         self.to_skip = self.position if self._saved.source_position is None else 0
+        # Further items, which it must cut off as the earlier run did, or that run's samples would not fit.
+        self.to_cut_off = 0
+        self._by_offset = False
         self._reader = Reader(iter(()))
 
     def open_reader(self, source: Source) -> Reader:
@@ -110,12 +113,17 @@ class Checkpointer:
             self._saved.source_position = self._reader.position(0)
         return self._reader
 
-    def snapshot(self, lanes: int) -> Snapshot | None:
-        """What the job starts from, on so many lanes. Its positions count from there."""
-        self._lanes = lanes
+    def snapshot(self, lanes: int, *, by_offset: bool = False) -> Snapshot | None:
+        """What the job starts from, on so many lanes. Its positions count from there.
+
+        `by_offset` says that it takes samples, from a source whose items may stand for bytes.
+        """
+        self._lanes, self._by_offset = lanes, by_offset
         if not self._saved.has_begun:
             return None
         snapshot = Snapshot(ahead=self._samples())
+        if snapshot.ahead and by_offset:
+            self.to_skip, self.to_cut_off = self._saved.way_to_samples
         for stage, step in self._steps.items():
             snapshot.turns[stage] = step.turns
             if step.watermark is not None:
@@ -135,6 +143,7 @@ class Checkpointer:
             ahead = (pickle.dumps(replace(s, first=s.first - snapshot.position)) for s in snapshot.ahead)
             saved.samples = [pickled for pickled in ahead if _CLASS_BY_VALUE not in pickled]
             saved.samples_for = self._samples_for() if saved.samples else ""
+            saved.way_to_samples = (self.to_skip, self.to_cut_off + snapshot.position)
         if is_finished:
             saved.is_finished, saved.steps, saved.samples = True, [], []
         saved.outputs = {role: output.save() for role, output in self._outputs.items()}
@@ -213,4 +222,5 @@ class Checkpointer:
     def _samples_for(self) -> str:
         from importlib.metadata import version
 
-        return f"{version('ralpel')} on {self._lanes if self._layouts else 'any'} lanes"
+        lanes = self._lanes if self._layouts else "any"
+        return f"{version('ralpel')} on {lanes} lanes, by {'offset' if self._by_offset else 'count'}"

@@ -35,6 +35,9 @@ class Saved(Struct, kw_only=True):
     # save work, and suit only the release and number of lanes that `samples_for` names.
     samples: list[bytes] = []
     samples_for: str = ""
+    # A split's number of items is a guess, and the samples go by those guesses. To number the items alike,
+    # a reader gets to `position` by skipping so many real items, and then cutting off so many as splits.
+    way_to_samples: tuple[int, int] = (0, 0)
     # What `Sink.save` gave, for "errors", and for "sink" or each "sink-NAME".
     outputs: dict[str, Any] = {}
     # In object storage: the objects that hold the files which the source and sinks keep, by their paths.

@@ -21,7 +21,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lpel.io.block import Reject
-from lpel.io.chunk import Chunk
+from lpel.io.chunk import Carried, Chunk
+from lpel.io.named_files import NamedFile
 from lpel.io.parquet.conversion import conformed
 from lpel.io.parquet.opening import describe, explaining, opened, range_index
 from lpel.io.parquet.reading import ParquetRows, to_stream
@@ -36,6 +37,8 @@ _MAX_DECODED_ROWS = 131_072
 _FEWEST_HANDED_ROWS = 16_384
 # A core holds so much of a split at once. The rest is decoded again from the start of its row group.
 _MAX_UNPACKED_BYTES = 128 << 20
+# A sample costs half a row group, on average. With fewer groups in all, a survey decodes each once.
+_MANY_GROUPS = 32
 
 
 @dataclass
@@ -144,6 +147,24 @@ def _footer(file: bytes) -> list[pq.FileMetaData]:
     return []
 
 
+@dataclass
+class _Undecoded(Chunk):
+    """Rows that a survey has passed over. The client decodes those that become a sample."""
+
+    split: RowGroups
+
+    def __post_init__(self) -> None:
+        self.count = self.split.count
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        rows, count = self.split, stop - start
+        if isinstance(rows.file, NamedFile):
+            rows.file.open_on_client(None)
+        rows = replace(rows, passed=rows.passed + start, skipped=rows.skipped + start, count=count)
+        chunks = replace(rows, chunk_rows=count).unpacked()
+        return chunks[0] if len(chunks) == 1 else Carried(chunks, count, 0)
+
+
 class _Stream(io.RawIOBase):
     def __init__(self, file: SharedFile) -> None:
         self._file = file
@@ -181,7 +202,11 @@ class ParquetSplitter:
         self.rows = self._starts[-1]
         self._layout = _Layout(name, self.schema, range_index(self._file, self.rows))
         self._bulk_layout = self._layout.only(splitting.needed if splitting else ALL)
-        self._shared = splitting.share(name, file) if splitting and splitting.may_exceed else None
+        self._is_survey = bool(
+            splitting and splitting.is_survey and columns and columns.groups >= _MANY_GROUPS
+        )
+        shares = splitting and (splitting.may_exceed or self._is_survey)
+        self._shared = splitting.share(name, file) if splitting and shares else None
         self._passed = 0
         self._decoder: _Decoder | None = None
 
@@ -192,6 +217,12 @@ class ParquetSplitter:
         skipped = self._passed - self._starts[group]
         if wanted >= BULK_ITEMS:
             self._layout = self._bulk_layout
+        if self._shared and self._is_survey:
+            count = self.skip(wanted)
+            return _Undecoded(
+                RowGroups(self._shared, self._layout, self._passed - count, group, skipped, count, count)
+            )
+        if wanted >= BULK_ITEMS:
             last = bisect_left(self._starts, self._passed + min(wanted, left))
             if self._shared and sum(map(self._bytes, self._groups[group:last])) <= 2 * _MAX_UNPACKED_BYTES:
                 count, rows = self._starts[last] - self._passed, max(wanted, _FEWEST_HANDED_ROWS)

@@ -56,6 +56,8 @@ class Columns:
         self.in_folders: dict[str, pa.Field] = {}
         # Those of the first files, so that small ones are not opened twice in full.
         self.descriptions: dict[str, Description] = {}
+        # The row groups of all files.
+        self.groups = 0
         self._origins: dict[str, str] = {}
         findings: dict[str, _Findings] = defaultdict(_Findings)
         last, timed, kept_bytes = None, [], 0
@@ -70,6 +72,7 @@ class Columns:
                 if stored := (parquet.metadata.metadata or {}).get(PARTITION_SCHEMA):
                     schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(stored.decode())))
                     self.in_folders |= {field.name: field for field in schema}
+            self.groups += parquet.num_row_groups
             last, kept_bytes = described, kept_bytes + described.metadata.serialized_size
             if kept_bytes < _MAX_KEPT_FOOTER_BYTES:
                 self.descriptions[name] = described

@@ -3,6 +3,8 @@
 # ruff: noqa: RUF012 - msgspec copies an empty default
 from __future__ import annotations
 
+from typing import Literal
+
 from msgspec import Struct
 
 from lpel.pace import Pace
@@ -25,6 +27,8 @@ class StageShape(Struct, array_like=True):
     allotment: Allotment | None = None
     # If any lane can take its batches whole: how many do so, in turn.
     takes_turns: int = 0
+    # What its state is, if its results wait for the end of the input.
+    holds_back: Literal["totals", "values"] | None = None
 
 
 class Submit(Message):

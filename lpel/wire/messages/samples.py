@@ -26,6 +26,8 @@ class Sampled(Struct, array_like=True):
     work: dict[int, float]
     blank: int
     rejected: list[tuple[int, Payload]]
+    # How many more items it had than `count`, which for a split is a guess.
+    surplus: int = 0
 
 
 class Sample(Message):

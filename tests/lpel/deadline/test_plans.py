@@ -10,6 +10,7 @@ import snet
 from governor import GovernorError
 from hwmodel import load_chip
 from hwmodel.hull import ladder
+from lpel.client.submission import Submission
 from lpel.simulation.batch_comparison import joules_by_deadline
 from lpel.simulation.floor import batch_floor_joules
 from tests.lpel.deadline.virtual import SHAPES, Client, costs, run
@@ -196,3 +197,19 @@ def test_a_governor_for_deadlines_says_that_it_had_none(governor):
 def test_a_senseless_parameter_is_named(governor):
     with pytest.raises(GovernorError, match=governor.partition(",")[2].partition("=")[0]):
         run("scc-island", Client([1.0], deadline=5), governor=governor)
+
+
+@pytest.mark.parametrize(
+    ("net", "held"),
+    [
+        (snet.fold("k", n=snet.count()), "totals"),
+        (snet.fold("k", all=snet.collect("v")), "values"),
+        (snet.window(snet.tumbling("1s"), "k", time="t", n=snet.count()), "totals"),
+        (snet.window(snet.tumbling("1s"), "k", time="t", lateness=1, all=snet.collect("v")), None),
+        (snet.stateful(lambda state, record: (state, record), "k", 0), None),
+        (snet.dedupe("k"), None),
+    ],
+)
+def test_time_is_kept_at_the_end_only_for_state_that_is_then_given_out(net, held):
+    stages = Submission(net, [], None, {"deadline": 1}, travels=False).message(2).stages
+    assert [stage.holds_back for stage in stages if stage.keyed] == [held]

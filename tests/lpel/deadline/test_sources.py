@@ -3,15 +3,23 @@
 import contextlib
 import gzip
 import itertools
+import os
 import random
+import time
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import lpel
 import snet
 from lpel.client.checkpoints.checkpointer import Checkpointer
 from lpel.deadline.survey import survey
+from lpel.io.chunk import unpack_input
 from lpel.io.given import as_source
+from lpel.io.lines import Lines
+from lpel.io.parquet.splitting import _Decoder
+from lpel.io.splits import OpenFile, Splitting
 from lpel.wire import messages as m
 from lpel.wire.payloads import pack
 from snet.planner.plan import Plan
@@ -151,3 +159,77 @@ def test_a_checkpoint_keeps_no_sample_that_holds_a_class_from_the_script(tmp_pat
 
     with contextlib.closing(Checkpointer(*job, accept_changes=False, travels=False)) as second:
         assert second.snapshot(2).ahead == [sampled(5, "plain")]
+
+
+def long_lines(count):
+    """Of unequal length, so that the number in a range of bytes is never the one that was guessed."""
+    return [{"n": n, "text": "x" * (n * 7919 % 300)} for n in range(count)]
+
+
+def row_groups(folder, records):
+    for part in range(2):
+        (folder / f"part={part}").mkdir()
+        half = records[part * len(records) // 2 :][: len(records) // 2]
+        pq.write_table(pa.Table.from_pylist(half), folder / f"part={part}/in.parquet", row_group_size=400)
+    return folder
+
+
+def small_files(folder, records):
+    for part in range(8):
+        written(folder / f"{part}.jsonl", records[part * len(records) // 8 :][: len(records) // 8])
+    return folder
+
+
+BY_OFFSET = {
+    "jsonl": lambda folder, records: written(folder / "in.jsonl", records),
+    "csv": lambda folder, records: written(folder / "in.csv", records),
+    "folder": small_files,
+    "parquet": row_groups,
+}
+
+
+@pytest.mark.parametrize("kind", BY_OFFSET)
+def test_a_survey_reads_little_of_an_input_that_has_offsets(kind, tmp_path, monkeypatch):
+    records = long_lines(40_000)
+    source, taken = lpel.read(BY_OFFSET[kind](tmp_path, records)), []
+    for reads in (Lines, _Decoder):
+        monkeypatch.setattr(reads, "cut", lambda self, n, cut=reads.cut: taken.append(n) or cut(self, n))
+    with contextlib.closing(source.open()) as reader:
+        reader.use_splits(Splitting(OpenFile.of, is_sampled=True, is_survey=True))
+        found = survey(reader.glance, lambda items: reader.pack(items, 0), source.extent().items)
+        last = unpack_input(reader.pack(found.spots[-1].seen.last(found.size), 0)).records(None)[0]
+
+    assert sum(taken) < 0.1 * len(records)
+    assert found.items == pytest.approx(len(records), rel=0.05)
+    assert last[-1]["n"] > 0.99 * len(records)
+
+
+@pytest.mark.parametrize("kind", ["csv", "folder"])
+def test_samples_by_offset_outlast_two_stops_and_no_record_is_seen_twice(kind, inline, tmp_path, eventually):
+    records, reports = long_lines(16_000), []
+    (tmp_path / "in").mkdir()
+    path, out = BY_OFFSET[kind](tmp_path / "in", records), tmp_path / "out.jsonl"
+
+    def note(record):
+        os.write(seen, b"%07d " % record["n"])
+        while os.path.exists(f"{tmp_path}/gate{os.fstat(seen).st_size // 8}"):
+            time.sleep(0.005)
+        return record
+
+    with open(tmp_path / "seen", "ab") as file:
+        seen = file.fileno()
+        for stops in (True, True, False):
+            count = min(os.fstat(seen).st_size // 8 + 3000, len(records))
+            (gate := tmp_path / f"gate{count if stops else 0}").touch()
+            options = {"deadline": "1h", "checkpoint": tmp_path / "saved"}
+            job = inline.submit(snet.map(note), lpel.read(path), lpel.write(out), **options)
+            if stops:
+                eventually(lambda count=count: os.fstat(seen).st_size // 8 == count)
+                job.stop()
+            gate.unlink()
+            reports.append(job.wait())
+
+    numbers = list(map(int, (tmp_path / "seen").read_text().split()))
+    assert [record["n"] for record in lpel.read(out)] == list(range(len(records)))
+    assert sorted(numbers) == list(range(len(records))) != numbers
+    assert sum(report.records_in for report in reports) == len(records)

@@ -103,7 +103,12 @@ class Feeder:
         try:
             if self._is_over:
                 raise Closed
-            return self._reading.call(function, *arguments)
+            # Unless that thread is borrowed, it is the one that feeds.
+            return (
+                self._reading.call(function, *arguments)
+                if self._reading.is_borrowed
+                else function(*arguments)
+            )
         finally:
             self._is_drawing = False
 

@@ -10,7 +10,6 @@ import os
 import queue
 import resource
 import select
-import socket
 import stat
 import sys
 import threading
@@ -28,6 +27,7 @@ from lpel.runtime.subprocesses import Subprocesses
 from lpel.runtime.time_limit import TimeLimit
 from lpel.runtime.visible_gpus import VisibleGpus
 from lpel.wire import messages as m
+from lpel.wire.channel import Channel
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.modules.importer import Importer
 from lpel.wire.payloads import as_payload
@@ -53,8 +53,8 @@ class CoreProcess:
         # A thread that waits in `receive` itself is woken whenever the peer reads, too.
         self._poll = select.poll()
         self._poll.register(self._mailbox.socket, select.POLLIN)
-        # The job that may hold a lease on this core, and the socket to its client.
-        self._tenant: tuple[int, Mailbox] | None = None
+        # The job that may hold a lease on this core, and the channel to its client.
+        self._tenant: tuple[int, Channel] | None = None
         self._core = core
         self._emulated = emulated
         self._subprocesses = Subprocesses()
@@ -100,37 +100,29 @@ class CoreProcess:
                 # One at a time, since a firing may read the conductor's messages itself.
                 if self._poll.poll()[-1][0] == conductor:
                     self._inbox += self._mailbox.receive()
-                else:
-                    self._serve_tenant()
+                elif self._tenant:
+                    self._serve_tenant(*self._tenant)
         self._subprocesses.end_all()
 
-    def _serve_tenant(self) -> None:
-        assert self._tenant
-        job, mailbox = self._tenant
-        try:
-            for fire in mailbox.receive():
-                assert type(fire) is m.Fire
-                self._turn_to(job, is_firing=True)
-                result, _ = self._run(fire)
-                self._output.flush()
-                mailbox.send(answer_to(fire, result))
-        except ConnectionError:
-            self._detach()
+    def _serve_tenant(self, job: int, channel: Channel) -> None:
+        fire = channel.receive()
+        self._turn_to(job, is_firing=True)
+        answer = answer_to(fire, self._run(fire)[0])
+        if not channel.send(answer):
+            channel.send(m.Answer(job, answer.number, answer.at, None))
+        self._output.flush()
 
     def _attach(self, attach: m.Attach) -> None:
         # It may have been meant for the core that this one replaces.
         if self._worker.has_loaded(attach.job):
             self._detach()
-            connection = socket.socket(fileno=os.dup(attach.socket.descriptor))
-            connection.setblocking(True)
-            self._tenant = attach.job, Mailbox(connection)
-            self._poll.register(connection, select.POLLIN)
+            self._tenant = attach.job, Channel(attach.fires, attach.answers, m.Fire)
+            self._poll.register(attach.fires.descriptor, select.POLLIN)
 
     def _detach(self) -> None:
         if self._tenant:
-            (_, mailbox), self._tenant = self._tenant, None
-            self._poll.unregister(mailbox.socket)
-            mailbox.close()
+            self._poll.unregister(self._tenant[1].reading.descriptor)
+            self._tenant = None
 
     def _handle(self, message: m.Message) -> None:
         match message:

@@ -423,30 +423,28 @@ class Scheduler:
         if not (loan := self._end_loan(job)):
             return
         core, idle, stage = loan.core, self._idle, job.queues.stages[0]
-        for carried in returned.carried:
-            job.admission.exempt(len(carried.batch.payload))
-            self._admit(carried.batch, job, carried.at)
-            if not (carried.answer and carried.answer.result):
-                self._take_over(job, loan, carried)
+        for leased in returned.batches:
+            job.admission.exempt(len(leased.batch.payload))
+            self._admit(leased.batch, job, leased.at)
+            if not (leased.answer and leased.answer.result):
+                self._take_over(job, loan, leased)
                 return
             task = take_only(job)
             stage.firings += 1
-            task.frame.origin.first_fired = carried.at
-            self._begin_firing(job, core, task, carried.at)
+            task.frame.origin.first_fired = leased.at
+            self._begin_firing(job, core, task, leased.at)
             job.output.is_bypassed = True
-            self._finished(carried.answer.result, carried.answer.at)
+            self._finished(leased.answer.result, leased.answer.at)
             job.output.is_bypassed, self._idle = False, idle
-        if returned.carried and loan.recall_at < inf:
+        if returned.batches and loan.recall_at < inf:
             self._lend(job, core, at)
 
-    def _take_over(self, job: JobState, loan: Loan, carried: m.Carried) -> None:
+    def _take_over(self, job: JobState, loan: Loan, leased: m.LeasedBatch) -> None:
         """The core has been sent this batch, and gives its result to whoever asks by its number."""
         if loan.is_core_lost:
             job.queues.stages[0].shared[0].frame.deaths = 1
         else:
-            self._fire(
-                job, job.queues.stages[0], loan.core, take_only(job), carried.at
-            ).number = carried.number
+            self._fire(job, job.queues.stages[0], loan.core, take_only(job), leased.at).number = leased.number
 
     def _follow_lanes(self, job: JobState, at: float) -> None:
         if job.is_open:

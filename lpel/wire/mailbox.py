@@ -34,8 +34,6 @@ _NO_ROOM = (errno.EMSGSIZE, errno.ENOBUFS, errno.ETOOMANYREFS)
 _RETRY_SECONDS = 0.001
 _CONTROL_BYTES = socket.CMSG_SPACE(_MAX_DESCRIPTORS * array("i").itemsize)
 _NOT_INHERITED = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
-# A program may have chosen to die of SIGPIPE, which a lost core must not cause.
-_NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))
 # A plain number, since an `IntFlag` does its arithmetic in Python.
 _WERE_TRUNCATED = int(socket.MSG_CTRUNC)
 _BUFFER_MARK = msgspec.msgpack.Ext(1, b"")
@@ -116,7 +114,7 @@ class Mailbox:
             while self._unsent_buffers:
                 self._send_buffers()
             while self._unsent:
-                del self._unsent[: self.socket.send(self._unsent, _NO_SIGNAL)]
+                del self._unsent[: self.socket.send(self._unsent)]
         except BlockingIOError:
             return False
         return True

@@ -6,7 +6,6 @@ import time
 
 from lpel.wire import messages as m
 from lpel.worker.stopwatch import TimedWorker
-from snet.model.shared_buffer import WORTH_SHARING
 
 Outcome = tuple[m.Result, m.Failed | None]
 
@@ -38,11 +37,6 @@ class LeasedWorker(TimedWorker):
 
 
 def answer_to(fire: m.Fire, result: m.Result) -> m.Answer:
-    """Anything but a small output for the sink is the scheduler's business. A failure leaves no piece."""
-    is_plain = (
-        len(pieces := result.pieces) == 1
-        and pieces[0].stage > fire.stage
-        and not result.rejected
-        and not (pieces[0].payloads and len(pieces[0].payloads[0]) > WORTH_SHARING)
-    )
+    """Anything but output for the sink is the scheduler's business. A failure leaves no piece."""
+    is_plain = len(result.pieces) == 1 and result.pieces[0].stage > fire.stage and not result.rejected
     return m.Answer(fire.job, fire.number, time.monotonic(), result if is_plain else None)

@@ -59,6 +59,10 @@ class OutputPartitioner:
 
     def piece(self, stage: int, records: list[Record], places: list[Place], *, to_all: bool) -> Piece:
         """The records go on together, to the first stage that any needs. A barrier needs each keyed one."""
+        if not (places or to_all or self.combiners):
+            return Piece(
+                self._sink, len(records), self._for_sink(records, self._titles[stage]) if records else []
+            )
         same_place = not places or places.count(places[0]) == len(places)
         nodes = {place[0] for place in (places[:1] if same_place else places)}
         following = min((self._plan.stage_of[node] for node in nodes), default=self._sink)

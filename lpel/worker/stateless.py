@@ -119,13 +119,13 @@ class StatelessStages:
                 readings, title = clock.readings(), self._generator_title(work)
                 outputs = self._tally_first(fire.stage, work, out, before, None)
                 first_firing = pack(FirstFiring(readings, fire.budget, fire.share, outputs, title), (), title)
-        rest = self._chunks(fire, before)
+        rest = self._chunks(fire, before) if before else []
         if work.stack:
             require_bounded(len(work.stack), self._plan.graph.nodes[work.stack[-1][0]].step)
             self._suspended[name := next(self._names)] = work
             trail = Trail(first_firing, work.drawn.digest, work.abandoned) if work.drawn else None
             rest.append(Piece(fire.stage, 1, [], resume=name, trail=trail))
-        rest += self._chunks(fire, after)
+        rest += self._chunks(fire, after) if after else ()
         if out or not rest or self._partitioner.combiners.get(fire.stage + 1):
             to_all = fire.barrier >= Barrier.TICK and not rest
             result.pieces.append(self._partitioner.piece(fire.stage, out, places, to_all=to_all))
@@ -245,10 +245,11 @@ class StatelessStages:
         if contents and isinstance(contents[0], Chunk) and isinstance(contents[0].shared_file(), NamedFile):
             result.fetching = time.monotonic() - began
             deadline += result.fetching
-        if piece := merged_lines(self._plan, self._program, contents, fire.cut):
+        # Only a later stage gets the shares of lanes.
+        if fire.stage and (piece := merged_lines(self._plan, self._program, contents, fire.cut)):
             result.pieces.append(piece)
             return []
-        if table := merged_table(contents, fire.cut):
+        if fire.stage and (table := merged_table(contents, fire.cut)):
             return self._in_columns(fire, result, self._after_operator(fire), TableChunk(table), deadline)
         if not (contents and isinstance(block := contents[0], Block)):
             return self._runs(contents, fire, result)

@@ -31,21 +31,22 @@ class Recall(ToClient):
 
 
 class Attach(ToCore):
-    """Lends the core a socket on which the job's client sends `Fire`, and gets `Answer`."""
+    """Lends the core the ends of a channel on which the job's client sends `Fire`, and gets `Answer`."""
 
     job: int
-    socket: Payload
+    fires: Payload
+    answers: Payload
 
 
 class Answer(ToClient):
     # As in `Fire`.
     number: int
     at: float
-    # None unless it is just a small output for the sink. The core then keeps it for the conductor.
+    # None unless it is just a small output for the sink. The core then keeps the result for the conductor.
     result: Result | None
 
 
-class Carried(Struct, array_like=True, gc=False):
+class LeasedBatch(Struct, array_like=True, gc=False):
     """A batch that went straight to the core. Once it has its answer, both are without their records."""
 
     batch: Batch
@@ -58,4 +59,4 @@ class Returned(Message):
     """Ends a lease. The conductor takes over the last batch if that has no answer."""
 
     job: int
-    carried: list[Carried]
+    batches: list[LeasedBatch]

@@ -3,6 +3,7 @@
 import os
 import queue
 import signal
+import threading
 import time
 from itertools import count
 
@@ -22,7 +23,7 @@ def step(record):
             (folder / "ended").touch()
     if record.get("fails"):
         raise ValueError("a bad record")
-    return {"n": record["n"], "pid": os.getpid()}
+    return {"n": record["n"], "pid": os.getpid(), "data": bytes(record.get("size", 0))}
 
 
 class Dialogue:
@@ -46,7 +47,7 @@ class Dialogue:
         """Gives the last result, which has come straight from the core."""
         while True:
             result = self.ask()
-            if self.job._tenant._carried:
+            if self.job._tenant._batches:
                 return result
 
     def end(self):
@@ -94,7 +95,7 @@ def test_a_failure_under_a_lease_fails_the_job(alone):
 
 def test_a_slow_call_under_a_lease_holds_no_other_call_up(own, tmp_path, eventually):
     with own.service(snet.map(step)) as service:
-        while not service._job._tenant._carried:
+        while not service._job._tenant._batches:
             service.call({"n": 0})
         slow = service._add({"n": 1, "waits_in": tmp_path})
         eventually((tmp_path / "began").exists)
@@ -112,6 +113,29 @@ def test_cancelling_interrupts_a_firing_under_a_lease(own, tmp_path, eventually)
     dialogue.job.cancel()
 
     eventually((tmp_path / "ended").exists)
+
+
+def test_a_signal_handler_may_cancel_the_job_whose_answer_its_thread_awaits(own, tmp_path, eventually):
+    dialogue = Dialogue(own)
+    dialogue.until_leased()
+    dialogue.give(waits_in=tmp_path)
+    eventually((tmp_path / "began").exists)
+    earlier = signal.signal(signal.SIGUSR1, lambda *_: dialogue.job.cancel())
+    try:
+        with pytest.raises(lpel.Cancelled):
+            threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+            next(dialogue.results)
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+
+
+def test_a_large_result_under_a_lease_arrives_whole(alone):
+    dialogue = Dialogue(alone)
+    dialogue.until_leased()
+    dialogue.give(size=1_000_000)
+
+    assert next(dialogue.results)["data"] == bytes(1_000_000)
+    assert dialogue.end() == []
 
 
 def test_nothing_is_lost_with_a_leased_core(own):

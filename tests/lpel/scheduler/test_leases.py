@@ -181,9 +181,9 @@ def lease_from(machine, *, cpu=0.0001, gap=0.01, job=1):
     return None, at
 
 
-def carried(at):
+def leased(at):
     answer = m.Answer(1, 1, at + 0.001, m.Result(0, [m.Piece(1, 1, [b""])], 0.0001))
-    return m.Carried(m.Batch(1, 1, b"", [at], wants_lease=True), 1, at, answer)
+    return m.LeasedBatch(m.Batch(1, 1, b"", [at], wants_lease=True), 1, at, answer)
 
 
 def scheduler_with(*submits, is_governed=False):
@@ -209,7 +209,7 @@ def test_a_new_job_has_the_lease_recalled_and_uses_other_cores_meanwhile():
     assert only(m.Recall, scheduler.step(submit(2), at)) == [m.Recall(1)]
     fires = [fire for _ in range(2) for fire in only(m.Fire, scheduler.step(m.Batch(2, 1, b"", [at]), at))]
     assert [fire.core for fire in fires] == [1 - lease.core]
-    [fire] = only(m.Fire, scheduler.step(m.Returned(1, [carried(at)]), at + 0.01))
+    [fire] = only(m.Fire, scheduler.step(m.Returned(1, [leased(at)]), at + 0.01))
     assert (fire.job, fire.core) == (2, lease.core)
 
 
@@ -218,7 +218,7 @@ def test_a_lease_whose_source_falls_silent_is_recalled_and_not_renewed():
 
     assert scheduler.next_alarm > lease.until
     assert scheduler.step(m.Wake(), late := scheduler.next_alarm) == [m.Recall(1)]
-    assert not only(m.Lease, scheduler.step(m.Returned(1, [carried(at + 0.01)]), late))
+    assert not only(m.Lease, scheduler.step(m.Returned(1, [leased(at + 0.01)]), late))
     assert scheduler.jobs[1].counts.finished == lease.position + 1
 
 
@@ -229,4 +229,4 @@ def test_a_scrape_waits_for_what_was_done_under_a_lease():
     _, at = lease_from(conductor)
 
     assert conductor.step(m.Scrape(), at) == [m.Recall(1)]
-    assert only(m.Counted, conductor.step(m.Returned(1, [carried(at + 0.01)]), at + 0.02))
+    assert only(m.Counted, conductor.step(m.Returned(1, [leased(at + 0.01)]), at + 0.02))

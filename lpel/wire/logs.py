@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import pickle
+import sys
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from lpel.wire.pickling import dumps
+
+if TYPE_CHECKING:
+    import logging
 
 _PLAIN = (str, int, float, bool, type(None))
 # The warnings that have been shown, by file, so that one which every core raises is shown once.
@@ -29,6 +32,15 @@ class LogSettings(Struct):
 
     @classmethod
     def here(cls) -> LogSettings:
+        filters = [
+            (action, text, class_name(category), module, line)
+            for action, text, category, module, line in list(warnings.filters)
+            if isinstance(category, type)
+        ]
+        if "logging" not in sys.modules:
+            return cls({}, 0, set(), filters)
+        import logging
+
         known = [logging.root, *list(logging.root.manager.loggerDict.values())]
         loggers = [logger for logger in known if isinstance(logger, logging.Logger)]
         levels = {logger.name: logger.level for logger in loggers if logger.level}
@@ -36,11 +48,6 @@ class LogSettings(Struct):
         if not logging.root.handlers and logging.root.level == logging.WARNING:
             # The script has set nothing up, so a box may.
             del levels["root"]
-        filters = [
-            (action, text, class_name(category), module, line)
-            for action, text, category, module, line in list(warnings.filters)
-            if isinstance(category, type)
-        ]
         handled = {logger.name for logger in loggers if logger.handlers}
         return cls(levels, logging.root.manager.disable, handled, filters)
 
@@ -74,6 +81,8 @@ class LoggedRecord:
         fields = vars(record) | {"msg": record.getMessage(), "args": (), "exc_info": None}
         self._error = None
         if record.exc_info and (error := record.exc_info[1]) is not None:
+            import logging
+
             fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
             self._error = _Portable(error, Exception(f"{type(error).__name__}: {error}"))
         self._fields = {
@@ -82,6 +91,8 @@ class LoggedRecord:
         }
 
     def replay(self) -> None:
+        import logging
+
         record = logging.makeLogRecord(
             {name: each.open() if type(each) is _Portable else each for name, each in self._fields.items()}
         )
@@ -111,4 +122,6 @@ def replay(entry: LoggedRecord | LoggedWarning) -> None:
     try:
         entry.replay()
     except Exception:
+        import logging
+
         logging.getLogger("lpel").exception("what a box logged could not be handled")

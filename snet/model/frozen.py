@@ -5,15 +5,12 @@ from __future__ import annotations
 import io
 import os
 import pickle
-import sys
 import weakref
 import zlib
 from functools import cached_property
-from types import FunctionType
 from typing import Any
 
 from snet.model.errors import ProgramError
-from snet.model.pickling import SCRIPT_NAMES, Pickler, numpy_of
 from snet.model.shared_buffer import WORTH_SHARING, SharedBuffer, laid_out, views_of
 
 _known: weakref.WeakValueDictionary[str, Frozen] = weakref.WeakValueDictionary()
@@ -36,7 +33,9 @@ class Frozen:
     @classmethod
     def of(cls, value: object, handles: tuple[type, ...] = ()) -> Frozen:
         """Instances of `handles` are referred to, and so kept alive."""
-        segments, outside = _pickled(value, handles)
+        from snet.model.freezing import pickled
+
+        segments, outside = pickled(value, handles)
         is_large = sum(map(len, segments)) > WORTH_SHARING
         frozen = cls(
             os.urandom(16).hex(), SharedBuffer.of(segments) if is_large else b"".join(laid_out(segments))
@@ -59,6 +58,8 @@ class Frozen:
     def __reduce__(self) -> tuple[Any, ...]:
         if not isinstance(self._outside, list):
             return _arrived, (self.id, self._outside)
+        from snet.model.pickling import Pickler
+
         try:
             Pickler(file := io.BytesIO()).dump(self._outside)
         except Exception as error:
@@ -74,8 +75,10 @@ def known(id: str) -> Frozen | None:
 
 def checksum(value: object, handles: tuple[type, ...]) -> int:
     """Mostly the same for equal values in different processes."""
+    from snet.model.freezing import pickled
+
     total = 0
-    for segment in _pickled(value, handles)[0]:
+    for segment in pickled(value, handles)[0]:
         total = zlib.crc32(segment, total)
     return total
 
@@ -88,49 +91,11 @@ def _arrived(id: str, outside: bytes | str) -> Frozen | None:
     return frozen
 
 
-def _pickled(value: object, handles: tuple[type, ...]) -> tuple[list[memoryview], list[Any]]:
-    """The pickle and then the arrays' memory, and what the pickle only refers to."""
-    file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
-    pickler = _Pickler(file, buffer_callback=buffers.append)
-    pickler.handles, pickler.outside = handles, []
-    pickler.dump(value)
-    return [file.getbuffer(), *(buffer.raw() for buffer in buffers)], pickler.outside
-
-
-class _Pickler(Pickler):
-    handles: tuple[type, ...]
-    outside: list[Any]
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, self.handles) or _is_code_of_script(value):
-            self.outside.append(value)
-            return _from_outside, (len(self.outside) - 1,)
-        # NumPy would copy a mapped or scattered array into the pickle, and so into every core.
-        if (numpy := numpy_of(value)) and type(value) in (numpy.ndarray, numpy.memmap):
-            is_whole = value.flags.c_contiguous or value.flags.f_contiguous
-            array, kind = numpy.asarray(value, order="K" if is_whole else "C"), value.dtype
-            if (kind.kind in "mM" or kind.names) and not kind.hasobject:
-                # So it would one that holds times.
-                return numpy.ndarray.view, (array.view(f"V{kind.itemsize}"), kind)
-            return array.__reduce_ex__(5)
-        return super().reducer_override(value)
-
-
 class _Unpickler(pickle.Unpickler):
     outside: list[Any]
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        return self.outside.__getitem__ if found is _from_outside else found
+        from snet.model.freezing import from_outside
 
-
-def _from_outside(number: int) -> None:
-    """Only a name in the pickle, for `_Unpickler` to replace."""
-
-
-def _is_code_of_script(value: Any) -> bool:
-    """A closure is not, because what it has captured is data."""
-    if not (isinstance(value, type) or (type(value) is FunctionType and "<" not in value.__qualname__)):
-        return False
-    is_importable = getattr(sys.modules.get(value.__module__), "__spec__", None) is not None
-    return value.__module__ in SCRIPT_NAMES or not is_importable or "<" in value.__qualname__
+        return self.outside.__getitem__ if found is from_outside else found

@@ -15,9 +15,8 @@ from typing import Any
 
 import cloudpickle
 
-# In a process that multiprocessing has spawned, the script's module has another name.
-_SPAWNED_SCRIPT = "__mp_main__"
-SCRIPT_NAMES = ("__main__", _SPAWNED_SCRIPT)
+from snet.model.users_files import SCRIPT_NAMES, SPAWNED_SCRIPT
+
 _DISPATCHER_CODE = functools.singledispatch(repr).__code__  # type: ignore[attr-defined]
 
 
@@ -26,7 +25,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if (reduce := _REDUCERS.get(type(value))) and (reduced := reduce(value)):
             return reduced
         is_code = isinstance(value, (type, FunctionType))
-        if is_code and value.__module__ == _SPAWNED_SCRIPT and (script := sys.modules.get(_SPAWNED_SCRIPT)):
+        if is_code and value.__module__ == SPAWNED_SCRIPT and (script := sys.modules.get(SPAWNED_SCRIPT)):
             cloudpickle.register_pickle_by_value(script)
         # NumPy makes a twin of an array's type, for which `add.at` and its kin are twenty times as slow.
         if (numpy := numpy_of(value)) and isinstance(value, numpy.dtype) and value.isbuiltin == 1:

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 
 from snet.model.errors import ProgramError, brief
 from snet.model.frozen import Frozen, checksum
-from snet.model.pickling import SCRIPT_NAMES
+from snet.model.users_files import SCRIPT_NAMES
 
 T = TypeVar("T")
 

@@ -14,6 +14,9 @@ from types import CodeType
 
 # Every machine has these installed, wherever they lie.
 RUNTIME_PACKAGES = ("governor", "hwmodel", "lpel", "snet")
+# In a process that multiprocessing has spawned, the script's module has another name.
+SPAWNED_SCRIPT = "__mp_main__"
+SCRIPT_NAMES = ("__main__", SPAWNED_SCRIPT)
 
 
 def is_installed(path: str) -> bool:

@@ -22,8 +22,8 @@ from snet.model.errors import Error, ProgramError, Refusal, brief, missing_label
 from snet.model.labels import ALL, Labels
 from snet.model.net import Flow, Step
 from snet.model.patterns import CALL, Record, Variant, name_of, show
-from snet.model.pickling import SCRIPT_NAMES
 from snet.model.units import Duration
+from snet.model.users_files import SCRIPT_NAMES
 from snet.steps.retry import Guard
 
 Outputs = Collection[str] | Collection[Collection[str]]

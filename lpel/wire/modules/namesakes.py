@@ -17,8 +17,8 @@ HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 # What the runtime imports of Python's own library only when a job needs it, and what that imports in turn.
 _IMPORTED_LATE = {
     "bz2", "concurrent", "csv", "ctypes", "difflib", "fcntl", "fractions", "glob", "gzip", "hashlib", "json",
-    "lzma", "queue", "resource", "shutil", "socket", "statistics", "subprocess", "tempfile", "tomllib",
-    "zoneinfo",
+    "logging", "lzma", "queue", "random", "resource", "shutil", "socket", "statistics", "string",
+    "subprocess", "tempfile", "tomllib", "zoneinfo",
 }  # fmt: skip
 
 

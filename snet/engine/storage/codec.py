@@ -12,12 +12,14 @@ import io
 import pickle
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from snet.model.errors import StorageError
-from snet.model.pickling import Pickler
+
+if TYPE_CHECKING:
+    from snet.model.pickling import Pickler
 
 # A pickler's memo never shrinks, and emptying a large one for each small item would take long.
 _LARGE_ITEM_BYTES = 4096
@@ -46,10 +48,12 @@ class Codec:
 
     def dumps_each(self, items: Sequence[object], most: float = float("inf")) -> tuple[bytes, array[int]]:
         """The pickles of `items` end to end, and their bounds. It stops once they take `most` bytes."""
+        from snet.engine.storage.picklers import ByValue
+
         while True:
             try:
                 return self._dump(items, most)
-            except _ByValue as met:
+            except ByValue as met:
                 self._add(met.kind)
             except Exception as error:
                 raise Unpicklable(str(error)) from None
@@ -84,10 +88,14 @@ class Codec:
         return file.getvalue(), bounds
 
     def _pickler(self, file: io.BytesIO) -> Pickler:
+        from snet.engine.storage.picklers import NamingPickler, StatePickler
+
         # Asking for the name of every object is slow, so it is done only once there is a name.
-        return _NamingPickler(file, self._names) if self._names else _StatePickler(file)
+        return NamingPickler(file, self._names) if self._names else StatePickler(file)
 
     def _add(self, kind: type, name: str | None = None) -> None:
+        from snet.model.pickling import Pickler
+
         if name is None:
             name = f"{kind.__module__}.{kind.__qualname__}"
             while name in self._classes:
@@ -123,28 +131,6 @@ def _classes_named(module: str, name: str) -> list[type]:
             found[id(kind)] = kind
         open_kinds += type.__subclasses__(kind)
     return list(found.values())
-
-
-class _ByValue(Exception):
-    def __init__(self, kind: type) -> None:
-        self.kind = kind
-
-
-class _StatePickler(Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented and value.__module__ != "builtins":
-            raise _ByValue(value)
-        return reduced
-
-
-class _NamingPickler(_StatePickler):
-    def __init__(self, file: io.BytesIO, names: dict[int, str]) -> None:
-        super().__init__(file)
-        self._names = names
-
-    def persistent_id(self, value: object) -> str | None:
-        return self._names.get(id(value))
 
 
 class _NamingUnpickler(pickle.Unpickler):

@@ -4,12 +4,15 @@ python -m benchmarks.windows --shapes usual parquet --queries sliding --bids 500
 """
 
 import argparse
+import contextlib
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from benchmarks.command import isolate, measure
 from benchmarks.windows.inputs import SHAPES, bids, connect
+from benchmarks.windows.topics import topic_of
 from benchmarks.windows.with_duckdb import QUERIES
 
 ENGINES = ["lpel", "duckdb"]
@@ -24,9 +27,9 @@ def digest(path: Path) -> object:
     return rows.aggregate(f"count(*), sum(hash({', '.join(bounds + others)}))").fetchall()
 
 
-def compare(query: str, shape: str, sources: list[Path], counts: list[int], engines: list[str]) -> str:
+def compare(query: str, shape: str, inputs: dict[str, list[Any]], counts: list[int]) -> str:
     cells, digests = [], []
-    for engine in engines:
+    for engine, sources in inputs.items():
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", f"benchmarks.windows.with_{engine}", query, shape]
             sinks = [Path(folder, f"{count}.jsonl") for count in counts]
@@ -49,10 +52,13 @@ def main() -> None:
     options = parser.parse_args()
     isolate()
     for shape in options.shapes:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as topics:
             sources = [bids(options.data or Path(folder), shape, count) for count in options.bids]
+            inputs: dict[str, list[Any]] = dict.fromkeys(options.engines, sources)
+            if shape == "kafka":
+                inputs["lpel"] = [topics.enter_context(topic_of(source)) for source in sources]
             for query in options.queries:
-                costs = compare(query, shape, sources, options.bids, options.engines)
+                costs = compare(query, shape, inputs, options.bids)
                 print(f"{shape:13}{query:11}{costs}", flush=True)
 
 

@@ -20,6 +20,7 @@ SHAPES = {
     "lateness": {},
     "parquet": {},
     "csv": {},
+    "kafka": {},
     "iso-times": {"dateTime": f"strftime(epoch_ms({USUAL['dateTime']}), '%Y-%m-%dT%H:%M:%S.%g')"},
     "text-keys": {key: f"'id-' || ({USUAL[key]})" for key in KEYS},
     "million-keys": {key: f"(hash(n, '{key}') % 1000000)::bigint" for key in KEYS},

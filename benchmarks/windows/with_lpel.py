@@ -1,6 +1,7 @@
 """python -m benchmarks.windows.with_lpel QUERY SHAPE INPUT OUTPUT"""
 
 import sys
+from typing import Any
 
 import lpel
 import snet
@@ -20,4 +21,6 @@ def net(query: str, shape: str) -> snet.Net:
 
 if __name__ == "__main__":
     query, shape, source, sink = sys.argv[1:]
-    lpel.run(net(query, shape), lpel.read(source), lpel.write(sink, overwrite=True))
+    # The mock cluster answers a fetch that finds nothing only after the full wait.
+    settings: dict[str, Any] = {"follow": False, "config": {"fetch.wait.max.ms": "10"}} if shape == "kafka" else {}
+    lpel.run(net(query, shape), lpel.read(source, **settings), lpel.write(sink, overwrite=True))

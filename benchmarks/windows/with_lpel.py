@@ -22,5 +22,7 @@ def net(query: str, shape: str) -> snet.Net:
 if __name__ == "__main__":
     query, shape, source, sink = sys.argv[1:]
     # The mock cluster answers a fetch that finds nothing only after the full wait.
-    settings: dict[str, Any] = {"follow": False, "config": {"fetch.wait.max.ms": "10"}} if shape == "kafka" else {}
+    settings: dict[str, Any] = (
+        {"follow": False, "config": {"fetch.wait.max.ms": "10"}} if shape == "kafka" else {}
+    )
     lpel.run(net(query, shape), lpel.read(source, **settings), lpel.write(sink, overwrite=True))

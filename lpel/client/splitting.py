@@ -33,7 +33,10 @@ def use_splits(reader: Reader, submission: Submission, link: Link) -> None:
     splitting = Splitting(needed=plan.needed[plan.graph.entry] if may_trim else ALL)
     if not submission.counts_exactly:
         share = partial(shared_file, is_local=link.engine.is_local)
-        splitting = replace(splitting, share=share, may_exceed=not (settings.deadline or settings.latency))
+        may_exceed = not (settings.deadline or settings.latency)
+        rules = (getattr(stage.operator, "rules", None) for stage in plan.stages)
+        may_gather = may_exceed and all(each is None or each.lateness is None for each in rules)
+        splitting = replace(splitting, share=share, may_exceed=may_exceed, may_gather=may_gather)
     if submission.sampling:
         splitting = submission.sampling.splitting = replace(splitting, is_sampled=True)
     reader.use_splits(splitting)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate, chain, islice, repeat
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from lpel.errors import MalformedRecord
 from lpel.io.block import Block, Reject, refuse
@@ -22,12 +23,10 @@ from lpel.wire.payloads import as_bytes, as_payload, pack, unpack
 from lpel.wire.shared_buffer import Payload
 from snet import Record
 from snet.columns.rows import Irregular, Rows
+from snet.columns.table import Table, concatenated
 from snet.model.errors import brief
 from snet.model.labels import ALL, Labels
 from snet.state.partitions import Partitions
-
-if TYPE_CHECKING:
-    from snet.columns.table import Table
 
 # Below this many items, setting up columns costs more than it saves.
 MIN_TABLE_ITEMS = 64
@@ -35,6 +34,7 @@ MIN_TABLE_ITEMS = 64
 BLOCK_BYTES = 1 << 18
 
 _DRAWN_AHEAD = 1024
+_MAX_GATHERED_BYTES = 8 << 20
 
 
 class Chunk(Block):
@@ -46,6 +46,11 @@ class Chunk(Block):
     is_columnar = False
     # Whether it holds nothing of the user's, so that the standard library's quicker pickler will do.
     is_plain = False
+
+    @property
+    def held_bytes(self) -> float:
+        """The size of the data that it holds itself. Infinite if it cannot stand among `Several`."""
+        return math.inf
 
     def slice(self, start: int, stop: int) -> Chunk:
         raise NotImplementedError
@@ -128,6 +133,10 @@ class TextChunk(Chunk):
     # In a split, lines are numbered from this place in this file until an error needs their real number.
     file: SharedFile | None = field(default=None, kw_only=True)
     offset: int = field(default=0, kw_only=True)
+
+    @property
+    def held_bytes(self) -> float:
+        return math.inf if self.file else len(self.data)
 
     def shared_file(self) -> SharedFile | None:
         return self.file
@@ -218,14 +227,53 @@ class Splitter(Protocol):
 
 
 @dataclass
-class _Several(Block):
+class Several(Chunk):
+    """Chunks that hold their own data, in one batch."""
+
     chunks: list[Chunk]
+
+    def __post_init__(self) -> None:
+        self.count = sum(chunk.count for chunk in self.chunks)
+        self.is_columnar = all(chunk.is_columnar for chunk in self.chunks)
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        chunks = []
+        for chunk in self.chunks:
+            if (first := max(start, 0)) < (last := min(stop, chunk.count)):
+                chunks.append(chunk if last - first == chunk.count else chunk.slice(first, last))
+            start, stop = start - chunk.count, stop - chunk.count
+        return Several(chunks)
+
+    def table(self, needed: Labels = ALL) -> Table | None:
+        tables: list[Table] = []
+        for chunk in self.chunks:
+            if (table := chunk.table(needed)) is None or (
+                tables and [*table.columns] != [*tables[0].columns]
+            ):
+                return None
+            tables.append(table)
+        return concatenated(tables) if tables else None
+
+    def rows(self, needed: Labels) -> Iterator[Rows] | None:
+        first = self.chunks[0].rows(needed) if self.chunks else None
+        return first and _alike(chain([first], (chunk.rows(needed) for chunk in self.chunks[1:])))
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         return _together([chunk.records(reject) for chunk in self.chunks])
 
     def trimmed_records(self, needed: Labels, reject: Reject) -> tuple[list[Record], int]:
         return _together([chunk.trimmed_records(needed, reject) for chunk in self.chunks])
+
+
+def _alike(series: Iterable[Iterator[Rows] | None]) -> Iterator[Rows]:
+    labels = None
+    for slices in series:
+        if slices is None:
+            raise Irregular
+        for rows in slices:
+            if rows.labels != (labels := rows.labels if labels is None else labels):
+                raise Irregular
+            yield rows
 
 
 def _together(read: list[tuple[list[Record], int]]) -> tuple[list[Record], int]:
@@ -245,10 +293,14 @@ class Carried(Chunk):
         return self.extra
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
-        return _Several(self.chunks).records(reject)
+        return Several(self.chunks).records(reject)
 
     def unpacked(self) -> list[Chunk]:
         return self.chunks
+
+
+def as_one(chunks: list[Chunk]) -> Chunk:
+    return chunks[0] if len(chunks) == 1 else Several(chunks)
 
 
 def pack_chunk(chunk: Chunk, where: str) -> Payload:
@@ -298,9 +350,7 @@ class ChunkReader(Reader):
             chunks[-1:] = chunks[-1].joined(part) if chunks else [part]
             at += count
         self._note(reading, items[-1][0], items[-1][1] + 1)
-        return (
-            pack_chunk(chunks[0], self._name) if len(chunks) == 1 else pack(_Several(chunks), (), self._name)
-        )
+        return pack_chunk(as_one(chunks), self._name)
 
     def _note(self, reading: Iterable[str], last: Chunk, stop: int) -> None:
         """The batch that is being packed ends after `stop` items of the chunk `last`."""
@@ -316,24 +366,35 @@ class SplitterReader(ChunkReader):
         self._make_splitters = splitters
         self._splitters = splitters(Splitting())
         self._splitter: Splitter | None = None
+        self._may_gather = False
+        # One that was cut, but could not join those before it.
+        self._left_over: Chunk | None = None
 
     def use_splits(self, splitting: Splitting) -> None:
         self._splitters = self._make_splitters(splitting)
+        self._may_gather = splitting.may_gather
 
     def chunks(self) -> Iterator[Chunk]:
         while chunk := self.cut(_DRAWN_AHEAD):
             yield chunk
 
     def cut(self, wanted: int) -> Chunk | None:
-        chunk: Chunk | None = self._next(lambda splitter: splitter.cut(wanted))
+        chunk, self._left_over = self._left_over or self._next(lambda splitter: splitter.cut(wanted)), None
         return chunk
 
     def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
         chunk = self.cut(wanted)
         if chunk is None:
             return None
-        self._note([chunk.partition], chunk, chunk.count)
-        return chunk.count, pack_chunk(chunk, self._name)
+        chunks, count, size = [chunk], chunk.count, chunk.held_bytes
+        while self._may_gather and 2 * count < wanted and size < _MAX_GATHERED_BYTES:
+            if (following := self.cut(wanted - count)) is None or following.held_bytes == math.inf:
+                self._left_over = following
+                break
+            chunks.append(following)
+            count, size = count + following.count, size + following.held_bytes
+        self._note([chunk.partition], chunks[-1], chunks[-1].count)
+        return count, pack_chunk(as_one(chunks), self._name)
 
     def skip(self, count: int) -> None:
         while count and (skipped := self._next(lambda splitter: splitter.skip(count))):  # noqa: B023

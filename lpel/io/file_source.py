@@ -8,21 +8,21 @@ import io
 import math
 import os
 import weakref
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import xxhash
 
-from lpel.errors import InputError, OptionError
+from lpel.errors import OptionError
 from lpel.io.block import refuse
 from lpel.io.chunk import Chunk, LineSplitter, Splitter, SplitterReader
-from lpel.io.compression import DAMAGE, decompressed
+from lpel.io.compression import codec_of, decompressed
 from lpel.io.delimited.options import CsvOptions
 from lpel.io.formats import JsonLines, TextLines
-from lpel.io.input_files import STANDARD_INPUT, InputFile, LocalFile, for_each
+from lpel.io.input_files import STANDARD_INPUT, InputFile, LocalFile, explaining, for_each
 from lpel.io.json_items import ARRAY, has_items, json_splitter
 from lpel.io.line_ranges import MIN_FILE_BYTES, TOP_BYTES, RangeSplitter
 from lpel.io.lines import Lines, encoding_named
@@ -45,6 +45,8 @@ _MAX_BATCH_LINES = 32_768
 _GUESSING_BYTES = 1 << 20
 # To open a smaller file costs about as much as to read it.
 _MIN_SAMPLED_BYTES = 1 << 16
+# With so many files, cores read small ones whole. A compressed one cannot be split, and so may be larger.
+_FEWEST_GROUPED, _MAX_COMPRESSED_BYTES = 4, 8 << 20
 # Stands for all files that have not been begun.
 _LATER_FILES = "later files"
 
@@ -77,7 +79,7 @@ class FileSource(Source):
             raise OptionError(f"types= is for CSV, TSV and partition folders; {path} is {format}")
         self._options = options
         self._encoding = encoding_named(encoding)
-        with _explaining(self.name):
+        with explaining(self.name):
             self.live = not files[0].is_regular()
         self._opened: io.BufferedReader | None = None
         self._is_read_once = self.live or self.is_standard_stream
@@ -105,7 +107,7 @@ class FileSource(Source):
 
             labels = self._folder_labels()
             for name, stream in self._streams():
-                with _explaining(name):
+                with explaining(name):
                     for record in read_records(stream, name):
                         yield record | labels[name] | record if labels.get(name) else record
             return
@@ -124,7 +126,7 @@ class FileSource(Source):
         return self._parquet().column_types(self._folder_keys) if self.format == "parquet" else {}
 
     def stored_bytes(self) -> int:
-        with _explaining(self.name):
+        with explaining(self.name):
             return 0 if self._is_read_once else sum(file.stamp()[0] for file in self._files.values())
 
     def local_bytes(self) -> float:
@@ -135,11 +137,11 @@ class FileSource(Source):
     def extent(self) -> Extent:
         if self._is_read_once:
             raise UnknownLength(f"{self.name} can be read only once, so it cannot be counted")
-        with _explaining(self.name):
+        with explaining(self.name):
             sizes = {name: file.stamp()[0] for name, file in self._files.items()}
         name = max(sizes, key=sizes.__getitem__)
         # Not by `_open_file`, which may have the first file waiting for the job.
-        with _explaining(name), self._files[name].open() as file, decompressed(file) as stream:
+        with explaining(name), self._files[name].open() as file, decompressed(file) as stream:
             if self.format == "parquet":
                 from lpel.io.parquet.splitting import ParquetSplitter
 
@@ -165,36 +167,59 @@ class FileSource(Source):
 
     def _splitters(self, splitting: Splitting) -> Generator[Splitter]:
         labels, last = self._folder_labels(), list(self._files)[-1]
-        for name, splitter in self._bare_splitters(splitting):
-            if len(self._files) == 1 and not self._folder_keys:
-                yield splitter
-            else:
-                yield _InFile(
-                    splitter, labels.get(name, {}), (name,) if name == last else (name, _LATER_FILES)
-                )
+        for names, group in self._runs(splitting, labels):
+            if group:
+                yield group
+                continue
+            for name, splitter in self._bare_splitters(names, splitting):
+                if len(self._files) == 1 and not self._folder_keys:
+                    yield splitter
+                else:
+                    backlog = (name,) if name == last else (name, _LATER_FILES)
+                    yield _InFile(splitter, labels.get(name, {}), backlog)
 
-    def _bare_splitters(self, splitting: Splitting) -> Iterator[tuple[str, Splitter]]:
+    def _runs(
+        self, splitting: Splitting, labels: dict[str, Record]
+    ) -> Iterator[tuple[list[str], Splitter | None]]:
+        """The names of its files in runs, with a splitter for each run of small ones that cores can read."""
+        is_of_lines = self.format in ("text", "jsonl") and not self._is_read_once
+        if not (splitting.may_gather and is_of_lines and len(self._files) >= _FEWEST_GROUPED):
+            yield list(self._files), None
+            return
+        from lpel.io.file_groups import GroupSplitter, Member
+
+        def kind(member: Member) -> object:
+            codec = codec_of(member.file.name)
+            is_small = member.size < (_MAX_COMPRESSED_BYTES if codec else MIN_FILE_BYTES)
+            return bool(is_small and (member.size or member.file.is_regular())) and (codec or True)
+
+        with explaining(self.name):
+            members = [Member(file, file.stamp()[0], labels.get(n, {})) for n, file in self._files.items()]
+            runs = [(is_small, list(run)) for is_small, run in groupby(members, kind)]
+        split = partial(_lines_in, self.format, self._encoding)
+        for is_small, run in runs:
+            yield [member.file.name for member in run], GroupSplitter(run, split) if is_small else None
+
+    def _bare_splitters(self, names: list[str], splitting: Splitting) -> Iterator[tuple[str, Splitter]]:
         if self.format == "parquet":
             dataset = self._parquet()
             for name, file in self._parquet_files():
                 yield name, dataset.splitter(file, name, splitting)
             return
-        known = self._declared_cells()
-        for name, stream in self._streams():
+        known, layout = self._declared_cells(), None
+        for name, stream in self._streams(names):
             if self.format in DELIMITERS:
                 from lpel.io.delimited.rows import Rows
 
                 rows = Rows(stream, name, self._encoding, live=self.live, keep_crlf=True)
                 from lpel.io.delimited.layout import read_layout
 
-                if layout := read_layout(rows, self._options, DELIMITERS[self.format], known):
+                if layout := read_layout(rows, self._options, DELIMITERS[self.format], known, layout):
                     yield name, self._row_splitter(stream, rows, layout, splitting)
             elif ranges := self._ranges(name, stream, splitting):
                 yield name, ranges
-            elif self.format == "text":
-                yield name, LineSplitter(Lines(stream, name, self._encoding, live=self.live), TextLines)
             else:
-                yield name, json_splitter(stream, name, self._encoding, live=self.live)
+                yield name, _lines_in(self.format, self._encoding, stream, name, self.live)
 
     def _row_splitter(
         self, stream: io.BufferedReader, rows: Rows, layout: Layout, splitting: Splitting
@@ -245,7 +270,7 @@ class FileSource(Source):
         """Surveyed again once a file has changed."""
         from lpel.io.parquet.dataset import Dataset
 
-        with _explaining(self.name):
+        with explaining(self.name):
             stamp = [] if self._is_read_once else [file.stamp() for file in self._files.values()]
         if self._dataset is None or stamp != self._stamp:
             self._dataset, self._stamp = Dataset(self._parquet_files()), stamp
@@ -263,10 +288,11 @@ class FileSource(Source):
                     weakref.finalize(self, self._copy.close)
                 yield name, file
 
-    def _streams(self) -> Iterator[tuple[str, io.BufferedReader]]:
-        opened = for_each(self._files.values(), lambda file: self._open_file(file.name))
-        for name, file in zip(self._files, opened, strict=True):
-            with file, _explaining(name), decompressed(file) as stream:
+    def _streams(self, names: Collection[str] = ()) -> Iterator[tuple[str, io.BufferedReader]]:
+        names = names or self._files
+        opened = for_each([self._files[name] for name in names], lambda file: self._open_file(file.name))
+        for name, file in zip(names, opened, strict=True):
+            with file, explaining(name), decompressed(file) as stream:
                 self._descriptor = file.fileno() if self.live else -1
                 yield name, stream
 
@@ -274,7 +300,7 @@ class FileSource(Source):
         if name == next(iter(self._files)) and (opened := self._opened):
             self._opened = None
             return opened
-        with _explaining(name):
+        with explaining(name):
             return self._files[name].open()
 
 
@@ -297,7 +323,7 @@ class _InFile:
 
 
 def _digest_of(file: InputFile) -> bytes:
-    with _explaining(file.name):
+    with explaining(file.name):
         return file.digest()
 
 
@@ -310,7 +336,7 @@ def _seekable(stream: io.BufferedReader) -> Iterator[BinaryIO]:
     import tempfile
 
     with tempfile.TemporaryFile() as copy:
-        with _explaining("the input"):
+        with explaining("the input"):
             import shutil
 
             shutil.copyfileobj(stream, copy)
@@ -318,9 +344,9 @@ def _seekable(stream: io.BufferedReader) -> Iterator[BinaryIO]:
         yield copy
 
 
-@contextlib.contextmanager
-def _explaining(name: str) -> Iterator[None]:
-    try:
-        yield
-    except DAMAGE as error:
-        raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+def _lines_in(
+    format: Format, encoding: str, stream: io.BufferedReader, name: str, live: bool = False
+) -> Splitter:
+    if format == "text":
+        return LineSplitter(Lines(stream, name, encoding, live=live), TextLines)
+    return json_splitter(stream, name, encoding, live=live)

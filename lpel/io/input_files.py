@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import io
 import os
@@ -14,6 +15,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
 import xxhash
+
+from lpel.errors import InputError
+from lpel.io.compression import DAMAGE
 
 if TYPE_CHECKING:
     from lpel.io.objects.path import ObjectPath, ObjectReader, Stamp
@@ -48,6 +52,10 @@ class InputFile:
     def is_regular(self) -> bool:
         return True
 
+    def identity(self) -> object:
+        """Another process that gets the same sees the same file. None if `open` makes sure of that."""
+        return None
+
 
 class LocalFile(InputFile):
     def __init__(self, path: str) -> None:
@@ -77,6 +85,9 @@ class LocalFile(InputFile):
 
     def is_regular(self) -> bool:
         return stat.S_ISREG(os.stat(sys.stdin.fileno() if self.path == STANDARD_INPUT else self.path).st_mode)
+
+    def identity(self) -> object:
+        return identity_of(os.stat(self.path))
 
 
 @dataclass
@@ -114,6 +125,19 @@ class StoredFile(InputFile):
         if reader.size != self.listed.size or abs(changed - self.listed.changed) > 1:
             raise OSError(errno.ESTALE, "it has been replaced since lpel.read found it")
         return reader
+
+
+def identity_of(status: os.stat_result) -> tuple[int, ...]:
+    """A network file system shows these alike on every node. No copy keeps the first and the last."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextlib.contextmanager
+def explaining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE as error:
+        raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def for_each(files: Collection[InputFile], action: Callable[[InputFile], T]) -> Iterator[T]:

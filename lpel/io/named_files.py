@@ -10,9 +10,11 @@ import contextlib
 import io
 import os
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from lpel.errors import InputError
+from lpel.io.input_files import identity_of
 from lpel.io.splits import OpenFile, SharedFile
 from snet.model.shared_buffer import SharedBuffer
 
@@ -45,13 +47,13 @@ class MountedFile(OpenFile, NamedFile):
     def __init__(self, name: str, stream: BinaryIO) -> None:
         super().__init__(name, stream)
         self._path = os.path.realpath(stream.name)
-        self._identity = _identity(os.fstat(stream.fileno()))
+        self._identity = identity_of(os.fstat(stream.fileno()))
 
     def open_on_core(self, span: tuple[int, int] | None) -> None:
         with contextlib.suppress(OSError):
             self._open()
             if (
-                _identity(os.fstat(self.handle.descriptor)) == self._identity
+                identity_of(os.fstat(self.handle.descriptor)) == self._identity
                 and self._read_ends() == self._ends
             ):
                 return
@@ -81,13 +83,8 @@ class ObjectFile(NamedFile):
         return vars(self) | {"_reader": None, "_start": 0, "_fetched": b""}
 
     def open_on_core(self, span: tuple[int, int] | None) -> None:
-        if _shunned.get(self._path.bucket, 0.0) > time.monotonic():
-            raise Unseen
-        try:
+        with unless_shunned(self._path.bucket):
             self.open_on_client(span)
-        except InputError:
-            _shunned[self._path.bucket] = time.monotonic() + _SHUNNED_SECONDS
-            raise Unseen from None
 
     def open_on_client(self, span: tuple[int, int] | None) -> None:
         try:
@@ -111,6 +108,19 @@ class ObjectFile(NamedFile):
         return InputError(f"cannot read {self._path}: {cause}")
 
 
+@contextlib.contextmanager
+def unless_shunned(bucket: Bucket | None) -> Iterator[None]:
+    """Raises `Unseen` in the place of `InputError`, and then at once for a while, if there is a bucket."""
+    if bucket and _shunned.get(bucket, 0.0) > time.monotonic():
+        raise Unseen
+    try:
+        yield
+    except InputError:
+        if bucket:
+            _shunned[bucket] = time.monotonic() + _SHUNNED_SECONDS
+        raise Unseen from None
+
+
 def shared_file(name: str, stream: BinaryIO, *, is_local: bool) -> SharedFile | None:
     """For `Splitting.share`. `is_local` says that a descriptor reaches every core."""
     raw: Any = getattr(stream, "raw", None)
@@ -119,8 +129,3 @@ def shared_file(name: str, stream: BinaryIO, *, is_local: bool) -> SharedFile | 
     if is_local:
         return OpenFile.of(name, stream)
     return MountedFile.of(name, stream) if isinstance(raw, io.FileIO) and isinstance(raw.name, str) else None
-
-
-def _identity(status: os.stat_result) -> tuple[int, ...]:
-    """A network file system shows these alike on every node. No copy keeps the first and the last."""
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -106,11 +106,21 @@ class LabelledChunk(Chunk):
     def surplus(self) -> int:
         return self.chunk.surplus
 
+    @property
+    def held_bytes(self) -> float:
+        return self.chunk.held_bytes
+
     def shared_file(self) -> SharedFile | None:
         return self.chunk.shared_file()
 
     def span(self) -> tuple[int, int] | None:
         return self.chunk.span()
+
+    def open_on_core(self) -> None:
+        self.chunk.open_on_core()
+
+    def carried(self, is_over: Callable[[], bool]) -> Chunk:
+        return replace(self, chunk=self.chunk.carried(is_over))
 
     def without_file(self) -> Chunk:
         return replace(self, chunk=self.chunk.without_file())

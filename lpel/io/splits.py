@@ -41,6 +41,8 @@ class Splitting:
     needed: Labels = ALL
     # Whether a batch may have more items than were asked for.
     may_exceed: bool = False
+    # Whether it may be of several files or partitions, since no watermark has to tell them apart.
+    may_gather: bool = False
     # Whether the job takes samples, and whether this is the pass that looks for them. That pass wants only
     # a few slices of its chunks, and has to number its items as the other does.
     is_sampled: bool = False

@@ -18,8 +18,9 @@ from lpel.connectors.kafka.messages import MESSAGES_AT_ONCE, KafkaDecoding, Kafk
 from lpel.connectors.kafka.offsets import FinishedOffsets
 from lpel.connectors.kafka.partitions import Partition, Shares, to_switch
 from lpel.connectors.kafka.ranges import OffsetRange, Topic
-from lpel.io.chunk import Chunk
+from lpel.io.chunk import Chunk, as_one, pack_chunk
 from lpel.io.live import LiveReader
+from lpel.io.splits import Splitting
 from lpel.wire.payloads import why_unpicklable
 from lpel.wire.shared_buffer import Payload
 from snet.model.warning import warn
@@ -68,6 +69,7 @@ class TopicReader(LiveReader):
         # If cores may fetch ranges: what they need, and how many items `take` has been asked for just now.
         self._shared: Topic | None = None
         self._wanted = 0
+        self._may_gather = False
         self._message_bytes = 0.0
         self.can_doze = reading.follows
         self._has_backlog = self._is_interrupted = False
@@ -108,6 +110,9 @@ class TopicReader(LiveReader):
         )
         self._shared = None if why_unpicklable(topic) else topic
 
+    def use_splits(self, splitting: Splitting) -> None:
+        self._may_gather = splitting.may_gather and not self._shared
+
     def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
         """A range goes whole, and only from here: it cannot be drawn item by item."""
         self._wanted = wanted
@@ -115,7 +120,16 @@ class TopicReader(LiveReader):
             is_range = isinstance(chunk := self._unused(), OffsetRange)
         finally:
             self._wanted = 0
-        return None if chunk is None else super().take(chunk.count if is_range else wanted, entry)
+        if chunk is None or is_range or not self._may_gather:
+            return None if chunk is None else super().take(chunk.count if is_range else wanted, entry)
+        chunks: list[Chunk] = []
+        # Only a source that does not follow its topic gathers, so no batch waits for messages yet to come.
+        wanted = min(wanted, int(_ROUND_BYTES / (self._message_bytes + 1)) + 1)
+        while wanted and (chunk := self._unused()):
+            places = self._use(chunk, wanted)
+            chunks.append(chunk if len(places) == chunk.count else chunk.slice(places.start, places.stop))
+            wanted -= len(places)
+        return (batch := as_one(chunks)).count, pack_chunk(batch, self._name)
 
     def position(self, count: int) -> Any:
         return {"cluster": self._cluster_id, **self._finished.after(count)}

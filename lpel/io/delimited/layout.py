@@ -26,6 +26,7 @@ _MAX_TITLE_LINES = 20
 # Excel's way of naming the delimiter.
 _SEP_LINE = re.compile(r'"?sep=([,;:|\t])"?\r?\n')
 _SPACED = re.compile(r"1{1,3}( 111)+")
+_QUOTED_COMMA = r"""["][-+−(]?[\d\s.']*,[\d\s.,']*(?:[eE][-+]?\d+)?[-)]?\s*"(?<!",")"""
 _HEADER_ADVICE = "Give the header's line or the labels with header= or --header."
 
 
@@ -46,9 +47,17 @@ def _layout(dialect: Dialect, facts: tuple[Any, ...], width: int, totals: Totals
     return Layout(dialect, tuple(map(Cells, *facts)), width, totals)
 
 
-def read_layout(rows: Rows, options: CsvOptions, likely: str, known: dict[str, Cells]) -> Layout | None:
-    """Take `rows` past the header, or give None if there is none. `known` keeps kinds from file to file."""
+def read_layout(
+    rows: Rows, options: CsvOptions, likely: str, known: dict[str, Cells], earlier: Layout | None = None
+) -> Layout | None:
+    """Take `rows` past the header, or give None if there is none.
+
+    `known` keeps kinds from file to file, and `earlier` is the layout of the file before.
+    """
     text = _sample(rows, options)
+    if earlier and options.header in (None, 1) and _goes_on(earlier, text):
+        _take_header(rows, earlier.dialect, 1)
+        return earlier
     declared = _SEP_LINE.match(text)
     delimiter = options.delimiter or (declared and declared[1]) or _delimiter(text, likely, options.quotes)
     sample = _parsed(text, Dialect(delimiter, options.quotes))
@@ -84,6 +93,21 @@ def read_layout(rows: Rows, options: CsvOptions, likely: str, known: dict[str, C
         raise InputError(f"{rows.name}, line {line}: {brief(labels)} {doubt}. {_HEADER_ADVICE}")
     has_numbers = any(column.kind in (int, float) for column in columns)
     return Layout(dialect, columns, len(names), options.totals or (None if has_numbers else "keep"))
+
+
+def _goes_on(earlier: Layout, text: str) -> bool:
+    """Whether a file starts with the same labels, and can settle no more: no kind, and no decimal mark.
+
+    Finding a layout takes as long as reading some thousand rows, which would show among many small files.
+    """
+    dialect, (header, _, body) = earlier.dialect, text.partition("\n")
+    if dialect.padded or not all(each.kind and each.decimal is None for each in earlier.columns):
+        return False
+    names = next(dialect.parse([header.replace("\r", "")], strict=False), [])
+    if len(names) != earlier.width or names != [column.label for column in earlier.columns]:
+        return False
+    has_commas = '"' in body and re.search(_QUOTED_COMMA, body) if dialect.delimiter == "," else "," in body
+    return not has_commas and not set(body.lstrip().partition("\n")[0]) <= set(f"- \r{dialect.delimiter}")
 
 
 def _sample(rows: Rows, options: CsvOptions) -> str:

@@ -13,7 +13,7 @@ from lpel.errors import MalformedRecord
 from lpel.io import named_files
 from lpel.io.chunk import Chunk
 
-ROWS = [{"n": n, "text": "x" * (n % 50)} for n in range(30_000)]
+ROWS = [{"n": n, "text": "x" * (20 + n % 50)} for n in range(30_000)]
 
 
 @pytest.fixture
@@ -25,13 +25,13 @@ def cluster(session, monkeypatch):
     return carried
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.csv"])
 @pytest.mark.parametrize("is_seen", [True, False])
 def test_the_client_reads_just_what_the_cores_cannot(session, cluster, name, is_seen, tmp_path, monkeypatch):
     (tmp_path / "in" / "key=1").mkdir(parents=True)
     lpel.run(snet.map(dict), ROWS, lpel.write(tmp_path / "in" / "key=1" / name), inline=True)
     if not is_seen:
-        monkeypatch.setattr(named_files, "_identity", lambda status: ())
+        monkeypatch.setattr(named_files, "identity_of", lambda status: ())
 
     job = session.submit(snet.map(dict), lpel.read(tmp_path / "in"))
 
@@ -40,7 +40,7 @@ def test_the_client_reads_just_what_the_cores_cannot(session, cluster, name, is_
 
 
 def test_a_line_keeps_its_number_when_the_client_reads_it(session, cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(named_files, "_identity", lambda status: ())
+    monkeypatch.setattr(named_files, "identity_of", lambda status: ())
     lines = [json.dumps(row) for row in ROWS]
     lines[29_000] = "{"
     (tmp_path / "a.jsonl").write_text("\n".join(lines))

@@ -30,6 +30,12 @@ def fail_if_skipped(report):
     return report
 
 
+@pytest.fixture(autouse=True)
+def small_jobs_use_cores(monkeypatch):
+    """Nearly all inputs here are small, but stand for large ones. test_small_jobs.py does without this."""
+    monkeypatch.setattr("lpel.api.small_jobs._MAX_BYTES", -1)
+
+
 @pytest.fixture(scope="session")
 def session():
     """One instance of real processes for the whole run."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import time
 from collections.abc import AsyncIterable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Unpack
 
 from lpel.api.launch import launch
+from lpel.api.small_jobs import collecting_seldom, items_if_small, may_be_small
 from lpel.runtime.head_start import call_off, head_start
 
 if TYPE_CHECKING:
@@ -23,13 +25,14 @@ def run(net: Net, source: Iterable[Record], sink: Sinks | None = None, **options
 
     On Ctrl-C or SIGTERM the job drains and reports to standard error before the signal takes its course.
     """
-    from lpel.api.discard import Discard
+    with contextlib.nullcontext() if may_be_small(source) else head_start(options):
+        from lpel.api.discard import Discard
 
-    with running(net, source, Discard() if sink is None else sink, options) as job:
-        from lpel.client.stopping import Stopping
+        with running(net, source, Discard() if sink is None else sink, options) as job:
+            from lpel.client.stopping import Stopping
 
-        with Stopping(job) as stopping:
-            report = job.wait()
+            with Stopping(job) as stopping:
+                report = job.wait()
     if stopping.received:
         print(report, file=sys.stderr)
         stopping.pass_on()
@@ -41,34 +44,37 @@ def running(
     net: Net, source: Iterable[Record] | AsyncIterable[Record], sink: Sinks | None, options: Options
 ) -> Iterator[Job]:
     """A small job has ended by the time that it is given."""
-    if sink is not None and (job := _tried_inline(net, source, sink, options)):
-        yield job
-        job._warnings.close(None if job._error else job.report())
-    else:
-        with _launched(net, source, sink, options) as job:
-            yield job
-
-
-def _tried_inline(
-    net: Net, source: Iterable[Record] | AsyncIterable[Record], sink: Sinks, options: Options
-) -> Job | None:
-    from lpel.api.small_jobs import collecting_seldom, ends_soon, items_if_small
-
-    with collecting_seldom():
-        if not (items := items_if_small(net, source, sink, options)):
-            return None
+    wasted = 0.0
+    if items := items_if_small(net, source, sink, options):
         call_off()
-        with _launched(net, source, sink, {**options, "inline": True}) as job:
-            # It is for the owner to say how the last warnings are shown.
-            job._warnings.is_summarised = True
+        began = time.process_time()
+        with (
+            collecting_seldom(),
+            _launched(net, source, sink, {**options, "inline": True}, is_trial=True) as job,
+        ):
+            from lpel.client.trial import ends_soon, show_warnings
+
             has_ended = ends_soon(job, items)
-            job._warnings.is_summarised, job.was_awaited = False, True
-    return job if has_ended else None
+        if has_ended:
+            try:
+                yield job
+            finally:
+                show_warnings(job)
+            return
+        wasted = time.process_time() - began
+    with _launched(net, source, sink, options, wasted=wasted) as job:
+        yield job
 
 
 @contextlib.contextmanager
 def _launched(
-    net: Net, source: Iterable[Record] | AsyncIterable[Record], sink: Sinks | None, options: Options
+    net: Net,
+    source: Iterable[Record] | AsyncIterable[Record],
+    sink: Sinks | None,
+    options: Options,
+    *,
+    is_trial: bool = False,
+    wasted: float = 0.0,
 ) -> Iterator[Job]:
     with contextlib.ExitStack() as cleanup:
         with head_start(options):
@@ -81,6 +87,7 @@ def _launched(
                 name: job_options.pop(name) for name in LaunchOptions.__annotations__ if name in options
             }
             submission = Submission(net, source, sink, job_options, travels=not options.get("inline"))
+            submission.is_trial, submission.cpu_gone = is_trial, wasted
             cleanup.callback(submission.outputs.abandon)
             session = cleanup.enter_context(launch(**launch_options))
         if options.get("metrics_port") == 0:

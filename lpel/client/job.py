@@ -68,7 +68,7 @@ class Job:
         self._send = link.send
         self._is_listed = link.is_shared
         # This process's CPU time when the job began. Inline, its cores count that until the job is over.
-        self._cpu_since = time.process_time() if link.is_remote else None
+        self._cpu_since = time.process_time() - submission.cpu_gone if link.is_remote else None
         self._outputs = submission.outputs
         self._skipped = submission.skipped
         self._sampling = submission.sampling
@@ -94,7 +94,7 @@ class Job:
         self._outputs.use_errands(self._errands)
         self._tenant = Tenant(self._id, link)
         self._wants_progress = submit.wants_progress
-        self._warnings = Warnings(lambda: self.report(timeline=False))
+        self._warnings = Warnings(lambda: self.report(timeline=False), is_held=submission.is_trial)
         context = Context()
         context.run(listener.set, self._warnings.add)
         # A source or sink that works only on the caller's thread runs there, while the caller waits for us.

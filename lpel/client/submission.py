@@ -64,6 +64,8 @@ class Submission:
         self.again = partial(Submission, net, source, sink, options, travels=travels)
         # See `Submit`. A deadline counts from the first run, which began so long ago.
         self.stays_on_nodes, self.seconds_gone = False, 0.0
+        # Whether this run may yet be given up for one on cores, and the CPU time of one that was.
+        self.is_trial, self.cpu_gone = False, 0.0
         self.plan = Plan(net, fuse=settings.fuse)
         self.source = as_source(source)
         self._sink_names = sink_names(net)

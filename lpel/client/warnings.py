@@ -22,7 +22,8 @@ class Warnings:
     at which this looks a moment after records have moved. A quiet job therefore wakes nothing.
     """
 
-    def __init__(self, running_report: Callable[[], Report]) -> None:
+    def __init__(self, running_report: Callable[[], Report], *, is_held: bool = False) -> None:
+        self._is_held = is_held
         self.shown: set[str] = set()
         # Whether the owner prints the final report, so that its warnings need not be shown apart.
         self.is_summarised = False
@@ -53,6 +54,13 @@ class Warnings:
             if text not in self.shown:
                 self._show(text)
 
+    def release(self, final: Report | None) -> None:
+        """Show what was held back, once the job is over."""
+        self._is_held = False
+        for text in () if final else self.add.heard.values():
+            self._show(text)
+        self.close(final)
+
     def _look(self) -> None:
         self._timer, self._delay = None, min(2 * self._delay, _LONGEST_LOOK_SECONDS)
         with contextlib.suppress(InstanceError):
@@ -63,5 +71,6 @@ class Warnings:
                 self._show_first(text)
 
     def _show(self, text: str) -> None:
-        self.shown.add(text)
-        show(text)
+        if not self._is_held:
+            self.shown.add(text)
+            show(text)

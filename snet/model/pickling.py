@@ -6,6 +6,7 @@ import functools
 import gc
 import importlib
 import marshal
+import pickle
 import random
 import struct
 import sys
@@ -35,6 +36,16 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             return _global_generator, ("numpy.random.mtrand", "_rand")
         return super().reducer_override(value)
+
+
+class QuickPickler(Pickler):
+    """Enters no Python code unless it meets an object, since a small batch costs less than that would."""
+
+    __init__, dump, proto = pickle.Pickler.__init__, pickle.Pickler.dump, pickle.HIGHEST_PROTOCOL
+
+    @functools.cached_property
+    def globals_ref(self) -> dict[int, dict[str, object]]:
+        return {}
 
 
 def numpy_of(value: object) -> Any:

@@ -16,6 +16,7 @@ import inspect
 import math
 import operator
 import re
+import sys
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -27,6 +28,7 @@ from snet.model.patterns import IMMUTABLE
 # Looking at more would take longer than it can save.
 _MAX_VALUES = 5000
 _MAX_EXPONENT = 64
+_UNKNOWN_BYTECODE = (3, 15)
 
 _TIMES = (datetime.date, datetime.datetime, datetime.time, datetime.timedelta, datetime.timezone)
 _CONSTANTS = {*IMMUTABLE, *_TIMES}
@@ -60,6 +62,8 @@ class _Impure(Exception):
 
 def is_pure(*roots: object) -> bool:
     """Of nets, and of functions that are given records."""
+    if sys.version_info >= _UNKNOWN_BYTECODE:
+        return False
     survey = _Survey()
     try:
         survey.look_through(list(roots))

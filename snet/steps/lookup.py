@@ -50,12 +50,13 @@ class Lookup(Step):
 
     def build(self) -> Callable[[Record], Record | None]:
         rows, key_of, into = self._rows.value, key_function(self.key), self.into
+        kinds = self._kinds.copy()
         blank, is_immutable = dict.fromkeys(self.labels), self._is_immutable
 
         def look_up(record: Record) -> Record | None:
             key = key_of(record)
             if (row := rows.get(key if type(key) is str else pinned(key))) is None:
-                self._check_kind(key)
+                self._check_kind(key, kinds)
                 if not self.keeps_lone:
                     return None
             elif not is_immutable:
@@ -72,9 +73,9 @@ class Lookup(Step):
 
         return look_up
 
-    def _check_kind(self, key: Any) -> None:
-        if key is not None and self._kinds and (kind := _kind(key)) not in self._kinds:
-            self._kinds = self._kinds | {kind}
+    def _check_kind(self, key: Any, known: set[Any]) -> None:
+        if key is not None and known and (kind := _kind(key)) not in known:
+            known.add(kind)
             warn(f"{self.title} can find no row for {brief(key)}, since no key of its table is of that type.")
 
 

@@ -9,10 +9,19 @@ import pytest
 import lpel
 import snet
 from lpel.api import small_jobs
+from lpel.client import trial
 from lpel.io.file_source import FileSource
 
 RECORDS = [{"k": n % 3, "n": n} for n in range(300)]
 TOTALS = snet.where(lambda record: record["n"] % 2) >> snet.fold("k", total=snet.sum("n"))
+
+# It warns that no key of its table is a number.
+UNMATCHED = snet.lookup({"a": 1}, "n", into="row", how="left")
+
+
+@pytest.fixture(autouse=True)
+def small_jobs_use_cores():
+    """Takes the place of the fixture that would have no job tried."""
 
 
 @pytest.fixture
@@ -28,7 +37,7 @@ def started(monkeypatch):
     monkeypatch.setattr(
         subprocess, "Popen", lambda words, **more: commands.append(words) or start(words, **more)
     )
-    monkeypatch.setattr(small_jobs, "_TRIAL_SECONDS", 1000)
+    monkeypatch.setattr(trial, "_TRIAL_SECONDS", 1000)
     return commands
 
 
@@ -42,6 +51,12 @@ def test_a_small_pure_job_starts_no_process_and_gives_what_cores_give(path, tmp_
     lpel.run(TOTALS, source(), lpel.write(tmp_path / "cores.jsonl"), engine="processes")
     assert len(started) == 1
     assert (tmp_path / "small.jsonl").read_text() == (tmp_path / "cores.jsonl").read_text()
+
+
+def test_the_warnings_of_a_small_job_are_shown_once(path, started, caplog):
+    report = lpel.run(UNMATCHED, lpel.read(path))
+
+    assert (started, len(report.warnings), caplog.text.count("can find no row")) == ([], 1, 1)
 
 
 def test_a_small_job_that_fails_raises_once_and_leaves_no_file(path, tmp_path, started):
@@ -77,13 +92,15 @@ def test_only_jobs_that_can_be_run_twice_unseen_are_tried(path, tmp_path):
 @pytest.mark.parametrize(
     ("name", "options"), [("out.csv.gz", {}), ("out.parquet", {}), ("out", {"parts": True})]
 )
-def test_a_job_that_takes_long_starts_again_on_cores(path, tmp_path, started, monkeypatch, name, options):
+def test_a_job_that_takes_long_starts_again_on_cores(
+    path, tmp_path, started, monkeypatch, caplog, name, options
+):
     def ends_soon(job, items):
         # It is judged once it has written something. Its input has no end, unless cores have been started.
         while not job.report().records_out:
             pass
         for constant in ("_TRIAL_SECONDS", "_MAX_SECONDS", "_LOOK_SECONDS"):
-            monkeypatch.setattr(small_jobs, constant, 0)
+            monkeypatch.setattr(trial, constant, 0)
         return judge(job, items)
 
     class Stalling(FileSource):
@@ -95,16 +112,17 @@ def test_a_job_that_takes_long_starts_again_on_cores(path, tmp_path, started, mo
             while True:
                 yield from RECORDS
 
-    judge, source = small_jobs.ends_soon, lpel.read(path)
+    judge, source = trial.ends_soon, lpel.read(path)
     source.__class__ = Stalling
-    monkeypatch.setattr(small_jobs, "ends_soon", ends_soon)
-    net = snet.map(lambda record: {"n": 1 // (record["n"] % 100)})
+    monkeypatch.setattr(trial, "ends_soon", ends_soon)
+    net = snet.map(lambda record: {"n": 1 // (record["n"] % 100)}) >> UNMATCHED
 
     report = lpel.run(
         net, source, lpel.write(tmp_path / name, **options), errors=lpel.write(tmp_path / "bad")
     )
 
     assert (len(started), report.status, report.records_in) == (1, "finished", 300)
+    assert caplog.text.count("can find no row") == 1
     written = pq.read_table(tmp_path / name) if "csv" not in name else list(lpel.read(tmp_path / name))
     assert (len(written), len((tmp_path / "bad").read_text().splitlines())) == (297, 3)
     assert sorted(os.listdir(tmp_path)) == ["bad", "in.jsonl", name]
@@ -112,15 +130,15 @@ def test_a_job_that_takes_long_starts_again_on_cores(path, tmp_path, started, mo
 
 LIST_MODULES = """
 import sys, lpel, snet
-from lpel.api import small_jobs
-small_jobs._TRIAL_SECONDS = 1000
+from lpel.client import trial
+trial._TRIAL_SECONDS = 1000
 lpel.run(snet.where(lambda record: record["n"]), lpel.read("in.jsonl"), lpel.write("out.jsonl"))
 print(*sys.modules)
 """
 UNUSED = """
-asyncio concurrent csv governor.target hashlib importlib.abc lpel.conductor.census lpel.deadline.estimate
+asyncio cloudpickle concurrent csv governor.target hashlib importlib.abc lpel.conductor.census
 lpel.io.delimited.cells lpel.runtime.processes numpy pyarrow snet.planner.fingerprint snet.state.aggregates
-statistics subprocess tempfile zoneinfo
+lpel.deadline.estimate logging socket statistics subprocess tempfile zoneinfo
 """
 
 

@@ -6,12 +6,14 @@ from collections.abc import Generator
 from math import inf
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from lpel.wire.messages import Barrier, Fire, Slice, State
 from lpel.worker.dead_letters import kills_cores
 from lpel.worker.digests import Tally
 from lpel.worker.lane_state import LaneState
-from lpel.worker.shares import SharePacker
-from snet.engine.keyed import Emitted, Moment, Operator, Share, SlicedPart
+from lpel.worker.shares import Lines, SharePacker
+from snet.engine.keyed import Emitted, Moment, Operator, Rank, Share, SlicedPart
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -22,9 +24,19 @@ _LOOK_SECONDS = 0.002
 _SLICES = 4
 # Results in columns cost less, so their slices are this many times as long.
 _TABLE_RATIO = 4
+_FEWEST_EARLY = 256
 _MAX_FIRING_BYTES = 2_000_000
 # So many outputs can be held until the end of their part.
 _MAX_HELD = 100_000
+
+
+class _Prepared(Struct):
+    """A share as it is to be packed, with the number of its records and their ranks before that."""
+
+    share: Share | Lines
+    size: int
+    first: Rank
+    last: Rank
 
 
 class PartRun:
@@ -56,6 +68,9 @@ class PartRun:
         self._room = self._most_room = _MAX_HELD if holds else room
         self._slice = max(visit.room // _SLICES, 1)
         self._emitted = Emitted(earlier=[])
+        # What has been taken from there for this firing, and is still to be packed.
+        self._ready: list[list[_Prepared]] = []
+        self._taken = 0
         self._reached: int | None = None
         self._is_sliced = False
         outputs, letters = visit.part.given or (None, None)
@@ -92,18 +107,27 @@ class PartRun:
                 return awaited  # type: ignore[no-any-return]
             if awaited is not None:
                 awaited.exception()
-            elif self._emitted.count >= self._room or self._reached != reached or context.clock() > deadline:
+            elif self._is_full or self._reached != reached or context.clock() > deadline:
                 return None
+            elif self._packer.makes_lines and self._emitted.count >= _FEWEST_EARLY and not self._holds:
+                # While the records are in the CPU's cache, and so that the next ones get their memory.
+                self._prepare()
+
+    @property
+    def _is_full(self) -> bool:
+        return self._taken + self._emitted.count >= self._room
 
     def _hand_over(self, state: State) -> None:
-        emitted, rejected = self._emitted, self._lane.context.rejected
+        rejected = self._lane.context.rejected
         if rejected:
             self._rejected += rejected
             rejected.clear()
-        if self.is_finished or not self._holds or emitted.count >= self._room:
-            shares = [share[self._repeated(share) :] for share in emitted.take()]
-            if any(share.count for share in shares) and not self._is_replay:
-                state.slices = self._slices(shares)
+        if self.is_finished or not self._holds or self._is_full:
+            self._is_sliced = self._is_sliced or not self.is_finished
+            self._prepare()
+            if self._ready:
+                state.slices = self._slices()
+            self._ready, self._taken = [], 0
             if self._rejected and rejected is not None:
                 rejected += self._rejected[self._letters.add([error.record for error in self._rejected]) :]
                 self._rejected.clear()
@@ -116,15 +140,35 @@ class PartRun:
         # Only built-in aggregates give columns, and their results are just counted.
         return self._outputs.add(share.records if isinstance(share, Emitted) else range(share.count))
 
-    def _slices(self, shares: list[Share]) -> list[Slice]:
-        slices = []
-        self._is_sliced = self._is_sliced or not self.is_finished
-        for share in shares:
+    def _prepare(self) -> None:
+        for whole in self._emitted.take():
+            self._taken += whole.count
+            share = whole[repeated:] if (repeated := self._repeated(whole)) else whole
             size = self._slice * (1 if isinstance(share, Emitted) else _TABLE_RATIO)
-            for first in range(0, share.count, size) if self._is_sliced else [0] * bool(share.count):
-                some = share[first : first + size] if self._is_sliced else share
-                payload = self._packer.pack(some, may_run_steps=not self._is_suspected)
-                slices.append(Slice(payload, some.count, some.rank(0), some.rank(-1)))
+            size = size if self._is_sliced else max(share.count, 1)
+            for first in range(0, 0 if self._is_replay else share.count, size):
+                self._add(share[first : first + size] if size < share.count else share)
+
+    def _add(self, share: Share) -> None:
+        """Lines that follow each other go in one slice."""
+        last = self._ready[-1] if self._ready and type(self._ready[-1][-1].share) is Lines else []
+        count, first, end = share.count, share.rank(0), share.rank(-1)
+        prepared = self._packer.prepare(share, may_run_steps=not self._is_suspected, follows_lines=bool(last))
+        has_room = not self._is_sliced or sum(each.size for each in last) + count <= self._slice
+        if not (last and has_room and type(prepared) is Lines):
+            self._ready.append(last := [])
+        last.append(_Prepared(prepared, count, first, end))
+
+    def _slices(self) -> list[Slice]:
+        slices = [
+            Slice(
+                self._packer.pack([each.share for each in own]),
+                sum(each.size for each in own),
+                own[0].first,
+                own[-1].last,
+            )
+            for own in self._ready
+        ]
         fits = (
             _MAX_FIRING_BYTES
             * sum(each.count for each in slices)

@@ -25,7 +25,7 @@ from lpel.worker.output_partitioner import Elsewhere
 from snet import Record
 from snet.engine.codegen import Entry
 from snet.engine.graph import EXIT
-from snet.engine.keyed import Emitted, Rank, Share, gather, merged_order
+from snet.engine.keyed import Emitted, Rank, Share, gather, joined_ranks, merged_order
 from snet.engine.machine import Context, Machine, Run, runs_of
 from snet.planner.plan import Plan
 
@@ -70,17 +70,30 @@ class SharePacker:
         self._encoder = program.encoder if is_last and isinstance(program.encoder, JsonEncoder) else None
         self._to_wait = 0
 
-    def pack(self, share: Share, *, may_run_steps: bool) -> Payload:
+    @property
+    def makes_lines(self) -> bool:
+        return self._encoder is not None
+
+    def prepare(self, share: Share, *, may_run_steps: bool, follows_lines: bool) -> Share | Lines:
+        """Take it as far as a lane can."""
         if not isinstance(share, Emitted):
-            return pack(share, (), self._title)
+            return share
         self._to_wait -= 1
-        if len(share.records) >= _FEWEST_RECORDS and not any(share.paths):
+        if (follows_lines or len(share.records) >= _FEWEST_RECORDS) and not any(share.paths):
             is_through = self._machine is None
             if self._machine and may_run_steps and self._to_wait < 0:
                 share, is_through = self._run(self._machine, share)
             if is_through and self._encoder and (lines := self._encoder.lines(share.records)) is not None:
-                return pack(Lines(share.ranks, lines), (), self._title)
-        return pack(share, share.records, self._title)
+                return Lines(share.ranks, lines)
+        return share
+
+    def pack(self, shares: list[Any]) -> Payload:
+        """One prepared share, or several that are lines."""
+        if len(shares) > 1:
+            shares = [
+                Lines(joined_ranks([each.ranks for each in shares]), b"".join(each.data for each in shares))
+            ]
+        return pack(shares[0], shares[0].records if isinstance(shares[0], Emitted) else (), self._title)
 
     def _run(self, machine: Machine, share: Emitted) -> tuple[Emitted, bool]:
         """The share after the light steps, and whether there was time for all of it."""
@@ -94,7 +107,7 @@ class SharePacker:
                 yield record
 
         stack: list[Entry] = [(self._first, (), counting())]
-        seconds, began = len(share.records) * _LIGHT_SECONDS, time.thread_time()
+        seconds, began = max(len(share.records), _FEWEST_RECORDS) * _LIGHT_SECONDS, time.thread_time()
         # The time may have gone to another process.
         for _ in range(_ATTEMPTS):
             context.deadline = context.clock() + seconds

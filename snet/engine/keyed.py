@@ -60,13 +60,18 @@ class Partition:
         return cls(size, list(range(before, size)), [()] * len(records), records=lazy, before=before)
 
     @classmethod
-    def opened(cls, data: bytes) -> Partition:
+    def opened(cls, data: bytes | Partition) -> Partition:
+        if isinstance(data, Partition):
+            return data
         size, positions, keys, records = pickle.loads(data)
         return cls(size, positions, [()] * len(keys), keys, from_saved(records))
 
-    def packed(self) -> bytes:
-        """For one that is outside any split, and has no `values`. Checkpoints may hold this."""
-        return plain_pickle((self.size, self.positions, self.keys, saved_form(self.records)))
+    def packed(self) -> bytes | Partition:
+        """For one that is outside any split, and has no `values`. Checkpoints may hold the bytes."""
+        try:
+            return plain_pickle((self.size, self.positions, self.keys, saved_form(self.records)))
+        except Exception:
+            return self
 
     def take(self, indices: list[int]) -> Partition:
         if len(indices) == len(self.positions):
@@ -94,7 +99,7 @@ class Partition:
 class SlicedPart(NamedTuple):
     """One lane's share of a batch, as packed `Partition`s that have `size` records in all."""
 
-    slices: list[bytes]
+    slices: list[bytes | Partition]
     size: int
 
 

@@ -24,6 +24,8 @@ GROUPS = 5039
 # The golden section of it, which takes neighbouring numbers to groups that are far apart.
 _STRIDE = 3114
 ALL_GROUPS: KeyGroups = (0, GROUPS)
+# If every so many keys have repeats among them, hashing each key only once is quicker.
+_SAMPLE_STRIDE = 8
 
 
 def key_function(key: Key | None) -> Callable[[Record], Hashable]:
@@ -105,7 +107,10 @@ def narrowed(limits: tuple[int, ...], groups: KeyGroups | None) -> tuple[int, ..
 
 def lanes_of(keys: Sequence[Hashable], lanes: int) -> list[int]:
     """The lane that each key belongs to. Raises TypeError for one that is not hashable."""
-    homes = _homes(lanes)
+    homes, sample = _homes(lanes), keys[::_SAMPLE_STRIDE]
+    if len(set(sample)) < 0.9 * len(sample):
+        distinct = list(set(keys))
+        return list(map(dict(zip(distinct, lanes_of(distinct, lanes), strict=True)).__getitem__, keys))
     return [homes[code % GROUPS] for code in hashes_of(keys)]
 
 

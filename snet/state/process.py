@@ -136,7 +136,7 @@ class _ProcessLane(AlarmedLane):
         self.states.latest = slots[-1]
 
     def accept(self, row: Row, mark: float) -> Iterable[Record] | None:
-        time, _, slot, _, _, record = row
+        time, number, slot, path, _, record = row
         if self.by_arrival:
             time = self.latest
         elif time < mark:
@@ -146,7 +146,12 @@ class _ProcessLane(AlarmedLane):
         if timers._changes:
             timers._changes = {}
         state = self._initial() if entry is None or entry[0] is None else entry[0]
-        return self._apply(self._process.function(state, record, timers), entry, time, row)
+        state, outputs = _state_and_list(self._process.function(state, record, timers), record)
+        if entry is not None:
+            entry[0] = state
+        if timers._changes or (entry is None) is not (state is None):
+            self._keep(entry or [state, {}, 0], timers._changes, time, number, slot, path)
+        return outputs
 
     def accept_sorted(self, rows: Iterator[Row], count: int, *, closes: bool) -> Iterator[None]:
         if self.context.is_poison or not closes:
@@ -154,10 +159,10 @@ class _ProcessLane(AlarmedLane):
         return self._accept_between_timers(rows, count)
 
     def _accept_between_timers(self, rows: Iterator[Row], count: int) -> Iterator[None]:
-        """A record that only changes its key's state costs no call of ours."""
+        """What `accept` does, for many. A record that only changes its key's state costs no call of ours."""
         context, states, timers, emitted = self.context, self.states, self._timers, self._emitted
         function, initial, recent = self._process.function, self._initial, states.recent
-        timers._form, changes = self.form, timers._changes
+        timers._form, changes, keep, (pushed, _) = self.form, timers._changes, self._keep, self.timers.fronts
         changes.clear()
         due, position, stop = self.timers.first, -1, -math.inf
         for stride in in_strides(rows, count, context.clock):
@@ -173,21 +178,24 @@ class _ProcessLane(AlarmedLane):
                     if entry is None or (state := entry[0]) is None:
                         state = initial()
                     result = function(state, record, timers)
-                    if type(result) is tuple and len(result) == 2 and not changes:
-                        state, output = result
-                        if output is None and (entry is None) is (state is None):
-                            if entry is not None:
-                                entry[0] = state
-                            continue
-                    outputs = self._apply(result, entry, time, (time, number, slot, path, None, record))
+                    if type(result) is tuple and len(result) == 2 and result[1] is None:
+                        state, outputs = result
+                    else:
+                        state, outputs = _state_and_list(result, record)
                 except (Exception, SystemExit) as error:
                     changes.clear()
                     self._fail((time, number, slot, path, None, record), error)
                     continue
-                if changes:
+                if entry is not None:
+                    entry[0] = state
+                if changes or (entry is None) is not (state is None):
+                    keep(entry or [state, {}, 0], changes, time, number, slot, path)
                     changes.clear()
-                    due = self.timers.first
-                if outputs and time >= stop:
+                    if pushed and pushed[0][0] < due:
+                        due = pushed[0][0]
+                if not outputs:
+                    continue
+                if time >= stop:
                     position, stop = self._passing(time)
                 for output in outputs:
                     emitted.add((position, 0, time, 1, number), path, output)
@@ -196,19 +204,6 @@ class _ProcessLane(AlarmedLane):
                         elsewhere = states.elsewhere
             if context.clock() > context.deadline:
                 yield
-
-    def _apply(self, result: Any, entry: list[Any] | None, now: int, row: Row) -> Sequence[Record]:
-        """Keep what the function has returned for a row, and what it has done to the timers."""
-        outputs: Sequence[Record] = ()
-        if type(result) is tuple and len(result) == 2 and result[1] is None:
-            state = result[0]
-        else:
-            state, outputs = _state_and_list(result, row[5])
-        if entry is not None:
-            entry[0] = state
-        if (changes := self._timers._changes) or (entry is None) is not (state is None):
-            self._keep(entry or [state, {}, 0], changes, now, row[1], row[2], row[3])
-        return outputs
 
     def close(self, queued: Queued) -> Record | None:
         due, number, slot, path, name = queued
@@ -280,6 +275,8 @@ class _ProcessLane(AlarmedLane):
 
 
 def _state_and_list(result: Any, record: Record) -> tuple[Any, list[Record]]:
+    if type(result) is tuple and len(result) == 2 and result[1] is None:
+        return result[0], []
     state, outputs = state_and_outputs(result, record)
     # A generator may set timers as it goes.
     return state, outputs if type(outputs) is list else list(outputs)

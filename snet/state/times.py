@@ -119,7 +119,8 @@ class Scale:
             value = datetime.fromisoformat(value)
         if isinstance(value, datetime):
             # A naive time counts as UTC, so the machine's zone never matters.
-            return int((value - (_NAIVE_EPOCH if value.utcoffset() is None else _EPOCH)) // _MICROSECOND)
+            since = value - (_NAIVE_EPOCH if value.utcoffset() is None else _EPOCH)
+            return (since.days * 86400 + since.seconds) * SECOND + since.microseconds
         if isinstance(value, date):
             return (value - _NAIVE_EPOCH.date()) // _MICROSECOND
         if type(value).__module__ == "numpy":

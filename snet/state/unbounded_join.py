@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from itertools import compress, count
@@ -68,14 +67,12 @@ class _UnboundedLane(Lane):
             yield from self._consume(Partition.opened(data), data, moment.turn, emitted)
         self._write_parked()
 
-    def _consume(self, part: Partition, data: bytes | None, turn: int, emitted: Emitted) -> Iterator[None]:
+    def _consume(self, part: Partition, data: Any, turn: int, emitted: Emitted) -> Iterator[None]:
         self._records.prefetch(slots := part.slots())
-        if (is_left := self._side_to_park(part)) is not None:
-            # What only the codec of a lane's state can pickle is filed at once.
-            with contextlib.suppress(Exception):
-                data = data or part.packed()
-            if data:
-                return self._park(part, is_left, data, turn, emitted)
+        is_left = self._side_to_park(part)
+        # What only the codec of a lane's state can pickle is filed at once.
+        if is_left is not None and type(data := data or part.packed()) is bytes:
+            return self._park(part, is_left, data, turn, emitted)
         return self._take(part, slots, turn, emitted)
 
     def _take(self, part: Partition, slots: Sequence[Any], turn: int, emitted: Emitted) -> Iterator[None]:

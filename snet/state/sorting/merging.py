@@ -14,6 +14,7 @@ import numpy as np
 
 from snet.engine.codegen import Path
 from snet.engine.lazy_records import Picker, interleaved
+from snet.engine.storage.sizes import size_of
 from snet.engine.storage.storage import Storage
 from snet.engine.storage.timers import Timers
 from snet.state.sorting.blocks import BLOCK_ROWS, Run
@@ -21,14 +22,16 @@ from snet.state.sorting.blocks import BLOCK_ROWS, Run
 # A time and a number.
 _Place = tuple[float, float]
 
-_MOST_OPEN = 48
+_MOST_OPEN, _MOST_OPEN_BYTES = 48, 16_000_000
+_QUEUED_AT_ONCE = 512
 _END = (math.inf, 0)
 
 
 class _Cursor:
-    """What is left of a run."""
+    """What is left of a run of so many bytes."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, size: int = 0) -> None:
+        self.row_bytes = size / max(len(run), 1)
         self._run, self._records, self._at = run, iter(run.records), 0
 
     def __len__(self) -> int:
@@ -63,22 +66,31 @@ def in_order(storage: Storage, queue: Timers, mark: float) -> Iterator[Run | Non
             if (place := front())[0] >= mark:
                 break
             if place == batches.front:
-                cursors.append(_Cursor(Run.opened(*batches.pop(), codec.loads)))
+                number, data, groups = batches.pop()
+                cursors.append(_Cursor(Run.opened(number, data, groups, codec.loads), len(data)))
             else:
-                cursors.append(_Cursor(Run.of(list(islice(queued, BLOCK_ROWS)))))
+                rows = list(islice(queued, _QUEUED_AT_ONCE))
+                cursors.append(_Cursor(Run.of(rows), size_of(rows[0]) * len(rows)))
         place = front()
         yield _merged([cursor.before(place) for cursor in cursors])
         cursors = list(filter(None, cursors))
-        if len(cursors) > _MOST_OPEN:
-            whole = _merged([cursor.before(_END) for cursor in cursors])
-            assert whole
-            rest, cursors, blocks = _Cursor(whole), [], []
-            while rest:
-                blocks.append(rest.take(min(len(rest), BLOCK_ROWS)).packed(codec.dumps))
-                yield None
-            batches.push(blocks)
+        size = sum(len(cursor) * cursor.row_bytes for cursor in cursors)
+        if len(cursors) > _MOST_OPEN or (size > _MOST_OPEN_BYTES and len(cursors) > 2):
+            yield from _write_back(cursors, size, storage)
+            cursors = []
     for cursor in cursors:
         queue.extend(cursor.before(_END).rows())
+
+
+def _write_back(cursors: list[_Cursor], size: float, storage: Storage) -> Iterator[None]:
+    whole = _merged([cursor.before(_END) for cursor in cursors])
+    assert whole
+    rest, blocks = _Cursor(whole), []
+    rows = min(BLOCK_ROWS, math.ceil(len(whole) * _MOST_OPEN_BYTES / _MOST_OPEN / size))
+    while rest:
+        blocks.append(rest.take(min(len(rest), rows)).packed(storage.pages.codec.dumps))
+        yield
+    storage.batches.push(blocks)
 
 
 def _merged(runs: list[Run]) -> Run | None:

@@ -63,6 +63,11 @@ TWO_SOURCES = {
     "interval": snet.join("a", "b", key="user", time="t", within=4, how="outer") >> snet.map(picked),
     "unbounded": snet.join("a", "b", key=("user", "t"), how="left") >> snet.map(picked),
     "asof": snet.asof("a", "b", key="user", time="t"),
+    "tests before": snet.where(lambda c: c["source"] == "a" or c["v"] > 3)
+    >> snet.where(lambda c: c["v"] != 5)
+    >> snet.join("a", "b", key=("user", "t")),
+    "tests and labels": snet.where(lambda c: c["v"] > 3 if c["source"] == "a" else c["t"] % 3)
+    >> snet.stateful(total, lambda c: c["user"] if c["source"] == "a" else c["v"], 0),
 }
 
 
@@ -101,6 +106,20 @@ def test_merged_files_give_what_their_records_give(session, clicks, tmp_path, na
 
     assert (tmp_path / "out.jsonl").read_bytes() == by_record(TWO_SOURCES[name], source)
     assert report.records_in == COUNT + COUNT // 20
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [({"v": "high"}, "not supported"), ({"source": "b"}, "has its own"), ({"user": ["u1"]}, "not hashable")],
+)
+def test_a_fault_in_a_merged_file_is_explained(session, tmp_path, odd, message):
+    records = [click(n) | odd if n == 900 else click(n) for n in range(1000)]
+    (tmp_path / "a.jsonl").write_bytes(encode_jsonl(records))
+    source = lpel.merge(a=lpel.read(tmp_path / "a.jsonl"), b=list(map(click, range(1000))))
+    net = snet.where(lambda click: click["v"] >= 0) >> TOTALS
+
+    with pytest.raises((snet.BoxError, lpel.InputError), match=message):
+        session.submit(net, source, lpel.write(tmp_path / "out.jsonl")).wait()
 
 
 @pytest.mark.parametrize("net", [TOTALS, snet.dedupe("user")], ids=["labels", "whole records"])

@@ -86,6 +86,8 @@ def make_small(monkeypatch, rng):
     for module in (blocks, merging):
         monkeypatch.setattr(module, "BLOCK_ROWS", 16)
     monkeypatch.setattr(merging, "_MOST_OPEN", rng.choice([3, 48]))
+    monkeypatch.setattr(merging, "_MOST_OPEN_BYTES", rng.choice([5000, 10**7]))
+    monkeypatch.setattr(merging, "_QUEUED_AT_ONCE", 4)
     monkeypatch.setattr(matching, "_FEWEST_NEW", rng.choice([1, 20]))
     monkeypatch.setattr(matching, "_MOST_KEPT", rng.choice([25, 1000]))
     monkeypatch.setattr(matching, "_RESULTS_AT_ONCE", 30)

@@ -67,7 +67,7 @@ class Batcher:
 
     def draw(self) -> bool:
         """Draw some more, and send a batch if one is ready. False at the end of the input."""
-        pacer, held = self._pacer, self._held
+        pacer, held, reader = self._pacer, self._held, self._sender.reader
         if self._naps.longest and pacer.holds and not self._nap:
             with self._napping:
                 if self._dozer and not self._dozer.has_at_hand and self._doze(self._dozer):
@@ -88,7 +88,7 @@ class Batcher:
             began = time.monotonic()
             if wanted > 1:
                 self._arrivals.note(first, began - age, began)
-        self._read(self._sender.reader.draw, tickets, held)
+        self._read(reader.draw, tickets, held)
         now = time.monotonic()
         with self._lock:
             if self._sent + len(held) == first:
@@ -96,7 +96,8 @@ class Batcher:
                 self._send_all()
                 return bool(had or not tickets)
             is_prompt = now - began < _PROMPT_SECONDS
-            if not (had or is_prompt or pacer.holds or pacer.pace or age) and held and pacer.has_room:
+            may_wait = is_prompt or pacer.holds or pacer.pace or age
+            if not had and held and pacer.has_room and (not may_wait or reader.expects_no_company()):
                 # The usual way of a light load without a target, for which each call counts.
                 self._sender.send_at_once(held.copy(), now)
                 self._sent += len(held)

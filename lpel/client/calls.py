@@ -17,6 +17,9 @@ from snet import BoxError, Record
 from snet.model.patterns import CALL
 from snet.planner.calls import without_call
 
+# After so many calls that have found no other in progress, waiting for company is given up.
+_LONE_CALLS = 8
+
 
 @dataclass(slots=True)
 class _Call:
@@ -43,11 +46,17 @@ class Calls:
         self._under_way: dict[int, _Call] = {}
         # An error that names no call. It is of the batch that is finished next.
         self._stray: BoxError | None = None
+        self._lone_calls = 0
         self._is_closed = False
         self._failure: BaseException | None = None
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._under_way)
+
+    @property
+    def come_singly(self) -> bool:
+        """As from one caller who waits for each answer."""
+        return self._lone_calls >= _LONE_CALLS
 
     def add(self, record: Record) -> Future[list[Record]]:
         """Cancelling the future withdraws the call, or else discards its results."""
@@ -61,6 +70,7 @@ class Calls:
                 raise Overloaded(
                     f"the service is {waited:.3f} s behind, so a call would miss its latency target"
                 )
+            self._lone_calls = 0 if self._waiting or self._under_way else self._lone_calls + 1
             record[CALL], self._waiting[number] = number, call
             call.answer.add_done_callback(partial(self._withdraw, number))
             self._changed.notify()

@@ -17,6 +17,7 @@ from lpel.io.sink import Sink
 from lpel.io.source import Reader, Source
 from lpel.report import Report
 from lpel.wire.payloads import pack, unpack
+from lpel.wire.program import steps_of
 from lpel.wire.shared_buffer import Payload
 from snet import Net, Record
 from snet.model.errors import brief
@@ -35,9 +36,11 @@ class Service:
             raise OptionError(f"a service takes max_calls, {', '.join(_OPTIONS)}, but not {min(unfit)}")
         if type(max_calls) is not int or max_calls < 1:
             raise OptionError(f"max_calls must be a whole number, 1 or more, not {brief(max_calls)}")
-        self._calls = calls = Calls(max_calls, job_settings(options).latency or inf)
-        source, sink = _CallSource(calls), _AnswerSink(calls)
-        job = submit(for_calls(net), source, sink, errors=calls.note_failure, ordered=False, **options)
+        net, latency = for_calls(net), job_settings(options).latency
+        self._calls = calls = Calls(max_calls, latency or inf)
+        is_told_to_wait = bool(latency) or any(step.limits_wait for step in steps_of(net))
+        source, sink = _CallSource(calls, is_told_to_wait=is_told_to_wait), _AnswerSink(calls)
+        job = submit(net, source, sink, errors=calls.note_failure, ordered=False, **options)
         self._job = sink.job = job
         try:
             source.is_ready.wait()
@@ -113,10 +116,11 @@ class Service:
 
 
 class _CallSource(Source):
-    acknowledges = is_called = True
+    follows_batches = waits_for_boxes = True
 
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: Calls, *, is_told_to_wait: bool) -> None:
         self.calls = calls
+        self.is_told_to_wait = is_told_to_wait
         # The job has asked for its first record, or never will.
         self.is_ready = threading.Event()
 
@@ -140,6 +144,9 @@ class _CallReader(Reader):
         self._packed += len(items)
         self._batches[self._packed] = items
         return super().pack(items, entry)
+
+    def expects_no_company(self) -> bool:
+        return self._source.calls.come_singly and not self._source.is_told_to_wait
 
     def acknowledge(self, count: int) -> None:
         self._source.calls.finish(self._batches.pop(count))

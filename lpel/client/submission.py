@@ -89,8 +89,8 @@ class Submission:
         self._groups = [step.group for step in steps_of(net) if step.group]
         self._given_waits = [step.group[1] for step in steps_of(net) if step.group and step.limits_wait]
         self._concurrency = sum(step.concurrency for step in steps_of(net))
-        self._wants_progress = self.source.acknowledges and not settings.checkpoint
-        self._acknowledges_in_order = self._wants_progress and not self.source.is_called
+        self._acknowledges_in_order = self.source.acknowledges and not settings.checkpoint
+        self._wants_progress = self._acknowledges_in_order or self.source.follows_batches
         if self._acknowledges_in_order:
             self._require_nothing_held_back()
         self.outputs = Outputs(self.sinks, settings, self.plan, self._stages, self.source, travels=travels)
@@ -182,7 +182,7 @@ class Submission:
             resumes=checkpointer.snapshot(lanes, by_offset=self._samples_by_offset) if checkpointer else None,
             recovers=program.saves,
             stays_on_nodes=self.stays_on_nodes,
-            loads_first=self.source.is_called,
+            loads_first=self.source.waits_for_boxes,
             wants_progress=self._wants_progress,
             has_errands=self._travels and bool(self.outputs.folders),
             keeps_output=program.keeps_output,

@@ -62,8 +62,10 @@ class Source:
     acknowledges = False
     # Whether it may send nothing more until then, so that holding a batch back for more would stall it.
     awaits_acknowledgement = False
-    # Whether its records are a service's calls. Each batch is then acknowledged as it ends, in any order.
-    is_called = False
+    # Whether its reader instead wants `acknowledge` for each batch as it ends: in any order, safe or not.
+    follows_batches = False
+    # Whether nothing is to be drawn until the cores have built the program's boxes.
+    waits_for_boxes = False
     # The most items for a batch, if they cost so little that the usual limit would be a brake.
     largest_batch: int | None = None
     # The id of the thread whose event loop must be running for it to give anything.
@@ -135,6 +137,10 @@ class Reader:
     def pack(self, items: list[Any], entry: int) -> Payload:
         """Pack items that are to enter the graph at the node `entry`."""
         return pack([(entry, (), items)], items, "the source")
+
+    def expects_no_company(self) -> bool:
+        """Whether the item that was just drawn had better go at once than wait for others."""
+        return False
 
     def discard(self, items: list[Any]) -> None:
         """Hear that these items, the next in order, will not be packed."""

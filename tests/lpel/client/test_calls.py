@@ -81,3 +81,17 @@ def test_in_any_order_each_call_gets_its_own_answer_and_none_is_kept(seed):
             assert answer.exception(0).record == {"n": n}
         else:
             assert answer.result(0) == [{"n": n}] * (n % 3)
+
+
+def test_calls_come_singly_until_two_overlap():
+    calls = Calls(100, inf)
+    for _ in range(8):
+        assert not calls.come_singly
+        calls.add({})
+        calls.finish([calls.draw()])
+    calls.add({})
+    assert calls.come_singly
+
+    calls.draw()
+    calls.add({})
+    assert not calls.come_singly

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from lpel.client.submission import Submission
 from lpel.io.named_files import shared_file

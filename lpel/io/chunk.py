@@ -13,6 +13,8 @@ from itertools import accumulate, chain, islice, repeat
 from operator import itemgetter
 from typing import Any, ClassVar, Protocol, Self
 
+from msgspec import Struct
+
 from lpel.errors import MalformedRecord
 from lpel.io.block import Block, Reject, refuse
 from lpel.io.lines import Lines, escaped, not_text
@@ -421,8 +423,7 @@ def _last_items(chunk: Chunk, count: int) -> list[tuple[Chunk, int]]:
     return [(last, at) for at in range(count)]
 
 
-@dataclass
-class LineSplitter:
+class LineSplitter(Struct):
     lines: Lines
     # Makes a chunk of the arguments of `TextChunk`.
     kind: Callable[[str, str, int, int, bytes], Chunk]

@@ -10,7 +10,6 @@ import os
 import re
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -33,8 +32,7 @@ class Codec(Struct, frozen=True):
     open: Callable[[Any], Any]
 
 
-@dataclass(frozen=True)
-class Compressing(TableEncoder):
+class Compressing(TableEncoder, Struct, frozen=True):
     encoder: Encoder
     codec: Codec
 

@@ -9,12 +9,13 @@ import math
 import os
 import weakref
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import xxhash
+from msgspec import Struct
+from msgspec.structs import replace
 
 from lpel.errors import OptionError
 from lpel.io.block import refuse
@@ -304,8 +305,7 @@ class FileSource(Source):
             return self._files[name].open()
 
 
-@dataclass
-class _InFile:
+class _InFile(Struct):
     """Says which of several files a chunk is from, and gives it the labels of that file's folders."""
 
     splitter: Splitter

@@ -6,10 +6,10 @@ import contextlib
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec import Struct
 
 from lpel.io.compression import Codec
 from lpel.io.file_sink import FileSink
@@ -37,8 +37,7 @@ class JsonSink(FileSink):
         self.encoder = JsonEncoder(self._codec)
 
 
-@dataclass(frozen=True)
-class JsonEncoder(TableEncoder):
+class JsonEncoder(TableEncoder, Struct, frozen=True):
     """Gives the lines, and then how many numbers became null."""
 
     codec: Codec | None

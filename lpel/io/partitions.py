@@ -17,6 +17,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 import msgspec
+from msgspec import Struct
 
 from lpel.errors import InputError, OutputError
 from lpel.io.block import Reject
@@ -161,8 +162,7 @@ class LabelledChunk(Chunk):
         return table
 
 
-@dataclass(frozen=True)
-class PartitionEncoder(TableEncoder):
+class PartitionEncoder(TableEncoder, Struct, frozen=True):
     """Encodes the records of each folder by themselves, without the labels that the folder stands for.
 
     It gives a list of folders and their shares, in which a folder may come several times.

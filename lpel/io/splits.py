@@ -6,9 +6,10 @@ import io
 import os
 import pickle
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, BinaryIO, Protocol, Self
+
+from msgspec import Struct
 
 from lpel.errors import InputError
 from snet.model.labels import ALL, Labels
@@ -31,8 +32,7 @@ class SharedFile(Protocol):
         """Fewer bytes only at the end. Raises `InputError` if the file has changed."""
 
 
-@dataclass(frozen=True)
-class Splitting:
+class Splitting(Struct, frozen=True):
     """What a job lets its source leave to the cores."""
 
     # Takes a file's name and stream. Gives None if the cores cannot read that file.

@@ -7,8 +7,9 @@ output know nothing of it until the batch with the same items is admitted and ta
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from lpel.scheduler.frames import Frame, Origin
 from lpel.scheduler.pipeline import Pipeline
@@ -27,8 +28,7 @@ class Cost(NamedTuple):
     behind: float
 
 
-@dataclass
-class _Run:
+class _Run(Struct):
     origin: Origin
     # Under the key that orders them, each with the core that gave it.
     pieces: list[tuple[tuple[int, ...], Piece, int]] = field(default_factory=list)

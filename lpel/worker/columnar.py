@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from lpel.io.block import Block, Reject
 from lpel.io.chunk import Chunk
@@ -32,8 +34,7 @@ if TYPE_CHECKING:
     from snet.columns.table import Batch, Table
 
 
-@dataclass
-class Outcome:
+class Outcome(Struct):
     """What has become of a chunk, in this order."""
 
     pieces: list[Piece] = field(default_factory=list)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from snet.columns.table import Table, values_of
 from snet.engine.namespace import Namespace
@@ -30,8 +30,7 @@ class Irregular(Exception):
     """Ends a series of `Rows` early: the next item is no record, or has other labels."""
 
 
-@dataclass(slots=True)
-class Rows:
+class Rows(Struct):
     """Each item has the value of the nth label in its field `f{n}`."""
 
     labels: tuple[str, ...]

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+from msgspec import Struct
 
 from snet.engine.namespace import Namespace
 from snet.model.patterns import Record
@@ -30,8 +31,7 @@ Rows: TypeAlias = "NDArray[np.intp]"
 ARROW_TYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
 
-@dataclass(slots=True)
-class Table:
+class Table(Struct):
     """A null stands for the value None. A label that some records lack cannot be in a table."""
 
     columns: dict[str, Column]

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from snet.model.net import Step
 
 EXIT = 0
 
 
-@dataclass(slots=True)
-class Node:
+class Node(Struct):
     step: Step
     targets: tuple[int, ...]
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, field
 
 from lpel.errors import OptionError
 from snet.model.callables import is_async
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
 Totals = Literal["skip", "keep"]
 
 
-@dataclass(frozen=True)
-class CsvOptions:
+class CsvOptions(Struct, frozen=True):
     delimiter: str | None = None
     decimal: str | None = None
     header: int | Sequence[str] | None = None

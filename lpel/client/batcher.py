@@ -96,12 +96,15 @@ class Batcher:
                 self._send_all()
                 return bool(had or not tickets)
             is_prompt = now - began < _PROMPT_SECONDS
-            may_wait = is_prompt or pacer.holds or pacer.pace or age
-            if not had and held and pacer.has_room and (not may_wait or reader.expects_no_company()):
+            may_wait = had or is_prompt or pacer.holds or pacer.pace or age
+            if held and pacer.has_room and (not may_wait or (len(held) == 1 and reader.expects_no_company())):
                 # The usual way of a light load without a target, for which each call counts.
                 self._sender.send_at_once(held.copy(), now)
                 self._sent += len(held)
                 held.clear()
+                if had:
+                    self._send_at = inf
+                    self._arrivals.forget(self._sent, self._sent)
                 return True
             if wanted == 1 and not is_prompt:
                 self._nap = None

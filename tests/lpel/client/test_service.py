@@ -160,3 +160,12 @@ def test_a_box_that_cannot_be_built_fails_the_start(anywhere):
 def test_what_cannot_be_served_is_refused(session, net, options, message):
     with pytest.raises((snet.ProgramError, lpel.OptionError), match=message):
         session.service(net, **options)
+
+
+def test_a_lone_caller_soon_stops_waiting_for_a_group(session, monkeypatch):
+    with session.service(snet.box(batch=32)(lambda x: {"y": x})) as service:
+        for x in range(8):
+            service.call({"x": x})
+        monkeypatch.setattr("lpel.client.pacer.Pacer.send_by", lambda *_: float("inf"))
+
+        assert [service.call({"x": x}, timeout=60)[0]["y"] for x in range(3)] == [0, 1, 2]

@@ -14,6 +14,11 @@ from snet.state.columnar.vectors import Array, Texts, Vector
 _LARGEST = (1 << 63) - 1
 # Codes whose range is within so many times their number index an array directly, and need no sorting.
 _DIRECT = 16
+_SHORT_BYTES, _FEWEST_HASHED, _MOST_HASH_BITS = 8, 4096, 19
+# For each length of a text, the bits of its bytes.
+_MASKS = np.array([(1 << 8 * size) - 1 for size in range(_SHORT_BYTES + 1)], np.uint64)
+# Fibonacci hashing multiplies by this.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Groups:
@@ -91,10 +96,7 @@ def _argsort(codes: Array, span: int) -> Array:
 def _codes(vector: Vector) -> tuple[Array, int]:
     """A number for each value, and a bound on them. Whole numbers keep their order."""
     if isinstance(vector, Texts):
-        from snet.columns.conversion import numpy_of
-
-        encoded = vector.array.dictionary_encode()
-        return numpy_of(encoded.indices).astype(np.intp), len(encoded.dictionary)
+        return _codes_of_short(vector) or _codes_of_texts(vector)
     if isinstance(vector, np.ndarray) and vector.dtype.kind == "i":
         least, most = int(vector.min()), int(vector.max())
         if most - least < _LARGEST:
@@ -104,6 +106,38 @@ def _codes(vector: Vector) -> tuple[Array, int]:
     first_rows: dict[Any, int] = {}
     codes = np.fromiter(map(first_rows.setdefault, vector.tolist(), count()), np.intp, len(vector))
     return _dense(codes, len(vector))
+
+
+def _codes_of_texts(texts: Texts) -> tuple[Array, int]:
+    from snet.columns.conversion import numpy_of
+
+    encoded = texts.array.dictionary_encode()
+    return numpy_of(encoded.indices).astype(np.intp), len(encoded.dictionary)
+
+
+def _codes_of_short(texts: Texts) -> tuple[Array, int] | None:
+    """Twice as fast as Arrow, if most texts fit in a number of 64 bits, as words and codes do.
+
+    Such a text's code is its place in a hash table. Arrow takes those that are longer, or lost their place.
+    """
+    if len(texts) < _FEWEST_HASHED or texts.nbytes > (4 + _SHORT_BYTES) * len(texts):
+        return None
+    bounds, data = texts.spans()
+    sizes = np.diff(bounds)
+    # Zeros are what a number is filled with.
+    if 4 * np.count_nonzero(is_long := sizes > _SHORT_BYTES) > len(texts) or not data.all():
+        return None
+    padded = np.concatenate([data, np.zeros(_SHORT_BYTES, np.uint8)])
+    numbers = np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))[bounds[:-1]]
+    numbers &= _MASKS.take(sizes, mode="clip")
+    bits = min(len(texts).bit_length(), _MOST_HASH_BITS)
+    places = (numbers * _GOLDEN >> np.uint64(64 - bits)).view(np.intp)
+    table = np.empty(1 << bits, np.uint64)
+    table[places] = numbers
+    others = np.flatnonzero((table[places] != numbers) | is_long)
+    codes, span = _codes_of_texts(texts[others])
+    places[others] = codes + len(table)
+    return places, len(table) + span
 
 
 def _dense(codes: Array, span: int) -> tuple[Array, int]:

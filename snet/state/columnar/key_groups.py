@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
 
 from snet.model.keys import GROUPS, hashes_of, lanes_of
-from snet.state.columnar.vectors import Array, Vector
+from snet.state.columnar.vectors import Array, Texts, Vector
 
 # Python hashes a whole number to its remainder by the first, and a tuple by xxHash with the others.
 _MODULUS = (1 << 61) - 1
@@ -31,6 +32,8 @@ def _groups() -> Array:
 def _hashes(keys: Vector) -> Array:
     if isinstance(keys, np.ndarray) and keys.dtype.kind == "i":
         return _of_numbers(keys)
+    if isinstance(keys, Texts):
+        return np.fromiter(map(zlib.crc32, keys.array.view("binary").to_pylist()), np.int64, len(keys))
     return np.fromiter(hashes_of(keys.tolist()), np.int64, len(keys))
 
 

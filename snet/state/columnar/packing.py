@@ -29,22 +29,23 @@ class Packer:
         # By label: arrays, joined texts and lists.
         self._pieces: dict[str, list[Any]] = {}
 
-    def add(self, label: str, values: list[Any]) -> None:
+    def add(self, label: str, values: list[Any], *, is_builtin: bool = False) -> None:
+        """`is_builtin` says that no value is of a subclass."""
         pieces = self._pieces.setdefault(label, [])
         if values:
-            pieces.append(self._packed(values))
+            pieces.append(self._packed(values, is_builtin))
 
     def table(self) -> Table:
         return Table({label: _column(pieces) for label, pieces in self._pieces.items()}, self.length)
 
-    def _packed(self, values: list[Any]) -> Any:
+    def _packed(self, values: list[Any], is_builtin: bool) -> Any:
         if type(values[0]) is not str:
             numbers = numeric(values)
             return values if numbers is None else numbers
-        if self._packs_text and countOf(map(type, values), str) == len(values):
-            text = _BETWEEN.join(values)
-            if text.count(_BETWEEN) == len(values) - 1:
-                return text
+        if self._packs_text and (is_builtin or countOf(map(type, values), str) == len(values)):
+            with suppress(TypeError):
+                if (text := _BETWEEN.join(values)).count(_BETWEEN) == len(values) - 1:
+                    return text
         return values
 
 

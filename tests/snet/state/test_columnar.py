@@ -15,7 +15,7 @@ from snet.columns.table import Table, as_arrow
 from snet.engine.storage import pages
 from snet.model.keys import GROUPS, lanes_of
 from snet.state import column_gate, piled_lane
-from snet.state.columnar import batch, partials, pile, ranked, results, windows
+from snet.state.columnar import batch, groups, partials, pile, ranked, results, windows
 from snet.state.columnar.comparisons import passing
 from snet.state.columnar.key_groups import key_groups
 from snet.state.columnar.times import _plain_times, times_of
@@ -327,6 +327,18 @@ def test_keys_have_the_same_key_groups_in_columns():
         assert key_groups([vector_of(keys)], len(keys), is_tuple=False).tolist() == lanes_of(keys, GROUPS)
         pairs = key_groups([vector_of(numbers), vector_of(keys)], len(keys), is_tuple=True)
         assert pairs.tolist() == lanes_of(list(zip(numbers, keys, strict=True)), GROUPS)
+
+
+@pytest.mark.parametrize("odd", ["é", "\0"])
+def test_equal_texts_and_no_others_share_a_group(monkeypatch, odd):
+    monkeypatch.setattr(groups, "_MOST_HASH_BITS", 6)
+    rng = random.Random(0)
+    texts = ["".join(rng.choices("aaaaaaa" + odd, k=rng.choice([0, 1, 2, 3, 4, 7, 8, 9]))) for _ in range(6000)]
+    vector = vector_of(as_arrow(texts))[100:]
+    found = groups.Groups.of([vector], len(vector))
+    assert len(set(zip(found.codes.tolist(), texts[100:], strict=True))) == found.size == len(set(texts[100:]))
+    assert (groups._codes_of_short(vector) is None) == (odd == "\0")
+    assert key_groups([vector], len(vector), is_tuple=False).tolist() == lanes_of(texts[100:], GROUPS)
 
 
 @pytest.mark.parametrize("form", ["%FT%T", "%F %T.%f", "%FT%T.%f789Z", "%FT%T.5+05:30", "%FT%T-11:45"])

@@ -12,7 +12,6 @@ from lpel.io.awaiting import Awaiting
 from lpel.io.errands import Kept
 from lpel.io.file_sink import FileSink
 from lpel.io.routing import encoder_of, in_closing_order, is_named, require_apart, shares_in
-from lpel.io.shared_sink import SharedSink
 from lpel.io.sink import Sink
 from lpel.io.source import Source
 from lpel.wire import messages as m
@@ -48,7 +47,7 @@ class Outputs:
         if settings.checkpoint:
             given = {role: each.with_checkpoints or each for role, each in given.items()}
         require_apart(given)
-        self.folders: list[FolderSink | SharedSink] = [
+        self.folders: list[FolderSink] = [
             cast("FolderSink", each) for each in given.values() if each.has_errands
         ]
         self._errands: JobErrands | None = None
@@ -96,12 +95,13 @@ class Outputs:
         return "sink" in self.sinks and self.sinks["sink"].has_errands
 
     def let_cores_write(self) -> None:
-        """If the results go to one plain file. Not with checkpoints: a core that has been given up might
+        """If the results go to one file. Not with checkpoints: a core that has been given up might
         then write into the file of the next run."""
         file = self.sinks.get("sink")
-        if isinstance(file, FileSink) and file.can_be_shared and self._travels and not self.checkpointer:
-            self.sinks["sink"] = shared = SharedSink(file)
-            self.folders.insert(0, shared)
+        may_share = self._travels and not self.checkpointer
+        if may_share and isinstance(file, FileSink) and (shared := file.by_cores()):
+            self.sinks["sink"] = shared
+            self.folders.insert(0, cast("FolderSink", shared))
 
     def use_errands(self, errands: JobErrands) -> None:
         self._errands = errands

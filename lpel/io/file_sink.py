@@ -85,11 +85,12 @@ class FileSink(Sink):
     def awaits_name(self) -> bool:
         return self._partial is not None
 
-    @property
-    def can_be_shared(self) -> bool:
-        """Whether others can write its payloads, at the places that `reserve` gives."""
+    def by_cores(self) -> Sink | None:
+        """A sink that has the cores write the same file, in a job without checkpoints. After `expect`."""
+        from lpel.io.shared_sink import SharedSink
+
         is_plain = type(self).take is FileSink.take and type(self).close is FileSink.close
-        return is_plain and not (self._is_stream() or self._is_redirected)
+        return SharedSink(self) if is_plain and not (self._is_stream() or self._is_redirected) else None
 
     def expect(self, source: Source) -> None:
         if isinstance(self.encoder, TableEncoder) and (given := source.column_types()):

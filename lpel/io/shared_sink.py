@@ -45,7 +45,7 @@ class _Write(Errand):
 
 
 class SharedSink(Sink):
-    """Stands for a `file` that `can_be_shared`, in a job without checkpoints."""
+    """Stands for a `file` whose payloads go where it says, in a job without checkpoints."""
 
     has_errands = True
 

@@ -1,6 +1,6 @@
 """The schema in a Parquet file's footer, for the few things that Arrow does not read or write as they are.
 
-The footer is Thrift in its compact protocol. Only the schema at its start is parsed; the rest stays bytes.
+The footer is Thrift in its compact protocol. Mostly only the schema at its start is parsed.
 """
 
 from __future__ import annotations
@@ -25,9 +25,7 @@ class Footer:
     """`elements` are the groups and columns of the schema, depth first, and may be changed."""
 
     def __init__(self, file: BinaryIO) -> None:
-        file.seek(-8, io.SEEK_END)
-        self.start = file.seek(-8 - int.from_bytes(file.read(4), "little"), io.SEEK_END)
-        data = io.BytesIO(file.read()[:-8])
+        self.start, data = _footer_of(file)
         field, kind = _field(data, 0)
         while field != _SCHEMA:
             _read(data, kind)
@@ -38,8 +36,17 @@ class Footer:
 
     def __bytes__(self) -> bytes:
         """All from `start` to the end of the file."""
-        data = self._before + _written(LIST, (STRUCT, self.elements)) + self._after
-        return data + len(data).to_bytes(4, "little") + MAGIC
+        return ending(self._before + _written(LIST, (STRUCT, self.elements)) + self._after)
+
+
+def metadata_of(file: BinaryIO) -> tuple[int, Element]:
+    """Where its footer starts, and all that is in it."""
+    start, data = _footer_of(file)
+    return start, _read(data, STRUCT)
+
+
+def ending(footer: bytes) -> bytes:
+    return footer + len(footer).to_bytes(4, "little") + MAGIC
 
 
 def is_column(element: Element) -> bool:
@@ -57,6 +64,12 @@ def packed(element: Element) -> bytes:
 def unpacked(data: bytes) -> Element:
     element: Element = _read(io.BytesIO(data), STRUCT)
     return element
+
+
+def _footer_of(file: BinaryIO) -> tuple[int, io.BytesIO]:
+    file.seek(-8, io.SEEK_END)
+    start = file.seek(-8 - int.from_bytes(file.read(4), "little"), io.SEEK_END)
+    return start, io.BytesIO(file.read()[:-8])
 
 
 def _field(data: BinaryIO, last: int) -> tuple[int, int]:
@@ -91,6 +104,8 @@ def _unsigned(data: BinaryIO) -> int:
 
 
 def _written(kind: int, value: Any) -> bytes:
+    if kind == STRUCT and type(value) is bytes:  # It has been `packed`.
+        return value
     if kind == STRUCT:
         data, last = b"", 0
         for field, (kind, inner) in sorted(value.items()):

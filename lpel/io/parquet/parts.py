@@ -27,10 +27,12 @@ _REWRITTEN_ROWS = 65_536
 
 
 class ParquetParts(PartFormat):
-    def __init__(self, name: str, partition_by: tuple[str, ...]) -> None:
+    def __init__(
+        self, name: str, partition_by: tuple[str, ...], given: Mapping[str, Any] | None = None
+    ) -> None:
         super().__init__(".parquet", partition_by)
         self._name = name
-        self._given: Mapping[str, Any] = {}
+        self._given = given or {}
         self.encoder = ArrowEncoder(partition_by)
 
     def expect(self, source: Source) -> None:

@@ -7,16 +7,21 @@ import os
 import tempfile
 from array import array
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from lpel.errors import OptionError
 from lpel.io.compression import codec_of
 from lpel.io.file_sink import FileSink
 from lpel.io.parquet.encoding import ArrowEncoder
+from lpel.io.parquet.joining import JoinedParts, join
+from lpel.io.parquet.parts import ParquetParts
 from lpel.io.parquet.reading import from_stream
 from lpel.io.parquet.result_types import ResultTypes
 from lpel.io.parquet.writing import write_results
 from lpel.io.partial import replace_whole
+from lpel.io.parts.sink import FolderSink
+from lpel.io.sink import Sink
 from lpel.io.source import Source
 
 
@@ -35,6 +40,12 @@ class ParquetSink(FileSink):
     def expect(self, source: Source) -> None:
         self._given = source.column_types()
         self.encoder = ArrowEncoder((), ResultTypes(self._given, self._name).guides)
+
+    def by_cores(self) -> Sink | None:
+        if self._is_stream() or self._is_redirected:
+            return None
+        parts = JoinedParts(self._name, self._path, self.check, self._join)
+        return FolderSink(parts, ParquetParts(self._name, (), self._given), None)
 
     def check(self) -> None:
         """It may replace the folder that a run with checkpoints has written in its place."""
@@ -70,6 +81,16 @@ class ParquetSink(FileSink):
         super().suspend()
         with contextlib.suppress(OSError, AttributeError):
             self._spool.close()
+
+    def _join(self, parts: list[Path]) -> None:
+        try:
+            super().open()
+            with self._explaining():
+                join(parts, self._file)
+            super().close()
+        except BaseException:
+            self.abort()
+            raise
 
     def _is_stream(self) -> bool:
         return super()._is_stream() and not os.path.isdir(self._path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -28,6 +29,8 @@ class Folder:
     # What no other sink may write, and where files wait for `commit`.
     path: str
     staging: Path | ObjectPath
+    # If its parts are to be smaller than usual.
+    part_bytes: float = math.inf
 
     def __init__(self, name: str, overwrite: bool) -> None:
         self.name = name

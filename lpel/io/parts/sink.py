@@ -89,7 +89,7 @@ class FolderSink(FileSink):
         if self._rolls_at == inf:
             self._set_alarm()
         with self._explaining():
-            if self._gathered_bytes + self._sizes[""] >= PART_BYTES:
+            if self._gathered_bytes + self._sizes[""] >= min(PART_BYTES, self._folder.part_bytes):
                 self._pass_on(is_part=True)
             elif self._has_enough_to_spool():
                 self._pass_on(is_part=False)

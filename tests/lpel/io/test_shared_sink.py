@@ -4,6 +4,8 @@ import gzip
 import json
 import os
 
+import duckdb
+import pyarrow.parquet as pq
 import pytest
 
 import lpel
@@ -11,6 +13,8 @@ import snet
 from lpel.client import submission
 from lpel.io import shared_sink
 from lpel.io.file_sink import FileSink
+from lpel.io.parquet.joining import JoinedParts
+from lpel.io.parquet.sink import ParquetSink
 
 COUNT = 40_000
 
@@ -42,6 +46,27 @@ def test_the_client_writes_nothing(session, source, tmp_path, monkeypatch, name)
     assert ["4 NaN" in warning for warning in report.warnings] == [True] * ("json" in name)
 
 
+@pytest.mark.parametrize("least", [0, COUNT])
+def test_cores_encode_one_parquet_file(session, source, tmp_path, monkeypatch, least):
+    # The last records widen a type and bring a label, so earlier parts are written again.
+    late = snet.box(lambda n: {"x": n} if n < 39_000 else {"x": 0.5, "tags": [{"a": n}]})
+    net = snet.where(lambda record: record["n"] >= least) >> late
+    lpel.run(net, source, lpel.write(tmp_path / "expected.parquet"), inline=True)
+    (tmp_path / "out.parquet").write_text("earlier")
+    monkeypatch.setattr(JoinedParts, "part_bytes", 300_000)
+    monkeypatch.setattr(ParquetSink, "take", lambda self, payload: pytest.fail("the client got bytes"))
+
+    session.submit(net, source, lpel.write(tmp_path / "out.parquet", overwrite=True)).wait()
+
+    assert sorted(os.listdir(tmp_path)) == ["expected.parquet", "in.jsonl", "out.parquet"]
+    assert pq.read_table(tmp_path / "out.parquet") == pq.read_table(tmp_path / "expected.parquet")
+    if not least:
+        assert pq.read_metadata(tmp_path / "out.parquet").num_row_groups > 1
+        assert duckdb.read_parquet(str(tmp_path / "out.parquet")).sum("n").fetchall() == [
+            (sum(range(COUNT)),)
+        ]
+
+
 def test_a_file_that_replaces_a_read_only_one_can_be_opened_until_it_is_finished(tmp_path):
     (path := tmp_path / "out.jsonl").touch(0o400)
     sink = lpel.write(path, overwrite=True)
@@ -52,10 +77,11 @@ def test_a_file_that_replaces_a_read_only_one_can_be_opened_until_it_is_finished
     assert path.stat().st_mode & 0o777 == 0o400
 
 
-def test_a_failed_job_leaves_no_file(session, source, tmp_path):
+@pytest.mark.parametrize("name", ["out.jsonl", "out.parquet"])
+def test_a_failed_job_leaves_no_file(session, source, tmp_path, name):
     with pytest.raises(snet.BoxError):
         session.submit(
-            snet.where(lambda r: 1 / (r["n"] - 39_000)), source, lpel.write(tmp_path / "out.jsonl")
+            snet.where(lambda r: 1 / (r["n"] - 39_000)), source, lpel.write(tmp_path / name)
         ).wait()
     assert os.listdir(tmp_path) == ["in.jsonl"]
 

@@ -333,10 +333,14 @@ def test_keys_have_the_same_key_groups_in_columns():
 def test_equal_texts_and_no_others_share_a_group(monkeypatch, odd):
     monkeypatch.setattr(groups, "_MOST_HASH_BITS", 6)
     rng = random.Random(0)
-    texts = ["".join(rng.choices("aaaaaaa" + odd, k=rng.choice([0, 1, 2, 3, 4, 7, 8, 9]))) for _ in range(6000)]
+    texts = [
+        "".join(rng.choices("aaaaaaa" + odd, k=rng.choice([0, 1, 2, 3, 4, 7, 8, 9]))) for _ in range(6000)
+    ]
     vector = vector_of(as_arrow(texts))[100:]
     found = groups.Groups.of([vector], len(vector))
-    assert len(set(zip(found.codes.tolist(), texts[100:], strict=True))) == found.size == len(set(texts[100:]))
+    assert (
+        len(set(zip(found.codes.tolist(), texts[100:], strict=True))) == found.size == len(set(texts[100:]))
+    )
     assert (groups._codes_of_short(vector) is None) == (odd == "\0")
     assert key_groups([vector], len(vector), is_tuple=False).tolist() == lanes_of(texts[100:], GROUPS)
 

@@ -124,13 +124,18 @@ class _UnboundedLane(Lane):
         self, part: Partition, is_left: bool, data: bytes, turn: int, emitted: Emitted
     ) -> Iterator[None]:
         store, found = self._records, self._found
-        firsts = dict(zip(reversed(part.keys), reversed(part.positions), strict=True))
-        if any((entry := store[key]) and entry[_PARKED] is (not is_left) for key in firsts):
+        # Where a key first came matters only to records without a partner.
+        backwards = zip(reversed(part.keys), reversed(part.positions), strict=True)
+        firsts = dict(backwards) if self._emits_lone else dict.fromkeys(part.keys, 0)
+        entries = store.look_up(firsts)
+        if any(entry[_PARKED] is (not is_left) for entry in filter(None, entries)):
             yield from self._file_parked()
+            entries = store.look_up(firsts)
         partners = {}
-        for key, position in firsts.items():
-            if (entry := store[key]) is None:
-                entry = store[key] = [[], [], turn, position, (), None]
+        for (key, position), entry in zip(firsts.items(), entries, strict=True):
+            if entry is None:
+                store[key] = [[], [], turn, position, (), is_left]
+                continue
             entry[_PARKED] = is_left
             if entry[is_left]:
                 partners[key] = entry[is_left]

@@ -104,6 +104,11 @@ class Store(dict[Any, Any]):
             )
             self.update(self._cold.take(self._not_cold))
 
+    def look_up(self, keys: Iterable[Hashable]) -> list[Any]:
+        """The value of each, or None."""
+        recent, elsewhere = self.recent, self.elsewhere
+        return [self[key] if key in elsewhere else recent(key) for key in keys]
+
     def has(self, keys: list[Hashable]) -> list[bool]:
         self.prefetch(keys)
         return list(map(or_, map(super().__contains__, keys), map(self._idle.__contains__, keys)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from lpel.io.splits import SharedFile
 from snet import Record
 from snet.model.labels import Labels
 
@@ -29,6 +30,13 @@ class Block:
         If there are several, also the number of each item's source.
         """
         return None
+
+    def shared_files(self) -> list[SharedFile]:
+        """Those that a core reads it from."""
+        return []
+
+    def open_on_core(self) -> None:
+        """Called before anything is read. Raises `Unseen` if this core cannot."""
 
     @property
     def surplus(self) -> int:

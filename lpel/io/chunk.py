@@ -86,13 +86,15 @@ class Chunk(Block):
         """Bytes of that file which are sure to be read, and so are best fetched in one request."""
         return None
 
+    def shared_files(self) -> list[SharedFile]:
+        return [file] if (file := self.shared_file()) else []
+
     def open_on_core(self) -> None:
-        """Called before anything is read. Raises `Unseen` if this core cannot."""
         if isinstance(file := self.shared_file(), NamedFile):
             file.open_on_core(self.span())
 
     def carried(self, is_over: Callable[[], bool]) -> Chunk:
-        """Called in the client then. It need wait for nothing once the job `is_over`."""
+        """Called in the client if a core cannot open it. It need wait for nothing once the job `is_over`."""
         file = self.shared_file()
         assert isinstance(file, NamedFile)
         file.open_on_client(self.span())
@@ -305,26 +307,29 @@ def as_one(chunks: list[Chunk]) -> Chunk:
     return chunks[0] if len(chunks) == 1 else Several(chunks)
 
 
-def pack_chunk(chunk: Chunk, where: str) -> Payload:
-    """A descriptor cannot be pickled, so it goes beside the chunk."""
-    file = chunk.shared_file()
-    payload = as_payload(pickle.dumps(chunk, -1)) if chunk.is_plain and not file else pack(chunk, (), where)
-    return [payload, file.handle] if type(file) is OpenFile else payload
+def pack_chunk(block: Block, where: str, records: Iterable[Record] = ()) -> Payload:
+    """A descriptor cannot be pickled, so it goes beside the block. `records` are as in `pack`."""
+    files = block.shared_files()
+    is_plain = isinstance(block, Chunk) and block.is_plain and not files
+    payload = as_payload(pickle.dumps(block, -1)) if is_plain else pack(block, records, where)
+    handles = [file.handle for file in files if type(file) is OpenFile]
+    return [payload, *handles] if handles else payload
 
 
 def unpack_input(payload: Payload) -> Any:
     """As `unpack`, also for what `pack_chunk` gave. Raises `Unseen`."""
     if type(payload) is not list:
         contents = unpack(payload)
-        if isinstance(contents, Chunk):
+        if isinstance(contents, Block):
             try:
                 contents.open_on_core()
             except Unseen:
                 raise Unseen(as_bytes(payload)) from None
         return contents
-    chunk = unpack(payload[0])
-    chunk.shared_file().handle = payload[1]
-    return chunk
+    block = unpack(payload[0])
+    for file, handle in zip(block.shared_files(), payload[1:], strict=True):
+        file.handle = handle
+    return block
 
 
 class ChunkReader(Reader):

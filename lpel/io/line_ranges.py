@@ -7,16 +7,19 @@ that reads a range reports how many there really were, so the books and checkpoi
 from __future__ import annotations
 
 import codecs
+import io
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
-from typing import TYPE_CHECKING, Self
+from itertools import accumulate, islice
+from operator import itemgetter
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from lpel.errors import InputError
 from lpel.io.block import Reject
 from lpel.io.chunk import BLOCK_BYTES, MIN_TABLE_ITEMS, Chunk, TextChunk
+from lpel.io.formats import JsonLines
 from lpel.io.lines import MAX_LINE_BYTES, count_lines, without_returns
 from lpel.io.splits import SharedFile, lines_before
 from snet import Record
@@ -66,6 +69,15 @@ class LineRange(Chunk):
             self, start=self.start + start * self.item_bytes, count=stop - start, is_aligned=is_aligned
         )
 
+    def joined(self, following: Chunk) -> list[Chunk]:
+        place = self.file, self._stop, self.item_bytes
+        if (
+            isinstance(following, LineRange)
+            and (following.file, following.start, following.item_bytes) == place
+        ):
+            return [replace(self, count=self.count + following.count)]
+        return [self, following]
+
     def counted(self) -> TextChunk:
         return self._text
 
@@ -78,6 +90,16 @@ class LineRange(Chunk):
     def rows(self, needed: Labels) -> Iterator[Rows] | None:
         slices = self.kind.rows_in(self._blocks(), needed) if self.count >= MIN_TABLE_ITEMS else None
         return slices and self._counting(slices)
+
+    def line_starts(self) -> LineStarts | None:
+        """None if it has no line, or one that may be blank or that a carriage return ends."""
+        data = whole_lines(self.file, self.name, self._begin, self._stop)
+        lines = io.BytesIO(data).readlines()
+        if self.kind is JsonLines and bytes(map(itemgetter(0), lines)).count(b"{") < len(lines):
+            return None
+        if not lines or (b"\r" in data and data.count(b"\r") != data.count(b"\r\n")):
+            return None
+        return LineStarts(self, list(accumulate(map(len, lines), initial=self._begin)))
 
     def _blocks(self) -> Iterator[bytes]:
         at = self._begin
@@ -109,6 +131,18 @@ class LineRange(Chunk):
     def _text(self) -> TextChunk:
         data = _with_line_feeds(whole_lines(self.file, self.name, self._begin, self._stop))
         return self.kind(self.name, "utf-8", 1, count_lines(data), data, file=self.file, offset=self._begin)
+
+
+class LineStarts(NamedTuple):
+    """Where the lines of a range begin, and where the last one ends."""
+
+    lines: LineRange
+    offsets: list[int]
+
+    def between(self, start: int, stop: int) -> LineRange:
+        """Just these lines. Its items are bytes, so it is only to be read, and not counted."""
+        first, end = self.offsets[start], self.offsets[stop]
+        return replace(self.lines, start=first, count=end - first, item_bytes=1, is_aligned=True)
 
 
 class RangeSplitter:
@@ -145,7 +179,7 @@ class RangeSplitter:
 
     def skip(self, count: int) -> int:
         """Real lines, as a checkpoint counts them. Only before the first `cut`."""
-        data = whole_lines(self._file, self._name, self._at, self._at + _MAX_RANGE_BYTES)
+        data = whole_lines(self._file, self._name, self._at, self._at + BLOCK_BYTES)
         if (lines := count_lines(_with_line_feeds(data))) > count:
             data, lines = data[: next(islice(_LINE_END.finditer(data), count - 1, None)).end()], count
         self._at += len(data)

@@ -227,13 +227,15 @@ class _ReplayReader(_MergedReader):
             return self._take_of_rest(wanted)
         batch = self._cut(wanted, decodes=False)
         self._passed += batch.count
-        return (batch.count, pack(batch, batch.decoded(), "the source")) if batch.count else None
+        return (batch.count, pack_chunk(batch, "the source", batch.decoded())) if batch.count else None
 
     def skip(self, count: int) -> None:
         while count and (skipped := self._cut(min(count, _SKIPPED_RECORDS), decodes=False).count):
             self._passed, count = self._passed + skipped, count - skipped
 
     def use_splits(self, splitting: Splitting) -> None:
+        for member in self._members.streams.values():
+            member.use_splits(splitting)
         if splitting.may_exceed:
             self._splitting = replace(splitting, needed=splitting.needed | Labels.of("source"))
 

@@ -7,20 +7,22 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from lpel.errors import InputError
 from lpel.io.chunk import Chunk, ChunkReader, ChunkSource
 from lpel.io.file_source import FileSource
+from lpel.io.line_ranges import LineRange, LineStarts
 from lpel.io.source import Reader, Source
+from lpel.io.splits import OpenFile, SharedFile, Splitting
 from snet import Record
 from snet.model.errors import brief
 from snet.model.labels import ALL, Labels
 
 # A source's own position if it keeps one, and how many of its items are done with.
 Position = tuple[Any, int]
-# Gives a value for each item of a chunk, or None unless each is a record.
-Scan = Callable[[Chunk], list[Any] | None]
+# Gives a value for each item of a chunk, or None unless each is a record. It may be told how many they are.
+Scan = Callable[[Chunk, int | None], list[Any] | None]
 
 # So many records are read ahead from a list, or another source that never waits.
 _RUN_RECORDS = 64
@@ -40,6 +42,8 @@ class Run(NamedTuple):
     backlog: tuple[str, ...] = ()
     # If this is set, it has the records, and `records` has what a scan of it gave instead.
     chunk: Chunk | None = None
+    # If this is set too, the cores can read its lines from the file.
+    starts: LineStarts | None = None
 
 
 def named(records: list[Record], name: str) -> list[Record]:
@@ -52,6 +56,7 @@ def named(records: list[Record], name: str) -> list[Record]:
 def items_of(chunk: Chunk, needed: Labels = ALL) -> list[Any]:
     """For each item its record, a `Malformed`, or None if it is blank."""
     errors: list[Exception] = []
+    chunk = chunk.counted()
     records, blank = chunk.trimmed_records(needed, errors.append)
     if not (errors or blank):
         return records
@@ -87,6 +92,9 @@ class Member:
         if type(record) is not dict and not isinstance(record, Mapping):
             raise InputError(f"the source {self.name!r} gave {brief(record)}, but a record is a dict")
         return dict(record)
+
+    def use_splits(self, splitting: Splitting) -> None:
+        pass
 
     def finish(self, records: int) -> None:
         self.finished += records
@@ -132,12 +140,25 @@ class _ChunkMember(Member):
             with self._reading:
                 if not (chunk := next(chunks, None)):
                     return
-            self.taken += chunk.count
-            if scan and (values := scan(chunk)):
-                self._given += chunk.count
-                yield Run(values, chunk.partition, chunk.backlog, chunk)
-            elif records := self._records(chunk):
-                yield Run(named(records, self.name), chunk.partition, chunk.backlog)
+            place = chunk.partition, chunk.backlog
+            starts = chunk.line_starts() if scan and type(chunk) is LineRange else None
+            chunk = chunk if starts else chunk.counted()
+            count = len(starts.offsets) - 1 if starts else chunk.count
+            self.taken += count
+            if count and scan and (values := scan(chunk, starts and count)):
+                self._given += count
+                yield Run(values, *place, chunk, starts)
+            elif count and (records := self._records(chunk)):
+                yield Run(named(records, self.name), *place)
+
+    def use_splits(self, splitting: Splitting) -> None:
+        """Lines must be counted here, but need not be sent. An object would be fetched twice."""
+
+        def share(name: str, stream: BinaryIO) -> SharedFile | None:
+            return file if isinstance(file := splitting.share(name, stream), OpenFile) else None
+
+        if isinstance(self._source, FileSource) and self._source.format in ("jsonl", "text"):
+            self.reader.use_splits(Splitting(share))
 
     def finish(self, records: int) -> None:
         self._finished_records += records

@@ -135,7 +135,7 @@ class LiveOrder:
 
     def _forward(self, feed: _Feed) -> None:
         try:
-            for records, partition, backlog, _ in feed.member.runs():
+            for records, partition, backlog, *_ in feed.member.runs():
                 ranks = list(map(self._rank, records)) if self._rank else [()] * len(records)
                 with self._changed:
                     numbers = range(self._arrivals, self._arrivals + len(records))

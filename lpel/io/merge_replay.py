@@ -11,8 +11,8 @@ import contextlib
 import functools
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import accumulate, chain
 from typing import Any
@@ -21,9 +21,11 @@ from lpel.errors import InputError
 from lpel.io.block import Block, Reject
 from lpel.io.chunk import Chunk
 from lpel.io.formats import JsonLines, TextLines
+from lpel.io.line_ranges import LineRange
 from lpel.io.merge_members import Malformed, Member, Run, Scan, items_of, named
 from lpel.io.merge_orders import Rank
 from lpel.io.partitions import LabelledChunk
+from lpel.io.splits import SharedFile
 from snet import Record
 from snet.columns.rows import Irregular, Rows
 from snet.columns.table import Table, values_of
@@ -51,6 +53,22 @@ class Interleaved(Block):
 
     def decoded(self) -> Iterator[Record]:
         return chain.from_iterable(each for each in chain(*self.pieces) if isinstance(each, list))
+
+    def shared_files(self) -> list[SharedFile]:
+        return list(dict.fromkeys(file for chunk in self._chunks() for file in chunk.shared_files()))
+
+    def open_on_core(self) -> None:
+        for chunk in self._chunks():
+            chunk.open_on_core()
+
+    def carried(self, is_over: Callable[[], bool]) -> Interleaved:
+        read = {
+            id(each): each.carried(is_over).unpacked()[0] for each in self._chunks() if each.shared_file()
+        }
+        return replace(self, pieces=[[read.get(id(each), each) for each in own] for own in self.pieces])
+
+    def _chunks(self) -> list[Chunk]:
+        return [each for each in chain(*self.pieces) if isinstance(each, Chunk)]
 
     def by_source(self) -> tuple[dict[str, list[Any]], bytes] | None:
         if not (self.turns and all(self.names)) or len(self.names) > 256:
@@ -176,12 +194,12 @@ class ReplayOrder:
                 if count := len(some) if len(self._cursors) == 1 else some.count(cursor.number):
                     if decodes and cursor.run.chunk:
                         items = _named_items(cursor.run.chunk, cursor.name, ALL)
-                        cursor.run = cursor.run._replace(records=items, chunk=None)
+                        cursor.run = cursor.run._replace(records=items, chunk=None, starts=None)
                     own = spans[cursor.number]
                     start = own.pop()[1] if own and own[-1][0] is cursor.run else cursor.at
                     cursor.at += count
                     own.append((cursor.run, start, cursor.at))
-        return Interleaved(self._names, [[_piece(*span) for span in own] for own in spans], turns)
+        return Interleaved(self._names, list(map(_pieces, spans)), turns)
 
     def last_source(self) -> tuple[str, int] | None:
         """If one has long outlasted the others: its name, and how many of its items have had their turn."""
@@ -226,6 +244,8 @@ class ReplayOrder:
                 raise cursor.error
             runs.append((cursor, cursor.ranks))
         first, its_ranks = min(runs, key=lambda run: run[1][-1])
+        if self._rank is None:
+            return self._in_turn(first)
         ranks: list[Any] = []
         turns: list[int] = []
         for cursor, own in runs:
@@ -235,6 +255,16 @@ class ReplayOrder:
             ranks += own[cursor.at : stop]
             turns += [cursor.number] * (stop - cursor.at)
         return [turns[index] for index in sorted(range(len(ranks)), key=ranks.__getitem__)]
+
+    def _in_turn(self, first: _Cursor) -> list[int]:
+        """Up to the end of this one's run. Some sources may have had their turn in the first round."""
+        numbers, done = (
+            [each.number for each in self._cursors],
+            [each.before + each.at for each in self._cursors],
+        )
+        rounds = first.before + len(first.run.records) - min(done)
+        turns = numbers * (rounds - 1) + numbers[: numbers.index(first.number) + 1]
+        return turns[len(done) - done.count(min(done)) :]
 
     def _rank_run(self, cursor: _Cursor) -> None:
         values, cursor.error = cursor.run.records, None
@@ -258,13 +288,13 @@ class ReplayOrder:
         except TypeError as error:
             cursor.error = error
 
-    def _scan(self, chunk: Chunk) -> list[Any] | None:
-        self._scanned += chunk.count
+    def _scan(self, chunk: Chunk, lines: int | None) -> list[Any] | None:
+        self._scanned += lines or chunk.count
         if self._decodes:
             return None
         if self._rank is None or len(self._cursors) == 1:
-            return [None] * chunk.count if self._has_no_blanks(chunk) else None
-        values = self._column(chunk, self._label) if self._label else None
+            return [None] * (lines or chunk.count) if lines or self._has_no_blanks(chunk) else None
+        values = self._column(chunk.counted(), self._label) if self._label else None
         if values and datetime in set(map(type, values)):
             return [self._rank({self._label or "": value})[0] for value in values]
         return values
@@ -294,7 +324,18 @@ class ReplayOrder:
         self.partitions, self._has_changed = Partitions(reading, backlog), False
 
 
-def _piece(run: Run, start: int, stop: int) -> Chunk | list[Record]:
-    if run.chunk is None:
-        return run.records[start:stop]
-    return run.chunk if stop - start == run.chunk.count else run.chunk.slice(start, stop)
+def _pieces(spans: list[tuple[Run, int, int]]) -> list[Any]:
+    pieces: list[Any] = []
+    for run, start, stop in spans:
+        if run.chunk is None:
+            pieces.append(run.records[start:stop])
+        elif run.starts:
+            lines = run.starts.between(start, stop)
+            pieces[-1:] = (
+                pieces[-1].joined(lines)
+                if pieces and type(pieces[-1]) is LineRange
+                else [*pieces[-1:], lines]
+            )
+        else:
+            pieces.append(run.chunk if stop - start == run.chunk.count else run.chunk.slice(start, stop))
+    return pieces

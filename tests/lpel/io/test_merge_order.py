@@ -14,6 +14,10 @@ import pytest
 import lpel
 import snet
 from lpel.errors import InputError
+from lpel.io import file_source
+from lpel.io.chunk import unpack_input
+from lpel.io.named_files import MountedFile, Unseen
+from lpel.io.splits import OpenFile, Splitting
 from lpel.wire.payloads import unpack
 
 
@@ -33,11 +37,13 @@ def stored(path, records):
     return lpel.read(path) if path.suffix else records
 
 
-def in_batches(source, chance, skip=0):
+def in_batches(source, chance, skip=0, splitting=None, opened=unpack_input):
     reader, records, errors = source.open(), [], []
+    if splitting:
+        reader.use_splits(splitting)
     reader.skip(skip)
     while taken := reader.take(chance.choice([1, 7, 500, 3000]), 0):
-        records += unpack(taken[1]).records(errors.append)[0]
+        records += opened(taken[1]).records(errors.append)[0]
     reader.close()
     return records, errors
 
@@ -84,3 +90,43 @@ def test_a_record_that_has_no_place_is_explained(tmp_path, session, odd, message
 
     with pytest.raises(InputError, match=message):
         session.submit(snet.select("n"), source, lambda record: None).wait()
+
+
+@pytest.mark.parametrize("by", ["time", itemgetter("time"), None])
+@pytest.mark.parametrize("seed", range(6))
+def test_cores_read_the_lines_of_merged_files_for_themselves(tmp_path, monkeypatch, by, seed):
+    monkeypatch.setattr(file_source, "MIN_FILE_BYTES", 0)
+    chance, sizes = random.Random(seed), []
+    for name, count in [("a", 2500), ("b", 900), ("c", 3100)]:
+        lines = [json.dumps(record | {"pad": "é" * 30}) for record in stream(chance, count, seed % 3)]
+        if seed > 2:
+            lines.insert(
+                chance.randrange(count), chance.choice(["", "  ", '{"time": 1,', '{"time": 1}\r{"time": 1}'])
+            )
+        ending = chance.choice(["\n", "\r\n"])
+        (tmp_path / f"{name}.jsonl").write_bytes(
+            (ending.join(lines) + ending * (seed % 2)).encode("utf-8-sig")
+        )
+    source = lpel.merge(**{name: lpel.read(tmp_path / f"{name}.jsonl") for name in "abc"}, by=by)
+
+    def on_this_machine(payload):
+        sizes.append(len(payload[0] if type(payload) is list else payload))
+        return unpack_input(payload)
+
+    def on_a_node_without_the_files(payload):
+        with monkeypatch.context() as patch:
+            patch.setattr(MountedFile, "_read_ends", lambda file: None)
+            try:
+                return unpack_input(payload)
+            except Unseen as unseen:
+                split = unpack(unseen.args[0])
+        return split.carried(lambda: False)
+
+    expected = repr(in_batches(source, chance, 1234))
+    assert repr(in_batches(source, chance, 1234, Splitting(OpenFile.of), on_this_machine)) == expected
+    assert (
+        repr(in_batches(source, chance, 1234, Splitting(MountedFile.of), on_a_node_without_the_files))
+        == expected
+    )
+    if seed <= 2 and not callable(by):
+        assert sum(sizes) < (tmp_path / "a.jsonl").stat().st_size / 10

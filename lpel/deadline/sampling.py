@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from lpel.deadline.sampling_plan import SamplingPlan
 from lpel.deadline.survey import survey

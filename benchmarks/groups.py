@@ -124,6 +124,13 @@ CASES = [
     Case(0.050, 0.002, 64, 10, 1.0, is_uneven=True),
     Case(0.010, 0.010, 8, 5, 1.0, is_uneven=True),
 ]
+# Their targets are three to six times the cost of one call.
+TIGHT_CASES = [
+    Case(0.020, 0.0005, 32, 20, 0.06),
+    Case(0.005, 0.0001, 256, 200, 0.02),
+    Case(0.002, 0.0001, 64, 500, 0.012),
+    Case(0.050, 0.002, 64, 10, 0.2, is_uneven=True),
+]
 Load = tuple[list[float], list[float]]
 
 
@@ -141,7 +148,7 @@ def made_up(*, is_bursty: bool, records: int = RECORDS) -> Load:
 
 def searched(loads: dict[str, Load]) -> Iterator[list[object]]:
     for name, load in loads.items():
-        for case in CASES:
+        for case in CASES + TIGHT_CASES:
             ours, best = case.run(*load), case.best_wait(*load)
             ratio = f"{ours.cpu_seconds / best.cpu_seconds:.3f}" if best else "none meets it"
             yield [name, case, f"{ours.cpu_seconds:.2f}", ratio, f"{ours.latency_p99 / case.target:.3f}"]

@@ -7,6 +7,7 @@ from math import inf
 from msgspec import Struct
 
 from lpel.scheduler.frames import Origin
+from lpel.scheduler.slack import aim
 from lpel.wire.messages import Lease, Result, Submit
 from snet.model.shared_buffer import WORTH_SHARING
 
@@ -18,8 +19,6 @@ _MEMORY, _LIGHT_SHARE = 0.875, 0.7
 _TERM_SECONDS, _THRIFTY_TERM_SECONDS = 1.0, 4.0
 # A lease pays from so many batches on. Settling more than the most would delay the batch that follows.
 _FEWEST_BATCHES, _MOST_BATCHES = 4, 64
-# A record that has used this share of its target is a surprise, of which the scheduler must learn at once.
-_CLOSE_CALL = 0.985
 
 
 def is_leasable(submit: Submit) -> bool:
@@ -34,7 +33,8 @@ class Lightness:
     __slots__ = ("_count", "_ended_at", "_is_light", "_latency", "_longest_gap", "_share", "_term")
 
     def __init__(self, submit: Submit) -> None:
-        self._latency = _CLOSE_CALL * (submit.latency or inf)
+        # A slower record is a surprise, of which the scheduler must learn at once.
+        self._latency = aim(submit.latency) if submit.latency else inf
         self._term = _THRIFTY_TERM_SECONDS if submit.latency else _TERM_SECONDS
         self._longest_gap = self._term / _FEWEST_BATCHES
         self._is_light = False

@@ -6,8 +6,8 @@ from lpel.scheduler.frames import Origin
 from lpel.scheduler.stage import Stage
 from lpel.wire.messages import Submit
 
-# The rest of the target, and this time, are for the way to the sink, which the scheduler does not see.
-_AIM, _DELIVERY_SECONDS = 0.985, 0.001
+# For the way to the sink, which the scheduler does not see: this share of the target, and at least this time.
+_DELIVERY_SHARE, _DELIVERY_SECONDS = 0.015, 0.001
 # A governor spends the rest, on running slowly.
 _GOVERNED_AIM = 0.5
 # The share of the target for which the first batch waits, when no cost is known.
@@ -22,6 +22,11 @@ _WARINESS = 0.1
 _SURPRISE = 1.5
 # A surprise is remembered for once to twice as long as it takes for both of these to finish.
 _MEMORY_BATCHES, _MEMORY_RECORDS = 40, 300
+
+
+def aim(target: float) -> float:
+    """How long a record may take until the scheduler sees it leave."""
+    return target - max(_DELIVERY_SHARE * target, _DELIVERY_SECONDS)
 
 
 class Slack:
@@ -84,7 +89,7 @@ class Slack:
         if not (has_queued or origin.is_cold):
             self.note_delay(at - origin.arrived - per_call - per_record * origin.count)
         self._forget(origin.count)
-        free = _AIM * self._target - _DELIVERY_SECONDS - per_call + daring
+        free = aim(self._target) - per_call + daring
         surprise = max(self._surprise, self._earlier_surprise)
         margin = min(_SURPRISE * surprise, surprise + _WARINESS * self._target)
         margin += (_WARINESS * self._target + per_record * origin.count / 2) / (self._held_batches + 1)

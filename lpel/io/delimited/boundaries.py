@@ -18,7 +18,8 @@ from lpel.io.lines import count_lines
 from lpel.io.splits import SharedFile, lines_before
 
 _FIRST_LOOK_BYTES = 1024
-_LONGEST_READ_BYTES = 4 << 20
+# A quote is mostly this near, or else far. In object storage each further look is a request.
+NEAR_BYTES = 1 << 16
 
 
 class Boundaries:
@@ -71,7 +72,7 @@ class Boundaries:
             data = self._file.read(begin := max(start, stop - size), stop)
             if b'"' in data and (found := data.replace(b'""', b"  ").rfind(b'"')) >= 0:
                 return begin + found + 1
-            stop, size = begin, min(8 * size, _LONGEST_READ_BYTES)
+            stop, size = begin, 4 * size if 8 * size < NEAR_BYTES else MAX_QUOTED_BYTES
         return None
 
     def _last_end(self, data: bytes) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from lpel.io.chunk import Chunk, LineSplitter
-from lpel.io.delimited.boundaries import Boundaries
+from lpel.io.delimited.boundaries import NEAR_BYTES, Boundaries
 from lpel.io.delimited.chunk import CsvRows
 from lpel.io.delimited.layout import Layout
 from lpel.io.delimited.rows import Rows
@@ -28,6 +28,15 @@ class RowRange(LineRange):
     layout: Layout
     # The offset of some row before it.
     first: int
+
+    def span(self) -> tuple[int, int]:
+        start, stop = super().span()
+        return max(start - NEAR_BYTES, 0), stop
+
+    def open_on_core(self) -> None:
+        """It looks back at once, so that this counts as fetching and batches grow to repay it."""
+        super().open_on_core()
+        self.counted()
 
     def rows(self, needed: Labels) -> Iterator[RecordRows] | None:
         return self._text.rows(needed)

@@ -77,6 +77,7 @@ def short_looks(monkeypatch):
     monkeypatch.setattr(layout, "SAMPLE_LINES", 5)
     monkeypatch.setattr(boundaries, "BLOCK_BYTES", 100)
     monkeypatch.setattr(boundaries, "_FIRST_LOOK_BYTES", 7)
+    monkeypatch.setattr(boundaries, "NEAR_BYTES", 300)
     monkeypatch.setattr(boundaries, "MAX_QUOTED_BYTES", 400)
 
 

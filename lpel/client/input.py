@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from lpel.errors import InputError
 from lpel.io.source import Source, UnknownLength
+from snet.engine.codegen import Entry, Place
+from snet.model.errors import Error
+from snet.model.patterns import Record
 from snet.planner.plan import Plan
 from snet.state.partitions import Input
 
@@ -15,6 +19,7 @@ if TYPE_CHECKING:
     from snet.state.timed import Timed
 
 _RECORDS_TO_FIND_A_TIME = 1000
+_HEAD_RECORDS = 48
 
 
 def describe_input(plan: Plan, source: Source, *, is_paced: bool) -> Input:
@@ -23,7 +28,36 @@ def describe_input(plan: Plan, source: Source, *, is_paced: bool) -> Input:
     disorder: dict[int, int] = {}
     if is_paced and not source.live:
         disorder = _disorder(source, {n: step for n, step in timed.items() if step.has_default_lateness})
-    return Input(source.names, source.live, is_paced, tuple(disorder.items()))
+    has_watermark = 1 in timed and 1 not in disorder and (is_paced or not timed[1].has_default_lateness)
+    starts = _starts(plan, source, timed[1]) if has_watermark and not source.live else ()
+    return Input(source.names, source.live, is_paced, tuple(disorder.items()), starts)
+
+
+def _starts(plan: Plan, source: Source, step: Timed) -> tuple[float, ...]:
+    """For `Rules.starts`. Without them, the files still to come would hold the watermark back to the last.
+
+    The steps before `step` may make the times, so they are run on each file's head, if nothing can show that.
+    """
+    from snet.engine.machine import Context
+    from snet.planner.purity import is_pure
+
+    earlier = (node.step for n, node in enumerate(plan.graph.nodes) if n and not plan.stage_of.get(n))
+    if not is_pure(step.time, *earlier):
+        return ()
+    machine, starts = plan.machine(0, Context(rejected=[])), []
+    try:
+        for head in source.heads(_HEAD_RECORDS):
+            stack: list[Entry] = [(plan.graph.entry, (), iter(head or ()))]
+            out, places = list[Record](), list[Place]()
+            machine.run(stack, out, places)
+            times = []
+            for record, (node, _) in zip(out, places, strict=False):
+                with contextlib.suppress(Exception):
+                    times += [step.time_of(record)] if plan.stage_of.get(node) == 1 else []
+            starts.append(min(times, default=math.inf if head is None else -math.inf))
+    except (Error, InputError):  # The job itself will report what is wrong.
+        return ()
+    return tuple(accumulate(reversed(starts), min))[::-1]
 
 
 def _timed_steps(plan: Plan) -> dict[int, Timed]:

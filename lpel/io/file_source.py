@@ -34,6 +34,7 @@ from lpel.io.source import Extent, Reader, Source, UnknownLength
 from lpel.io.splits import SharedFile, Splitting
 from snet import Record
 from snet.model.patterns import name_of
+from snet.state.partitions import files_from
 
 if TYPE_CHECKING:
     from lpel.io.delimited.cells import Cells
@@ -48,8 +49,6 @@ _GUESSING_BYTES = 1 << 20
 _MIN_SAMPLED_BYTES = 1 << 16
 # With so many files, cores read small ones whole. A compressed one cannot be split, and so may be larger.
 _FEWEST_GROUPED, _MAX_COMPRESSED_BYTES = 4, 8 << 20
-# Stands for all files that have not been begun.
-_LATER_FILES = "later files"
 
 
 class FileSource(Source):
@@ -155,6 +154,21 @@ class FileSource(Source):
                 size = file.tell()
         return Extent(max(items, 1) * sum(sizes.values()) // max(size, 1), repeats=True)
 
+    def heads(self, count: int) -> Iterator[list[Record] | None]:
+        if (
+            len(self._files) > 1
+            and self.format != "xml"
+            and all(f.is_regular() for f in self._files.values())
+        ):
+            chunks = filter(None, (splitter.cut(count) for splitter in self._splitters(Splitting())))
+            chunk = next(chunks, None)
+            for name in self._files:
+                if chunk and chunk.partition == name:
+                    yield chunk.records(lambda error: None)[0]
+                    chunk = next(chunks, None)
+                else:
+                    yield None
+
     def fingerprint(self) -> str | None:
         if self._is_read_once:
             return None
@@ -167,7 +181,10 @@ class FileSource(Source):
         return f"{self.format} {self._encoding}{options} {digest.hexdigest()}"
 
     def _splitters(self, splitting: Splitting) -> Generator[Splitter]:
-        labels, last = self._folder_labels(), list(self._files)[-1]
+        labels, following = (
+            self._folder_labels(),
+            dict(zip(self._files, range(1, len(self._files)), strict=False)),
+        )
         for names, group in self._runs(splitting, labels):
             if group:
                 yield group
@@ -176,7 +193,7 @@ class FileSource(Source):
                 if len(self._files) == 1 and not self._folder_keys:
                     yield splitter
                 else:
-                    backlog = (name,) if name == last else (name, _LATER_FILES)
+                    backlog = (name, files_from(following[name])) if name in following else (name,)
                     yield _InFile(splitter, labels.get(name, {}), backlog)
 
     def _runs(

@@ -87,6 +87,10 @@ class Source:
     def use_time(self, time_of: Callable[[Record], int]) -> None:
         """Hear how the job's first timed step reads times, so that the slowest input can be read first."""
 
+    def heads(self, count: int) -> Iterator[list[Record] | None]:
+        """If it reads several files: the sound records among the first items of each, or None if empty."""
+        return iter(())
+
     def fingerprint(self) -> str | None:
         """Text that changes whenever the records would. None if they cannot be read a second time."""
         return None

@@ -18,6 +18,11 @@ class Partitions(NamedTuple):
 ONE_PARTITION = Partitions()
 
 
+def files_from(number: int) -> str:
+    """The partition that stands for this file of a folder and all after it, until they are begun."""
+    return f"files from {number}"
+
+
 class Input(NamedTuple):
     """What is known of a job's source before it starts."""
 
@@ -27,3 +32,5 @@ class Input(NamedTuple):
     is_paced: bool = False
     # By stage, for a paced input that has been read ahead: by how many microseconds it is out of order.
     disorder: tuple[tuple[int, int], ...] = ()
+    # As `Rules.starts`, for a timed step that is the job's second stage.
+    starts: tuple[float, ...] = ()

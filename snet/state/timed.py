@@ -209,6 +209,7 @@ class Timed(Operator):
                 follows=follows,
                 reads_times=reads_times,
                 follows_ends=self.time == "end",
+                starts=input.starts if stage == 1 else (),
             )
         return bound
 

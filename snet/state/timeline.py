@@ -49,6 +49,8 @@ class Rules(Struct, frozen=True, array_like=True):
     leader: str | None = None
     # Seconds by the wall clock after which totals that have changed are emitted.
     emit_every: float | None = None
+    # For each file of a folder, the earliest time with which it or a later one starts.
+    starts: tuple[float, ...] = ()
 
     def floor(self, time: float) -> float:
         return time - (time - self.phase) % self.grain if math.isfinite(time) else time

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from itertools import repeat
+from itertools import product, repeat
 from typing import Any, NamedTuple
 
 from snet.engine.marks import AFTER_ALL, Marks
-from snet.state.partitions import PartitionName, Partitions
+from snet.state.partitions import PartitionName, Partitions, files_from
 from snet.state.timeline import Rules, SourceTimes, Timeline
 from snet.state.times import SECOND
 
@@ -51,6 +51,8 @@ class Watermark:
         # By track: its mark, and the time of its last record.
         self._marks: dict[_Track, float] = {}
         self._lasts: dict[_Track, int] = {}
+        for source, (number, start) in product(rules.sources, enumerate(rules.starts)):
+            self._marks[source, ("", files_from(number))] = rules.mark_of(start)
         for source, name, mark, last in saved.get("tracks", ()):
             self._marks[source, tuple(name)], self._lasts[source, tuple(name)] = mark, last
         # The same by source, whatever the partition.

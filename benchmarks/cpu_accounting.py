@@ -1,10 +1,11 @@
 """How close a report's CPU time is to what the kernel counted for the whole process tree.
 
-python -m benchmarks.cpu_accounting [processes|ray|inline ...]
+python -m benchmarks.cpu_accounting [processes|ray|inline|cluster ...]
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from tabulate import tabulate
 import lpel
 import snet
 from hwmodel.linux import tasks
+from lpel.cluster.trial import trial_cluster
 
 
 class Blas:
@@ -43,12 +45,22 @@ def jobs() -> Iterator[tuple[str, snet.Net, int, dict[str, Any]]]:
     yield "a light box, at full speed", snet.map(dict), 1_000_000, {}
 
 
+@contextlib.contextmanager
+def launched(engine: str) -> Iterator[lpel.Session]:
+    """A cluster has two nodes with a core each, and all its processes count."""
+    with contextlib.ExitStack() as held:
+        options: dict[str, Any] = {"inline": True} if engine == "inline" else {"engine": engine}
+        if engine == "cluster":
+            options = {"address": held.enter_context(trial_cluster(1, 1)).address}
+        yield held.enter_context(lpel.launch(**options))
+
+
 def main(engines: list[str]) -> None:
     rows = []
     for engine in engines:
-        with lpel.launch(**{"inline": True} if engine == "inline" else {"engine": engine}) as session:
+        with launched(engine) as session:
             # Ray's agents take a while to start.
-            time.sleep(3 * (engine == "ray"))
+            time.sleep(3 * (engine in ("ray", "cluster")))
             for name, net, count, options in jobs():
                 source = ({} for _ in range(count))
                 before = tasks.tree_seconds(os.getpid())
@@ -63,4 +75,4 @@ def main(engines: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["processes", "ray", "inline"])
+    main(sys.argv[1:] or ["processes", "ray", "inline", "cluster"])

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import time
+from collections.abc import Iterable
 
 HAS_CLOCKS = sys.platform == "linux" and hasattr(time, "clock_gettime")
 
@@ -33,6 +34,23 @@ def thread_seconds(thread: int) -> float:
 def process_seconds(pid: int) -> float:
     """Of all the threads that it has had. Raises OSError if it has ended."""
     return _clock(pid, _PROCESS_CLOCK)
+
+
+class ProcessClocks:
+    """Adds up the CPU time of this process and some others. One that has ended keeps its last reading."""
+
+    def __init__(self, pids: Iterable[int] = ()) -> None:
+        self._readings = dict.fromkeys(pids, 0.0)
+
+    def watch(self, *pids: int) -> None:
+        self._readings = dict.fromkeys(pids, 0.0) | self._readings
+
+    def read(self) -> float:
+        readings = self._readings
+        for pid in readings:
+            with contextlib.suppress(OSError):
+                readings[pid] = process_seconds(pid)
+        return time.process_time() + sum(readings.values())
 
 
 def tree_seconds(pid: int) -> float:

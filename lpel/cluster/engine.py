@@ -17,7 +17,7 @@ from lpel.cluster import actors
 from lpel.cluster.actor_group import ActorGroup, own_node
 from lpel.cluster.joining import cluster_joined
 from lpel.cluster.nodes import Nodes
-from lpel.cluster.private_ray import daemons, ray_running
+from lpel.cluster.private_ray import daemons, daemons_of, ray_running
 from lpel.errors import InstanceError
 from lpel.runtime.processes import ProcessEngine
 from lpel.runtime.setup import CLOSING_SECONDS, Setup
@@ -53,7 +53,8 @@ class RayEngine:
     def start(self) -> Mailbox:
         setup = self._setup
         self._is_private = self._cleanup.enter_context(ray_running(actors=setup.chip.cores))
-        setup.daemons, setup.has_actors = daemons() if self._is_private else (), True
+        setup.daemons = daemons() if self._is_private else daemons_of(own_node())
+        setup.has_actors = True
         self._here = self._cleanup.enter_context(contextlib.closing(ActorGroup(own_node())))
         if self._nodes:
             self._cleanup.callback(self._nodes.vacate)

@@ -8,10 +8,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
-from lpel.cluster.actor_group import ActorGroup
+from lpel.cluster.actor_group import ActorGroup, own_node
 from lpel.cluster.calls import in_pieces, piece_count
 from lpel.cluster.depot import Depot
+from lpel.cluster.private_ray import daemons_of
 from lpel.cluster.tunnel import END_OPTIONS, Gateway, Relay, open_tunnel
+from lpel.cluster.tunnel_cpu import clocks
 from lpel.errors import PayloadsLost
 from lpel.runtime.hub import allow_many_files
 from lpel.wire import messages as m
@@ -63,6 +65,8 @@ class NodeRelay(Relay):
     def open_depot(self, address: str, instance: str, node: int) -> str:
         self._depot = Depot(node, functools.partial(_call, instance), is_home=self._is_home)
         self._address = address
+        if not self._is_home:
+            clocks.watch(*daemons_of(own_node()))
         return self.join(None)
 
     def join(self, gateway_is_open: None) -> str:
@@ -110,6 +114,8 @@ class NodeRelay(Relay):
                 self._depot.take_out(job, route, message)
         elif isinstance(message, m.Hello) and message.role == "core":
             message.node = self._depot.node
+        elif isinstance(message, m.AgentJoined):
+            clocks.watch(self._channels[number].pid)
 
 
 def _name(instance: str, node: int) -> str:

@@ -101,6 +101,17 @@ def daemons() -> list[int]:
     return _daemons
 
 
+def daemons_of(node: str) -> list[int]:
+    """Ray's processes that serve a node of this machine, and are no workers. Each is told the node's id."""
+    found = psutil.process_iter(["cmdline"])
+    return [
+        each.pid
+        for each in found
+        if any(word.startswith("--") and word.endswith(f"={node}") for word in each.info["cmdline"] or ())
+        and not _is_worker(each)
+    ]
+
+
 def node_variables() -> dict[str, str]:
     return {
         # Ray would wait longer each time before it starts a core again, up to five seconds.

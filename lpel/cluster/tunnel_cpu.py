@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import threading
-import time
 
+from hwmodel.linux.tasks import ProcessClocks
 from lpel.wire import messages as m
 
+# A relay adds the other processes that serve its node.
+clocks = ProcessClocks()
 _lock = threading.Lock()
 _counted = 0.0
 
@@ -16,6 +18,6 @@ def count_cpu(message: m.Message | None) -> None:
     global _counted
     if type(message) is m.Result or (type(message) is m.Load and message.program):
         with _lock:
-            before, _counted = _counted, time.process_time()
+            before, _counted = _counted, clocks.read()
             if type(message) is m.Result:
                 message.runtime += _counted - before

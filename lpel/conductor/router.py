@@ -114,7 +114,7 @@ class Router:
             peer.post(m.Described(0, Pickled(chip), self.conductor.scheduler.remote_budget is None))
             return
         self._peers[_place(hello)] = peer
-        if hello.pid and hello.role in ("governor", "meter"):
+        if hello.pid and hello.role.startswith(("governor", "meter", "agent")):
             self._runtime_cpu.watch(hello.pid)
         if hello.role == "core":
             if hello.core in self._lost_cores:

@@ -1,16 +1,18 @@
 """The share of their time for which the cores of a simulated cluster work, as the cluster grows.
 
-    python benchmarks/saturation.py [--firings 50 250] [--cores 64 1024] [--keyed [--lanes 16]]
+    python benchmarks/saturation.py [--firings 50 250] [--cores 64 1024] [--keyed 0.1 [--lanes 16]]
 
 The conductor is the real one, and reads and writes real mailboxes. The CPU time that each of its turns takes
 on this machine is charged to a virtual clock, on which it is a single server. Cores, the network and the
 client are modelled: a batch takes a fixed time, each message half a round trip, and the client no time.
-With --keyed, every batch has a part for every lane, and the lanes and the merge do a tenth of the work each.
+With --keyed, every batch has a part for every lane, the lanes do that share of the work, and the merge a
+tenth of the rest. Unless they are given, the lanes and the length of a batch are those that a job comes to.
 """
 
 from __future__ import annotations
 
 import argparse
+import gc
 import itertools
 import json
 import socket
@@ -25,7 +27,10 @@ from governor.fixed import Untouched
 from hwmodel import load_chip
 from lpel.conductor.conductor import Conductor
 from lpel.conductor.references import References
+from lpel.runtime.roles import OBJECTS_BETWEEN_COLLECTIONS
 from lpel.scheduler.at_hand import AtHand
+from lpel.scheduler.budgets import longest_keyed_budget
+from lpel.scheduler.rescaling import FIRST_LANES, split_factor
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.pickled import Pickled
@@ -35,7 +40,6 @@ JOB = 1
 CORES_PER_NODE = 32
 SPLIT = bytes(500)
 SHUFFLED_BYTES = 500_000
-KEYED_SHARES = (0.8, 0.1, 0.1)
 # Each core's first batches are not counted: the conductor has yet to get round to all of them.
 WARM_UP_ROUNDS, COUNTED_ROUNDS = 4, 8
 
@@ -43,7 +47,10 @@ WARM_UP_ROUNDS, COUNTED_ROUNDS = 4, 8
 class Simulation:
     """With no `lanes`, the job has one stateless stage."""
 
-    def __init__(self, cores: int, seconds: float, round_trip: float, lanes: int = 0) -> None:
+    def __init__(
+        self, cores: int, seconds: float, round_trip: float, lanes: int = 0, share: float = 0.0
+    ) -> None:
+        self._shares = (0.9 * (1 - share), share, 0.1 * (1 - share)) if lanes else (1.0,)
         self._conductor = Conductor(load_chip(cluster_cpus=cores), Untouched().period, 1.0)
         self._conductor.scheduler.at_hand = AtHand()
         self._references = References()
@@ -61,7 +68,7 @@ class Simulation:
 
     def run(self) -> dict[str, float]:
         stages = [m.StageShape(str(n), n == 1, (n + 1,)) for n in range(3 if self._lanes else 1)]
-        self._arrive(m.Submit(JOB, "job", Pickled(), stages, lanes=self._lanes))
+        self._arrive(m.Submit(JOB, "job", Pickled(), stages, lanes=self._lanes, stays_on_nodes=True))
         self._until(WARM_UP_ROUNDS * self._cores)
         began, busy, worked = self._now, self._busy, self._worked
         self._until(self._delivered + COUNTED_ROUNDS * self._cores)
@@ -132,7 +139,7 @@ class Simulation:
             node, nodes = _node_of(fire.core), _node_of(self._cores - 1)
             return Reference(next(self._order), SHUFFLED_BYTES // self._lanes, [node, node % nodes + 1])
 
-        seconds = self._seconds * (KEYED_SHARES[fire.stage] if self._lanes else 1)
+        seconds = self._seconds * self._shares[fire.stage]
         if fire.visit:
             state = m.State([m.Slice(kept(), 1, 0, 0)], saved=kept() if fire.visit.saves else None)
             return m.Result(fire.core, [], seconds / self._lanes, state=state)
@@ -148,20 +155,22 @@ def _node_of(core: int) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--firings", type=float, nargs="+", default=[50, 250], help="ms of work in a batch")
+    parser.add_argument("--firings", type=float, nargs="+", help="ms of work in a batch")
     parser.add_argument("--cores", type=int, nargs="+", default=[64, 128, 256])
-    parser.add_argument("--keyed", action="store_true")
-    parser.add_argument("--lanes", type=int, help="instead of one for each core")
+    parser.add_argument("--keyed", type=float, default=0.0, help="the lanes' share of the work")
+    parser.add_argument("--lanes", type=int)
     parser.add_argument("--round-trip", type=float, default=3, help="in ms")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    rows = [
-        Simulation(
-            cores, ms / 1000, options.round_trip / 1000, options.keyed * (options.lanes or cores)
-        ).run()
-        for ms in options.firings
-        for cores in options.cores
-    ]
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    rows = []
+    for cores in options.cores:
+        lanes = options.lanes or min(cores, FIRST_LANES) * bool(options.keyed)
+        if lanes and not options.lanes:
+            lanes *= split_factor(lanes, cores, options.keyed)
+        usual = [500 * longest_keyed_budget(cores, lanes)] if lanes else [50, 250]
+        for ms in options.firings or usual:
+            rows.append(Simulation(cores, ms / 1000, options.round_trip / 1000, lanes, options.keyed).run())
     formats = ("g", "g", "g", ".0%", ".0%", ",.0f")
     print(json.dumps(rows) if options.json else tabulate(rows, "keys", floatfmt=formats))
 

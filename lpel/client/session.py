@@ -179,7 +179,9 @@ class Session:
 
     def _open(self, submission: Submission) -> Job:
         share_writing(submission, self._link)
-        submit = submission.message(self.chip.cores, with_modules=self._link.is_shared)
+        submit = submission.message(
+            self.chip.cores, with_modules=self._link.is_shared, on_cluster=not self._link.engine.is_local
+        )
         if self._link.is_remote:
             program = submit.program.open()
             from lpel.wire.generators import times_sent

@@ -23,6 +23,7 @@ from lpel.io.given import as_source
 from lpel.io.routing import Sinks, encoder_of, sinks_by_role
 from lpel.io.source import Reader
 from lpel.scheduler.admission import usual_window
+from lpel.scheduler.rescaling import FIRST_LANES
 from lpel.wire.messages import Message, Submit
 from lpel.wire.pickled import Pickled
 from lpel.wire.program import Program, pickled_net, stage_shapes, steps_of
@@ -132,9 +133,11 @@ class Submission:
             return all(sink.is_provisional or sink.idempotent for sink in sinks)
         return all(sink.can_start_over for sink in sinks) and self.source.stored_bytes() > 0
 
-    def message(self, cores: int, *, with_modules: bool = False) -> Submit:
+    def message(self, cores: int, *, with_modules: bool = False, on_cluster: bool = False) -> Submit:
         settings, checkpointer = self.settings, self.outputs.checkpointer
-        lanes, limit = cores, settings.state_limit
+        # A job with a deadline cannot get more lanes later.
+        lanes = min(cores, FIRST_LANES) if on_cluster and not settings.deadline else cores
+        limit = settings.state_limit
         memory = settings.state_memory or _STATE_BYTES_PER_CORE * max(cores, 2)
         # State is smaller on disk, so it goes there before it reaches the limit.
         lane_memory = min(memory, limit / 2 if limit else memory) / lanes
@@ -196,11 +199,12 @@ class Submission:
         submit.largest_batch = self.source.largest_batch or submit.largest_batch
         submit.combines = self.plan.begins_with_combining
         submit.gathers = any(node.step.gathers for node in self.plan.graph.nodes)
+        submit.is_bulk_on_cluster = on_cluster and self.is_bulk and not (self._groups or self._concurrency)
         submit.converts_files = self.is_bulk and program.encoder is not None and len(self._stages) == 1
         if submit.combines or submit.gathers or submit.converts_files:
             submit.largest_batch = _MAX_COLUMN_BATCH
         if any(stage.keyed for stage in self._stages):
-            submit.largest_batch = max(submit.largest_batch, _RECORDS_PER_LANE * lanes)
+            submit.largest_batch = max(submit.largest_batch, _RECORDS_PER_LANE * cores)
         if self._concurrency:
             # Waiting costs no CPU time, so nothing else would keep these batches small.
             ways = min(max(shape.takes_turns for shape in self._stages), lanes)

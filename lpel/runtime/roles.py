@@ -22,6 +22,7 @@ from lpel.wire.mailbox import Mailbox
 from lpel.wire.pickled import Pickled
 
 _MESSAGES_BETWEEN_SAVES = 500
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def serve_conductor(listener: socket.socket, setup: Setup) -> None:
@@ -33,6 +34,8 @@ def serve_conductor(listener: socket.socket, setup: Setup) -> None:
     # The supervisor has kept the collector out of the imports.
     gc.freeze()
     gc.enable()
+    # Every part in flight is several objects, which the collector would go through again and again.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     conductor = Conductor(setup.chip, setup.period, setup.slowdown)
     conductor.scheduler.remote_budget = setup.remote_budget
     # An emulated core is held from the time at which its firing was sent.

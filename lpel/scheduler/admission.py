@@ -23,7 +23,7 @@ _LARGE_BATCH = 8
 # A batch costs a firing on every lane, so with many lanes it may have so much for each.
 _LANE_BYTES = 125_000
 # Small batches say little of what large ones cost, so it takes several rounds to find the size. With many
-# lanes those rounds are kept short, for at most so many batches.
+# lanes, or where each batch takes Ray calls, those rounds are kept short, for at most so many batches.
 _RAMP_WINDOW, _RAMP_BATCHES = 12, 100
 
 
@@ -32,8 +32,9 @@ def usual_window(cores: int) -> int:
     return 4 * cores + 4
 
 
-def _memory_limit(cores: int) -> int:
-    return max(64_000_000, 8_000_000 * cores)
+def _memory_limit(cores: int, stays_on_nodes: bool) -> int:
+    """What stays on the nodes is spread over their memory."""
+    return max(64_000_000, (32_000_000 if stays_on_nodes else 8_000_000) * cores)
 
 
 class Admission:
@@ -42,7 +43,8 @@ class Admission:
     def __init__(self, submit: Submit, window: int, cores: int, lanes: int, slack: Slack) -> None:
         self.window = window
         # For all that is in flight, and the output that the sink has yet to take.
-        self.memory_limit = _memory_limit(cores)
+        self.memory_limit = _memory_limit(cores, submit.stays_on_nodes)
+        self._stays_on_nodes = submit.stays_on_nodes
         self.budget = self.gathered_budget = 0.0
         self.batches = 0
         self.bytes = 0
@@ -64,6 +66,12 @@ class Admission:
         self._ramps_until = (
             window + _RAMP_BATCHES if usual_window(lanes) > 2 * _RAMP_WINDOW and not submit.pace else 0
         )
+        # Until the first batch has finished, and from then on.
+        self._ramp_windows = window, _RAMP_WINDOW
+        self._is_far = submit.is_bulk_on_cluster
+        if self._is_far:
+            self._ramps_until = cores + _RAMP_BATCHES
+            self._ramp_windows = cores, min(cores, _RAMP_WINDOW) if lanes else cores
         self._finished = 0
         self._granted_batches = 0
         self._granted_bytes = 0
@@ -82,7 +90,8 @@ class Admission:
         """Let in enough for so many cores. False unless that is more than ever before."""
         if cores <= self._cores:
             return False
-        self.window, self.memory_limit = self.window * cores // self._cores, _memory_limit(cores)
+        self.window = self.window * cores // self._cores
+        self.memory_limit = _memory_limit(cores, self._stays_on_nodes)
         self._cores, self.may_grant = cores, True
         return True
 
@@ -108,6 +117,8 @@ class Admission:
             self._groups.learn(origin.count, sum(origin.work.values()), origin.grouped or [])
         self._finished += 1
         self.may_grant = True
+        if self._is_far and origin.is_cold and origin.count == 1:
+            return  # Its time went on imports, and would keep many batches small.
         self._records = records = self._records * _MEMORY + origin.count
         self._work = work = self._work * _MEMORY + heaviest
         self._size = self._size * _MEMORY + origin.size
@@ -119,7 +130,7 @@ class Admission:
 
     def grant(self, used_bytes: int, started: float) -> Credit | None:
         """New credit, once the source has used a quarter of its window, or if its hold has changed."""
-        window = _RAMP_WINDOW if self._ramps_until and self._finished else self.window
+        window = self._ramp_windows[self._finished > 0] if self._ramps_until else self.window
         batches = self._finished + window
         hold = self._plan_hold() if self._slack.is_spent else None
         # A source that gathers its items, and for which the cores wait, is in no hurry for more.
@@ -140,7 +151,7 @@ class Admission:
 
     def _batch_size(self, seconds: float = 0.0) -> int:
         """Aim at half the budget in the costliest stage, so that few batches overrun it, or at `seconds`."""
-        if not self._finished:
+        if not self._records and (self._is_far or not self._finished):
             return self._smallest
         in_time = self._records * max(self.budget / 2, seconds) / (self._work + 1e-9)
         most = min(self._records * self._most_bytes / (self._size + 1), self._largest)

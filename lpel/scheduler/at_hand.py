@@ -40,6 +40,8 @@ class AtHand:
         stages, waiting = job.queues.stages, self._waiting.get(core, ())
         if (
             running
+            # Its lane's next parts are queued only when this one has ended.
+            and not (running.part and job.lanes.are_few)
             and stages[running.frame.stage].recent < _LONG_SECONDS
             and len(waiting) < _MOST_FIRINGS
             and sum([stages[task.frame.stage].recent for task in waiting]) < _ENOUGH_SECONDS

@@ -19,6 +19,8 @@ _BUDGET_SECONDS_PER_LANE = 0.005
 _GROWN_BUDGET_SECONDS = 0.16
 # So that the conductor and the client see no more batches each second as a cluster grows.
 _BUDGET_SECONDS_PER_REMOTE_CORE = 0.001
+# With state, it also spends some 25 µs on each lane's part of a batch, and a batch is half a budget.
+_BUDGET_SECONDS_PER_CORE_AND_LANE, _LONGEST_KEYED_SECONDS = 100e-6, 10.0
 # A core idles while it fetches a split.
 _BUDGET_PER_FETCH = 10
 _SHARE_OF_AGE = 0.5
@@ -62,13 +64,21 @@ def _gathered_budget(job: JobState, jobs: Collection[JobState]) -> float:
 def _longest_budget(job: JobState, *, is_remote: bool) -> float:
     """To which its firings may grow while it has the cores to itself."""
     lanes = len(job.lanes.homes)
-    if job.submit.combines or (lanes and is_remote):
+    if lanes and is_remote:
+        return longest_keyed_budget(len(job.lanes.alive), lanes)
+    if job.submit.combines:
         return _LONGEST_BUDGET_SECONDS
     if is_remote:
         return min(_BUDGET_SECONDS_PER_REMOTE_CORE * len(job.lanes.alive), _LONGEST_BUDGET_SECONDS)
     if not (lanes or job.submit.converts_files):
         return 0.0
     return min(max(_BUDGET_SECONDS_PER_LANE * lanes, _GROWN_BUDGET_SECONDS), _LONGEST_BUDGET_SECONDS)
+
+
+def longest_keyed_budget(cores: int, lanes: int) -> float:
+    """On a cluster."""
+    wanted = _BUDGET_SECONDS_PER_CORE_AND_LANE * cores * lanes
+    return min(max(wanted, _LONGEST_BUDGET_SECONDS), _LONGEST_KEYED_SECONDS)
 
 
 def _longest_remote_budget(job: JobState) -> float:

@@ -23,6 +23,8 @@ def take_next(
     if job.pipeline.bytes + job.output.bytes > job.admission.memory_limit:
         return _take_oldest(job, idle, tiers)
     best, best_rank, claimed, ready = None, 0.0, 0, job.queues.ready
+    if job.lanes.are_few and any(stage.pinned_cores & idle for stage in ready):
+        may_share = False
     for stage in ready:
         claimed |= stage.pinned_cores if stage.hosts < 0 else stage.hosts
         if (may_share and stage.shared and stage.hosts & idle) or stage.pinned_cores & idle:

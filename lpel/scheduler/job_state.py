@@ -122,6 +122,8 @@ class JobState:
             self.samples.admit(frame, at)
         else:
             self._rescaling.share(frame)
+            if self.lanes.are_few:
+                self._rescaling.review(at - (self.started or 0.0))
         if self._rescaling.is_due:
             self._rescaling.begin(self._send_barrier(Barrier.SNAPSHOT, at))
         elif self.checkpoints and self.checkpoints.is_due(at):

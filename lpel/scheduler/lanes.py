@@ -111,10 +111,13 @@ class Lanes:
         return sum((Counter(lane.state.held) for lane in self.all), Counter())
 
     @property
-    def is_outgrown(self) -> bool:
-        """Whether some core has none, and their state can move."""
-        can_move = self._recovers and all(lane.journal is not None for lane in self.all)
-        return can_move and 0 < len(self.homes) < len(self.alive)
+    def are_few(self) -> bool:
+        """Whether some core has none. The others then see to their lanes first, which no other can."""
+        return 0 < len(self.homes) < len(self.alive)
+
+    @property
+    def can_move(self) -> bool:
+        return self._recovers and all(lane.journal is not None for lane in self.all)
 
     def split(self, factor: int) -> None:
         """Make so many lanes of each. All have just saved their state, and none has a part."""

@@ -1,4 +1,4 @@
-"""Gives a running job more lanes when it has more cores than lanes.
+"""Gives a running job more lanes when those that it has would hold its cores up.
 
 New batches are held back while a barrier has every lane save its state. Each lane is then split into several
 with the same key groups between them, and only those that go to a new core leave theirs.
@@ -17,10 +17,20 @@ from snet.model.keys import GROUPS
 # The busiest core's lanes may need this much more than a core's share of all work.
 _TOLERANCE = 1.1
 _MOST_LANES_PER_CORE = 4
+# Each lane costs the conductor a part of every batch. So on a large cluster a job begins with so many, and
+# gets only as many more as keep them this busy.
+FIRST_LANES, _LANE_LOAD = 64, 0.8
+_REVIEW_SECONDS = 10.0
+
+
+def lanes_needed(cores: int, keyed_share: float) -> int:
+    return min(cores, max(FIRST_LANES, ceil(keyed_share * cores / _LANE_LOAD)))
 
 
 def split_factor(lanes: int, cores: int, keyed_share: float) -> int:
     """Each lane costs a firing for each batch, so there are only as many as an even load needs."""
+    if (factor := ceil(lanes_needed(cores, keyed_share) / lanes)) * lanes <= cores:
+        return factor
     factor = ceil(cores / lanes)
     while factor * lanes < _MOST_LANES_PER_CORE * cores:
         busiest = ceil(factor * lanes / cores) / (factor * lanes)
@@ -38,9 +48,16 @@ class Rescaling:
         self._event_time = event_time
         self._barrier: Origin | None = None
         self._held: list[Frame] = []
+        self._reviewed_at = 0.0
 
     def note_growth(self) -> None:
-        self.is_due = self._barrier is None and self._lanes.is_outgrown
+        self.is_due = self._barrier is None and self._is_outgrown()
+
+    def review(self, age: float) -> None:
+        """The lanes' share of the work shows only in time, and may grow."""
+        if age > self._reviewed_at + _REVIEW_SECONDS and len(self._lanes.homes) >= FIRST_LANES:
+            self._reviewed_at = age
+            self.note_growth()
 
     def begin(self, barrier: Origin) -> None:
         self.is_due, self._barrier = False, barrier
@@ -56,12 +73,19 @@ class Rescaling:
         """All frames up to this barrier have left."""
         if barrier is not self._barrier:
             return
-        lanes, stages = self._lanes, self._queues.stages
-        if lanes.is_outgrown:
-            keyed = sum(stage.cpu for stage in stages if stage.keyed)
-            share = keyed / sum(stage.cpu for stage in stages) if keyed else 0.0
-            lanes.split(split_factor(len(lanes.homes), len(lanes.alive), share))
+        lanes = self._lanes
+        if self._is_outgrown():
+            lanes.split(split_factor(len(lanes.homes), len(lanes.alive), self._keyed_share()))
             self._event_time.start_over(len(lanes.homes))
         self._barrier, held, self._held = None, self._held, []
         for frame in held:
             self._queues.share(frame)
+
+    def _is_outgrown(self) -> bool:
+        lanes = self._lanes
+        return 0 < len(lanes.homes) < lanes_needed(len(lanes.alive), self._keyed_share()) and lanes.can_move
+
+    def _keyed_share(self) -> float:
+        stages = self._queues.stages
+        keyed = sum(stage.cpu for stage in stages if stage.keyed)
+        return keyed / sum(stage.cpu for stage in stages) if keyed else 0.0

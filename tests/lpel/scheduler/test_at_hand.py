@@ -93,3 +93,17 @@ def test_parts_under_which_a_core_died_together_run_one_by_one():
         out = scheduler.step(m.Result(sent[0].core, [], state=m.State()), 1.0)
 
     assert seen == [([bytes([n])], None) for n in range(4)]
+
+
+def test_where_lanes_are_few_a_lane_waits_behind_no_other_work():
+    scheduler = Scheduler(2)
+    scheduler.at_hand = AtHand()
+    stages = [m.StageShape("read", False, (1,)), m.StageShape("count", True, (2,)), m.StageShape("merge")]
+    scheduler.step(m.Submit(1, "job", Pickled(), stages, lanes=1), 0.0)
+    scheduler.jobs[1].queues.stages[1].recent = 0.001
+    first, _ = fires(scheduler, 6)
+
+    [part] = only(m.Fire, scheduler.step(m.Result(0, [m.Piece(1, 1, [], {0: b"x"})], cpu=0.4), 1.0))[:1]
+
+    assert (first.core, part.core, part.stage) == (0, 0, 1)
+    assert not scheduler.jobs[1].cores.wanting & 1

@@ -17,3 +17,21 @@ def test_a_slow_request_does_not_keep_batches_small():
 
     assert size * 1e-5 > 3 * request
     assert result.cpu < fire.budget
+
+
+def test_on_a_cluster_few_batches_go_on_finding_their_size():
+    scheduler, sizes, fired = Scheduler(3), [], []
+    out = submit(scheduler, largest_batch=1_000_000, is_bulk_on_cluster=True)
+    scheduler.remote_budget = 0.1
+
+    while len(sizes) < 30:
+        for credit in only(m.Credit, out):
+            while len(sizes) < credit.batches:
+                sizes.append(credit.batch_size)
+                fired += only(m.Fire, admit(scheduler, count=sizes[-1]))
+        done = scheduler.running[core := fired.pop(0).core][1]
+        # Each core's first firing pays for imports.
+        seconds = done.count * 1e-6 + (1.0 if done.origin.number <= 3 else 0.001)
+        fired += only(m.Fire, out := scheduler.step(m.Result(core, [m.Piece(1, 0, [])], cpu=seconds), 0.0))
+
+    assert sizes[15] > sizes[-1] / 2 > 10_000

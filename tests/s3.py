@@ -56,9 +56,9 @@ class S3Server:
         return self._ask("GET", quote(path))
 
     def keys(self, bucket):
-        """Without the empty objects by which Arrow marks folders."""
+        """Without manifests, and the empty objects by which Arrow marks folders."""
         listed = ElementTree.fromstring(self._ask("GET", f"{bucket}?list-type=2"))
-        return [key.text for key in listed.findall(".//{*}Key") if not key.text.endswith("/")]
+        return [key.text for key in listed.findall(".//{*}Key") if not key.text.endswith(("/", "/manifest"))]
 
     @contextlib.contextmanager
     def checking_keys(self):

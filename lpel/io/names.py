@@ -19,6 +19,9 @@ DELIMITERS: dict[Format, str] = {"csv": ",", "tsv": "\t"}
 UNFINISHED = "_UNFINISHED"
 # Under a prefix of parts in object storage: holds what has not been committed.
 STAGING = "_staging"
+# There too: the list of the parts of whole commits, alone in a folder as Athena and Trino need it.
+MANIFESTS = "_symlink_format_manifest"
+MANIFEST = f"{MANIFESTS}/manifest"
 
 _SUFFIXES: dict[str, Format] = {
     ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".xml": "xml", ".txt": "text", ".log": "text",

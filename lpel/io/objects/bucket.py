@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import errno
 import functools
 import os
 import re
+import threading
+import time
 from collections.abc import Iterator
+from contextvars import copy_context
 from typing import Any
 
 from msgspec import Struct
+
+from snet.model.warning import warn
 
 _CONNECT_SECONDS = 5.0
 # A request fails if no byte moves for so long.
 _STALL_SECONDS = 30.0
 _ATTEMPTS = 5
+_SLOW_SECONDS = 15.0
+# Once all attempts have failed, each request gets one short try until the server answers, or for so long.
+# Otherwise every step by which the job tidies up would wait for minutes again.
+_HASTY_SECONDS = 30.0
 # Hiding anything shorter would show it, by the words that it spoils.
 _SHORTEST_KEY = 6
 _REFUSED = re.compile(r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE|TOKEN|HTTP status 40[13]")
+_CHECKSUMS = "AWS_REQUEST_CHECKSUM_CALCULATION"
+
+_connecting = threading.Lock()
+_hasty_until: dict[Bucket, float] = {}
 
 
 class Bucket(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -40,14 +54,24 @@ class Bucket(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.endpoint or "Amazon S3"
 
     @contextlib.contextmanager
-    def files(self) -> Iterator[Any]:
+    def files(self, *, may_take_long: bool = False) -> Iterator[Any]:
         """Arrow's file system. What fails in the block raises an `OSError` that says why and holds no key."""
+        text = f"a request to {self.server} has taken over {_SLOW_SECONDS:g} s"
+        alarm = threading.Timer(_SLOW_SECONDS, copy_context().run, [warn, text])
+        alarm.daemon = True
+        if not may_take_long:
+            alarm.start()
         try:
-            yield _connected(self, os.getpid())
+            yield _connected(self, os.getpid(), is_hasty=_hasty_until.get(self, 0.0) > time.monotonic())
+            _hasty_until.pop(self, None)
         except OSError as error:
             if error.errno and not isinstance(error, FileNotFoundError):
                 raise  # It is about a local file, or has been explained.
-            raise self._explained(error) from None
+            if (explained := self._explained(error)).errno == errno.EHOSTUNREACH:
+                _hasty_until[self] = time.monotonic() + _HASTY_SECONDS
+            raise explained from None
+        finally:
+            alarm.cancel()
 
     def require(self) -> None:
         """To most requests, a bucket that is missing looks like one that is empty."""
@@ -82,10 +106,26 @@ class Bucket(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 @functools.lru_cache(maxsize=16)
-def _connected(bucket: Bucket, process: int) -> Any:
+def _connected(bucket: Bucket, process: int, is_hasty: bool) -> Any:
     """A forked process must not use its parent's connections."""
+    with _connecting:
+        # The SDK would send uploads in chunks with a checksum behind them, which servers such as Ceph 16
+        # refuse. It takes this setting only from the environment, as it connects.
+        is_ours = bucket.endpoint and _CHECKSUMS not in os.environ
+        if is_ours:
+            os.environ[_CHECKSUMS] = "when_required"
+        try:
+            return _file_system(bucket, is_hasty)
+        finally:
+            if is_ours:
+                del os.environ[_CHECKSUMS]
+
+
+def _file_system(bucket: Bucket, is_hasty: bool) -> Any:
     from pyarrow import fs
 
+    # Before Arrow shuts the SDK down, which can hang while a file system is left.
+    atexit.register(_connected.cache_clear)
     region = bucket.region or ("us-east-1" if bucket.endpoint else fs.resolve_s3_region(bucket.name))
     return fs.S3FileSystem(
         endpoint_override=bucket.endpoint or None,
@@ -95,8 +135,8 @@ def _connected(bucket: Bucket, process: int) -> Any:
         secret_key=bucket.secret_key or None,
         session_token=bucket.session_token or None,
         connect_timeout=_CONNECT_SECONDS,
-        request_timeout=_STALL_SECONDS,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=_ATTEMPTS),
+        request_timeout=_CONNECT_SECONDS if is_hasty else _STALL_SECONDS,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1 if is_hasty else _ATTEMPTS),
         # A small object then takes one request instead of three.
         allow_delayed_open=True,
     )

@@ -1,6 +1,7 @@
 """A folder of parts in object storage, where each part appears in one step but a prefix cannot be renamed.
 
 Parts are numbered on from those of an earlier output, so that a run which resumes can tell them apart.
+For readers that must see whole commits, a manifest lists the parts of those.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from lpel.io.names import STAGING, UNFINISHED
+from lpel.io.names import MANIFEST, MANIFESTS, STAGING, UNFINISHED
 from lpel.io.objects.path import ObjectPath
 from lpel.io.parts.folder import Folder, numbers_of
 
@@ -68,12 +69,16 @@ class StoredFolder(Folder):
     def commit(self, files: dict[str, str]) -> None:
         if not self.is_shown:
             self._mark_unfinished()
+            if earlier := self._earlier(self._names()):
+                self._write_manifest([])
             # First, so that no reader counts a record twice.
-            _at_once(lambda name: self.file(name).unlink(missing_ok=True), self._earlier(self._names()))
+            _at_once(lambda name: self.file(name).unlink(missing_ok=True), earlier)
             if self._prefix.is_file():
                 self._prefix.unlink()
             self.is_shown = True
         _at_once(lambda name: (self.staging / files[name]).rename(self.file(name)), files)
+        parts = self.parts()
+        self._write_manifest(sorted(parts, key=lambda name: (parts[name], name)))
 
     def close(self) -> None:
         self.staging.remove_tree()
@@ -89,7 +94,11 @@ class StoredFolder(Folder):
         return owner not in ("", self.checkpoint)
 
     def _names(self) -> list[str]:
-        return [name for name in self._prefix.listing() if not name.startswith(f"{STAGING}/")]
+        return [name for name in self._prefix.listing() if name.split("/")[0] not in (STAGING, MANIFESTS)]
+
+    def _write_manifest(self, names: list[str]) -> None:
+        """As Hive's SymlinkTextInputFormat has it."""
+        self.file(MANIFEST).write_bytes("".join(f"{self.file(name)}\n" for name in names).encode())
 
     def _earlier(self, names: list[str]) -> list[str]:
         return [name for name, number in numbers_of(names).items() if number < self._first]

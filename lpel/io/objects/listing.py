@@ -8,8 +8,9 @@ from itertools import takewhile
 
 from lpel.errors import InputError
 from lpel.io.input_files import StoredFile
-from lpel.io.names import STAGING, UNFINISHED, in_natural_order, is_data, is_partial
-from lpel.io.objects.path import ObjectPath
+from lpel.io.names import MANIFEST, MANIFESTS, STAGING, UNFINISHED, in_natural_order, is_data, is_partial
+from lpel.io.objects.path import ObjectPath, Stamp
+from lpel.io.parts.folder import numbers_of
 
 
 def objects_of(path: ObjectPath) -> tuple[list[StoredFile], ObjectPath]:
@@ -33,7 +34,7 @@ def _found(path: ObjectPath) -> tuple[list[StoredFile], ObjectPath]:
         return [StoredFile(path, stamp)], ObjectPath(path.bucket, "/".join(parts[:-1]))
     fixed = list(takewhile(lambda part: not glob.has_magic(part), parts))
     root, pattern = ObjectPath(path.bucket, "/".join(fixed)), parts[len(fixed) :]
-    listed = root.listing(is_recursive=len(pattern) != 1 or pattern == ["**"])
+    listed = _committed(root, is_recursive=len(pattern) != 1 or pattern == ["**"])
     return [
         StoredFile(root / key, stamp)
         for key, stamp in listed.items()
@@ -43,9 +44,23 @@ def _found(path: ObjectPath) -> tuple[list[StoredFile], ObjectPath]:
     ], root
 
 
+def _committed(root: ObjectPath, *, is_recursive: bool) -> dict[str, Stamp]:
+    """Its listing, without the parts of a commit that is under way or was cut short."""
+    if UNFINISHED not in (listed := root.listing(is_recursive=is_recursive)):
+        return listed
+    try:
+        manifest = (root / MANIFEST).read_bytes().decode(errors="replace")
+    except FileNotFoundError:
+        manifest = ""
+    last = max(numbers_of(manifest.splitlines()).values(), default=-1)
+    # Again, since that commit may have been made in between.
+    numbers = numbers_of(listed := root.listing(is_recursive=is_recursive))
+    return {key: stamp for key, stamp in listed.items() if numbers.get(key, -1) <= last}
+
+
 def _is_ours(key: str) -> bool:
     """On a disk, what has not been committed lies outside its folder. Here it lies inside."""
-    return not {STAGING, UNFINISHED}.isdisjoint(key.split("/"))
+    return not {STAGING, UNFINISHED, MANIFESTS}.isdisjoint(key.split("/"))
 
 
 def _matches(names: list[str], pattern: list[str]) -> bool:

@@ -66,16 +66,19 @@ class ObjectPath:
             return file.read_range(0, file.size)
 
     def write_bytes(self, data: bytes) -> None:
-        self.upload(io.BytesIO(data))
+        self.upload(io.BytesIO(data), may_take_long=len(data) > _MOST_BYTES)
 
-    def upload(self, file: BinaryIO) -> None:
+    def upload(self, file: BinaryIO, *, may_take_long: bool = True) -> None:
         """The rest of `file`. The object appears whole, or not at all."""
-        with self.bucket.files() as files, files.open_output_stream(self._path, compression=None) as stream:
+        with (
+            self.bucket.files(may_take_long=may_take_long) as files,
+            files.open_output_stream(self._path, compression=None) as stream,
+        ):
             shutil.copyfileobj(file, stream, _UPLOADED_BYTES)
 
     def rename(self, target: ObjectPath) -> None:
         """The server copies it, which it does for up to 5 GB."""
-        with self.bucket.files() as files:
+        with self.bucket.files(may_take_long=True) as files:
             files.move(self._path, target._path)
 
     def unlink(self, missing_ok: bool = False) -> None:

@@ -1,12 +1,16 @@
 """Files in object storage. test_enclosed.py runs these."""
 
 import gzip
+import math
 import pickle
+import socketserver
+import threading
 
 import pytest
 
 import lpel
 import snet
+from lpel.io.objects.url import object_at
 from tests.s3 import ACCESS_KEY, SECRET_KEY
 
 same = snet.map(dict)
@@ -132,3 +136,25 @@ def test_options_come_before_the_environment(s3, bucket, monkeypatch):
 
     assert list(lpel.read(f"s3://{bucket}/?.txt?endpoint={s3.endpoint}")) == [{"line": "a"}]
     assert list(lpel.read(f"s3://{bucket}/a.txt", endpoint=s3.endpoint)) == [{"line": "a"}]
+
+
+def test_once_a_server_has_failed_every_attempt_each_request_gets_only_one(s3, monkeypatch):
+    requests = []
+
+    class HangingUp(socketserver.StreamRequestHandler):
+        def handle(self):
+            requests.append(self.rfile.readline())
+
+    monkeypatch.setattr("lpel.io.objects.bucket._ATTEMPTS", 2)
+    monkeypatch.setattr("lpel.io.objects.bucket._HASTY_SECONDS", math.inf)
+    with socketserver.TCPServer(("127.0.0.1", 0), HangingUp) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        path = object_at("s3://a/b", {"endpoint": f"http://127.0.0.1:{server.server_address[1]}"})
+        try:
+            for _ in range(3):
+                with pytest.raises(OSError, match="cannot be reached"):
+                    path.read_bytes()
+        finally:
+            server.shutdown()
+
+    assert len(requests) == 2 + 1 + 1

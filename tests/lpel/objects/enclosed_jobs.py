@@ -1,5 +1,6 @@
 """Folders of parts, splits and checkpoints in object storage. test_enclosed.py runs these."""
 
+import errno
 import json
 import os
 
@@ -10,6 +11,7 @@ import lpel
 import snet
 from lpel.client.checkpoints import stored
 from lpel.client.checkpoints.saved import Saved
+from lpel.io.objects.path import ObjectPath
 from lpel.io.objects.url import object_at
 from tests.s3 import ACCESS_KEY, SECRET_KEY
 
@@ -68,6 +70,35 @@ def test_a_run_that_was_given_up_commits_nothing_and_readers_see_no_staged_part(
 
     assert list(lpel.read(f"s3://{bucket}/out")) == ROWS
     assert s3.keys(bucket) == [f"out/part-00000{n}.parquet" for n in range(3)]
+
+
+def test_readers_see_no_part_of_a_commit_that_was_cut_short(s3, bucket, monkeypatch):
+    def listed():
+        return s3.get(f"{bucket}/out/_symlink_format_manifest/manifest").decode().split()
+
+    def rename_some(staged, target, rename=ObjectPath.rename):
+        if "key=1" in target.key:
+            raise OSError(errno.EIO, "it is gone")
+        rename(staged, target)
+
+    monkeypatch.setattr("lpel.io.parts.sink._ROLL_SECONDS", -1)
+    url = f"s3://{bucket}/out"
+    first, second = (lpel.write(url, partition_by="key") for _ in range(2))
+    first.use_checkpoint("saved")
+    first.open()
+    first.write(ROWS[:100])
+    first.checkpointed(first.save())
+    first.write(ROWS[100:])
+    saved = first.save()
+    with monkeypatch.context() as patch, pytest.raises(lpel.OutputError, match="it is gone"):
+        patch.setattr(ObjectPath, "rename", rename_some)
+        first.checkpointed(saved)
+
+    assert "out/key=0/part-000001.parquet" in s3.keys(bucket)
+    assert listed() == [f"{url}/key={key}/part-000000.parquet" for key in range(3)]
+    assert in_order(url) == ROWS[:100]
+    second.resume(saved)
+    assert (len(listed()), in_order(url)) == (6, ROWS)
 
 
 @pytest.mark.parametrize("output", ["out.jsonl", "out.parquet"])

@@ -16,8 +16,9 @@ from hwmodel.linux import tasks
 _WORTH_A_LOOK_SECONDS = 0.0005
 # Looking for child processes takes up to this share of the time, and more of that for which boxes wait.
 _LOOKING_SHARE, _SHARE_OF_WAITS = 0.005, 0.05
-# After a turn this short a look would cost more than the turn, so one is taken only so often.
-_SHORT_TURN_SECONDS, _LOOK_SECONDS = 0.001, 1.0
+# After a turn this short a look would cost more than the turn, so one is taken only after this time, or after
+# so many turns. What the runtime uses after a job's last look is in no report.
+_SHORT_TURN_SECONDS, _LOOK_SECONDS, _LOOK_TURNS = 0.001, 1.0, 32
 _CLIENT_THREADS = ("lpel-source", "lpel-sink")
 
 
@@ -47,6 +48,7 @@ class CpuLedger:
         self._waited = self._next_look = self._look_seconds = 0.0
         # What this thread has used in turns since the last look, and when that was.
         self._own = self._taken_at = 0.0
+        self._turns = 0
 
     def begin_turn(self, job: int) -> None:
         if not self._owed:
@@ -69,9 +71,14 @@ class CpuLedger:
             }
         self._waited += waited
         self._own += own
+        self._turns += 1
         if is_last or self._waited * _SHARE_OF_WAITS > self._look_seconds:
             self._next_look = 0.0
-        elif own + waited < _SHORT_TURN_SECONDS and time.monotonic() < self._taken_at + _LOOK_SECONDS:
+        elif (
+            own + waited < _SHORT_TURN_SECONDS
+            and self._turns < _LOOK_TURNS
+            and time.monotonic() < self._taken_at + _LOOK_SECONDS
+        ):
             return 0.0
         seconds, self._owed[self._job] = self._owed[self._job] + self._take(), 0.0
         if is_last:
@@ -101,7 +108,7 @@ class CpuLedger:
             children = max(self._read_children() - self._children_taken, 0.0)
             self._children_taken += children
         self.runtime += process - self._process_taken - self._own - threads
-        self._process_taken, self._own = process, 0.0
+        self._process_taken, self._own, self._turns = process, 0.0, 0
         return threads + children
 
     def _note_python_threads(self) -> None:

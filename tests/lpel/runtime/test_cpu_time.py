@@ -12,7 +12,6 @@ import pytest
 
 import lpel
 import snet
-from hwmodel.linux import tasks
 
 SECONDS, CALLS = 0.03, 4
 BURN = f"""
@@ -85,22 +84,37 @@ def test_an_emulated_core_is_held_for_the_work_of_a_boxs_threads():
     assert report.seconds >= 0.9 * SECONDS * report.slowdown
 
 
+# In a process of its own, which has no other work. The first job is nearly all the program's time, and the
+# second nearly all the runtime's. Each record of that waits for the one before, so there are as many firings
+# on any machine.
+BESIDE_THE_KERNEL = """
+import os, queue, time
+import lpel, snet
+from hwmodel.linux.tasks import tree_seconds
+
+def heavy():
+    return {"sum": sum(range(400_000))}
+
+def share_reported(net, count):
+    records, before = queue.SimpleQueue(), tree_seconds(os.getpid())
+    job = session.submit(net, iter(records.get, None))
+    records.put({})
+    for done, _ in enumerate(job, 1):
+        time.sleep(0.0006)
+        records.put({} if done < count else None)
+    report = job.wait()
+    return (report.cpu_seconds + report.runtime_cpu_seconds) / (tree_seconds(os.getpid()) - before)
+
+with lpel.launch(cores=1, engine="processes") as session:
+    share_reported(snet.box(heavy), 20)
+    print(share_reported(snet.box(heavy), 40), share_reported(snet.map(dict), 800))
+"""
+
+
 def test_the_job_and_the_runtime_add_up_to_what_the_kernel_counted():
-    earlier = own_children()
-    with lpel.launch(cores=2, engine="processes") as session:
-        [supervisor] = own_children() - earlier
-        run(session, nets()["thread"])
-        own, instance = time.process_time(), tasks.tree_seconds(supervisor)
-        report = session.submit(nets()["thread"], [{}] * 20, lambda _: None).wait()
-        own, instance = time.process_time() - own, tasks.tree_seconds(supervisor) - instance
+    shares = subprocess.check_output([sys.executable, "-c", BESIDE_THE_KERNEL]).split()
 
-    assert report.runtime_cpu_seconds > 0
-    # This process has other work too, such as collecting the garbage of earlier tests.
-    assert 0.85 * instance <= report.cpu_seconds + report.runtime_cpu_seconds <= 1.15 * (instance + own)
-
-
-def own_children():
-    return set(tasks.children_of(os.getpid(), threading.get_native_id()))
+    assert list(map(float, shares)) == pytest.approx([1, 1], rel=0.1)
 
 
 def test_an_inline_job_is_not_charged_for_its_users_threads():

@@ -88,7 +88,9 @@ class LineRange(Chunk):
         return self.counted().table(needed)
 
     def rows(self, needed: Labels) -> Iterator[Rows] | None:
-        slices = self.kind.rows_in(self._blocks(), needed) if self.count >= MIN_TABLE_ITEMS else None
+        # Whole records make several times as many objects, which are all to stay in the cache.
+        size = BLOCK_BYTES if needed.is_finite else BLOCK_BYTES // 4
+        slices = self.kind.rows_in(self._blocks(size), needed) if self.count >= MIN_TABLE_ITEMS else None
         return slices and self._counting(slices)
 
     def line_starts(self) -> LineStarts | None:
@@ -101,9 +103,9 @@ class LineRange(Chunk):
             return None
         return LineStarts(self, list(accumulate(map(len, lines), initial=self._begin)))
 
-    def _blocks(self) -> Iterator[bytes]:
+    def _blocks(self, size: int) -> Iterator[bytes]:
         at = self._begin
-        while data := whole_lines(self.file, self.name, at, min(at + BLOCK_BYTES, self._stop)):
+        while data := whole_lines(self.file, self.name, at, min(at + size, self._stop)):
             at += len(data)
             yield _with_line_feeds(data)
 

@@ -11,6 +11,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
@@ -233,7 +234,7 @@ def _only_folder(columns: Mapping[str, list[Any]]) -> str | None:
         is_plain = type(values[0]) is str or _is_plain(values)
         if not (is_plain and values.count(values[0]) == len(values)):
             return None
-    return folders_of({label: values[:1] for label, values in columns.items()})[0]
+    return "/".join(_plain_folder_name(label, values[0]) for label, values in columns.items())
 
 
 def _is_plain(values: list[Any]) -> bool:
@@ -258,7 +259,7 @@ def folders_of(columns: Mapping[str, list[Any]]) -> list[str]:
     levels = []
     for label, values in columns.items():
         if _is_plain(values):
-            plain = {value: _folder_name(label, value) for value in set(values)}
+            plain = {value: _plain_folder_name(label, value) for value in set(values)}
             levels.append(map(plain.__getitem__, values))
             continue
         typed = list(zip(map(type, values), values, strict=True))
@@ -280,6 +281,9 @@ def _folder_name(label: str, value: Any) -> str:
             f"cannot partition by {label!r}: {brief(value)} is too long for the name of a folder"
         )
     return name
+
+
+_plain_folder_name = lru_cache(maxsize=1024)(_folder_name)
 
 
 def _escaped(text: str) -> str:

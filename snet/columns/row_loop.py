@@ -139,13 +139,16 @@ class RowLoop:
                 break
             results = {label: f"x{number}_{n}" for n, label in enumerate(shape)}
             # Their order shows only in a record that keeps all its labels.
-            has_order = len(shape) > 1 and not self.needed(later, number + 1).is_finite
-            test = (
-                f"tuple(x{number}) != {namespace.bind(shape)}"
-                if has_order
-                else f"len(x{number}) != {len(shape)}"
-            )
-            lines.append(f"if type(x{number}) is not dict or {test}: {stopping}")
+            if len(shape) > 1 and not self.needed(later, number + 1).is_finite:
+                names = {f"label{n}": namespace.bind(label) for n, label in enumerate(shape)}
+                lines += [
+                    f"if type(x{number}) is not dict: {stopping}",
+                    f"try: {', '.join(names)} = x{number}",
+                    f"except ValueError: {stopping}",
+                    f"if {' or '.join(map(' != '.join, names.items()))}: {stopping}",
+                ]
+            else:
+                lines.append(f"if type(x{number}) is not dict or len(x{number}) != {len(shape)}: {stopping}")
             if reads := [f"{name} = x{number}[{namespace.bind(label)}]" for label, name in results.items()]:
                 lines += ["try:", *indented(reads), f"except KeyError: {stopping}"]
             values = _applied(step, values, results)

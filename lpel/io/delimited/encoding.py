@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 _FORMULA = re.compile(FORMULA)
 # Among cells that each follow a line feed: one that may need a mark or quotes for how it starts.
 _SUSPECT_START = re.compile(r"\n['=+\-@\t ]")
-# The same for a string in JSON.
-_SUSPECT_STRING = re.compile(rb"""["]['=+\-@ ]""")
+# The same for a string in JSON. Most are nowhere in a batch, which is quick to see.
+_SUSPECT_STRINGS = [(sign, bytes([ord('"'), sign])) for sign in b"'=+-@ "]
 _ORDINARY = bytes(set(range(256)) - set(b"[]{,\\"))
 _NUMBERS = frozenset({int, float, bool, type(None)})
 
@@ -107,7 +107,9 @@ class CsvEncoder(TableEncoder):
         signs = text.translate(None, _ORDINARY.replace(delimiter, b""))
         if signs != (b"[" + b"," * (width - 1) + b"]") * count or not (count and width):
             return None
-        if text.rfind(b"null") >= 0 or text.rfind(b'[""') >= 0 or _SUSPECT_STRING.search(text):
+        if text.rfind(b"null") >= 0 or text.rfind(b'[""') >= 0:
+            return None
+        if any(sign in text and text.rfind(start) >= 0 for sign, start in _SUSPECT_STRINGS):
             return None
         return text.translate(bytes.maketrans(b",", delimiter), b'[]"')
 

@@ -1,7 +1,8 @@
 """What it costs to start an instance and to keep it: time, CPU time, memory and wake-ups.
 
 Every figure is from a new interpreter. Whole commands on a file of 2 MB are timed beside Bytewax's, which
-runs as `python -m bytewax.run` with one worker, its quickest start. Their results are checked to be equal.
+runs as `python -m bytewax.run` with one worker, its quickest start, and beside a plain loop with msgspec,
+which is the limit. Their results are checked to be equal.
 """
 
 from __future__ import annotations
@@ -55,7 +56,14 @@ lines = op.input("in", flow, FileSource("in", batch_size=1000))
 encoded = op.map("encode", results, lambda r: ("", msgspec.json.encode(r).decode()))
 op.output("out", encoded, FileSink("peer.jsonl"))
 """
-# The input's format, our program, and the middle of Bytewax's.
+_LOOP = """
+import collections, msgspec
+text = open("in", encoding="utf-8").read()
+%s
+open("loop.jsonl", "wb").write(msgspec.json.Encoder().encode_lines(results))
+"""
+_RUNNERS = ["`lpel run`", "the same on cores", "Bytewax", "a plain loop"]
+# The input's format, our program, and the middle of Bytewax's and of the loop.
 _JOBS = {
     "word count": (
         "text",
@@ -63,12 +71,15 @@ _JOBS = {
         "net = split >> snet.explode('word') >> snet.fold('word', n=snet.count())",
         "counts = op.count_final('count', op.flat_map('split', lines, str.split), lambda word: word)\n"
         "results = op.map('name', counts, lambda pair: {'word': pair[0], 'n': pair[1]})",
+        "results = [{'word': word, 'n': n} for word, n in collections.Counter(text.split()).items()]",
     ),
     "filter and map": (
         "jsonl",
         "net = snet.where(lambda r: r['id'] % 2) >> snet.map(lambda r: r | {'twice': 2 * r['id']})",
         "odd = op.filter('odd', op.map('parse', lines, msgspec.json.decode), lambda r: bool(r['id'] % 2))\n"
         "results = op.map('twice', odd, lambda r: r | {'twice': 2 * r['id']})",
+        "records = msgspec.json.Decoder().decode_lines(text)\n"
+        "results = [r | {'twice': 2 * r['id']} for r in records if r['id'] % 2]",
     ),
 }
 
@@ -112,7 +123,7 @@ def command(words: list[str], folder: Path) -> tuple[float, float]:
 
 
 def beside_bytewax(job: str, python: str, repeats: int) -> list[object]:
-    kind, ours, theirs = _JOBS[job]
+    kind, ours, theirs, loop = _JOBS[job]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if kind == "text":
@@ -123,14 +134,19 @@ def beside_bytewax(job: str, python: str, repeats: int) -> list[object]:
         (folder / "in").write_bytes(data[: data.index(b"\n", FILE_BYTES) + 1])
         (folder / "ours.py").write_text(f"import snet\n{ours}")
         (folder / "peer.py").write_text(_PEER % theirs)
+        (folder / "loop.py").write_text(_LOOP % loop)
         (folder / "peer.jsonl").touch()
         run = [os.path.join(os.path.dirname(sys.executable), "lpel"), "run", "ours.py", "--overwrite"]
         run += ["-i", "in", "--input-format", kind, "-o", "ours.jsonl"]
-        commands = [run, [python, "-m", "bytewax.run", "peer:flow"]]
+        commands = [run, [*run, "--engine", "processes"]]
+        commands += [[python, "-m", "bytewax.run", "peer:flow"], [sys.executable, "loop.py"]]
         rounds = [[command(words, folder) for words in commands] for _ in range(repeats)]
-        results = [sorted((folder / f"{who}.jsonl").read_bytes().splitlines()) for who in ("ours", "peer")]
-    assert results[0] == results[1]
-    return [job, *(statistics.median(one[who][what] for one in rounds) for what in (0, 1) for who in (0, 1))]
+        results = [
+            sorted((folder / f"{who}.jsonl").read_bytes().splitlines()) for who in ("ours", "peer", "loop")
+        ]
+    assert results[0] == results[1] == results[2]
+    medians = (map(statistics.median, zip(*runs, strict=True)) for runs in zip(*rounds, strict=True))
+    return [job, *("{:.2f} ({:.2f})".format(*each) for each in medians)]
 
 
 def main() -> None:
@@ -153,7 +169,7 @@ def main() -> None:
         tabulate(rows, ["", "first result, s", "CPU s", "PSS, MB", "wake-ups/s"], floatfmt=".3f"), end="\n\n"
     )
     rows = [beside_bytewax(job, options.bytewax, options.repeats) for job in _JOBS]
-    print(tabulate(rows, ["2 MB", "ours, s", "Bytewax, s", "ours, CPU s", "Bytewax, CPU s"], floatfmt=".3f"))
+    print(tabulate(rows, ["2 MB: s (CPU s)", *_RUNNERS]))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 def run(net: Net, source: Iterable[Record], sink: Sinks | None = None, **options: Unpack[Options]) -> Report:
     """Run `net` to the end. Without a sink its results are discarded. Takes the options of `stream`.
 
+    A job from small files to files, whose functions only compute, is first tried in this process. Pass
+    `engine` or `cores` to have cores run it in any case.
+
     On Ctrl-C or SIGTERM the job drains and reports to standard error before the signal takes its course.
     """
     with contextlib.nullcontext() if may_be_small(source) else head_start(options):

@@ -167,6 +167,9 @@ class Submission:
         window = (
             cores if self.overflow == "latest" else usual_window(cores) * (HINTED_WINDOW if self.hints else 1)
         )
+        if self.is_trial:
+            # Each of the first batches has one record, and one thread has no use for a queue.
+            window = 2
         submit = Submit(
             job=int.from_bytes(os.urandom(6)),
             name=settings.name or next(names, "[]"),

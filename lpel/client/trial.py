@@ -8,8 +8,8 @@ from lpel.client.job import Job
 from lpel.wire.messages import Cancel
 
 # CPU seconds: after which a job's progress is first judged, and which it may be expected to take in all.
-_TRIAL_SECONDS, _MAX_SECONDS = 0.12, 0.6
-_LOOK_SECONDS = 0.04
+_TRIAL_SECONDS, _MAX_SECONDS = 0.08, 0.6
+_LOOK_SECONDS = 0.02
 
 
 def ends_soon(job: Job, items: int) -> bool:

@@ -85,7 +85,7 @@ class Tenant:
             now, channel = time.monotonic(), self._channel
             self._unanswered = leased = m.LeasedBatch(batch, number, now)
             self._batches.append(leased)
-            fire = m.Fire(lease.core, self._job, now, 0, [batch.payload], lease.budget, lease.ways)
+            fire = m.Fire(lease.core, self._job, now, lease.stage, [batch.payload], lease.budget, lease.ways)
             fire.number = number
         if not channel:
             self._link.send(fire)

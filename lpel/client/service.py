@@ -116,7 +116,7 @@ class Service:
 
 
 class _CallSource(Source):
-    follows_batches = waits_for_boxes = True
+    follows_batches = waits_for_boxes = packs_records = True
 
     def __init__(self, calls: Calls, *, is_told_to_wait: bool) -> None:
         self.calls = calls

@@ -200,6 +200,7 @@ class Submission:
         if self._travels:
             submit.shared = {each.id: each.data for each in program.shared.values()}
         submit.largest_batch = self.source.largest_batch or submit.largest_batch
+        submit.entry_stage = self._entry_stage()
         submit.combines = self.plan.begins_with_combining
         submit.gathers = any(node.step.gathers for node in self.plan.graph.nodes)
         submit.is_bulk_on_cluster = on_cluster and self.is_bulk and not (self._groups or self._concurrency)
@@ -242,6 +243,13 @@ class Submission:
         from lpel.deadline.sampling import Sampling
 
         return Sampling(self.source, self.overflow)
+
+    def _entry_stage(self) -> int:
+        """A box that limits its copies has a stage of its own, even if it comes first."""
+        stage = self.plan.stage_of.get(self.plan.graph.entry)
+        # Samples and recorded costs begin at the first stage.
+        may_skip = self.source.packs_records and not (self.settings.deadline or self.settings.record)
+        return int(may_skip and stage == 1 and self._stages[0].is_empty and bool(self._stages[1].allotment))
 
     def _require_nothing_held_back(self) -> None:
         if any(stage.keyed for stage in self._stages):

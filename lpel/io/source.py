@@ -66,6 +66,8 @@ class Source:
     follows_batches = False
     # Whether nothing is to be drawn until the cores have built the program's boxes.
     waits_for_boxes = False
+    # Whether its batches hold records, and nothing that a core has to read or parse first.
+    packs_records = False
     # The most items for a batch, if they cost so little that the usual limit would be a brake.
     largest_batch: int | None = None
     # The id of the thread whose event loop must be running for it to give anything.
@@ -237,6 +239,8 @@ class _ListReader(Reader):
 
 
 class IterableSource(Source):
+    packs_records = True
+
     def __init__(self, records: Iterable[Record]) -> None:
         self._records = records
         self.live = not isinstance(records, Sized)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from lpel.scheduler.frames import Origin
 
 # However costly checkpoints are, they take no more than this share of the time.
@@ -27,6 +29,10 @@ class Checkpoints:
     def is_behind(self, position: int) -> bool:
         """Whether the input has gone on since the last one, or one is wanted anyway."""
         return self.is_wanted or self.position < position
+
+    @property
+    def due_at(self) -> float:
+        return inf if self._due is None else self._due
 
     def is_due(self, at: float) -> bool:
         return self._due is not None and at >= self._due

@@ -47,8 +47,8 @@ def take_next(
 
 
 def take_only(job: JobState) -> Task:
-    """The task of a job that has just one, at its first stage."""
-    stage = job.queues.stages[0]
+    """The task of a job that has just one, for any core."""
+    [stage] = job.queues.ready
     return _taken(job, stage, 0, stage.shared.pop())[2]
 
 

@@ -126,7 +126,7 @@ class JobState:
                 self._rescaling.review(at - (self.started or 0.0))
         if self._rescaling.is_due:
             self._rescaling.begin(self._send_barrier(Barrier.SNAPSHOT, at))
-        elif self.checkpoints and self.checkpoints.is_due(at):
+        elif self.checkpoints and self.checkpoints.is_due(at) and not self.output.is_bypassed:
             self._send_barrier(Barrier.SNAPSHOT, at)
         if self.admission.ran_out or self.samples:
             self.grant(at)

@@ -23,8 +23,8 @@ _FEWEST_BATCHES, _MOST_BATCHES = 4, 64
 
 def is_leasable(submit: Submit) -> bool:
     """Whether one firing can take a batch from the source to the sink, with nothing to be done in between."""
-    needs_conductor = submit.checkpoint_seconds or submit.deadline or submit.wants_costs or submit.has_errands
-    return len(submit.stages) == 1 and not needs_conductor
+    needs_conductor = submit.deadline or submit.wants_costs or submit.has_errands
+    return len(submit.stages) == submit.entry_stage + 1 and not needs_conductor
 
 
 class Lightness:
@@ -35,7 +35,8 @@ class Lightness:
     def __init__(self, submit: Submit) -> None:
         # A slower record is a surprise, of which the scheduler must learn at once.
         self._latency = aim(submit.latency) if submit.latency else inf
-        self._term = _THRIFTY_TERM_SECONDS if submit.latency else _TERM_SECONDS
+        term = _THRIFTY_TERM_SECONDS if submit.latency else _TERM_SECONDS
+        self._term = min(term, submit.checkpoint_seconds or inf)
         self._longest_gap = self._term / _FEWEST_BATCHES
         self._is_light = False
         self._count = 0
@@ -62,9 +63,9 @@ class Lightness:
         self._is_light = False
         self._share *= _MEMORY
 
-    def terms(self, at: float) -> tuple[int, float, float]:
+    def terms(self, at: float, next_checkpoint: float) -> tuple[int, float, float]:
         """The last three fields of a `Lease`. Early ones are short, since the scheduler has much to learn."""
-        return min(self._count, _MOST_BATCHES), at + self._term, self._latency
+        return min(self._count, _MOST_BATCHES), min(at + self._term, next_checkpoint), self._latency
 
     def recall_time(self, lease: Lease) -> float:
         """While batches come, one of them brings the lease back before this, and no alarm need ring."""

@@ -34,7 +34,7 @@ class Pipeline:
         self.released_at = 0.0
         # The job was stopped before the end of its input.
         self.is_stopped = False
-        self._is_ordered = submit.ordered
+        self._is_ordered, self._entry_stage = submit.ordered, submit.entry_stage
         self._ways = [min(shape.takes_turns, len(lanes.homes)) for shape in submit.stages]
         self._queues = queues
         self._sink = queues.sink
@@ -50,7 +50,10 @@ class Pipeline:
 
     def enter(self, origin: Origin, payloads: list[Payload], barrier: Barrier = Barrier.NONE) -> Frame:
         """A new frame at the first stage, behind all others. It has yet to be queued."""
-        frame = Frame(origin, (origin.number,), 0, origin.count, payloads, origin.size + FRAME_BYTES, barrier)
+        stage = 0 if barrier else self._entry_stage
+        frame = Frame(
+            origin, (origin.number,), stage, origin.count, payloads, origin.size + FRAME_BYTES, barrier
+        )
         self.bytes += frame.size
         self.frames.append(frame)
         if self._caught_up:

@@ -313,10 +313,11 @@ class Scheduler:
 
     def _wake(self, job: JobState, at: float) -> None:
         """See to a job's alarms and whether it has stalled, and note when to look again."""
-        self.next_alarm = min(self.next_alarm, job.wake(at))
-        if self.loan:
+        if self.loan and self.loan.job == job.number:
             self._out += self.recall() if at >= self.loan.recall_at else ()
             self.next_alarm = min(self.next_alarm, self.loan.recall_at)
+            return
+        self.next_alarm = min(self.next_alarm, job.wake(at))
         if not (job.pipeline.frames.head or job.output.is_behind):
             return
         if at >= job.moved_at + job.patience:
@@ -402,9 +403,12 @@ class Scheduler:
             return
         if not job.is_open or job.is_closing or job.output.is_behind or job.pipeline.frames.head:
             return
-        ways = max((self._idle & job.queues.stages[0].hosts).bit_count(), 2)
-        position, lost = job.counts.came_in, job.cores.lost
-        lease = m.Lease(job.number, position, core, lost, job.share.budget, ways, *lightness.terms(at))
+        stage = job.queues.stages[job.submit.entry_stage]
+        if not stage.hosts >> core & 1:
+            return  # It has only run a barrier.
+        firing = stage.index, job.share.budget, max((self._idle & stage.hosts).bit_count(), 2)
+        terms = lightness.terms(at, job.checkpoints.due_at if job.checkpoints else inf)
+        lease = m.Lease(job.number, job.counts.came_in, core, job.cores.lost, *firing, *terms)
         self._out.append(lease)
         self._idle ^= 1 << core
         self.loan = Loan(job.number, core, lightness.recall_time(lease))
@@ -422,29 +426,38 @@ class Scheduler:
         """Go through all that has happened under a lease, as if each event had come at its time."""
         if not (loan := self._end_loan(job)):
             return
-        core, idle, stage = loan.core, self._idle, job.queues.stages[0]
+        job.output.is_bypassed = True
         for leased in returned.batches:
             job.admission.exempt(len(leased.batch.payload))
             self._admit(leased.batch, job, leased.at)
-            if not (leased.answer and leased.answer.result):
+            if leased.answer and leased.answer.result:
+                self._replay(job, loan.core, leased.answer.result, leased.at, leased.answer.at)
+            else:
                 self._take_over(job, loan, leased)
-                return
-            task = take_only(job)
-            stage.firings += 1
-            task.frame.origin.first_fired = leased.at
-            self._begin_firing(job, core, task, leased.at)
-            job.output.is_bypassed = True
-            self._finished(leased.answer.result, leased.answer.at)
-            job.output.is_bypassed, self._idle = False, idle
+        job.output.is_bypassed = False
+        # A checkpoint has had to wait until the books were up to date.
+        self._wake(job, at)
         if returned.batches and loan.recall_at < inf:
-            self._lend(job, core, at)
+            self._lend(job, loan.core, at)
+
+    def _replay(self, job: JobState, core: int, result: m.Result, began: float, ended: float) -> None:
+        task, idle = take_only(job), self._idle
+        job.queues.stages[task.frame.stage].firings += 1
+        task.frame.origin.first_fired = began
+        self._begin_firing(job, core, task, began)
+        try:
+            self._finished(result, ended)
+        finally:
+            # The core may have died since.
+            self._idle = idle
 
     def _take_over(self, job: JobState, loan: Loan, leased: m.LeasedBatch) -> None:
         """The core has been sent this batch, and gives its result to whoever asks by its number."""
+        stage = job.queues.stages[job.submit.entry_stage]
         if loan.is_core_lost:
-            job.queues.stages[0].shared[0].frame.deaths = 1
+            stage.shared[0].frame.deaths = 1
         else:
-            self._fire(job, job.queues.stages[0], loan.core, take_only(job), leased.at).number = leased.number
+            self._fire(job, stage, loan.core, take_only(job), leased.at).number = leased.number
 
     def _follow_lanes(self, job: JobState, at: float) -> None:
         if job.is_open:

@@ -37,6 +37,8 @@ class Submit(Message):
     program: Pickled
     stages: list[StageShape]
     has_initialisers: bool = False
+    # Batches go past the first stage if that would only pass them on.
+    entry_stage: int = 0
     ordered: bool = True
     latency: float | None = None
     pace: Pace | None = None

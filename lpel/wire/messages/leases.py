@@ -18,6 +18,7 @@ class Lease(ToClient):
     # How many cores the job has lost. Together with `core`, this names one process.
     cores_lost: int
     # As in `Fire`.
+    stage: int
     budget: float
     ways: int
     # It is to be returned after so many batches, after this time, or once a record has taken this long.

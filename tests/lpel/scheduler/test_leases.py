@@ -2,7 +2,6 @@
 
 import os
 import random
-import time
 from collections import Counter
 from types import SimpleNamespace
 
@@ -24,21 +23,39 @@ SEEDS = int(os.environ.get("LPEL_SEEDS", "25"))
 RECORDS = 150
 
 
+def is_bad(n):
+    return n % 37 == 36
+
+
+def expected(records):
+    return [{"n": n} for n in range(records) if not is_bad(n) for _ in range(n % 3)]
+
+
 class World:
     """Each of its queues keeps its own order. Mostly a record is finished before the next one comes."""
 
-    def __init__(self, rng, *, death_rate):
+    def __init__(self, rng, monkeypatch, *, death_rate):
+        for module in ("lpel.client.lease", "lpel.worker.leased"):
+            monkeypatch.setattr(f"{module}.time", SimpleNamespace(monotonic=lambda: self.now))
         self.rng, self.death_rate = rng, death_rate
         self.calls, self.seen = Counter(), Counter()
 
         def step(n):
             self.calls[n] += 1
-            if n % 37 == 36:
+            if is_bad(n):
                 raise ValueError
             yield from [{"n": n}] * (n % 3)
 
-        self.submission = Submission(snet.box(step), iter(()), None, {"errors": print}, travels=False)
+        self.submission = Submission(
+            snet.box(step, instances=rng.choice([None, 1, 2])),
+            iter(()),
+            None,
+            {"errors": print},
+            travels=False,
+        )
         self.submit = self.submission.message(2)
+        self.submit.checkpoint_seconds = rng.choice([None, 0.2])
+        self.now = 0.0
         self.scheduler = Scheduler(2)
         self.scheduler.is_governed = False
         self.workers = {core: LeasedWorker() for core in range(2)}
@@ -52,6 +69,9 @@ class World:
     def run(self):
         self.send(self.submit)
         while not self.report:
+            self.now += self.rng.expovariate(1000 if self.rng.random() < 0.998 else 1)
+            if self.now >= self.scheduler.next_alarm:
+                self.schedule(m.Wake())
             waiting = [name for name, queue in self.queues.items() if queue]
             if (not waiting or self.rng.random() < 0.01) and self.batches < self.credit:
                 self.feed()
@@ -74,7 +94,7 @@ class World:
             return
         payload = Reader(iter(())).pack([{"n": self.sent}], self.submission.plan.graph.entry)
         self.sent += 1
-        if not self.tenant.carry(batch := m.Batch(self.submit.job, 1, payload, [time.monotonic()])):
+        if not self.tenant.carry(batch := m.Batch(self.submit.job, 1, payload, [self.now])):
             self.batches += 1
             self.send(batch)
 
@@ -105,7 +125,7 @@ class World:
                 self.schedule(m.CoreJoined(message.core))
 
     def schedule(self, event):
-        for instruction in self.scheduler.step(event, time.monotonic()):
+        for instruction in self.scheduler.step(event, self.now):
             self.queues[instruction.core if isinstance(instruction, m.ToCore) else "link"].append(instruction)
         self.scheduler.check_invariants()
 
@@ -139,27 +159,27 @@ class World:
             case m.Deliver() | m.DeadLetters():
                 self.outputs += unpack(message.payload) if type(message) is m.Deliver else []
                 self.send(m.Acknowledge(message.job))
+            case m.Checkpoint(snapshot=snapshot):
+                assert self.outputs == expected(snapshot.position)
+                self.send(m.Acknowledge(message.job))
             case m.Accounted():
                 assert message.error is None
                 self.report = message.report.open()
 
 
 @pytest.mark.parametrize("death_rate", [0.0, 0.003])
-def test_a_lease_changes_neither_the_output_nor_the_books(death_rate):
-    bad = [n for n in range(RECORDS) if n % 37 == 36]
-    expected = [{"n": n} for n in range(RECORDS) if n not in bad for _ in range(n % 3)]
-    seen = Counter()
+def test_a_lease_changes_neither_the_output_nor_the_books(death_rate, monkeypatch):
+    bad, seen = list(filter(is_bad, range(RECORDS))), Counter()
     for seed in range(SEEDS):
-        world = World(random.Random(seed), death_rate=death_rate).run()
+        world = World(random.Random(seed), monkeypatch, death_rate=death_rate).run()
         report, seen = world.report, seen + world.seen
 
-        assert world.outputs == expected
-        assert (report.records_in, report.records_out) == (RECORDS, len(expected))
+        assert world.outputs == expected(RECORDS)
+        assert (report.records_in, report.records_out) == (RECORDS, len(world.outputs))
         assert (report.records_finished, report.dead_letters) == (RECORDS - len(bad), len(bad))
         assert death_rate or set(world.calls.values()) == {1}
 
-    assert seen[m.Answer]
-    assert seen["taken over"]
+    assert all(seen[each] for each in (m.Answer, m.Recall, m.Checkpoint, "taken over"))
 
 
 def submit(job, **options):
@@ -200,7 +220,6 @@ def test_only_a_light_job_that_is_alone_gets_a_lease():
     assert not lease_from(scheduler_with(submit(1)), gap=2.0)[0]
     assert not lease_from(scheduler_with(submit(1), submit(2)))[0]
     assert not lease_from(scheduler_with(submit(1), is_governed=True))[0]
-    assert not lease_from(scheduler_with(submit(1, checkpoint_seconds=1000.0)))[0]
 
 
 def test_a_new_job_has_the_lease_recalled_and_uses_other_cores_meanwhile():

@@ -146,7 +146,7 @@ class TextChunk(Chunk):
         return self.file
 
     def rows(self, needed: Labels) -> Iterator[Rows] | None:
-        return self.rows_in(self._blocks(), needed) if self.count >= MIN_TABLE_ITEMS else None
+        return self.rows_in(self.blocks(), needed) if self.count >= MIN_TABLE_ITEMS else None
 
     @staticmethod
     def rows_in(blocks: Iterator[bytes], needed: Labels) -> Iterator[Rows] | None:
@@ -196,7 +196,8 @@ class TextChunk(Chunk):
         reject(error)
         return None
 
-    def _blocks(self) -> Iterator[bytes]:
+    def blocks(self) -> Iterator[bytes]:
+        """Of whole lines."""
         data, start = self.data, 0
         while start < len(data):
             yield data[start : (start := data.find(b"\n", start + BLOCK_BYTES) + 1 or len(data))]

@@ -90,7 +90,7 @@ class LineRange(Chunk):
     def rows(self, needed: Labels) -> Iterator[Rows] | None:
         # Whole records make several times as many objects, which are all to stay in the cache.
         size = BLOCK_BYTES if needed.is_finite else BLOCK_BYTES // 4
-        slices = self.kind.rows_in(self._blocks(size), needed) if self.count >= MIN_TABLE_ITEMS else None
+        slices = self.kind.rows_in(self.blocks(size), needed) if self.count >= MIN_TABLE_ITEMS else None
         return slices and self._counting(slices)
 
     def line_starts(self) -> LineStarts | None:
@@ -103,7 +103,8 @@ class LineRange(Chunk):
             return None
         return LineStarts(self, list(accumulate(map(len, lines), initial=self._begin)))
 
-    def _blocks(self, size: int) -> Iterator[bytes]:
+    def blocks(self, size: int = BLOCK_BYTES) -> Iterator[bytes]:
+        """Of whole lines."""
         at = self._begin
         while data := whole_lines(self.file, self.name, at, min(at + size, self._stop)):
             at += len(data)
@@ -115,7 +116,11 @@ class LineRange(Chunk):
         for rows in slices:
             lines += len(rows.items)
             yield rows
-        self._lines = lines
+        self.note_lines(lines)
+
+    def note_lines(self, count: int) -> None:
+        """Whoever has gone through its `blocks` knows how many there are."""
+        self._lines = count
 
     @property
     def _stop(self) -> int:

@@ -16,7 +16,7 @@ from lpel.io.chunk import Chunk
 from lpel.io.sink import TableEncoder
 from lpel.wire.messages import Piece
 from lpel.wire.program import Program
-from lpel.worker.lazy_batches import Feed, LazyReader
+from lpel.worker.lazy_batches import Feed, LazyReader, with_lines
 from lpel.worker.output_partitioner import OutputPartitioner
 from snet import Record
 from snet.columns.row_loop import Passage, RowLoop
@@ -110,6 +110,10 @@ class ColumnPath:
         )
         # Those of a chunk's labels that have to be read.
         self.needed: Labels = self._loop.needed(self._later)
+        # Those that will do beside lines of JSON, for an operator that only picks some whole records.
+        self._scanned = ALL
+        if takes_tables and self._is_direct and not (self.needed.is_finite or machine.context.charge):
+            self._scanned = self._operator.labels_beside_lines()  # type: ignore[union-attr]
         tests = [step.function for step in self._loop.steps if isinstance(step, Where)]
         self._reader: LazyReader | None = None
         if (
@@ -122,7 +126,7 @@ class ColumnPath:
 
     def run(self, chunk: Chunk, deadline: float) -> Outcome | None:
         """None if the chunk is better taken as whole records."""
-        return self.lazily(chunk) or self._in_rows(chunk, deadline)
+        return self.lazily(chunk) or self._beside_lines(chunk) or self._in_rows(chunk, deadline)
 
     def lazily(self, block: Block) -> Outcome | None:
         """Straight to the lanes of the operator, if there is one and every item is sound."""
@@ -134,6 +138,13 @@ class ColumnPath:
         except Irregular:
             return None
         return None if unfit else Outcome(pieces)
+
+    def _beside_lines(self, chunk: Chunk) -> Outcome | None:
+        if not (self._scanned.is_finite and self._wants_tables()):
+            return None
+        table = with_lines(chunk, self._scanned, self._operator.gate.table_of)  # type: ignore[union-attr]
+        piece = self._partitioner.piece_of_table(self._last, table) if table else None
+        return Outcome([piece]) if piece else None
 
     def _slice_size(self) -> int:
         assert self._operator

@@ -6,15 +6,16 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, compress, count, islice, repeat
-from typing import Any
+from typing import Any, cast
 
 from lpel.io.block import Block
-from lpel.io.chunk import Chunk
+from lpel.io.chunk import MIN_TABLE_ITEMS, Chunk
 from lpel.io.formats import JsonLines
+from lpel.io.json_rows import in_utf8, rows_of_objects
 from lpel.io.line_ranges import LineRange
 from snet.columns.records import column_of
 from snet.columns.rows import Irregular, Rows, columns_of, rows_of
-from snet.columns.table import Table
+from snet.columns.table import Table, TableWithLines
 from snet.engine.lazy_records import (
     ColumnRecords,
     JsonRecords,
@@ -61,8 +62,7 @@ class Feed:
             source = None
         records, mask = ColumnRecords(columns, len(items), source), [True] * len(items)
         lines = list(islice(self._lines, len(items))) if self._lines else []
-        if max(map(len, lines), default=0) >= _LONG_BYTES and not all(map(_is_tame, lines)):
-            raise Irregular
+        _require_tame(lines)
         for test in tests:
             if not (source and always_passes(test, source, self.labels)):
                 passes = _passing(test, records)
@@ -117,9 +117,34 @@ class LazyReader:
         return Feed(slices, source, chain.from_iterable(io.BytesIO(text.data) for text in texts))
 
     def _has_lines(self, piece: Any) -> bool:
-        return (
-            self._scanned.is_finite and (piece.kind if type(piece) is LineRange else type(piece)) is JsonLines
-        )
+        return self._scanned.is_finite and _is_json(piece)
+
+
+def with_lines(chunk: Chunk, scanned: Labels, table_of: Callable[[Iterable[Rows]], Table]) -> Table | None:
+    """If it is JSON Lines, and every line is an object with the same of the `scanned` labels."""
+    if not _is_json(chunk) or chunk.count < MIN_TABLE_ITEMS:
+        return None
+    lines: list[bytes] = []
+
+    def keeping(block: bytes) -> list[bytes]:
+        _require_tame(own := io.BytesIO(in_utf8(block)).readlines())
+        lines.extend(own)
+        return own
+
+    try:
+        blocks = cast("LineRange | JsonLines", chunk).blocks()
+        if (slices := rows_of_objects(chain.from_iterable(map(keeping, blocks)), scanned)) is None:
+            return None
+        table = table_of(slices)
+    except Irregular:
+        return None
+    if isinstance(chunk, LineRange):
+        chunk.note_lines(len(lines))
+    return TableWithLines(table.columns, len(table), lines)
+
+
+def _is_json(piece: Any) -> bool:
+    return (piece.kind if type(piece) is LineRange else type(piece)) is JsonLines
 
 
 def _rows(piece: Chunk | list[Any], needed: Labels) -> Iterator[Rows]:
@@ -146,6 +171,11 @@ def _passing(test: Callable[..., Any], records: ColumnRecords) -> list[bool]:
         return list(map(bool, records.values(test)))
     except Exception:
         raise Irregular from None
+
+
+def _require_tame(lines: list[bytes]) -> None:
+    if max(map(len, lines), default=0) >= _LONG_BYTES and not all(map(_is_tame, lines)):
+        raise Irregular
 
 
 def _is_tame(line: bytes) -> bool:

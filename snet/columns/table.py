@@ -87,6 +87,12 @@ class Table(Struct):
         return Table(columns, len(rows))
 
 
+class TableWithLines(Table):
+    """Only some labels are in columns, and each whole record is a line of JSON. Only for a fold or window."""
+
+    lines: list[bytes]
+
+
 Batch = Table | list[Record]
 
 

@@ -284,9 +284,14 @@ class Aggregates:
         self.can_merge = all(a.merge for a in named.values())
         self.labels = tuple(dict.fromkeys(label for a in named.values() for label in a.reads))
 
-    def needed_labels(self, *keys: Key | None) -> Labels:
-        """Those that the aggregates and these keys read."""
-        given = (key for a in self.named.values() for key in a.given)
+    def needed_labels(self, *keys: Key | None, has_lines: bool = False) -> Labels:
+        """Those that the aggregates and these keys read. With `has_lines`, ranking keeps a record's line."""
+        given = (
+            key
+            for a in self.named.values()
+            for key in a.given
+            if not (has_lines and a.in_time and key is whole_record)
+        )
         return reduce(operator.or_, map(labels_read, (*keys, *given)), NONE)
 
     def settings(self) -> list[str]:

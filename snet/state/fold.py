@@ -82,6 +82,10 @@ class Fold(Aggregating):
         """Whether `snet.state.columnar` knows its aggregates."""
         return all(aggregate.kind for aggregate in self.aggregates.named.values())
 
+    def labels_beside_lines(self) -> Labels:
+        """Those that a `TableWithLines` must have."""
+        return self.aggregates.needed_labels(self.key, has_lines=True)
+
     def scatter_table(self, table: Table, lanes: int, *, is_worth_it: bool = False) -> dict[int, Any] | None:
         """The subtotals for each lane, or None if the table has to be taken record by record."""
 

@@ -110,6 +110,10 @@ class Window(Timed):
         """An error that ends the job can do with a late record's key and time."""
         return self.may_need_records and (sets_aside or self.late == "emit")
 
+    def labels_beside_lines(self) -> Labels:
+        """Those that a `TableWithLines` must have."""
+        return self.aggregates.needed_labels(self.key, self.time, has_lines=True) | Labels.of("source")
+
     def scatter_table(self, table: Table, lanes: int) -> TimedParts | None:
         """None if the table has to be taken record by record."""
         return self._in_columns(table, len(table), lanes, with_originals=False) if self.wants_tables else None

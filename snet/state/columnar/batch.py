@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from snet.columns.rows import SLICE_ROWS
-from snet.columns.table import Column, Table, values_of
+from snet.columns.table import Column, Table, TableWithLines, values_of
+from snet.engine.lazy_records import ColumnRecords, JsonRecords
 from snet.model.callables import finishing
 from snet.model.keys import key_function
 from snet.model.labels import labels_read
@@ -69,6 +70,8 @@ class Batch:
         if isinstance(given := self._given, list):
             records = objects([given[row].copy() for row in rows.tolist()])
             return as_records(records) if len(rows) >= MANY else records
+        if isinstance(given, TableWithLines):
+            return objects(list(map(given.lines.__getitem__, rows.tolist())))
         table = given.pick(rows)
         return Records.of(table) if len(rows) >= MANY and table.columns else objects(table.records())
 
@@ -96,6 +99,8 @@ class Batch:
         """With at least the labels that `reader` reads. Few are made at a time, to stay in the cache."""
         if isinstance(given := self._given, list):
             return given
+        if isinstance(given, TableWithLines) and not labels_read(reader).is_finite:
+            return JsonRecords(given.lines, ColumnRecords({}, len(self)))
         labels, starts = labels_read(reader).among(given.columns), range(0, len(self), SLICE_ROWS)
         return chain.from_iterable(
             Table({label: given.columns[label][start:stop] for label in labels}, stop - start).records()

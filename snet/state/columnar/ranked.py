@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from snet.state.aggregates import Aggregate
+from snet.state.aggregates import Aggregate, whole_record
 from snet.state.columnar.groups import Groups, order_by
 from snet.state.columnar.totals import Ragged, Totals
 from snet.state.columnar.vectors import (
@@ -16,6 +16,7 @@ from snet.state.columnar.vectors import (
     Array,
     Nested,
     Texts,
+    Undecoded,
     Unfit,
     Vector,
     as_texts,
@@ -27,7 +28,10 @@ from snet.state.columnar.vectors import (
 
 
 class Ranked(Ragged):
-    """Its items are the entries of `snet.state.ranking`: a rank, a time, and what the result shows."""
+    """Its items are the entries of `snet.state.ranking`: a rank, a time, and what the result shows.
+
+    A whole record may be shown as the bytes of its line of JSON, which is decoded only if it has won.
+    """
 
     name = "ranked"
     is_ordered = True
@@ -69,7 +73,9 @@ class Ranked(Ragged):
         return Ranked(sizes, ranks, times[items], shown[items])
 
     def listed(self, aggregate: Aggregate) -> list[Any]:
-        _, ranks, times, shown = (vector.tolist() for vector in self.vectors)
+        ranks, times, shown = (
+            each.tolist() for each in (*self.vectors[1:3], _shown(aggregate, self.vectors[3]))
+        )
         rows = cut(list(zip(zip(ranks, times, strict=True), shown, strict=True)), self.vectors[0])
         if aggregate.kind in ("first", "last"):
             return [row[0] if row else None for row in rows]
@@ -80,6 +86,7 @@ class Ranked(Ragged):
         if shown.dtype.kind == "O":
             # Overlapping windows share their entries.
             shown = objects([value.copy() if type(value) is dict else value for value in shown])
+            shown = _shown(aggregate, shown)
         if aggregate.kind not in ("first", "last"):
             return Nested(sizes, shown)
         if sizes.all():
@@ -87,6 +94,10 @@ class Ranked(Ragged):
         found = np.full(len(sizes), None, object)
         found[sizes > 0] = objects(shown.tolist())
         return found
+
+
+def _shown(aggregate: Aggregate, values: Any) -> Any:
+    return Undecoded(values) if aggregate.given.of is whole_record and values.dtype.kind == "O" else values
 
 
 def require_plain_ranks(ranks: Vector) -> None:

@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 
 from snet.columns.records import column_of
 from snet.columns.table import Column, Table, values_of
+from snet.engine.lazy_records import ColumnRecords, JsonRecords
 from snet.engine.storage.sizes import mean_size
 
 Array: TypeAlias = NDArray[Any]
-Vector: TypeAlias = "Array | Texts | Records | Nested"
+Vector: TypeAlias = "Array | Texts | Records | Nested | Undecoded"
 
 # What each value of a column of numbers is.
 MISSING, WHOLE, FLOAT = range(3)
@@ -121,6 +122,33 @@ class Nested:
 
     def tolist(self) -> list[Any]:
         return cut(self.items.tolist(), self.sizes)
+
+
+class Undecoded:
+    """Records, of which some are still lines of JSON."""
+
+    dtype = np.dtype("V3")
+
+    def __init__(self, items: Array) -> None:
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, rows: Array | slice) -> Undecoded:
+        return Undecoded(self.items[rows])
+
+    @property
+    def nbytes(self) -> int:
+        return bytes_of(self.items)
+
+    def tolist(self) -> list[Any]:
+        items = self.items.tolist()
+        lines = [item for item in items if type(item) is bytes]
+        records = iter(JsonRecords(lines, ColumnRecords({}, len(lines))))
+        if len(lines) == len(items):
+            return list(records)
+        return [next(records) if type(item) is bytes else item for item in items]
 
 
 def runs(starts: Array, sizes: Array) -> Array:
@@ -237,6 +265,8 @@ def joined(vectors: Sequence[Vector]) -> Vector:
             return Texts(pa.concat_arrays([part.array for part in parts]))
         case Records(columns=labels):
             return Records({label: joined([part.columns[label] for part in parts]) for label in labels})
+        case Undecoded():
+            return Undecoded(np.concatenate([part.items for part in parts]))
         case Nested():
             return Nested(
                 np.concatenate([part.sizes for part in parts]), joined([part.items for part in parts])
@@ -258,7 +288,7 @@ def stored(vector: Vector) -> tuple[Any, ...]:
         return "text", bounds.astype("<i4").tobytes(), data.tobytes()
     if isinstance(vector, Records):
         return "records", {label: stored(column) for label, column in vector.columns.items()}
-    assert not isinstance(vector, Nested)  # Only results have those.
+    assert not isinstance(vector, Nested | Undecoded)  # Only results have those.
     if vector.dtype.kind == "O":
         return "objects", vector.tolist()
     return vector.dtype.str, vector.shape, vector.tobytes()

@@ -8,9 +8,10 @@ import random
 import pyarrow as pa
 import pytest
 
+import lpel
 import snet
 from lpel.connectors.decoding import Decoding, Messages
-from lpel.io.chunk import pack_chunk
+from lpel.io.chunk import SplitterReader, pack_chunk
 from lpel.io.formats import JsonLines
 from lpel.io.json_sink import JsonEncoder
 from lpel.io.parquet.reading import ParquetRows, to_stream
@@ -23,6 +24,7 @@ from lpel.worker.firing import Firings
 from snet.columns.table import Table
 from snet.engine.machine import Context
 from snet.planner.plan import Plan
+from snet.state.columnar import vectors
 
 SEEDS = int(os.environ.get("LPEL_SEEDS", "150"))
 CALLS = []
@@ -187,6 +189,29 @@ def test_labels_that_nothing_needs_are_not_decoded(monkeypatch):
     net = snet.where(lambda r: r["n"] > 97) >> snet.box(lambda n: {"m": -n}) >> snet.select("m")
     out, *_, fired = run(net, pack_chunk(json_chunk([{"n": n, "x": "x"} for n in range(100)]), ""))
     assert (out, fired) == ('{"m":-98}\n{"m":-99}\n', 1)
+
+
+@pytest.mark.parametrize(
+    "odd", ['"z": NaN', '"z": 1e999', '"z": "\\ud800"', f'"z": {10**30}', '"v": null', '"n": 0']
+)
+@pytest.mark.parametrize("shape", [None, snet.sliding(900, 300)])
+def test_records_that_are_ranked_stay_lines_until_they_have_won(tmp_path, monkeypatch, shape, odd):
+    lines = [f'{{"k": {n % 7}, "v": {n * 31 % 101}, "n": {n}, "more": [{n}]}}' for n in range(4000)]
+    lines[2999] = lines[2999][:-1] + f", {odd}}}"
+    (path := tmp_path / "in.jsonl").write_text("\n".join(lines))
+    picks = {"best": snet.top(40, by="v"), "last": snet.last(), "pair": snet.first(by=("v", "n"))}
+    net = snet.window(shape, "k", time="n", **picks) if shape else snet.fold("k", **picks)
+    expected = list(lpel.stream(net, list(lpel.read(path)), inline=True))
+    decode, decoded = vectors.Undecoded.tolist, []
+    monkeypatch.setattr(vectors.Undecoded, "tolist", lambda self: decoded.extend(self.items) or decode(self))
+    # Batches grow with the machine's speed.
+    take, sizes = SplitterReader.take, itertools.cycle([5, 900])
+    monkeypatch.setattr(SplitterReader, "take", lambda self, wanted, entry: take(self, next(sizes), entry))
+
+    outputs = list(lpel.stream(net, lpel.read(path), inline=True))
+
+    assert repr(outputs) == repr(expected)
+    assert bytes in map(type, decoded)
 
 
 def test_a_chunk_that_overruns_its_budget_is_handed_back_whole():

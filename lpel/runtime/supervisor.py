@@ -34,6 +34,8 @@ from lpel.wire.mailbox import listening_at
 _RESTART_SECONDS = 0.02
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _CORE = "lpel.runtime.core"
+# Few cores lose no time by loading these once a job needs them. Many would each spend CPU time and memory.
+_STATE, _FEW_CORES = ("snet.state.combiner", "snet.state.stateful", "snet.state.window"), 4
 _ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -71,7 +73,8 @@ class _Supervisor:
         try:
             if not setup.has_actors:
                 # Once for all cores, while the conductor imports what it needs.
-                import_module(_CORE)
+                for module in (_CORE, *_STATE * (chip.cores > _FEW_CORES)):
+                    import_module(module)
                 gc.freeze()
             gc.enable()
             for core, cpu in () if setup.has_actors else zip_longest(range(chip.cores), setup.cpus):

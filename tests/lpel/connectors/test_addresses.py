@@ -100,8 +100,9 @@ def test_an_option_of_another_connector_is_refused(tmp_path):
 
 def test_a_job_that_could_lose_what_it_has_acknowledged_needs_checkpoints(inline, tmp_path):
     source = lpel.read(f"kafka://127.0.0.1:{closed_port()}/t?group=g")
-    with pytest.raises(lpel.OptionError, match=r"an unfinished file\. Pass checkpoint="):
-        inline.submit(SAME, source, lpel.write(tmp_path / "out.jsonl"))
+    for name in ("out.jsonl", "out.parquet"):
+        with pytest.raises(lpel.OptionError, match=r"an unfinished file\. Pass checkpoint="):
+            inline.submit(SAME, source, lpel.write(tmp_path / name))
     with pytest.raises(lpel.OptionError, match=r"the program's state\. Pass checkpoint="):
         inline.submit(snet.fold("a", n=snet.count()), source, print)
 

@@ -199,7 +199,7 @@ def test_records_that_are_ranked_stay_lines_until_they_have_won(tmp_path, monkey
     lines = [f'{{"k": {n % 7}, "v": {n * 31 % 101}, "n": {n}, "more": [{n}]}}' for n in range(4000)]
     lines[2999] = lines[2999][:-1] + f", {odd}}}"
     (path := tmp_path / "in.jsonl").write_text("\n".join(lines))
-    picks = {"best": snet.top(40, by="v"), "last": snet.last(), "pair": snet.first(by=("v", "n"))}
+    picks = {"best": snet.top(40, by="v"), "last": snet.last(), "pair": snet.first(by=("k", "n"))}
     net = snet.window(shape, "k", time="n", **picks) if shape else snet.fold("k", **picks)
     expected = list(lpel.stream(net, list(lpel.read(path)), inline=True))
     decode, decoded = vectors.Undecoded.tolist, []

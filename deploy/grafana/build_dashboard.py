@@ -88,8 +88,10 @@ def predictor(title: str, signal: str, unit: str) -> timeseries.Panel:
 def overview() -> list[stat.Panel]:
     used, at_top = in_range("island_energy_joules_total"), in_range("top_speed_energy_joules_total")
     return [
-        figure("Energy saved (modelled)", "percentunit", SAVING, f"1 - {used} / ({at_top} > 0)"),
-        figure("Joules saved (modelled)", "joule", SAVING, f"{at_top} - {used}"),
+        figure(
+            "Energy saved (modelled)", "percentunit", SAVING, f"round(1 - {used} / ({at_top} > 0), 0.001)"
+        ),
+        figure("Joules saved (modelled)", "joule", SAVING, f"round({at_top} - {used}, 0.01)"),
         figure("Jobs running", "none", "", f"sum(lpel_jobs_running{{{INSTANCE}}}) or vector(0)"),
         figure("Cores alive", "none", "", f"lpel_cores{{{INSTANCE}}}"),
     ]

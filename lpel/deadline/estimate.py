@@ -148,7 +148,7 @@ class Estimate:
         bias = 1 + (_WORST_BIAS - 1) * (1 - line.trust) if readings else 1.0
         last = [_sum(1, front, 1, behind) for block, front, behind in blocks if block.items][-2:]
         return Left(
-            least=max(likely - doubt, 0.0) / bias,
+            least=max(likely - doubt, likely / _WORST_BIAS) / bias,
             likely=likely,
             most=high + doubt,
             last_item=max((max(each.likely, each.high) + each.deviation for each in last), default=0.0),

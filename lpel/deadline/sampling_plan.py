@@ -39,6 +39,8 @@ class SamplingPlan:
         self._job = submit.job
         self._cores = cores
         self._taper = taper_of(submit)
+        # Those of a job with an async box are kept small, so there is nothing to wait for.
+        self._grown_items = _GROWN_ITEMS if submit.largest_batch >= _GROWN_ITEMS else 1
         lanes = (submit.lanes or cores) if any(stage.keyed for stage in submit.stages) else 0
         self._firing = _FIRING_SECONDS + _LANE_SECONDS * lanes
         saved = submit.resumes.ahead if submit.resumes else []
@@ -58,7 +60,7 @@ class SamplingPlan:
     def announce(self) -> list[Message]:
         """The first round, if it is time: when batches have grown, or before a short input has gone by."""
         survey, (items, seconds) = self._survey, self._batch
-        is_grown = items >= _GROWN_ITEMS or seconds > _GROWN_FIRINGS * self._firing
+        is_grown = items >= self._grown_items or seconds > _GROWN_FIRINGS * self._firing
         if self.has_announced or not survey or not (is_grown or 8 * self._promised >= survey.items):
             return []
         self.has_announced = True

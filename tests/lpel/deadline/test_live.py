@@ -1,5 +1,6 @@
 """Deadlines on real Ray and from the command line. They are far off or hopeless, so no speed matters."""
 
+import asyncio
 import json
 import os
 import time
@@ -95,6 +96,23 @@ def test_the_host_predicts_and_warns_although_it_cannot_be_slowed(session, event
     assert report.predicted_seconds > 1
     assert "predicted finish" in progress_line(report, report)
     assert "the deadline of 1.00 s cannot be met" in caplog.text
+
+
+def test_a_job_that_only_waits_is_told_long_before_its_deadline_that_it_will_be_late(eventually):
+    @snet.box(concurrency=1)
+    async def ask(n):
+        await asyncio.sleep(0.01)
+        return {}
+
+    with lpel.launch(inline=True) as inline:
+        job = inline.submit(
+            ask, lpel.generate(lambda n: {"n": n}, range(10**8)), lambda _: None, deadline="10min"
+        )
+        try:
+            eventually(lambda: job.report().warnings)
+            assert job.report().predicted_seconds > 600
+        finally:
+            job.cancel()
 
 
 def test_the_command_line(command):

@@ -15,7 +15,7 @@ from hwmodel.linux import tree
 from hwmodel.linux.cpufreq import POLICY_FOLDER, FrequencyPolicy, read_state
 from hwmodel.linux.cpus import CPU_FOLDER, allowed_cpus
 from hwmodel.linux.remedies import ControlError
-from hwmodel.linux.topology import physical_cores, top_speeds
+from hwmodel.linux.topology import module_of, packages, physical_cores, top_speeds
 
 # For drivers that list no frequencies. Governors that move a step at a time need few steps.
 _MOST_STEPS = 12
@@ -24,6 +24,10 @@ _STEP_KHZ = 100_000
 _BOOST_MARK_KHZ = 1000
 # Assumed until it is calibrated, where nothing says how fast boost is.
 _BOOST = 1.25
+# What firmware gives as the highest performance when it does not mean a frequency.
+_ANY_PERFORMANCE = 255
+_INTEL_DRIVERS = ("intel_pstate", "intel_cpufreq")
+_X86_DRIVERS = (*_INTEL_DRIVERS, "acpi-cpufreq")
 
 
 def find_policies(root: Path, cpus: Collection[int]) -> list[FrequencyPolicy]:
@@ -41,6 +45,8 @@ def find_policies(root: Path, cpus: Collection[int]) -> list[FrequencyPolicy]:
             policy = _describe(root, folder, own, speeds.get(own[0]))
             # A clock runs at the highest frequency that any of its CPUs asks for.
             domain = tree.parse_cpus(tree.read_or(folder / "freqdomain_cpus"))
+            # Small x86 cores come in modules with one cache and one clock, but each has a policy.
+            domain += module_of(root, own[0]) if policy.driver in _X86_DRIVERS else []
             sharing = [cores[cpu] for cpu in (*own, *domain) if cpu in cores]
             place = next((clocks[core] for core in sharing if core in clocks), len(policies))
             clocks |= dict.fromkeys(sharing, place)
@@ -66,12 +72,12 @@ def fastest_policies(root: Path, cores: int) -> list[FrequencyPolicy]:
             "On hardware, enable frequency scaling in the firmware and load its cpufreq driver. "
             "A virtual machine usually has none.",
         )
-    # A core's second thread adds less than any other core would.
+    # A core's second thread adds less than any other core would. A package that is left alone can sleep.
     threads: Counter[int] = Counter()
-    ranks = {}
+    ranks, package = {}, packages(root, speeds)
     for cpu, core in sorted(physical_cores(root, speeds).items()):
         threads[core] += 1
-        ranks[cpu] = (threads[core], -speeds[cpu], cpu)
+        ranks[cpu] = (threads[core], -speeds[cpu], package[cpu], cpu)
     chosen = set(sorted(ranks, key=ranks.__getitem__)[:cores])
     return [
         structs.replace(policy, cpus=cpus)
@@ -112,12 +118,21 @@ def _describe(root: Path, folder: Path, cpus: list[int], top_speed: int | None) 
 
 
 def _guaranteed(root: Path, folder: Path, cpu: int, driver: str, asked: list[int]) -> int:
-    if "pstate" not in driver and driver != "intel_cpufreq":
+    if "pstate" not in driver and driver not in _INTEL_DRIVERS:
         return asked[-1]
-    base = tree.read_or(folder / "base_frequency")
-    nominal = tree.read_or(root / CPU_FOLDER / f"cpu{cpu}/acpi_cppc/nominal_freq")
+    if base := _number(folder / "base_frequency"):
+        return base
+    firmware = root / CPU_FOLDER / f"cpu{cpu}/acpi_cppc"
+    sure, highest = _number(firmware / "guaranteed_perf"), _number(firmware / "highest_perf")
+    # Intel's firmware may give a small core's top frequency as its nominal one.
+    if driver in _INTEL_DRIVERS and 0 < sure < highest < _ANY_PERFORMANCE:
+        return _number(folder / "cpuinfo_max_freq") * sure // highest
     # These drivers offer the whole turbo range, so without a figure nothing is sure.
-    return int(base) if base.isdecimal() else int(nominal) * 1000 if nominal.isdecimal() else 0
+    return _number(firmware / "nominal_freq") * 1000
+
+
+def _number(path: Path) -> int:
+    return int(text) if (text := tree.read_or(path)).isdecimal() else 0
 
 
 def _steps(lowest: int, highest: int) -> list[int]:

@@ -55,6 +55,29 @@ def test_every_physical_core_is_taken_before_a_second_thread(root, siblings_in):
     assert taken == {2: [(0,), (2,)], 3: [(0,), (2,), (4,)], 5: [(0, 1), (2,), (4,), (5,)]}
 
 
+def test_one_package_is_filled_first_and_each_die_may_number_its_cores_afresh(root):
+    machine = intel(root, range(8))
+    entries = [f"processor\t: {n}\nphysical id\t: {n % 2}\ncore id\t\t: {n // 2 % 2}\n" for n in range(8)]
+    machine.put("proc", cpuinfo="\n".join(entries))
+    for cpu in machine.cpus:
+        machine.put(f"{CPU}/cpu{cpu}/topology", die_id=cpu // 4)
+    assert [policy.cpus for policy in controllable_policies(root, 4)] == [(0,), (2,), (4,), (6,)]
+
+
+def test_small_cores_that_share_a_cache_share_a_clock(root):
+    machine = laptop(root)
+    for cpu in (4, 5):
+        machine.put(f"{CPU}/cpu{cpu}/cache/index2", shared_cpu_list="4-5")
+    assert [policy.cpus for policy in controllable_policies(root, None)] == [(0, 1), (2, 3), (4, 5)]
+
+
+def test_without_a_base_frequency_the_firmware_says_what_is_guaranteed(root):
+    machine = Machine(root, [0])
+    machine.policy([0], "intel_cpufreq", "schedutil", GENERIC, 400_000, 3_600_000)
+    machine.put(f"{CPU}/cpu0/acpi_cppc", guaranteed_perf=9, highest_perf=36, nominal_freq=3600)
+    assert controllable_policies(root, None)[0].guaranteed == 900_000
+
+
 def test_doctor_shows_the_cpus_that_it_would_take(root, command):
     laptop(root)
     assert json.loads(command("doctor", "--cores", "2", "--json").stdout)["cpus"] == [0, 2]

@@ -67,7 +67,7 @@ def is_pure(*roots: object) -> bool:
     survey = _Survey()
     try:
         survey.look_through(list(roots))
-    except (_Impure, RecursionError):
+    except (_Impure, RecursionError, re.error):
         return False
     return not (survey.sees_mutable and survey.changes_something)
 
@@ -101,6 +101,8 @@ class _Survey:
                 _require(value._is_immutable)  # type: ignore[attr-defined]
                 return [value.key]  # type: ignore[attr-defined]
         _require(not isinstance(value, Star | Feedback))
+        # As an `initial` state, a set that is filled would show its order.
+        self.sees_mutable |= value is set
         kind = value if isinstance(value, type) else type(value)
         if type(value) is FunctionType and _is_ours(value.__globals__.get("__name__")):
             return [*enclosed_by(value).values(), value.__defaults__, value.__kwdefaults__]
@@ -143,7 +145,9 @@ class _Survey:
             _require(not (value.flags & re.VERBOSE or re.search(r"\)[*+{]", repr(value.pattern))))
         elif kind is ModuleType:
             _require(value.__name__ in _MODULES)
-        elif kind is MethodDescriptorType or (kind is BuiltinFunctionType and value not in _BUILT_IN):
+        elif kind is MethodDescriptorType or (
+            isinstance(value, BuiltinFunctionType) and value not in _BUILT_IN
+        ):
             self._offer(value.__objclass__ if kind is MethodDescriptorType else value.__self__)
             _require(getattr(value, "__self__", 0) is not None)
             self._use_attribute(value.__name__)
@@ -175,10 +179,18 @@ class _Survey:
         self._has_passed[function] = True
         return None
 
-    def _load(self, value: Any, after: dis.Instruction) -> None:
-        # The order of a set does not show in a test of what is in it.
-        is_tested = type(value) in (set, frozenset) and after.opname == "CONTAINS_OP"
-        self._offer(tuple(value) if is_tested else value)
+    def _load(self, value: Any, after: list[dis.Instruction]) -> None:
+        match [(each.opname, each.argval) for each in after if each.opname != "PUSH_NULL"]:
+            case [("CONTAINS_OP", _), *_] if type(value) in (set, frozenset):
+                # The order of a set does not show in a test of what is in it.
+                self._offer(tuple(value))
+            case [("LOAD_ATTR" | "LOAD_METHOD", _), ("LOAD_CONST", str(pattern)), (then, _), *_] if (
+                value is re
+            ):
+                _require(then.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST")))
+                self._offer(re.compile(pattern))
+            case _:
+                self._offer(value)
 
     def _check_instruction(self, code: CodeType, before: dis.Instruction, this: dis.Instruction) -> None:
         _require(not this.opname.startswith(_FORBIDDEN))
@@ -200,15 +212,15 @@ class _Survey:
         self.changes_something |= name in _CHANGING
 
 
-def _instructions(code: CodeType) -> Iterator[tuple[dis.Instruction, dis.Instruction, dis.Instruction]]:
-    """Each with its neighbours. Only a `for` may jump back."""
+def _instructions(code: CodeType) -> Iterator[tuple[dis.Instruction, dis.Instruction, list[dis.Instruction]]]:
+    """Each with the one before it and the next few. Only a `for` may jump back."""
     every = list(dis.get_instructions(code))
     heads = {each.offset for each in every if each.opname == "FOR_ITER"}
     for each in reversed(every):
         if each.opname == "EXTENDED_ARG" and each.offset + 2 in heads:
             heads.add(each.offset)
     _require(all(each.argval in heads for each in every if "BACKWARD" in each.opname))
-    return zip([every[0], *every], every, [*every[1:], every[-1]], strict=False)
+    return ((every[at - 1], each, every[at + 1 : at + 5]) for at, each in enumerate(every))
 
 
 def _is_ours(module: object) -> bool:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from lpel.client.errands import JobErrands
     from lpel.client.recorder import Recorder
     from lpel.io.parts.sink import FolderSink
+    from lpel.io.shared_sink import SharedWriter
 
 # Stands for no message, so that the sinks get their `on_idle`.
 WAKE = m.ToClient(0)
@@ -47,9 +48,10 @@ class Outputs:
         if settings.checkpoint:
             given = {role: each.with_checkpoints or each for role, each in given.items()}
         require_apart(given)
-        self.folders: list[FolderSink] = [
+        self.folders: list[FolderSink | SharedWriter] = [
             cast("FolderSink", each) for each in given.values() if each.has_errands
         ]
+        self.writer: SharedWriter | None = None
         self._errands: JobErrands | None = None
         self._travels = travels
         self._has_names = any(map(is_named, sinks))
@@ -92,16 +94,23 @@ class Outputs:
     @property
     def may_be_kept(self) -> bool:
         """Whether the results need never come here, because errands write them all."""
-        return "sink" in self.sinks and self.sinks["sink"].has_errands
+        return bool(self.writer) or ("sink" in self.sinks and self.sinks["sink"].has_errands)
 
     def let_cores_write(self) -> None:
-        """If the results go to one file. Not with checkpoints: a core that has been given up might
+        """If the results go to ordered files. Not with checkpoints: a core that has been given up might
         then write into the file of the next run."""
-        file = self.sinks.get("sink")
-        may_share = self._travels and not self.checkpointer
-        if may_share and isinstance(file, FileSink) and (shared := file.by_cores()):
-            self.sinks["sink"] = shared
-            self.folders.insert(0, cast("FolderSink", shared))
+        sinks = {role: sink for role, sink in self.sinks.items() if role != "errors"}
+        files = {role: sink for role, sink in sinks.items() if isinstance(sink, FileSink)}
+        if self.checkpointer or not (self._travels and files and len(files) == len(sinks)):
+            return
+        if all(file.opener for file in files.values()):
+            from lpel.io.shared_sink import SharedWriter
+
+            self.writer = SharedWriter(files)
+            self.folders.insert(0, self.writer)
+        elif "sink" in files and (folder := files["sink"].by_cores()):
+            self.sinks["sink"] = folder
+            self.folders.insert(0, folder)
 
     def use_errands(self, errands: JobErrands) -> None:
         self._errands = errands
@@ -131,7 +140,7 @@ class Outputs:
             self._errands.has_cores = self._travels
         match message:
             case m.DeliverKept(size=size):
-                self.folders[0].take(Kept(size))
+                self.folders[0].take(Kept(size, message.payload))
             case m.Drained(job, is_stopped) if self._errands:
                 for folder in self.folders:
                     folder.end(is_complete=not is_stopped)
@@ -172,6 +181,8 @@ class Outputs:
 
     def idle(self) -> None:
         """No more messages are waiting."""
+        if self.writer:
+            self.writer.on_idle()
         for output in self._opened:
             output.on_idle()
             self._set_aside_refused()

@@ -148,6 +148,7 @@ class Submission:
             encoder=encoder_of(self.sinks),
             names_sinks=bool(self._sink_names),
             keeps_output=self._travels and self.outputs.may_be_kept,
+            summariser=self.outputs.writer.summariser if self.outputs.writer else None,
             input=self._input,
             sets_aside=settings.errors is not None,
             # No core can be lost where nothing travels.

@@ -32,6 +32,8 @@ class Kept(Struct):
     """Stands for a payload that the scheduler keeps. Errands must get these in the order they came."""
 
     size: int
+    # What the job's `Program.summariser` has made of it.
+    summary: bytes = b""
 
     def __len__(self) -> int:
         return self.size

@@ -11,7 +11,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from lpel.errors import OutputError
 from lpel.io.compression import Compressing, codec_of
@@ -22,7 +22,13 @@ from lpel.io.sink import Sink, TableEncoder
 from lpel.io.source import Source
 from snet import Record
 
+if TYPE_CHECKING:
+    from lpel.io.parts.sink import FolderSink
+
 _STANDARD_OUTPUT = 1
+
+# Cuts a payload into a small head, which the sink has to see, and the body that goes into the file.
+Opener = Callable[[bytes], tuple[bytes, memoryview]]
 
 
 class FileSink(Sink):
@@ -85,12 +91,19 @@ class FileSink(Sink):
     def awaits_name(self) -> bool:
         return self._partial is not None
 
-    def by_cores(self) -> Sink | None:
-        """A sink that has the cores write the same file, in a job without checkpoints. After `expect`."""
-        from lpel.io.shared_sink import SharedSink
+    @property
+    def name(self) -> str:
+        return self._name
 
+    @property
+    def opener(self) -> Opener | None:
+        """None unless others can write the bodies of its payloads, at the places that `reserve` gives."""
         is_plain = type(self).take is FileSink.take and type(self).close is FileSink.close
-        return SharedSink(self) if is_plain and not (self._is_stream() or self._is_redirected) else None
+        return functools.partial(_opened, self.trailer_bytes) if is_plain and self._can_seek else None
+
+    def by_cores(self) -> FolderSink | None:
+        """If it has no `opener`: a sink that has the cores write the same file. Called after `expect`."""
+        return None
 
     def expect(self, source: Source) -> None:
         if isinstance(self.encoder, TableEncoder) and (given := source.column_types()):
@@ -131,21 +144,21 @@ class FileSink(Sink):
             self.take(self.encoder(records))
 
     def take(self, payload: bytes) -> None:
-        end = len(payload) - self.trailer_bytes
-        self._append(memoryview(payload)[:end])
-        self.altered += int.from_bytes(payload[end:])
+        head, body = _opened(self.trailer_bytes, payload)
+        self._append(body)
+        self._note_head(head)
 
-    def reserve(self, size: int) -> tuple[str, tuple[int, int], int]:
+    def fits(self, head: bytes) -> bool:
+        """Whether the body that goes with it can be written as it is."""
+        return True
+
+    def reserve(self, head: bytes, size: int) -> tuple[str, tuple[int, int], int]:
         """Leave a gap. Gives the path, device and inode of the unfinished file, and where the gap starts."""
         assert self._partial
+        self._note_head(head)
         with self._explaining():
             status = os.fstat(self._file.fileno())
             return self._partial, (status.st_dev, status.st_ino), self._file.seek(size, os.SEEK_CUR) - size
-
-    def note_written(self, fill: Callable[[], int]) -> None:
-        """`fill` returns when a gap has been filled, and says how many values were altered."""
-        with self._explaining():
-            self.altered += fill()
 
     def close(self) -> None:
         self._append(self._ending)
@@ -240,6 +253,13 @@ class FileSink(Sink):
         if os.path.isfile(self._path) and not (self._overwrite or self._shown == self._stamp()):
             raise self._exists()
 
+    @property
+    def _can_seek(self) -> bool:
+        return not (self._is_stream() or self._is_redirected)
+
+    def _note_head(self, head: bytes) -> None:
+        self.altered += int.from_bytes(head)
+
     def _become_durable(self) -> None:
         self._is_durable = True
         if not self._checkpoint:
@@ -304,3 +324,8 @@ class FileSink(Sink):
             yield
         except OSError as error:
             raise OutputError(f"cannot write {self._name}: {error.strerror or error}") from error
+
+
+def _opened(trailer_bytes: int, payload: bytes) -> tuple[bytes, memoryview]:
+    end = len(payload) - trailer_bytes
+    return bytes(payload[end:]), memoryview(payload)[:end]

@@ -1,68 +1,102 @@
-"""One ordered file that the cores write. The client only says where each batch's bytes go."""
+"""Ordered files that the cores write. The client hears a summary of each batch, and says where it goes."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 
+import msgspec
+from msgspec import Struct
+
+from lpel.errors import OutputError
 from lpel.io.errands import Errand, Errands, Kept, Outcome
-from lpel.io.file_sink import FileSink
-from lpel.io.sink import Sink
-from lpel.wire.payloads import data_bytes
+from lpel.io.file_sink import FileSink, Opener
+from lpel.io.routing import is_named, shares_in
+from lpel.wire.shared_buffer import Payload
 
 # An errand costs the conductor as much as a batch does, so it writes several.
 _ERRAND_BYTES = 12 << 20
 _ERRAND_PAYLOADS = 64
 
+# By the role of each file that has a share: its head, and the size of its body.
+_Summary = dict[str, tuple[bytes, int]]
+# An unfinished file's path, and its device and inode.
+_Place = tuple[str, tuple[int, int]]
 
-@dataclass
+
+class Summariser(Struct):
+    """It runs on the cores, on what the job's encoder has given."""
+
+    openers: dict[str, Opener]
+
+    def __call__(self, payload: Payload) -> bytes:
+        return msgspec.msgpack.encode({role: (head, len(body)) for role, head, body in self.opened(payload)})
+
+    def shares(self, payload: Payload) -> Iterator[tuple[str, bytes]]:
+        if any(map(is_named, self.openers)):
+            return shares_in(payload)  # type: ignore[return-value]
+        return zip(self.openers, [payload], strict=True)
+
+    def opened(self, payload: Payload) -> Iterator[tuple[str, bytes, memoryview]]:
+        return ((role, *self.openers[role](share)) for role, share in self.shares(payload))
+
+
 class _Write(Errand):
-    """Gives how many values were altered. Running it twice, or after the job has failed, does no harm."""
+    """Running it twice, or after the job has failed, does no harm. `starts` are by payload and role."""
 
-    path: str
-    # The file's device and inode.
-    identity: tuple[int, int]
-    start: int
-    stop: int
-    trailer_bytes: int
+    def __init__(self, summariser: Summariser, places: dict[str, _Place], starts: list[dict[str, int]]):
+        self._summariser = summariser
+        self._places = places
+        self._starts = starts
 
     def can_run_here(self) -> bool:
-        status = os.stat(self.path)
-        return (status.st_dev, status.st_ino) == self.identity
+        found = ((os.stat(path), identity) for path, identity in self._places.values())
+        return all((status.st_dev, status.st_ino) == identity for status, identity in found)
 
-    def run(self, payloads: Sequence[bytes]) -> int:
-        altered = 0
-        with open(self.path, "r+b") as file:
-            file.seek(self.start)
-            for payload in payloads:
-                end = len(payload) - self.trailer_bytes
-                file.write(memoryview(payload)[:end])
-                altered += int.from_bytes(payload[end:])
-            assert file.tell() == self.stop
-        return altered
+    def run(self, payloads: Sequence[bytes]) -> None:
+        with contextlib.ExitStack() as stack:
+            files = {role: stack.enter_context(open(path, "r+b")) for role, (path, _) in self._places.items()}
+            for payload, starts in zip(payloads, self._starts, strict=True):
+                for role, _, body in self._summariser.opened(payload):
+                    files[role].seek(starts[role])
+                    files[role].write(body)
 
 
-class SharedSink(Sink):
-    """Stands for a `file` whose payloads go where it says, in a job without checkpoints."""
+class _Fetch(Errand):
+    def can_run_here(self) -> bool:
+        return True
 
-    has_errands = True
+    def run(self, payloads: Sequence[bytes]) -> bytes:
+        return payloads[0]
 
-    def __init__(self, file: FileSink) -> None:
+
+class SharedWriter:
+    """Takes the batches for `files`, by role, in a job without checkpoints. Each must have an `opener`."""
+
+    def __init__(self, files: Mapping[str, FileSink]) -> None:
         self.errands = Errands()
-        self._file = file
+        self.summariser = Summariser({role: file.opener for role, file in files.items() if file.opener})
+        self._files = files
         self._gathered: list[Kept] = []
-        self._bytes = 0
+        self._starts: list[dict[str, int]] = []
+        self._places: dict[str, _Place] = {}
         self._under_way: deque[Outcome] = deque()
 
-    def open(self) -> None:
-        self._file.open()
-
-    def take(self, payload: Kept) -> None:  # type: ignore[override]
+    def take(self, payload: Kept) -> None:
+        summary = msgspec.msgpack.decode(payload.summary, type=_Summary)
+        if not all(self._files[role].fits(head) for role, (head, _) in summary.items()):
+            self._pass_on()
+            for role, share in self.summariser.shares(self.errands.start(_Fetch(), [payload]).result()):
+                self._files[role].take(share)
+            return
         self._gathered.append(payload)
-        self._bytes += data_bytes(len(payload)) - self._file.trailer_bytes
-        if self._bytes >= _ERRAND_BYTES or len(self._gathered) >= _ERRAND_PAYLOADS:
+        self._starts.append(starts := {})
+        for role, (head, size) in summary.items():
+            path, identity, starts[role] = self._files[role].reserve(head, size)
+            self._places[role] = path, identity
+        if sum(map(len, self._gathered)) >= _ERRAND_BYTES or len(self._gathered) >= _ERRAND_PAYLOADS:
             self._pass_on()
 
     def on_idle(self) -> None:
@@ -75,23 +109,17 @@ class SharedSink(Sink):
             self._pass_on()
             self._wait(0)
 
-    def close(self) -> None:
-        self._file.close()
-
-    def abort(self) -> None:
-        self._file.abort()
-
-    def warnings(self) -> list[str]:
-        return self._file.warnings()
-
     def _pass_on(self) -> None:
         if self._gathered:
             self._wait(self.errands.most - 1)
-            path, identity, start = self._file.reserve(self._bytes)
-            errand = _Write(path, identity, start, start + self._bytes, self._file.trailer_bytes)
+            errand = _Write(self.summariser, self._places, self._starts)
             self._under_way.append(self.errands.start(errand, self._gathered))
-            self._gathered, self._bytes = [], 0
+            self._gathered, self._starts, self._places = [], [], {}
 
     def _wait(self, most: int) -> None:
         while len(self._under_way) > most:
-            self._file.note_written(self._under_way.popleft().result)
+            try:
+                self._under_way.popleft().result()
+            except OSError as error:
+                names = " or ".join(file.name for file in self._files.values())
+                raise OutputError(f"cannot write {names}: {error.strerror or error}") from error

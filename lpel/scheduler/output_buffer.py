@@ -74,7 +74,8 @@ class OutputBuffer:
                 self.records_by_sink.update(msgspec.msgpack.decode(as_bytes(frame.payloads[1])))
             if self._keeps_output:
                 self.kept.append(payload := frame.payloads[0])
-                self.post(DeliverKept(self._job, frame.count, b"", len(payload)), FRAME_BYTES)
+                summary = as_bytes(frame.payloads[-1]) if len(frame.payloads) > 1 else b""
+                self.post(DeliverKept(self._job, frame.count, summary, len(payload)), FRAME_BYTES)
             else:
                 self.post(Deliver(self._job, frame.count, frame.payloads[0]), frame.size)
         if origin.unreleased:

@@ -11,11 +11,10 @@ from lpel.wire.pickling import dumps
 from lpel.wire.shared_buffer import Payload, SharedBuffer, share
 from snet import Record
 from snet.model.errors import brief
-from snet.model.shared_buffer import WORTH_SHARING, laid_out
+from snet.model.shared_buffer import WORTH_SHARING
 
 # From this size on, an array is not copied into the pickle.
 _APART_BYTES = WORTH_SHARING / 4
-_HEADER_BYTES = sum(map(len, laid_out([b""])))
 
 
 def pack(contents: object, records: Iterable[Record], where: str) -> Payload:
@@ -49,11 +48,6 @@ def unpack(payload: Payload) -> Any:
 
 def as_payload(data: bytes) -> Payload:
     return share([data]) if len(data) > WORTH_SHARING else data
-
-
-def data_bytes(size: int) -> int:
-    """How long the data is of which `as_payload` has made a payload of this size."""
-    return size - _HEADER_BYTES if size > WORTH_SHARING else size
 
 
 def as_bytes(payload: Payload) -> bytes:

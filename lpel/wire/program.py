@@ -7,7 +7,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct, field
 
@@ -45,6 +45,8 @@ class Program(Struct):
     names_sinks: bool = False
     # As in `Submit`.
     keeps_output: bool = False
+    # Gives the little that the client hears of output that is kept.
+    summariser: Callable[[Any], bytes] | None = None
     input: Input = field(default_factory=Input)
     # Whether a record that fails goes to a dead-letter sink.
     sets_aside: bool = False

@@ -78,8 +78,11 @@ class Firings:
         else:
             self._stateless.fire(fire, result)
         for piece in result.pieces if self._program.keeps_output else ():
-            if piece.stage == self._sink and piece.payloads and isinstance(piece.payloads[0], bytes):
-                piece.payloads[0] = as_payload(piece.payloads[0])
+            if piece.stage == self._sink and piece.payloads:
+                if summarise := self._program.summariser:
+                    piece.payloads.append(summarise(piece.payloads[0]))
+                if isinstance(piece.payloads[0], bytes):
+                    piece.payloads[0] = as_payload(piece.payloads[0])
         if rejected := self.context.rejected:
             result.rejected = (len(rejected), pack(list(map(dead_letter, rejected)), (), "a dead letter"))
             rejected.clear()

@@ -43,7 +43,7 @@ class Rows(msgspec.Struct, array_like=True):
     # Cells that were marked so as to stay text.
     marked: int
     # Compressed if the file is.
-    data: bytes
+    data: memoryview
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class CsvEncoder(TableEncoder):
 
     def _batch(self, labels: list[str], first_width: int, count: int, marked: int, data: bytes) -> bytes:
         return msgspec.msgpack.encode(
-            Rows(list(map(str, labels)), first_width, count, marked, self._packed(data))
+            Rows(list(map(str, labels)), first_width, count, marked, memoryview(self._packed(data)))
         )
 
     def _lines(self, rows: Iterable[Iterable[str]], width: int) -> bytes:

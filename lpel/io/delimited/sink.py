@@ -14,7 +14,7 @@ import msgspec
 from lpel.errors import OutputError
 from lpel.io.delimited.encoding import CsvEncoder, Rows
 from lpel.io.delimited.rows import Dialect
-from lpel.io.file_sink import FileSink
+from lpel.io.file_sink import FileSink, Opener
 from snet.model.warning import warn
 
 _REWRITTEN_AT_ONCE = 4096
@@ -38,6 +38,14 @@ class CsvSink(FileSink):
         self.encoder = self._encoder = encoder
         self._begin({})
 
+    @property
+    def opener(self) -> Opener | None:
+        return _opened if self._can_seek else None
+
+    def fits(self, head: bytes) -> bool:
+        rows = msgspec.msgpack.decode(head, type=Rows)
+        return bool(self._rows and rows.count) and rows.labels == self._labels
+
     def open(self) -> None:
         super().open()
         self._begin({})
@@ -48,7 +56,7 @@ class CsvSink(FileSink):
             return
         if not self._rows:
             self._write_header(rows.labels if self._partial else rows.labels[: rows.first_width])
-        data = rows.data
+        data: bytes | memoryview = rows.data
         if rows.labels != self._labels:
             self._add_labels(rows.labels)
             data = self._rearranged(rows)
@@ -71,6 +79,11 @@ class CsvSink(FileSink):
     def resume(self, saved: dict[str, Any]) -> None:
         self._begin(saved)
         super().resume(saved)
+
+    def _note_head(self, head: bytes) -> None:
+        rows = msgspec.msgpack.decode(head, type=Rows)
+        self._rows += rows.count
+        self.altered += rows.marked
 
     def _begin(self, saved: dict[str, Any]) -> None:
         self._labels: list[str] = saved.get("labels", [])
@@ -136,3 +149,9 @@ class CsvSink(FileSink):
     def _parsed(self, file: BinaryIO) -> Iterator[list[str]]:
         stream = self._codec.open(file) if self._codec else file
         return Dialect(self._encoder.delimiter).parse(io.TextIOWrapper(stream, "utf-8", newline=""))
+
+
+def _opened(payload: bytes) -> tuple[bytes, memoryview]:
+    rows = msgspec.msgpack.decode(payload, type=Rows)
+    body, rows.data = rows.data, memoryview(b"")
+    return msgspec.msgpack.encode(rows), body

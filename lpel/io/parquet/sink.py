@@ -21,7 +21,6 @@ from lpel.io.parquet.result_types import ResultTypes
 from lpel.io.parquet.writing import write_results
 from lpel.io.partial import replace_whole
 from lpel.io.parts.sink import FolderSink
-from lpel.io.sink import Sink
 from lpel.io.source import Source
 
 
@@ -41,8 +40,8 @@ class ParquetSink(FileSink):
         self._given = source.column_types()
         self.encoder = ArrowEncoder((), ResultTypes(self._given, self._name).guides)
 
-    def by_cores(self) -> Sink | None:
-        if self._is_stream() or self._is_redirected:
+    def by_cores(self) -> FolderSink | None:
+        if not self._can_seek:
             return None
         parts = JoinedParts(self._name, self._path, self.check, self._join)
         return FolderSink(parts, ParquetParts(self._name, (), self._given), None)

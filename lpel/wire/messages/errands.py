@@ -8,7 +8,7 @@ from lpel.wire.shared_buffer import Payload
 
 
 class DeliverKept(Deliver):
-    """It has no payload: the scheduler keeps that, until an errand takes it."""
+    """Its payload is a summary, if any. The scheduler keeps the output until an errand takes it."""
 
     size: int
 

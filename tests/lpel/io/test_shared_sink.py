@@ -46,6 +46,32 @@ def test_the_client_writes_nothing(session, source, tmp_path, monkeypatch, name)
     assert ["4 NaN" in warning for warning in report.warnings] == [True] * ("json" in name)
 
 
+@pytest.mark.parametrize("names", [["a.csv"], ["a.csv.gz"], ["a.jsonl", "b.csv"]])
+def test_the_client_writes_only_rows_that_change_the_columns(session, source, tmp_path, monkeypatch, names):
+    net = snet.box(
+        lambda n: {"x": "=1"} if n % 10_000 == 0 else {"x": 1, "y": 2} if n == 39_999 else {"x": 0}
+    )
+    if len(names) > 1:
+        net >>= snet.tee(snet.where(lambda r: r["n"] % 3) >> snet.to("a.jsonl"), snet.to("b.csv"))
+
+    def sinks(folder):
+        (tmp_path / folder).mkdir()
+        files = {name: lpel.write(tmp_path / folder / name) for name in names}
+        return files if len(names) > 1 else files[names[0]]
+
+    expected = lpel.run(net, source, sinks("inline"), inline=True)
+    reserve, reserved = FileSink.reserve, []
+    monkeypatch.setattr(FileSink, "reserve", lambda *given: reserved.append(given) or reserve(*given))
+
+    report = session.submit(net, source, sinks("cores")).wait()
+
+    assert reserved
+    assert [text.replace("/cores/", "/inline/") for text in report.warnings] == expected.warnings
+    for name in names:
+        read = gzip.decompress if name.endswith("gz") else bytes
+        assert len({read((tmp_path / each / name).read_bytes()) for each in ("inline", "cores")}) == 1
+
+
 @pytest.mark.parametrize("least", [0, COUNT])
 def test_cores_encode_one_parquet_file(session, source, tmp_path, monkeypatch, least):
     # The last records widen a type and bring a label, so earlier parts are written again.
@@ -71,7 +97,7 @@ def test_a_file_that_replaces_a_read_only_one_can_be_opened_until_it_is_finished
     (path := tmp_path / "out.jsonl").touch(0o400)
     sink = lpel.write(path, overwrite=True)
     sink.open()
-    partial, *_ = sink.reserve(0)
+    partial, *_ = sink.reserve(b"", 0)
     assert os.stat(partial).st_mode & 0o777 == 0o600
     sink.close()
     assert path.stat().st_mode & 0o777 == 0o400

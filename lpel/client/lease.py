@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from lpel.client.submission import Submission
     from lpel.wire.channel import Channel
 
+# A batch waits for the answer to the one before until that is this old. Returning the lease takes as long.
+_PATIENCE_SECONDS = 0.0015
+
 
 def can_hold_lease(submission: Submission, submit: m.Submit, chip: Chip, link: Link) -> bool:
     """Not on a shared instance, where a client that hangs would keep a core from the others."""
@@ -39,6 +42,8 @@ class Tenant:
         self._job = job
         self._link = link
         self._lock = threading.RLock()
+        self._answered = threading.Condition(self._lock)
+        self._is_awaited = False
         self._lease: m.Lease | None = None
         # The thread that has accepted it.
         self._taker = 0
@@ -73,6 +78,8 @@ class Tenant:
     def carry(self, batch: m.Batch) -> bool:
         """Fire the core, if that can be done. If not, the batch is to go to the conductor next."""
         with self._lock:
+            if self._unanswered:
+                self._await_answer(self._unanswered.at + _PATIENCE_SECONDS)
             self._position = number = self._position + batch.count
             batch.wants_lease = self._wants_leases
             if not (lease := self._lease):
@@ -122,6 +129,8 @@ class Tenant:
                 or answer.at > lease.until
                 or answer.at - batch.due[0] > lease.latency
             )
+            if self._is_awaited:
+                self._answered.notify()
             if self._is_spent and not self.is_listening:
                 self.give_back()
         return delivery
@@ -149,6 +158,11 @@ class Tenant:
             self._is_closed = True
             self.decline()
             self._channel = self._bell = None
+
+    def _await_answer(self, until: float) -> None:
+        self._is_awaited = True
+        self._answered.wait(until - time.monotonic())
+        self._is_awaited = False
 
     def _attach(self, lease: m.Lease) -> None:
         from lpel.wire.channel import Channel, one_way  # Most jobs can start without it.

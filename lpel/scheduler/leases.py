@@ -14,7 +14,7 @@ from snet.model.shared_buffer import WORTH_SHARING
 # Beside a longer firing, the conductor's work counts for little.
 _LIGHT_SECONDS = 0.005
 # The weight that earlier firings keep when another ends, and the share of them that must have been light.
-_MEMORY, _LIGHT_SHARE = 0.875, 0.7
+_MEMORY, _LIGHT_SHARE = 0.875, 0.5
 # For so long the books may lag behind. A job with a target would rather not wake anything.
 _TERM_SECONDS, _THRIFTY_TERM_SECONDS = 1.0, 4.0
 # A lease pays from so many batches on. Settling more than the most would delay the batch that follows.

@@ -37,6 +37,7 @@ class World:
     def __init__(self, rng, monkeypatch, *, death_rate):
         for module in ("lpel.client.lease", "lpel.worker.leased"):
             monkeypatch.setattr(f"{module}.time", SimpleNamespace(monotonic=lambda: self.now))
+        monkeypatch.setattr("lpel.client.lease._PATIENCE_SECONDS", 0.0)
         self.rng, self.death_rate = rng, death_rate
         self.calls, self.seen = Counter(), Counter()
 

@@ -31,8 +31,11 @@ def tradeoff_figure(reports: Mapping[str, Report], floor_joules: float | None = 
     top = 1.08 * max(run.joules for _, run in runs) or 1.0
     span = [*times, *([limit] if limit else [])]
     left, right = min(span) / 1.4, max(span) * 1.4
-    axes.set(xscale="log", xlim=(left, right), ylim=(0, top))
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if right / left < 200 else (1,)))
+    axes.set(xlim=(left, right), ylim=(0, top))
+    # Over a narrower span, a logarithmic axis may have only one figure.
+    if right / left > 6:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if right / left < 200 else (1,)))
     axes.xaxis.set_major_formatter(lambda seconds, _: show_seconds(seconds))
     axes.xaxis.set_minor_formatter(NullFormatter())
     if limit:

@@ -180,3 +180,13 @@ def test_run_refuses_a_page_that_it_cannot_write_before_the_job_runs(command, tm
     assert done.returncode == 1
     assert complaint in done.stderr
     assert sorted(os.listdir(tmp_path)) == ["old.html", "program.py"]
+
+
+def test_jobs_that_shared_a_chip_are_not_drawn_as_a_choice(page_of):
+    job = {"trace": lpel.Trace([0.0], [20], 1.0), "service": 0.01}
+    together = lpel.simulate_together([job | {"latency": 0.2}, job | {"latency": 3}], chip="scc-island")
+
+    texts = page_of(dict(zip("ab", together, strict=True))).texts
+
+    assert not any(text.startswith("Energy against") for text in texts)
+    assert any("These jobs shared the chip" in text for text in texts)

@@ -77,7 +77,7 @@ class ColumnRecords(LazyRecords):
         return self._count
 
     def __iter__(self) -> Iterator[Record]:
-        return self._with(self._columns)
+        return self.made(self.labels, is_lent=False)
 
     def by_source(self, read: Callable[[ColumnRecords], list[Any]]) -> list[Any]:
         return read(self)
@@ -90,8 +90,8 @@ class ColumnRecords(LazyRecords):
             key = labels_picked(key, self.source, self.labels) or key
         if not callable(key):
             return self.column(key) if isinstance(key, str) else [*zip(*map(self.column, key), strict=True)]
-        read = key_function(key)
-        return [read(record) for record in self._with(labels_read(key).among(self.labels))]
+        read, labels = key_function(key), labels_read(key)
+        return [read(record) for record in self.made(labels.among(self.labels), is_lent=labels.is_finite)]
 
     def take(self, pick: Picker) -> ColumnRecords:
         columns = {label: pick(column) for label, column in self._columns.items()}
@@ -100,12 +100,10 @@ class ColumnRecords(LazyRecords):
     def plain(self) -> tuple[Any, ...]:
         return "columns", self._columns, self._count, self.source
 
-    def _with(self, labels: Iterable[str]) -> Iterator[Record]:
-        columns: dict[str, Iterable[Any]] = {label: self._columns[label] for label in labels}
-        if self.source:
-            columns["source"] = repeat(self.source, self._count)
+    def made(self, labels: Iterable[str], *, is_lent: bool) -> Iterator[Record]:
+        columns = {label: self._columns[label] for label in labels}
         rows = zip(*columns.values(), strict=True) if columns else repeat((), self._count)
-        return _record_maker(len(columns))(rows, *columns)
+        return _record_maker(len(columns), bool(self.source), is_lent)(rows, self.source, *columns)
 
 
 class JsonRecords(LazyRecords):
@@ -176,6 +174,11 @@ class MixedRecords(LazyRecords):
         return list(interleaved([range(len(source)) for source in self._sources], self.turns))
 
 
+def lent(records: Iterable[Record]) -> Iterable[Record]:
+    """For a function that only looks up labels, and so cannot keep a record. One dict may then serve for all."""
+    return records.made(records.labels, is_lent=True) if type(records) is ColumnRecords else records
+
+
 def interleaved(sources: Sequence[Iterable[Any]], turns: Iterable[int]) -> Iterator[Any]:
     return map(next, map(list(map(iter, sources)).__getitem__, turns))
 
@@ -228,9 +231,13 @@ def _decoded(lines: list[bytes]) -> list[Record]:
 
 
 @cache
-def _record_maker(width: int) -> Callable[..., Iterator[Record]]:
+def _record_maker(width: int, has_source: bool, is_lent: bool) -> Callable[..., Iterator[Record]]:
     """One at a time, a record gets the memory of the one before, which is still in the CPU's cache."""
-    display = ", ".join(f"k{n}: v{n}" for n in range(width))
-    targets = "".join(f"v{n}, " for n in range(width))
-    parameters = ", ".join(["rows", *(f"k{n}" for n in range(width))])
-    return Namespace().define("records", parameters, [f"for ({targets}) in rows: yield {{{display}}}"])
+    values = [f"record[k{n}]" if is_lent else f"v{n}" for n in range(width)]
+    items = [f"k{n}: {None if is_lent else value}" for n, value in enumerate(values)]
+    display = "{" + ", ".join(items + ["'source': source"] * has_source) + "}"
+    loop = f"for ({''.join(f'{value}, ' for value in values)}) in rows:"
+    body = [f"record = {display}", f"{loop} yield record"] if is_lent else [f"{loop} yield {display}"]
+    return Namespace().define(
+        "records", ", ".join(["rows", "source", *(f"k{n}" for n in range(width))]), body
+    )

@@ -128,8 +128,8 @@ class _ProcessLane(AlarmedLane):
         self.states = context.store("states")
         # To write a timer's time takes as long as all else that is done for it.
         self._reads_timer = labels_read(process.on_timer, 1) != NONE
-        # One serves all records, since it is for use during one call.
-        self._timers = Timers(0, process.scale, self.form)
+        # One serves all records and one all timers, since they are for use during one call.
+        self._timers, self._fired = (Timers(0, process.scale, self.form) for _ in range(2))
 
     def prefetch(self, slots: Sequence[Any]) -> None:
         self.states.prefetch(slots)
@@ -152,6 +152,10 @@ class _ProcessLane(AlarmedLane):
         if timers._changes or (entry is None) is not (state is None):
             self._keep(entry or [state, {}, 0], timers._changes, time, number, slot, path)
         return outputs
+
+    @property
+    def borrows_records(self) -> bool:
+        return labels_read(self._process.function, 1).is_finite and not self.context.is_poison
 
     def accept_sorted(self, rows: Iterator[Row], count: int, *, closes: bool) -> Iterator[None]:
         if self.context.is_poison or not closes:
@@ -184,7 +188,7 @@ class _ProcessLane(AlarmedLane):
                         state, outputs = _state_and_list(result, record)
                 except (Exception, SystemExit) as error:
                     changes.clear()
-                    self._fail((time, number, slot, path, None, record), error)
+                    self._fail((time, number, slot, path, None, record.copy()), error)
                     continue
                 if entry is not None:
                     entry[0] = state
@@ -215,36 +219,41 @@ class _ProcessLane(AlarmedLane):
             self.timers.push((timer[_DUE], *queued[1:]))
             return None
         del entry[1][name]
-        outputs: list[Record] = []
-        changes: dict[Hashable, int | None] = {}
+        outputs: Sequence[Record] = ()
+        changes = self._fired._changes
+        changes.clear()
         if due <= self.reached or (self._process.fires_at_end and not self.is_stopped):
-            outputs, changes = self._fire(entry, timer, slot, path, name)
-        if due > self.reached:
+            outputs = self._fire(entry, timer, slot, path, name)
+        if changes and due > self.reached:
             # Or a timer that sets itself again would keep the job from ending.
             changes = {other: None for other, time in changes.items() if time is None}
-        self._keep(entry, changes, due, number[0], slot, path)
+        if changes:
+            self._keep(entry, changes, due, number[0], slot, path)
+        elif entry[0] is None and not entry[1]:
+            del self.states[slot]
         for output in outputs[:-1]:
             self._emit_closed(queued, output)
         return outputs[-1] if outputs else None
 
     def _fire(
         self, entry: list[Any], timer: list[Any], slot: Any, path: Path, name: Hashable
-    ) -> tuple[list[Record], dict[Hashable, int | None]]:
-        process, due, time = self._process, timer[_DUE], timer[_TIME]
+    ) -> list[Record]:
+        process, due, time, timers = self._process, timer[_DUE], timer[_TIME], self._fired
         now = time if time == due else due - 1
         # By the wall clock, a timer that repeats does not make up for the times that it has missed.
-        timers = Timers(max(now, self.latest) if self.by_arrival else now, process.scale, self.form)
+        timers._now, timers._form = max(now, self.latest) if self.by_arrival else now, self.form
         fired: Any = None
         if self._reads_timer:
             fired = Timer(unpinned(slot[1] if path else slot), process.scale.write(time, self.form), name)
         try:
             result = process.on_timer(self._initial() if entry[0] is None else entry[0], fired, timers)
             entry[0], outputs = _state_and_list(result, {})
-            return outputs, timers._changes
+            return outputs
         except (Exception, SystemExit) as error:
+            timers._changes.clear()
             shown = self.key_of(slot, path) | {"timer": name, "time": process.scale.write(time, self.form)}
             self.context.reject(blame(f"{process.title}, on a timer,", process.name, shown, error))
-            return [], {}
+            return []
 
     def _keep(
         self,

@@ -10,6 +10,7 @@ from typing import Any
 
 from snet.engine.codegen import Code, Path
 from snet.engine.keyed import Emitted, Partition, in_strides
+from snet.engine.lazy_records import lent
 from snet.engine.machine import Context, Machine
 from snet.engine.storage.store import Store
 from snet.model.errors import Error, ProgramError, Refusal, brief
@@ -102,7 +103,8 @@ class Stateful(Step):
         """What `write` does, for a whole part outside any split. The usual record costs no call of ours."""
         function, initial, recent = self.function, self._initial, store.recent
         ranks, records = emitted.ranks, emitted.records
-        rows = zip(part.positions, part.keys, part.records, strict=True)
+        inputs = lent(part.records) if labels_read(function, 1).is_finite else part.records
+        rows = zip(part.positions, part.keys, inputs, strict=True)
         for stride in in_strides(rows, len(part.keys), context.clock):
             elsewhere = store.elsewhere
             for position, key, record in stride:
@@ -125,14 +127,14 @@ class Stateful(Step):
                             continue
                     state, outputs = state_and_outputs(result, record)
                 except (Exception, SystemExit) as error:
-                    context.reject(self.failure(record, error))
+                    context.reject(self.failure(record.copy(), error))
                     continue
                 if state is None:
                     store.pop(key, None)
                 else:
                     store[key] = state
                 if type(outputs) is not list:
-                    outputs = self.draw(outputs, record, context, store, key, state)
+                    outputs = self.draw(outputs, record.copy(), context, store, key, state)
                 for output in outputs:
                     ranks.append(position)
                     records.append(output)

@@ -66,6 +66,11 @@ class TimedLane(Lane):
     def close(self, timer: Timer) -> Record | None:
         raise NotImplementedError
 
+    @property
+    def borrows_records(self) -> bool:
+        """Whether `accept_sorted` is done with each record before it draws the next."""
+        return False
+
     def matcher(self) -> Matcher | None:
         """What gives the same results in columns, for rows that all come at the end."""
         return None
@@ -180,14 +185,14 @@ class TimedLane(Lane):
             return
         from snet.state.sorting.merging import in_order
 
-        runs = in_order(context.storage, queue, mark)
+        runs = in_order(context.storage, queue, mark, lends=closes and self.borrows_records)
         is_all = self._marks.values == [_NEVER] and self._marks.before == -math.inf
         # An earlier run may have accepted rows.
         if closes and is_all and not (self.timers or any(context.storage.stores.values())):
             runs = yield from self._match(runs)
         for run in runs:
             if run:
-                yield from self._take_run(run.rows(), run.slots, int(run.times[-1]), closes=closes)
+                yield from self._take_run(run.rows(), run.listed_slots(), int(run.times[-1]), closes=closes)
             if context.clock() > context.deadline:
                 yield
 

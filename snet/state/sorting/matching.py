@@ -19,7 +19,7 @@ from snet.engine.marks import AFTER_ALL
 from snet.engine.storage.sizes import SAMPLED_ITEMS, mean_size, spread
 from snet.model.patterns import Record
 from snet.state.columnar.groups import Groups
-from snet.state.columnar.vectors import Array, objects, vector_of
+from snet.state.columnar.vectors import Array, joined, objects
 from snet.state.sides import TwoSided, are_equal
 from snet.state.sorting.blocks import Run
 
@@ -36,12 +36,11 @@ class Rows:
         self.first_new = first_new
         self.times = np.concatenate([run.times for run in runs])
         self.numbers = np.concatenate([run.numbers for run in runs])
-        slots = list(chain.from_iterable(run.slots for run in runs))
-        self.slots = objects(slots)
+        self.slots: Any = joined([run.slots for run in runs])
         # The row -1 stands for none.
         self.records = objects([*chain.from_iterable(run.records for run in runs), None])
-        self._size = len(slots) + 1
-        self._starts = Groups.of([vector_of(slots)], len(slots)).codes * self._size
+        self._size = len(self.slots) + 1
+        self._starts = Groups.of([self.slots], len(self.slots)).codes * self._size
 
     def by_source(self, name: str) -> tuple[Array, Array]:
         """The rows that are from this source, and the others."""
@@ -64,8 +63,7 @@ class Rows:
         return (self._starts[among] + among).searchsorted(self._starts[rows] + bounds)  # type: ignore[no-any-return]
 
     def run(self, rows: Array) -> Run:
-        slots, records = self.slots[rows].tolist(), self.records[rows].tolist()
-        return Run(self.times[rows], self.numbers[rows], slots, (), records)
+        return Run(self.times[rows], self.numbers[rows], self.slots[rows], (), self.records[rows].tolist())
 
 
 class RankColumns(Sequence[Rank]):

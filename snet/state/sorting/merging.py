@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from snet.engine.lazy_records import Picker, interleaved
 from snet.engine.storage.sizes import size_of
 from snet.engine.storage.storage import Storage
 from snet.engine.storage.timers import Timers
+from snet.state.columnar.vectors import joined
 from snet.state.sorting.blocks import BLOCK_ROWS, Run
 
 # A time and a number.
@@ -24,7 +26,6 @@ _Place = tuple[float, float]
 
 _MOST_OPEN, _MOST_OPEN_BYTES = 48, 16_000_000
 _QUEUED_AT_ONCE = 512
-_END = (math.inf, 0)
 
 
 class _Cursor:
@@ -44,6 +45,12 @@ class _Cursor:
             stop = first + int(run.numbers[first:after].searchsorted(number))
         return self.take(max(stop - self._at, 0))
 
+    def rest(self) -> Run:
+        """With records that can be kept."""
+        run = self.take(len(self))
+        run.records = map(dict.copy, run.records)
+        return run
+
     def take(self, count: int) -> Run:
         run, span = self._run, slice(self._at, self._at + count)
         self._at += count
@@ -51,8 +58,11 @@ class _Cursor:
         return Run(run.times[span], run.numbers[span], run.slots[span], run.paths[span], records)
 
 
-def in_order(storage: Storage, queue: Timers, mark: float) -> Iterator[Run | None]:
-    """Remove the rows from before `mark`. Each run must be used up before the next. None allows a pause."""
+def in_order(storage: Storage, queue: Timers, mark: float, *, lends: bool) -> Iterator[Run | None]:
+    """Remove the rows from before `mark`. Each run must be used up before the next. None allows a pause.
+
+    If it `lends` records, each is good only until the next is drawn.
+    """
     batches, codec = storage.batches, storage.pages.codec
     queued = queue.drain() if mark == math.inf else queue.pop_due(mark - 1)
     cursors: list[_Cursor] = []
@@ -67,7 +77,9 @@ def in_order(storage: Storage, queue: Timers, mark: float) -> Iterator[Run | Non
                 break
             if place == batches.front:
                 number, data, groups = batches.pop()
-                cursors.append(_Cursor(Run.opened(number, data, groups, codec.loads), len(data)))
+                cursors.append(
+                    _Cursor(Run.opened(number, data, groups, codec.loads, is_lent=lends), len(data))
+                )
             else:
                 rows = list(islice(queued, _QUEUED_AT_ONCE))
                 cursors.append(_Cursor(Run.of(rows), size_of(rows[0]) * len(rows)))
@@ -79,11 +91,11 @@ def in_order(storage: Storage, queue: Timers, mark: float) -> Iterator[Run | Non
             yield from _write_back(cursors, size, storage)
             cursors = []
     for cursor in cursors:
-        queue.extend(cursor.before(_END).rows())
+        queue.extend(cursor.rest().rows())
 
 
 def _write_back(cursors: list[_Cursor], size: float, storage: Storage) -> Iterator[None]:
-    whole = _merged([cursor.before(_END) for cursor in cursors])
+    whole = _merged([cursor.rest() for cursor in cursors])
     assert whole
     rest, blocks = _Cursor(whole), []
     rows = min(BLOCK_ROWS, math.ceil(len(whole) * _MOST_OPEN_BYTES / _MOST_OPEN / size))
@@ -102,9 +114,9 @@ def _merged(runs: list[Run]) -> Run | None:
     )
     order = np.lexsort((numbers, times))
     turns = np.repeat(np.arange(len(runs), dtype=np.uint8), list(map(len, runs)))[order].tobytes()
-    slots, pick = list(chain.from_iterable(run.slots for run in runs)), Picker(order.tolist())
+    slots: Any = joined([run.slots for run in runs])
     paths: list[Path] = []
     for run in runs if any(run.paths for run in runs) else ():
         paths += run.paths or repeat((), len(run))
     records = interleaved([run.records for run in runs], turns)
-    return Run(times[order], numbers[order], pick(slots), pick(paths), records)
+    return Run(times[order], numbers[order], slots[order], paths and Picker(order.tolist())(paths), records)

@@ -16,7 +16,7 @@ from lpel.io.chunk import Chunk
 from lpel.io.sink import TableEncoder
 from lpel.wire.messages import Piece
 from lpel.wire.program import Program
-from lpel.worker.lazy_batches import Feed, LazyReader, with_lines
+from lpel.worker.lazy_batches import Feed, LazyReader, is_misspelt, with_lines
 from lpel.worker.output_partitioner import OutputPartitioner
 from snet import Record
 from snet.columns.row_loop import Passage, RowLoop
@@ -202,12 +202,7 @@ class ColumnPath:
         return self._from_records(end, list(chain.from_iterable(map(Rows.records, slices))))
 
     def _from_feed(self, feed: Feed) -> Outcome | None:
-        # If a label is misspelt, the error must show which ones the record has.
-        if (
-            self._is_direct
-            and self._later.named.difference(feed.labels, ["source"])
-            and "source" not in feed.labels
-        ):
+        if self._is_direct and is_misspelt(self._later, feed.labels):
             return None
         pieces, unfit = self._partitioner.pieces_of_lazy(
             self._last, slices := feed.slices(self._slice_size())

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, compress, count, islice, repeat
-from typing import Any, cast
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain, compress, count, repeat
+from typing import Any
 
 from lpel.io.block import Block
 from lpel.io.chunk import MIN_TABLE_ITEMS, Chunk
@@ -34,12 +34,20 @@ _SOURCE = Labels.of("source")
 
 
 class Feed:
-    """Rows as lazy records, so many at a time. With `lines`, the rows are only what was scanned of those."""
+    """Rows as lazy records, so many at a time.
+
+    With `lines`, the rows are only what was scanned of those. That list grows as the rows are read.
+    """
 
     def __init__(
-        self, slices: Iterable[Rows], source: str | None = None, lines: Iterator[bytes] | None = None
+        self,
+        slices: Iterable[Rows],
+        source: str | None = None,
+        lines: list[bytes] | None = None,
+        *,
+        is_json: bool = False,
     ) -> None:
-        self._slices, self._source, self._lines = iter(slices), source, lines
+        self._slices, self._source, self._lines, self._is_json = iter(slices), source, lines, is_json
         self._left = next(self._slices, Rows((), []))
         self.labels = self._left.labels
 
@@ -60,16 +68,16 @@ class Feed:
             if columns["source"].count(source) < len(items):
                 raise Irregular
             source = None
-        records, mask = ColumnRecords(columns, len(items), source), [True] * len(items)
-        lines = list(islice(self._lines, len(items))) if self._lines else []
-        _require_tame(lines)
+        records, mask = ColumnRecords(columns, len(items), source, is_json=self._is_json), [True] * len(items)
+        unread = self._lines or []
+        lines, unread[: len(items)] = unread[: len(items)], []
         for test in tests:
             if not (source and always_passes(test, source, self.labels)):
                 passes = _passing(test, records)
                 pick, answers = Picker(list(compress(count(), passes))), iter(passes)
                 records, lines = records.take(pick), pick(lines)
                 mask = passes if len(passes) == len(mask) else [each and next(answers) for each in mask]
-        return JsonRecords(lines, records) if self._lines else records, mask
+        return records if self._lines is None else JsonRecords(lines, records), mask
 
 
 class LazyReader:
@@ -87,12 +95,16 @@ class LazyReader:
 
     def suits(self, block: Block) -> bool:
         """Other chunks do as well in a `RowLoop`."""
-        return bool(block.by_source()) or (not self._needed.is_finite and self._has_lines(block))
+        return bool(block.by_source()) or (
+            _is_json(block) and (self._needed.is_finite or self._scanned.is_finite)
+        )
 
     def slices(self, block: Block, size: int) -> Iterator[LazyRecords]:
         """Raises `Irregular` if any item needs a closer look."""
         sources, turns = block.by_source() or ({"": [block]}, None)
         feeds = [self._feed(name or None, pieces) for name, pieces in sources.items()]
+        if "" in sources and self._needed.is_finite and is_misspelt(self._needed, feeds[0].labels):
+            raise Irregular
         if turns is None:
             while (taken := feeds[0].take(size, self._tests))[1]:
                 yield taken[0]
@@ -110,14 +122,18 @@ class LazyReader:
 
     def _feed(self, source: str | None, pieces: Sequence[Any]) -> Feed:
         own = _SOURCE if source else Labels()
-        if self._needed.is_finite or not all(map(self._has_lines, pieces)):
-            return Feed(chain.from_iterable(map(_rows, pieces, repeat(self._needed | own))), source)
-        texts = [piece.counted() for piece in pieces]
-        slices = chain.from_iterable(map(_rows, texts, repeat(self._scanned | own)))
-        return Feed(slices, source, chain.from_iterable(io.BytesIO(text.data) for text in texts))
+        is_json = all(map(_is_json, pieces))
+        if self._needed.is_finite or not (is_json and self._scanned.is_finite):
+            return Feed(
+                chain.from_iterable(map(_rows, pieces, repeat(self._needed | own))), source, is_json=is_json
+            )
+        lines: list[bytes] = []
+        return Feed(_scanning(pieces, self._scanned | own, lines) if pieces else (), source, lines)
 
-    def _has_lines(self, piece: Any) -> bool:
-        return self._scanned.is_finite and _is_json(piece)
+
+def is_misspelt(needed: Labels, labels: Collection[str]) -> bool:
+    """Whether a label may be. The error must then show which ones the record has."""
+    return "source" not in labels and bool(needed.named.difference(labels, ["source"]))
 
 
 def with_lines(chunk: Chunk, scanned: Labels, table_of: Callable[[Iterable[Rows]], Table]) -> Table | None:
@@ -125,22 +141,30 @@ def with_lines(chunk: Chunk, scanned: Labels, table_of: Callable[[Iterable[Rows]
     if not _is_json(chunk) or chunk.count < MIN_TABLE_ITEMS:
         return None
     lines: list[bytes] = []
-
-    def keeping(block: bytes) -> list[bytes]:
-        _require_tame(own := io.BytesIO(in_utf8(block)).readlines())
-        lines.extend(own)
-        return own
-
     try:
-        blocks = cast("LineRange | JsonLines", chunk).blocks()
-        if (slices := rows_of_objects(chain.from_iterable(map(keeping, blocks)), scanned)) is None:
-            return None
-        table = table_of(slices)
+        table = table_of(_scanning([chunk], scanned, lines))
     except Irregular:
         return None
-    if isinstance(chunk, LineRange):
-        chunk.note_lines(len(lines))
     return TableWithLines(table.columns, len(table), lines)
+
+
+def _scanning(chunks: Sequence[Any], scanned: Labels, lines: list[bytes]) -> Iterator[Rows]:
+    """Rows of JSON Lines. It adds each line to `lines` before it gives its row."""
+
+    def blocks() -> Iterator[list[bytes]]:
+        for chunk in chunks:
+            total = 0
+            for block in chunk.blocks():
+                _require_tame(own := io.BytesIO(in_utf8(block)).readlines())
+                lines.extend(own)
+                total += len(own)
+                yield own
+            if type(chunk) is LineRange:
+                chunk.note_lines(total)
+
+    if (slices := rows_of_objects(chain.from_iterable(blocks()), scanned)) is None:
+        raise Irregular
+    return slices
 
 
 def _is_json(piece: Any) -> bool:

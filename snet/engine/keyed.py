@@ -15,7 +15,7 @@ from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from snet.engine.codegen import Path
-from snet.engine.lazy_records import LazyRecords, Picker, from_saved, saved_form
+from snet.engine.lazy_records import ColumnRecords, LazyRecords, Picker, from_saved, saved_form
 from snet.engine.machine import Context
 from snet.engine.marks import Marks
 from snet.model.errors import BoxError, Error, Refusal, missing_label
@@ -63,13 +63,16 @@ class Partition:
     def opened(cls, data: bytes | Partition) -> Partition:
         if isinstance(data, Partition):
             return data
-        size, positions, keys, records = pickle.loads(data)
-        return cls(size, positions, [()] * len(keys), keys, from_saved(records))
+        size, positions, keys, saved = pickle.loads(data)
+        records = from_saved(saved)
+        keys = records.column(keys) if type(keys) is str else keys
+        return cls(size, positions, [()] * len(keys), keys, records)
 
     def packed(self) -> bytes | Partition:
         """For one that is outside any split, and has no `values`. Checkpoints may hold the bytes."""
+        label = self.records.label_of(self.keys) if isinstance(self.records, ColumnRecords) else None
         try:
-            return plain_pickle((self.size, self.positions, self.keys, saved_form(self.records)))
+            return plain_pickle((self.size, self.positions, label or self.keys, saved_form(self.records)))
         except Exception:
             return self
 

@@ -6,6 +6,7 @@ into parts as columns or as lines of JSON, and each lane makes its records just 
 
 from __future__ import annotations
 
+import contextlib
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
@@ -26,6 +27,7 @@ from snet.model.patterns import Record
 _MADE_AT_ONCE = 256
 
 _decode = msgspec.json.Decoder(dict).decode
+_packer = msgspec.msgpack.Encoder()
 
 
 class LazyRecords:
@@ -67,7 +69,12 @@ class LazyRecords:
 
 
 class ColumnRecords(LazyRecords):
-    def __init__(self, columns: dict[str, list[Any]], count: int, source: str | None = None) -> None:
+    """If it `is_json`, all its values are as they were decoded from JSON."""
+
+    def __init__(
+        self, columns: dict[str, list[Any]], count: int, source: str | None = None, *, is_json: bool = False
+    ) -> None:
+        self._is_json = is_json
         self.labels = columns.keys()
         self.source = source
         self._columns = columns
@@ -95,10 +102,17 @@ class ColumnRecords(LazyRecords):
 
     def take(self, pick: Picker) -> ColumnRecords:
         columns = {label: pick(column) for label, column in self._columns.items()}
-        return ColumnRecords(columns, pick.count, self.source)
+        return ColumnRecords(columns, pick.count, self.source, is_json=self._is_json)
 
     def plain(self) -> tuple[Any, ...]:
+        if self._is_json:
+            # Several times as fast as a pickle, and exact for these values unless it refuses them.
+            with contextlib.suppress(OverflowError, UnicodeError, RecursionError):
+                return "columns", _packer.encode(self._columns), self._count, self.source
         return "columns", self._columns, self._count, self.source
+
+    def label_of(self, column: list[Any]) -> str | None:
+        return next((label for label, own in self._columns.items() if own is column), None)
 
     def made(self, labels: Iterable[str], *, is_lent: bool) -> Iterator[Record]:
         columns = {label: self._columns[label] for label in labels}
@@ -175,7 +189,7 @@ class MixedRecords(LazyRecords):
 
 
 def lent(records: Iterable[Record]) -> Iterable[Record]:
-    """For a function that only looks up labels, and so cannot keep a record. One dict may then serve for all."""
+    """For a function that only looks up labels, and so cannot keep a record: one dict may serve for all."""
     return records.made(records.labels, is_lent=True) if type(records) is ColumnRecords else records
 
 
@@ -196,7 +210,7 @@ def from_saved(saved: Any) -> Any:
     kind, data, count, source = saved
     if kind == "json":
         return JsonRecords(io.BytesIO(data).readlines(), ColumnRecords({}, count, source))
-    return ColumnRecords(data, count, source)
+    return ColumnRecords(msgspec.msgpack.decode(data) if type(data) is bytes else data, count, source)
 
 
 class Picker:

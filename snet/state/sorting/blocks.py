@@ -53,11 +53,11 @@ class Run:
         *,
         is_lent: bool = False,
     ) -> Run:
-        """A block whose first row has this number, or its share of some key groups. `is_lent` is as in `lent`."""
-        times, offsets, slots, paths, pieces = loads(data)
+        """A block whose first row has this number, or its share of some key groups."""
+        *vectors, paths, pieces = loads(data)
+        times, offsets, slots = (cast("Array", restored(vector)) for vector in vectors)
         opened = map(from_saved, map(loads, pieces))
         records = chain.from_iterable(map(lent, opened) if is_lent else opened)
-        times, offsets, slots = map(restored, (times, offsets, slots))
         run = cls(times, offsets.astype(np.int64) + number, slots, paths, records)
         if not groups:
             return run

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 # The most batches that are let in to keep a box's calls going.
 _MAX_EXTRA_WINDOW = 256
 # So many dicts would not stay in the CPU's cache, but columns do, and so do records that are folded at once.
-_MAX_COLUMN_BATCH = 131_072
+_MAX_COLUMN_BATCH = 262_144
 # A batch costs a firing on every lane, which pays only if it has about so many records.
 _RECORDS_PER_LANE = 1024
 # What saves CPU time on more input than this would only delay the end of a job with less.

@@ -34,7 +34,7 @@ MIN_FILE_BYTES = 1 << 20
 TOP_BYTES = 1 << 18
 
 _FEWEST_TOP_LINES = 8
-_MAX_RANGE_BYTES = 20 << 20
+_MAX_RANGE_BYTES = 32 << 20
 _SEARCHED_BYTES = 1024
 _LINE_END = re.compile(rb"\r\n?|\n")
 

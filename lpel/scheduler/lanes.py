@@ -23,6 +23,8 @@ from lpel.wire.shared_buffer import Payload
 _JOURNAL_BYTES, _JOURNAL_BYTES_PER_LANE = 48_000_000, 4_000_000
 # How many outputs all lanes of a stage give in one round of firings, and the limits for each.
 _ROUND_RECORDS, _LEAST_ROOM, _MOST_ROOM = 65_536, 1024, 8192
+# On a cluster each round takes a dozen Ray calls, so a job that is in no hurry has rounds this much larger.
+_FAR_ROUND_RATIO = 4
 # How many further parts a firing may bring, and how large they may be together.
 _MOST_FOLLOWING, _FOLLOWING_BYTES = 32, 2_000_000
 
@@ -89,6 +91,7 @@ class Lanes:
     ) -> None:
         # By lane: the core on which its stages are to live.
         self.homes = [alive[lane % len(alive)] if alive else 0 for lane in range(count)]
+        self._round_ratio = _FAR_ROUND_RATIO if submit.is_bulk_on_cluster else 1
         saved = submit.resumes.states if submit.resumes else {}
         self._begin({n: saved.get(n, {}) for n, shape in enumerate(submit.stages) if shape.keyed})
         self.alive = alive
@@ -321,7 +324,8 @@ class Lanes:
         }
         self.all = [lane for lanes in self._stages.values() for lane in lanes]
         self.bytes = 0
-        self.room = min(max(_ROUND_RECORDS // max(len(self.homes), 1), _LEAST_ROOM), _MOST_ROOM)
+        room = min(max(_ROUND_RECORDS // max(len(self.homes), 1), _LEAST_ROOM), _MOST_ROOM)
+        self.room = room * self._round_ratio
         self._share = max(_JOURNAL_BYTES, _JOURNAL_BYTES_PER_LANE * len(self.homes)) // max(len(self.all), 1)
 
     def _keep(self, pages: dict[str, Payload]) -> None:

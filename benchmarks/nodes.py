@@ -38,7 +38,8 @@ from examples.nexmark.generate import START, write
 from tests.s3 import s3_server
 
 OBJECT_BYTES = 25_000_000
-STORED = "s3://events"
+# Where the client finds the input.
+INPUTS = "LPEL_BENCHMARK_INPUTS"
 # By the class of a Ray actor, or the name of a supervisor's child.
 ROLES = {"Core": "cores", "NodeRelay": "relays", "Gateway": "gateways", "conductor": "conductor"}
 ROLES |= {"AgentProcess": "agents", "governor": "governor, meter", "meter": "governor, meter"}
@@ -77,18 +78,18 @@ class Client:
         self._session = lpel.connect()
 
     def run(self, name: str, output: str, options: dict[str, Any]) -> list[int]:
-        report = self._session.submit(*job_of(name, STORED), _parts(output), **options).wait()
+        report = self._session.submit(*job_of(name, os.environ[INPUTS]), _parts(output), **options).wait()
         return [report.records_in, sum(stage.firings for stage in report.stages)]
 
     def warm_up(self, name: str, output: str) -> None:
-        job = self._session.submit(*job_of(name, STORED), _parts(output))
+        job = self._session.submit(*job_of(name, os.environ[INPUTS]), _parts(output))
         while job.status() == "running" and job.report(timeline=False).records_finished < WARM_UP_RECORDS:
             time.sleep(0.1)
         job.cancel()
 
     def detach(self, name: str, output: str, rate: float, options: dict[str, Any]) -> None:
         """Three cores take so many records a second."""
-        net, source = job_of(name, STORED)
+        net, source = job_of(name, os.environ[INPUTS])
         every = max(round(rate / 3 * NAP_SECONDS), 1)
 
         def nap(record: dict[str, Any]) -> bool:
@@ -254,6 +255,7 @@ def main() -> None:
     parser.add_argument("--events", help="a folder that examples.nexmark.generate has filled")
     parser.add_argument("--queries", nargs="+", default=["q5", "q8"])
     parser.add_argument("--megabytes", type=float, default=400, help="of each query's input")
+    parser.add_argument("--from-disk", action="store_true", help="read a folder that all nodes see")
     parser.add_argument("--only", choices=["costs", "faults"])
     parser.add_argument("--faults", nargs="+", choices=FAULTS, default=[f for f in FAULTS if f != "two"])
     parser.add_argument("--repeats", type=int, default=1, help="runs whose costs are added up")
@@ -277,7 +279,8 @@ def main() -> None:
             )
         for bucket in ("events", "results"):
             storage.put(bucket)
-        for file in inputs.rglob("*.jsonl"):
+        os.environ[INPUTS] = str(inputs) if options.from_disk else "s3://events"
+        for file in () if options.from_disk else inputs.rglob("*.jsonl"):
             storage.put(f"events/{file.relative_to(inputs)}", file.read_bytes())
         expected, sizes = {}, {}
         with lpel.launch(inline=True) as inline:

@@ -11,6 +11,7 @@ from typing import Any
 from lpel.cluster.actor_group import ActorGroup, own_node
 from lpel.cluster.calls import in_pieces, piece_count
 from lpel.cluster.depot import Depot
+from lpel.cluster.node_gpus import NodeGpus
 from lpel.cluster.private_ray import daemons_of
 from lpel.cluster.tunnel import END_OPTIONS, Gateway, Relay, open_tunnel
 from lpel.cluster.tunnel_cpu import clocks
@@ -50,6 +51,7 @@ class NodeRelay(Relay):
         super().__init__()
         allow_many_files()
         self._is_home = False
+        self._gpus = NodeGpus()
         # By channel: the job, budget and route of each firing that has yet to be answered.
         self._fired: defaultdict[int, deque[tuple[int, float, m.Route | None]]] = defaultdict(deque)
 
@@ -71,6 +73,7 @@ class NodeRelay(Relay):
 
     def join(self, gateway_is_open: None) -> str:
         self._depot.clear()
+        self._gpus.forget_cores()
         self._spawn(self._obey, Mailbox.connect(self._address))
         return self._address
 
@@ -97,6 +100,8 @@ class NodeRelay(Relay):
                 return False
             self._fired[number].append((message.job, message.budget, message.route))
             message.route = None
+        elif isinstance(message, m.Load) and message.gpus:
+            self._gpus.give(message)
         return True
 
     def _patience(self, number: int, message: m.Message | None) -> float:
@@ -114,6 +119,7 @@ class NodeRelay(Relay):
                 self._depot.take_out(job, route, message)
         elif isinstance(message, m.Hello) and message.role == "core":
             message.node = self._depot.node
+            self._gpus.join(message.core)
         elif isinstance(message, m.AgentJoined):
             clocks.watch(self._channels[number].pid)
 

@@ -11,7 +11,14 @@ from lpel.errors import InstanceError
 # What Ray says of free CPUs may be so old.
 _STALE_SECONDS = 2.0
 _POLL_SECONDS = 0.1
-_GRANT_SECONDS = 30
+GRANT_SECONDS = 30
+
+
+def free_on_nodes(resource: str) -> Counter[str]:
+    from ray._private.state import available_resources_per_node
+
+    nodes = available_resources_per_node()  # type: ignore[no-untyped-call]
+    return Counter({node: int(free.get(resource, 0)) for node, free in nodes.items()})
 
 
 class Reservations:
@@ -37,12 +44,11 @@ class Reservations:
 
     def usable(self, cpus: dict[str, int]) -> dict[str, int]:
         """Of these CPUs, by node: those that this instance holds or nobody does."""
-        from ray._private.state import available_resources_per_node
-
         usable, settled = self._held.copy(), time.monotonic() - _STALE_SECONDS
         unsure = [n for n in cpus if usable[n] < cpus[n] and self._asked_at.get(n, settled) <= settled]
-        free = available_resources_per_node() if unsure else {}  # type: ignore[no-untyped-call]
-        usable.update({node: int(free.get(node, {}).get("CPU", 0)) for node in unsure})
+        if unsure:
+            free = free_on_nodes("CPU")
+            usable.update({node: free[node] for node in unsure})
         return {node: min(usable[node], count) for node, count in cpus.items() if usable[node]}
 
     def hold(self, node: str, cpus: int) -> None:
@@ -58,7 +64,7 @@ class Reservations:
             self._asked_at[node] = time.monotonic()
 
     def require_granted(self) -> None:
-        if not all(group.wait(_GRANT_SECONDS) for groups in self._groups.values() for group in groups):
+        if not all(group.wait(GRANT_SECONDS) for groups in self._groups.values() for group in groups):
             raise InstanceError("another program took the cluster's free CPUs while the instance started")
 
     def release(self, node: str) -> None:

@@ -26,7 +26,7 @@ class TrialCluster:
     def address(self) -> str:
         return str(self._cluster.address)
 
-    def add_node(self, cpus: int, environment: Mapping[str, str] | None = None) -> str:
+    def add_node(self, cpus: int, environment: Mapping[str, str] | None = None, gpus: int = 0) -> str:
         """Returns its id. The first is the head. Its processes get these variables too."""
         # Ray would make this the cluster that "auto" finds, for every program of this user.
         with (
@@ -34,7 +34,7 @@ class TrialCluster:
             variables_set({**node_variables(), **(environment or {})}),
             caller_kept(),
         ):
-            node = self._cluster.add_node(num_cpus=cpus, temp_dir=self._folder, **NODE_OPTIONS)
+            node = self._cluster.add_node(num_cpus=cpus, num_gpus=gpus, temp_dir=self._folder, **NODE_OPTIONS)
         self._nodes[node.node_id] = node
         require_loopback(self._folder, node.node_ip_address)
         return str(node.node_id)

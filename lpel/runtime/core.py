@@ -160,7 +160,7 @@ class CoreProcess:
 
     def _load(self, load: m.Load) -> m.Message:
         # First, since the program's modules may start CUDA as they are imported.
-        gpus = self._gpus.show(load.gpus) if load.gpus else None
+        gpus = self._gpus.show(load.gpus, load.given_gpus) if load.gpus else None
         with self._streams.watching() as generators:
             reply = self._worker.load(load)
         if type(reply) is m.Loaded:

@@ -11,16 +11,16 @@ _VARIABLE = "CUDA_VISIBLE_DEVICES"
 class VisibleGpus:
     """CUDA reads its variable once in a process's life, so a core keeps the first GPUs that it is given.
 
-    They follow from its number, so the cores of a machine agree without asking each other.
+    Unless Ray has granted them, they follow from its number, so that the cores of a machine agree.
     """
 
     def __init__(self, core: int) -> None:
         self._core = core
         self._own: list[str] = []
 
-    def show(self, count: int) -> str:
+    def show(self, count: int, given: list[str] | None = None) -> str:
         """Names the machine and the core's GPUs. Empty if it cannot have so many."""
-        if not self._own and (shares := len(present := _present()) // count):
+        if not self._own and (shares := len(present := _present() if given is None else given) // count):
             first = self._core % shares * count
             self._own = present[first : first + count]
             os.environ[_VARIABLE] = ",".join(self._own)

@@ -21,6 +21,9 @@ class Hosts:
             stage.hosts = 0
         # How many GPUs each core is to look for.
         self.gpus = ceil(max((each.gpus for each in self._allotments.values()), default=0))
+        # And how many all copies can use, unless some box has one on every GPU.
+        needs = [ceil(each.instances * each.gpus) for each in self._allotments.values() if each.gpus]
+        self.most_gpus = sum(needs) if all(needs) else 0
         # The cores that have yet to build their copies.
         self.building: set[int] = set()
         self._offers: dict[int, str | None] = {}
@@ -41,7 +44,8 @@ class Hosts:
         wanted = f"{self.gpus} GPUs" if self.gpus > 1 else "a GPU"
         return (
             f"the box {name!r} needs a machine with {wanted}, but no core is on one. "
-            "RALPEL takes those in CUDA_VISIBLE_DEVICES, or else finds NVIDIA's with its extra 'gpu'."
+            "RALPEL takes those in CUDA_VISIBLE_DEVICES, or else finds NVIDIA's with its extra 'gpu'. "
+            "On a Ray cluster, they must be free."
         )
 
     def note_loaded(self, core: int, gpus: str | None) -> None:

@@ -225,7 +225,8 @@ class Scheduler:
         if core in job.cores.loaded:
             self._out.append(m.Load(core, job.number, None, hosted=list(hosted)))
         else:
-            self._out.append(m.Load(core, job.number, job.submit.program, job.submit.shared, job.hosts.gpus))
+            program, shared, hosts = job.submit.program, job.submit.shared, job.hosts
+            self._out.append(m.Load(core, job.number, program, shared, hosts.gpus, most_gpus=hosts.most_gpus))
         job.cores.loaded.add(core)
         job.cores.loading.add(core)
 

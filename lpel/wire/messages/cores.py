@@ -17,6 +17,10 @@ class Load(ToCore):
     gpus: int = 0
     # The stages with an allotment that a core which has the program is to build now.
     hosted: list[int] = []
+    # How many GPUs the whole job can use, or 0 for any number.
+    most_gpus: int = 0
+    # On a cluster: those that the relay has reserved for this core.
+    given_gpus: list[str] | None = None
 
 
 class Loaded(Message):

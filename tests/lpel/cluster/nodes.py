@@ -19,10 +19,10 @@ class Nodes:
         for _ in range(3):
             self.add(1)
 
-    def add(self, cpus, tree=None):
+    def add(self, cpus, tree=None, gpus=0):
         link = self._folder / str(len(self.roots))
         link.symlink_to(tree or self._folder)
-        node, self.address = self._call("add_node", cpus, {"LPEL_SYSROOT": str(link)})
+        node, self.address = self._call("add_node", cpus, {"LPEL_SYSROOT": str(link)}, gpus)
         self.ids.append(node)
         self.roots[node] = link
         return node

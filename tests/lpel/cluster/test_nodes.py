@@ -340,7 +340,7 @@ def test_two_nodes_die_at_once_and_a_larger_one_joins_while_jobs_with_state_lose
         nodes.kill(node)
     have_died.set()
     eventually(lambda: job.report().cores_lost == 2, 120)
-    newcomer = nodes.add(3)
+    newcomer = nodes.add(3, gpus=3)
     eventually(lambda: counts[newcomer] > 100, 120)
     done.set()
     report = job.wait()
@@ -351,6 +351,26 @@ def test_two_nodes_die_at_once_and_a_larger_one_joins_while_jobs_with_state_lose
     reading = Reading(server)
     assert (reading.sum("cores"), len(reading.samples("island_energy_joules_total"))) == (4, 4)
     assert reading.sum("cores_lost_total") >= 2
+
+
+def test_the_gpus_that_a_box_uses_are_reserved_from_ray(client, nodes):
+    """The node that has just joined is said to have three."""
+
+    @snet.box(gpus=1, instances=2)
+    def look():
+        time.sleep(0.01)
+        free = sys.modules["ray"].available_resources().get("GPU")
+        return {"gpus": os.environ["CUDA_VISIBLE_DEVICES"], "free": free}
+
+    seen = set()
+    job = client.submit(look, itertools.repeat({}))
+    for record in job:
+        seen.add(record["gpus"])
+        if len(seen) == 2 and record["free"] == 1:
+            break
+    job.cancel()
+
+    assert seen < {"0", "1", "2"}
 
 
 def test_the_next_conductor_finds_the_nodes_as_they_were(server, nodes, eventually):

@@ -34,7 +34,8 @@ SMALL_BYTES = 16_000
 _CALL_SECONDS = 2.0
 # For so long a node that has not answered gets no payloads, and is the last to be asked for one.
 _SHUNNED_SECONDS = 15.0
-_ROUNDS_OF_ASKING = 5
+# Holders that are still silent after so long, and have not been given up, are cut off only from this node.
+_VERDICT_SECONDS, _QUICK_ROUNDS, _PAUSE_SECONDS = 15.0, 3, 0.2
 _COPY_BYTES = 16_000_000
 _KEY_BITS = 44
 
@@ -47,6 +48,8 @@ class Depot:
         self._call = call
         self._is_home = is_home
         self._others: list[int] = []
+        # Those that the instance has given up. To wait for one would only hold a recovery up.
+        self._gone: set[int] = set()
         self._shunned: dict[int, float] = {}
         self._keys = itertools.count(node << _KEY_BITS)
         self._lock = threading.Lock()
@@ -75,6 +78,7 @@ class Depot:
     def handle(self, order: m.Message | None) -> list[m.Copied]:
         match order:
             case m.Depots(nodes=nodes):
+                self._gone = (self._gone | set(self._others)) - set(nodes)
                 # Each starts with its successor, so that second copies are spread evenly.
                 self._others = sorted(set(nodes) - {self.node}, key=lambda node: (node < self.node, node))
             case m.Forget(keys=keys, job=job):
@@ -178,11 +182,14 @@ class Depot:
         found = self._entries(each.key for each in references)
         # By key: the holders that may still have it.
         left = {each.key: set(each.holders) - {self.node} for each in references if each.key not in found}
-        for _ in range(_ROUNDS_OF_ASKING):
-            if not left:
-                break
+        until, rounds = time.monotonic() + _VERDICT_SECONDS, 0
+        while left := {key: holders - self._gone for key, holders in left.items() if key not in found}:
             if not all(left.values()):
                 raise PayloadsLost(_BOTH_LOST)
+            if (rounds := rounds + 1) > _QUICK_ROUNDS:
+                if time.monotonic() > until:
+                    raise ConnectionError("the nodes that have a payload cannot be reached from this one")
+                time.sleep(_PAUSE_SECONDS)
             # Few calls serve best, so a node that has many of them is asked for all that it has.
             counts = Counter(node for holders in left.values() for node in holders)
             asked: defaultdict[int, list[int]] = defaultdict(list)
@@ -200,9 +207,6 @@ class Depot:
                 if pickled is not None or node not in self._others:
                     for key in asked[node]:
                         left[key].discard(node)
-            left = {key: holders for key, holders in left.items() if key not in found}
-        if left:
-            raise ConnectionError("the nodes that have a payload cannot be reached from this one")
         return found
 
     def _copy(self, keys: list[int]) -> list[m.Copied]:

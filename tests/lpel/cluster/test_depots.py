@@ -1,6 +1,7 @@
 """Real depots, the real scheduler and real firings, with calls between nodes that are plain calls."""
 
 import pickle
+from types import SimpleNamespace
 
 import pytest
 
@@ -103,7 +104,8 @@ def test_a_payload_outlasts_the_loss_of_one_node_after_another():
     assert network.fetch(4, part) == LARGE
 
 
-def test_the_loss_of_both_copies_is_told_from_holders_that_do_not_answer():
+def test_the_loss_of_both_copies_is_told_from_holders_that_do_not_answer(monkeypatch):
+    monkeypatch.setattr(depot, "_VERDICT_SECONDS", 0)
     network = Network(3)
     [part] = network.scatter(1, {1: LARGE}).values()
 
@@ -114,6 +116,28 @@ def test_the_loss_of_both_copies_is_told_from_holders_that_do_not_answer():
         network.fetch(3, part)
     network.lose(1, 2)
     with pytest.raises(PayloadsLost, match="both copies"):
+        network.fetch(3, part)
+
+
+def test_a_firing_that_was_sent_before_its_holders_were_given_up_does_not_wait_for_them():
+    network = Network(3)
+    sent = travelled(*network.scatter(1, {1: LARGE}).values())
+
+    network.lose(1, 2)
+    with pytest.raises(PayloadsLost):
+        network.fetch(3, sent)
+
+    assert network.calls == [(2, "store")]
+
+
+def test_a_node_whose_holders_are_silent_waits_to_hear_whether_they_are_lost(monkeypatch):
+    network = Network(3)
+    [part] = network.scatter(1, {1: LARGE}).values()
+    network.silent = {1, 2}
+    clock = SimpleNamespace(monotonic=lambda: 0.0, sleep=lambda seconds: network.lose(1, 2))
+    monkeypatch.setattr(depot, "time", clock)
+
+    with pytest.raises(PayloadsLost):
         network.fetch(3, part)
 
 

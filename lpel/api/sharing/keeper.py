@@ -15,7 +15,6 @@ from lpel.api.sharing import registry
 from lpel.api.sharing.client import connect
 from lpel.api.sharing.keeper_process import PARTING_SECONDS, Begun, Outcome, Run
 from lpel.client.job import Job, show_id
-from lpel.client.session import Session
 from lpel.client.stopping import Stopping
 from lpel.client.submission import Submission
 from lpel.errors import Error, PayloadsLost, explained
@@ -52,10 +51,11 @@ class _Keeper:
         threading.Thread(target=self._end_with_orders, name="lpel-orders", daemon=True).start()
         with contextlib.ExitStack() as cleanup:
             try:
-                address = cluster if run.is_on_another_node else None
-                job = self._job = _submit(
-                    cleanup.enter_context(connect(run.instance, address=address)), run, packed
-                )
+                # First, since the instance may be starting again meanwhile.
+                submission = _unpacked(run, packed)
+                cleanup.callback(submission.outputs.abandon)
+                session = connect(run.instance, address=cluster if run.is_on_another_node else None)
+                job = self._job = cleanup.enter_context(session).start_run(submission)
                 # Once this is answered, the instance lists the job.
                 self._answer(Begun(os.getpid(), job.name, job.report(timeline=False).records_skipped))
                 with Stopping(job):
@@ -94,7 +94,7 @@ class _Keeper:
         os._exit(1)
 
 
-def _submit(session: Session, run: Run, packed: bytes) -> Job:
+def _unpacked(run: Run, packed: bytes) -> Submission:
     sys.path[:], modules, texts, data, (*parts, values) = pickle.loads(packed)
     Importer().switch_to(modules)
     # A checkpoint compares the program's text. Without a time, an entry is not read again from its file.
@@ -107,7 +107,7 @@ def _submit(session: Session, run: Run, packed: bytes) -> Job:
     submission.run, submission.modules, submission.seconds_gone = run, modules, run.seconds_gone
     # The server sees to the next run.
     submission.stays_on_nodes = submission.can_go_back
-    return session.start_run(submission)
+    return submission
 
 
 def _main() -> None:

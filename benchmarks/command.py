@@ -7,7 +7,6 @@ import ctypes
 import os
 import select
 import subprocess
-import sys
 import tempfile
 import time
 from typing import NamedTuple
@@ -17,7 +16,6 @@ import psutil
 from benchmarks import tree
 
 _SET_CHILD_SUBREAPER = 36
-_INSIDE = "BENCHMARK_IS_ISOLATED"
 
 
 class Cost(NamedTuple):
@@ -25,16 +23,6 @@ class Cost(NamedTuple):
     cpu: float
     # The sum of each process's highest resident size, so shared pages count once for each.
     megabytes: float
-
-
-def isolate() -> None:
-    """Runs this program again in a network namespace with loopback only: peers listen, and call home."""
-    if _INSIDE not in os.environ:
-        alone = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-        path = f"{os.environ['PATH']}:/usr/sbin"
-        os.execvpe(
-            alone[0], [*alone, sys.executable, *sys.orig_argv[1:]], {**os.environ, _INSIDE: "1", "PATH": path}
-        )
 
 
 def measure(words: list[str]) -> Cost:

@@ -19,28 +19,20 @@ from typing import Any
 import psutil
 
 from benchmarks import tree
+from benchmarks.enclosure import enclosed, isolate
 from lpel.cluster.caller import variables_set
 from lpel.cluster.private_ray import NODE_OPTIONS, guarded, node_variables
 
 # The address of the bridge itself, for servers that are to be seen by all nodes.
 BRIDGE = "10.77.0.254"
 _PORT = 6379
-_APART = ["--net", "--pid", "--mount-proc", "--kill-child"]
-_ENCLOSED = "LPEL_BENCHMARK_IS_ENCLOSED"
+_APART = ("--pid", "--mount-proc", "--kill-child")
 
 
 def enclose() -> None:
     """Run this program again, inside the namespace of the bridge. Returns only there."""
-    if not os.environ.get(_ENCLOSED):
-        environment = os.environ | {_ENCLOSED: "1", "PATH": f"{os.environ['PATH']}:/usr/sbin"}
-        words = ["unshare", "--map-root-user", *_APART, sys.executable, *sys.orig_argv[1:]]
-        os.execvpe("unshare", words, environment)
-    _ip(
-        "link set lo up",
-        "link add bridge0 type bridge",
-        f"address add {BRIDGE}/24 dev bridge0",
-        "link set bridge0 up",
-    )
+    isolate(*_APART)
+    _ip("link add bridge0 type bridge", f"address add {BRIDGE}/24 dev bridge0", "link set bridge0 up")
 
 
 def _ip(*commands: str, inside: list[str] | None = None) -> None:
@@ -53,7 +45,7 @@ class Node:
         words = [sys.executable, "-m", __spec__.name, self.ip, str(cpus), head or ""]
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
-            ["unshare", *_APART, *words], stdin=pipe, stdout=pipe, text=True, env=environment
+            enclosed(*words, apart=_APART), stdin=pipe, stdout=pipe, text=True, env=environment
         )
         self._hear()
         [self._first] = psutil.Process(self._process.pid).children()
@@ -70,7 +62,7 @@ class Node:
             f"link add {self._port} type veth peer name eth0 netns {self._first.pid}",
             f"link set {self._port} master bridge0 up",
         )
-        _ip("link set lo up", f"address add {self.ip}/24 dev eth0", "link set eth0 up", inside=self._inside)
+        _ip(f"address add {self.ip}/24 dev eth0", "link set eth0 up", inside=self._inside)
         print(file=self._process.stdin, flush=True)
 
     def await_ray(self) -> None:

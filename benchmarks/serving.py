@@ -25,7 +25,7 @@ from tabulate import tabulate
 import lpel
 import snet
 from benchmarks import tree
-from benchmarks.command import isolate
+from benchmarks.enclosure import isolate
 from examples.embedding_service import Embed
 
 GROUP = 32

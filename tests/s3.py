@@ -13,11 +13,6 @@ from pathlib import Path
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-ENCLOSED = [
-    *("unshare", "--map-root-user", "--net", "sh", "-c"),
-    'PATH=$PATH:/usr/sbin; ip link set lo up && exec "$@"',
-    "sh",
-]
 ACCESS_KEY, SECRET_KEY = "AKIAOFTHETESTS", "hunter2hunter2"
 
 # Objects are private, but the server checks no signature.
@@ -83,7 +78,7 @@ def s3_server(host="127.0.0.1"):
     """It keeps its objects in memory, and ends with the block or with this process."""
     routes = Path("/proc/net/route").read_text().splitlines()[1:]
     is_enclosed = len(socket.if_nameindex()) == 1 or all(row.split()[1] != "00000000" for row in routes)
-    assert is_enclosed, "run this in a network namespace that nothing can leave: see ENCLOSED"
+    assert is_enclosed, "run this in a network namespace that nothing can leave: see benchmarks.enclosure"
     line = [sys.executable, "-c", _SERVE, host]
     with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         try:

@@ -11,7 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.command import Cost, isolate, measure
+from benchmarks.command import Cost, measure
+from benchmarks.enclosure import isolate
 from benchmarks.nexmark import tables
 from benchmarks.nexmark.agreement import Answers
 from benchmarks.nexmark.inputs import prepared

@@ -10,7 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.command import isolate, measure
+from benchmarks.command import measure
+from benchmarks.enclosure import isolate
 from benchmarks.windows.inputs import SHAPES, bids, connect
 from benchmarks.windows.topics import topic_of
 from benchmarks.windows.with_duckdb import QUERIES

@@ -5,12 +5,10 @@ import sys
 
 import pytest
 
+from benchmarks import enclosure
+
 # The second address stands for a machine's outside one.
-ENCLOSED = [
-    *("unshare", "--map-root-user", "--net", "sh", "-c"),
-    'PATH=$PATH:/usr/sbin; ip link set lo up && ip address add 192.0.2.1/32 dev lo && exec "$@"',
-    "sh",
-]
+ENCLOSED = enclosure.enclosed(setup="ip address add 192.0.2.1/32 dev lo")
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or subprocess.run([*ENCLOSED, "true"]).returncode != 0,

@@ -8,6 +8,7 @@ import av
 import pytest
 
 import lpel
+from benchmarks.enclosure import enclosed
 from tests.lpel.connectors import streams
 from tests.lpel.connectors.brokers import closed_port
 
@@ -42,8 +43,7 @@ def test_a_stream_is_read(scheme, certificate):
 @pytest.mark.parametrize(("url", "delay"), [("udp://@:5000", 0), ("udp://127.0.0.1:5000", 1)])
 def test_a_listening_address_waits_for_its_sender(url, delay):
     """In a network of its own, since `@:5000` means every address of the machine."""
-    alone = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    line = [*alone, sys.executable, "-c", LISTEN, url, str(delay)]
+    line = enclosed(sys.executable, "-c", LISTEN, url, str(delay))
     done = subprocess.run(line, capture_output=True, text=True, cwd=Path(__file__).parents[3], timeout=40)
     assert done.stdout == "(48, 64, 3)\n", done.stderr
     assert "Invalid data" not in done.stderr

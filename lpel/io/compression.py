@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from msgspec import Struct
 
 from lpel.io.sink import TableEncoder
-from lpel.wire.program import Encoder
 from snet import Record
 
 if TYPE_CHECKING:
+    from lpel.wire.program import Encoder
     from snet.columns.table import Table
 
 # What reading a damaged or truncated file raises.

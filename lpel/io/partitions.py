@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -26,13 +26,15 @@ from lpel.io.chunk import Chunk
 from lpel.io.names import is_object
 from lpel.io.sink import TableEncoder
 from lpel.io.splits import SharedFile
-from lpel.wire.program import Encoder
 from snet import Record
 from snet.columns.records import column_of
 from snet.columns.rows import Rows, rows_of, table_of
 from snet.columns.table import Table, values_of
 from snet.model.errors import brief
 from snet.model.labels import ALL, Labels
+
+if TYPE_CHECKING:
+    from lpel.wire.program import Encoder
 
 PARTITION_FOLDER = re.compile(r"([^=]+)=(.*)", re.DOTALL)
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from lpel.errors import OutputError
 from lpel.io.source import Source
 from lpel.wire.payloads import unpack
-from lpel.wire.program import Encoder
 from snet import Record
 from snet.columns.rows import Rows, table_of
 from snet.model.errors import brief
 
 if TYPE_CHECKING:
+    from lpel.wire.program import Encoder
     from snet.columns.table import Table
 
 # What checkpoints hold for a sink that resumes by writing records again.

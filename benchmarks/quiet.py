@@ -54,7 +54,12 @@ def by_loop(pipe: IO[bytes], take: Take) -> None:
         take(parse({"line": line}))
 
 
-def by_ours(kind: str, *, inline: bool = False, **options: Any) -> Callable[[IO[bytes], Take], None]:
+def by_ours(
+    kind: str, *, inline: bool = False, has_state: bool = False, **options: Any
+) -> Callable[[IO[bytes], Take], None]:
+    counting = snet.stateful(lambda count, record: (count + 1, record), initial=0)
+    net = snet.map(parse) >> counting if has_state else snet.map(parse)
+
     def run(stream: IO[bytes], take: Take) -> None:
         source: Any = ({"line": line} for line in stream)
         if kind == "pipe":
@@ -62,12 +67,18 @@ def by_ours(kind: str, *, inline: bool = False, **options: Any) -> Callable[[IO[
         elif kind == "log":
             source = lpel.read(stream.name, format="text", follow=True)
         with lpel.launch(inline=inline) as session:
-            for count, record in enumerate(session.submit(snet.map(parse), source, **options), 1):
+            for count, record in enumerate(session.submit(net, source, **options), 1):
                 take(record)
                 if count == _RECORDS + RATE // 4:
                     break
 
     return run
+
+
+def by_service(pipe: IO[bytes], take: Take) -> None:
+    with lpel.launch() as session, session.service(snet.map(parse)) as service:
+        for line in pipe:
+            take(*service.call({"line": line}))
 
 
 def by_bytewax(pipe: IO[bytes], take: Take) -> None:
@@ -186,9 +197,12 @@ def main() -> None:
         "Pool": (by_pool, "pipe"),
         "no target": (by_ours("generator"), "pipe"),
         "no target, inline": (by_ours("generator", inline=True), "pipe"),
+        "no target, with state": (by_ours("generator", has_state=True), "pipe"),
+        "service": (by_service, "pipe"),
         "100 ms, pipe": (by_ours("pipe", latency="100ms"), "pipe"),
         "100 ms, log": (by_ours("log", latency="100ms"), "log"),
         "100 ms, generator on a socket": (by_ours("generator", latency="100ms"), "socket"),
+        "100 ms, pipe, with state": (by_ours("pipe", has_state=True, latency="100ms"), "pipe"),
         "100 ms, pipe, inline": (by_ours("pipe", inline=True, latency="100ms"), "pipe"),
     }
     chosen = [name for name in loads if any(word in name for word in sys.argv[1:] or [""])]

@@ -247,10 +247,13 @@ class Submission:
 
     def _entry_stage(self) -> int:
         """A box that limits its copies has a stage of its own, even if it comes first."""
-        stage = self.plan.stage_of.get(self.plan.graph.entry)
+        first, *later = self.plan.stages
+        is_first = (
+            later and later[0].allotment and later[0].nodes == [self.plan.graph.entry] and not first.nodes
+        )
         # Samples and recorded costs begin at the first stage.
         may_skip = self.source.packs_records and not (self.settings.deadline or self.settings.record)
-        return int(may_skip and stage == 1 and self._stages[0].is_empty and bool(self._stages[1].allotment))
+        return 1 if is_first and may_skip else 0
 
     def _require_nothing_held_back(self) -> None:
         if any(stage.keyed for stage in self._stages):

@@ -137,3 +137,10 @@ async def waiting(): ...
 def test_what_cannot_be_honoured_is_refused(session, make, message):
     with pytest.raises(snet.ProgramError, match=message):
         session.submit(make(), [])
+
+
+def test_records_of_a_python_source_go_straight_to_a_first_box_that_limits_its_copies(session):
+    job = session.submit(snet.box(instances=1)(lambda x: {"y": x}), [{"x": x} for x in range(3)])
+
+    assert list(job) == [{"y": 0}, {"y": 1}, {"y": 2}]
+    assert [bool(stage.firings) for stage in job.wait().stages] == [False, True]

@@ -1,19 +1,24 @@
-"""One result in a hundred may be late. Keeps account of that, and says how much risk a job can take."""
+"""One result in a hundred may be late. Keeps account of that, and puts a price on a late result."""
 
 from __future__ import annotations
 
-from math import exp, inf, sqrt
+from math import exp, inf
 from typing import NamedTuple
 
 from governor.jobs import Job
-from governor.spread import ALLOWED_LATE
+
+ALLOWED_LATE = 0.01
 
 _RECORDS_REMEMBERED, _TARGETS_REMEMBERED = 10_000, 200
-# The fewest records that one misjudgement is taken to make late.
-_SHORTEST_RUN = 6
-# Shares of the allowance that plans may use. Over 1, they spend what has been saved.
-_LEAST, _FIRST_IN_ORDER, _STEADY, _MOST = 0.04, 0.2, 0.85, 1.5
-_BOLDEST = 1.05
+# The least that a late result is worth. In order it is more, since one mishap may use up the whole allowance.
+_WORTH, _WORTH_IN_ORDER, _MOST_WORTH = 0.15, 1.2, 50
+# Worth rises with this power as the allowance runs out, until these shares of it are left.
+_STEEPNESS, _LEAST_LEFT, _LEAST_LEFT_IN_ORDER = 2.5, 0.15, 0.8
+# The lateness that may be foreseen, as a share of what is allowed. Where results are late one by one, their
+# count is the better guide. In order, the share shrinks with what is left, down to this part of it.
+_BUDGET, _BUDGET_IN_ORDER, _LEAST_BUDGET = 1.5, 0.2, 0.3
+# Worth falls by e over so many batches, and rises up to so many times as fast.
+_SETTLING, _HASTE = 200, 10
 # Where results are late one by one, an early debt of so many is mere chance. Later as many are kept in hand.
 _CHANCE = 2
 # A debt should be repaid with this share of what is earned. After so many failures, only top speed is left.
@@ -29,12 +34,11 @@ class _Strike(NamedTuple):
 
 
 class Allowance:
-    """`spend` is the share of the allowance that plans may use, and `slack` that of the time to spare."""
+    """A late result is `worth` so many times the energy of a costly batch at top speed."""
 
     def __init__(self, target: float) -> None:
-        self.spend, self.slack = _FIRST_IN_ORDER, 1.0
-        # A queue may be planned for so many times the target.
-        self.boldness = 1.0
+        self.worth = self._least_worth = _WORTH
+        self._budget = _BUDGET
         # Whether nothing short of top speed will do, and whether not even that does.
         self.is_flat_out = self.is_hopeless = False
         self._target = target
@@ -51,26 +55,28 @@ class Allowance:
         balance = earned - self._late
         if balance < (0 if job.is_ordered else min(earned / 3 - _CHANCE, _CHANCE)):
             self._recover(job, at, -balance)
-            return
-        self._strikes, self._flat_out_since, self.is_flat_out, self.is_hopeless = [], inf, False, False
-        # A misjudgement makes a run of records late, so the balance is counted in runs.
-        run = max(rate * self._target / 4, _SHORTEST_RUN)
-        self.boldness = 1 + (_BOLDEST - 1) * min(max(earned / 2 - self._late, 0) / run, 1)
-        if job.is_ordered:
-            used = self._late / (earned + 1)
-            self.spend = min(_FIRST_IN_ORDER + 0.3 * balance / run, _MOST) * min(2 - 1.8 * used, 1)
-            self.slack = min(1.75 - 1.25 * used, 1.0)
         else:
-            # Only as much is kept back as chance may take.
-            reserve = sqrt(earned)
-            self.spend = min(max(_STEADY + (balance - reserve) / (_SHORTEST_RUN + reserve), _LEAST), _MOST)
-            self.slack = min(max(0.7 + 0.6 * balance / (1 + reserve), 0.5), 1.0) if earned > 1 else 1.0
+            self._strikes, self._flat_out_since, self.is_flat_out, self.is_hopeless = [], inf, False, False
+        left = (balance + _CHANCE) / (earned + _CHANCE)
+        if job.is_ordered:
+            worth = _WORTH_IN_ORDER / max(left, _LEAST_LEFT_IN_ORDER) ** _STEEPNESS
+            self._budget = _BUDGET_IN_ORDER * max(left, _LEAST_BUDGET)
+        else:
+            worth = _WORTH / max(left, _LEAST_LEFT) ** _STEEPNESS
+        self._least_worth = worth * 4 ** max(len(self._strikes) - 1, 0)
+        self.worth = max(self.worth, self._least_worth)
+
+    def foresee(self, batches: int, late: float, unavoidable: float) -> None:
+        """So many batches were run in a way that would make this share of the results `late` in the long run.
+        Worth follows that, and so need not wait for a rare mishap."""
+        budget = self._budget * max(ALLOWED_LATE - unavoidable, ALLOWED_LATE / 5)
+        change = batches / _SETTLING * min((late - unavoidable) / budget - 1, _HASTE)
+        self.worth = max(min(self.worth * exp(min(change, 1.0)), _MOST_WORTH), self._least_worth)
 
     def _recover(self, job: Job, at: float, debt: float) -> None:
         if job.late:
             self._late_at = at
             self._judge(_Strike(at, debt, self._ever_released))
-        self.spend, self.slack, self.boldness = _LEAST, 0.5 ** max(len(self._strikes), 1), 1.0
         is_grave = self._late > _GRAVE * self._released and at < self._late_at + 2 * self._target
         self.is_flat_out = is_grave or len(self._strikes) >= _STRIKES
         self._flat_out_since = min(self._flat_out_since, at) if self.is_flat_out else inf

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from math import exp, log, sqrt
 
-from governor.jobs import Finished
-from governor.spread import Risk, Spread, quantiles
+from governor.jobs import Finished, Running
+from governor.spread import Spread, quantiles
 
 FEWEST_SAMPLES = 4
 _MOST_SAMPLES = 8000
-# A batch that takes so many times as long as any other, among so many, is planned for during so many more.
-_FREAK, _FREAK_AMONG, _FREAK_FOR = 1.4, 1500, 300
-_MEAN_OVER = 200
+# With hints, no batch is expected to stray so many times as far as any has.
+_WILDEST = 3
+# A batch that has run for so many times as long as any is of a new kind, and is guessed to cost so many times
+# what it has had.
+_UNHEARD_OF, _TO_COME = 2, 4
+_MEAN_OVER = 600
 # The model is fitted again when this share of its samples is new.
 _STALE = 0.15
 # Costs have shifted when all recent quantiles are so many deviations, and this factor, from the usual ones.
-_SHIFT_DEVIATIONS, _LEAST_SHIFT = 3.0, 1.2
+_SHIFT_DEVIATIONS, _LEAST_SHIFT = 3.5, 1.5
 # Hints that explain less than this share of the mean cost are left aside.
 _LEAST_HINTED = 0.1
 
@@ -25,18 +29,18 @@ class Costs:
     """`mean` is the work of one record, and `per_batch` of a batch.
 
     `depths` is None until a few batches are done. If hints are of use, `errors` describes each
-    batch's depth as a multiple of what was `expected`.
+    batch's depth as a multiple of what was `expected`. None is expected to be deeper than `limit`.
     """
 
-    def __init__(self, cores: int) -> None:
+    def __init__(self, cores: int, limit: float) -> None:
+        self._limit = limit
         self.mean = self.per_batch = 0.0
         self.depths: Spread | None = None
         self.errors: Spread | None = None
         self.per_record = self.per_hint = 0.0
         self._samples: deque[Finished] = deque(maxlen=_MOST_SAMPLES)
         self._batches = self._records = self._work = 0.0
-        self._unfitted = 0
-        self._risk: Risk | None = None
+        self._unfitted, self._largest = 0, 0.0
         # The cheap batches of a burst finish first and the costly ones last. That is no shift.
         self._recent: deque[Finished] = deque(maxlen=max(32, 2 * cores))
         self._unchecked = 0
@@ -50,7 +54,7 @@ class Costs:
             self.per_record * records + self.per_hint * hint if hint and self.errors else self.mean * records
         )
 
-    def learn(self, finished: list[Finished], risk: Risk) -> None:
+    def learn(self, finished: list[Finished]) -> None:
         kept = exp(-len(finished) / _MEAN_OVER)
         self._records = self._records * kept + sum([batch.records for batch in finished])
         self._work = self._work * kept + sum([batch.work for batch in finished])
@@ -64,32 +68,33 @@ class Costs:
         if self.count < FEWEST_SAMPLES:
             return
         if has_shifted or self._unfitted >= _STALE * self.count or any(map(self._is_surprise, finished)):
-            self._fit(risk)
-        elif self.depths and risk.differs_from(self.depths.risk):
-            self.depths, self.errors = self.depths.at(risk), self.errors and self.errors.at(risk)
+            self._fit()
+
+    def notice(self, running: list[Running]) -> None:
+        """Batches that are far beyond all others already tell of a costlier kind, well before they end."""
+        if self.errors or not (self.depths and running):
+            return
+        if max([run.depth for run in running]) > max(_UNHEARD_OF * self._largest, self.depths.largest):
+            deep = [run.depth for run in running if run.depth > _UNHEARD_OF * self._largest]
+            self._fit([max(min(_TO_COME * depth, 0.8 * self._limit), 1.2 * depth) for depth in deep])
 
     def _is_surprise(self, batch: Finished) -> bool:
         spread = self.errors or self.depths
-        return spread is None or self._value(batch) > 1.2 * max(spread.worst, spread.largest / 2)
+        return spread is None or self._value(batch) > 1.2 * (spread.largest if self.errors else self._largest)
 
     def _value(self, batch: Finished) -> float:
         """As the spread by which records are paced has it."""
         return batch.depth / self.expected(batch.records, batch.hint) if self.errors else batch.depth
 
-    def _fit(self, risk: Risk) -> None:
-        self._unfitted, depths = 0, [batch.depth for batch in self._samples]
-        *rest, second, largest = sorted(depths)
-        if self.count > _FREAK_AMONG and largest > _FREAK * second:
-            if largest in depths[-_FREAK_FOR:]:
-                self._unfitted = max(int(_STALE * self.count) - _FREAK_FOR, 0)
-            else:
-                largest = second
-        self.depths = Spread([*rest, second, largest], risk)
+    def _fit(self, guesses: Sequence[float] = ()) -> None:
+        depths = [batch.depth for batch in self._samples]
+        self._unfitted, self._largest = 0, max(depths)
+        self.depths = Spread(sorted([*depths, *guesses]), self._limit)
         hinted = [batch for batch in self._samples if batch.hint]
         if line := len(hinted) >= FEWEST_SAMPLES and _fit_line(hinted):
             self.per_record, self.per_hint = base, slope = line
             errors = [batch.depth / (base * batch.records + slope * batch.hint) for batch in hinted]
-            self.errors = Spread(sorted(errors), risk, self.per_batch)
+            self.errors = Spread(sorted(errors), _WILDEST * max(errors))
         else:
             self.errors = None
 

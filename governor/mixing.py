@@ -5,13 +5,15 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
-from operator import le
+from math import inf
+from operator import le, mul
 
 from hwmodel import Chip
 from hwmodel.hull import island_steps, ladder
 
 # A queue takes up what the slower corner leaves, so the faster one must be so many times as near.
-_RELUCTANCE = 2.5
+_RELUCTANCE = 1.5
+_AS_CHEAP = 1.2
 
 
 class Mixer:
@@ -25,19 +27,26 @@ class Mixer:
             n: [(price, mhz, chip.islands[n].tiles) for price, mhz, _, _ in island_steps(chip, n)]
             for n in islands or range(len(chip.islands))
         }
-        self._tiles = [tile for n in self._steps for tile in chip.islands[n].tiles]
         # Where cores sleep, it may be cheaper to run faster than the lowest frequency and then stop.
         firsts = [next(island_steps(chip, n))[1] for n in range(len(chip.islands))]
         self.slowest = tuple([firsts[tile.island] for tile in chip.tiles])
         self._speeds = [rung.speed for rung in rungs]
+        self._prices = [rung.price for rung in rungs]
         self._mhz = [tuple(map(max, rung.setting.mhz, self.slowest)) for rung in rungs]
         self._corners = [a.speed for a, b in pairwise(rungs) if a.price != b.price] + [rungs[-1].speed]
-        self._speed_per_mhz = [len(tile.cores) * tile.kind.capacity / chip.top_speed for tile in chip.tiles]
+        self.top_price = self._prices[-1]
+        least = min([price for price in self._prices if price > 1e-9], default=0.0)
+        # Up to this speed, work is about as cheap as it can be.
+        self.cheap = max([rung.speed for rung in rungs if rung.price <= _AS_CHEAP * least + 1e-9])
+        self._speed_per_mhz = [
+            len(tile.cores) * tile.kind.capacity / chip.top_speed * (tile.island in self._steps)
+            for tile in chip.tiles
+        ]
 
     def nearest_corner(self, speed: float) -> float:
         """Between two corners of the hull, work has one price whenever it is done. So going to and fro
         between them is free, and it leaves the queue where it best keeps the speed from crossing either."""
-        if len(self._corners) < 2 or speed <= self._corners[1]:
+        if speed <= self.cheap:
             return speed
         return min(
             self._corners, key=lambda corner: abs(corner - speed) * (_RELUCTANCE if corner > speed else 1)
@@ -53,7 +62,9 @@ class Mixer:
         if all(map(le, least, base)):
             return list(base)
         mhz = list(least)
-        missing, steps = speed - sum([mhz[tile] * per_mhz[tile] for tile in self._tiles]), []
+        if (missing := speed - sum(map(mul, mhz, per_mhz))) <= 1e-9:
+            return mhz
+        steps = []
         for number, own in self._steps.items():
             island = chip.islands[number]
             kind, volts = island.kind, island.kind.at_least(max([mhz[tile] for tile in island.tiles])).volts
@@ -70,6 +81,11 @@ class Mixer:
                     missing -= (faster - mhz[tile]) * per_mhz[tile]
                     mhz[tile] = faster
         return mhz
+
+    def price(self, speed: float) -> float:
+        """The joules of a further second's work, at this speed."""
+        rung = bisect_left(self._speeds, speed - 1e-9)
+        return self._prices[rung] if rung < len(self._prices) else inf
 
     def rung(self, speed: float) -> tuple[float, ...]:
         """Each tile's MHz, for the cheapest mix that is at least this fast."""

@@ -2,210 +2,191 @@
 
 from __future__ import annotations
 
-from math import exp, inf
+from collections.abc import Mapping
+from math import inf, sqrt
 
-from governor.allowance import Allowance
+from governor.allowance import ALLOWED_LATE, Allowance
+from governor.appraisal import Appraisal, Cores, Risk
 from governor.costs import FEWEST_SAMPLES, Costs
+from governor.gears import Company
 from governor.jobs import Job
-from governor.pacing import Pacing, plan_pacing
 from governor.pools import pools_of
 from governor.rate import Rate
-from governor.spread import Risk, Spread
 from hwmodel import Chip
 
 # A job with no target of its own is kept about this many seconds from falling behind.
 _PATIENCE = 2.0
 
-# These times are shares of the target, so that one set of them serves every job.
-_CORRECTION = 2.0
-_MARGIN = 0.015
-# The share of the time that a record could wait for which the queue is kept, to leave room both ways.
-_QUEUE_LEVEL = 0.7
+# Shares of the target: what is kept in hand, and how far beyond it an unseen cost may be.
+_MARGIN, _BEYOND = 0.015, 0.1
+# The queue is kept at this share of the time that a batch could wait, and a departure is made up in so many
+# times that time. It is never taken to be under this share of the slack or, for making up, of the target.
+_QUEUE_LEVEL, _CORRECTION, _LEAST_PATIENCE = 0.7, 2.5, 0.3
+# Where a queue saves nothing, it has this level, and is made up in this share of the target.
+_SHORT_LEVEL, _BRISK = 0.05, 0.5
+# Demand that is above its lasting mean is likely to fall. The queue takes up this share of the difference.
+_REVERSION = 0.5
+# Power is about quadratic in speed, so the speed that is worth adding goes with the root of what waiting
+# costs. Some of that is normal.
+_PUSH, _USUAL_STRAIN = 1.4, 0.0225
+# The share of the allowance that may go to batches which find their core slow.
+_COLD_SHARE = 0.15
 # The rise in demand that a source's credit must be able to take for half a target.
 _SURGE = 1.25
 # A batch jumps the queue if it would run for longer than this share of the target.
 _COSTLY = 0.4
-# A far costlier kind of record would most likely have shown itself within so many.
-_AMBUSH = 300
-# A pool of cores is enough while demand is under this share of what it can do.
-_ROOMY = 0.9
 # For this share of the target, records wait to learn their costs from the first few.
 _PROBING = 0.15
-# The queue leaves a costly record time for this share of its work at the usual speed, but keeps some slack.
-_UNHURRIED, _LEAST_QUEUE = 0.8, 0.3
-# Where hints tell the costly records apart, the rest give up only this share of what wariness asks.
-_HINTED_WARINESS = 0.3
 
 
 class Outlook:
     """Speeds are sums over cores, in which the chip's fastest core at its top frequency is 1.
 
-    `slack` is how much longer than at top speed a record may take, and `least_slack` the same for those whose
-    hints make them jump the queue. `pool` has the cores that the job may use now, and `home` those that
-    its demand calls for.
+    `demand` is the speed at which work has been arriving. `slack` is how much longer than at top speed a
+    batch may take, and `least_slack` the same for those whose hints make them jump the queue.
     """
 
     def __init__(self, chip: Chip, job: Job) -> None:
         self.job = job
         self.target = self.limit = job.target or _PATIENCE
-        self.costs = Costs(chip.cores)
+        self.costs = Costs(chip.cores, (1 + _BEYOND) * self.target)
         self.allowance = Allowance(self.target)
-        self.rate = self.slack = self.least_slack = 0.0
-        self._pools = pools_of(chip)
-        self.pool = self.home = self._pools[-1]
+        # None until costs are known.
+        self.appraisal: Appraisal | None = None
+        self.demand = self.batch_rate = self.slack = self.least_slack = 0.0
+        self._has_kinds = len(pools := pools_of(chip)) > 1
+        self.cores = Cores(pools[-1], pools[-1])
         # Batches that are expected to cost more jump the queue.
         self.costly = inf
+        # The tile of each running batch, and the MHz that it needs.
+        self.needs: list[tuple[int, float]] = []
         self._chip = chip
         self._rate = Rate(self.target)
-        self._worst = self._high = self._rare = self._patience = 0.0
-        self._paced: Spread | None = None
-        self._pacings: list[Pacing] = []
+        self._queued = self._high = self._rare = self._patience = self._strain = 0.0
 
-    @property
-    def knows_costs(self) -> bool:
-        return self.costs.depths is not None
-
-    @property
-    def demand(self) -> float:
-        """The speed at which work has been arriving."""
-        return self.rate * self.costs.mean
-
-    @property
-    def batch_rate(self) -> float:
-        return self.demand / self.costs.per_batch if self.costs.per_batch else self.rate
-
-    @property
-    def exposure(self) -> float:
-        """How many batches may be put at the mercy of one that proves far costlier than any so far."""
-        if not (self.job.target and self.job.is_ordered) or self.costs.errors:
-            return inf
-        return 2 + self._chip.cores / 3 + self.costs.count / 100 * exp(self.costs.count / _AMBUSH)
-
-    def learn(self, job: Job, at: float, seconds: float) -> None:
-        self.job = job
-        self.rate = self._rate.learn(job.arrived, seconds)
-        crowd = max(self.rate, self._rate.usual)
+    def learn(self, job: Job, at: float, seconds: float, company: Mapping[str, Company]) -> None:
+        self.job, self.needs, costs = job, [], self.costs
+        rate = self._rate.learn(job.arrived, seconds)
+        crowd = max(rate, self._rate.usual)
         self.allowance.learn(job, at, crowd)
         if job.finished:
-            batches = crowd * self.costs.mean / self.costs.per_batch if self.costs.per_batch else crowd
-            risk = Risk(self.target - job.hold, batches * job.is_ordered, self.allowance.spend)
-            self.costs.learn(job.finished, risk)
+            costs.learn(job.finished)
+        costs.notice(job.running)
+        batches = costs.mean / costs.per_batch if costs.per_batch else 1.0
+        self.demand, self.batch_rate, self._queued = rate * costs.mean, rate * batches, 0.0
+        for group in job.waiting:
+            self._queued += max(costs.expected(group.records, group.hint) - group.work, 0)
+        if costs.depths:
+            risk = Risk(self.allowance.worth, crowd * batches * job.is_ordered)
+            if not (self.appraisal and self.appraisal.holds_for(costs, risk, company)):
+                self.appraisal = Appraisal(self._chip, costs, self.target, risk, company)
 
     def review(self, demand: float) -> None:
         """Work out its slack and its cores. `demand` is that of all jobs."""
-        depths, errors, job = self.costs.depths, self.costs.errors, self.job
-        if depths is None:
+        appraisal, depths, job = self.appraisal, self.costs.depths, self.job
+        if not (appraisal and depths):
             self.slack, self.least_slack = _PROBING * self.target, _PROBING * self.target / 4
             return
-        free = max(self.target - job.hold - (depths.high if errors else depths.worst), 0.0)
-        margin = min(_MARGIN * self.target, 0.2 * free) + (1 - self.allowance.slack) * free * (
-            _HINTED_WARINESS if errors else 1
-        )
-        self.limit = self.target - margin - self._chip.wake_seconds
+        free = max(self.target - job.hold - depths.high, 0.0)
+        self.limit = self.target - min(_MARGIN * self.target, 0.2 * free) - self._chip.wake_seconds
         if not job.target:
-            self._worst, self._high, self._rare = depths.worst, depths.high, depths.rare
             self.slack = self.least_slack = self._patience = self.limit
             return
-        span = self.limit - job.hold
-        self.costly = _COSTLY * span * self.core_speed(demand) / errors.worst if errors else inf
-        most = self.costly * errors.worst if errors else inf
-        self._worst, self._high, self._rare = (min(x, most) for x in (depths.worst, depths.high, depths.rare))
-        self._choose_pools(demand)
-        self.least_slack = span - depths.worst
-        self.slack = max(span - max(self._worst, self._rare / self.home.sprint), 0.0)
-        unhurried = span - _UNHURRIED * self._high / self.core_speed(demand)
-        self._patience = max(min(self.slack, unhurried), _LEAST_QUEUE * self.slack)
+        if self._has_kinds:
+            self.cores = appraisal.choose_cores(job, self.limit, self._queued, self.demand, demand)
+        span, speed = self.limit - job.hold, self.core_speed(demand)
+        self._high, self._rare, self.costly, self._strain = depths.high, appraisal.rare, inf, 0.0
+        if self.costs.errors:
+            most = _COSTLY * span * speed
+            self._high, self._rare, self.costly = (
+                min(self._high, most),
+                min(self._rare, most),
+                most / appraisal.stray,
+            )
+        elif job.waiting or job.finished:
+            self._weigh_waiting(appraisal, span, speed)
+        self.least_slack, self.slack = span - appraisal.rare, max(span - self._rare, 0.0)
+        self._patience = min(max(span - self._high / speed, _LEAST_PATIENCE * self.slack), self.slack)
+
+    def _weigh_waiting(self, appraisal: Appraisal, span: float, speed: float) -> None:
+        home, wait = self.cores.home, self._queued / self.demand if self.demand else 0.0
+        added, late = appraisal.weigh_waiting(self.job, span, wait, speed / home.sprint)
+        self._strain = added / (self.costs.per_batch * home.mixer.top_price + 1e-12)
+        self.allowance.foresee(len(self.job.finished), late, appraisal.late_at_top_speed(span))
 
     def needs_warm_cores(self, reaction: float) -> bool:
         """Whether its records cannot spare the time that it takes to speed a core up."""
-        if not self.knows_costs or self.allowance.is_flat_out:
+        if not self.appraisal or self.allowance.is_flat_out:
             return self.allowance.is_flat_out or reaction > _PROBING * self.target / 2
-        slack = self.slack if self.allowance.slack < 0.5 else self.limit - self.job.hold - self._high
-        return bool(self.job.target) and slack < reaction
+        if not self.job.target or self.slack >= reaction:
+            return False
+        late, span = self.appraisal.late_at_top_speed, self.limit - self.job.hold
+        return late(span - reaction) - late(self.target) > _COLD_SHARE * ALLOWED_LATE
 
     def core_speed(self, demand: float) -> float:
         """That of the slowest kind of core, while the chip follows demand."""
-        pool = self.home
+        pool = self.cores.home
         return max(pool.crawl, min(demand / pool.capacity, 1.0) * pool.sprint)
 
-    def _choose_pools(self, demand: float) -> None:
-        """Slower cores are used if that is safe and saves energy, or if waiting for a fast one is worse."""
-        home = pool = self._pools[0]
-        if len(self._pools) > 1:
-            waiting, limit = self.job.waiting, self.target * (1 - _MARGIN)
-            left = limit - (waiting[0].age if waiting else self.job.hold)
-            queued = sum([self.costs.expected(group.records, group.hint) for group in waiting])
-            others = demand - self.demand
-            for larger in self._pools[1:]:
-                fits = self._rare <= larger.sprint * (limit - self.job.hold)
-                if home is pool and demand > _ROOMY * (pool.suffices if fits else pool.capacity):
-                    home = pool = larger
-                    continue
-                last_has = (
-                    limit - waiting[-1].age - queued / max(pool.capacity - others, pool.capacity / 4)
-                    if waiting
-                    else inf
-                )
-                if self._rare <= larger.crawl * left or last_has <= max(larger.sprint * left, 0):
-                    pool = larger
-        self.home, self.pool = home, pool
-
-    def steady_speed(self) -> float:
-        """It follows demand, and keeps a queue that smooths it."""
-        job, costs = self.job, self.costs
-        if costs.depths is None:
-            return 0.0
-        demand, running = self.demand, self._running_work()
-        queued = sum(
-            [max(costs.expected(group.records, group.hint) - group.work, 0) for group in job.waiting]
-        )
-        level = _QUEUE_LEVEL * demand * self._patience
-        level = min(level, running + costs.per_batch * self.exposure)
+    def steady_speeds(self) -> tuple[float, float]:
+        """Both follow demand. The first keeps a queue that smooths it, and the second only as much of one as
+        keeps the cores busy."""
+        job, costs, demand, patience, target = self.job, self.costs, self.demand, self._patience, self.target
+        if not self.appraisal:
+            return 0.0, 0.0
+        level = _QUEUE_LEVEL * demand * patience
         if self.least_slack < self.slack:
             # Hints are seen only within the window, and a record at the source cannot jump the queue.
-            seen = _QUEUE_LEVEL * job.window * costs.per_batch
-            level = min(level, seen + _QUEUE_LEVEL * demand * max(self.least_slack, 0))
-        steady = demand + (running + queued - level) / (_CORRECTION * self.target)
+            level = min(
+                level, _QUEUE_LEVEL * (job.window * costs.per_batch + demand * max(self.least_slack, 0))
+            )
+        surplus = self._running_work() + self._queued - level
+        steady = demand + surplus / (_CORRECTION * max(patience, _LEAST_PATIENCE * target))
+        steady -= _REVERSION * (demand - self._rate.lasting * costs.mean) * patience / target
+        if self._strain:
+            steady += _PUSH * demand * (sqrt(self._strain + _USUAL_STRAIN) - sqrt(_USUAL_STRAIN))
         if job.room is not None:
             # A source without a pace cannot be seen to queue, so it must not run out of credit.
-            steady = max(steady, _SURGE * demand - job.room * costs.per_batch / (self.target / 2))
-        return max(steady, 0.0)
+            steady = max(steady, _SURGE * demand - job.room * costs.per_batch / (target / 2))
+        return max(steady, 0.0), demand + (self._queued - _SHORT_LEVEL * demand * patience) / (
+            _BRISK * target
+        )
 
     def urgent_speed(self, cores: int, turnover: float) -> float:
         """The least for each of so many `cores` at which waiting records are in time. A core comes free
         after each `turnover` of work."""
         job, costs, errors = self.job, self.costs, self.costs.errors
-        if not (job.waiting and job.target and costs.depths):
+        if not (job.waiting and job.target and self.appraisal):
             return 0.0
-        limit = self.limit * self.allowance.boldness
         urgent, queued, running = 0.0, 0.0, self._running_work() / cores / 2
         scale = max(turnover / costs.per_batch, 1.0) if costs.per_batch else 1.0
         for group in job.waiting:
             queued += max(costs.expected(group.records, group.hint) - group.work, 0) * scale
-            left, ahead = limit - group.age, queued / cores
+            left, ahead = self.limit - group.age, queued / cores
             # Even the costliest must start while top speed can still save it.
-            spare = left - (costs.depths.rare if errors and not group.hint else self._rare)
+            spare = left - (self.appraisal.rare if errors and not group.hint else self._rare)
             urgent = max(urgent, (ahead + running + self._high) / left, ahead / spare) if spare > 0 else inf
         return urgent
 
     def _running_work(self) -> float:
-        work, expected = 0.0, self.costs.expected
+        work, costs, is_hinted = 0.0, self.costs, self.costs.errors is not None
         for run in self.job.running:
             # A record that has had what was expected is still not done.
-            whole = expected(run.records, run.hint)
+            whole = costs.expected(run.records, run.hint) if is_hinted else costs.mean * run.records
             work += whole - run.work if run.work < 0.75 * whole else whole / 4
         return work
 
     def hurry(self, least: list[float], period: float) -> None:
         """Raise the `least` MHz of the job's tiles to what their records need for now."""
         chip, costs = self._chip, self.costs
-        spread = costs.errors or costs.depths
-        if spread is None:
+        if not self.appraisal:
             self._probe(least, period)
             return
-        if spread is not self._paced:
-            self._paced, self._pacings = spread, plan_pacing(chip, spread)
-        tile_of, limit, pacings = chip.tile_of, self.limit - chip.voltage_change_seconds, self._pacings
+        tile_of, limit, pacings = (
+            chip.tile_of,
+            self.limit - chip.voltage_change_seconds,
+            self.appraisal.by_tile,
+        )
         for run in self.job.running:
             tile = tile_of[run.core]
             if costs.errors:
@@ -213,6 +194,7 @@ class Outlook:
                 mhz = pacings[tile].mhz(run.depth / unit, (limit - run.age) / unit, period / unit)
             else:
                 mhz = pacings[tile].mhz(run.depth, limit - run.age, period)
+            self.needs.append((tile, mhz))
             if mhz > least[tile]:
                 least[tile] = mhz
 

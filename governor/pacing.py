@@ -1,103 +1,99 @@
-"""How fast to run one record whose cost is unknown, so that it ends in time on the least expected energy.
+"""How fast to run one batch whose cost is unknown, if energy and late results both have their price.
 
-Most records are done before their late work is reached, so speed there costs little on average. A record
+Most batches are done before their late work is reached, so speed there costs little on average. A batch
 therefore starts slow, and speeds up as it proves costly: each step of its work runs in the gear that is
 cheapest once energy is weighted by the chance of getting that far, and time has a price. The less time is
-left, the higher that price has to be.
+left, the higher that price has to be, and the fewer of the rare costs are still worth being in time for.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from functools import lru_cache
-from operator import sub
+from typing import NamedTuple
 
+from governor.gears import Gears
 from governor.spread import Spread
-from hwmodel import Chip
-from hwmodel.hull import lower_hull
-from hwmodel.power import draw
 
-_UNHEARD_OF = 1.15
+# The prices of time that are tried for a whole batch, as shares of that which makes it start at top speed.
+_PRICES = [3.0**n for n in range(-6, 1)]
+# A speed counts as that of a gear which is up to so many times as fast.
+_NEARLY = 1.15
 
 
-def plan_pacing(chip: Chip, spread: Spread) -> list[Pacing]:
-    """One for each tile, shared by the tiles of a kind."""
-    examples = {tile.kind.name: number for number, tile in enumerate(chip.tiles)}
-    pacings = {kind: Pacing(chip, tile, spread) for kind, tile in examples.items()}
-    return [pacings[tile.kind.name] for tile in chip.tiles]
+class Schedule(NamedTuple):
+    """In so many `seconds` a batch gets as far as `reach`. `joules` count the price of lateness too."""
+
+    reach: float
+    seconds: float
+    joules: float
 
 
 class Pacing:
-    """Depths and times are in the spread's unit."""
+    """A late batch counts for `late_joules`, and so does each of the `followers` a second that it holds up
+    while it overruns. Depths and times are in the spread's unit."""
 
-    def __init__(self, chip: Chip, tile: int, spread: Spread) -> None:
-        self._mhz, self._paces, self._prices = _gears(chip, tile)
-        self._kind = chip.tiles[tile].kind
-        self._worst, self._largest = spread.worst, spread.largest
-        self._holds_up = bool(spread.risk.followers)
-        self._starts = [start for start, _ in spread.steps]
-        lengths = map(sub, [*self._starts[1:], spread.worst], self._starts)
-        self._steps = list(zip(lengths, [chance for _, chance in spread.steps], strict=True))
-        self._needed: dict[int, list[float]] = {}
+    def __init__(self, gears: Gears, spread: Spread, late_joules: float, followers: float) -> None:
+        self.gears = gears
+        self._spread, self._late_joules, self._followers = spread, late_joules, followers
+        self._overdue = bisect_left(gears.prices, late_joules * followers)
+        # Both are filled as needed. By step, for each gear; and by the lowest gear, for each of the prices.
+        self._by_step: list[list[Schedule]] = [[] for _ in spread.steps]
+        self._by_lowest: list[list[tuple[float, Schedule]]] = [[] for _ in gears.mhz]
 
     def mhz(self, depth: float, seconds_left: float, period: float) -> float:
-        """For a record that has had this much work, until it is looked at again in `period` seconds."""
-        gears, paces, top = self._mhz, self._paces, self._mhz[-1]
-        if depth >= self._worst:
-            return self._beyond_plan(depth, seconds_left - period)
-        if (self._worst - depth) * paces[0] < seconds_left - period:
-            return gears[0]
-        step = bisect_right(self._starts, depth) - 1
-        # A change of gear comes half a period late, on average.
-        done, left, mhz = depth - self._starts[step], seconds_left - period / 2, top
-        for gear, needed in enumerate(self._needed.get(step) or self._plan(step)):
-            if needed - done * paces[gear] <= left:
-                mhz = gears[gear]
-                break
-        # The seconds at top speed that would not fit after this period.
-        overhang = (self._worst - depth) * paces[-1] - (seconds_left - period)
-        return max(mhz, self._kind.at_least(top * overhang / period).mhz) if overhang > 0 else mhz
+        """For a batch that has had this much work, until it is looked at again in `period` seconds."""
+        mhz, paces, _, prices = self.gears
+        if seconds_left <= 0:
+            return mhz[self._overdue]
+        step = bisect_right(self._spread.starts, depth) - 1
+        (start, _, alive, _), schedules, top = self._spread.steps[step], self._by_step[step], paces[-1]
+        for gear, price in enumerate(prices):
+            if gear == len(schedules):
+                # At the highest price that still leaves this step in that gear.
+                schedules.append(self.schedule(price * alive * (1 - 1e-9), first=step))
+            (reach, seconds, _), pace = schedules[gear], paces[gear]
+            if reach <= depth:
+                return mhz[max(gear, self._overdue)]
+            # A change of gear comes half a period late, on average, and top speed must still do after it.
+            if (
+                seconds - (depth - start) * pace <= seconds_left - period / 2
+                and (reach - depth) * top + period * (1 - top / pace) <= seconds_left
+            ):
+                return mhz[gear]
+        return mhz[-1]
 
-    def _plan(self, step: int) -> list[float]:
-        """From the start of a step, the time that must be left to make do with each gear below the top."""
-        steps, paces, prices = self._steps[step:], self._paces, self._prices
-        # At the highest price of time that still leaves the first of these steps in that gear.
-        scale = steps[0][1] * (1 - 1e-9)
-        needed = self._needed[step] = [
-            sum([length * paces[bisect_left(prices, price * scale / chance)] for length, chance in steps])
-            for price in prices
-        ]
-        return needed
+    def within(self, seconds: float, speed: float = 0.0) -> Schedule:
+        """For a batch that starts with so much time left, on a core that has this `speed` anyway."""
+        _, paces, joules, prices = self.gears
+        lowest, least = 0, 0.0
+        while lowest < len(prices) and paces[lowest + 1] * speed * _NEARLY >= 1:
+            lowest += 1
+        if prices and not self._by_lowest[lowest]:
+            tried = [share * prices[-1] for share in _PRICES]
+            self._by_lowest[lowest] = [(price, self.schedule(price, lowest)) for price in tried]
+        # Each price of time gives a tangent from below.
+        for price, (reach, needed, cost) in self._by_lowest[lowest]:
+            if (cost := cost + price * (needed - seconds)) > least:
+                least = cost
+            if needed <= seconds:
+                return Schedule(reach + (seconds - needed) / paces[-1], seconds, least)
+        reach = max(seconds, 0.0) / paces[-1]
+        late = self._spread.late_share(reach, self._followers * paces[-1]) - self._followers * min(seconds, 0)
+        return Schedule(reach, seconds, self._spread.mean * joules[-1] + self._late_joules * late)
 
-    def _beyond_plan(self, depth: float, seconds_left: float) -> float:
-        """It may need as much again, or as much as any has. If it is far beyond all, there is no telling."""
-        if not self._holds_up and self._worst < self._largest:
-            # It is one of those that may be late, and no other waits for it.
-            return self._mhz[0]
-        if seconds_left <= 0 or depth > _UNHEARD_OF * self._largest:
-            return self._mhz[-1]
-        needed = max(depth, self._largest - depth) * self._paces[-1] / seconds_left
-        return self._kind.at_least(self._mhz[-1] * needed).mhz
-
-
-@lru_cache(maxsize=64)
-def _gears(chip: Chip, tile: int) -> tuple[list[float], list[float], list[float]]:
-    """The frequencies worth using, slowest first, their seconds per work, and the prices between them.
-
-    A core pays for its own frequency, as the rest of its tile is mostly at work too. A higher voltage is its
-    fault alone, and is paid by the whole island, whose other cores go as fast as they could before.
-    """
-    core, island, points = chip.tiles[tile].cores[0], chip.tiles[tile].island, chip.tiles[tile].kind.points
-    kind, cores = chip.tiles[tile].kind, sum([len(chip.tiles[n].cores) for n in chip.islands[island].tiles])
-    usual, options = kind.fastest_at(points[0].volts), []
-    for point in points:
-        setting = chip.setting(point.mhz)
-        own = draw(setting).working[core] + kind.waiting_watts(point.mhz, point.volts)
-        others = kind.waiting_watts(usual, point.volts) - kind.waiting_watts(usual, points[0].volts)
-        watts = (
-            own - kind.waiting_watts(points[0].mhz, points[0].volts) + (cores - 1) * others * (not kind.sleep)
-        )
-        options.append((-1 / setting.speeds[core], watts / setting.speeds[core]))
-    steps = lower_hull(options, skip_straight=True)
-    gears = [0, *(index for index, _ in steps)]
-    return [points[n].mhz for n in gears], [-options[n][0] for n in gears], [price for _, price in steps]
+    def schedule(self, price: float, lowest: int = 0, first: int = 0) -> Schedule:
+        """The cheapest from the `first` step on, at this `price` of time, in no gear under the `lowest`."""
+        (_, paces, joules, prices), late_joules = self.gears, self._late_joules
+        overdue = max(self._overdue, lowest)
+        if_overdue = joules[overdue] + late_joules * self._followers * paces[overdue]
+        # What is `added` by taking each step before the time is up, rather than after.
+        seconds = added = least = if_all_late = needed = 0.0
+        reach = self._spread.starts[first]
+        for start, length, alive, ends in self._spread.steps[first:]:
+            gear = bisect_left(prices, price / alive, lowest)
+            if_late = length * alive * if_overdue + late_joules * ends
+            added += length * (alive * joules[gear] + price * paces[gear]) - if_late
+            seconds, if_all_late = seconds + length * paces[gear], if_all_late + if_late
+            if added < least:
+                least, reach, needed = added, start + length, seconds
+        return Schedule(reach, needed, if_all_late + least - price * needed)

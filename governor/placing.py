@@ -30,14 +30,18 @@ def spare_cores(outlook: Outlook, before: Sequence[Outlook], speed: float) -> in
         return 0
     wait = outlook.costs.per_batch / speed
     needy = [other for other in before if other.job.target and other.slack < _WAITS * wait]
-    return min(ceil(sum([other.batch_rate * wait for other in needy])), len(outlook.pool.cores) // 4)
+    return min(ceil(sum([other.batch_rate * wait for other in needy])), len(outlook.cores.pool.cores) // 4)
 
 
 def placement(outlook: Outlook, setting: Setting, demand: float, rank: int, spare: int) -> Placement:
-    cores, costs, job = cheapest_first(outlook.pool, setting), outlook.costs, outlook.job
-    if not (costs.errors and job.target):
+    cores, costs, job = (
+        cheapest_first(outlook.cores.pool, setting, outlook.cores.fastest_first),
+        outlook.costs,
+        outlook.job,
+    )
+    if not (costs.errors and job.target and outlook.appraisal):
         return Placement(cores, rank, spare)
-    worst, span, speed = costs.errors.worst, outlook.limit - job.hold, outlook.core_speed(demand)
+    worst, span, speed = outlook.appraisal.stray, outlook.limit - job.hold, outlook.core_speed(demand)
 
     def hint_of(work: float) -> float:
         # Rounded, so that a placement does not change with every decision.

@@ -23,6 +23,8 @@ class Pool:
     sprint: float
     # Up to this speed, further cores would not make work cheaper.
     suffices: float
+    # One with its slowest kind of core.
+    tile: int
 
 
 @lru_cache(maxsize=16)
@@ -38,12 +40,24 @@ def pools_of(chip: Chip) -> list[Pool]:
         suffices = max(rung.speed for rung in ladder(chip, islands) if rung.price <= rival)
         crawl = min(lows[core] for core in cores)
         capacity = sum(tops[core] for core in cores)
-        pools.append(Pool(islands, cores, Mixer(chip, islands), capacity, crawl, sprint, suffices))
+        tile = chip.tile_of[tops.index(sprint)]
+        pools.append(Pool(islands, cores, Mixer(chip, islands), capacity, crawl, sprint, suffices, tile))
     return pools
 
 
+@lru_cache(maxsize=16)
+def pool_by_tile(chip: Chip) -> list[Pool]:
+    """The smallest that has each."""
+    return [next(pool for pool in pools_of(chip) if tile.island in pool.islands) for tile in chip.tiles]
+
+
 @lru_cache(maxsize=4096)
-def cheapest_first(pool: Pool, setting: Setting) -> tuple[int, ...]:
-    """By what work adds to a core's energy. Where that is the same, one that is already fast goes first."""
-    working, speeds = draw(setting).working, setting.speeds
-    return tuple(sorted(pool.cores, key=lambda core: (round(working[core] / speeds[core], 9), -speeds[core])))
+def cheapest_first(pool: Pool, setting: Setting, by_kind: bool) -> tuple[int, ...]:
+    """By what work adds to a core's energy, or only among those of a kind, with the fastest kind first. Where
+    that is the same, one that is already fast goes first."""
+    working, speeds, tops = draw(setting).working, setting.speeds, setting.chip.top.speeds
+
+    def merit(core: int) -> tuple[float, ...]:
+        return -tops[core] * by_kind, round(working[core] / speeds[core], 9), -speeds[core]
+
+    return tuple(sorted(pool.cores, key=merit))

@@ -8,6 +8,7 @@ from math import expm1, inf, sqrt
 _MEMORIES = (0.4, 1.2, 4.0)
 _DEVIATIONS = 1.5
 _RECORDS_REMEMBERED = 2000
+_TARGETS_LASTING = 20
 
 
 class Rate:
@@ -22,6 +23,9 @@ class Rate:
         self._weights = [0.0] * len(_MEMORIES)
         # The rate that a record meets, on average. In a bursty load that is the rate of the bursts.
         self.usual = self._records = 0.0
+        # The mean over many targets, to which a burst is likely to return.
+        self.lasting = self._lasted = 0.0
+        self._longest = _TARGETS_LASTING * target
 
     def learn(self, arrived: int, seconds: float) -> float:
         """Gives the records a second."""
@@ -31,10 +35,13 @@ class Rate:
             weight = -expm1(-seconds / memory)
             weights[n] += weight * (1 - weights[n])
             average = averages[n] + weight / weights[n] * (arrived / seconds - averages[n])
-            averages[n] = average = min(max(average, lowest), highest)
+            averages[n] = average = lowest if average < lowest else highest if average > highest else average
             # As for a Poisson count, which is never less sure than one record.
             one = _DEVIATIONS**2 / (2 * memory * weights[n])
-            lowest, highest = average - sqrt(one * average), average + sqrt(one * average) + one
+            chance = sqrt(one * average)
+            lowest, highest = average - chance, average + chance + one
+        self._lasted += seconds - self._lasted * min(seconds / self._longest, 1.0)
+        self.lasting += (arrived - self.lasting * seconds) / self._lasted
         if arrived:
             self._records = min(self._records + arrived, max(_RECORDS_REMEMBERED, arrived))
             self.usual += arrived / self._records * (averages[-1] - self.usual)

@@ -1,24 +1,26 @@
-"""How costs are spread, and up to which cost a plan must allow."""
+"""How costs are spread, with those that have yet to be seen."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
-from itertools import chain, pairwise, repeat
-from math import exp, inf, log
-from statistics import median
+from itertools import pairwise
+from math import exp, fsum, log, sqrt
 from typing import NamedTuple
 
-ALLOWED_LATE = 0.01
-
 # A plan is cut into steps where these shares of the batches are not yet done.
-_SURVIVALS = (1.0, 0.85, 0.7, 0.55, 0.4, 0.28, 0.18, 0.11, 0.06, 0.03, 0.015, 0.007)
-_HIGH = 0.95
-# So many of the largest values show how the tail goes on.
-_TAIL = 24
-# About one record in so many runs a rare risk.
-_RARE = 4
-# There is always this much to spend, even if the costliest batches alone use up what p99 allows.
-_LEAST_ROOM = 0.002
+_SURVIVALS = (0.85, 0.65, 0.45, 0.28, 0.16, 0.09, 0.05, 0.025, 0.012, 0.006, 0.003, 0.0012, 0.0004)
+# Beyond the largest cost, each step ends so many times as far from it as the one before.
+_STRIDE = 1.6
+# At most so many of the largest costs show how the tail goes on.
+_TAIL = 48
+# Few tails go on as a power law for ever. This is about the bend of a log-normal one.
+_BEND = 0.04
+# The most slope that is taken to go on from a cost that stands alone.
+_LONE_SLOPE = 0.15
+# What has happened only once, among many more than this, was a freak.
+_FREAK_AMONG = 2000
+# The odds that there is a far costlier kind of batch. It would most likely show itself within so many.
+_AMBUSH, _AMBUSH_WITHIN = 0.3, 400
 
 
 def quantiles(values: list[float]) -> list[float]:
@@ -26,75 +28,92 @@ def quantiles(values: list[float]) -> list[float]:
     return [max(values[int(len(values) * share)], 1e-9) for share in (0.25, 0.5, 0.75, 0.9)]
 
 
-class Risk(NamedTuple):
-    """Batches cannot take longer than `limit`, and one that overruns holds up so many `followers` a second.
-    Of the lateness that p99 allows and that could be avoided, a plan may `spend` this share."""
+class Step(NamedTuple):
+    """Of all batches, the share that is `alive` in its middle, and the share that `ends` within it."""
 
-    limit: float
-    followers: float
-    spend: float
-
-    def differs_from(self, other: Risk) -> bool:
-        return any(abs(new - old) > 0.25 * old for new, old in zip(self, other, strict=True))
+    start: float
+    length: float
+    alive: float
+    ends: float
 
 
 class Spread:
-    """Of these sorted `values`, which are in units of so many `seconds`.
+    """Of two or more sorted `values`. No cost beyond `limit` is expected, unless one has been seen.
 
-    Few are above `high`, and plans allow for `worst`. `rare` is the worst for a risk that is run only now and
-    then. Each of `steps` is where it starts, and the share that gets that far.
+    One batch in twenty is above `high`, and `dear` is the mean of the costliest one in a hundred.
     """
 
-    def __init__(self, values: list[float], risk: Risk, seconds: float = 1.0) -> None:
-        self.risk = risk
-        self._values, self._seconds = values, max(seconds, 1e-9)
-        count = len(values)
-        self.quantiles, self.largest = quantiles(values), values[-1]
+    def __init__(self, values: list[float], limit: float) -> None:
+        self._values, self._limit, count = values, limit, len(values)
+        self.quantiles, self.largest = quantiles(values), max(values[-1], 1e-9)
         # The deviation of the logarithm, if that is normal.
         self.scatter = log(self.quantiles[2] / self.quantiles[0]) / 1.35
-        most, followers = risk.limit / self._seconds, risk.followers * self._seconds
-        unavoidable = sum([1 + followers * (value - most) for value in values[bisect_right(values, most) :]])
-        room = risk.spend * max(ALLOWED_LATE * count - unavoidable, _LEAST_ROOM * count)
-        if not followers:
-            # An early outlier says little of how many there will be, and alone it does little harm.
-            room += risk.spend * min(count / 50, 2)
-        tail = [(value, weight) for value, weight in _unseen(values) if value < 1.1 * most]
-        self.worst, self.rare = (
-            max(
-                min(_worst(values, tail, followers, unavoidable + share * room) * (1 + 2 / count), most), 1e-9
-            )
-            for share in (1, _RARE)
-        )
-        self.high = min(values[int(count * _HIGH)], self.worst)
-        starts = sorted({0.0, *(values[int(count * (1 - share))] for share in _SURVIVALS)})
+        self.high, dearest = max(values[int(count * 0.95)], 1e-9), values[int(count * 0.99) :]
+        self.dear = max(fsum(dearest) / len(dearest), 1e-9)
+        self._tail = [max(value, 1e-9) for value in values[: -min(round(sqrt(count)), _TAIL) - 2 : -1]]
+        self._slope, self._doubt = _slope(self._tail), 1 - exp(-count / _FREAK_AMONG)
+        self._cut_off = self._fitted(max(limit, self._tail[-1]))
+        marks = [(knot, self._survival(knot)) for knot in self._knots()]
         self.steps = [
-            (start, 1 - bisect_right(values, start) / (count + 1)) for start in starts if start < self.worst
+            Step(start, end - start, max(self._survival((start + end) / 2), 1e-12), before - after)
+            for (start, before), (end, after) in pairwise(marks)
         ]
+        self.starts = [step.start for step in self.steps]
+        # From each step on: the share of the batches that end there, and the work that is done there.
+        self._onward = [(0.0, 0.0)]
+        for _, length, alive, ends in reversed(self.steps):
+            self._onward.insert(0, (self._onward[0][0] + ends, self._onward[0][1] + length * alive))
+        self.mean = self._onward[0][1]
 
-    def at(self, risk: Risk) -> Spread:
-        return Spread(self._values, risk, self._seconds)
+    def late_share(self, reach: float, followers: float) -> float:
+        """If time is up at `reach`, and each unit of work beyond that holds up so many `followers`."""
+        index = bisect_right(self.starts, reach) - 1
+        start, length, alive, ends = self.steps[index]
+        rest, (over, work) = max(1 - (reach - start) / length, 0.0), self._onward[index + 1]
+        return over + rest * ends + followers * (work + rest * length * alive)
+
+    def seen_late(self, reach: float, followers: float) -> float:
+        """The same, but only by the costs that have been seen."""
+        if reach >= self.largest:
+            return 0.0
+        over = self._values[bisect_right(self._values, reach) :]
+        freak = self._doubt * (1 + followers * (self.largest - reach))
+        return (len(over) + followers * (sum(over) - len(over) * reach) - freak) / len(self._values)
+
+    def _knots(self) -> list[float]:
+        values, beyond = self._values, self._slope / 3
+        knots = {0.0, self.largest, self._limit}
+        knots.update([values[int((len(values) - 1) * (1 - share))] for share in _SURVIVALS])
+        while (knot := self.largest * (1 + beyond)) < self._limit:
+            knots.add(knot)
+            beyond *= _STRIDE
+        return sorted(knots)
+
+    def _survival(self, cost: float) -> float:
+        """The share of the batches to come that cost more."""
+        count = len(self._values)
+        over: float = count - bisect_right(self._values, cost)
+        if cost < self._tail[-1]:
+            over += 1
+        elif cost < self._limit:
+            ambush = _AMBUSH * exp(-count / _AMBUSH_WITHIN) * (1 - cost / self._limit) ** 2
+            over = max(over - self._doubt, self._fitted(cost) - self._cut_off + ambush)
+        return over / (count + 1)
+
+    def _fitted(self, cost: float) -> float:
+        """How many of as many again will cost more: by the tail as a whole, or else by its very end."""
+        tail, power = self._tail, 1 / min(self._slope, _LONE_SLOPE)
+        first, second = min(tail[0] / cost, 1.0) ** power, min(tail[1] / cost, 1.0) ** power
+        distance = log(cost / tail[-1]) / self._slope
+        lone: float = first + self._doubt * (second - first)
+        return max(len(tail) * exp(-distance - _BEND * distance**2), lone)
 
 
-def _unseen(values: list[float]) -> list[tuple[float, float]]:
-    """Costs beyond all so far, largest first, and how many of each to expect among as many again.
+def _slope(tail: list[float]) -> float:
+    """By how much the logarithm of the cost rises while its odds fall by e: Hill's estimate.
 
-    The tail is taken to go on as a power law, like the largest values. The median keeps a gap between two
-    kinds of record from passing for a slope.
+    Wide gaps are cut short, so that one between two kinds of record does not pass for a slope.
     """
-    top = values[: -min(_TAIL, len(values) // 2) - 2 : -1]
-    gaps = [rank * log(max(a, 1e-9) / max(b, 1e-9)) for rank, (a, b) in enumerate(pairwise(top), 1)]
-    slope = min(median(gaps) / log(2), 1.0)
-    return [(top[0] * exp(slope * (k + 0.5)), exp(-k) * (1 - exp(-1))) for k in reversed(range(5))]
-
-
-def _worst(values: list[float], tail: list[tuple[float, float]], followers: float, allowed: float) -> float:
-    """The least cost that may be planned for, if no more than `allowed` are to be late."""
-    worst, late, overruns = inf, 0.0, 0.0
-    for value, weight in chain(tail, zip(reversed(values), repeat(1.0))):
-        held_up = overruns * followers * (worst - value) if overruns else 0.0
-        if late + held_up > allowed:
-            return worst - (allowed - late) / (overruns * followers)
-        worst, late, overruns = value, late + held_up + weight, overruns + weight
-        if late > allowed:
-            break
-    return worst
+    gaps = sorted([rank * log(larger / smaller) for rank, (larger, smaller) in enumerate(pairwise(tail), 1)])
+    widest = 5 * gaps[(len(gaps) - 1) // 2]
+    return min(max(sum([min(gap, widest) for gap in gaps]) / len(gaps), 0.02), 1.0)

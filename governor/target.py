@@ -7,6 +7,7 @@ from dataclasses import replace
 from math import inf
 
 from governor.ema import Ema
+from governor.gears import Neighbours
 from governor.jobs import Job
 from governor.outlook import Outlook
 from governor.placing import by_urgency, placement
@@ -14,6 +15,8 @@ from governor.plan import Plan, period_of
 from governor.policy import Decision, Observation, Policy
 
 _FIRST_PERIOD = 0.01
+# How often to look at the company that batches have.
+_PERIODS_PER_LOOK = 2
 
 
 class Target(Policy):
@@ -28,6 +31,8 @@ class Target(Policy):
     def __init__(self) -> None:
         self._ema = Ema()
         self._outlooks: dict[int, Outlook] = {}
+        self._neighbours = Neighbours()
+        self._next_look = -inf
 
     def decide(self, observation: Observation) -> Decision:
         if not any(job.target for job in observation.jobs):
@@ -44,7 +49,7 @@ class Target(Policy):
         known, self._outlooks = self._outlooks, {}
         for job in jobs:
             outlook = self._outlooks[job.number] = known.get(job.number) or Outlook(observation.chip, job)
-            outlook.learn(job, observation.at, observation.seconds)
+            outlook.learn(job, observation.at, observation.seconds, self._neighbours.company)
         return sum([self._outlooks[job.number].demand for job in jobs if not job.is_held_back])
 
     def _serve(self, observation: Observation, besides: float) -> Decision:
@@ -63,9 +68,12 @@ class Target(Policy):
         # Beside a job with a deadline, the jobs' weights say whose turn it is.
         outlooks = outlooks if besides else by_urgency(outlooks)
         plan = Plan(observation, outlooks, besides, self.period)
-        setting, placements = chip.setting(plan.mhz), {}
+        if observation.at >= self._next_look:
+            self._next_look = observation.at + _PERIODS_PER_LOOK * self.period
+            self._neighbours.note(chip, [need for outlook in outlooks for need in outlook.needs])
+        setting, placements = plan.setting, {}
         for rank, (outlook, spare) in enumerate(zip(outlooks, plan.spares, strict=True)):
-            if outlook.knows_costs:
+            if outlook.appraisal:
                 placements[outlook.job.number] = placement(
                     outlook, setting, demand, 0 if besides else rank, spare
                 )

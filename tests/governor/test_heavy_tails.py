@@ -6,9 +6,12 @@ import pytest
 import lpel
 import snet
 from governor.costs import Costs
-from governor.jobs import Finished
+from governor.gears import gears_of
+from governor.jobs import Finished, Running
+from governor.pacing import Pacing
 from governor.rate import Rate
-from governor.spread import Risk, Spread
+from governor.spread import Spread
+from hwmodel import load_chip
 
 
 def trace_of(work, rate, seed=0):
@@ -48,29 +51,54 @@ def test_hints_let_cheap_records_run_slowly(spread):
 
 
 def test_hints_that_say_nothing_are_left_aside():
-    draw, costs = np.random.default_rng(0), Costs(8)
+    draw, costs = np.random.default_rng(0), Costs(8, 10)
     batches = [Finished(1, cost, cost, hint) for cost, hint in draw.uniform(1, 2, (500, 2))]
-    costs.learn(batches, Risk(10, 0, 0.5))
+    costs.learn(batches)
     assert (costs.errors, costs.expected(2, 99)) == (None, 2 * costs.mean)
 
 
 def test_a_cost_for_each_record_is_told_from_one_for_each_unit_of_hint():
-    costs = Costs(8)
-    costs.learn([Finished(1, 0.01 + n * 1e-4, 0.01 + n * 1e-4, n) for n in range(1, 99)], Risk(1, 0, 0.5))
+    costs = Costs(8, 1)
+    costs.learn([Finished(1, 0.01 + n * 1e-4, 0.01 + n * 1e-4, n) for n in range(1, 99)])
     assert costs.expected(2, 1000) == pytest.approx(0.12)
 
 
 def test_a_shift_of_costs_keeps_what_is_known_of_their_tail():
-    costs, risk = Costs(8), Risk(1000, 10, 0.2)
+    costs = Costs(8, 1000)
     for cost in [*rare(0.02, 10, 1000), *[3.0] * 64]:
-        costs.learn([Finished(1, cost, cost)], risk)
-    assert costs.depths.worst == pytest.approx(30, rel=0.05)
+        costs.learn([Finished(1, cost, cost)])
+    assert costs.depths.largest == pytest.approx(30, rel=0.05)
 
 
-def test_rare_costs_are_planned_for_only_if_they_would_hold_others_up():
-    costs = sorted(rare(0.003, 30) / 100)
-    assert Spread(costs, Risk(1, 0, 0.8)).worst < 0.02
-    assert 0.25 < Spread(costs, Risk(1, 100, 0.8)).worst <= 0.3
+def test_a_far_costlier_kind_of_batch_is_allowed_for_before_the_first_has_finished():
+    costs = Costs(8, 1)
+    costs.learn([Finished(1, 0.01, 0.01)] * 100)
+    costs.notice([Running(0, 0.2, 1, 0.1, 0.1)])
+    assert costs.depths.largest > 0.3
+    costs.learn([Finished(1, 0.12, 0.12)])
+    assert costs.depths.largest == 0.12
+
+
+@pytest.mark.parametrize("draw", [np.random.Generator.lognormal, np.random.Generator.exponential])
+def test_costs_beyond_all_so_far_are_expected_about_as_often_as_they_come(draw):
+    random, expected = np.random.default_rng(0), []
+    rarest = np.quantile(draw(random, size=500_000), 0.9999)
+    for _ in range(20):
+        expected.append(Spread(sorted(draw(random, size=2000).tolist()), 1000).late_share(rarest, 0))
+    assert 0.5e-4 < np.mean(expected) < 3e-4
+
+
+def test_rare_costs_are_hurried_only_if_they_would_hold_others_up():
+    gears, spread = gears_of(load_chip("scc"), 0), Spread(sorted(rare(0.003, 30) / 100), 1)
+    assert Pacing(gears, spread, 0.05, 0).mhz(0.02, 0.4, 0.01) == 100
+    assert Pacing(gears, spread, 0.05, 100).mhz(0.02, 0.4, 0.01) == 800
+
+
+def test_little_cores_get_no_work_that_might_hold_up_a_run_of_results():
+    job = {"trace": trace_of(rare(0.01, 20, 1500), 130), "chip": "rk3588", "service": 0.02, "latency": 0.6}
+    in_order, unordered = (lpel.simulate(ordered=ordered, **job) for ordered in (True, False))
+    assert in_order.latency_p99 <= 0.6
+    assert in_order.island_joules[0] < 0.8 * unordered.island_joules[0]
 
 
 def test_the_rate_is_calm_under_a_steady_load_and_follows_a_burst_within_a_target():

@@ -6,9 +6,10 @@ import pytest
 import lpel
 import snet
 from governor import choose_policy
+from governor.gears import Neighbours, gears_of
 from governor.mixing import Mixer
-from governor.pacing import plan_pacing
-from governor.spread import Risk, Spread
+from governor.pacing import Pacing
+from governor.spread import Spread
 from hwmodel import load_chip
 from lpel.runtime.local import LocalInstance
 from lpel.simulation.replay import ReplayCore, Workload
@@ -147,10 +148,20 @@ def test_a_tight_job_is_in_time_beside_another(other):
 
 
 def test_a_record_starts_slow_and_speeds_up_as_its_time_runs_out():
-    pacing = plan_pacing(SCC, Spread(np.linspace(0.1, 0.3, 4000).tolist(), Risk(2, 1, 0.3)))[0]
+    pacing = Pacing(gears_of(SCC, 0), Spread(np.linspace(0.1, 0.3, 4000).tolist(), 2), 1, 100)
     speeds = [pacing.mhz(0.1, left, 0.01) for left in np.linspace(2, 0, 200)]
     assert speeds == sorted(speeds)
     assert (speeds[0], speeds[-1], pacing.mhz(0.5, 2, 0.01)) == (100, 800, 800)
+
+
+def test_a_voltage_that_neighbours_need_anyway_is_cheap():
+    neighbours = Neighbours()
+    for _ in range(100):
+        neighbours.note(SCC, [(0, 400), (1, 400), (2, 100), (23, 100)])
+    [company] = neighbours.company.values()
+    alone, together = gears_of(SCC, 0), gears_of(SCC, 0, company)
+    assert together.prices[together.mhz.index(400) - 1] < alone.prices[alone.mhz.index(400) - 1] / 2
+    assert together.prices[-1] == pytest.approx(alone.prices[-1], rel=0.2)
 
 
 def test_a_speed_between_two_points_is_mixed_from_whole_islands():

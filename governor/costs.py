@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
-from math import exp, log, sqrt
+from math import exp, inf, log, sqrt
 
 from governor.jobs import Finished, Running
 from governor.spread import Spread, quantiles
@@ -13,9 +12,8 @@ FEWEST_SAMPLES = 4
 _MOST_SAMPLES = 8000
 # With hints, no batch is expected to stray so many times as far as any has.
 _WILDEST = 3
-# A batch that has run for so many times as long as any is of a new kind, and is guessed to cost so many times
-# what it has had.
-_UNHEARD_OF, _TO_COME = 2, 4
+# Until it ends, a batch of a new kind is guessed to take this share of the limit.
+_GUESS = 0.75
 _MEAN_OVER = 600
 # The model is fitted again when this share of its samples is new.
 _STALE = 0.15
@@ -40,7 +38,7 @@ class Costs:
         self.per_record = self.per_hint = 0.0
         self._samples: deque[Finished] = deque(maxlen=_MOST_SAMPLES)
         self._batches = self._records = self._work = 0.0
-        self._unfitted, self._largest = 0, 0.0
+        self._unfitted, self._guessed, self._unheard_of = 0, 0, inf
         # The cheap batches of a burst finish first and the costly ones last. That is no shift.
         self._recent: deque[Finished] = deque(maxlen=max(32, 2 * cores))
         self._unchecked = 0
@@ -71,25 +69,26 @@ class Costs:
             self._fit()
 
     def notice(self, running: list[Running]) -> None:
-        """Batches that are far beyond all others already tell of a costlier kind, well before they end."""
-        if self.errors or not (self.depths and running):
-            return
-        if max([run.depth for run in running]) > max(_UNHEARD_OF * self._largest, self.depths.largest):
-            deep = [run.depth for run in running if run.depth > _UNHEARD_OF * self._largest]
-            self._fit([max(min(_TO_COME * depth, 0.8 * self._limit), 1.2 * depth) for depth in deep])
+        """A batch that is far beyond all others tells of a costlier kind, well before it ends."""
+        if self.depths and not self.errors:
+            deep = [run.depth for run in running if run.depth > self._unheard_of]
+            if len(deep) != self._guessed:
+                self._fit(len(deep))
 
     def _is_surprise(self, batch: Finished) -> bool:
         spread = self.errors or self.depths
-        return spread is None or self._value(batch) > 1.2 * (spread.largest if self.errors else self._largest)
+        return spread is None or self._value(batch) > 1.2 * spread.largest
 
     def _value(self, batch: Finished) -> float:
         """As the spread by which records are paced has it."""
         return batch.depth / self.expected(batch.records, batch.hint) if self.errors else batch.depth
 
-    def _fit(self, guesses: Sequence[float] = ()) -> None:
-        depths = [batch.depth for batch in self._samples]
-        self._unfitted, self._largest = 0, max(depths)
-        self.depths = Spread(sorted([*depths, *guesses]), self._limit)
+    def _fit(self, guessed: int = 0) -> None:
+        depths = sorted([batch.depth for batch in self._samples])
+        self._unfitted, self._guessed, self.depths = 0, guessed, Spread(depths, self._limit)
+        self._unheard_of = self.depths.unheard_of if self.depths.unheard_of < _GUESS * self._limit else inf
+        if guessed:
+            self.depths = Spread(sorted(depths + [_GUESS * self._limit] * guessed), self._limit)
         hinted = [batch for batch in self._samples if batch.hint]
         if line := len(hinted) >= FEWEST_SAMPLES and _fit_line(hinted):
             self.per_record, self.per_hint = base, slope = line

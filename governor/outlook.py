@@ -21,9 +21,11 @@ _PATIENCE = 2.0
 _MARGIN, _BEYOND = 0.015, 0.1
 # The queue is kept at this share of the time that a batch could wait, and a departure is made up in so many
 # times that time. It is never taken to be under this share of the slack or, for making up, of the target.
-_QUEUE_LEVEL, _CORRECTION, _LEAST_PATIENCE = 0.7, 2.5, 0.3
+_QUEUE_LEVEL, _CORRECTION, _LEAST_PATIENCE = 0.7, 2.0, 0.3
 # Where a queue saves nothing, it has this level, and is made up in this share of the target.
 _SHORT_LEVEL, _BRISK = 0.05, 0.5
+# For its first so many batches, an ordered job waits for about so many times the longest that it may expect.
+_YOUTH, _YOUNG_WAIT = 1000, 2
 # Demand that is above its lasting mean is likely to fall. The queue takes up this share of the difference.
 _REVERSION = 0.5
 # Power is about quadratic in speed, so the speed that is worth adding goes with the root of what waiting
@@ -132,7 +134,7 @@ class Outlook:
         """Both follow demand. The first keeps a queue that smooths it, and the second only as much of one as
         keeps the cores busy."""
         job, costs, demand, patience, target = self.job, self.costs, self.demand, self._patience, self.target
-        if not self.appraisal:
+        if not costs.depths:
             return 0.0, 0.0
         level = _QUEUE_LEVEL * demand * patience
         if self.least_slack < self.slack:
@@ -148,9 +150,12 @@ class Outlook:
         if job.room is not None:
             # A source without a pace cannot be seen to queue, so it must not run out of credit.
             steady = max(steady, _SURGE * demand - job.room * costs.per_batch / (target / 2))
-        return max(steady, 0.0), demand + (self._queued - _SHORT_LEVEL * demand * patience) / (
-            _BRISK * target
-        )
+        eager = demand + (self._queued - _SHORT_LEVEL * demand * patience) / (_BRISK * target)
+        if costs.count < _YOUTH and job.is_ordered and job.target and not costs.errors:
+            # The first batch of a far costlier kind must not find its time used up.
+            wait = (_YOUNG_WAIT * costs.depths.unheard_of) / (1 - (costs.count / _YOUTH) ** 3)
+            steady = max(steady, eager - demand * wait / (_BRISK * target))
+        return max(steady, 0.0), eager
 
     def urgent_speed(self, cores: int, turnover: float) -> float:
         """The least for each of so many `cores` at which waiting records are in time. A core comes free

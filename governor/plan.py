@@ -17,7 +17,7 @@ from hwmodel.power import draw
 _PERIODS_PER_TARGET, _PERIODS_PER_SLACK, _PERIODS_PER_BATCH = 10, 4, 8
 _PROMPTS_PER_PERIOD = 8
 # The share of the power that may go to waste for want of looking sooner.
-_WASTE = 0.012
+_WASTE = 0.008
 _SHORTEST_PROMPT, _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.002, 0.005, 1.0
 
 _CAPACITY = attrgetter("capacity")
@@ -51,7 +51,8 @@ class Plan:
             if besides
             else max([outlook.cores.home for outlook in outlooks], key=_CAPACITY)
         )
-        steady, eager = map(sum, zip(*[outlook.steady_speeds() for outlook in outlooks], strict=True))
+        speeds = [outlook.steady_speeds() for outlook in outlooks]
+        steady, eager = sum([speed for speed, _ in speeds]), sum([speed for _, speed in speeds])
         # A queue saves energy only by moving work to a time when it is cheaper.
         steady = max(steady, min(eager, home.mixer.cheap))
         steady = steady + besides if besides else home.mixer.nearest_corner(steady)

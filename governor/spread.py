@@ -20,7 +20,10 @@ _LONE_SLOPE = 0.15
 # What has happened only once, among many more than this, was a freak.
 _FREAK_AMONG = 2000
 # The odds that there is a far costlier kind of batch. It would most likely show itself within so many.
-_AMBUSH, _AMBUSH_WITHIN = 0.3, 400
+# The limit must have room for so many times a high cost.
+_AMBUSH, _AMBUSH_WITHIN, _FAR = 0.35, 400, 6
+# Such a batch is so many slopes beyond the largest cost, and at least this factor.
+_UNHEARD_OF, _LEAST_UNHEARD_OF = 3, 1.25
 
 
 def quantiles(values: list[float]) -> list[float]:
@@ -40,7 +43,8 @@ class Step(NamedTuple):
 class Spread:
     """Of two or more sorted `values`. No cost beyond `limit` is expected, unless one has been seen.
 
-    One batch in twenty is above `high`, and `dear` is the mean of the costliest one in a hundred.
+    One batch in twenty is above `high`, and `dear` is the mean of the costliest one in a hundred. One that is
+    beyond `unheard_of` is of a new kind.
     """
 
     def __init__(self, values: list[float], limit: float) -> None:
@@ -52,6 +56,8 @@ class Spread:
         self.dear = max(fsum(dearest) / len(dearest), 1e-9)
         self._tail = [max(value, 1e-9) for value in values[: -min(round(sqrt(count)), _TAIL) - 2 : -1]]
         self._slope, self._doubt = _slope(self._tail), 1 - exp(-count / _FREAK_AMONG)
+        self.unheard_of = self.largest * max(exp(_UNHEARD_OF * self._slope), _LEAST_UNHEARD_OF)
+        self._ambush = _AMBUSH * exp(-count / _AMBUSH_WITHIN) * max(1 - _FAR * self.high / limit, 0.0)
         self._cut_off = self._fitted(max(limit, self._tail[-1]))
         marks = [(knot, self._survival(knot)) for knot in self._knots()]
         self.steps = [
@@ -96,7 +102,7 @@ class Spread:
         if cost < self._tail[-1]:
             over += 1
         elif cost < self._limit:
-            ambush = _AMBUSH * exp(-count / _AMBUSH_WITHIN) * (1 - cost / self._limit) ** 2
+            ambush = self._ambush * (1 - cost / self._limit) ** 2
             over = max(over - self._doubt, self._fitted(cost) - self._cut_off + ambush)
         return over / (count + 1)
 

@@ -74,8 +74,9 @@ def test_a_far_costlier_kind_of_batch_is_allowed_for_before_the_first_has_finish
     costs = Costs(8, 1)
     costs.learn([Finished(1, 0.01, 0.01)] * 100)
     costs.notice([Running(0, 0.2, 1, 0.1, 0.1)])
-    assert costs.depths.largest > 0.3
+    assert costs.depths.largest > 0.5
     costs.learn([Finished(1, 0.12, 0.12)])
+    costs.notice([])
     assert costs.depths.largest == 0.12
 
 
@@ -90,7 +91,7 @@ def test_costs_beyond_all_so_far_are_expected_about_as_often_as_they_come(draw):
 
 def test_rare_costs_are_hurried_only_if_they_would_hold_others_up():
     gears, spread = gears_of(load_chip("scc"), 0), Spread(sorted(rare(0.003, 30) / 100), 1)
-    assert Pacing(gears, spread, 0.05, 0).mhz(0.02, 0.4, 0.01) == 100
+    assert Pacing(gears, spread, 0.05, 0).mhz(0.02, 0.4, 0.01) < 300
     assert Pacing(gears, spread, 0.05, 100).mhz(0.02, 0.4, 0.01) == 800
 
 

@@ -63,8 +63,18 @@ class _Layout:
 class _Decoder:
     """Gives the rows that follow `passed` others, which is `skipped` rows into the row group `group`."""
 
-    def __init__(self, file: pq.ParquetFile, layout: _Layout, passed: int, group: int, skipped: int) -> None:
+    def __init__(
+        self,
+        file: pq.ParquetFile,
+        layout: _Layout,
+        passed: int,
+        group: int,
+        skipped: int,
+        most: int = _MAX_DECODED_ROWS,
+    ) -> None:
+        """It decodes at `most` so many rows at a time."""
         self.layout = layout
+        self.most = most
         self.passed = passed
         self._batches = self._decoded(file, group, skipped)
         self._rest = pa.RecordBatch.from_arrays([], names=[])
@@ -89,7 +99,7 @@ class _Decoder:
         schema = self.layout.schema
         for number in range(first, file.num_row_groups):
             group = file.metadata.row_group(number)
-            size = min(_DECODED_BYTES * group.num_rows // (group.total_byte_size + 1) + 1, _MAX_DECODED_ROWS)
+            size = min(_DECODED_BYTES * group.num_rows // (group.total_byte_size + 1) + 1, self.most)
             batches = file.iter_batches(size, [number], self.layout.labels, use_threads=False)
             left = group.num_rows
             while left > 0:
@@ -230,9 +240,15 @@ class ParquetSplitter:
                 return RowGroups(
                     self._shared, self._layout, self._passed - count, group, skipped, count, rows
                 )
-        decoder = self._decoder
-        if not decoder or decoder.passed != self._passed or decoder.layout is not self._layout:
-            decoder = self._decoder = _Decoder(self._file, self._layout, self._passed, group, skipped)
+        # The first small batches are mostly all that the client has to decode.
+        decoder, most = self._decoder, _MAX_DECODED_ROWS if wanted >= BULK_ITEMS else 4 * BULK_ITEMS
+        if (
+            not decoder
+            or decoder.passed != self._passed
+            or decoder.layout is not self._layout
+            or decoder.most < most
+        ):
+            decoder = self._decoder = _Decoder(self._file, self._layout, self._passed, group, skipped, most)
         chunk = decoder.cut(min(wanted, left))
         self._passed += chunk.count
         return chunk

@@ -1,7 +1,8 @@
 """A lane's outputs on their way to the core that merges them with those of the other lanes.
 
 Pickling a record costs more than a light step does, and a pair from a join is large until the next step has
-picked from it. So a lane takes its outputs through such steps itself, and sends lines if that is all the way.
+picked from it. So a lane takes its outputs through such steps itself, and sends lines if that is all the way,
+or else only the labels that are needed.
 """
 
 from __future__ import annotations
@@ -21,12 +22,14 @@ from lpel.wire.messages import Cut, Piece
 from lpel.wire.payloads import pack
 from lpel.wire.program import Program
 from lpel.wire.shared_buffer import Payload
+from lpel.worker.lazy_batches import is_misspelt
 from lpel.worker.output_partitioner import Elsewhere
 from snet import Record
 from snet.engine.codegen import Entry
 from snet.engine.graph import EXIT
 from snet.engine.keyed import Emitted, Rank, Share, gather, joined_ranks, merged_order
 from snet.engine.machine import Context, Machine, Run, runs_of
+from snet.model.labels import ALL, Labels
 from snet.planner.plan import Plan
 
 if TYPE_CHECKING:
@@ -68,6 +71,7 @@ class SharePacker:
         self._last = nodes[steps[-1]].targets[0] if steps else self._first
         is_last = self._last == EXIT and stage + 2 == len(plan.stages) and not program.names_sinks
         self._encoder = program.encoder if is_last and isinstance(program.encoder, JsonEncoder) else None
+        self._needed = plan.needed[self._last] if program.trims and not context.charge else ALL
         self._to_wait = 0
 
     @property
@@ -85,6 +89,8 @@ class SharePacker:
                 share, is_through = self._run(self._machine, share)
             if is_through and self._encoder and (lines := self._encoder.lines(share.records)) is not None:
                 return Lines(share.ranks, lines)
+            if is_through and share.records and self._needed.is_finite:
+                return Emitted(share.ranks, share.paths, _trimmed(share.records, self._needed))
         return share
 
     def pack(self, shares: list[Any]) -> Payload:
@@ -158,6 +164,14 @@ def merged_runs(node: int, shares: list[Any], cut: Cut | None) -> list[Run]:
     if set(map(type, paths)) == {Elsewhere} and paths.count(paths[0]) == len(paths):
         return [(paths[0][0], paths[0][1], records)]
     return runs_of([tuple(p) if type(p) is Elsewhere else (node, p) for p in paths], records)
+
+
+def _trimmed(records: list[Record], needed: Labels) -> list[Record]:
+    """Without the labels that no later step reads, if the first has some."""
+    labels = sorted(needed.named)
+    if is_misspelt(needed, records[0]) or needed.named.issuperset(records[0]):
+        return records
+    return [{label: record[label] for label in labels if label in record} for record in records]
 
 
 def _within(shares: list[Any], cut: Cut | None) -> list[Any]:

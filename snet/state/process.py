@@ -166,7 +166,12 @@ class _ProcessLane(AlarmedLane):
         """What `accept` does, for many. A record that only changes its key's state costs no call of ours."""
         context, states, timers, emitted = self.context, self.states, self._timers, self._emitted
         function, initial, recent = self._process.function, self._initial, states.recent
-        timers._form, changes, keep, (pushed, _) = self.form, timers._changes, self._keep, self.timers.fronts
+        timers._form, changes, keep, (pushed, read) = (
+            self.form,
+            timers._changes,
+            self._keep,
+            self.timers.fronts,
+        )
         changes.clear()
         due, position, stop = self.timers.first, -1, -math.inf
         for stride in in_strides(rows, count, context.clock):
@@ -174,7 +179,8 @@ class _ProcessLane(AlarmedLane):
             for time, number, slot, path, _, record in stride:
                 if time >= due:
                     yield from self._close_until(time)
-                    due, elsewhere = self.timers.first, states.elsewhere
+                    due = pushed[0][0] if pushed and not read else self.timers.first
+                    elsewhere = states.elsewhere
                 if (entry := recent(slot)) is None and slot in elsewhere:
                     entry = states[slot]
                 timers._now = time

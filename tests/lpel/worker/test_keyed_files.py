@@ -57,6 +57,9 @@ ONE_SOURCE = {
     "dedupe": snet.dedupe(("user", "t")),
     "dedupe within": snet.dedupe("user", within=20, time="t", lateness=9) >> snet.select("t", "v"),
     "silence": snet.silence(8, "user", time="t") >> snet.map(lambda alert: {"v": alert["last"]["v"]}),
+    "a later step needs less": snet.dedupe(("user", "t"))
+    >> snet.stateful(lambda n, c: (n + 1, {"n": n, "more": c.get("tags"), "t": c["t"]}), "v", 0),
+    "a fold needs less": snet.dedupe(("user", "t")) >> snet.fold("v", latest=snet.max("t")),
     "branches": snet.tee(TOTALS >> snet.select("total"), snet.select("v")),
 }
 TWO_SOURCES = {

@@ -30,7 +30,7 @@ from lpel.conductor.references import References
 from lpel.runtime.roles import OBJECTS_BETWEEN_COLLECTIONS
 from lpel.scheduler.at_hand import AtHand
 from lpel.scheduler.budgets import longest_keyed_budget
-from lpel.scheduler.rescaling import FIRST_LANES, split_factor
+from lpel.scheduler.rescaling import first_lanes, split_factor
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.pickled import Pickled
@@ -158,16 +158,17 @@ def main() -> None:
     parser.add_argument("--firings", type=float, nargs="+", help="ms of work in a batch")
     parser.add_argument("--cores", type=int, nargs="+", default=[64, 128, 256])
     parser.add_argument("--keyed", type=float, default=0.0, help="the lanes' share of the work")
+    parser.add_argument("--combines", action="store_true", help="as a fold or a window does")
     parser.add_argument("--lanes", type=int)
     parser.add_argument("--round-trip", type=float, default=3, help="in ms")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-    rows = []
+    rows, least = [], first_lanes(combines=options.combines)
     for cores in options.cores:
-        lanes = options.lanes or min(cores, FIRST_LANES) * bool(options.keyed)
+        lanes = options.lanes or min(cores, least) * bool(options.keyed)
         if lanes and not options.lanes:
-            lanes *= split_factor(lanes, cores, options.keyed)
+            lanes *= split_factor(lanes, cores, options.keyed, least)
         usual = [500 * longest_keyed_budget(cores, lanes)] if lanes else [50, 250]
         for ms in options.firings or usual:
             rows.append(Simulation(cores, ms / 1000, options.round_trip / 1000, lanes, options.keyed).run())

@@ -23,7 +23,7 @@ from lpel.io.given import as_source
 from lpel.io.routing import Sinks, encoder_of, sinks_by_role
 from lpel.io.source import Reader
 from lpel.scheduler.admission import usual_window
-from lpel.scheduler.rescaling import FIRST_LANES
+from lpel.scheduler.rescaling import first_lanes
 from lpel.wire.messages import Message, Submit
 from lpel.wire.pickled import Pickled
 from lpel.wire.program import Program, pickled_net, stage_shapes, steps_of
@@ -45,6 +45,8 @@ _RECORDS_PER_LANE = 1024
 # What saves CPU time on more input than this would only delay the end of a job with less.
 _LARGE_INPUT_BYTES = 16_000_000
 _STATE_BYTES_PER_CORE = 128_000_000
+# Where lanes are few, they cannot use the memory of the nodes that have none.
+_MOST_LANE_BYTES = 1_000_000_000
 # How much state that cannot go to disk a core may have, unless the user has set a limit.
 _UNSPILLED_BYTES = 2_000_000_000
 
@@ -135,10 +137,11 @@ class Submission:
 
     def message(self, cores: int, *, with_modules: bool = False, on_cluster: bool = False) -> Submit:
         settings, checkpointer = self.settings, self.outputs.checkpointer
+        lanes, limit = cores, settings.state_limit
         # A job with a deadline cannot get more lanes later.
-        lanes = min(cores, FIRST_LANES) if on_cluster and not settings.deadline else cores
-        limit = settings.state_limit
-        memory = settings.state_memory or _STATE_BYTES_PER_CORE * max(cores, 2)
+        if on_cluster and not settings.deadline:
+            lanes = min(cores, first_lanes(combines=self.plan.begins_with_combining))
+        memory = settings.state_memory or min(_STATE_BYTES_PER_CORE * max(cores, 2), _MOST_LANE_BYTES * lanes)
         # State is smaller on disk, so it goes there before it reaches the limit.
         lane_memory = min(memory, limit / 2 if limit else memory) / lanes
         program = Program(

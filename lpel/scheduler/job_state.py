@@ -54,7 +54,7 @@ class JobState:
         self.lanes = Lanes(submit, lanes, alive, self.queues, self.output)
         self.event_time = EventTime(submit, lanes)
         self.pipeline = Pipeline(submit, self.queues, self.lanes, self.event_time, self.output, self._finish)
-        self._rescaling = Rescaling(self.queues, self.lanes, self.event_time)
+        self._rescaling = Rescaling(self.queues, self.lanes, self.event_time, combines=submit.combines)
         self.unread = UnreadFrames(self.number, self.pipeline, self.queues, out)
         self.samples = None
         if submit.deadline:

@@ -17,19 +17,24 @@ from snet.model.keys import GROUPS
 # The busiest core's lanes may need this much more than a core's share of all work.
 _TOLERANCE = 1.1
 _MOST_LANES_PER_CORE = 4
-# Each lane costs the conductor a part of every batch. So on a large cluster a job begins with so many, and
-# gets only as many more as keep them this busy.
-FIRST_LANES, _LANE_LOAD = 64, 0.8
-_REVIEW_SECONDS = 10.0
+# Each lane costs the conductor a part of every batch. So on a large cluster a job begins with few, and gets
+# only as many more as keep them this busy.
+_LANE_LOAD = 0.8
+_REVIEW_SECONDS = 2.0
 
 
-def lanes_needed(cores: int, keyed_share: float) -> int:
-    return min(cores, max(FIRST_LANES, ceil(keyed_share * cores / _LANE_LOAD)))
+def first_lanes(*, combines: bool) -> int:
+    """Lanes that only merge totals have little to do, and batches of such records are soon done."""
+    return 16 if combines else 64
 
 
-def split_factor(lanes: int, cores: int, keyed_share: float) -> int:
+def lanes_needed(cores: int, keyed_share: float, least: int) -> int:
+    return min(cores, max(least, ceil(keyed_share * cores / _LANE_LOAD)))
+
+
+def split_factor(lanes: int, cores: int, keyed_share: float, least: int = GROUPS) -> int:
     """Each lane costs a firing for each batch, so there are only as many as an even load needs."""
-    if (factor := ceil(lanes_needed(cores, keyed_share) / lanes)) * lanes <= cores:
+    if (factor := ceil(lanes_needed(cores, keyed_share, least) / lanes)) * lanes <= cores:
         return factor
     factor = ceil(cores / lanes)
     while factor * lanes < _MOST_LANES_PER_CORE * cores:
@@ -41,7 +46,8 @@ def split_factor(lanes: int, cores: int, keyed_share: float) -> int:
 
 
 class Rescaling:
-    def __init__(self, queues: Queues, lanes: Lanes, event_time: EventTime) -> None:
+    def __init__(self, queues: Queues, lanes: Lanes, event_time: EventTime, *, combines: bool) -> None:
+        self._least = first_lanes(combines=combines)
         self.is_due = False
         self._queues = queues
         self._lanes = lanes
@@ -55,7 +61,7 @@ class Rescaling:
 
     def review(self, age: float) -> None:
         """The lanes' share of the work shows only in time, and may grow."""
-        if age > self._reviewed_at + _REVIEW_SECONDS and len(self._lanes.homes) >= FIRST_LANES:
+        if age > self._reviewed_at + _REVIEW_SECONDS and len(self._lanes.homes) >= self._least:
             self._reviewed_at = age
             self.note_growth()
 
@@ -75,7 +81,7 @@ class Rescaling:
             return
         lanes = self._lanes
         if self._is_outgrown():
-            lanes.split(split_factor(len(lanes.homes), len(lanes.alive), self._keyed_share()))
+            lanes.split(split_factor(len(lanes.homes), len(lanes.alive), self._keyed_share(), self._least))
             self._event_time.start_over(len(lanes.homes))
         self._barrier, held, self._held = None, self._held, []
         for frame in held:
@@ -83,7 +89,8 @@ class Rescaling:
 
     def _is_outgrown(self) -> bool:
         lanes = self._lanes
-        return 0 < len(lanes.homes) < lanes_needed(len(lanes.alive), self._keyed_share()) and lanes.can_move
+        needed = lanes_needed(len(lanes.alive), self._keyed_share(), self._least)
+        return 0 < len(lanes.homes) < needed and lanes.can_move
 
     def _keyed_share(self) -> float:
         stages = self._queues.stages

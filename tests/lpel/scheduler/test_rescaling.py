@@ -106,7 +106,7 @@ def test_the_parts_of_a_lane_have_just_its_key_groups(lanes, factor):
     ("cores", "keyed_share", "lanes"), [(1000, 0.01, 64), (1000, 0.1, 128), (1000, 0.3, 384), (100, 0.9, 192)]
 )
 def test_a_large_cluster_gets_only_the_lanes_that_their_share_of_the_work_needs(cores, keyed_share, lanes):
-    assert 64 * split_factor(64, cores, keyed_share) == lanes
+    assert 64 * split_factor(64, cores, keyed_share, 64) == lanes
 
 
 @pytest.mark.parametrize(("keyed_cpu", "lanes"), [(0.001, 2), (100.0, 7)])
@@ -117,7 +117,7 @@ def test_a_job_that_begins_with_few_lanes_gets_more_if_they_prove_to_be_busy(mon
                 event.cpu = keyed_cpu if event.state else 1.0
             super().deliver(event, now)
 
-    monkeypatch.setattr(rescaling, "FIRST_LANES", 2)
+    monkeypatch.setattr(rescaling, "first_lanes", lambda combines: 2)
     monkeypatch.setattr(rescaling, "_REVIEW_SECONDS", 0.1)
     net = snet.stateful(lambda n, record: (n + 1, {"n": n}), "id", 0)
     run = Timed(random.Random(0), net, [{"id": n % 50} for n in range(400)], lanes=2)

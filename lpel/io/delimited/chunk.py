@@ -78,7 +78,7 @@ class CsvRows(TextChunk):
 
     def _tables(self, needed: Labels) -> Iterator[Table]:
         """Raises `Irregular` at a block in which some row is no record."""
-        from lpel.io.delimited.columns import read_table
+        from lpel.io.delimited.columns import end_of_rows, read_table
 
         data, start = self.data, 0
         size = max(_PARSED_BYTES, _PARSED_ROWS * len(data) // self.count)
@@ -86,21 +86,12 @@ class CsvRows(TextChunk):
             stop = data.find(b"\n", start + size) + 1 or len(data)
             block = data[start:stop]
             if self.layout.dialect.quotes and b'"' in block and stop < len(data):
-                block = block[: self._end_of_rows(block)] or data[start:]
+                block = block[: end_of_rows(block)] or data[start:]
             if (table := read_table(block, self.layout, needed)) is None:
                 raise Irregular
             self._warn_if_mixed(partial(_values_in, table))
             start += len(block)
             yield table
-
-    @staticmethod
-    def _end_of_rows(block: bytes) -> int:
-        """If its quotes only enclose whole cells, as `read_table` requires."""
-        end, quotes = len(block), block.count(b'"')
-        while quotes % 2:
-            start = block.rfind(b"\n", 0, block.rfind(b'"', 0, end)) + 1
-            end, quotes = start, quotes - block.count(b'"', start, end)
-        return end
 
     @cached_property
     def _lines_before(self) -> int:

@@ -48,6 +48,15 @@ def read_table(data: bytes, layout: Layout, needed: Labels = ALL) -> Table | Non
     return Table({label: columns[label] for label in needed.among(columns)}, count)
 
 
+def end_of_rows(lines: bytes) -> int:
+    """Where the last whole row ends, if quotes only enclose whole cells, as `read_table` requires."""
+    end, quotes = len(lines), np.count_nonzero(np.frombuffer(lines, np.uint8) == ord('"'))
+    while quotes % 2:
+        start = lines.rfind(b"\n", 0, lines.rfind(b'"', 0, end)) + 1
+        end, quotes = start, quotes - lines.count(b'"', start, end)
+    return end
+
+
 def _read_texts(data: bytes, layout: Layout) -> Callable[[int], pa.Array] | None:
     dialect = layout.dialect
     if dialect.quotes and b'"' in data and not _well_quoted(data, dialect):

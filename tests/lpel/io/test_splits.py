@@ -16,6 +16,7 @@ from lpel.client.checkpoints.folder import CheckpointFolder
 from lpel.io import file_source, lines, splits
 from lpel.io.chunk import unpack_input
 from lpel.io.delimited import boundaries, layout, ranges
+from lpel.io.delimited import chunk as csv_chunk
 from lpel.io.line_ranges import LineRange
 from lpel.io.parquet import splitting
 from lpel.io.splits import OpenFile, Splitting
@@ -101,6 +102,20 @@ def test_ranges_of_csv_give_every_row_once_on_any_core(tmp_path, short_looks):
         chunks = list(chunks_of(path, lambda: chance.choice([1, 4, 30]), skip=skip))  # noqa: B023
         assert all(type(chunk) is ranges.RowRange for chunk in chunks)
         assert read(on_any_core(chunks)) == read(chunks_of(path, lambda: 50, Splitting(), skip)), seed
+
+
+@pytest.mark.parametrize("odd", ['"two\nlines"', '"a ""b"""', "1,too many", '5" disk'])
+def test_a_large_chunk_of_csv_is_parsed_a_block_at_a_time(tmp_path, monkeypatch, odd):
+    rows = [f"{n},{odd if n > 1000 and n % 7 == 0 else 'text'}\n" for n in range(1500)]
+    (path := tmp_path / "in.csv").write_text("n,a\n" + "".join(rows))
+    [chunk] = chunks_of(path, lambda: 2000, Splitting())
+    expected = read([chunk])
+    monkeypatch.setattr(csv_chunk, "_PARSED_BYTES", 100)
+    monkeypatch.setattr(csv_chunk, "_PARSED_ROWS", 70)
+
+    assert read([chunk]) == expected
+    assert chunk.trimmed_records(Labels.of("n", "a"), lambda error: None)[0] == expected[0]
+    assert (chunk.table().records() == expected[0]) if odd[0] == '"' else chunk.table() is None
 
 
 @pytest.mark.parametrize(("rows", "where"), [(5, "before the end of the file"), (100, "within")])

@@ -63,6 +63,19 @@ def test_prefixes_and_patterns_find_what_they_would_on_a_disk(s3, bucket, tmp_pa
         assert list(lpel.read(f"s3://{bucket}/{pattern}")) == list(lpel.read(tmp_path / pattern)), pattern
 
 
+def test_cores_fetch_small_objects_and_ranges_of_csv(s3, session, bucket, monkeypatch):
+    for number in range(6):
+        s3.put(f"{bucket}/small/{number}.txt.gz", gzip.compress(b"%d\n" % number))
+    rows = [{"n": n, "text": "two\nlines" if n % 9000 == 0 else "x" * 200} for n in range(12_000)]
+    save(f"s3://{bucket}/a.csv", rows)
+    monkeypatch.setattr(
+        "lpel.client.carrying.Carrier.carry", lambda *_: pytest.fail("the client had to read")
+    )
+
+    assert list(session.submit(same, lpel.read(f"s3://{bucket}/small/"))) == [{"line": n} for n in "012345"]
+    assert list(session.submit(same, lpel.read(f"s3://{bucket}/a.csv"))) == rows
+
+
 def test_an_object_is_replaced_only_when_asked_and_only_by_a_job_that_finishes(s3, bucket):
     save(url := f"s3://{bucket}/out.jsonl", ROWS)
 

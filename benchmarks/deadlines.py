@@ -87,13 +87,20 @@ def live(options: argparse.Namespace, folder: Path) -> Iterator[Cell]:
             def run(
                 governor: str, deadline: float | None, job=job, chip=chip, paths=(short, path)
             ) -> lpel.Report:
-                with lpel.launch(chip=chip, governor=governor) as session:
+                with lpel.launch(chip=chip, governor=governor, engine="processes") as session:
                     # Eight cores import their libraries on however few CPUs the host has.
                     run_on(session, job, paths[0])
                     return run_on(session, job, paths[1], deadline)
 
-            for cell in cells(options, chip, run):
-                yield {"job": job, "skew": skew, "order": order, **cell}
+            labels = {"job": job, "skew": skew, "order": order}
+            if options.seconds:
+                yield (
+                    labels
+                    | {"chip": chip.name}
+                    | figures(run("deadline", options.seconds), chip, options.seconds)
+                )
+            else:
+                yield from (labels | cell for cell in cells(options, chip, run))
 
 
 def cells(options: argparse.Namespace, chip: Chip, run: Run) -> Iterator[Cell]:
@@ -166,6 +173,7 @@ def main() -> None:
     parser.add_argument("--chips", nargs="+", default=["scc-island", "rk3588"])
     parser.add_argument("--deadlines", nargs="+", choices=DEADLINES, default=list(DEADLINES))
     parser.add_argument("--governors", nargs="+", default=["slots", "deadline", STAYS_ON])
+    parser.add_argument("--seconds", type=float, help="live: run only `deadline`, with this deadline")
     parser.add_argument("--scale", type=float, default=1.0, help="of the inputs of live runs")
     parser.add_argument(
         "--by", nargs="+", default=["chip", "kind", "job", "skew", "order"], help="a table's rows"

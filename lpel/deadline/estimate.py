@@ -87,8 +87,9 @@ class Estimate:
         self._work = 0.0
         # The first items of unfinished batches that are past the front.
         self._past: set[int] = set()
-        # Of finished batches, each weighted by its size: the first small ones cost their lanes far more.
-        self._weighted = Cost(0.0, 0.0)
+        # A batch's totals, and so its lanes' work, grow about as the root of its size. `front` is summed as
+        # if each batch had one item. The rest of the input is taken to come in batches like the largest.
+        self._weighted, self._largest = Cost(0.0, 0.0), 1
         # The work and the number of readings at the last fit.
         self._fitted_at = (0.0, 0)
 
@@ -109,9 +110,8 @@ class Estimate:
         self._note_front(first, count, cost.front)
         self._past.remove(first)
         front, behind = self._weighted
-        self._weighted = Cost(
-            front + (cost.front + _LEAST_FRONT * count) * count, behind + cost.behind * count
-        )
+        front += (cost.front + _LEAST_FRONT * count) / sqrt(count)
+        self._weighted = Cost(front, behind + cost.behind)
         for index, items in self._overlaps(first, count):
             self._blocks[index].finished += items
             self._blocks[index].behind += cost.behind * items / count
@@ -163,7 +163,7 @@ class Estimate:
         if first in self._past:
             return
         self._past.add(first)
-        self._work += work
+        self._work, self._largest = self._work + work, max(self._largest, count)
         for index, items in self._overlaps(first, count):
             block = self._blocks[index]
             block.done += items
@@ -240,7 +240,7 @@ class Estimate:
         if not any(onward):
             if not (self._weighted.front or any(edges)):
                 return None
-            ratio = self._weighted.behind / (self._weighted.front or inf)
+            ratio = self._weighted.behind / (self._weighted.front * sqrt(self._largest) or inf)
             return [_sum(ratio, each, ratio, _Each(_LEAST_FRONT, _LEAST_FRONT, 0.0)) for each in fronts]
         records = sum(each * block.finished for each, block in zip(onward, self._blocks, strict=True))
         if not records:

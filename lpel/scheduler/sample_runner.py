@@ -15,10 +15,14 @@ from lpel.scheduler.frames import Frame, Origin
 from lpel.scheduler.pipeline import Pipeline
 from lpel.scheduler.queues import Queues
 from lpel.scheduler.stage import Task
-from lpel.wire.messages import Message, Piece, Sample, Sampled, SampleReading, SampleReadings, Submit
+from lpel.wire.messages import Message, Piece, Result, Sample, Sampled, SampleReading, SampleReadings, Submit
 
 # Once samples have left this much, the rest of them wait for their turn.
 MAX_KEPT_BYTES = 32_000_000
+# Of the time to pack a sample's totals, a batch saves this share for each item, since its keys repeat more.
+_TOTALLING_SAVED = 0.6
+# That time goes by the clock, so it counts for at most this share of a firing's CPU time.
+_MOST_TOTALLING = 0.8
 
 
 class Cost(NamedTuple):
@@ -33,6 +37,7 @@ class _Run(Struct):
     # Under the key that orders them, each with the core that gave it.
     pieces: list[tuple[tuple[int, ...], Piece, int]] = field(default_factory=list)
     bytes: int = 0
+    totalling: float = 0.0
     unfinished: int = 1
     # The batch whose turn has come.
     heir: Frame | None = None
@@ -130,8 +135,9 @@ class SampleRunner:
             self._next_report, self._owes_readings = 2 * self._batches, True
             self._report_if_owed()
 
-    def commit(self, frame: Frame, core: int, pieces: list[Piece], at: float) -> None:
-        run = self._running[frame.origin.first]
+    def commit(self, frame: Frame, result: Result, pieces: list[Piece], at: float) -> None:
+        run, core = self._running[frame.origin.first], result.core
+        run.totalling += min(result.totalling, _MOST_TOTALLING * result.cpu)
         run.unfinished -= 1
         for number, piece in enumerate(pieces):
             key = (*frame.key, number)
@@ -219,9 +225,8 @@ class SampleRunner:
         self._kept[origin.first] = run
         if all(self._is_at_rest(piece) for _, piece, _ in run.pieces):
             onward = sum(piece.count for _, piece, _ in run.pieces if piece.parts) * self._counts_onward
-            self.readings[origin.first] = SampleReading(
-                self.cost_of(origin).front / origin.count, onward / origin.count
-            )
+            front = max(self.cost_of(origin).front - _TOTALLING_SAVED * run.totalling, 0.0)
+            self.readings[origin.first] = SampleReading(front / origin.count, onward / origin.count)
 
     def _restore(self, sampled: Sampled) -> None:
         origin = _origin(sampled.first, sampled.count)

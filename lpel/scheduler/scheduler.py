@@ -658,7 +658,7 @@ def _commit(job: JobState, frame: Frame, result: m.Result, at: float) -> None:
             if frame.trail:
                 piece.trail.first_firing = frame.trail.first_firing
     if job.samples and frame.origin.is_sample:
-        job.samples.commit(frame, result.core, pieces, at)
+        job.samples.commit(frame, result, pieces, at)
         job.follow_samples(at)
     elif frame.deaths and is_to_be_singled(frame):
         job.pipeline.single_out(frame, pieces, at)

@@ -126,9 +126,12 @@ class StatelessStages:
             trail = Trail(first_firing, work.drawn.digest, work.abandoned) if work.drawn else None
             rest.append(Piece(fire.stage, 1, [], resume=name, trail=trail))
         rest += self._chunks(fire, after) if after else ()
-        if out or not rest or self._partitioner.combiners.get(fire.stage + 1):
+        began = self._clock() if self._partitioner.combiners.get(fire.stage + 1) else None
+        if out or not rest or began is not None:
             to_all = fire.barrier >= Barrier.TICK and not rest
             result.pieces.append(self._partitioner.piece(fire.stage, out, places, to_all=to_all))
+        if began is not None:
+            result.totalling = self._clock() - began
         result.pieces += rest
 
     def _run(

@@ -97,6 +97,25 @@ def test_a_stopped_job_keeps_its_samples_for_the_next_run(seed):
     assert seen == Counter(range(60))
 
 
+def test_most_of_what_a_sample_pays_for_its_totals_is_left_out_of_its_reading(monkeypatch):
+    commit = sample_runner.SampleRunner.commit
+
+    def with_costs(self, frame, result, pieces, at):
+        origin, result.cpu, result.totalling = frame.origin, 1.0, 0.5
+        origin.work[0] += result.cpu
+        commit(self, frame, result, pieces, at)
+        if reading := self.readings.get(origin.first):
+            readings.append((reading.front, 0.7 * origin.work[0] / origin.count))
+
+    monkeypatch.setattr(sample_runner.SampleRunner, "commit", with_costs)
+    rng, readings = random.Random(0), []
+
+    Sampling(rng, snet.fold("id", n=snet.count()), random_records(rng, 30)).run()
+
+    assert any(front for front, _ in readings)
+    assert all(front == pytest.approx(expected) for front, expected in readings)
+
+
 @pytest.mark.parametrize("seed", SEEDS[::4])
 def test_a_sampled_record_that_raises_or_kills_its_core_is_set_aside_once(seed):
     rng = random.Random(seed)

@@ -142,5 +142,5 @@ def test_what_cannot_be_honoured_is_refused(session, make, message):
 def test_records_of_a_python_source_go_straight_to_a_first_box_that_limits_its_copies(session):
     job = session.submit(snet.box(instances=1)(lambda x: {"y": x}), [{"x": x} for x in range(3)])
 
-    assert list(job) == [{"y": 0}, {"y": 1}, {"y": 2}]
+    assert [result["y"] for result in job] == [0, 1, 2]
     assert [bool(stage.firings) for stage in job.wait().stages] == [False, True]

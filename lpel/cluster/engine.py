@@ -102,7 +102,8 @@ class RayEngine:
 
         # A node without cores is not waited for otherwise.
         for handle in nodes.handles.values():
-            self._get(handle.address)
+            if isinstance(handle.address, ray.ObjectRef):
+                self._get(handle.address)
             handle.has_opened = True
         nodes.have_opened = True
         is_over = threading.Event()

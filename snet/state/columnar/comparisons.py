@@ -2,38 +2,26 @@
 
 The test is called with a stand-in for many records. Wherever it asks for the truth of something on which
 those disagree, it is called again for each side. Its bytecode must show that it can do nothing else.
+`is None` is a jump there, and no number is None.
 """
 
 from __future__ import annotations
 
-import dis
-import functools
 import operator
-import re
 from collections.abc import Callable
-from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
-from snet.model.callables import enclosed_by
+from snet.model.harmless import is_harmless
 from snet.state.columnar.vectors import EXACT, Array, Unfit, Vector, magnitude
 
-# No call, attribute, assignment outside, handler or loop. `is None` is a jump, and no number is None.
-_HARMLESS = re.compile(
-    r"RESUME|NOP|NOT_TAKEN|COPY|COPY_FREE_VARS|SWAP|POP_TOP|RETURN_\w+|TO_BOOL|UNARY_NOT|COMPARE_OP|CONTAINS_OP"
-    r"|BINARY_(SUBSCR|OP)|LOAD_(CONST|SMALL_INT|GLOBAL|DEREF)|(LOAD|STORE)_FAST\w*|JUMP_FORWARD"
-    r"|(POP_)?JUMP_(FORWARD_)?IF_\w+"
-)
 _MOST_CALLS = 32
 
 
 def passing(test: Callable[..., Any], column: Callable[[str], Vector], length: int) -> Array:
     """Which rows pass the test. Raises `Unfit` unless that is sure to be what it says of each record."""
-    if type(test) is not FunctionType or test.__defaults__ or (names := _globals_of(test.__code__)) is None:
-        raise Unfit
-    outside = [*map(test.__globals__.get, names), *enclosed_by(test).values()]
-    if not set(map(type, outside)) <= {int, float, str, bool}:
+    if not is_harmless(test):
         raise Unfit
     passes, left = np.zeros(length, np.bool_), [np.ones(length, np.bool_)]
     for _ in range(_MOST_CALLS):
@@ -48,13 +36,6 @@ def passing(test: Callable[..., Any], column: Callable[[str], Vector], length: i
         if not left:
             return passes
     raise Unfit
-
-
-@functools.lru_cache(256)
-def _globals_of(code: CodeType) -> tuple[str, ...] | None:
-    """None unless it is harmless."""
-    is_harmless = all(_HARMLESS.fullmatch(each.opname) for each in dis.get_instructions(code))
-    return code.co_names if is_harmless else None
 
 
 class _Disagreement(Exception):

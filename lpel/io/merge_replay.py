@@ -294,7 +294,7 @@ class ReplayOrder:
             return None
         if self._rank is None or len(self._cursors) == 1:
             return [None] * (lines or chunk.count) if lines or self._has_no_blanks(chunk) else None
-        values = self._column(chunk.counted(), self._label) if self._label else None
+        values = self._column(chunk, self._label) if self._label else None
         if values and datetime in set(map(type, values)):
             return [self._rank({self._label or "": value})[0] for value in values]
         return values

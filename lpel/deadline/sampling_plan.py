@@ -21,6 +21,8 @@ _FEWEST_SAMPLES, _ROOM_FOR, _MOST_SAMPLES = 8, 32, 160
 _EVEN_SHARE, _MOST_AT_FIRST = 0.6, 17
 # A batch of so many items, or with the work of so many empty firings, shows what its items cost.
 _GROWN_ITEMS, _GROWN_FIRINGS = 128, 4
+# A fold's batch costs several even with a few items, and its cores import NumPy only for larger ones.
+_GROWN_FOLD_FIRINGS = 16
 # Of the samples that may still be taken, for one round; a later round may find a better use for the others.
 _ROUND_SHARE = 0.4
 # Neighbours are left alone if what lies between them could change the job's work by less than this share.
@@ -39,10 +41,12 @@ class SamplingPlan:
         self._job = submit.job
         self._cores = cores
         self._taper = taper_of(submit)
+        self._combines = submit.combines
         # Those of a job with an async box are kept small, so there is nothing to wait for.
         self._grown_items = _GROWN_ITEMS if submit.largest_batch >= _GROWN_ITEMS else 1
         lanes = (submit.lanes or cores) if any(stage.keyed for stage in submit.stages) else 0
         self._firing = _FIRING_SECONDS + _LANE_SECONDS * lanes
+        self._grown_seconds = self._firing * (_GROWN_FOLD_FIRINGS if submit.combines else _GROWN_FIRINGS)
         saved = submit.resumes.ahead if submit.resumes else []
         # The first item and size of those whose turn has yet to come.
         self._samples = sorted((sampled.first, sampled.count) for sampled in saved)
@@ -60,12 +64,13 @@ class SamplingPlan:
     def announce(self) -> list[Message]:
         """The first round, if it is time: when batches have grown, or before a short input has gone by."""
         survey, (items, seconds) = self._survey, self._batch
-        is_grown = items >= self._grown_items or seconds > _GROWN_FIRINGS * self._firing
+        is_grown = items >= self._grown_items or seconds > self._grown_seconds
         if self.has_announced or not survey or not (is_grown or 8 * self._promised >= survey.items):
             return []
         self.has_announced = True
         # A small sample is mostly overhead, but there must be room for all that the job may prove to pay for.
-        most = max(self._affordable(2 * self._work(survey)), _ROOM_FOR)
+        # A fold's first batches are mostly overhead too, and make it look as if it could pay for any number.
+        most = max(0 if self._combines else self._affordable(2 * self._work(survey)), _ROOM_FOR)
         self._size = max(min(allowance(survey.items) // most, survey.size), 1)
         spots = list(filter(self._is_free, survey.spots))
         count = min(round(self._to_take(survey, 0.0) * _EVEN_SHARE), _MOST_AT_FIRST, len(spots))

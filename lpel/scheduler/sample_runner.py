@@ -132,7 +132,9 @@ class SampleRunner:
         self.unreached -= origin.work.keys()
         self._batches += 1
         if self._batches == self._next_report:
-            self._next_report, self._owes_readings = 2 * self._batches, True
+            # The first round waits to hear that batches have grown.
+            self._next_report += self._cores if self.items is None else self._batches
+            self._owes_readings = True
             self._report_if_owed()
 
     def commit(self, frame: Frame, result: Result, pieces: list[Piece], at: float) -> None:

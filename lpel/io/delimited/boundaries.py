@@ -15,7 +15,7 @@ from lpel.io.chunk import BLOCK_BYTES
 from lpel.io.delimited.rows import MAX_QUOTED_BYTES, Dialect, unclosed
 from lpel.io.line_ranges import line_start, whole_lines
 from lpel.io.lines import count_lines
-from lpel.io.splits import SharedFile, lines_before
+from lpel.io.splits import OpenFile, SharedFile, lines_before
 
 _FIRST_LOOK_BYTES = 1024
 # A quote is mostly this near, or else far. In object storage each further look is a request.
@@ -72,7 +72,8 @@ class Boundaries:
             data = self._file.read(begin := max(start, stop - size), stop)
             if b'"' in data and (found := data.replace(b'""', b"  ").rfind(b'"')) >= 0:
                 return begin + found + 1
-            stop, size = begin, 4 * size if 8 * size < NEAR_BYTES else MAX_QUOTED_BYTES
+            is_cheap = 8 * size < NEAR_BYTES or isinstance(self._file, OpenFile)
+            stop, size = begin, 4 * size if is_cheap else MAX_QUOTED_BYTES
         return None
 
     def _last_end(self, data: bytes) -> int:

@@ -79,7 +79,7 @@ def simulate(options: argparse.Namespace, folder: Path) -> Iterator[Cell]:
 def live(options: argparse.Namespace, folder: Path) -> Iterator[Cell]:
     for job, skew, order in product(options.jobs, options.skews, options.orders):
         path = DATA[job].write(folder / "input", skew, ORDERS[order], options.scale)
-        short = DATA[job].write(folder / "short", skew, [1], 0.5)
+        short = DATA[job].write(folder / "short", skew, [1], 2.0)
         # Or the kernel would write the input out in the middle of a run.
         os.sync()
         for chip in map(load_chip, options.chips):

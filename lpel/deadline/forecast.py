@@ -20,6 +20,8 @@ _UNMERGED_BYTES, _MERGING_SHARE = 4_000_000, 0.1
 _UNREACHED_SHARE = 0.3
 # Of the last batch: while one core does the rest, the others are still finishing theirs.
 _LONELY_SHARE = 2 / 3
+# For each lane: about what a fold's small last batches cost beyond their items.
+_FOLD_TAPER_SECONDS = 0.02
 # Rates are averaged over about this share of the time that the job has run.
 _MEMORY = 0.25
 _LOWEST_YIELD = 0.001
@@ -117,7 +119,10 @@ class Forecast:
     def _remaining(self, left: Left, elapsed: float) -> Remaining:
         job, slowdown = self._job, self._slowdown
         yielded = max(self._done / self._offered, _LOWEST_YIELD) if self._offered else 1.0
-        least, likely, most = (work * slowdown / yielded for work in left[:3])
+        taper = min(_FOLD_TAPER_SECONDS * len(job.lanes.homes), left.likely) if job.submit.combines else 0.0
+        least, likely, most = (
+            work * slowdown / yielded for work in (left.least, left.likely + taper, left.most + taper)
+        )
         items = sum(items for items, _ in left.blocks)
         last_batch = min(left.last_item * items * taper_of(job.submit).last_share, job.share.budget)
         if self._samples.unreached:

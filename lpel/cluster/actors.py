@@ -12,6 +12,10 @@ from lpel.runtime.environment import core_environment
 
 
 class Core:
+    def __init__(self) -> None:
+        # While Ray makes the actor, so that a core which serves is about to join.
+        import lpel.runtime.core  # noqa: F401
+
     def serve(self, address: str, core: int, emulated: bool, cpu: int | None) -> None:
         roles.serve_core(address, core, emulated, cpu)
 

@@ -52,6 +52,7 @@ class _Supervisor:
         self._is_over = False
         # The conductor, once the kernel has said that it is stopped. It watches the others itself.
         self._stopped: int | None = None
+        self._next_look = 0.0
         self._selector = selectors.DefaultSelector()
         self._signals, self._wakeup = os.pipe()
         os.set_blocking(self._wakeup, False)
@@ -90,10 +91,13 @@ class _Supervisor:
         vacant: list[_Role] = []
         frozen = FrozenProcesses()
         while not self._is_over:
-            if self._wait(_RESTART_SECONDS if vacant else self._stopped and LOOK_SECONDS):
-                vacant += self._reap()
-            elif self._stopped and not vacant:
+            # By the clock, since cores that keep dying must not put a look off.
+            if self._stopped and time.monotonic() >= self._next_look:
                 self._stopped = self._stopped if frozen.look(self._stopped) else None
+                self._next_look = time.monotonic() + LOOK_SECONDS
+            until_look = self._stopped and max(self._next_look - time.monotonic(), 0)
+            if self._wait(_RESTART_SECONDS if vacant else until_look):
+                vacant += self._reap()
             else:
                 # The system may be short of memory or of processes for a while.
                 with contextlib.suppress(OSError):
@@ -130,7 +134,7 @@ class _Supervisor:
             pid, status = ended
             if os.WIFSTOPPED(status):
                 if pid in self._children and self._children[pid].name == "conductor":
-                    self._stopped = pid
+                    self._stopped, self._next_look = pid, time.monotonic() + LOOK_SECONDS
                 continue
             dead.append(role := self._children.pop(pid))
             _kill_group(pid)

@@ -1,8 +1,10 @@
 """Detached jobs outlive their client, the conductor and the server. benchmarks/restarts.py adds Ray."""
 
+import contextlib
 import json
 import os
 import signal
+import time
 
 import psutil
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import lpel
 import snet
 from tests.lpel.api.conftest import serving
+from tests.lpel.client.processes import is_alive
 from tests.lpel.metrics.scraper import Reading
 
 # Nothing passes record N until the file `gate` holds a higher number.
@@ -73,7 +76,13 @@ def test_a_job_resumes_after_the_conductor_froze_with_the_code_that_was_submitte
         (tmp_path / "rules.py").write_text("def weight(x):\n    return -1\n")
         (tmp_path / "program.py").unlink()
 
-        conductor_of(server).suspend()
+        (conductor := conductor_of(server)).suspend()
+        # News of other children must not keep the supervisor from looking.
+        supervisor = conductor.parent()
+        while is_alive(conductor):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                supervisor.send_signal(signal.SIGCHLD)
+            time.sleep(0.1)
         eventually(lambda: job.restarts, 120)
         (tmp_path / "gate").write_text(str(COUNT))
         job.wait(120)

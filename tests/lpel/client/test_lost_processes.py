@@ -47,25 +47,29 @@ def totalling():
 
 
 @pytest.mark.timeout(120 + 6 * KILLS)
-def test_random_kills_lose_and_repeat_nothing(launch):
+def test_random_kills_lose_and_repeat_nothing(launch, request):
     """`make chaos` runs this with 100 kills."""
     instance, actors = launch()
     rng, done = random.Random(1), threading.Event()
 
     def kill():
+        finished = 0
         # A core that has yet to work for the job is no loss to it.
-        while job.report(timeline=False).cores_lost < KILLS:
-            time.sleep(rng.uniform(0.1, 0.8))
-            if cores := actors("Core"):
+        while not done.wait(rng.uniform(0.1, 0.8)):
+            if (report := job.report(timeline=False)).cores_lost >= KILLS:
+                done.set()
+            # On a slow machine, every core might otherwise be killed before it has joined.
+            elif report.records_finished > finished and (cores := actors("Core")):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     rng.choice(cores).kill()
-        done.set()
+                finished = job.report(timeline=False).records_finished
 
     def source():
         return ({"x": x} for x in itertools.count())
 
     job = instance.submit(totalling(), itertools.takewhile(lambda _: not done.is_set(), source()))
-    threading.Thread(target=kill, daemon=True).start()
+    (killer := threading.Thread(target=kill, daemon=True)).start()
+    request.addfinalizer(lambda: (done.set(), killer.join(30)))
 
     wrong = [
         (got, expected)

@@ -28,12 +28,22 @@ def digest(path: Path) -> object:
     return rows.aggregate(f"count(*), sum(hash({', '.join(bounds + others)}))").fetchall()
 
 
+def _bring_into_cache(path: Path) -> None:
+    """Or the first engine would pay for reading it from disk."""
+    with path.open("rb") as file:
+        while file.read(1 << 20):
+            pass
+
+
 def compare(query: str, shape: str, inputs: dict[str, list[Any]], counts: list[int]) -> str:
     cells, digests = [], []
     for engine, sources in inputs.items():
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", f"benchmarks.windows.with_{engine}", query, shape]
             sinks = [Path(folder, f"{count}.jsonl") for count in counts]
+            for source in sources:
+                if isinstance(source, Path):
+                    _bring_into_cache(source)
             few, many = (measure([*command, *map(str, paths)]) for paths in zip(sources, sinks, strict=True))
             digests.append(digest(sinks[0]))
         further = (many.cpu - few.cpu) / (counts[1] - counts[0]) * 1e6

@@ -3,9 +3,9 @@
 import gzip
 import json
 import random
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 import lpel
 import snet

@@ -50,7 +50,7 @@ def test_the_default_governor_slows_a_light_job_and_then_gives_the_machine_back(
     with lpel.launch(control=True, inline=True, cores=len(machine.cpus)) as session:
         assert machine.settings() == found
         job = endless(session, latency=latency)
-        eventually(lambda: mhz(machine, "policy0") == lowest)
+        eventually(lambda: mhz(machine, "policy0") == lowest and job.report().energy == "measured")
         job.stop()
         report = job.wait()
         eventually(lambda: not machine.record.exists())

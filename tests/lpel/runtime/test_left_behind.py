@@ -205,4 +205,5 @@ def test_a_model_that_a_class_holds_does_not_pile_up_on_a_core():
             core_of(session)
             sizes.append(core.memory_info().rss)
 
-    assert sizes[-1] - sizes[2] < 50_000_000
+    # The allocator may keep or return the room of the first few.
+    assert sizes[-1] - max(sizes[:3]) < 50_000_000

@@ -9,6 +9,7 @@ import random
 import pytest
 
 import snet
+from lpel.wire.pickling import dumps
 from snet.columns.table import Table
 from snet.engine.keyed import Emitted, Lane, Moment, Partition, gather
 from snet.engine.machine import Context
@@ -173,7 +174,7 @@ def test_a_class_from_a_script_is_saved_once_and_its_namesake_takes_its_place():
         storage.pages.file.write(name, lanes.pages[name])
     storage.restore([saved], "another run", lambda lanes: None)
 
-    assert size < 200 * 200
+    assert size < 200 * len(dumps(earlier)) / 10
     assert [entries[later(number)] for number in range(200)] == list(range(200))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import ssl
 import threading
 import time
 from collections.abc import Iterator
@@ -33,6 +34,9 @@ _RETRY_SECONDS = 1.0
 _FILE_THREADS = 16
 # FFmpeg would spend 5 s looking for the sound of a stream that has none. In microseconds.
 _QUICK_START = {"analyzeduration": "500000"}
+_OVER_TLS = ("rtmps", "rtsps")
+# FFmpeg gives no cause when it refuses one.
+_CERTIFICATE_ADVICE = '. If the server signs its own certificate, pass config={"ca_file": "camera.pem"}.'
 
 
 class _Settings(msgspec.Struct):
@@ -149,11 +153,13 @@ class _FrameReader(Reader):
 
     def _open(self) -> InputContainer:
         video = self._video
-        with _explaining(video.name):
+        is_secure = scheme_of(video.path) in _OVER_TLS
+        usual = (_QUICK_START if video.is_endless else {}) | (_verifying() if is_secure else {})
+        with _explaining(video.name, _CERTIFICATE_ADVICE * is_secure):
             container = av.open(
                 video.path,
                 format="v4l2" if is_camera(video.path) else None,
-                container_options=(_QUICK_START if video.is_endless else {}) | video.settings.config,
+                container_options=usual | video.settings.config,
                 timeout=None if video.is_file else (CONNECT_SECONDS, _SILENCE_SECONDS),
             )
         if not container.streams.video:
@@ -205,12 +211,18 @@ class _Silence(InputError):
     pass
 
 
+def _verifying() -> dict[str, str]:
+    """Before version 9 FFmpeg trusts any server, and a wheel's build may not find our authorities."""
+    authorities = ssl.get_default_verify_paths().cafile
+    return {"tls_verify": "1"} | ({"ca_file": authorities} if authorities else {})
+
+
 def _silence(name: str) -> _Silence:
     return _Silence(f"cannot read {name}: it does not answer")
 
 
 @contextlib.contextmanager
-def _explaining(name: str) -> Iterator[None]:
+def _explaining(name: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except av.ExitError:
@@ -222,4 +234,4 @@ def _explaining(name: str) -> Iterator[None]:
         ) from None
     except (av.FFmpegError, OSError) as error:
         # The error's own text quotes the URL, password and all.
-        raise InputError(f"cannot read {name}: {error.strerror}") from None
+        raise InputError(f"cannot read {name}: {error.strerror}{advice}") from None

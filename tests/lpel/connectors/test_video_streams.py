@@ -26,7 +26,8 @@ print(next(iter(lpel.read(sys.argv[1])))["image"].shape)
 
 
 @pytest.mark.parametrize("scheme", ["rtsp", "rtsps", "rtmp", "rtmps"])
-def test_a_stream_is_read(scheme, certificate):
+def test_a_stream_is_read(scheme, certificate, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate[0]))
     with contextlib.ExitStack() as ending:
         (streams.serve_rtsp if scheme.startswith("rtsp") else streams.serve_rtmp)(
             port := closed_port(), ending
@@ -38,6 +39,15 @@ def test_a_stream_is_read(scheme, certificate):
     assert [(record["frame"], record["image"].shape) for record in found] == [
         (n, (48, 64, 3)) for n in range(10)
     ]
+
+
+@pytest.mark.parametrize("scheme", ["rtsps", "rtmps"])
+def test_a_server_with_an_unknown_certificate_is_refused(scheme, certificate):
+    with contextlib.ExitStack() as ending:
+        (streams.serve_rtsp if scheme == "rtsps" else streams.serve_rtmp)(port := closed_port(), ending)
+        url = f"{scheme}://127.0.0.1:{streams.behind_tls(port, *certificate)}/live/camera"
+        with pytest.raises(lpel.InputError, match="certificate"):
+            next(iter(lpel.read(url)))
 
 
 @pytest.mark.parametrize(("url", "delay"), [("udp://@:5000", 0), ("udp://127.0.0.1:5000", 1)])

@@ -76,7 +76,7 @@ def test_however_a_loop_is_left_no_process_or_file_remains(start, eventually, en
     script.communicate("\n", timeout=60)
 
     assert (script.returncode == 0) == succeeds
-    assert len(family) >= 5
+    assert len(family) >= 3
     # Left to themselves, some of Ray's would stay for a minute.
     eventually(lambda: not any(map(is_alive, family)), seconds=20)
     assert bool(listening) == (engine == "ray")

@@ -21,8 +21,6 @@ from lpel.wire.messages import Message, Piece, Result, Sample, Sampled, SampleRe
 MAX_KEPT_BYTES = 32_000_000
 # Of the time to pack a sample's totals, a batch saves this share for each item, since its keys repeat more.
 _TOTALLING_SAVED = 0.6
-# That time goes by the clock, so it counts for at most this share of a firing's CPU time.
-_MOST_TOTALLING = 0.8
 
 
 class Cost(NamedTuple):
@@ -139,7 +137,7 @@ class SampleRunner:
 
     def commit(self, frame: Frame, result: Result, pieces: list[Piece], at: float) -> None:
         run, core = self._running[frame.origin.first], result.core
-        run.totalling += min(result.totalling, _MOST_TOTALLING * result.cpu)
+        run.totalling += result.totalling
         run.unfinished -= 1
         for number, piece in enumerate(pieces):
             key = (*frame.key, number)

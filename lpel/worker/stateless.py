@@ -49,6 +49,8 @@ class StatelessStages:
         self._recovers = program.saves
         self._context = context
         self._clock = context.clock
+        # A simulation has a clock of its own, and must not depend on the host.
+        self._cpu_seconds = context.clock if context.charge else time.thread_time
         self._machines: dict[int, Machine] = {}
         # By stage, and the node at which they start.
         self._paths: dict[tuple[int, int], ColumnPath] = {}
@@ -126,12 +128,12 @@ class StatelessStages:
             trail = Trail(first_firing, work.drawn.digest, work.abandoned) if work.drawn else None
             rest.append(Piece(fire.stage, 1, [], resume=name, trail=trail))
         rest += self._chunks(fire, after) if after else ()
-        began = self._clock() if self._partitioner.combiners.get(fire.stage + 1) else None
+        began = self._cpu_seconds() if self._partitioner.combiners.get(fire.stage + 1) else None
         if out or not rest or began is not None:
             to_all = fire.barrier >= Barrier.TICK and not rest
             result.pieces.append(self._partitioner.piece(fire.stage, out, places, to_all=to_all))
         if began is not None:
-            result.totalling = self._clock() - began
+            result.totalling = self._cpu_seconds() - began
         result.pieces += rest
 
     def _run(

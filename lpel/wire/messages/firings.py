@@ -205,7 +205,7 @@ class Result(Message):
     runtime: float = 0.0
     # How long it took to get a split from a server.
     fetching: float = 0.0
-    # How long it took to pack a fold's totals for their lanes.
+    # The part of `cpu` that it took to pack a fold's totals for their lanes.
     totalling: float = 0.0
     # The firing has done nothing, because this core cannot see the file of this split.
     unread: bytes | None = None

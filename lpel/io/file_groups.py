@@ -21,6 +21,7 @@ from snet import Record
 _MAX_GROUP_FILES, _MAX_GROUP_BYTES = 1024, 12 << 20
 # A core holds so much of a group at once. The rest is decompressed again from the start of its file.
 _MAX_UNPACKED_BYTES = 96 << 20
+_FEWEST_HANDED_ITEMS = 32_768
 _ALL_LINES = 1 << 30
 
 # Takes a file's decompressed stream and its name.
@@ -42,6 +43,8 @@ class FileGroup(Chunk):
     members: list[Member]
     identities: list[object]
     count: int
+    # The size of the chunks to make of it, if it is much larger.
+    chunk_items: int
     passed: int = 0
     _contents: list[bytes] = field(default_factory=list, init=False, repr=False)
 
@@ -59,10 +62,13 @@ class FileGroup(Chunk):
 
     def carried(self, is_over: Callable[[], bool]) -> Chunk:
         self._fetch()
-        return Carried(self._chunks, self.count, self.surplus)
+        return Carried(self.unpacked(), self.count, self.surplus)
 
     def unpacked(self) -> list[Chunk]:
-        return self._chunks
+        (read, *rest), size = self._chunks, self.chunk_items
+        if read.count < 2 * size:
+            return self._chunks
+        return [*(read.slice(at, min(at + size, read.count)) for at in range(0, read.count, size)), *rest]
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         self._chunks = self._unpack(float("inf"))
@@ -114,7 +120,8 @@ class GroupSplitter:
         for member in members:
             with explaining(member.file.name):
                 identities.append(member.file.identity())
-        return FileGroup(self._split, members, identities, max(size * self._items // self._bytes, 1))
+        count = max(size * self._items // self._bytes, 1)
+        return FileGroup(self._split, members, identities, count, max(wanted, _FEWEST_HANDED_ITEMS))
 
     def skip(self, count: int) -> int:
         chunk = self._cut_own(count, opens=True)

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from governor.gears import Gears
 from governor.spread import Spread
 
-# The prices of time that are tried for a whole batch, as shares of that which makes it start at top speed.
-_PRICES = [3.0**n for n in range(-6, 1)]
+# Prices of time are tried this factor apart, down to where the whole limit is worth this share of a batch.
+_PRICE_STEP, _CHEAPEST = 4.0, 0.02
 # A speed counts as that of a gear which is up to so many times as fast.
 _NEARLY = 1.15
 
@@ -34,7 +34,7 @@ class Pacing:
 
     def __init__(self, gears: Gears, spread: Spread, late_joules: float, followers: float) -> None:
         self.gears = gears
-        self._spread, self._late_joules, self._followers = spread, late_joules, followers
+        self.spread, self._late_joules, self._followers = spread, late_joules, followers
         self._overdue = bisect_left(gears.prices, late_joules * followers)
         # Both are filled as needed. By step, for each gear; and by the lowest gear, for each of the prices.
         self._by_step: list[list[Schedule]] = [[] for _ in spread.steps]
@@ -45,8 +45,8 @@ class Pacing:
         mhz, paces, _, prices = self.gears
         if seconds_left <= 0:
             return mhz[self._overdue]
-        step = bisect_right(self._spread.starts, depth) - 1
-        (start, _, alive, _), schedules, top = self._spread.steps[step], self._by_step[step], paces[-1]
+        step = bisect_right(self.spread.starts, depth) - 1
+        (start, _, alive, _), schedules, top = self.spread.steps[step], self._by_step[step], paces[-1]
         for gear, price in enumerate(prices):
             if gear == len(schedules):
                 # At the highest price that still leaves this step in that gear.
@@ -68,18 +68,27 @@ class Pacing:
         lowest, least = 0, 0.0
         while lowest < len(prices) and paces[lowest + 1] * speed * _NEARLY >= 1:
             lowest += 1
-        if prices and not self._by_lowest[lowest]:
-            tried = [share * prices[-1] for share in _PRICES]
-            self._by_lowest[lowest] = [(price, self.schedule(price, lowest)) for price in tried]
         # Each price of time gives a tangent from below.
-        for price, (reach, needed, cost) in self._by_lowest[lowest]:
+        for price, (reach, needed, cost) in self._by_lowest[lowest] or self._tangents(lowest):
+            if needed <= seconds:
+                least = max(least, cost + price * (needed - seconds)) if least else cost
+                return Schedule(reach + (seconds - needed) / paces[-1], seconds, least)
             if (cost := cost + price * (needed - seconds)) > least:
                 least = cost
-            if needed <= seconds:
-                return Schedule(reach + (seconds - needed) / paces[-1], seconds, least)
         reach = max(seconds, 0.0) / paces[-1]
-        late = self._spread.late_share(reach, self._followers * paces[-1]) - self._followers * min(seconds, 0)
-        return Schedule(reach, seconds, self._spread.mean * joules[-1] + self._late_joules * late)
+        late = self.spread.late_share(reach, self._followers * paces[-1]) - self._followers * min(seconds, 0)
+        return Schedule(reach, seconds, self.spread.mean * joules[-1] + self._late_joules * late)
+
+    def _tangents(self, lowest: int) -> list[tuple[float, Schedule]]:
+        """By rising price, up to that at which a batch starts at top speed."""
+        (_, _, joules, prices), spread, tangents = self.gears, self.spread, self._by_lowest[lowest]
+        price = prices[-1] if prices else 0.0
+        while price > 0:
+            tangents.insert(0, (price, self.schedule(price, lowest)))
+            if price * spread.limit < _CHEAPEST * spread.mean * joules[-1]:
+                break
+            price /= _PRICE_STEP
+        return tangents
 
     def schedule(self, price: float, lowest: int = 0, first: int = 0) -> Schedule:
         """The cheapest from the `first` step on, at this `price` of time, in no gear under the `lowest`."""
@@ -88,8 +97,8 @@ class Pacing:
         if_overdue = joules[overdue] + late_joules * self._followers * paces[overdue]
         # What is `added` by taking each step before the time is up, rather than after.
         seconds = added = least = if_all_late = needed = 0.0
-        reach = self._spread.starts[first]
-        for start, length, alive, ends in self._spread.steps[first:]:
+        reach = self.spread.starts[first]
+        for start, length, alive, ends in self.spread.steps[first:]:
             gear = bisect_left(prices, price / alive, lowest)
             if_late = length * alive * if_overdue + late_joules * ends
             added += length * (alive * joules[gear] + price * paces[gear]) - if_late

@@ -48,7 +48,7 @@ class Spread:
     """
 
     def __init__(self, values: list[float], limit: float) -> None:
-        self._values, self._limit, count = values, limit, len(values)
+        self._values, self.limit, count = values, limit, len(values)
         self.quantiles, self.largest = quantiles(values), max(values[-1], 1e-9)
         # The deviation of the logarithm, if that is normal.
         self.scatter = log(self.quantiles[2] / self.quantiles[0]) / 1.35
@@ -88,9 +88,9 @@ class Spread:
 
     def _knots(self) -> list[float]:
         values, beyond = self._values, self._slope / 3
-        knots = {0.0, self.largest, self._limit}
+        knots = {0.0, self.largest, self.limit}
         knots.update([values[int((len(values) - 1) * (1 - share))] for share in _SURVIVALS])
-        while (knot := self.largest * (1 + beyond)) < self._limit:
+        while (knot := self.largest * (1 + beyond)) < self.limit:
             knots.add(knot)
             beyond *= _STRIDE
         return sorted(knots)
@@ -101,8 +101,8 @@ class Spread:
         over: float = count - bisect_right(self._values, cost)
         if cost < self._tail[-1]:
             over += 1
-        elif cost < self._limit:
-            ambush = self._ambush * (1 - cost / self._limit) ** 2
+        elif cost < self.limit:
+            ambush = self._ambush * (1 - cost / self.limit) ** 2
             over = max(over - self._doubt, self._fitted(cost) - self._cut_off + ambush)
         return over / (count + 1)
 

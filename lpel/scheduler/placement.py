@@ -60,6 +60,15 @@ def lowest_core(cores: int) -> int:
 
 
 @lru_cache(maxsize=1024)
+def tiers_by_merit(merits: tuple[float, ...]) -> list[int]:
+    """The best first, and without the worst."""
+    tiers: dict[float, int] = {}
+    for core, merit in enumerate(merits):
+        tiers[merit] = tiers.get(merit, 0) | 1 << core
+    return [tiers[merit] for merit in sorted(tiers, reverse=True)[:-1]]
+
+
+@lru_cache(maxsize=1024)
 def _tiers(order: Order, alive: int) -> list[int]:
     """Each run of rising numbers is one tier."""
     tiers, last = [], inf

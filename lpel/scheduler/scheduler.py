@@ -16,6 +16,7 @@ from lpel.scheduler.faults import bare_report, explained
 from lpel.scheduler.frames import Frame
 from lpel.scheduler.job_state import JobState
 from lpel.scheduler.leases import Loan
+from lpel.scheduler.placement import tiers_by_merit
 from lpel.scheduler.recovery import Unrecoverable, is_to_be_singled, recover, take_care
 from lpel.scheduler.sites import Sites
 from lpel.scheduler.stage import Rank, Stage, Task, demand
@@ -118,10 +119,7 @@ class Scheduler:
 
     def prefer(self, merits: Sequence[float]) -> None:
         """From now on give work to the idle core with the highest merit."""
-        tiers: dict[float, int] = {}
-        for core, merit in enumerate(merits):
-            tiers[merit] = tiers.get(merit, 0) | 1 << core
-        self._tiers = [tiers[merit] for merit in sorted(tiers, reverse=True)[:-1]]
+        self._tiers = tiers_by_merit(tuple(merits))
 
     def weigh(self, weights: Mapping[int, float]) -> None:
         """Jobs that want more than there is share the cores by these weights. The rest have 1."""

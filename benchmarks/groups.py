@@ -24,6 +24,7 @@ from tabulate import tabulate
 import lpel
 import snet
 from benchmarks import tree
+from governor import Policy
 from governor.fixed import Untouched
 from hwmodel import load_chip
 from lpel.client.submission import Submission
@@ -59,10 +60,18 @@ class _ChargedWorker(Worker):
 
 
 def run_in_virtual_time(
-    net: snet.Net, clock: Clock, records: list[snet.Record], arrivals: Sequence[float] | None, **options: Any
+    net: snet.Net,
+    clock: Clock,
+    records: list[snet.Record],
+    arrivals: Sequence[float] | None,
+    governed: tuple[str, Policy] | None = None,
+    **options: Any,
 ) -> lpel.Report:
-    """On two cores whose frequency is not ours to set. Without `arrivals`, all records are there at once."""
-    chip = load_chip("host", cores=2)
+    """On two cores whose frequency is not ours to set, or else on the chip that is `governed` by a policy,
+    until the last record is due. Without `arrivals`, all records are there at once."""
+    chip, policy, until = load_chip("host", cores=2), Untouched() if governed is None else governed[1], None
+    if governed and arrivals:
+        chip, until = load_chip(governed[0]), arrivals[-1] + options["latency"]
     submission = Submission(net, records, None, options, travels=False)
     submit, reader = submission.message(chip.cores), Reader(iter(()))
     submit.pace = Pace.of_arrivals(list(arrivals)) if arrivals else None
@@ -72,7 +81,7 @@ def run_in_virtual_time(
 
     pacer = submission.pacer(submit)
     client = VirtualClient(chip, submit, arrivals or [0.0] * len(records), pack, None, pacer)
-    return run_virtually(chip, Untouched(), [_ChargedWorker(clock)] * chip.cores, [client])[0]
+    return run_virtually(chip, policy, [_ChargedWorker(clock)] * chip.cores, [client], until)[0]
 
 
 @dataclass(frozen=True)
@@ -90,7 +99,13 @@ class Case:
         rows = f"{self.per_row * 1e3:g} ms{' (uneven)' * self.is_uneven}"
         return f"{self.per_call * 1e3:g} ms + {rows} x {self.batch}, {self.rate:g}/s, {self.target:g} s"
 
-    def run(self, arrivals: list[float], work: list[float], wait: float | None = None) -> lpel.Report:
+    def run(
+        self,
+        arrivals: list[float],
+        work: list[float],
+        wait: float | None = None,
+        governed: tuple[str, Policy] | None = None,
+    ) -> lpel.Report:
         clock, noise = Clock(), random.Random(0)
 
         @snet.box(batch=self.batch, wait=wait)
@@ -101,7 +116,9 @@ class Case:
         scale, mean = len(arrivals) / arrivals[-1] / self.rate, fmean(work)
         records = [{"size": each / mean if self.is_uneven else 1.0} for each in work]
         options = {"latency": self.target} if wait is None else {}
-        return run_in_virtual_time(model, clock, records, [at * scale for at in arrivals], **options)
+        return run_in_virtual_time(
+            model, clock, records, [at * scale for at in arrivals], governed, **options
+        )
 
     def best_wait(self, arrivals: list[float], work: list[float]) -> lpel.Report | None:
         """The cheapest of those that meet the target. A longer wait is cheaper, until it misses."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import inf
 from typing import NamedTuple
 
 from governor.costs import Costs
@@ -123,6 +124,17 @@ class Appraisal:
             late += share * depths.seen_late(max(reach, depths.high), self._risk.followers / pool.sprint)
             total += share
         return max(added, 0.0) / total, late / total
+
+    def haste(self, pool: Pool, work: float, seconds: float, effort: float) -> float:
+        """The joules that it adds to have only so much time, for batches of this mean `work` on cores that
+        run at this share of their top speed anyway."""
+        added = before = 0.0
+        for kind in self._pools[: self._pools.index(pool) + 1]:
+            pacing, speed = self.by_tile[kind.tile], effort * kind.sprint
+            scale = work / pacing.spread.mean
+            joules = pacing.within(seconds / scale, speed).joules - pacing.within(inf, speed).joules
+            added, before = added + (kind.capacity - before) * scale * joules, kind.capacity
+        return added / before
 
     def late_at_top_speed(self, seconds: float) -> float:
         """The share of the results, by the costs that have been seen, if batches have so much time."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
+from itertools import cycle
 from math import exp, inf, log, sqrt
+from operator import mul
 
-from governor.jobs import Finished, Running
+from governor.jobs import Finished, Grouping, Running
 from governor.spread import Spread, quantiles
 
 FEWEST_SAMPLES = 4
@@ -15,6 +17,8 @@ _WILDEST = 3
 # Until it ends, a batch of a new kind is guessed to take this share of the limit.
 _GUESS = 0.75
 _MEAN_OVER = 600
+# The size of groups is judged by so many, and how far their costs stray by so many.
+_GROUPS_REMEMBERED, _MOST_GROUPS = 24, 1000
 # The model is fitted again when this share of its samples is new.
 _STALE = 0.15
 # Costs have shifted when all recent quantiles are so many deviations, and this factor, from the usual ones.
@@ -26,8 +30,8 @@ _LEAST_HINTED = 0.1
 class Costs:
     """`mean` is the work of one record, and `per_batch` of a batch.
 
-    `depths` is None until a few batches are done. If hints are of use, `errors` describes each
-    batch's depth as a multiple of what was `expected`. None is expected to be deeper than `limit`.
+    `depths` is None until a few batches are done, and none is expected beyond `limit`. If hints are of use
+    or batches are groups, `errors` describes each batch's depth as a multiple of its `unit`.
     """
 
     def __init__(self, cores: int, limit: float) -> None:
@@ -35,7 +39,8 @@ class Costs:
         self.mean = self.per_batch = 0.0
         self.depths: Spread | None = None
         self.errors: Spread | None = None
-        self.per_record = self.per_hint = 0.0
+        self.is_hinted, self.per_record, self.per_hint = False, 0.0, 0.0
+        self._grouping: Grouping | None = None
         self._samples: deque[Finished] = deque(maxlen=_MOST_SAMPLES)
         self._batches = self._records = self._work = 0.0
         self._unfitted, self._guessed, self._unheard_of = 0, 0, inf
@@ -48,12 +53,20 @@ class Costs:
         return len(self._samples)
 
     def expected(self, records: float, hint: float) -> float:
-        return (
-            self.per_record * records + self.per_hint * hint if hint and self.errors else self.mean * records
-        )
+        """The work of so many records, in any number of batches."""
+        if hint and self.is_hinted:
+            return self.per_record * records + self.per_hint * hint
+        return self.mean * records
 
-    def learn(self, finished: list[Finished]) -> None:
-        kept = exp(-len(finished) / _MEAN_OVER)
+    def unit(self, records: float, hint: float) -> float:
+        """The work that is expected of one batch."""
+        if self._grouping and not self.is_hinted:
+            return self._grouping.per_call + self._grouping.per_row * records or 1e-9
+        return self.expected(records, hint) or 1e-9
+
+    def learn(self, finished: list[Finished], grouping: Grouping | None = None) -> None:
+        self._grouping = grouping
+        kept = exp(-len(finished) / (_GROUPS_REMEMBERED if grouping else _MEAN_OVER))
         self._records = self._records * kept + sum([batch.records for batch in finished])
         self._work = self._work * kept + sum([batch.work for batch in finished])
         self._batches = self._batches * kept + len(finished)
@@ -65,7 +78,8 @@ class Costs:
         self.mean, self.per_batch = self._work / self._records, self._work / self._batches
         if self.count < FEWEST_SAMPLES:
             return
-        if has_shifted or self._unfitted >= _STALE * self.count or any(map(self._is_surprise, finished)):
+        stale = min(_STALE * self.count, _GROUPS_REMEMBERED if grouping else inf)
+        if has_shifted or self._unfitted >= stale or any(map(self._is_surprise, finished)):
             self._fit()
 
     def notice(self, running: list[Running]) -> None:
@@ -81,21 +95,27 @@ class Costs:
 
     def _value(self, batch: Finished) -> float:
         """As the spread by which records are paced has it."""
-        return batch.depth / self.expected(batch.records, batch.hint) if self.errors else batch.depth
+        return batch.depth / self.unit(batch.records, batch.hint) if self.errors else batch.depth
 
     def _fit(self, guessed: int = 0) -> None:
-        depths = sorted([batch.depth for batch in self._samples])
+        batches, errors = [batch for batch in self._samples if batch.hint], []
+        line = _fit_line(batches) if len(batches) >= FEWEST_SAMPLES else None
+        self.is_hinted, (self.per_record, self.per_hint) = bool(line), line or (0.0, 0.0)
+        if self._grouping and not line:
+            batches = list(self._samples)[-_MOST_GROUPS:]
+        if self._grouping or line:
+            errors = [batch.depth / self.unit(batch.records, batch.hint) for batch in batches]
+        self.errors = Spread(sorted(errors), _WILDEST * max(errors) + 1e-9) if errors else None
+        if errors and not line:
+            # Groups change their size with the load, and with the time that they are given.
+            sizes = [self.unit(batch.records, 0.0) for batch in batches[-_GROUPS_REMEMBERED:]]
+            depths = sorted(map(mul, errors, cycle(sizes)))
+        else:
+            depths = sorted([batch.depth for batch in self._samples])
         self._unfitted, self._guessed, self.depths = 0, guessed, Spread(depths, self._limit)
         self._unheard_of = self.depths.unheard_of if self.depths.unheard_of < _GUESS * self._limit else inf
         if guessed:
             self.depths = Spread(sorted(depths + [_GUESS * self._limit] * guessed), self._limit)
-        hinted = [batch for batch in self._samples if batch.hint]
-        if line := len(hinted) >= FEWEST_SAMPLES and _fit_line(hinted):
-            self.per_record, self.per_hint = base, slope = line
-            errors = [batch.depth / (base * batch.records + slope * batch.hint) for batch in hinted]
-            self.errors = Spread(sorted(errors), _WILDEST * max(errors))
-        else:
-            self.errors = None
 
     def _follow_shift(self) -> bool:
         """If costs have shifted, scale the earlier samples along, which keeps what is known of their tail."""

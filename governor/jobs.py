@@ -72,6 +72,16 @@ class Due(Struct, gc=False):
     is_hopeless: bool = False
 
 
+class Grouping(Struct, gc=False):
+    """Of a job with a box that takes groups of up to `size` records, and the work of a batch."""
+
+    size: int
+    per_call: float
+    per_row: float
+    # Of the target, for a group to form and then to run at top speed.
+    share: float
+
+
 class Job(Struct, gc=False):
     number: int
     # For p99, in seconds.
@@ -95,5 +105,7 @@ class Job(Struct, gc=False):
     is_ordered: bool = True
     # How many batches may be in flight. Further records wait at the source, where their hints are not seen.
     window: int = 0
-    # For how long its source holds a record at most, so that groups form.
+    # For how long its source has lately held the oldest record of a batch, so that groups form.
     hold: float = 0.0
+    # Once it is known what its calls and its rows cost.
+    grouping: Grouping | None = None

@@ -31,6 +31,7 @@ class Mixer:
         firsts = [next(island_steps(chip, n))[1] for n in range(len(chip.islands))]
         self.slowest = tuple([firsts[tile.island] for tile in chip.tiles])
         self._speeds = [rung.speed for rung in rungs]
+        self._watts = [rung.watts for rung in rungs]
         self._prices = [rung.price for rung in rungs]
         self._mhz = [tuple(map(max, rung.setting.mhz, self.slowest)) for rung in rungs]
         self._corners = [a.speed for a, b in pairwise(rungs) if a.price != b.price] + [rungs[-1].speed]
@@ -86,6 +87,11 @@ class Mixer:
         """The joules of a further second's work, at this speed."""
         rung = bisect_left(self._speeds, speed - 1e-9)
         return self._prices[rung] if rung < len(self._prices) else inf
+
+    def watts(self, speed: float) -> float:
+        """Of the whole chip. Beyond its top speed, the last price goes on."""
+        rung = bisect_left(self._speeds, speed, hi=len(self._speeds) - 1)
+        return self._watts[rung] + self._prices[rung] * (speed - self._speeds[rung])
 
     def rung(self, speed: float) -> tuple[float, ...]:
         """Each tile's MHz, for the cheapest mix that is at least this fast."""

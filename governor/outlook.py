@@ -9,7 +9,9 @@ from governor.allowance import ALLOWED_LATE, Allowance
 from governor.appraisal import Appraisal, Cores, Risk
 from governor.costs import FEWEST_SAMPLES, Costs
 from governor.gears import Company
+from governor.grouping import next_share
 from governor.jobs import Job
+from governor.policy import GROUP_SHARE
 from governor.pools import pools_of
 from governor.rate import Rate
 from hwmodel import Chip
@@ -30,13 +32,15 @@ _YOUTH, _YOUNG_WAIT = 1000, 2
 _REVERSION = 0.5
 # Power is about quadratic in speed, so the speed that is worth adding goes with the root of what waiting
 # costs. Some of that is normal.
-_PUSH, _USUAL_STRAIN = 1.4, 0.0225
+_PUSH, _USUAL_STRAIN = 2.0, 0.0225
 # The share of the allowance that may go to batches which find their core slow.
 _COLD_SHARE = 0.15
 # The rise in demand that a source's credit must be able to take for half a target.
 _SURGE = 1.25
 # A batch jumps the queue if it would run for longer than this share of the target.
 _COSTLY = 0.4
+# The share of the target that groups get is chosen afresh after so many batches.
+_REGROUPING = 8
 # For this share of the target, records wait to learn their costs from the first few.
 _PROBING = 0.15
 
@@ -62,6 +66,7 @@ class Outlook:
         self.costly = inf
         # The tile of each running batch, and the MHz that it needs.
         self.needs: list[tuple[int, float]] = []
+        self.group_share, self._ungrouped = GROUP_SHARE, 0
         self._chip = chip
         self._rate = Rate(self.target)
         self._queued = self._high = self._rare = self._patience = self._strain = 0.0
@@ -72,7 +77,7 @@ class Outlook:
         crowd = max(rate, self._rate.usual)
         self.allowance.learn(job, at, crowd)
         if job.finished:
-            costs.learn(job.finished)
+            costs.learn(job.finished, job.grouping)
         costs.notice(job.running)
         batches = costs.mean / costs.per_batch if costs.per_batch else 1.0
         self.demand, self.batch_rate, self._queued = rate * costs.mean, rate * batches, 0.0
@@ -96,9 +101,13 @@ class Outlook:
             return
         if self._has_kinds:
             self.cores = appraisal.choose_cores(job, self.limit, self._queued, self.demand, demand)
+        self._ungrouped += len(job.finished)
+        if job.grouping and self._ungrouped >= _REGROUPING and self._rate.usual:
+            self._ungrouped, others, rate = 0, demand - self.demand, self._rate.usual
+            self.group_share = next_share(job.grouping, appraisal, self.cores.home, self.limit, rate, others)
         span, speed = self.limit - job.hold, self.core_speed(demand)
         self._high, self._rare, self.costly, self._strain = depths.high, appraisal.rare, inf, 0.0
-        if self.costs.errors:
+        if self.costs.is_hinted:
             most = _COSTLY * span * speed
             self._high, self._rare, self.costly = (
                 min(self._high, most),
@@ -160,7 +169,7 @@ class Outlook:
     def urgent_speed(self, cores: int, turnover: float) -> float:
         """The least for each of so many `cores` at which waiting records are in time. A core comes free
         after each `turnover` of work."""
-        job, costs, errors = self.job, self.costs, self.costs.errors
+        job, costs = self.job, self.costs
         if not (job.waiting and job.target and self.appraisal):
             return 0.0
         urgent, queued, running = 0.0, 0.0, self._running_work() / cores / 2
@@ -169,15 +178,15 @@ class Outlook:
             queued += max(costs.expected(group.records, group.hint) - group.work, 0) * scale
             left, ahead = self.limit - group.age, queued / cores
             # Even the costliest must start while top speed can still save it.
-            spare = left - (self.appraisal.rare if errors and not group.hint else self._rare)
+            spare = left - (self.appraisal.rare if costs.is_hinted and not group.hint else self._rare)
             urgent = max(urgent, (ahead + running + self._high) / left, ahead / spare) if spare > 0 else inf
         return urgent
 
     def _running_work(self) -> float:
-        work, costs, is_hinted = 0.0, self.costs, self.costs.errors is not None
+        work, costs, has_units = 0.0, self.costs, self.costs.errors is not None
         for run in self.job.running:
             # A record that has had what was expected is still not done.
-            whole = costs.expected(run.records, run.hint) if is_hinted else costs.mean * run.records
+            whole = costs.unit(run.records, run.hint) if has_units else costs.mean * run.records
             work += whole - run.work if run.work < 0.75 * whole else whole / 4
         return work
 
@@ -195,7 +204,7 @@ class Outlook:
         for run in self.job.running:
             tile = tile_of[run.core]
             if costs.errors:
-                unit = costs.expected(run.records, run.hint) or 1e-9
+                unit = costs.unit(run.records, run.hint)
                 mhz = pacings[tile].mhz(run.depth / unit, (limit - run.age) / unit, period / unit)
             else:
                 mhz = pacings[tile].mhz(run.depth, limit - run.age, period)

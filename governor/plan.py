@@ -91,7 +91,7 @@ class Plan:
             return 0.0
         speed = outlook.urgent_speed(len(job.running) or 1, 0.0)
         # With hints, one core may be kept for costly records.
-        if len(cores) - len(self._busy.intersection(cores)) > self.spares[rank] + bool(outlook.costs.errors):
+        if len(cores) - len(self._busy.intersection(cores)) > self.spares[rank] + outlook.costs.is_hinted:
             # A queue beside idle cores waits for particular ones, and only those need to hurry.
             for tile in {chip.tile_of[run.core] for run in job.running}:
                 kind = chip.tiles[tile].kind

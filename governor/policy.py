@@ -10,6 +10,7 @@ from governor.jobs import Job
 from hwmodel import Chip, Setting
 
 SHORTEST_PERIOD = 0.001
+GROUP_SHARE = 0.5
 
 
 class GovernorError(Exception):
@@ -67,12 +68,15 @@ class Placement:
     It goes to the first idle one of `cores`, or else waits, so that the other cores may sleep. It also waits
     while no more than `spare` cores are idle. The job with the lowest `rank` chooses first. Each entry of
     `costly` is a cost hint and the cores for batches with at least that hint, which also jump the queue.
+    If the job has a box that takes groups, forming one and running it at top speed may take `group_share` of
+    its latency target.
     """
 
     cores: tuple[int, ...]
     rank: int = 0
     spare: int = 0
     costly: tuple[tuple[float, tuple[int, ...]], ...] = ()
+    group_share: float = GROUP_SHARE
 
 
 @dataclass(slots=True)

@@ -76,4 +76,6 @@ def _checked(placement: Placement, cores: int) -> Placement:
     if not all(order and min(order) >= 0 and max(order) < cores for order in orders):
         raise ValueError(f"a placement needs one or more of the cores 0 to {cores - 1}")
     costly = tuple(zip([float(hint) for hint, _ in placement.costly], orders[1:], strict=True))
-    return Placement(orders[0], index(placement.rank), max(index(placement.spare), 0), costly)
+    if not 0 <= (share := float(placement.group_share)) <= 1:
+        raise ValueError("a placement's group_share is from 0 to 1")
+    return Placement(orders[0], index(placement.rank), max(index(placement.spare), 0), costly, share)

@@ -8,7 +8,7 @@ from operator import sub, truediv
 from typing import NamedTuple
 
 from governor import Observation
-from governor.jobs import Due, Job
+from governor.jobs import Due, Grouping, Job
 from hwmodel import Setting
 from lpel.energy.inspection import Inspector
 from lpel.scheduler import Scheduler
@@ -96,10 +96,18 @@ class Observer:
                     room=job.admission.room if job.is_open and not job.submit.pace else None,
                     is_ordered=job.submit.ordered,
                     window=job.admission.window,
-                    hold=job.slack.hold,
+                    hold=min(job.slack.waited, job.slack.hold),
+                    grouping=_grouping(job),
                 )
             )
         return jobs
+
+
+def _grouping(job: JobState) -> Grouping | None:
+    slack = job.slack
+    if not (slack.is_governed and slack.knows_calls):
+        return None
+    return Grouping(job.submit.smallest_batch, slack.per_call, slack.per_record, slack.share)
 
 
 def busy_seconds(scheduler: Scheduler, at: float) -> list[float]:

@@ -164,11 +164,13 @@ class Admission:
     def _plan_hold(self) -> Hold:
         slack = self._slack
         most = self._batch_size(0.0 if self._groups else _GATHERED_SHARE * self.gathered_budget)
+        fitting = int(_WORKING_SHARE * slack.hold / slack.per_record) + 1 if slack.per_record else most
         if self.batches - self._finished >= self._cores:
             # Larger batches would make the queue longer, and smaller ones would spend the cores on calls.
-            most = min(most, max(self._batch_size(), slack.efficient_size))
-        elif slack.hold and slack.per_record:
-            most = min(most, int(_WORKING_SHARE * slack.hold / slack.per_record) + 1)
+            # A governor keeps a queue on purpose, and has planned for batches that fit.
+            most = min(most, max(fitting if slack.is_governed else self._batch_size(), slack.efficient_size))
+        elif slack.hold:
+            most = min(most, fitting)
         return Hold(most, slack.hold, slack.per_record)
 
     def _has_changed(self, hold: Hold | None) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from heapq import heappop
 
 import governor
+from governor.policy import GROUP_SHARE
 from lpel.scheduler.errands import is_errand
 from lpel.scheduler.frames import Frame
 from lpel.scheduler.job_state import JobState
@@ -60,6 +61,7 @@ def place(jobs: Mapping[int, JobState], wishes: Mapping[int, governor.Placement]
             Placement(wish.cores, wish.spare, wish.costly, alive) if wish and alive else None
         )
         job.share.rank = wish.rank if wish else 0
+        job.slack.share = wish.group_share if wish else GROUP_SHARE
 
 
 def _take_oldest(job: JobState, idle: int, tiers: list[int]) -> tuple[Stage, int, Task] | None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from governor.policy import GROUP_SHARE
 from lpel.scheduler.frames import Origin
 from lpel.scheduler.stage import Stage
 from lpel.wire.messages import Submit
 
 # For the way to the sink, which the scheduler does not see: this share of the target, and at least this time.
 _DELIVERY_SHARE, _DELIVERY_SECONDS = 0.015, 0.001
-# A governor spends the rest, on running slowly.
-_GOVERNED_AIM = 0.5
 # The share of the target for which the first batch waits, when no cost is known.
 _FIRST_HOLD = 0.25
 # While all batches have had one size, one more row in a call is taken to cost this much less than feared.
@@ -20,6 +19,7 @@ _EFFICIENT = 3
 _WARINESS = 0.1
 # The next surprise may be so many times the largest recent one, up to that same share more.
 _SURPRISE = 1.5
+_WAITS_REMEMBERED = 8
 # A surprise is remembered for once to twice as long as it takes for both of these to finish.
 _MEMORY_BATCHES, _MEMORY_RECORDS = 40, 300
 
@@ -44,7 +44,9 @@ class Slack:
         self.is_governed = is_governed
         self._target = (submit.latency or 0.0) * self.is_spent
         self.hold = _FIRST_HOLD * self._target * submit.gathers
-        self.per_record = 0.0
+        self.per_call = self.per_record = 0.0
+        # What a governor gives to groups, of the target, and for how long batches have lately been held.
+        self.share, self.waited = GROUP_SHARE, self.hold
         # From so many records on, a batch spends little of its time on calls.
         self.efficient_size = 1
         self._gathers = submit.gathers
@@ -55,6 +57,11 @@ class Slack:
         self._finished_at = 0.0
         self._surprise = self._earlier_surprise = 0.0
         self._recent_batches = self._recent_records = 0
+
+    @property
+    def knows_calls(self) -> bool:
+        """Whether the cost of a call has been told from that of a row."""
+        return self.is_spent and not self._stages[0].cost.is_guess
 
     def note_delay(self, seconds: float) -> None:
         """The source has sent a batch later than it meant to."""
@@ -76,7 +83,7 @@ class Slack:
             stage.cost.learn(origin.count, work.get(stage.index, 0.0) * scale, is_cold=origin.is_cold)
             per_call += stage.cost.per_call
             per_record += stage.cost.per_row
-        self.per_record = per_record
+        self.per_call, self.per_record = per_call, per_record
         # If no batch ever grew for fear of the cost, that cost would never be known.
         is_guess = self._stages[0].cost.is_guess
         daring = _DARING * per_record if is_guess and self._gathers else 0.0
@@ -84,7 +91,8 @@ class Slack:
             origin.count + 1 if is_guess else round(_EFFICIENT * per_call / (per_record + 1e-9))
         )
         if self.is_governed:
-            self.hold = max(_GOVERNED_AIM * self._target - per_call + daring, 0.0)
+            self.waited += (origin.arrived - origin.due[0] - self.waited) / _WAITS_REMEMBERED
+            self.hold = max(self.share * self._target - per_call + daring, 0.0)
             return
         if not (has_queued or origin.is_cold):
             self.note_delay(at - origin.arrived - per_call - per_record * origin.count)

@@ -95,9 +95,10 @@ def test_a_net_really_runs_and_is_charged_by_box():
 
 
 def test_a_net_and_its_trace_give_the_same_comparison():
-    options = {"latency": 1.13, "governors": ["target"], **ISLAND}
-    of_net = lpel.compare(double, numbers(100), trace=STEADY, service=lambda box, record: 0.2, **options)
-    of_trace = lpel.compare(trace=STEADY, service=0.2, **options)
+    options = {"latency": 1.25, "governors": ["target"], **ISLAND}
+    # Sums of quarters are exact, so rounding cannot tip a decision in one run alone.
+    of_net = lpel.compare(double, numbers(100), trace=STEADY, service=lambda box, record: 0.25, **options)
+    of_trace = lpel.compare(trace=STEADY, service=0.25, **options)
     assert of_net.floor_joules == pytest.approx(of_trace.floor_joules)
     assert of_net.reports["target"].joules == pytest.approx(of_trace.reports["target"].joules, rel=0.01)
 

@@ -16,6 +16,8 @@ _MOST_SAMPLES = 8000
 _WILDEST = 3
 # Until it ends, a batch of a new kind is guessed to take this share of the limit.
 _GUESS = 0.75
+# Under this share, a batch that seems to run for long is more likely on its way to or from its core.
+_NOTICED = 0.02
 _MEAN_OVER = 600
 # The size of groups is judged by so many, and how far their costs stray by so many.
 _GROUPS_REMEMBERED, _MOST_GROUPS = 24, 1000
@@ -113,7 +115,8 @@ class Costs:
         else:
             depths = sorted([batch.depth for batch in self._samples])
         self._unfitted, self._guessed, self.depths = 0, guessed, Spread(depths, self._limit)
-        self._unheard_of = self.depths.unheard_of if self.depths.unheard_of < _GUESS * self._limit else inf
+        unheard_of = max(self.depths.unheard_of, _NOTICED * self._limit)
+        self._unheard_of = unheard_of if unheard_of < _GUESS * self._limit else inf
         if guessed:
             self.depths = Spread(sorted(depths + [_GUESS * self._limit] * guessed), self._limit)
 

@@ -73,7 +73,7 @@ class Neighbours:
 
     def __init__(self) -> None:
         self.company: dict[str, Company] = {}
-        self._looks: defaultdict[str, defaultdict[float, float]] = defaultdict(lambda: defaultdict(float))
+        self._looks: dict[str, defaultdict[float, float]] = {}
         self._fresh = 0
 
     def note(self, chip: Chip, needs: Iterable[tuple[int, float]]) -> None:
@@ -83,7 +83,7 @@ class Neighbours:
             by_island[chip.tiles[tile].island].append(mhz)
         for island, wishes in by_island.items():
             *_, second, first = sorted([0.0, *wishes])
-            looks = self._looks[chip.islands[island].kind.name]
+            looks = self._looks.setdefault(chip.islands[island].kind.name, defaultdict(float))
             looks[second] += 1
             looks[first] += len(wishes) - 1
             self._fresh += len(wishes)

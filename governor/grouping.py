@@ -35,9 +35,5 @@ def next_share(
         return pool.mixer.watts(demand) + haste * rate / rows
 
     best = min(_SHARES, key=lambda share: (round(watts(share), 6), abs(share - grouping.share)))
-    step = (
-        max(best - grouping.share, -_STEP_DOWN)
-        if best < grouping.share
-        else min(best - grouping.share, _STEP_UP)
-    )
+    step = min(max(best - grouping.share, -_STEP_DOWN), _STEP_UP)
     return round(grouping.share + step, 3)

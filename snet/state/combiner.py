@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -146,7 +147,7 @@ class Combiner:
         members = members_by_lane(lanes_of(subtotals.slots(), lanes), lanes, to_all=to_all)
         parts: dict[int, Any] = {lane: subtotals.take(indices) for lane, indices in members.items()}
         for lane, rest in self._whole_parts(len(subtotals), lanes).items():
-            parts.setdefault(lane, Subtotals(size)).rest = rest
+            parts[lane] = replace(parts.get(lane, Subtotals(size)), rest=rest)
         return parts
 
     def _whole_parts(self, first: int, lanes: int) -> dict[int, Partition]:

@@ -48,6 +48,7 @@ def test_groups_give_every_line_once_with_its_file_and_number(tmp_path, monkeypa
     for seed in range(SEEDS // 4):
         chance = random.Random(seed)
         monkeypatch.setattr(file_groups, "_MAX_UNPACKED_BYTES", chance.choice([1, 1 << 20]))
+        monkeypatch.setattr(file_groups, "_FEWEST_HANDED_ITEMS", chance.choice([30, 1000]))
         folder, skip = write_folder(tmp_path / str(seed), chance), chance.choice([0, 0, 1, 250])
         chunks = list(chunks_of(folder, lambda: chance.choice([1, 50, 900]), GATHERING, skip))  # noqa: B023
         grouped += any(type(chunk) is FileGroup for chunk in chunks)
@@ -72,6 +73,7 @@ def test_the_client_reads_a_group_for_a_core_that_sees_other_files(tmp_path):
 @pytest.mark.parametrize("is_tidy", [True, False])
 def test_a_job_counts_the_real_lines_of_groups(tmp_path, monkeypatch, is_tidy):
     monkeypatch.setattr(file_groups, "_MAX_UNPACKED_BYTES", 4000)
+    monkeypatch.setattr(file_groups, "_FEWEST_HANDED_ITEMS", 30)
     folder, out, letters = write_folder(tmp_path, random.Random(1), is_tidy=is_tidy), [], []
     records, errors, _ = read(chunks_of(folder, lambda: 50, Splitting()))
     report = lpel.run(

@@ -230,6 +230,13 @@ def test_a_value_that_max_cannot_compare_is_set_aside(either_way, place, options
     assert len(outcomes[0][1]) == 1
 
 
+def test_records_that_stay_whole_at_the_end_of_the_input_each_reach_their_own_lane():
+    records = [{"k": n % 6, "j": n, "v": datetime.date(2024, 1, 1 + n)} for n in range(12)]
+    net = snet.fold(("k", "j"), v=snet.max("v")) >> snet.fold("k", n=snet.count(), v=snet.min("v"))
+    expected = [{"k": k, "n": 2, "v": records[k]["v"]} for k in range(6)]
+    assert run(net, records, errors=pytest.fail) == expected
+
+
 def test_totals_that_cannot_be_merged_end_the_job_even_with_a_sink_for_errors():
     own = snet.aggregate(operator.add, 0, of="v", merge=lambda a, b: 1 / 0)
 

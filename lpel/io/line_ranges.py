@@ -186,7 +186,9 @@ class RangeSplitter:
 
     def skip(self, count: int) -> int:
         """Real lines, as a checkpoint counts them. Only before the first `cut`."""
-        data = whole_lines(self._file, self._name, self._at, self._at + BLOCK_BYTES)
+        # In object storage each read is a request.
+        size = min(max(count * self._item_bytes, BLOCK_BYTES), _MAX_RANGE_BYTES)
+        data = whole_lines(self._file, self._name, self._at, self._at + size)
         if (lines := count_lines(_with_line_feeds(data))) > count:
             data, lines = data[: next(islice(_LINE_END.finditer(data), count - 1, None)).end()], count
         self._at += len(data)

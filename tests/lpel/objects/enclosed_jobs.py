@@ -1,6 +1,7 @@
 """Folders of parts, splits and checkpoints in object storage. test_enclosed.py runs these."""
 
 import errno
+import itertools
 import json
 import os
 
@@ -77,12 +78,13 @@ def test_readers_see_no_part_of_a_commit_that_was_cut_short(s3, bucket, monkeypa
         return s3.get(f"{bucket}/out/_symlink_format_manifest/manifest").decode().split()
 
     def rename_some(staged, target, rename=ObjectPath.rename):
-        if "key=1" in target.key:
+        # The last to begin, since a failure cancels those that have not.
+        if next(renames) == 2:
             raise OSError(errno.EIO, "it is gone")
         rename(staged, target)
 
     monkeypatch.setattr("lpel.io.parts.sink._ROLL_SECONDS", -1)
-    url = f"s3://{bucket}/out"
+    url, renames = f"s3://{bucket}/out", itertools.count()
     first, second = (lpel.write(url, partition_by="key") for _ in range(2))
     first.use_checkpoint("saved")
     first.open()
@@ -94,7 +96,7 @@ def test_readers_see_no_part_of_a_commit_that_was_cut_short(s3, bucket, monkeypa
         patch.setattr(ObjectPath, "rename", rename_some)
         first.checkpointed(saved)
 
-    assert "out/key=0/part-000001.parquet" in s3.keys(bucket)
+    assert sum(key.endswith("/part-000001.parquet") for key in s3.keys(bucket)) == 2
     assert listed() == [f"{url}/key={key}/part-000000.parquet" for key in range(3)]
     assert in_order(url) == ROWS[:100]
     second.resume(saved)

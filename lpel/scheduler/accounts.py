@@ -98,6 +98,8 @@ class Cores(Struct):
     loaded: set[int] = field(default_factory=set)
     loading: set[int] = field(default_factory=set)
     keepers: set[int] = field(default_factory=set)
+    # Those that have been leased to its client.
+    lent: set[int] = field(default_factory=set)
     # Those for which the job's start or end waits.
     awaited: set[int] = field(default_factory=set)
     # One bit for each that runs the job, and should have another of its firings at hand.

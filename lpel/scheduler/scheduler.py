@@ -409,6 +409,7 @@ class Scheduler:
         terms = lightness.terms(at, job.checkpoints.due_at if job.checkpoints else inf)
         lease = m.Lease(job.number, job.counts.came_in, core, job.cores.lost, *firing, *terms)
         self._out.append(lease)
+        job.cores.lent.add(core)
         self._idle ^= 1 << core
         self.loan = Loan(job.number, core, lightness.recall_time(lease))
         # With no batch in flight, no other alarm matters.
@@ -479,7 +480,10 @@ class Scheduler:
             self.next_alarm = min(self.next_alarm, job.event_time.alarm())
         is_done = job.started is not None and job.is_drained and not job.is_closing
         if is_done and job.errands.are_over(is_stopped=job.pipeline.is_stopped):
-            job.cores.awaited = set(job.cores.keepers)
+            # What boxes have printed or logged under a lease may still be on its way.
+            unheard = {core for core in job.cores.lent if self._idle >> core & 1}
+            # A lease's firings are replayed even if their core is gone.
+            job.cores.awaited = (job.cores.keepers | unheard) & job.cores.loaded
             self._drop(job)
         if job.is_closing and not job.cores.awaited and job.number in self.jobs:
             self._close(job, "stopped" if job.pipeline.is_stopped else "finished", at)

@@ -242,6 +242,23 @@ def test_a_lease_whose_source_falls_silent_is_recalled_and_not_renewed():
     assert scheduler.jobs[1].counts.finished == lease.position + 1
 
 
+def test_a_job_ends_only_after_what_its_leased_core_has_printed():
+    lease, at = lease_from(scheduler := scheduler_with(submit(1)))
+    scheduler.step(m.Returned(1, [leased(at)]), at + 0.01)
+
+    assert not only(m.Accounted, scheduler.step(m.End(1), at + 0.01))
+    assert only(m.Accounted, scheduler.step(m.Dropped(core=lease.core, job=1), at + 0.02))
+
+
+def test_a_job_does_not_wait_for_the_gpu_reading_of_a_leased_core_that_is_lost():
+    lease, at = lease_from(scheduler := scheduler_with(submit(1)))
+    (batch := leased(at)).answer.result.gpu_joules = {"gpu": 1.0}
+    for event in (m.CoreLost(lease.core), m.Returned(1, [batch])):
+        scheduler.step(event, at + 0.01)
+
+    assert only(m.Accounted, scheduler.step(m.End(1), at + 0.02))
+
+
 def test_a_scrape_waits_for_what_was_done_under_a_lease():
     conductor = Conductor(load_chip("host", cores=2), 0.5, 1.0)
     conductor.step(m.Expose(b""), 0.0)

@@ -105,7 +105,12 @@ class CoreProcess:
         self._subprocesses.end_all()
 
     def _serve_tenant(self, job: int, channel: Channel) -> None:
-        fire = channel.receive()
+        try:
+            fire = channel.receive()
+        except ConnectionError:
+            # BSD and macOS tell of a client that has closed its end.
+            self._detach()
+            return
         self._turn_to(job, is_firing=True)
         answer = answer_to(fire, self._run(fire)[0])
         if not channel.send(answer):

@@ -200,6 +200,11 @@ class Job:
             return "cancelled" if isinstance(self._error, Cancelled) else "failed"
         return self._report.status if self._ended.is_set() and self._report else "running"
 
+    @property
+    def error(self) -> BaseException | None:
+        """What `wait` raises, as soon as the job has failed or been cancelled. Otherwise None."""
+        return self._error
+
     def report(self, *, timeline: bool = True) -> Report:
         """The figures so far, or the final ones. Without `timeline`, a running job gives its last row."""
         with self._asking, self._reported:
@@ -358,6 +363,9 @@ class Job:
             if type(message) is m.Answer:
                 if (delivery := tenant.take(message)) and delivery.count:
                     yield delivery
+                elif self.has_sink and not tenant.is_listening:
+                    # Its sinks may have been kept from idling by this, as by a lease below.
+                    yield WAKE
                 if delivery and self._wants_progress:
                     self._writing.call(self._outputs.flush)
                     self._feeder.acknowledge(message.number)

@@ -168,6 +168,6 @@ class _AnswerSink(Sink):
             self._calls.note_result(record)
 
     def close(self) -> None:
-        self._calls.abandon(self.job._error if self.job else None)
+        self._calls.abandon(self.job.error if self.job else None)
 
     abort = close

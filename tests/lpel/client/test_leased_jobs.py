@@ -89,8 +89,35 @@ def test_a_failure_under_a_lease_fails_the_job(alone):
 
     with pytest.raises(snet.BoxError, match="a bad record"):
         next(dialogue.results)
+    assert isinstance(dialogue.job.error, snet.BoxError)
     dialogue.job._ended.wait()
     assert dialogue.job.report().records_finished == dialogue.given - 1
+
+
+def test_a_sink_idles_though_an_answer_without_results_came_while_it_wrote(eventually):
+    records, calls, is_held = queue.SimpleQueue(), [], threading.Event()
+
+    class Noting(lpel.Sink):
+        def write(self, _):
+            if job._tenant._batches and not is_held.is_set():
+                is_held.set()
+                records.put({"keep": False})
+                eventually(lambda: job._for_writer.qsize() or not job._tenant._batches)
+                # Beside another job it gets no new lease, which would wake the sink too.
+                session.submit(snet.map(dict), [{}, {}], rate=0.001)
+            calls.append("write")
+
+        def on_idle(self):
+            calls.append("idle")
+
+    with lpel.launch(inline=True) as session:
+        job = session.submit(snet.where(lambda record: record["keep"]), iter(records.get, None), Noting())
+        for given in count(1):
+            records.put({"keep": True})
+            eventually(lambda given=given: calls.count("write") == given and calls[-1] == "idle")
+            if is_held.is_set():
+                break
+        job.cancel()
 
 
 def test_a_slow_call_under_a_lease_holds_no_other_call_up(own, tmp_path, eventually):

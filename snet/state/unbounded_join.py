@@ -37,7 +37,8 @@ _MOST_FOUND = 5 * 512
 
 
 class _UnboundedLane(Lane):
-    """`records` has each slot's left and right records, the turn, position and path of its first, and a mark.
+    """`records` has each slot's left and right records, the turn, position and path of its first, a mark,
+    and the key as that first record spelt it. The store may file it under any equal one, such as 1.0 for 1.
 
     Most records of the larger side never get a later partner. So a part that is all of one side is paired
     with what is there, and then *parked* on disk as it is. A slot's mark says of which side it has such
@@ -85,7 +86,7 @@ class _UnboundedLane(Lane):
                 if (entry := recent(slot)) is None and (
                     slot not in elsewhere or (entry := store[slot]) is None
                 ):
-                    entry = store[slot] = [[], [], turn, position, path, None]
+                    entry = store[slot] = [[], [], turn, position, path, None, key]
                 elif entry[_PARKED] is not None:
                     yield from self._pause(emitted)
                     yield from self._file_parked()
@@ -125,8 +126,9 @@ class _UnboundedLane(Lane):
     ) -> Iterator[None]:
         store, found = self._records, self._found
         # Where a key first came matters only to records without a partner.
-        backwards = zip(reversed(part.keys), reversed(part.positions), strict=True)
-        firsts = dict(backwards) if self._emits_lone else dict.fromkeys(part.keys, 0)
+        firsts = dict.fromkeys(part.keys, 0)
+        if self._emits_lone:
+            firsts.update(zip(reversed(part.keys), reversed(part.positions), strict=True))
         entries = store.look_up(firsts)
         if any(entry[_PARKED] is (not is_left) for entry in filter(None, entries)):
             yield from self._file_parked()
@@ -134,7 +136,7 @@ class _UnboundedLane(Lane):
         partners = {}
         for (key, position), entry in zip(firsts.items(), entries, strict=True):
             if entry is None:
-                store[key] = [[], [], turn, position, (), is_left]
+                store[key] = [[], [], turn, position, (), is_left, key]
                 continue
             entry[_PARKED] = is_left
             if entry[is_left]:
@@ -197,7 +199,7 @@ class _UnboundedLane(Lane):
     def _lone(self, items: list[tuple[Any, Any]]) -> list[tuple[Any, ...]]:
         left, right = self._join.left, self._join.right
         return [
-            (turn, position, path, slot[1] if path else slot, lefts, rights)
-            for slot, (lefts, rights, turn, position, path, _) in items
+            (turn, position, path, key, lefts, rights)
+            for _, (lefts, rights, turn, position, path, _, key) in items
             if (left.alone and not rights) or (right.alone and not lefts)
         ]

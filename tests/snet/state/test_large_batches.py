@@ -163,3 +163,15 @@ def test_steps_without_bounds_give_the_same_from_slices(how, seed, monkeypatch):
             parking.resume(rng.choice([1, 2, 3]))
 
     assert parking.end() == plain.end()
+
+
+@pytest.mark.parametrize("is_parked", [False, True])
+def test_records_without_a_partner_show_their_key_as_it_first_came(is_parked, monkeypatch):
+    monkeypatch.setattr("snet.state.unbounded_join._FEWEST_PARKED", 1)
+    driver = Driver(snet.join("a", "b", key="k", how="left"), 1)
+    for keys in ([1, 1.0], [True]):
+        records = [{"k": key, "source": "a"} for key in keys]
+        driver.feed(records, lazy=is_parked and lazily(records, random.Random(0)))
+        driver.resume()
+
+    assert [repr(result["k"]) for result in driver.end()] == ["1"] * 3

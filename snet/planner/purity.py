@@ -118,6 +118,8 @@ class _Survey:
             return []
         if type(value) is BuiltinFunctionType and type(value.__self__) in (dict, list):
             _require(value.__name__ not in _CHANGING)
+            # A copy shares its members with the original.
+            self.sees_mutable |= not _CONSTANTS.issuperset(map(type, gc.get_referents(value.__self__)))
             return [value.__self__]
         is_operator = type(value) is BuiltinFunctionType and value.__module__ == "_operator"
         # A box's parameters are looked at with its function.

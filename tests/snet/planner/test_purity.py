@@ -175,6 +175,7 @@ def test_a_function_with_effects_or_no_bound_is_found_wherever_it_stands(functio
         snet.stateful(changes_its_state, "k", initial=Model()),
         snet.stateful(lambda seen, r: (seen.update(r) or seen, {"all": list(seen)}), "k", initial=set),
         snet.map(lambda r: NAMES) >> snet.map(lambda r: r.clear()),
+        snet.stateful(lambda state, r: (state["seen"].append(r) or state, None), initial={"seen": SEEN}.copy),
     ],
     ids=repr,
 )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+from functools import partial
 from math import inf
 
 from lpel.scheduler.accounts import Cores, Counts, Share
@@ -49,11 +51,15 @@ class JobState:
         self.hosts = Hosts(self.queues.stages, submit.stages)
         self.slack = Slack(submit, self.queues.stages[:-1], slowdown, is_governed=is_governed)
         self.admission = Admission(submit, submit.window or window, cores, lanes, self.slack)
-        self.output = OutputBuffer(submit, window, out, self._checkpoint)
+        # Without a cycle, an ended job's payloads are freed at once, and need not wait for the collector.
+        weak = weakref.proxy(self)
+        self.output = OutputBuffer(submit, window, out, partial(JobState._checkpoint, weak))
         self.errands = Errands(submit, self.queues, self.output, out)
         self.lanes = Lanes(submit, lanes, alive, self.queues, self.output)
         self.event_time = EventTime(submit, lanes)
-        self.pipeline = Pipeline(submit, self.queues, self.lanes, self.event_time, self.output, self._finish)
+        self.pipeline = Pipeline(
+            submit, self.queues, self.lanes, self.event_time, self.output, partial(JobState._finish, weak)
+        )
         self._rescaling = Rescaling(self.queues, self.lanes, self.event_time, combines=submit.combines)
         self.unread = UnreadFrames(self.number, self.pipeline, self.queues, out)
         self.samples = None

@@ -18,6 +18,7 @@ import pytest
 
 import lpel
 import snet
+from lpel.scheduler.job_state import JobState
 from lpel.wire.messages import Load
 from lpel.wire.pickled import Pickled
 from lpel.wire.shared_values import NodeValues
@@ -270,3 +271,16 @@ def test_old_values_are_freed_in_every_process(anywhere, eventually):
         return first() is None and not is_open(inode)
 
     eventually(is_freed)
+
+
+def test_the_conductor_lets_go_of_an_ended_job_without_the_collector(eventually):
+    def jobs():
+        return [each for each in gc.get_objects() if type(each) is JobState and each.submit.name == "brief"]
+
+    gc.disable()
+    try:
+        with lpel.launch(inline=True) as session:
+            assert list(session.submit(snet.map(dict), [{}], name="brief")) == [{}]
+            eventually(lambda: not jobs())
+    finally:
+        gc.enable()

@@ -31,7 +31,7 @@ def run(net: Net, source: Iterable[Record], sink: Sinks | None = None, **options
     with contextlib.nullcontext() if may_be_small(source) else head_start(options):
         from lpel.api.discard import Discard
 
-        with running(net, source, Discard() if sink is None else sink, options) as job:
+        with running(net, source, Discard() if sink is None else sink, options, drains=True) as job:
             from lpel.client.stopping import Stopping
 
             with Stopping(job) as stopping:
@@ -44,9 +44,14 @@ def run(net: Net, source: Iterable[Record], sink: Sinks | None = None, **options
 
 @contextlib.contextmanager
 def running(
-    net: Net, source: Iterable[Record] | AsyncIterable[Record], sink: Sinks | None, options: Options
+    net: Net,
+    source: Iterable[Record] | AsyncIterable[Record],
+    sink: Sinks | None,
+    options: Options,
+    *,
+    drains: bool = False,
 ) -> Iterator[Job]:
-    """A small job has ended by the time that it is given."""
+    """A small job has ended by the time that it is given. `drains` says that its owner uses `Stopping`."""
     wasted = 0.0
     if items := items_if_small(net, source, sink, options):
         call_off()
@@ -55,15 +60,19 @@ def running(
             collecting_seldom(),
             _launched(net, source, sink, {**options, "inline": True}, is_trial=True) as job,
         ):
+            from lpel.client.stopping import Stopping
             from lpel.client.trial import ends_soon, show_warnings
 
-            has_ended = ends_soon(job, items)
+            with Stopping(job) if drains else contextlib.nullcontext():
+                has_ended = ends_soon(job, items)
         if has_ended:
             try:
                 yield job
             finally:
                 show_warnings(job)
             return
+        # It was given up before it could drain.
+        Stopping(job).pass_on()
         wasted = time.process_time() - began
     with _launched(net, source, sink, options, wasted=wasted) as job:
         yield job

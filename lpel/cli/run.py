@@ -140,7 +140,7 @@ def main(arguments: argparse.Namespace) -> int:
     net, source, sink = load_job(arguments)
     options = Options(**launch_options(arguments), **job_options(arguments))
     options["inline"] = arguments.inline
-    return follow(arguments, source, running(net, source, sink, options))
+    return follow(arguments, source, running(net, source, sink, options, drains=True))
 
 
 def load_job(arguments: argparse.Namespace) -> tuple[Net, Source, Sinks]:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextvars import Context
 from itertools import chain
+from signal import Signals
 from typing import TYPE_CHECKING, Any, Self
 
 from hwmodel import Chip
@@ -85,6 +86,7 @@ class Job:
         self._source = None if self.has_sink else submission.source
         self._exported: pa.Table | None = None
         self._error: BaseException | None = None
+        self.stopped_by: Signals | None = None
         self._report: Report | None = None
         self._asking = threading.Lock()
         self._reported = threading.Condition()

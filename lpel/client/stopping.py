@@ -17,11 +17,15 @@ class Stopping:
     """Does nothing outside the main thread, or to a signal that is being ignored."""
 
     def __init__(self, job: Job) -> None:
-        self.received: signal.Signals | None = None
         self._job = job
         is_main = threading.current_thread() is threading.main_thread()
         handlers = {number: signal.getsignal(number) for number in (_SIGNALS if is_main else ())}
         self._earlier = {number: was for number, was in handlers.items() if was not in (signal.SIG_IGN, None)}
+
+    @property
+    def received(self) -> signal.Signals | None:
+        """Also if that was while the job was being tried."""
+        return self._job.stopped_by
 
     def __enter__(self) -> Stopping:
         for number in self._earlier:
@@ -41,7 +45,7 @@ class Stopping:
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self.pass_on()
-        self.received = signal.Signals(number)
+        self._job.stopped_by = signal.Signals(number)
         # The signal may have come in the middle of another write, and the stream then refuses this one.
         with contextlib.suppress(RuntimeError, OSError):
             print("\nlpel: finishing what is in flight. To stop at once, do that again.", file=sys.stderr)

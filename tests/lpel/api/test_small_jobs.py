@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -66,6 +67,20 @@ def test_a_small_job_that_fails_raises_once_and_leaves_no_file(path, tmp_path, s
         )
 
     assert (started, os.listdir(tmp_path)) == ([], ["in.jsonl"])
+
+
+def test_a_signal_lets_a_tried_job_drain_and_report(path, started, monkeypatch, capsys):
+    def signalled(job, items, ends_soon=trial.ends_soon):
+        signal.raise_signal(signal.SIGTERM)
+        return ends_soon(job, items)
+
+    monkeypatch.setattr(trial, "ends_soon", signalled)
+
+    with pytest.raises(SystemExit) as exit:
+        lpel.run(TOTALS, lpel.read(path))
+
+    assert (started, exit.value.code) == ([], 128 + signal.SIGTERM)
+    assert " records in, " in capsys.readouterr().err
 
 
 def test_only_jobs_that_can_be_run_twice_unseen_are_tried(path, tmp_path):

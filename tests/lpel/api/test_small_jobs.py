@@ -75,9 +75,13 @@ def test_a_signal_lets_a_tried_job_drain_and_report(path, started, monkeypatch, 
         return ends_soon(job, items)
 
     monkeypatch.setattr(trial, "ends_soon", signalled)
-
-    with pytest.raises(SystemExit) as exit:
-        lpel.run(TOTALS, lpel.read(path))
+    # Ray leaves a handler of its own in a process where it has run.
+    earlier = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    try:
+        with pytest.raises(SystemExit) as exit:
+            lpel.run(TOTALS, lpel.read(path))
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
     assert (started, exit.value.code) == ([], 128 + signal.SIGTERM)
     assert " records in, " in capsys.readouterr().err

@@ -32,7 +32,12 @@ _APART = ("--pid", "--mount-proc", "--kill-child")
 def enclose() -> None:
     """Run this program again, inside the namespace of the bridge. Returns only there."""
     isolate(*_APART)
-    _ip("link add bridge0 type bridge", f"address add {BRIDGE}/24 dev bridge0", "link set bridge0 up")
+    _ip(
+        # Otherwise it borrows a port's address, and cutting that node off hides its servers from all others.
+        "link add bridge0 address 02:00:00:00:00:fe type bridge",
+        f"address add {BRIDGE}/24 dev bridge0",
+        "link set bridge0 up",
+    )
 
 
 def _ip(*commands: str, inside: list[str] | None = None) -> None:

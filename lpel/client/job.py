@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Generator, Iterator
 from contextvars import Context
+from functools import partial
 from itertools import chain
 from signal import Signals
 from typing import TYPE_CHECKING, Any, Self
@@ -86,6 +87,8 @@ class Job:
         self._source = None if self.has_sink else submission.source
         self._exported: pa.Table | None = None
         self._error: BaseException | None = None
+        # A signal handler may cancel the job while its thread holds this.
+        self._failing = threading.RLock()
         self.stopped_by: Signals | None = None
         self._report: Report | None = None
         self._asking = threading.Lock()
@@ -310,9 +313,10 @@ class Job:
         with self._reported:
             if self._is_over:
                 return
-            self._error = self._error or error
-            if report and report.status == "cancelled" and not self._error:
-                self._error = Cancelled(f"the job {self.name!r} was cancelled by another client")
+            if error:
+                self._note_error(error)
+            elif report and report.status == "cancelled":
+                self._note_error(Cancelled(f"the job {self.name!r} was cancelled by another client"))
             self._report, self._is_over = report and self._with_own_cpu(report), True
             self._cpu_since = time.process_time()
             self._reported.notify_all()
@@ -324,11 +328,17 @@ class Job:
         return report
 
     def _fail(self, error: BaseException) -> None:
-        if self._error is None and not self._ended.is_set():
-            self._error = error
+        if self._note_error(error):
             self._tenant.close()
             self._send(m.Cancel(self._id))
             self._wind_down()
+
+    def _note_error(self, error: BaseException) -> bool:
+        """Whether it is the first. Any other may be no more than its effect."""
+        with self._failing:
+            if is_first := self._error is None and not self._ended.is_set():
+                self._error = error
+        return is_first
 
     def _wind_down(self) -> None:
         self._tenant.close()
@@ -424,18 +434,13 @@ class Job:
             raise self._error
 
     def _write(self) -> None:
-        try:
-            with contextlib.ExitStack() as ending:
-                ending.callback(self._feeder.release)
-                ending.callback(self._writing.call, self._outputs.abandon)
-                for message in self._taken(self._for_writer):
-                    if answer := self._writing.call(self._outputs.take, message):
-                        self._send(answer)
-                    if self._for_writer.empty():
-                        self._writing.call(self._outputs.idle)
-                self._writing.call(self._finish_outputs)
-        except BaseException as error:
-            self._fail(error)
+        abandon = partial(self._writing.call, self._outputs.abandon)
+        # A failure is noted before the next step, or what that step upsets could pass for the cause.
+        for step in (self._write_outputs, abandon, self._feeder.release):
+            try:
+                step()
+            except BaseException as error:
+                self._fail(error)
         with self._reported:
             if self._is_over and self._report:
                 self._with_own_cpu(self._report)
@@ -445,6 +450,14 @@ class Job:
             self._send(m.Concluded(self._id, status, explained(self._error) if self._error else None))
         self._ended.set()
         self._bell.ring()
+
+    def _write_outputs(self) -> None:
+        for message in self._taken(self._for_writer):
+            if answer := self._writing.call(self._outputs.take, message):
+                self._send(answer)
+            if self._for_writer.empty():
+                self._writing.call(self._outputs.idle)
+        self._writing.call(self._finish_outputs)
 
     def _finish_outputs(self) -> None:
         report = self._report

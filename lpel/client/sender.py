@@ -95,7 +95,7 @@ class Sender:
         """As `offer`, for items without a pace for which the job is known to have room."""
         with self._lock:
             self.pacer.offered += len(items)
-            self._send_batch(len(items), self.reader.pack(items, self._entry), [arrived])
+            self._send_items(items, [arrived])
 
     def hurry(self) -> None:
         """The source is being stopped: what was drawn goes without credit, and what is not yet due stays."""
@@ -128,8 +128,16 @@ class Sender:
                 self._changed.notify_all()
 
     def _send_items(self, items: list[Any], due: list[float], delay: float = 0.0) -> None:
-        if items:
+        """A reader counts what it packs. So if items fail to go, the next thread must not pack them again."""
+        if not items:
+            return
+        if self._is_closed:
+            raise Closed
+        try:
             self._send_batch(len(items), self.reader.pack(items, self._entry), due, delay)
+        except BaseException:
+            self.close()
+            raise
 
     def _send_batch(self, count: int, payload: Any, due: list[float], delay: float = 0.0) -> None:
         if self._is_closed:

@@ -78,7 +78,7 @@ class CoreProcess:
         self._looking = threading.RLock()
         self._job = 0
         self._program: Program | None = None
-        self._is_interruptible = False
+        self._is_interruptible = self._has_missed_signal = False
         self._own_paths = sys.path.copy()
         self._importer = Importer()
         self._bytes_after_collection = _resident_bytes()
@@ -192,8 +192,7 @@ class CoreProcess:
 
     def _run(self, fire: m.Fire) -> Outcome:
         try:
-            self._is_interruptible = True
-            self._interrupt_if_dropped(look=False)
+            self._allow_interrupts()
             outcome = self._worker.fire(fire)
             with self._looking:
                 self._is_interruptible = False
@@ -246,8 +245,14 @@ class CoreProcess:
     def _is_dropped(self) -> bool:
         return any(isinstance(message, m.Drop) and message.job == self._job for message in self._inbox)
 
-    def _interrupt_if_dropped(self, look: bool = True) -> None:
-        if (look or self._inbox) and self._abandon_if_dropped():
+    def _allow_interrupts(self) -> None:
+        self._is_interruptible = True
+        if self._has_missed_signal or self._inbox:
+            self._has_missed_signal = False
+            self._interrupt_if_dropped()
+
+    def _interrupt_if_dropped(self) -> None:
+        if self._abandon_if_dropped():
             self._is_interruptible = False
             raise Interrupted
 
@@ -255,6 +260,7 @@ class CoreProcess:
         """Whether the running firing's job has ended. If so, its calls wait for no process any longer."""
         with self._looking:
             if not self._is_interruptible:
+                self._has_missed_signal = True
                 return False
             with contextlib.suppress(ConnectionError):
                 while self._look(0):
@@ -291,6 +297,8 @@ class CoreProcess:
     def _enter(self, program: Program) -> None:
         """Let the user's code find modules and files as it does in the user's own process."""
         if program is not self._program:
+            # Another job's modules must not be left half put away.
+            was_interruptible, self._is_interruptible = self._is_interruptible, False
             self._program = program
             sys.path[:] = dict.fromkeys([*program.module_paths, *self._own_paths])
             importlib.invalidate_caches()
@@ -302,6 +310,8 @@ class CoreProcess:
             except OSError:
                 # On a node without that folder, a relative path must not find another job's file.
                 os.chdir(os.sep)
+            if was_interruptible:
+                self._allow_interrupts()
 
 
 def _is_readable(descriptor: int, seconds: float) -> bool:

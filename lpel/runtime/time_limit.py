@@ -10,11 +10,13 @@ import time
 from collections.abc import Iterator
 from types import FrameType
 
+from lpel.runtime.interrupts import RESPITE_SECONDS, Respite
 from lpel.runtime.subprocesses import Moment, Subprocesses
 from snet.steps.retry import too_long
 
 # Native code may not notice a signal. If it has not this long after, the whole core exits.
 _GRACE_SECONDS = 2.0
+_AGAIN_SECONDS = 0.05
 _STDERR = 2
 
 
@@ -29,9 +31,12 @@ class TimeLimit:
         self._call: tuple[Moment, float] | None = None
         # A second try must not begin while another thread still ends the processes of the first.
         self._ending = threading.RLock()
+        # Set once the running call's time is up.
+        self._respite: Respite | None = None
 
     @contextlib.contextmanager
     def __call__(self, seconds: float) -> Iterator[None]:
+        self._respite = None
         signal.signal(signal.SIGALRM, self._expire)
         faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, exit=True, file=_STDERR)
         try:
@@ -39,6 +44,8 @@ class TimeLimit:
             signal.setitimer(signal.ITIMER_REAL, seconds)
             try:
                 yield
+                if self._respite:
+                    raise _Expired
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         except _Expired as expired:
@@ -56,4 +63,8 @@ class TimeLimit:
 
     def _expire(self, number: int, frame: FrameType | None) -> None:
         self.end_overdue_processes()
-        raise _Expired
+        self._respite = self._respite or Respite()
+        if not self._respite.is_due(frame):
+            raise _Expired
+        faulthandler.dump_traceback_later(RESPITE_SECONDS, exit=True, file=_STDERR)
+        signal.setitimer(signal.ITIMER_REAL, _AGAIN_SECONDS)

@@ -1,4 +1,4 @@
-"""Keyed state in the real runtime, inline and on Ray."""
+"""Keyed state in the real runtime, inline and on cores."""
 
 import csv
 import itertools
@@ -20,9 +20,9 @@ from tests.snet.state.oracle import STATISTICS
 EXAMPLE = Path(__file__).parents[3] / "examples" / "daily_temperature.py"
 
 
-@pytest.fixture(params=["inline", "ray"])
+@pytest.fixture(params=["inline", "cores"])
 def instance(request):
-    if request.param == "ray":
+    if request.param == "cores":
         yield request.getfixturevalue("session")
     else:
         with lpel.launch(inline=True, cores=2) as inline:

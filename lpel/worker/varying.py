@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from snet.engine.graph import Graph
 from snet.engine.keyed import Operator
-from snet.model.callables import enclosed_by, names_in
+from snet.model.bytecode import names_in
+from snet.model.callables import enclosed_by
 from snet.model.net import Step
 
 if TYPE_CHECKING:

@@ -6,10 +6,11 @@ import contextlib
 import functools
 import inspect
 import weakref
-from collections.abc import Awaitable, Callable, Iterator
-from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType, GeneratorType, MethodType
+from collections.abc import Awaitable, Callable
+from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
+from snet.model.bytecode import names_in
 from snet.model.errors import ProgramError, Refusal, brief
 from snet.model.users_files import is_installed
 
@@ -101,19 +102,6 @@ def _leads_to_async(value: Any, attributes: tuple[str, ...], reach: int) -> bool
         near = [inspect.getattr_static(value, name, None) for name in (*attributes, "__wrapped__")]
         near += [MethodType(call, value)] if isinstance(call := _bodies(value)[1], FunctionType) else []
     return any(_leads_to_async(each, attributes, reach - 1) for each in near if each is not None)
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    """This code, and that of the functions and generator expressions within it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
-
-
-def names_in(code: CodeType) -> tuple[str, ...]:
-    """The globals and attributes that it names."""
-    return tuple(dict.fromkeys(name for inner in nested(code) for name in inner.co_names))
 
 
 def enclosed_by(function: FunctionType) -> dict[str, Any]:

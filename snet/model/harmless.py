@@ -6,27 +6,25 @@ one source can then be found in one call, with stand-ins for the other values.
 
 from __future__ import annotations
 
-import dis
-import functools
 import re
 from collections.abc import Iterable
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
+from snet.model.bytecode import operations
 from snet.model.callables import enclosed_by
 
-# No call, attribute, assignment outside, handler or loop.
+# No call, attribute, assignment outside, handler or loop, and no `+=`, which may change a list in the record.
 _HARMLESS = re.compile(
-    r"RESUME|NOP|NOT_TAKEN|COPY|COPY_FREE_VARS|SWAP|POP_TOP|RETURN_(VALUE|CONST)|TO_BOOL|UNARY_NOT|COMPARE_OP"
-    r"|CONTAINS_OP|BINARY_(SUBSCR|OP)|LOAD_(CONST|SMALL_INT|GLOBAL|DEREF)|(LOAD|STORE)_FAST\w*|JUMP_FORWARD"
-    r"|(POP_)?JUMP_(FORWARD_)?IF_\w+|BUILD_TUPLE"
+    r"LANDING|COPY|SWAP|POP_TOP|RETURN_(VALUE|CONST)|UNARY_NOT|(COMPARE|CONTAINS|BINARY)_OP|BUILD_TUPLE"
+    r"|LOAD_(CONST|GLOBAL|DEREF)|(LOAD|STORE)_FAST\w*|JUMP_FORWARD|(POP_)?JUMP_IF_\w+"
 )
 
 
 def is_harmless(function: Any) -> bool:
     if type(function) is not FunctionType or function.__defaults__ or function.__kwdefaults__:
         return False
-    if not all(map(_HARMLESS.fullmatch, _operations(function.__code__))):
+    if not all(_HARMLESS.fullmatch(what) for what, _ in operations(function.__code__)):
         return False
     outside = [*map(function.__globals__.get, function.__code__.co_names), *enclosed_by(function).values()]
     return set(map(type, outside)) <= {int, float, str, bool}
@@ -46,7 +44,7 @@ def always_passes(test: Any, source: str, labels: Iterable[str]) -> bool:
 
 def _for_source(function: Any, source: str, labels: Iterable[str]) -> Any:
     """None if it depends on the other values. A stand-in cannot notice that it is compared with None."""
-    if not is_harmless(function) or any("NONE" in name for name in _operations(function.__code__)):
+    if not is_harmless(function) or any("NONE" in what for what, _ in operations(function.__code__)):
         return None
     try:
         return function({label: _Unknown(label) for label in labels} | {"source": source})
@@ -61,12 +59,3 @@ class _Unknown:
         self.label = label
 
     __hash__ = __eq__ = __ne__ = __bool__ = __repr__ = None  # type: ignore[assignment]
-
-
-@functools.lru_cache(256)
-def _operations(code: CodeType) -> frozenset[str]:
-    """`+=` and its kin may change a list in the record."""
-    return frozenset(
-        each.opname + "!" * (each.opname == "BINARY_OP" and each.argrepr.endswith("="))
-        for each in dis.get_instructions(code)
-    )

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import dis
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter, or_
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from snet.model.bytecode import Operation, operations
+
 # With these, code can reach a variable without naming it.
 _PRYING = frozenset({"locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_locals"})
-_TESTS = ("POP_JUMP_", "JUMP_IF_FALSE_OR_POP", "TO_BOOL", "UNARY_NOT")
-_SPELLINGS = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_SMALL_INT": "LOAD_CONST"}
+_TESTS = ("POP_JUMP_", "JUMP_IF_FALSE_OR_POP", "UNARY_NOT")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,71 +82,56 @@ def _read_by(code: CodeType, position: int) -> Labels:
     name = code.co_varnames[position]
     if name in code.co_cellvars:
         return ALL
-    operations = list(_operations(code))
-    uses = [at for at, (what, on) in enumerate(operations) if "FAST" in what and on == name]
-    found = NONE
-    for at in uses:
-        if (label := _label_at(operations, at)) is None:
+    run, found = operations(code), NONE
+    for at in _uses(run, name):
+        if (label := _label_at(run, at)) is None:
             return ALL
-        inner = _read_inside(code, operations, at)
+        inner = _read_inside(run, at)
         found |= Labels(frozenset([label]), inner={label: inner.named} if inner.is_finite else {})
     return found
 
 
-def _read_inside(code: CodeType, operations: list[tuple[str, Any]], at: int) -> Labels:
+def _uses(run: Sequence[Operation], variable: str) -> list[int]:
+    return [at for at, (what, on) in enumerate(run) if "FAST" in what and on == variable]
+
+
+def _read_inside(run: Sequence[Operation], at: int) -> Labels:
     """What is read of the value that is looked up at `at`, there or through a variable that it is put in."""
-    if operations[at + 2 : at + 3] not in ([("BINARY_SUBSCR", None)], [("BINARY_OP", "[]")]):
+    if run[at + 2] != ("BINARY_OP", "[]"):
         return ALL
-    what, name = operations[at + 3]
+    what, name = run[at + 3]
     if what != "STORE_FAST":
-        return _read_at([operations[at - 1], operations[at], *operations[at + 3 : at + 7]], 1)
-    uses = (
-        n for n, (what, on) in enumerate(operations) if on == name and "FAST" in what and "STORE" not in what
-    )
-    return functools.reduce(or_, (_read_at(operations, use) for use in uses), NONE)
+        return _read_at([run[at - 1], run[at], *run[at + 3 : at + 7]], 1)
+    reads = (_read_at(run, use) for use in _uses(run, name) if run[use][0] != "STORE_FAST")
+    return functools.reduce(or_, reads, NONE)
 
 
-def _read_at(operations: list[tuple[str, Any]], at: int) -> Labels:
+def _read_at(run: Sequence[Operation], at: int) -> Labels:
     """Of a record that is never empty, so a test of it reads nothing."""
-    if (label := _label_at(operations, at)) is not None:
+    if (label := _label_at(run, at)) is not None:
         return Labels.of(label)
-    match operations[at + 1 : at + 4]:
+    match run[at + 1 : at + 4]:
         case [(test, _), *_] if test.startswith(_TESTS):
             return NONE
         case (
             [("LOAD_CONST", None), ("IS_OP", _), *_]
             # Since Python 3.12, this is `and`.
             | [("COPY", 1), ("POP_JUMP_IF_FALSE", _), ("POP_TOP", _)]
-            | [("COPY", 1), ("TO_BOOL", _), ("POP_JUMP_IF_FALSE", _)]
         ):
             return NONE
     return ALL
 
 
-def _label_at(operations: list[tuple[str, Any]], at: int) -> str | None:
+def _label_at(run: Sequence[Operation], at: int) -> str | None:
     """The label that is looked up where the record is used, if that is all that is done with it."""
-    if operations[at][0] != "LOAD_FAST":
+    if run[at][0] != "LOAD_FAST":
         return None
-    match operations[at - 1], operations[at + 1 : at + 5]:
+    match run[at - 1], run[at + 1 : at + 5]:
         case (
-            (_, [("LOAD_CONST", str(label)), ("BINARY_SUBSCR", _) | ("BINARY_OP", "[]"), *_])
+            (_, [("LOAD_CONST", str(label)), ("BINARY_OP", "[]"), *_])
             | (_, [("LOAD_ATTR", "get"), ("LOAD_CONST", str(label)), ("CALL", 1), *_])
             | (_, [("LOAD_ATTR", "get"), ("LOAD_CONST", str(label)), ("LOAD_CONST", _), ("CALL", 2)])
             | (("LOAD_CONST", str(label)), [("CONTAINS_OP", _), *_])
         ):
             return label
     return None
-
-
-def _operations(code: CodeType) -> Iterator[tuple[str, Any]]:
-    """Its bytecode, in one spelling for all versions of Python, with a mark wherever a jump lands."""
-    for instruction in dis.get_instructions(code):
-        what, on = instruction.opname.replace("_BORROW", ""), instruction.argval
-        what = _SPELLINGS.get(what, what)
-        if instruction.is_jump_target:
-            yield "LANDING", None
-        if what.count("FAST") == 2:
-            cut = what.index("FAST") + len("FAST")
-            yield from zip((what[:cut], what[cut + 1 :]), on, strict=True)
-        elif what not in ("EXTENDED_ARG", "PRECALL"):
-            yield what, instruction.argrepr if what == "BINARY_OP" else on

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dis
 import os
 import site
 import sysconfig
@@ -11,6 +10,8 @@ from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec, resolve_name
 from types import CodeType
+
+from snet.model.bytecode import operations_within
 
 # Every machine has these installed, wherever they lie.
 RUNTIME_PACKAGES = ("governor", "hwmodel", "lpel", "snet")
@@ -42,16 +43,13 @@ def users_file_named(module: str) -> str | None:
 
 def imports_in(code: CodeType, package: str | None) -> Iterator[str]:
     """The names in import statements, some of which are not modules."""
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    for level, members, imported in zip(instructions, instructions[1:], instructions[2:], strict=False):
-        if imported.opname == "IMPORT_NAME":
+    every = operations_within(code)
+    for (_, level), (_, members), (what, module) in zip(every, every[1:], every[2:], strict=False):
+        if what == "IMPORT_NAME":
             with contextlib.suppress(ImportError):
-                name = resolve_name("." * level.argval + imported.argval, package)
+                name = resolve_name("." * level + module, package)
                 yield name
-                yield from (f"{name}.{member}" for member in members.argval or ())
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from imports_in(constant, package)
+                yield from (f"{name}.{member}" for member in members or ())
 
 
 @cache

@@ -9,7 +9,6 @@ from __future__ import annotations
 import builtins
 import copy
 import datetime
-import dis
 import functools
 import gc
 import inspect
@@ -17,11 +16,12 @@ import math
 import operator
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from snet.model.callables import enclosed_by, nested
+from snet.model.bytecode import Operation, nested, operations
+from snet.model.callables import enclosed_by
 from snet.model.net import Feedback, Star, Step
 from snet.model.patterns import IMMUTABLE
 
@@ -52,7 +52,7 @@ _ATTRIBUTES = {
 _ATTRIBUTES |= {"dumps", "loads", "after", "at", "cancel", "key", "name"}
 _FORBIDDEN = (
     "BUILD_SET", "DELETE_ATTR", "DELETE_GLOBAL", "IMPORT_", "LOAD_BUILD_CLASS", "LOAD_NAME", "LOAD_SUPER",
-    "MATCH_CLASS", "STORE_ATTR", "STORE_GLOBAL",
+    "LOOP", "MATCH_CLASS", "STORE_ATTR", "STORE_GLOBAL",
 )  # fmt: skip
 
 
@@ -112,9 +112,7 @@ class _Survey:
             return [value.func, value.args, value.keywords]
         if type(value) is functools.partial and value.func is copy.deepcopy:
             # Each key gets a copy of its `initial` state.
-            saw_mutable = self.sees_mutable
-            self._offer(value.args)
-            self.sees_mutable = saw_mutable
+            self._offer(value.args, is_copied=True)
             return []
         if type(value) is BuiltinFunctionType and type(value.__self__) in (dict, list):
             _require(value.__name__ not in _CHANGING)
@@ -127,7 +125,7 @@ class _Survey:
             self._offer(value)
         return []
 
-    def _offer(self, value: Any) -> None:
+    def _offer(self, value: Any, *, is_copied: bool = False) -> None:
         """Checks what the user's code can reach."""
         self._looks += 1
         _require(self._looks < _MAX_VALUES)
@@ -135,9 +133,9 @@ class _Survey:
         if kind is FunctionType:
             self._check_function(value)
         elif kind in (tuple, list, dict):
-            self.sees_mutable |= kind is not tuple
+            self.sees_mutable |= not (kind is tuple or is_copied)
             for member in (*value, *value.values()) if kind is dict else value:
-                self._offer(member)
+                self._offer(member, is_copied=is_copied)
         elif kind is functools.partial:
             self._offer((value.func, *value.args, *value.keywords.values()))
         elif kind is operator.itemgetter:
@@ -165,64 +163,51 @@ class _Survey:
             return _require(self._has_passed[function])  # Otherwise it calls itself.
         self._has_passed[function] = False
         self._offer((*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()))
-        outer = function.__code__.co_freevars
-        self._offer(tuple(enclosed_by(function).values()))
+        self._offer((*enclosed_by(function).values(), *vars(function).values()))
         for code in nested(function.__code__):
             _require(code is function.__code__ or code.co_name.startswith("<"))
-            for before, this, after in _instructions(code):
-                if this.opname == "LOAD_GLOBAL":
-                    names = function.__globals__ if this.argval in function.__globals__ else vars(builtins)
-                    self._load(names.get(this.argval, _Impure), after)
-                elif this.opname == "LOAD_CONST" and type(this.argval) is frozenset:
-                    self._load(this.argval, after)
-                else:
-                    _require(not (this.opname in ("STORE_DEREF", "DELETE_DEREF") and this.argval in outer))
-                    self._check_instruction(code, before, this)
+            run = operations(code)
+            for at in range(len(run)):
+                self._check_operation(function, code, run, at)
         self._has_passed[function] = True
         return None
 
-    def _load(self, value: Any, after: list[dis.Instruction]) -> None:
-        match [(each.opname, each.argval) for each in after if each.opname != "PUSH_NULL"]:
+    def _check_operation(
+        self, function: FunctionType, code: CodeType, run: Sequence[Operation], at: int
+    ) -> None:
+        what, on = run[at]
+        _require(not what.startswith(_FORBIDDEN))
+        self.changes_something |= what in ("DELETE_SUBSCR", "INPLACE_OP", "STORE_SLICE", "STORE_SUBSCR")
+        if what == "LOAD_GLOBAL":
+            names = function.__globals__ if on in function.__globals__ else vars(builtins)
+            self._load(names.get(on, _Impure), run[at + 1 : at + 4])
+        elif what == "LOAD_CONST" and type(on) is frozenset:
+            self._load(on, run[at + 1 : at + 2])
+        elif what in ("STORE_DEREF", "DELETE_DEREF"):
+            _require(on not in function.__code__.co_freevars)
+        elif what == "LOAD_ATTR":
+            self._use_attribute(on)
+        elif what in ("BINARY_OP", "INPLACE_OP") and on in ("**", "<<"):
+            load, power = run[at - 1]
+            _require(load == "LOAD_CONST" and type(power) in (int, float) and power <= _MAX_EXPONENT)
+        elif what in ("BINARY_OP", "INPLACE_OP") and on in "&|^-":
+            # These make sets of a dict's views.
+            _require({"keys", "items"}.isdisjoint(code.co_names))
+
+    def _load(self, value: Any, after: Sequence[Operation]) -> None:
+        match after:
             case [("CONTAINS_OP", _), *_] if type(value) in (set, frozenset):
                 # The order of a set does not show in a test of what is in it.
                 self._offer(tuple(value))
-            case [("LOAD_ATTR" | "LOAD_METHOD", _), ("LOAD_CONST", str(pattern)), (then, _), *_] if (
-                value is re
-            ):
+            case [("LOAD_ATTR", _), ("LOAD_CONST", str(pattern)), (then, _)] if value is re:
                 _require(then.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST")))
                 self._offer(re.compile(pattern))
             case _:
                 self._offer(value)
 
-    def _check_instruction(self, code: CodeType, before: dis.Instruction, this: dis.Instruction) -> None:
-        _require(not this.opname.startswith(_FORBIDDEN))
-        if this.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            self._use_attribute(this.argval)
-        elif this.opname in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE"):
-            self.changes_something = True
-        elif this.opname == "BINARY_OP":
-            sign = this.argrepr.removesuffix("=")
-            self.changes_something |= sign != this.argrepr
-            if sign in ("**", "<<"):
-                is_number = before.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and not this.is_jump_target
-                _require(is_number and type(before.argval) in (int, float) and before.argval <= _MAX_EXPONENT)
-            # These make sets of a dict's views.
-            _require(sign not in "&|^-" or {"keys", "items"}.isdisjoint(code.co_names))
-
     def _use_attribute(self, name: str) -> None:
         _require(name in _ATTRIBUTES)
         self.changes_something |= name in _CHANGING
-
-
-def _instructions(code: CodeType) -> Iterator[tuple[dis.Instruction, dis.Instruction, list[dis.Instruction]]]:
-    """Each with the one before it and the next few. Only a `for` may jump back."""
-    every = list(dis.get_instructions(code))
-    heads = {each.offset for each in every if each.opname == "FOR_ITER"}
-    for each in reversed(every):
-        if each.opname == "EXTENDED_ARG" and each.offset + 2 in heads:
-            heads.add(each.offset)
-    _require(all(each.argval in heads for each in every if "BACKWARD" in each.opname))
-    return ((every[at - 1], each, every[at + 1 : at + 5]) for at, each in enumerate(every))
 
 
 def _is_ours(module: object) -> bool:

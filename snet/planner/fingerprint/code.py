@@ -12,7 +12,8 @@ from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from snet.model.callables import enclosed_by, names_in
+from snet.model.bytecode import names_in
+from snet.model.callables import enclosed_by
 from snet.model.users_files import RUNTIME_PACKAGES, imports_in, users_file_named
 from snet.planner.fingerprint.ownership import file_of, wrapped
 from snet.planner.fingerprint.syntax import globals_of, plain

@@ -11,7 +11,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-from snet.model.callables import nested
+from snet.model.bytecode import nested, operations_within
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -136,8 +136,7 @@ def plain(node: Any) -> Any:
 
 def globals_of(code: CodeType) -> list[str]:
     """Those that it reads or writes, also in the functions and generator expressions within it."""
-    instructions = (each for inner in nested(code) for each in dis.get_instructions(inner))
-    return sorted({each.argval for each in instructions if each.opname.endswith(("_GLOBAL", "LOAD_NAME"))})
+    return sorted({on for what, on in operations_within(code) if what.endswith(("_GLOBAL", "LOAD_NAME"))})
 
 
 @lru_cache(maxsize=64)

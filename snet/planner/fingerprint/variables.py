@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ast
-import dis
 from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
-from snet.model.callables import names_in, nested
+from snet.model.bytecode import names_in, operations_within
 from snet.planner.fingerprint.syntax import SourceFile, assignments, name_of
 
 _CHANGING_CALLS = frozenset(
@@ -97,10 +96,9 @@ def takes_order_of_set(value: ast.AST, namespace: Mapping[str, Any]) -> bool:
 
 def _rebound(code: CodeType) -> set[str]:
     return {
-        each.argval
-        for inner in nested(code)
-        for each in dis.get_instructions(inner)
-        if each.opname == "STORE_GLOBAL" or (each.opname == "STORE_DEREF" and each.argval in code.co_freevars)
+        on
+        for what, on in operations_within(code)
+        if what == "STORE_GLOBAL" or (what == "STORE_DEREF" and on in code.co_freevars)
     }
 
 

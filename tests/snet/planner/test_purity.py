@@ -86,6 +86,13 @@ def changes_its_state(state, record):
     return state, {"n": len(state)}
 
 
+def keeper():
+    pass
+
+
+keeper.values = []
+
+
 class Model:
     def __call__(self, record):
         return record
@@ -113,6 +120,7 @@ IMPURE_FUNCTIONS = [
     Model().__call__, time.sleep, functools.partial(lambda seen, r: seen.append(r), SEEN),
     lambda r: fibonacci(r["n"]),
     lambda r: SEEN.append(r),
+    lambda r: keeper.values.append(r),
     lambda r: print(r),
     lambda r: os.getpid(),
     lambda r: sum(range(r["n"])),
@@ -176,6 +184,7 @@ def test_a_function_with_effects_or_no_bound_is_found_wherever_it_stands(functio
         snet.stateful(lambda seen, r: (seen.update(r) or seen, {"all": list(seen)}), "k", initial=set),
         snet.map(lambda r: NAMES) >> snet.map(lambda r: r.clear()),
         snet.stateful(lambda state, r: (state["seen"].append(r) or state, None), initial={"seen": SEEN}.copy),
+        snet.stateful(lambda state, r: (state[0](r) or state, None), initial=[remembers]),
     ],
     ids=repr,
 )

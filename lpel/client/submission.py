@@ -225,8 +225,8 @@ class Submission:
 
     def sender(self, submit: Submit, reader: Reader, chip: Chip, send: Callable[[Message], None]) -> Sender:
         if self.sampling:
-            cut_off = self.outputs.checkpointer.to_cut_off if self.outputs.checkpointer else 0
-            reader = self.sampling.around(reader, submit, chip.cores, send, cut_off)
+            start = self.outputs.checkpointer.bookmark if self.outputs.checkpointer else None
+            reader = self.sampling.around(reader, submit, chip.cores, send, start)
         sender = Sender(submit.job, reader, self.pacer(submit), self.plan.graph.entry, send)
         if submit.wants_costs or (submit.latency and chip.is_governed):
             sender.hints = self.hints

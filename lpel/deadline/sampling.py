@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from lpel.deadline.sampling_plan import SamplingPlan
 from lpel.deadline.survey import survey
 from lpel.deadline.surveying import SurveyingReader
 from lpel.errors import OptionError
+from lpel.io.bookmark import Bookmark
 from lpel.io.source import Glance, Reader, Source, UnknownLength
 from lpel.io.splits import Splitting
 from lpel.wire.messages import Message, SampleReadings, Submit
@@ -40,16 +42,22 @@ class Sampling:
         return None if self._repeats else self._items - skipped
 
     def around(
-        self, reader: Reader, submit: Submit, cores: int, send: Callable[[Message], None], cut_off: int
+        self,
+        reader: Reader,
+        submit: Submit,
+        cores: int,
+        send: Callable[[Message], None],
+        start: Bookmark | None,
     ) -> Reader:
         """A reader that also sends samples, and cuts its batches to fit them. See `SurveyingReader`."""
         if self._repeats:
             plan = SamplingPlan(submit, cores)
-            self._reader = SurveyingReader(reader, self._open, self._items, plan, send, cut_off)
+            self._reader = SurveyingReader(reader, partial(self._open, start), self._items, plan, send)
         return self._reader or reader
 
-    def _open(self) -> Reader:
+    def _open(self, start: Bookmark | None) -> Reader:
         reader = self._source.open()
+        reader.use_bookmarks(start)
         reader.use_splits(replace(self.splitting, is_survey=True))
         return reader
 

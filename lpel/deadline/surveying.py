@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from lpel.deadline.sampling_plan import SamplingPlan
-from lpel.deadline.survey import GLANCE_ITEMS, survey
+from lpel.deadline.survey import survey
 from lpel.io.source import Glance, Reader
 from lpel.wire.messages import Message, SampleReadings
 from lpel.wire.shared_buffer import Payload
@@ -18,7 +18,7 @@ from lpel.wire.shared_buffer import Payload
 class SurveyingReader(Reader):
     """Stands for `reader`, of a source that repeats and has about `guess` items in all.
 
-    Both passes begin after the items that `skip` is told of, and `cut_off` more.
+    Both passes begin after the items that `skip` is told of.
     """
 
     def __init__(
@@ -28,14 +28,12 @@ class SurveyingReader(Reader):
         guess: int,
         plan: SamplingPlan,
         send: Callable[[Message], None],
-        cut_off: int,
     ) -> None:
         self._reader = reader
         self._open_again = open_again
         self._guess = guess
         self._plan = plan
         self._send = send
-        self._cut_off = cut_off
         self._skipped = self._position = 0
         self._surveyed: Future[None] | None = None
         self._is_closed = False
@@ -43,8 +41,8 @@ class SurveyingReader(Reader):
         self._planning = threading.Lock()
 
     def skip(self, count: int) -> None:
-        self._skipped, self._guess = count, max(self._guess - count - self._cut_off, 0)
-        self._go_to_start(self._reader)
+        self._skipped, self._guess = count, max(self._guess - count, 0)
+        self._reader.skip(count)
 
     def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
         if self._surveyed is None:
@@ -78,12 +76,6 @@ class SurveyingReader(Reader):
         self._is_closed = True
         self._reader.close()
 
-    def _go_to_start(self, reader: Reader) -> None:
-        reader.skip(self._skipped)
-        left = self._cut_off
-        while left and (items := reader.glance(min(left, GLANCE_ITEMS)).items):
-            left -= items
-
     def _send_all(self, messages: Iterable[Message]) -> None:
         for message in messages:
             self._send(message)
@@ -94,7 +86,7 @@ class SurveyingReader(Reader):
 
         try:
             with contextlib.closing(self._open_again()) as reader:
-                self._go_to_start(reader)
+                reader.skip(self._skipped)
                 found = survey(glance, lambda items: reader.pack(items, entry), self._guess)
             with self._planning:
                 if not self._is_closed:

@@ -47,7 +47,7 @@ class ArrowSource(Source):
             for chunk in reader.chunks():
                 yield from chunk.records(refuse)[0]
 
-    def open(self) -> SplitterReader:
+    def open(self) -> SplitterReader[Splitter]:
         return SplitterReader(self._splitters, self._name)
 
     def column_types(self) -> Mapping[str, Any]:

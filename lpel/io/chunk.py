@@ -11,12 +11,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate, chain, islice, repeat
 from operator import itemgetter
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 from msgspec import Struct
 
 from lpel.errors import MalformedRecord
 from lpel.io.block import Block, Reject, refuse
+from lpel.io.bookmark import Bookmark
 from lpel.io.lines import Lines, escaped, not_text
 from lpel.io.named_files import NamedFile, Unseen
 from lpel.io.source import Glance, Reader, Source
@@ -231,6 +232,9 @@ class Splitter(Protocol):
         """Pass over at most `count` items, and say how many. 0 at the end."""
 
 
+S = TypeVar("S", bound=Splitter)
+
+
 @dataclass
 class Several(Chunk):
     """Chunks that hold their own data, in one batch."""
@@ -366,36 +370,35 @@ class ChunkReader(Reader):
         self.partitions = Partitions(tuple(zip(repeat(""), reading)), tuple(zip(repeat(""), backlog)))
 
 
-class SplitterReader(ChunkReader):
+class SplitterReader(ChunkReader, Generic[S]):
     """Goes through files in turn."""
 
-    def __init__(self, splitters: Callable[[Splitting], Generator[Splitter]], name: str) -> None:
+    def __init__(self, splitters: Callable[[Splitting], Generator[S]], name: str) -> None:
         super().__init__(name)
         self._make_splitters = splitters
-        self._splitters = splitters(Splitting())
-        self._splitter: Splitter | None = None
-        self._may_gather = False
+        self._splitting = Splitting()
+        self._splitters = splitters(self._splitting)
+        self._splitter: S | None = None
         # One that was cut, but could not join those before it.
         self._left_over: Chunk | None = None
 
     def use_splits(self, splitting: Splitting) -> None:
-        self._splitters = self._make_splitters(splitting)
-        self._may_gather = splitting.may_gather
+        self._splitting, self._splitters = splitting, self._make_splitters(splitting)
 
     def chunks(self) -> Iterator[Chunk]:
         while chunk := self.cut(_DRAWN_AHEAD):
             yield chunk
 
     def cut(self, wanted: int) -> Chunk | None:
-        chunk, self._left_over = self._left_over or self._next(lambda splitter: splitter.cut(wanted)), None
-        return chunk
+        chunk, self._left_over = self._left_over, None
+        return chunk or self._next(lambda splitter: self._cut_from(splitter, wanted))
 
     def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
         chunk = self.cut(wanted)
         if chunk is None:
             return None
         chunks, count, size = [chunk], chunk.count, chunk.held_bytes
-        while self._may_gather and 2 * count < wanted and size < _MAX_GATHERED_BYTES:
+        while self._splitting.may_gather and 2 * count < wanted and size < _MAX_GATHERED_BYTES:
             if (following := self.cut(wanted - count)) is None or following.held_bytes == math.inf:
                 self._left_over = following
                 break
@@ -415,7 +418,10 @@ class SplitterReader(ChunkReader):
     def close(self) -> None:
         self._splitters.close()
 
-    def _next(self, action: Callable[[Splitter], Any]) -> Any:
+    def _cut_from(self, splitter: S, wanted: int) -> Chunk | None:
+        return splitter.cut(wanted)
+
+    def _next(self, action: Callable[[S], Any]) -> Any:
         """What `action` gives for the first file that is not at its end."""
         while not (self._splitter and (result := action(self._splitter))):
             self._splitter = next(self._splitters, None)
@@ -440,6 +446,12 @@ class LineSplitter(Struct):
 
     def skip(self, count: int) -> int:
         return self.lines.cut(count)[1]
+
+    def tell(self) -> Bookmark:
+        return self.lines.tell()
+
+    def seek(self, offset: int, line: int) -> bool:
+        return self.lines.seek(offset, line)
 
 
 class ChunkSource(Source):

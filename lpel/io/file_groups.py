@@ -11,6 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from lpel.io.block import Reject
+from lpel.io.bookmark import Bookmark
 from lpel.io.chunk import Carried, Chunk, Several, Splitter
 from lpel.io.compression import decompressed
 from lpel.io.input_files import InputFile, StoredFile, explaining, for_each
@@ -96,10 +97,16 @@ class FileGroup(Chunk):
 
 
 class GroupSplitter:
-    """It reads the first file itself, to guess the items of the others, and any that are skipped."""
+    """It reads the first file itself, to guess the items of the others, and any that are skipped.
 
-    def __init__(self, members: Iterable[Member], split: Split) -> None:
+    `first` is the number of that file in its source.
+    """
+
+    def __init__(self, members: Iterable[Member], split: Split, first: int) -> None:
         self._members = deque(members)
+        self._end = first + len(self._members)
+        # The items that it has given of the file that it reads itself, if the last chunk was of that.
+        self._given = 0
         self._split = split
         self._own: Iterator[Chunk] = iter(())
         self._held: Chunk | None = None
@@ -116,7 +123,7 @@ class GroupSplitter:
             size += members[-1].size
         if not members:
             return None
-        identities = []
+        self._given, identities = 0, []
         for member in members:
             with explaining(member.file.name):
                 identities.append(member.file.identity())
@@ -126,6 +133,13 @@ class GroupSplitter:
     def skip(self, count: int) -> int:
         chunk = self._cut_own(count, opens=True)
         return chunk.count if chunk else 0
+
+    def tell(self) -> Bookmark:
+        following = self._end - len(self._members)
+        return Bookmark(file=following - 1, items=self._given) if self._given else Bookmark(file=following)
+
+    def seek(self, offset: int, line: int) -> bool:
+        return False
 
     def _cut_own(self, wanted: int, *, opens: bool) -> Chunk | None:
         """From the file that it has begun, or if it `opens` from the next."""
@@ -137,10 +151,11 @@ class GroupSplitter:
             elif opens and self._members:
                 member = self._members.popleft()
                 self._own = _chunks_in(member, _contents_of(member.file), self._split)
-                self._bytes += max(member.size, 1)
+                self._bytes, self._given = self._bytes + max(member.size, 1), 0
             else:
                 return None
         self._held = chunk.after(wanted) if wanted < chunk.count else None
+        self._given += min(wanted, chunk.count)
         return chunk.slice(0, wanted) if self._held else chunk
 
 

@@ -8,7 +8,7 @@ import io
 import math
 import os
 import weakref
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -19,14 +19,16 @@ from msgspec.structs import replace
 
 from lpel.errors import OptionError
 from lpel.io.block import refuse
-from lpel.io.chunk import Chunk, LineSplitter, Splitter, SplitterReader
+from lpel.io.bookmark import Bookmark
+from lpel.io.chunk import Chunk, LineSplitter
 from lpel.io.compression import codec_of, decompressed
 from lpel.io.delimited.options import CsvOptions
+from lpel.io.file_reader import FileReader, FileSplitter
 from lpel.io.formats import JsonLines, TextLines
 from lpel.io.input_files import STANDARD_INPUT, InputFile, LocalFile, explaining, for_each
 from lpel.io.json_items import ARRAY, has_items, json_splitter
 from lpel.io.line_ranges import MIN_FILE_BYTES, TOP_BYTES, RangeSplitter
-from lpel.io.lines import Lines, encoding_named
+from lpel.io.lines import Lines, encoding_named, is_seekable
 from lpel.io.live import PipeReader
 from lpel.io.names import DELIMITERS, Format, format_of
 from lpel.io.partitions import LabelledChunk, folder_labels, folder_texts
@@ -67,6 +69,7 @@ class FileSource(Source):
         self.format = format
         self.is_standard_stream = path == STANDARD_INPUT
         self._files = {file.name: file for file in files}
+        self._listed = list(self._files.values())
         has_folders = partitions and not self.is_standard_stream
         self._folders = {name: folder_texts(name, root) for name in self._files if has_folders}
         self._folder_keys = list(dict.fromkeys(chain.from_iterable(self._folders.values())))
@@ -106,12 +109,12 @@ class FileSource(Source):
             from lpel.io.xml_records import read_records
 
             labels = self._folder_labels()
-            for name, stream in self._streams():
+            for name, stream in self._streams(self._files):
                 with explaining(name):
                     for record in read_records(stream, name):
                         yield record | labels[name] | record if labels.get(name) else record
             return
-        with contextlib.closing(SplitterReader(self._splitters, self.name)) as reader:
+        with contextlib.closing(FileReader(self._splitters, self.name)) as reader:
             for chunk in reader.chunks():
                 yield from chunk.records(refuse)[0]
 
@@ -119,8 +122,8 @@ class FileSource(Source):
         if self.format == "xml":
             return super().open()
         if self.live and len(self._files) == 1 and self.format != "parquet":
-            return PipeReader(self._splitters(Splitting()), self.name, lambda: self._descriptor)
-        return SplitterReader(self._splitters, self.name)
+            return PipeReader(self._splitters(Bookmark(), Splitting()), self.name, lambda: self._descriptor)
+        return FileReader(self._splitters, self.name)
 
     def column_types(self) -> Mapping[str, Any]:
         return self._parquet().column_types(self._folder_keys) if self.format == "parquet" else {}
@@ -160,7 +163,8 @@ class FileSource(Source):
             and self.format != "xml"
             and all(f.is_regular() for f in self._files.values())
         ):
-            chunks = filter(None, (splitter.cut(count) for splitter in self._splitters(Splitting())))
+            splitters = self._splitters(Bookmark(), Splitting())
+            chunks = filter(None, (splitter.cut(count) for splitter in splitters))
             chunk = next(chunks, None)
             for name in self._files:
                 if chunk and chunk.partition == name:
@@ -170,39 +174,44 @@ class FileSource(Source):
                     yield None
 
     def fingerprint(self) -> str | None:
-        if self._is_read_once:
-            return None
+        return None if self._is_read_once else self._summary(for_each(self._files.values(), _digest_of))
+
+    def stamp(self) -> str | None:
+        with explaining(self.name):
+            versions = [None] if self._is_read_once else [file.version() for file in self._files.values()]
+        return None if None in versions else self._summary([repr(versions).encode()])
+
+    def _summary(self, of_files: Iterable[bytes]) -> str:
         digest = xxhash.xxh3_128()
-        for each in for_each(self._files.values(), _digest_of):
+        for each in of_files:
             digest.update(each)
         if self._folder_keys:
             digest.update(repr([*self._folders.values(), *map(name_of, self._declared.values())]).encode())
         options = f" {self._options.fingerprint()}" if self.format in DELIMITERS else ""
         return f"{self.format} {self._encoding}{options} {digest.hexdigest()}"
 
-    def _splitters(self, splitting: Splitting) -> Generator[Splitter]:
-        labels, following = (
-            self._folder_labels(),
-            dict(zip(self._files, range(1, len(self._files)), strict=False)),
-        )
-        for names, group in self._runs(splitting, labels):
+    def _splitters(self, start: Bookmark, splitting: Splitting) -> Generator[FileSplitter]:
+        """From the file of the bookmark on."""
+        labels, names = self._folder_labels(), list(self._files)
+        for numbers, group in self._runs(range(start.file, len(names)), splitting, labels):
             if group:
                 yield group
                 continue
-            for name, splitter in self._bare_splitters(names, splitting):
-                if len(self._files) == 1 and not self._folder_keys:
+            for top, splitter in self._bare_splitters(numbers, start.layouts, splitting):
+                if len(names) == 1 and not self._folder_keys:
                     yield splitter
                 else:
-                    backlog = (name, files_from(following[name])) if name in following else (name,)
-                    yield _InFile(splitter, labels.get(name, {}), backlog)
+                    name, following = names[top.file], top.file + 1
+                    backlog = (name, files_from(following)) if following < len(names) else (name,)
+                    yield _InFile(splitter, top, labels.get(name, {}), backlog)
 
     def _runs(
-        self, splitting: Splitting, labels: dict[str, Record]
-    ) -> Iterator[tuple[list[str], Splitter | None]]:
-        """The names of its files in runs, with a splitter for each run of small ones that cores can read."""
+        self, numbers: range, splitting: Splitting, labels: dict[str, Record]
+    ) -> Iterator[tuple[range, FileSplitter | None]]:
+        """The numbers of its files in runs, with a splitter for each run of small ones, which cores read."""
         is_of_lines = self.format in ("text", "jsonl") and not self._is_read_once
         if not (splitting.may_gather and is_of_lines and len(self._files) >= _FEWEST_GROUPED):
-            yield list(self._files), None
+            yield numbers, None
             return
         from lpel.io.file_groups import GroupSplitter, Member
 
@@ -212,43 +221,61 @@ class FileSource(Source):
             return bool(is_small and (member.size or member.file.is_regular())) and (codec or True)
 
         with explaining(self.name):
-            members = [Member(file, file.stamp()[0], labels.get(n, {})) for n, file in self._files.items()]
+            files = map(self._listed.__getitem__, numbers)
+            members = [Member(file, file.stamp()[0], labels.get(file.name, {})) for file in files]
             runs = [(is_small, list(run)) for is_small, run in groupby(members, kind)]
         split = partial(_lines_in, self.format, self._encoding)
         for is_small, run in runs:
-            yield [member.file.name for member in run], GroupSplitter(run, split) if is_small else None
+            own, numbers = numbers[: len(run)], numbers[len(run) :]
+            yield own, GroupSplitter(run, split, own.start) if is_small else None
 
-    def _bare_splitters(self, names: list[str], splitting: Splitting) -> Iterator[tuple[str, Splitter]]:
+    def _bare_splitters(
+        self, numbers: range, layouts: tuple[int, ...], splitting: Splitting
+    ) -> Iterator[tuple[Bookmark, FileSplitter]]:
+        """Each with the bookmark of its file's top."""
+        names = [self._listed[number].name for number in numbers]
         if self.format == "parquet":
             dataset = self._parquet()
-            for name, file in self._parquet_files():
-                yield name, dataset.splitter(file, name, splitting)
-            return
+            for number, (name, file) in zip(numbers, self._parquet_files(names), strict=True):
+                yield Bookmark(file=number), dataset.splitter(file, name, splitting)
+        elif self.format in DELIMITERS:
+            yield from self._row_splitters(numbers, layouts, splitting)
+        else:
+            for number, (name, stream) in zip(numbers, self._streams(names), strict=True):
+                ranges = self._ranges(name, stream, splitting)
+                splitter = ranges or _lines_in(self.format, self._encoding, stream, name, self.live)
+                yield Bookmark(file=number), splitter
+
+    def _row_splitters(
+        self, numbers: range, layouts: tuple[int, ...], splitting: Splitting
+    ) -> Iterator[tuple[Bookmark, FileSplitter]]:
+        """A file's layout goes by those before it, so the tops that have changed it are read again."""
+        from lpel.io.delimited.layout import read_layout
+        from lpel.io.delimited.rows import Rows
+
         known, layout = self._declared_cells(), None
-        for name, stream in self._streams(names):
-            if self.format in DELIMITERS:
-                from lpel.io.delimited.rows import Rows
-
-                rows = Rows(stream, name, self._encoding, live=self.live, keep_crlf=True)
-                from lpel.io.delimited.layout import read_layout
-
-                if layout := read_layout(rows, self._options, DELIMITERS[self.format], known, layout):
-                    yield name, self._row_splitter(stream, rows, layout, splitting)
-            elif ranges := self._ranges(name, stream, splitting):
-                yield name, ranges
-            else:
-                yield name, _lines_in(self.format, self._encoding, stream, name, self.live)
+        needed = [*layouts, *numbers]
+        streams = self._streams([self._listed[number].name for number in needed])
+        for number, (name, stream) in zip(needed, streams, strict=True):
+            rows, earlier = Rows(stream, name, self._encoding, live=self.live, keep_crlf=True), layout
+            layout = read_layout(rows, self._options, DELIMITERS[self.format], known, earlier)
+            if number in numbers:
+                if layout:
+                    top = Bookmark(file=number, layouts=layouts)
+                    yield top, self._row_splitter(stream, rows, layout, splitting)
+                layouts += (number,) * (layout != earlier)
 
     def _row_splitter(
         self, stream: io.BufferedReader, rows: Rows, layout: Layout, splitting: Splitting
-    ) -> Splitter:
+    ) -> FileSplitter:
         from lpel.io.delimited.ranges import RowRangeSplitter
 
         file, top = self._shared(rows.name, stream, splitting)
         if file and RowRangeSplitter.suits(top):
-            return RowRangeSplitter(stream, rows, layout, file, top)
+            return RowRangeSplitter(rows, layout, file, top)
         from lpel.io.delimited.chunk import CsvRows
 
+        rows.count_from_here()
         return LineSplitter(rows, partial(CsvRows, layout=layout))
 
     def _ranges(self, name: str, stream: io.BufferedReader, splitting: Splitting) -> RangeSplitter | None:
@@ -291,23 +318,22 @@ class FileSource(Source):
         with explaining(self.name):
             stamp = [] if self._is_read_once else [file.stamp() for file in self._files.values()]
         if self._dataset is None or stamp != self._stamp:
-            self._dataset, self._stamp = Dataset(self._parquet_files()), stamp
+            self._dataset, self._stamp = Dataset(self._parquet_files(self._files)), stamp
         return self._dataset
 
-    def _parquet_files(self) -> Iterator[tuple[str, BinaryIO]]:
+    def _parquet_files(self, names: Collection[str]) -> Iterator[tuple[str, BinaryIO]]:
         """A pipe is copied once, and serves both the survey and the reading."""
         if self._copy:
             yield self.name, self._copy
             return
-        for name, stream in self._streams():
+        for name, stream in self._streams(names):
             with _seekable(stream) as file:
                 if self._is_read_once:
                     self._copy = open(os.dup(file.fileno()), "rb")  # noqa: SIM115
                     weakref.finalize(self, self._copy.close)
                 yield name, file
 
-    def _streams(self, names: Collection[str] = ()) -> Iterator[tuple[str, io.BufferedReader]]:
-        names = names or self._files
+    def _streams(self, names: Collection[str]) -> Iterator[tuple[str, io.BufferedReader]]:
         opened = for_each([self._files[name] for name in names], lambda file: self._open_file(file.name))
         for name, file in zip(names, opened, strict=True):
             with file, explaining(name), decompressed(file) as stream:
@@ -325,7 +351,8 @@ class FileSource(Source):
 class _InFile(Struct):
     """Says which of several files a chunk is from, and gives it the labels of that file's folders."""
 
-    splitter: Splitter
+    splitter: FileSplitter
+    start: Bookmark
     labels: Record
     backlog: tuple[str, ...]
 
@@ -338,6 +365,12 @@ class _InFile(Struct):
     def skip(self, count: int) -> int:
         return self.splitter.skip(count)
 
+    def tell(self) -> Bookmark:
+        return replace(self.splitter.tell(), file=self.start.file, layouts=self.start.layouts)
+
+    def seek(self, offset: int, line: int) -> bool:
+        return self.splitter.seek(offset, line)
+
 
 def _digest_of(file: InputFile) -> bytes:
     with explaining(file.name):
@@ -347,7 +380,7 @@ def _digest_of(file: InputFile) -> bytes:
 @contextlib.contextmanager
 def _seekable(stream: io.BufferedReader) -> Iterator[BinaryIO]:
     """Parquet is read from its end."""
-    if isinstance(getattr(stream, "raw", None), io.RawIOBase) and stream.seekable():
+    if is_seekable(stream):
         yield stream
         return
     import tempfile
@@ -363,7 +396,7 @@ def _seekable(stream: io.BufferedReader) -> Iterator[BinaryIO]:
 
 def _lines_in(
     format: Format, encoding: str, stream: io.BufferedReader, name: str, live: bool = False
-) -> Splitter:
+) -> LineSplitter:
     if format == "text":
         return LineSplitter(Lines(stream, name, encoding, live=live), TextLines)
     return json_splitter(stream, name, encoding, live=live)

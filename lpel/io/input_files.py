@@ -8,6 +8,7 @@ import io
 import os
 import stat
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ T = TypeVar("T")
 
 STANDARD_INPUT = "-"
 _REQUESTS_AHEAD = 8
+# A file system's clock ticks at least so often: if its times have fractions of a second, and if not.
+_FINE_TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
 
 
 class InputFile:
@@ -48,6 +51,10 @@ class InputFile:
     def digest(self) -> bytes:
         """Stands for all its contents."""
         raise NotImplementedError
+
+    def version(self) -> object:
+        """Something quicker to get than `digest`, which no change leaves the same. None if there is none."""
+        return None
 
     def is_regular(self) -> bool:
         return True
@@ -82,6 +89,12 @@ class LocalFile(InputFile):
             import hashlib
 
             return hashlib.file_digest(file, xxhash.xxh3_128).digest()
+
+    def version(self) -> object:
+        """A change within the same tick as the last one would leave the file's times as they are."""
+        status = os.stat(self.path)
+        tick = _FINE_TICK_NS if status.st_ctime_ns % 10**9 else _COARSE_TICK_NS
+        return identity_of(status) if time.time_ns() - status.st_ctime_ns > tick else None
 
     def is_regular(self) -> bool:
         return stat.S_ISREG(os.stat(sys.stdin.fileno() if self.path == STANDARD_INPUT else self.path).st_mode)

@@ -52,7 +52,7 @@ class _JsonText(Lines):
                 break
         pieces = chain([top], pieces)
         if has_items(start):
-            self.unit = "item"
+            self.unit, self._has_offsets = "item", False
             pieces = self._as_lines(pieces, in_array=bool(ARRAY.match(start)))
         yield from pieces
 

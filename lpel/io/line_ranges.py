@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from lpel.errors import InputError
 from lpel.io.block import Reject
+from lpel.io.bookmark import Bookmark
 from lpel.io.chunk import BLOCK_BYTES, MIN_TABLE_ITEMS, Chunk, TextChunk
 from lpel.io.formats import JsonLines
 from lpel.io.lines import MAX_LINE_BYTES, count_lines, without_returns
@@ -185,7 +186,7 @@ class RangeSplitter:
         return chunk
 
     def skip(self, count: int) -> int:
-        """Real lines, as a checkpoint counts them. Only before the first `cut`."""
+        """Real lines, as a checkpoint counts them. Only before the first `cut`, and not after `seek`."""
         # In object storage each read is a request.
         size = min(max(count * self._item_bytes, BLOCK_BYTES), _MAX_RANGE_BYTES)
         data = whole_lines(self._file, self._name, self._at, self._at + size)
@@ -193,6 +194,15 @@ class RangeSplitter:
             data, lines = data[: next(islice(_LINE_END.finditer(data), count - 1, None)).end()], count
         self._at += len(data)
         return lines
+
+    def tell(self) -> Bookmark:
+        return Bookmark(offset=self._at)
+
+    def seek(self, offset: int, line: int) -> bool:
+        """Only to the end of a range, since a line that a carriage return ends is not cut off by one."""
+        if not line:
+            self._at, self._is_aligned = offset, False
+        return not line
 
 
 def _with_line_feeds(data: bytes) -> bytes:

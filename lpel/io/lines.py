@@ -6,9 +6,11 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from lpel.errors import InputError, OptionError
+from lpel.io.bookmark import Bookmark
 from lpel.io.compression import DAMAGE
 
 MAX_LINE_BYTES = 64_000_000
@@ -40,11 +42,39 @@ class Lines:
         self.live = live
         # The number of the line at which the next chunk starts.
         self.line = 1
-        pieces = _in_utf8(stream, encoding, _LIVE_READ_BYTES if live else _READ_BYTES)
-        self._pieces = self._prepared(_with_line_feeds(pieces, keep_crlf))
+        self._stream = stream
+        self._keeps_crlf = keep_crlf
+        self._pieces = self._prepared(self._with_line_feeds())
         self._buffer = b""
         self._at = 0
         self._item_bytes = 64.0
+        # Whether what it has read and not yet cut is just as in a file, once no whole item is left of that.
+        self._has_offsets = _is_utf8(encoding) and is_seekable(stream)
+        self._added_bytes = 0
+        # The last item whose place is known: its offset and line, and how many were cut from it on.
+        self._known, self._since = (0, 0), 0
+
+    @property
+    def offset(self) -> int:
+        """Of the next item, if no line end that it holds has been changed."""
+        return self._stream.tell() + self._added_bytes - (len(self._buffer) - self._at)
+
+    def tell(self) -> Bookmark:
+        return Bookmark(offset=self._known[0], line=self._known[1], items=self._since)
+
+    def seek(self, offset: int, line: int) -> bool:
+        """To a place that `tell` gave. False for the end of a range, where the line's number is unknown."""
+        if line:
+            # From the line end before it, which may be half of a pair, and which makes an empty item.
+            self._stream.seek(offset - 1)
+            self._pieces, self._buffer, self._at, self._added_bytes = self._with_line_feeds(), b"", 0, 0
+            self.cut(1)
+            self.line, self._known, self._since = line, (offset, line), 0
+        return bool(line)
+
+    def count_from_here(self) -> None:
+        """What has been cut was a header, and not items."""
+        self._known, self._since = (0, 0), 0
 
     def cut(self, wanted: int) -> tuple[int, int, bytes]:
         """The first line's number, the number of items, and their bytes. No items means the end.
@@ -58,10 +88,37 @@ class Lines:
             if items:
                 parts.append(memoryview(self._buffer)[self._at : end])
                 count, size = count + items, size + end - self._at
-                self._at, self.line = end, self.line + lines
-            elif (count and self.live) or not self._fill():
+                self._at, self.line, self._since = end, self.line + lines, self._since + items
+            elif (count and self.live) or not self._read_on():
                 break
         return first, count, b"".join(parts)
+
+    def _read_on(self) -> bool:
+        offset = self.offset if self._has_offsets and self._at else 0
+        if (has_more := self._fill()) and offset:
+            self._known, self._since = (offset, self.line), 0
+        return has_more
+
+    def _with_line_feeds(self) -> Iterator[bytes]:
+        pieces = _in_utf8(self._stream, self.encoding, _LIVE_READ_BYTES if self.live else _READ_BYTES)
+        if self._keeps_crlf:
+            top = bytearray()
+            for piece in pieces:
+                top += piece
+                # A line feed may yet follow a carriage return, but a pipe is not waited for.
+                seen = piece if self.live else top[-len(piece) - 1 :].rstrip(b"\r")
+                if _LINE_END.search(seen) or len(top) > MAX_LINE_BYTES:
+                    break
+            pieces = chain([bytes(top)], pieces)
+            if (first_end := _LINE_END.search(top)) and first_end[0] != b"\r":
+                yield from pieces
+                return
+            self._has_offsets = False
+        after_return = False
+        for piece in pieces:
+            rest = piece.removeprefix(b"\n") if after_return else piece
+            after_return = piece.endswith(b"\r")
+            yield without_returns(rest)
 
     def _prepared(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         return pieces
@@ -97,6 +154,7 @@ class Lines:
             if not open_bytes:
                 return False
             parts.append(b"\n")
+            self._added_bytes = 1
         is_first = not self._buffer
         self._buffer, self._at = b"".join(parts), 0
         if is_first:
@@ -143,27 +201,22 @@ def escaped(line: bytes) -> str:
     ).decode(errors="backslashreplace")
 
 
+def is_seekable(stream: io.BufferedReader) -> bool:
+    """Not if it is decompressed, where seeking reads all that is before."""
+    return isinstance(getattr(stream, "raw", None), io.RawIOBase) and stream.seekable()
+
+
+def _is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
 def _in_utf8(stream: Any, encoding: str, size: int = _READ_BYTES) -> Iterator[bytes]:
     pieces = iter(lambda: stream.read1(size), b"")
-    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+    if _is_utf8(encoding):
         return pieces
     # Bad bytes go on as invalid UTF-8, so that the core which finds them can name their line.
     texts = codecs.iterdecode(pieces, encoding, "surrogateescape")
     return (text.encode("utf-8", "surrogatepass") for text in texts)
-
-
-def _with_line_feeds(pieces: Iterator[bytes], keep_crlf: bool) -> Iterator[bytes]:
-    after_return = False
-    for piece in pieces:
-        if keep_crlf and (first_end := _LINE_END.search(piece)):
-            if first_end[0] != b"\r":
-                yield piece
-                yield from pieces
-                return
-            keep_crlf = False
-        rest = piece.removeprefix(b"\n") if after_return else piece
-        after_return = piece.endswith(b"\r")
-        yield without_returns(rest)
 
 
 def without_returns(data: bytes) -> bytes:

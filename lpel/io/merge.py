@@ -14,7 +14,8 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from lpel.errors import InputError
-from lpel.io.chunk import ChunkSource, SplitterReader, pack_chunk
+from lpel.io.chunk import ChunkSource, pack_chunk
+from lpel.io.file_reader import FileReader
 from lpel.io.file_source import FileSource
 from lpel.io.given import as_source
 from lpel.io.merge_members import Malformed, Members
@@ -119,6 +120,10 @@ class Merged(Source):
         parts = {name: source.fingerprint() for name, source in self.sources.items()}
         return None if None in parts.values() else repr((parts, "" if callable(self.by) else self.by))
 
+    def stamp(self) -> str | None:
+        parts = {name: source.stamp() for name, source in self.sources.items()}
+        return None if None in parts.values() else repr((parts, "" if callable(self.by) else self.by))
+
 
 def _ranking(by: str | Callable[[Record], Any]) -> Rank:
     read = key_function(by)
@@ -215,7 +220,7 @@ class _ReplayReader(_MergedReader):
         self._order = order
         self._sources = sources
         self._splitting: Splitting | None = None
-        self._rest: tuple[str, SplitterReader] | None = None
+        self._rest: tuple[str, FileReader] | None = None
         batches = iter(lambda: self._cut(_ITERATED_RECORDS, decodes=True).items(), [])
         super().__init__(chain.from_iterable(batches), members)
 
@@ -250,7 +255,7 @@ class _ReplayReader(_MergedReader):
         source, splitting, self._splitting = self._sources.get(last[0]), self._splitting, None
         if isinstance(source, FileSource) and not source.is_standard_stream:
             reader = source.open()
-            assert isinstance(reader, SplitterReader)
+            assert isinstance(reader, FileReader)
             self._rest = last[0], reader
             reader.use_splits(splitting)
             reader.skip(last[1])

@@ -15,6 +15,7 @@ import msgspec
 import xxhash
 
 from lpel.errors import InputError
+from lpel.io.bookmark import Bookmark
 from lpel.io.splits import Splitting
 from lpel.wire.payloads import pack
 from lpel.wire.shared_buffer import Payload
@@ -97,6 +98,10 @@ class Source:
         """Text that changes whenever the records would. None if they cannot be read a second time."""
         return None
 
+    def stamp(self) -> str | None:
+        """Text that is quick to get, and is the same again only if `fingerprint` is. None if it has none."""
+        return None
+
     def column_types(self) -> Mapping[str, Any]:
         """The types in which its labels are stored, if it has any, so that a Parquet sink can keep them."""
         return {}
@@ -133,6 +138,9 @@ class Reader:
 
     def use_splits(self, splitting: Splitting) -> None:
         """Hear, before anything is read, what may be left to the cores. `draw` is then not called."""
+
+    def use_bookmarks(self, start: Bookmark | None) -> None:
+        """Hear that the job has checkpoints, and what `bookmark` gave for the items to be skipped."""
 
     def draw(self, tickets: list[None], into: list[Any]) -> None:
         """Append one item for each ticket, or fewer at the end. Clearing `tickets` cuts it short."""
@@ -174,10 +182,14 @@ class Reader:
         self.draw([None] * wanted, items)
         return Glance(len(items), lambda count: items[-count:])
 
-    # Other threads call the next five, even while `draw` is blocked. Counts start where this pass did.
+    # Other threads call the next six, even while `draw` is blocked. Counts start where this pass did.
 
     def position(self, count: int) -> Any:
         """Plain data for `Source.resume` to go on after `count` items. None if `skip` is to do that."""
+
+    def bookmark(self, count: int) -> Bookmark | None:
+        """What lets a later `skip` get behind `count` items without reading them. Counts never fall."""
+        return None
 
     def acknowledge(self, count: int) -> None:
         """All that came of the first `count` items is safely in the sink, or in a checkpoint on disk."""

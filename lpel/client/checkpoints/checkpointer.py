@@ -61,7 +61,9 @@ class Checkpointer:
                 "save() and resume(): what went to a loop, a function or a pipe cannot be taken back. "
                 "If writing a record again does no harm, wrap your function or sink in lpel.idempotent."
             )
-        source_print = source.fingerprint()
+        # The stamp comes first, so that it is out of date if the source changes while it is being read.
+        stamp = source.stamp()
+        source_print = "" if stamp else source.fingerprint()
         if source_print is None:
             raise CheckpointError(
                 "a job with checkpoints needs a source that can be replayed, such as a file or a list; "
@@ -71,6 +73,7 @@ class Checkpointer:
         self._outputs = outputs
         self._layouts = layouts(plan)
         self._saved = Saved(program=fingerprint(plan, source.functions), source=source_print)
+        self._saved.source_stamp = stamp
         if hashing := [parts for parts in self._saved.program.values() if HASH_SEED in parts]:
             seed = hash_print(of_cores=travels)
             for parts in hashing:
@@ -94,8 +97,7 @@ class Checkpointer:
         self.position = self._saved.position
         # Items that the reader must pass over, because it cannot start behind them.
         self.to_skip = self.position if self._saved.source_position is None else 0
-        # Further items, which it must cut off as the earlier run did, or that run's samples would not fit.
-        self.to_cut_off = 0
+        self.bookmark = self._saved.bookmark
         self._by_offset = False
         self._reader = Reader(iter(()))
 
@@ -108,6 +110,7 @@ class Checkpointer:
                 "this inline job. Start Python with PYTHONHASHSEED=0, or run the job on cores."
             )
         self._reader = source.resume(self._saved.source_position)
+        self._reader.use_bookmarks(self.bookmark)
         if not self._saved.is_finished:
             # Where a source starts may depend on when: the next run must start there too.
             self._saved.source_position = self._reader.position(0)
@@ -122,8 +125,6 @@ class Checkpointer:
         if not self._saved.has_begun:
             return None
         snapshot = Snapshot(ahead=self._samples())
-        if snapshot.ahead and by_offset:
-            self.to_skip, self.to_cut_off = self._saved.way_to_samples
         for stage, step in self._steps.items():
             snapshot.turns[stage] = step.turns
             if step.watermark is not None:
@@ -140,10 +141,10 @@ class Checkpointer:
             saved.position, saved.has_begun = self.position + snapshot.position + snapshot.surplus, True
             saved.steps = [self._saved_step(snapshot, stage) for stage in self._layouts]
             saved.source_position = self._reader.position(snapshot.position)
+            saved.bookmark = self._reader.bookmark(snapshot.position)
             ahead = (pickle.dumps(replace(s, first=s.first - snapshot.position)) for s in snapshot.ahead)
             saved.samples = [pickled for pickled in ahead if _CLASS_BY_VALUE not in pickled]
             saved.samples_for = self._samples_for() if saved.samples else ""
-            saved.way_to_samples = (self.to_skip, self.to_cut_off + snapshot.position)
         if is_finished:
             saved.is_finished, saved.steps, saved.samples = True, [], []
         saved.outputs = {role: output.save() for role, output in self._outputs.items()}
@@ -157,14 +158,17 @@ class Checkpointer:
         self._folder.close()
 
     def _read(self, plan: Plan, source: Source, accept_changes: bool) -> Saved | None:
-        if (found := self._folder.read()) is None:
-            return None
+        found, now = self._folder.read(), self._saved
         try:
-            if found[0] == FORMAT:
-                return msgspec.msgpack.decode(found[1], type=Saved)
+            earlier = msgspec.msgpack.decode(found[1], type=Saved) if found and found[0] == FORMAT else None
+            if now.source_stamp:
+                is_untouched = earlier and earlier.source_stamp == now.source_stamp
+                now.source = earlier.source if earlier and is_untouched else source.fingerprint() or ""
+            if earlier or not found:
+                return earlier
             from lpel.client.format1.upgrade import upgrade
 
-            return upgrade(found[1], self._saved, plan, source, self._folder, accept_changes)
+            return upgrade(found[1], now, plan, source, self._folder, accept_changes)
         except msgspec.DecodeError:
             raise self._folder.refusal("it is damaged") from None
 
@@ -187,7 +191,8 @@ class Checkpointer:
             unsaid = [text for text in changed if not any(each.startswith(f"{text}, ") for each in effects)]
             raise self._folder.refusal_of_changes([*unsaid, *effects])
         self._steps, self._effects = matching.steps, effects
-        self._saved = replace(earlier, program=now.program, samples=[] if changed else earlier.samples)
+        samples = [] if changed else earlier.samples
+        self._saved = replace(earlier, program=now.program, source_stamp=now.source_stamp, samples=samples)
 
     def _changes_of_sinks(self, earlier: Saved) -> list[str]:
         before, now = earlier.outputs, self._outputs
@@ -223,4 +228,4 @@ class Checkpointer:
         from importlib.metadata import version
 
         lanes = self._lanes if self._layouts else "any"
-        return f"{version('ralpel')} on {lanes} lanes, by {'offset' if self._by_offset else 'count'}"
+        return f"{version('ralpel')} on {lanes} lanes, by {'bookmark' if self._by_offset else 'count'}"

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from lpel.io.bookmark import Bookmark
 from snet.engine.storage.storage import SavedLane
 from snet.planner.fingerprint import Fingerprint
 from snet.planner.layouts import Layout
@@ -26,18 +27,19 @@ class SavedStep(Struct, kw_only=True):
 class Saved(Struct, kw_only=True):
     program: Fingerprint
     source: str
+    # While `Source.stamp` gives this, the source need not be read to tell that it is the same.
+    source_stamp: str | None = None
     # How many items of the source are done with.
     position: int = 0
     # What `Reader.position` gave for that point, if the source keeps a position of its own.
     source_position: Any = None
+    # What `Reader.bookmark` gave for it. Without one, files are read from their start to get there.
+    bookmark: Bookmark | None = None
     steps: list[SavedStep] = []
     # Of a job with a deadline that was stopped: each `Sampled` from beyond `position`, pickled. They only
     # save work, and suit only the release and number of lanes that `samples_for` names.
     samples: list[bytes] = []
     samples_for: str = ""
-    # A split's number of items is a guess, and the samples go by those guesses. To number the items alike,
-    # a reader gets to `position` by skipping so many real items, and then cutting off so many as splits.
-    way_to_samples: tuple[int, int] = (0, 0)
     # What `Sink.save` gave, for "errors", and for "sink" or each "sink-NAME".
     outputs: dict[str, Any] = {}
     # In object storage: the objects that hold the files which the source and sinks keep, by their paths.

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from lpel.io.chunk import Chunk, LineSplitter
+from lpel.io.bookmark import Bookmark
+from lpel.io.chunk import Chunk
 from lpel.io.delimited.boundaries import NEAR_BYTES, Boundaries
 from lpel.io.delimited.chunk import CsvRows
 from lpel.io.delimited.layout import Layout
@@ -51,16 +51,12 @@ class RowRange(LineRange):
 class RowRangeSplitter:
     """`rows` have been taken past the header. They also pass over what a checkpoint has counted."""
 
-    def __init__(
-        self, stream: io.BufferedReader, rows: Rows, layout: Layout, file: SharedFile, top: bytes
-    ) -> None:
-        self._stream = stream
+    def __init__(self, rows: Rows, layout: Layout, file: SharedFile, top: bytes) -> None:
         self._rows = rows
         self._layout = layout
         self._file = file
         self._top = top
         self._most_rows = _MAX_RANGE_BYTES * top.count(b"\n") // len(top)
-        self._streamed = LineSplitter(rows, partial(CsvRows, layout=layout))
 
     @staticmethod
     def suits(top: bytes) -> bool:
@@ -72,12 +68,16 @@ class RowRangeSplitter:
 
     def skip(self, count: int) -> int:
         """Only before the first `cut`."""
-        return self._streamed.skip(count)
+        return self._rows.cut(count)[1]
+
+    def tell(self) -> Bookmark:
+        return self._splitter.tell()
+
+    def seek(self, offset: int, line: int) -> bool:
+        return self._splitter.seek(offset, line)
 
     @cached_property
-    def _splitter(self) -> LineSplitter | RangeSplitter:
-        if (read := self._stream.tell()) >= self._file.size:
-            return self._streamed
-        first = read - self._rows.held_bytes
+    def _splitter(self) -> RangeSplitter:
+        first = self._rows.offset
         make = partial(RowRange, layout=self._layout, first=first)
         return RangeSplitter(CsvRows, self._rows.name, self._file, self._top, first, make)

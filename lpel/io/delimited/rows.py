@@ -63,11 +63,6 @@ class Rows(Lines):
             pass
         return self._buffer[: super()._ends(lines)[0]]
 
-    @property
-    def held_bytes(self) -> int:
-        """How many it has read and not yet cut."""
-        return len(self._buffer) - self._at
-
     def _ends(self, wanted: int) -> tuple[int, int, int]:
         end, count, _ = super()._ends(wanted)
         if self._buffer.find(b'"', self._at, end) < 0 or self.dialect.rows_are_lines(

@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lpel.io.block import Reject
+from lpel.io.bookmark import Bookmark
 from lpel.io.chunk import Carried, Chunk
 from lpel.io.named_files import NamedFile
 from lpel.io.parquet.conversion import conformed
@@ -257,6 +258,12 @@ class ParquetSplitter:
         count = min(count, self.rows - self._passed)
         self._passed += count
         return count
+
+    def tell(self) -> Bookmark:
+        return Bookmark(items=self._passed)
+
+    def seek(self, offset: int, line: int) -> bool:
+        return False
 
     def _bytes(self, group: pq.RowGroupMetaData) -> int:
         """About how much of it is decoded."""

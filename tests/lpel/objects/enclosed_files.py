@@ -1,8 +1,10 @@
 """Files in object storage. test_enclosed.py runs these."""
 
 import gzip
+import itertools
 import math
 import pickle
+import random
 import socketserver
 import threading
 
@@ -11,6 +13,7 @@ import pytest
 import lpel
 import snet
 from lpel.io.objects.url import object_at
+from tests.lpel.io.test_bookmarks import in_one_run, resumed_again_and_again, untidy
 from tests.s3 import ACCESS_KEY, SECRET_KEY
 
 same = snet.map(dict)
@@ -74,6 +77,16 @@ def test_cores_fetch_small_objects_and_ranges_of_csv(s3, session, bucket, monkey
 
     assert list(session.submit(same, lpel.read(f"s3://{bucket}/small/"))) == [{"line": n} for n in "012345"]
     assert list(session.submit(same, lpel.read(f"s3://{bucket}/a.csv"))) == rows
+
+
+@pytest.mark.parametrize(("kind", "way"), [("jsonl", "ranges"), ("csv", "ranges"), ("csv", "stream")])
+def test_a_reader_goes_on_from_a_bookmark_in_an_object(s3, bucket, monkeypatch, kind, way):
+    monkeypatch.setattr("lpel.io.file_source.MIN_FILE_BYTES", 400)
+    monkeypatch.setattr("lpel.io.lines._READ_BYTES", 61)
+    chance = random.Random(5)
+    s3.put(f"{bucket}/in.{kind}", untidy(chance, kind, itertools.count(), 40))
+    source = lpel.read(f"s3://{bucket}/in.{kind}")
+    assert resumed_again_and_again(source, [way], chance) == in_one_run(source)
 
 
 def test_an_object_is_replaced_only_when_asked_and_only_by_a_job_that_finishes(s3, bucket):

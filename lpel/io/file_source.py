@@ -176,7 +176,7 @@ class FileSource(Source):
     def fingerprint(self) -> str | None:
         return None if self._is_read_once else self._summary(for_each(self._files.values(), _digest_of))
 
-    def stamp(self) -> str | None:
+    def quick_fingerprint(self) -> str | None:
         with explaining(self.name):
             versions = [None] if self._is_read_once else [file.version() for file in self._files.values()]
         return None if None in versions else self._summary([repr(versions).encode()])

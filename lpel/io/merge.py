@@ -120,8 +120,8 @@ class Merged(Source):
         parts = {name: source.fingerprint() for name, source in self.sources.items()}
         return None if None in parts.values() else repr((parts, "" if callable(self.by) else self.by))
 
-    def stamp(self) -> str | None:
-        parts = {name: source.stamp() for name, source in self.sources.items()}
+    def quick_fingerprint(self) -> str | None:
+        parts = {name: source.quick_fingerprint() for name, source in self.sources.items()}
         return None if None in parts.values() else repr((parts, "" if callable(self.by) else self.by))
 
 

@@ -98,7 +98,7 @@ class Source:
         """Text that changes whenever the records would. None if they cannot be read a second time."""
         return None
 
-    def stamp(self) -> str | None:
+    def quick_fingerprint(self) -> str | None:
         """Text that is quick to get, and is the same again only if `fingerprint` is. None if it has none."""
         return None
 

@@ -62,7 +62,7 @@ class Checkpointer:
                 "If writing a record again does no harm, wrap your function or sink in lpel.idempotent."
             )
         # The stamp comes first, so that it is out of date if the source changes while it is being read.
-        stamp = source.stamp()
+        stamp = source.quick_fingerprint()
         source_print = "" if stamp else source.fingerprint()
         if source_print is None:
             raise CheckpointError(

@@ -27,7 +27,7 @@ class SavedStep(Struct, kw_only=True):
 class Saved(Struct, kw_only=True):
     program: Fingerprint
     source: str
-    # While `Source.stamp` gives this, the source need not be read to tell that it is the same.
+    # While `Source.quick_fingerprint` gives this, the source is the same and need not be hashed again.
     source_stamp: str | None = None
     # How many items of the source are done with.
     position: int = 0

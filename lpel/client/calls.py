@@ -110,17 +110,16 @@ class Calls:
         for call in filter(None, calls):
             _answer(call, call.error or stray)
 
-    def close(self) -> None:
+    def close(self, failure: BaseException | None = None) -> None:
         """Take no more calls. Those in progress go on."""
         with self._changed:
-            self._is_closed = True
+            self._is_closed, self._failure = True, self._failure or failure
             self._changed.notify_all()
 
     def abandon(self, failure: BaseException | None) -> None:
         """The job has ended, so the calls in progress fail."""
         with self._changed:
-            self._failure = failure
-            self.close()
+            self.close(failure)
             calls = [*self._under_way.values(), *self._waiting.values()]
             self._under_way.clear()
             self._waiting.clear()

@@ -29,6 +29,8 @@ class Carrier(Struct):
         if not self._is_closed:
             self._thread = self._thread or CallThread(self.context, "lpel-source")
             self._thread.submit(self._answer, unread)
+        if self._is_closed:
+            self.close()  # Another thread may have closed it just before it had this one.
 
     def close(self) -> None:
         self._is_closed = True

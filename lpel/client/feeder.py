@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 from lpel.client.batcher import Batcher
 from lpel.client.sender import Closed, Sender
 from lpel.client.threads import CallThread
+from lpel.errors import explained
+from snet.model.warning import warn
 
 T = TypeVar("T")
 
@@ -38,7 +40,7 @@ class Feeder:
         self._skip = skip
         self._fail = fail
         self._batcher = Batcher(sender, self._read, reading.native_id, live=live)
-        self._is_over = self._is_drawing = self._is_released = False
+        self._is_stopped = self._is_over = self._is_drawing = self._is_released = False
         self._acknowledging = threading.Lock()
 
     def start(self) -> None:
@@ -51,6 +53,7 @@ class Feeder:
 
     def stop(self) -> None:
         """End the input here, even if the source is blocked. Returns at once."""
+        self._is_stopped = True
         self._spawn(self._end_early)
 
     def close(self) -> None:
@@ -109,6 +112,12 @@ class Feeder:
                 if self._reading.is_borrowed
                 else function(*arguments)
             )
+        except Exception as error:
+            # Whoever stops a job may then close what it reads, and Ctrl-C also ends a source's subprocess.
+            if not self._is_stopped or isinstance(error, Closed):
+                raise
+            warn(f"the source failed after the job was stopped: {explained(error)}")
+            raise Closed from None
         finally:
             self._is_drawing = False
 

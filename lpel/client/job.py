@@ -24,7 +24,7 @@ from lpel.client.outputs import WAKE
 from lpel.client.pacer import Owed
 from lpel.client.splitting import use_splits
 from lpel.client.submission import Submission
-from lpel.client.threads import AttendedEvent, CallThread
+from lpel.client.threads import AttendedEvent, CallThread, is_on_top_of
 from lpel.client.warnings import Warnings
 from lpel.errors import Cancelled, Error, InstanceError, explained
 from lpel.report import Report, Status
@@ -197,7 +197,13 @@ class Job:
 
         Boxes that are running are interrupted, except on an inline instance.
         """
-        self._fail(Cancelled(f"the job {self.name!r} was cancelled"))
+        if not self._note_error(Cancelled(f"the job {self.name!r} was cancelled")):
+            return
+        if is_on_top_of(Job._taken, Job.report):
+            # Those may hold the very locks that this needs.
+            threading.Thread(target=self._call_off, name="lpel-cancel", daemon=True).start()
+        else:
+            self._call_off()
 
     def status(self) -> Status:
         """One of "running", "finished", "stopped", "failed" and "cancelled"."""
@@ -329,9 +335,12 @@ class Job:
 
     def _fail(self, error: BaseException) -> None:
         if self._note_error(error):
-            self._tenant.close()
-            self._send(m.Cancel(self._id))
-            self._wind_down()
+            self._call_off()
+
+    def _call_off(self) -> None:
+        self._tenant.close()
+        self._send(m.Cancel(self._id))
+        self._wind_down()
 
     def _note_error(self, error: BaseException) -> bool:
         """Whether it is the first. Any other may be no more than its effect."""

@@ -39,9 +39,9 @@ class Service:
         net, latency = for_calls(net), job_settings(options).latency
         self._calls = calls = Calls(max_calls, latency or inf)
         is_told_to_wait = bool(latency) or any(step.limits_wait for step in steps_of(net))
-        source, sink = _CallSource(calls, is_told_to_wait=is_told_to_wait), _AnswerSink(calls)
-        job = submit(net, source, sink, errors=calls.note_failure, ordered=False, **options)
-        self._job = sink.job = job
+        source = _CallSource(calls, is_told_to_wait=is_told_to_wait)
+        job = submit(net, source, _AnswerSink(source), errors=calls.note_failure, ordered=False, **options)
+        self._job = source.job = job
         try:
             source.is_ready.wait()
         except BaseException:
@@ -117,12 +117,17 @@ class Service:
 
 class _CallSource(Source):
     follows_batches = waits_for_boxes = packs_records = True
+    job: Job | None = None
 
     def __init__(self, calls: Calls, *, is_told_to_wait: bool) -> None:
         self.calls = calls
         self.is_told_to_wait = is_told_to_wait
         # The job has asked for its first record, or never will.
         self.is_ready = threading.Event()
+
+    @property
+    def failure(self) -> BaseException | None:
+        return self.job.error if self.job else None
 
     def __iter__(self) -> Iterator[Record]:
         self.is_ready.set()
@@ -152,22 +157,20 @@ class _CallReader(Reader):
         self._source.calls.finish(self._batches.pop(count))
 
     def interrupt(self) -> bool:
-        self._source.calls.close()
+        self._source.calls.close(self._source.failure)
         self._source.is_ready.set()
         return True
 
 
 class _AnswerSink(Sink):
-    job: Job | None = None
-
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls
+    def __init__(self, source: _CallSource) -> None:
+        self._source = source
 
     def write(self, records: list[Record]) -> None:
         for record in records:
-            self._calls.note_result(record)
+            self._source.calls.note_result(record)
 
     def close(self) -> None:
-        self._calls.abandon(self.job.error if self.job else None)
+        self._source.calls.abandon(self._source.failure)
 
     abort = close

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextvars import Context
 from functools import partial
@@ -13,6 +15,12 @@ from typing import Any, Generic, TypeVar
 from lpel.wire.inbox import Inbox
 
 T = TypeVar("T")
+
+
+def is_on_top_of(*functions: Callable[..., Any]) -> bool:
+    """Whether this thread is in the middle of one of them, as it may be in a signal handler or finaliser."""
+    codes = [function.__code__ for function in functions]
+    return any(frame.f_code in codes for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 class Call(Generic[T]):

@@ -33,6 +33,8 @@ class Warnings:
         self._timer: threading.Timer | None = None
         self._delay = _FIRST_LOOK_SECONDS
         self._is_over = False
+        # A look that is under way when the job ends must not show what the final report shows.
+        self._showing = threading.RLock()
 
     def note_activity(self) -> None:
         if self._timer is None and not self._is_over:
@@ -47,7 +49,8 @@ class Warnings:
 
     def close(self, final: Report | None) -> None:
         """A warning whose figure has grown since it was shown comes once more, with its total."""
-        self._is_over = True
+        with self._showing:
+            self._is_over = True
         if timer := self._timer:
             timer.cancel()
         for text in final.warnings if final and not self.is_summarised else ():
@@ -57,7 +60,7 @@ class Warnings:
     def release(self, final: Report | None) -> None:
         """Show what was held back, once the job is over."""
         self._is_held = False
-        for text in () if final else self.add.heard.values():
+        for text in () if final else self.add.heard.copy().values():
             self._show(text)
         self.close(final)
 
@@ -67,8 +70,9 @@ class Warnings:
             report = self._running_report()
             if report.latency_target and not report.mean_mhz:
                 self._delay = _THRIFTY_LOOK_SECONDS
-            for text in report.warnings if report.status == "running" else ():
-                self._show_first(text)
+            with self._showing:
+                for text in report.warnings if report.status == "running" and not self._is_over else ():
+                    self._show_first(text)
 
     def _show(self, text: str) -> None:
         if not self._is_held:

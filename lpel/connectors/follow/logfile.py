@@ -67,7 +67,7 @@ class LogFile:
         # Checked after reading, so that bytes from after a truncation are never taken for the old file's.
         if not self.is_intact or (not end and not data.startswith(self.unfinished)):
             return None
-        self.unfinished = b"" if end else data
+        self.unfinished = b"" if end and len(data) >= _CHUNK_BYTES else data[end:]
         return self._advance(data[:end]) if end else b""
 
     def last_line(self) -> bytes:

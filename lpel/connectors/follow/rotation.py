@@ -31,7 +31,7 @@ class RotatingLog:
         self.files[-1].learn_head()
         places = [file.place for file in self.files]
         if not places[-1].head_bytes and (rotated := self._rotated()):
-            places[-1] = replace(places[-1], newest_rotated=os.stat(rotated[-1]).st_mtime_ns)
+            places[-1] = replace(places[-1], newest_rotated=[*rotated.values()][-1].st_mtime_ns)
         return places
 
     @property
@@ -107,39 +107,43 @@ class RotatingLog:
 
     def _find(self, place: Place) -> LogFile | None:
         """The file itself under any name in the log's folder, or else a copy that is named after the log."""
-        same = [entry.path for entry in self._neighbours() if entry.stat().st_ino == place.inode]
-        if os.path.exists(self.path) and os.stat(self.path).st_ino == place.inode:
-            same = [self.path]
-        for path in same + (self._rotated()[::-1] if place.head_bytes else []):
-            file = LogFile(path, place)
-            if file.is_intact:
-                return file
-            file.close()
+        same = [path for path, status in self._neighbours().items() if status.st_ino == place.inode]
+        with contextlib.suppress(FileNotFoundError):
+            same = [self.path] if os.stat(self.path).st_ino == place.inode else same
+        for path in [*same, *reversed(self._rotated() if place.head_bytes else {})]:
+            with contextlib.suppress(FileNotFoundError):
+                if (file := LogFile(path, place)).is_intact:
+                    return file
+                file.close()
         return None
 
     def _rotated_since(self, since: int) -> list[LogFile]:
         unread = []
-        for path in self._rotated():
-            status = os.stat(path)
+        for path, status in self._rotated().items():
             if status.st_mtime_ns > since and status.st_ino not in (file.inode for file in self.files):
                 if codec_of(path):
                     raise CheckpointError(f"cannot resume {self.path}: decompress {path}, which is unread")
                 unread.append(path)
         return list(map(LogFile, unread))
 
-    def _rotated(self) -> list[str]:
+    def _rotated(self) -> dict[str, os.stat_result]:
         """Such as access.log.1 and access.log-20260101, oldest first."""
-        name = os.path.basename(os.path.realpath(self.path))
+        real = os.path.realpath(self.path)
         found = [
-            entry
-            for entry in self._neighbours()
-            if entry.name.startswith(name) and entry.name[len(name) :][1:2].isdigit()
+            (path, status)
+            for path, status in self._neighbours().items()
+            if path.startswith(real) and path[len(real) :][1:2].isdigit()
         ]
-        return [entry.path for entry in sorted(found, key=lambda entry: entry.stat().st_mtime_ns)]
+        return dict(sorted(found, key=lambda each: each[1].st_mtime_ns))
 
-    def _neighbours(self) -> list[os.DirEntry[str]]:
+    def _neighbours(self) -> dict[str, os.stat_result]:
+        """Any of them may be compressed or removed at any moment."""
+        found = {}
         with os.scandir(os.path.dirname(os.path.realpath(self.path))) as entries:
-            return [entry for entry in entries if entry.is_file()]
+            for entry in filter(os.DirEntry.is_file, entries):
+                with contextlib.suppress(FileNotFoundError):
+                    found[entry.path] = entry.stat()
+        return found
 
 
 def _join_cut_line(copy: LogFile, following: LogFile) -> None:

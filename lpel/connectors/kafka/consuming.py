@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -57,7 +57,9 @@ class TopicReader(LiveReader):
         self._decoding = decoding
         self._reading = reading
         self._partitions: dict[int, Partition] = {}
-        self._finished = FinishedOffsets(is_kept=reading.is_checkpointed or bool(reading.group))
+        # Each has its own, or the group would hear of a checkpoint's offsets before that is on disk.
+        self._for_checkpoints = FinishedOffsets(is_kept=reading.is_checkpointed)
+        self._for_group = FinishedOffsets(is_kept=bool(reading.group))
         # How many items the group may hear of, and the offsets that it has last been sent.
         self._acknowledged: int | None = None
         self._committed: list[tuple[int, int]] = []
@@ -132,7 +134,7 @@ class TopicReader(LiveReader):
         return (batch := as_one(chunks)).count, pack_chunk(batch, self._name)
 
     def position(self, count: int) -> Any:
-        return {"cluster": self._cluster_id, **self._finished.after(count)}
+        return {"cluster": self._cluster_id, **self._for_checkpoints.after(count)}
 
     def acknowledge(self, count: int) -> None:
         """The consumer serves one thread at a time, so the reading thread does the commit."""
@@ -208,7 +210,7 @@ class TopicReader(LiveReader):
             added.append(Partition(number, start, end))
         for partition in added:
             self._partitions[partition.number] = partition
-            self._finished.add(self._topic_id, partition.number, (), partition.offset)
+            self._note_offsets(partition, ())
             self._has_backlog |= partition.has_backlog
         if added:
             self._consumer.incremental_assign(self._places((p.number, p.offset) for p in added))
@@ -244,12 +246,10 @@ class TopicReader(LiveReader):
                 ends, asks_at = self._stable_ends() or ends, time.monotonic() + _WAIT_SECONDS
             chunk = OffsetRange(self._shared, partition.number, partition.offset, count)
             partition.pass_over(count)
-            self._finished.add(
-                self._topic_id, partition.number, range(chunk.start, partition.offset), partition.offset
-            )
+            self._note_offsets(partition, range(chunk.start, partition.offset))
             chunk.partition = str(partition.number)
             chunk.backlog = tuple(str(each.number) for each in partitions if each.has_backlog)
-            self._arrived = self._finished.total + sum(each.lag for each in partitions)
+            self._arrived = self._for_group.total + sum(each.lag for each in partitions)
             yield chunk
             self._commit()
             self._consumer.poll(0)
@@ -297,7 +297,7 @@ class TopicReader(LiveReader):
         self._align(unfinished, is_stalled=time.monotonic() >= self._fetched_at + _WAIT_SECONDS)
         behind = tuple(str(p.number) for p in self._partitions.values() if p.has_backlog)
         waiting = sorted(fetched, key=lambda partition: partition.time, reverse=True)
-        self._arrived = self._finished.total + sum(len(chunk.payloads) for chunk in fetched.values())
+        self._arrived = self._for_group.total + sum(len(chunk.payloads) for chunk in fetched.values())
         self._arrived += sum(partition.lag for partition in self._partitions.values())
         names = [str(partition.number) for partition in waiting]
         while waiting:
@@ -305,7 +305,7 @@ class TopicReader(LiveReader):
             names.pop()
             chunk = fetched[partition].of_partition(partition.number)
             chunk.backlog = tuple(dict.fromkeys([*behind, *names]))
-            self._finished.add(self._topic_id, partition.number, chunk.facts["offset"], partition.offset)
+            self._note_offsets(partition, chunk.facts["offset"])
             self._has_backlog = True
             yield chunk
         self._has_backlog = bool(behind)
@@ -346,7 +346,7 @@ class TopicReader(LiveReader):
             if event.offset() > partition.offset:
                 partition.offset = event.offset()
                 if partition not in self._fetched:
-                    self._finished.add(self._topic_id, partition.number, (), partition.offset)
+                    self._note_offsets(partition, ())
         elif code == KafkaError.GROUP_AUTHORIZATION_FAILED and not self._reading.group:
             pass
         elif is_passing(error):
@@ -392,9 +392,13 @@ class TopicReader(LiveReader):
             if self._partitions[partition.number].offset == partition.offset:
                 self._lose(f"partition {partition.number} has lost messages: {error.str()}")
 
+    def _note_offsets(self, partition: Partition, offsets: Sequence[int]) -> None:
+        for finished in (self._for_checkpoints, self._for_group):
+            finished.add(self._topic_id, partition.number, offsets, partition.offset)
+
     def _commit(self) -> None:
         if self._acknowledged is not None:
-            offsets = self._finished.after(self._acknowledged)["offsets"]
+            offsets = self._for_group.after(self._acknowledged)["offsets"]
             if offsets != self._committed:
                 self._committed = offsets
                 self._consumer.commit(offsets=self._places(offsets), asynchronous=True)

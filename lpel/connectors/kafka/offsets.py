@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,11 +18,13 @@ class _Run(NamedTuple):
 
 
 class FinishedOffsets:
-    """For each partition, the offset of the first message that the job has not finished. For any thread."""
+    """For each partition, the offset of the first message that the job has not finished.
+
+    One thread may `add` while another asks. The counts that it asks for must never fall.
+    """
 
     def __init__(self, *, is_kept: bool) -> None:
         self._ledger = Ledger[_Run](is_kept=is_kept)
-        self._lock = threading.Lock()
         self._topic_id = ""
         self._offsets: dict[int, int] = {}
 
@@ -36,11 +37,10 @@ class FinishedOffsets:
         self._ledger.add(len(offsets), _Run(topic_id, partition, offsets, following))
 
     def after(self, count: int) -> dict[str, Any]:
-        with self._lock:
-            for run, part in self._ledger.settle(count):
-                if self._topic_id not in ("", run.topic_id):
-                    self._offsets.clear()
-                self._topic_id = run.topic_id
-                is_whole = part.stop == len(run.offsets)
-                self._offsets[run.partition] = run.following if is_whole else run.offsets[part.stop]
-            return {"topic_id": self._topic_id, "offsets": sorted(self._offsets.items())}
+        for run, part in self._ledger.settle(count):
+            if self._topic_id not in ("", run.topic_id):
+                self._offsets.clear()
+            self._topic_id = run.topic_id
+            is_whole = part.stop == len(run.offsets)
+            self._offsets[run.partition] = run.following if is_whole else run.offsets[part.stop]
+        return {"topic_id": self._topic_id, "offsets": sorted(self._offsets.items())}

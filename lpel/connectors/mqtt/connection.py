@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import queue
 import secrets
 import threading
@@ -134,7 +135,9 @@ class Connection:
     def close(self, **options: Any) -> None:
         self.is_open = False
         self.client.disconnect(**options)
-        self.client.loop_stop()
+        # paho finds that it has a thread and then joins it, but a thread that ends in between is None.
+        with contextlib.suppress(AttributeError):
+            self.client.loop_stop()
 
     def _secure(self) -> None:
         settings = self._settings

@@ -81,6 +81,9 @@ class QuerySource(Source):
         database = copy.copy(self._database)
 
         def attempt() -> int:
+            # While the database was away, this job may have ended and left the folder to the next.
+            if is_stopped():
+                return 0
             shutil.rmtree(folder, ignore_errors=True)
             database.check()
             restorers, size = database.restorers(self._table) if self._table else {}, 1

@@ -1,16 +1,21 @@
 """Each test forces one order of a job's threads, which chance would bring about only now and then."""
 
 import contextlib
+import itertools
+import signal
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 import lpel
 import snet
+from lpel.client.feeder import Feeder
 from lpel.client.pacer import Pacer
 from lpel.client.sender import Closed, Sender
+from lpel.client.warnings import Warnings
 from lpel.io.source import Reader, Source
-from lpel.wire.messages import Credit, Submit
+from lpel.wire.messages import Acknowledge, Credit, Submit
 from lpel.wire.pickled import Pickled
 
 SAME = snet.map(dict)
@@ -72,3 +77,65 @@ def test_items_that_failed_to_go_are_not_packed_again_by_the_next_thread(is_clos
     with pytest.raises(Closed):
         sender.offer(held, lambda count: [0.0], 0.0)
     assert reader.packed == (0 if is_closed else 1)
+
+
+def test_a_source_that_fails_once_its_job_was_stopped_costs_no_result(inline, monkeypatch, eventually):
+    source, seen, end_early = Touchy(), [], Feeder._end_early
+    job = inline.submit(SAME, source, seen.append)
+    eventually(lambda: seen)
+
+    def end_after_the_source(feeder):
+        eventually(lambda: job.error or "woken" in str(job.report().warnings))
+        end_early(feeder)
+
+    monkeypatch.setattr(Feeder, "_end_early", end_after_the_source)
+    job.stop()
+    source.woken.set()
+
+    report = job.wait(60)
+    assert (report.status, seen) == ("stopped", [{"n": 0}])
+    assert "the source failed after the job was stopped: ConnectionError: woken" in report.warnings
+
+
+def test_a_signal_handler_may_cancel_a_job_while_its_thread_sends_to_the_instance(inline):
+    job = inline.submit(SAME, itertools.repeat({"text": "x" * 1000}))
+    send, sending = job._send, threading.Lock()
+
+    def send_and_be_interrupted(message):
+        assert sending.acquire(timeout=30), "a mailbox would wait for ever"
+        if type(message) is Acknowledge:
+            signal.raise_signal(signal.SIGUSR1)
+        send(message)
+        sending.release()
+
+    job._send = send_and_be_interrupted
+    earlier = signal.signal(signal.SIGUSR1, lambda *_: job.cancel())
+    try:
+        with pytest.raises(lpel.Cancelled):
+            list(job)
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    assert job._ended.wait(60)
+
+
+def test_a_warning_is_shown_once_though_its_job_ends_during_a_look(caplog):
+    report = SimpleNamespace(status="running", warnings=["it is odd"], latency_target=None)
+    warnings = Warnings(lambda: warnings.close(report) or report)
+
+    warnings._look()
+
+    assert caplog.messages.count("it is odd") == 1
+
+
+def test_a_call_hears_why_its_service_has_failed_before_the_job_has_wound_down(inline):
+    service, go_on = inline.service(SAME), threading.Event()
+    sink = service._job._outputs.sinks["sink"]
+    sink.abort = lambda abort=sink.abort: go_on.wait() and abort()
+    service._job._fail(OSError("no space left"))
+    try:
+        with pytest.raises(lpel.InstanceError, match="no space left"):
+            service.call({})
+    finally:
+        go_on.set()
+    with pytest.raises(OSError, match="no space left"):
+        service.close()

@@ -354,6 +354,17 @@ def test_bad_options_are_refused(database, settings):
         lpel.write(database.url, **settings)
 
 
+def test_a_query_whose_job_has_ended_leaves_the_next_jobs_copy_alone(tmp_path):
+    write(database := SqliteFile(tmp_path / "plant.db"), [{"n": 1}])
+    source = lpel.read(database.url, table="t")
+    source.use_folder(tmp_path)
+    with contextlib.closing(source.resume(None)) as ended, contextlib.closing(source.resume(None)) as later:
+        ended.interrupt()
+        assert list(later.records) == [{"n": 1}]
+        assert list(ended.records) == []
+    assert list((tmp_path / "result").iterdir())
+
+
 def test_sqlite_waits_for_another_writer(tmp_path):
     database = SqliteFile(tmp_path / "a.db")
     other = sqlite3.connect(database.path, isolation_level=None, check_same_thread=False)

@@ -81,6 +81,30 @@ def test_truncation_joins_the_line_that_it_cut(log, follow, caplog):
     assert "was truncated" in caplog.text
 
 
+def test_the_cut_line_is_joined_though_the_truncation_comes_before_the_next_read(log):
+    append(log, "first\nsec")
+    with contextlib.closing(iter(lpel.read(log, follow=True))) as records:
+        assert next(records) == {"line": "first"}
+        log.write_text("ond\n")
+        assert next(records) == {"line": "second"}
+
+
+def test_old_files_may_vanish_while_the_copy_is_looked_for(log, monkeypatch):
+    def list_and_remove(folder, scandir=os.scandir):
+        append(old := log.with_name("app.log.2"), "about to be compressed\n")
+        entries = list(scandir(folder))
+        old.unlink()
+        return contextlib.nullcontext(entries)
+
+    append(log, "a\n")
+    with contextlib.closing(iter(lpel.read(log, follow=True))) as records, monkeypatch.context() as patch:
+        assert next(records) == {"line": "a"}
+        append(log, "b\n")
+        copy_and_truncate(log, 1)
+        patch.setattr(os, "scandir", list_and_remove)
+        assert next(records) == {"line": "b"}
+
+
 def test_a_link_is_followed_to_each_new_file(tmp_path, follow):
     link = tmp_path / "current"
     for name in "ab":
@@ -300,7 +324,7 @@ def test_the_governor_sees_what_is_still_unread(log, eventually):
     with lpel.launch(inline=True, chip="scc-island", governor=Watching()) as session:
         job = session.submit(SAME, lpel.read(log, follow=True), lambda record: go_on.wait())
         eventually(lambda: backlogs and backlogs[-1])
-        report, backlog = job.report(), backlogs[-1]
+        backlog, report = backlogs[-1], job.report()
         job.cancel()
         go_on.set()
     assert report.records_in < 400_000

@@ -68,6 +68,16 @@ def test_a_position_of_the_first_release_resumes_and_gains_the_id(scripted):
     assert position["topic_id"]
 
 
+def test_a_group_does_not_hear_of_a_checkpoint_that_is_not_on_disk_yet(scripted):
+    scripted.publish("t", numbered(10))
+    with contextlib.closing(topic(scripted, group="g").resume(None)) as reader:
+        assert sum(chunk.count for chunk in reader.chunks()) == 10
+        reader.position(4)
+        reader.acknowledge(4)
+        reader.position(10)
+    assert scripted.offsets["g", "t", 0][0] == 4
+
+
 @pytest.mark.parametrize("last", [["commit"], ["commit", "abort"], ["commit", "abort", "abort"]])
 def test_retention_past_markers_and_aborted_messages_is_no_loss(inline, scripted, tmp_path, eventually, last):
     def run(count):

@@ -6,6 +6,7 @@ import pytest
 
 import lpel
 import snet
+from lpel.connectors.mqtt.connection import _Client
 
 SAME = snet.map(dict)
 RECORDS = [{"n": n} for n in range(300)]
@@ -89,6 +90,17 @@ def test_a_restart_of_the_broker_loses_nothing_and_repeats_nothing_that_the_job_
 
     assert seen == RECORDS
     assert drain(inline, mqtt, source, eventually) == []
+
+
+def test_a_connection_closes_though_pahos_thread_ends_just_as_it_is_joined(mqtt):
+    class Late(_Client):
+        # paho sets this between its test for a thread and the join.
+        _thread_terminate = property(lambda self: False, lambda self, is_set: is_set and thread.join())
+
+    reader = lpel.read(mqtt.url + "/t").open()
+    thread, reader._client.__class__ = reader._client._thread, Late
+    reader.close()
+    assert not thread.is_alive()
 
 
 def test_a_sink_outlasts_a_restart_of_the_broker(inline, mqtt, eventually):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -13,16 +14,16 @@ from governor import choose_policy
 from governor.choice import GovernorLike
 from hwmodel import Chip
 from lpel.client.options import ChipLike
-from lpel.cluster import actors
-from lpel.cluster.actor_group import ActorGroup, own_node
+from lpel.cluster.actor_group import own_node
+from lpel.cluster.actors import CoreActors
 from lpel.cluster.joining import cluster_joined
 from lpel.cluster.nodes import Nodes
 from lpel.cluster.private_ray import daemons, daemons_of, ray_running
 from lpel.errors import InstanceError
 from lpel.runtime.processes import ProcessEngine
 from lpel.runtime.setup import CLOSING_SECONDS, Setup
-from lpel.wire.mailbox import Mailbox
-from lpel.wire.messages import Message
+from lpel.wire.link import Connection
+from lpel.wire.messages import Crashed, Message, Vacant
 
 # A core on another node idles for a round trip through Ray, some 3 ms, after each firing.
 _REMOTE_BUDGET_SECONDS = 0.1
@@ -49,37 +50,64 @@ class RayEngine:
         # Futures of the actors' ends.
         self._serving: list[Any] = []
         self._is_ready = False
+        # The conductor's latest, until the nodes' watcher takes it.
+        self._vacant: deque[Vacant] = deque(maxlen=1)
+        # Held while the link's thread calls Ray, which it must not do once the instance is closing.
+        self._looking = threading.Lock()
+        self._is_closing = False
 
-    def start(self) -> Mailbox:
+    def start(self) -> Connection:
         setup = self._setup
         self._is_private = self._cleanup.enter_context(ray_running(actors=setup.chip.cores))
         setup.daemons = daemons() if self._is_private else daemons_of(own_node())
         setup.has_actors = True
-        self._here = self._cleanup.enter_context(contextlib.closing(ActorGroup(own_node())))
+        self._here = self._cleanup.enter_context(contextlib.closing(CoreActors(own_node())))
         if self._nodes:
             self._cleanup.callback(self._nodes.vacate)
         self._cleanup.callback(self._await_ends)
         centre = self._cleanup.enter_context(contextlib.closing(ProcessEngine(setup)))
-        self._mailbox = centre.start(self._start_cores)
+        self._mailbox = centre.start(self)
         self._is_ready = True
         if self._nodes:
             self._watch(self._nodes)
-        return self._mailbox
+        return self
+
+    def send(self, message: Message) -> None:
+        self._mailbox.send(message)
+
+    def listen(self, receive: Callable[[Message], None]) -> None:
+        for message in self._mailbox:
+            if type(message) is not Vacant:
+                receive(message)
+            elif self._nodes:
+                self._vacant.append(message)
+            else:
+                with self._looking:
+                    if not self._is_closing and (fault := self._here.fault(message)):
+                        self._tell(Crashed(f"It had to stop, because {fault}"))
 
     def close(self) -> None:
+        with self._looking:
+            self._is_closing = True
         self._cleanup.close()
 
-    def _start_cores(self, address: str) -> Callable[[], None]:
-        self.address, chip = address, self._setup.chip
+    def start_cores(self, conductor: str) -> None:
+        self.address, chip = conductor, self._setup.chip
         if self._nodes:
-            self._serving = self._nodes.start(address)
+            self._serving = self._nodes.start(conductor)
         else:
-            self._serving = actors.start_cores(
-                self._here, address, range(chip.cores), chip.emulated, self._setup.cpus, self._is_private
+            self._serving = self._here.start(
+                conductor, range(chip.cores), chip.emulated, self._setup.cpus, self._is_private
             )
-        return self._check
 
-    def _check(self) -> None:
+    def look(self, vacant: Vacant) -> None:
+        if fault := self._here.fault(vacant):
+            raise InstanceError(f"the instance could not start: {fault}")
+        for handle in self._nodes.handles.values() if self._nodes else ():
+            if fault := handle.cores.fault(vacant):
+                raise InstanceError(f"the instance could not start on {handle.name}: {fault}")
+
+    def check(self) -> None:
         import ray
 
         # No actor ends before it is told to, unless it could not start.
@@ -110,8 +138,9 @@ class RayEngine:
 
         def follow() -> None:
             while not is_over.wait(_WATCH_SECONDS):
+                vacant = self._vacant.pop() if self._vacant else Vacant({})
                 try:
-                    if started := nodes.follow(self.address, self._send):
+                    if started := nodes.follow(self.address, self._tell, vacant):
                         _, running = ray.wait(self._serving, num_returns=len(self._serving), timeout=0)
                         self._serving = running + started
                 except Exception as error:
@@ -119,10 +148,11 @@ class RayEngine:
 
         watcher = threading.Thread(target=follow, name="lpel-nodes", daemon=True)
         watcher.start()
-        self._cleanup.callback(watcher.join, 10 * _WATCH_SECONDS)
+        # However long it takes: a call that came after Ray's shutdown would start a Ray that is not private.
+        self._cleanup.callback(watcher.join)
         self._cleanup.callback(is_over.set)
 
-    def _send(self, message: Message) -> None:
+    def _tell(self, message: Message) -> None:
         with contextlib.suppress(OSError):
             self._mailbox.send(message)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from hwmodel import Chip
 from lpel.cluster.actor_group import ActorGroup, own_node
-from lpel.cluster.actors import start_cores
+from lpel.cluster.actors import CoreActors
 from lpel.cluster.joining import node_name
 from lpel.cluster.node_relay import RelayHandle
 from lpel.errors import InstanceError
@@ -29,7 +29,7 @@ class NodeHandle:
         # A future of the address at which the node's cores reach the conductor.
         self.address: Any = None
         self._there, self._beside = ActorGroup(node), ActorGroup(own_node())
-        self._cores = ActorGroup(node)
+        self.cores = CoreActors(node)
         self._is_remote = node != own_node()
         self._relay: RelayHandle | None = None
         self._has_depot = False
@@ -71,7 +71,7 @@ class NodeHandle:
         if slots and not self._has_depot:
             self._open_relay(None)
         cpus = self.inventory().cpus if is_controlled else ()
-        return ends + start_cores(self._cores, self.address, cores_of(slots), emulated, cpus)
+        return ends + self.cores.start(self.address, cores_of(slots), emulated, cpus)
 
     def fault(self) -> object:
         """What has gone wrong, as far as is known without waiting."""
@@ -93,13 +93,13 @@ class NodeHandle:
         """Whether its other actors can serve the next conductor. A core might be stuck in a box."""
         import ray
 
-        self._cores.close()
+        self.cores.close()
         is_sound = ray.is_initialized() and not self.fault() and self.has_opened
         self.address, self.has_opened, self._has_depot = None, False, False
         return is_sound
 
     def close(self) -> None:
-        self._cores.close()
+        self.cores.close()
         self._beside.close()
         self._there.close()
 

@@ -18,7 +18,7 @@ from lpel.cluster.node_handle import NodeHandle
 from lpel.cluster.reservations import Reservations
 from lpel.errors import InstanceError
 from lpel.runtime.placement import Offer, Placement, Slot, cores_of
-from lpel.wire.messages import AgentLost, Grown, Message
+from lpel.wire.messages import AgentLost, Crashed, Grown, Message, Vacant
 from lpel.wire.pickled import Pickled
 
 _FAILURES_TO_GIVE_UP = 3
@@ -83,13 +83,19 @@ class Nodes:
             self._reservations.require_granted()
         return ends
 
-    def follow(self, conductor: str, send: Callable[[Message], None]) -> list[Any]:
+    def follow(self, conductor: str, send: Callable[[Message], None], vacant: Vacant) -> list[Any]:
         """Make up for nodes that have left and use those that have come. Gives futures, as `start` does."""
         self._send, living, cores = send, cluster_cpus(), self.chip.cores
         alive = {own_node(), *living}
         for node, handle in list(self.handles.items()):
             if fault := handle.fault() if node in alive else "it has left the cluster":
                 self._give_up(node, fault)
+            elif fault := handle.cores.fault(vacant):
+                # Ray has made the further tries already.
+                self._failures[node] = _FAILURES_TO_GIVE_UP
+                self._give_up(node, fault)
+                if all(self._failures[other] >= _FAILURES_TO_GIVE_UP for other in living):
+                    send(Crashed(f"No node can run a core. On {handle.name}, {fault}"))
             elif handle.has_opened:
                 del self._failures[node]
         unused = [node for node in alive - self.handles.keys() if self._failures[node] < _FAILURES_TO_GIVE_UP]

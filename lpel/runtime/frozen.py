@@ -1,5 +1,7 @@
 """Kills a process that has been stopped, as by SIGSTOP, while the instance waits for it. It is then replaced.
 
+The supervisor is continued instead, since the others would die with it.
+
 Silence would not tell it from a slow box, so the kernel is asked. Looks are counted and time is not, so
 processes that are stopped and continued together, or whose machine sleeps, come to no harm.
 """
@@ -7,14 +9,15 @@ processes that are stopped and continued together, or whose machine sleeps, come
 from __future__ import annotations
 
 import contextlib
-import logging
 import os
+import signal
 import time
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from math import inf
 from typing import TYPE_CHECKING
 
-from lpel.wire.messages import Probe
+from lpel.wire.messages import Hello, Probe, Vacant
 
 if TYPE_CHECKING:
     from lpel.conductor.clients import Peer
@@ -22,17 +25,21 @@ if TYPE_CHECKING:
 
 LOOK_SECONDS = 1.0
 _LOOKS = 4
+_ROLES = ("governor", "meter")
 
 
 class FrozenProcesses:
-    """For processes of this machine."""
+    """For processes of this machine. One that is frozen gets the signal `remedy`."""
 
-    def __init__(self) -> None:
+    def __init__(self, remedy: signal.Signals = signal.SIGKILL) -> None:
+        self._remedy = remedy
         # Of those last seen stopped: the CPU time that each had, and at how many looks in a row.
         self._stopped: dict[int, tuple[float, int]] = {}
 
     def look(self, pid: int) -> bool:
-        """Whether it is stopped, and has yet to be killed."""
+        """Whether it is stopped, and has yet to get the remedy."""
+        import logging
+
         import psutil
 
         had, looks = self._stopped.pop(pid, (None, 0))
@@ -45,8 +52,9 @@ class FrozenProcesses:
             if (looks := looks + 1 if has == had else 1) < _LOOKS:
                 self._stopped[pid] = has, looks
             else:
-                logging.getLogger("lpel").warning("lpel: process %d is frozen, so it is replaced", pid)
-                process.kill()
+                fate = "replaced" if self._remedy == signal.SIGKILL else "continued"
+                logging.getLogger("lpel").warning("lpel: process %d is frozen, so it is %s", pid, fate)
+                process.send_signal(self._remedy)
         return pid in self._stopped
 
 
@@ -63,20 +71,36 @@ def kill_if_frozen(child: int) -> None:
 
 
 class Watchdog:
-    """Looks at whoever has owed the conductor one answer since the look before. Otherwise it never wakes."""
+    """Looks at whoever has owed the conductor one answer since the look before. Otherwise it never wakes.
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    A place that stays vacant is owed by whoever starts its process: the `supervisor`, or the owner's Ray.
+    """
+
+    def __init__(self, scheduler: Scheduler, supervisor: int) -> None:
         # The governor and the meter, while they have not spoken since they were asked.
         self.asked: dict[Peer, float] = {}
         self.due = 0.0
         self._scheduler = scheduler
         self._frozen = FrozenProcesses()
         self._owed: set[tuple[Peer | int, Hashable]] = set()
+        self._supervisor, self._frozen_supervisor = supervisor, FrozenProcesses(signal.SIGCONT)
+        # Cores by their number, and the others by their role.
+        self._present: set[int | str] = set()
+        self._joins: Counter[int | str] = Counter()
+        self._vacant: set[tuple[int | str, int]] = set()
+
+    def join(self, hello: Hello) -> None:
+        if (place := _place(hello)) is not None:
+            self._present.add(place)
+            self._joins[place] += 1
+
+    def leave(self, hello: Hello) -> None:
+        self._present.discard(_place(hello))
 
     @property
     def next_look(self) -> float:
         scheduler = self._scheduler
-        if scheduler.running or self.asked:
+        if scheduler.running or self.asked or len(self._present) < scheduler.cores + len(_ROLES):
             return self.due
         for job in scheduler.jobs.values():
             if job.cores.awaited:
@@ -98,3 +122,19 @@ class Watchdog:
                     self._frozen.look(peer.hello.pid)
                 else:
                     peer.post(Probe(peer.hello.core))
+        self._look_at_vacancies(peers)
+
+    def _look_at_vacancies(self, peers: Iterable[Peer]) -> None:
+        places: set[int | str] = {*range(self._scheduler.cores), *_ROLES}
+        vacant = {(place, self._joins[place]) for place in places - self._present}
+        late, self._vacant = vacant & self._vacant, vacant
+        if late:
+            self._frozen_supervisor.look(self._supervisor)
+        if cores := {place: joins for place, joins in late if isinstance(place, int)}:
+            for peer in peers:
+                if peer.hello.role == "owner":
+                    peer.post(Vacant(cores))
+
+
+def _place(hello: Hello) -> int | str | None:
+    return hello.core if hello.role == "core" else hello.role if hello.role in _ROLES else None

@@ -62,13 +62,14 @@ class Hub:
         self._unflushed: set[Mailbox] = set()
         self._clogged: set[Mailbox] = set()
         self._pidfds: dict[Mailbox, int] = {}
-        self._watchdog = Watchdog(router.conductor.scheduler)
+        self._watchdog = Watchdog(router.conductor.scheduler, os.getppid())
         self._answers: deque[tuple[m.Message, Peer]] = deque()
         self._is_stopping = False
 
     def lodge(self, role: str, make: Callable[[Send], Send]) -> None:
         """Play a role in this process. `make` is told how to answer, and gives what takes its messages."""
         peer: Peer = Peer(m.Hello(role), make(lambda answer: self._answers.append((answer, peer))))
+        self._watchdog.join(peer.hello)
         self._router.join(peer, time.monotonic())
 
     def serve(self) -> None:
@@ -184,6 +185,7 @@ class Hub:
         with contextlib.suppress(AttributeError, OSError):
             self._pidfds[mailbox] = os.pidfd_open(hello.pid)
             self._selector.register(self._pidfds[mailbox], selectors.EVENT_READ, mailbox)
+        self._watchdog.join(hello)
         self._router.join(peer, time.monotonic())
 
     def _leave(self, mailbox: Mailbox) -> None:
@@ -197,4 +199,5 @@ class Hub:
         if peer := self._peers.pop(mailbox, None):
             self._is_stopping = self._is_stopping or peer.hello.role == "owner"
             self._watchdog.asked.pop(peer, None)
+            self._watchdog.leave(peer.hello)
             self._router.leave(peer, time.monotonic())

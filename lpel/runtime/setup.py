@@ -55,13 +55,21 @@ class Setup(Struct):
         return cls(chip, policy.name, policy.period, pickled, module_paths(), slowdown, site)
 
 
-def await_ready(mailbox: Mailbox, check: Callable[[], None]) -> None:
-    """Join as the owner, and wait for the other processes. `check` raises if one of them cannot start."""
+def await_ready(mailbox: Mailbox, check: Callable[[], None], look: Callable[[m.Vacant], None]) -> None:
+    """Join as the owner, and wait for the other processes. `check` and `look` raise if one cannot start."""
     mailbox.send(m.Hello("owner", pid=os.getpid()))
     with selectors.DefaultSelector() as selector:
         selector.register(mailbox.socket, selectors.EVENT_READ)
-        while not selector.select(_CHECK_SECONDS):
-            check()
-    if type(next(iter(mailbox), None)) is not m.Ready:
-        check()
-        raise InstanceError("the conductor died while the instance started")
+        while True:
+            while not selector.select(_CHECK_SECONDS):
+                check()
+            try:
+                messages = mailbox.receive()
+            except OSError:
+                check()
+                raise InstanceError("the conductor died while the instance started") from None
+            for message in messages:
+                if type(message) is m.Ready:
+                    return
+                if type(message) is m.Vacant:
+                    look(message)

@@ -197,10 +197,14 @@ def _name_process(role: str) -> None:
 
 def _die_with(supervisor: int) -> None:
     """Nobody else would end a core whose box never returns."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    _when_parent_dies(signal.SIGKILL)
     if os.getppid() != supervisor:
         os._exit(1)
+
+
+def _when_parent_dies(number: signal.Signals) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number))
 
 
 def _kill_group(leader: int) -> None:
@@ -214,6 +218,8 @@ def main(owner: int) -> NoReturn:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.stdout = sys.stderr
     _name_process("supervisor")
+    # If it is stopped by then, nobody else would ever continue it.
+    _when_parent_dies(signal.SIGCONT)
     # Time in which the owner is not ready is used to import what the children would.
     for module in (_CORE, "lpel.conductor.router"):
         if not select.select([sys.stdin], [], [], 0)[0]:

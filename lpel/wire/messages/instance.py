@@ -21,12 +21,18 @@ class Ready(Message):
     """Every process has joined."""
 
 
+class Vacant(Message):
+    """For the owner, at each look: the cores that are slow to join, and how often each has joined before."""
+
+    cores: dict[int, int]
+
+
 class Stop(Message):
     pass
 
 
 class Crashed(Message):
-    """The last words of the conductor, governor or meter, which end the instance."""
+    """The last words of the conductor, governor, meter or engine, which end the instance."""
 
     traceback: str
 

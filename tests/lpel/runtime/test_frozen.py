@@ -51,11 +51,19 @@ def works(core):
     return core.stdout.readline() == b"\n"
 
 
+def full_watchdog(running, supervisor=0):
+    """Of an instance with one core, in which no place is vacant."""
+    watchdog = Watchdog(SimpleNamespace(running=running, jobs={}, cores=1), supervisor)
+    for hello in (m.Hello("core", 0), m.Hello("governor"), m.Hello("meter")):
+        watchdog.join(hello)
+    return watchdog
+
+
 def watching(pid, role="core"):
     """A function that lets the watchdog look at these times, while core 0 has one long firing."""
     posted = []
     peer = Peer(m.Hello(role, 0 if role == "core" else -1, pid), posted.append)
-    watchdog = Watchdog(SimpleNamespace(running={0: (None, None, 0.0)}, jobs={}))
+    watchdog = full_watchdog({0: (None, None, 0.0)})
     if role != "core":
         watchdog.asked[peer] = 0.0
 
@@ -109,7 +117,38 @@ def test_a_core_on_another_node_is_probed_once_it_is_late():
 
 
 def test_nothing_wakes_while_no_answer_is_owed():
-    assert Watchdog(SimpleNamespace(running={}, jobs={})).next_look == inf
+    assert full_watchdog({}).next_look == inf
+
+
+@pytest.mark.parametrize("lost", [m.Hello("core", 0), m.Hello("meter")], ids=["core", "meter"])
+def test_a_frozen_supervisor_is_continued_once_it_owes_a_process(core, stop, lost):
+    watchdog = full_watchdog({}, supervisor=core.pid)
+    stop()
+    for at in range(8):
+        watchdog.look([], at)
+    assert core.status() == psutil.STATUS_STOPPED
+
+    watchdog.leave(lost)
+    for _ in range(5):
+        watchdog.look([], watchdog.next_look)
+
+    assert works(core)
+    watchdog.join(lost)
+    assert watchdog.next_look == inf
+
+
+def test_the_owner_hears_of_a_core_that_stays_away_and_not_of_one_that_keeps_coming_back():
+    watchdog, posted, hello = full_watchdog({}, os.getpid()), [], m.Hello("core", 0)
+    peers = [Peer(m.Hello("owner"), posted.append)]
+    for at in range(3):
+        watchdog.join(hello)
+        watchdog.leave(hello)
+        watchdog.look(peers, at)
+    assert posted == []
+
+    watchdog.look(peers, 3)
+
+    assert posted == [m.Vacant({0: 4})]
 
 
 def freezing_once(mark):

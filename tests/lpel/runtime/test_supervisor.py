@@ -36,13 +36,15 @@ def named(family, role):
     return [process for process in family if process.name() == f"lpel-{role}"]
 
 
-@pytest.mark.parametrize("has_forked", [False, True])
-def test_a_killed_caller_leaves_nothing_even_if_a_box_never_returns(start, eventually, has_forked):  # noqa: F811
+@pytest.mark.parametrize(("has_forked", "is_frozen"), [(False, False), (True, False), (False, True)])
+def test_a_killed_caller_leaves_nothing_even_if_a_box_never_returns(start, eventually, has_forked, is_frozen):  # noqa: F811
     script = start(STUCK % has_forked)
     assert script.stderr.readline() == "running\n"
     eventually(lambda: len(script.children()) == 1 + has_forked)
     [supervisor] = named(script.children(), "supervisor")
     family, forked = [supervisor, *supervisor.children(recursive=True)], set(script.children()) - {supervisor}
+    if is_frozen:
+        supervisor.suspend()
 
     script.kill()
 
@@ -78,6 +80,15 @@ def test_jobs_fail_when_the_supervisor_is_killed():
 
         with pytest.raises(lpel.InstanceError, match="the instance is gone"):
             job.wait(30)
+
+
+def test_an_instance_closes_although_its_supervisor_is_frozen():
+    others = set(psutil.Process().children())
+    with lpel.launch(engine="processes", cores=1):
+        [supervisor] = named(set(psutil.Process().children()) - others, "supervisor")
+        supervisor.suspend()
+
+    assert not is_alive(supervisor)
 
 
 def test_a_script_runs_once_without_ray_and_a_child_that_it_forks_leaves_the_instance_alone(start):  # noqa: F811

@@ -11,7 +11,7 @@ from typing import Any
 from lpel.cluster.actor_group import ActorGroup, own_node
 from lpel.cluster.calls import in_pieces, piece_count
 from lpel.cluster.depot import Depot
-from lpel.cluster.node_gpus import NodeGpus
+from lpel.cluster.node_gpus import NodeGpus, ReservedGpus
 from lpel.cluster.private_ray import daemons_of
 from lpel.cluster.tunnel import END_OPTIONS, Gateway, Relay, open_tunnel
 from lpel.cluster.tunnel_cpu import clocks
@@ -51,7 +51,7 @@ class NodeRelay(Relay):
         super().__init__()
         allow_many_files()
         self._is_home = False
-        self._gpus = NodeGpus()
+        self._gpus = NodeGpus(ReservedGpus())
         # By channel: the job, budget and route of each firing that has yet to be answered.
         self._fired: defaultdict[int, deque[tuple[int, float, m.Route | None]]] = defaultdict(deque)
 
@@ -102,6 +102,11 @@ class NodeRelay(Relay):
             message.route = None
         elif isinstance(message, m.Load) and message.gpus:
             self._gpus.give(message)
+        elif isinstance(message, m.Drop):
+            self._gpus.withdraw(message.job)
+        elif isinstance(message, m.SpareGpus):
+            self._gpus.withdraw(message.job, message.core)
+            return False
         return True
 
     def _patience(self, number: int, message: m.Message | None) -> float:

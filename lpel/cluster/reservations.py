@@ -8,8 +8,8 @@ from typing import Any
 
 from lpel.errors import InstanceError
 
-# What Ray says of free CPUs may be so old.
-_STALE_SECONDS = 2.0
+# What Ray says of free CPUs and GPUs may be so old.
+STALE_SECONDS = 2.0
 _POLL_SECONDS = 0.1
 GRANT_SECONDS = 30
 
@@ -31,7 +31,7 @@ class Reservations:
 
     def await_free(self, cpus: dict[str, int], cores: int | None) -> dict[str, int]:
         """As `usable`, at the start. An instance that has just ended may still seem to hold its CPUs."""
-        total, until = sum(cpus.values()), time.monotonic() + (0 if self._groups else _STALE_SECONDS)
+        total, until = sum(cpus.values()), time.monotonic() + (0 if self._groups else STALE_SECONDS)
         while sum((free := self.usable(cpus)).values()) < (cores or total) and time.monotonic() < until:
             time.sleep(_POLL_SECONDS)
         if (count := sum(free.values())) < (cores or 1):
@@ -44,7 +44,7 @@ class Reservations:
 
     def usable(self, cpus: dict[str, int]) -> dict[str, int]:
         """Of these CPUs, by node: those that this instance holds or nobody does."""
-        usable, settled = self._held.copy(), time.monotonic() - _STALE_SECONDS
+        usable, settled = self._held.copy(), time.monotonic() - STALE_SECONDS
         unsure = [n for n in cpus if usable[n] < cpus[n] and self._asked_at.get(n, settled) <= settled]
         if unsure:
             free = free_on_nodes("CPU")

@@ -24,7 +24,8 @@ class VisibleGpus:
             first = self._core % shares * count
             self._own = present[first : first + count]
             os.environ[_VARIABLE] = ",".join(self._own)
-        return f"{socket.gethostname()} {','.join(self._own)}" if len(self._own) >= count else ""
+        has_them = len(self._own) >= count and (given is None or given == self._own)
+        return f"{socket.gethostname()} {','.join(self._own)}" if has_them else ""
 
 
 def _present() -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from math import ceil
 
 from lpel.scheduler.stage import Stage
@@ -27,6 +28,10 @@ class Hosts:
         # The cores that have yet to build their copies.
         self.building: set[int] = set()
         self._offers: dict[int, str | None] = {}
+        # On a cluster: the cores whose GPUs have gone back to Ray, and those that are asked for them again.
+        self._spared: set[int] = set()
+        self._asked: set[int] = set()
+        self._has_lost_gpus = False
 
     def __bool__(self) -> bool:
         return bool(self._allotments)
@@ -38,7 +43,7 @@ class Hosts:
 
     def lack_of_gpus(self, cores: int) -> str | None:
         """Why the job cannot run, if every core of the instance has looked in vain."""
-        if not (self.is_lacking and len(self._offers) == cores):
+        if not (self.is_lacking and len(self._offers) == cores) or self._asked:
             return None
         name = next(stage.name for stage in self._allotments if not stage.hosts)
         wanted = f"{self.gpus} GPUs" if self.gpus > 1 else "a GPU"
@@ -50,12 +55,17 @@ class Hosts:
 
     def note_loaded(self, core: int, gpus: str | None) -> None:
         """See `Loaded.gpus`."""
+        if core in self._asked and gpus is not None:
+            self._asked.remove(core)
+            self._offers[core] = gpus
         self._offers.setdefault(core, gpus)
         self.building.discard(core)
 
     def lose(self, core: int) -> None:
+        self._has_lost_gpus |= self._uses_gpus(core)
         self._offers.pop(core, None)
-        self.building.discard(core)
+        for cores in (self.building, self._spared, self._asked):
+            cores.discard(core)
         for stage in self._allotments:
             stage.hosts &= ~(1 << core)
 
@@ -72,6 +82,27 @@ class Hosts:
                     gained.setdefault(core, []).append(stage.index)
         self.building.update(gained)
         return gained
+
+    def need_gpus(self, stages: Collection[int]) -> bool:
+        return any(each.gpus and stage.index in stages for stage, each in self._allotments.items())
+
+    def spare(self) -> list[int]:
+        """The cores that have offered GPUs in vain. Those no longer count as having any."""
+        spared = [core for core, gpus in self._offers.items() if gpus and not self._uses_gpus(core)]
+        self._offers.update(dict.fromkeys(spared, ""))
+        self._spared.update(spared)
+        return spared
+
+    def ask_again(self) -> list[int]:
+        """After a copy on a GPU was lost: the spared cores, which are to offer theirs once more."""
+        if not self._has_lost_gpus:
+            return []
+        asked, self._spared, self._has_lost_gpus = sorted(self._spared), set(), False
+        self._asked.update(asked)
+        return asked
+
+    def _uses_gpus(self, core: int) -> bool:
+        return any(each.gpus and stage.hosts >> core & 1 for stage, each in self._allotments.items())
 
     def _load(self, core: int) -> tuple[int, int]:
         """Other work goes to the lowest cores first, so copies go to the highest."""

@@ -221,7 +221,8 @@ class Scheduler:
 
     def _load(self, job: JobState, core: int, hosted: Sequence[int] = ()) -> None:
         if core in job.cores.loaded:
-            self._out.append(m.Load(core, job.number, None, hosted=list(hosted)))
+            gpus = job.hosts.gpus if job.hosts.need_gpus(hosted) else 0
+            self._out.append(m.Load(core, job.number, None, gpus=gpus, hosted=list(hosted)))
         else:
             program, shared, hosts = job.submit.program, job.submit.shared, job.hosts
             self._out.append(m.Load(core, job.number, program, shared, hosts.gpus, most_gpus=hosts.most_gpus))
@@ -246,6 +247,11 @@ class Scheduler:
             self._load(job, core, stages)
             if job.started is None:
                 job.cores.awaited.add(core)
+        if self.sites.cores_on:
+            self._out += [
+                m.Load(core, job.number, None, gpus=job.hosts.gpus) for core in job.hosts.ask_again()
+            ]
+            self._out += [m.SpareGpus(core, job.number) for core in job.hosts.spare()]
         if lack := job.hosts.lack_of_gpus(self.cores):
             self._close(job, "failed", at, Pickled(InstanceError(lack)))
 

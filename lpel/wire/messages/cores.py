@@ -13,7 +13,7 @@ class Load(ToCore):
     # None only asks for a sign of life.
     program: Pickled | None
     shared: dict[str, Payload] = {}
-    # How many of its machine's GPUs the core is to show the program.
+    # How many of its machine's GPUs the core is to show the program. With `hosted`: that those use them.
     gpus: int = 0
     # The stages with an allotment that a core which has the program is to build now.
     hosted: list[int] = []
@@ -50,6 +50,12 @@ class Dropped(Message):
 
 class Probe(ToCore):
     """For the relay of a core on another node: that core has long owed an answer, and may be frozen."""
+
+
+class SpareGpus(ToCore):
+    """For the relay of a core on a cluster: the job builds no box on the GPUs that this core has offered."""
+
+    job: int
 
 
 class Speed(ToCore):

@@ -12,7 +12,8 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from snet.engine.keyed import Operator, Partition
-from snet.engine.namespace import Namespace, indented
+from snet.engine.machine import Context
+from snet.engine.namespace import Namespace
 from snet.model.callables import finishing, require_function
 from snet.model.errors import ProgramError, Refusal, blame, brief
 from snet.model.keys import key_function, key_labels
@@ -22,6 +23,7 @@ from snet.model.numpy_values import from_numpy, is_array
 from snet.model.patterns import Record, Test
 from snet.model.zoned import pinned, unpinned
 from snet.state.integer_arrays import narrowed, plus
+from snet.state.mixed import is_mixed, mixing, parts_of
 
 # One running total for each aggregate.
 Totals = list[Any]
@@ -29,7 +31,7 @@ Add = Callable[[Totals, tuple[Any, ...]], Totals]
 TimeOf = Callable[[Record], int]
 
 PLAIN: frozenset[type] = frozenset({int, float, bool, type(None)})
-# Any two of these can be compared.
+# Any two of these can be compared, and are never set aside for the values that came before them.
 REAL = PLAIN | {Decimal, Fraction}
 EXTREMES = ("min", "max")
 _TEXT = (str, bytes, bytearray)
@@ -68,8 +70,12 @@ class Aggregate:
     kind: str = ""
     # What the statements of `add` call as `{assist}`.
     assist: Callable[..., Any] | None = None
-    # An expression that says whether those statements are to run. It may fail, and changes nothing.
-    test: str = ""
+    # Statements that run before any total changes. They may fail, and leave `{new}` for those of `add`.
+    trial: str = ""
+    # For one that compares, and so may have a mixed total: gives the best value in a part of that.
+    best: Callable[[Any], Any] | None = None
+    # Whether a `min` or `max` keeps the first of equal values.
+    first_wins: bool = True
     given: Given = _NOTHING
     # For one that ranks records: how many it keeps, and whether also those that tie with the last.
     keeps: tuple[int, bool] = (1, False)
@@ -147,12 +153,12 @@ def mean(of: Key, *, where: Test | None = None) -> Aggregate:
 
 def min(of: Key, *, where: Test | None = None) -> Aggregate:
     """The least of the values that are not None, NaN if any is NaN, or None if there are none."""
-    return filtered(_extreme(of, "<", operator.lt), where)
+    return filtered(_extreme(of, "min"), where)
 
 
 def max(of: Key, *, where: Test | None = None) -> Aggregate:
     """The greatest of the values that are not None, NaN if any is NaN, or None if there are none."""
-    return filtered(_extreme(of, ">", operator.gt), where)
+    return filtered(_extreme(of, "max"), where)
 
 
 def collect(of: Key | None = None, *, repeats: bool = True, where: Test | None = None) -> Aggregate:
@@ -221,14 +227,43 @@ def _adding(total: str) -> str:
     return f"{total} = {total} + {{value}} if {is_plain} else {{assist}}({total}, {{value}})"
 
 
-def _extreme(of: Key, sign: str, beats: Callable[[Any, Any], Any]) -> Aggregate:
-    def merge(a: Any, b: Any) -> Any:
-        return b if b is not None and (a is None or beats(b, a) or b != b) else a
+def in_any_order(aggregate: Aggregate) -> Aggregate:
+    """A `min` or `max` that picks among equals, such as 1 and 1.0, by their `repr` and not by their order."""
+    if aggregate.kind not in EXTREMES:
+        return aggregate
+    return replace(aggregate, **_comparing(aggregate.kind, first_wins=False))
 
-    wins = "{total} is None or {value} " + sign + " {total} or {value} != {value}"
-    test, add = "{value} is not None and (" + wins + ")", "{total} = {value}"
-    kind = "min" if sign == "<" else "max"
-    return Aggregate(checked_key(of), type(None), add, merge, unpinned, numeric=True, kind=kind, test=test)
+
+def _extreme(of: Key, kind: str) -> Aggregate:
+    extreme = Aggregate(checked_key(of), type(None), "{total} = {new}", None, unpinned, True, kind)
+    return replace(extreme, best=unpinned, **_comparing(kind, first_wins=True))
+
+
+def _comparing(kind: str, *, first_wins: bool) -> dict[str, Any]:
+    sign, beats = ("<", operator.lt) if kind == "min" else (">", operator.gt)
+
+    def better(a: Any, b: Any) -> Any:
+        if a is None or b is None:
+            return b if a is None else a
+        try:
+            return b if beats(b, a) or b != b or not (first_wins or a != b or repr(a) <= repr(b)) else a
+        except ArithmeticError:  # A Decimal refuses to be compared with NaN.
+            return b if b != b else a
+
+    def add_unusual(total: Any, value: Any) -> Any:
+        new = mixing(better, total, value)
+        if type(value) not in REAL and len(parts_of(new)) > len(parts_of(total)):
+            values = " with ".join(brief(unpinned(each)) for each in (value, parts_of(total)[0]))
+            raise Refusal(f"cannot compare {values}. Convert them upstream.")
+        return new
+
+    wins = "{value} is not None and ({total} is None or {value} " + sign + " {total} or {value} != {value})"
+    unusual, kept = "{assist}({total}, {value})", "{total}"
+    if not first_wins:
+        kept += " if {value} != {total} or type({value}) is type({total}) is int else " + unusual
+    trial = "try: {new} = {value} if " + wins + " else " + kept
+    trial += "\nexcept (TypeError, ArithmeticError): {new} = " + unusual
+    return {"merge": partial(mixing, better), "assist": add_unusual, "trial": trial, "first_wins": first_wins}
 
 
 def _can_be_summed(value: Any) -> bool:
@@ -241,7 +276,7 @@ def _can_be_summed(value: Any) -> bool:
     return True
 
 
-def _can_be_ordered(value: Any) -> bool:
+def can_be_ordered(value: Any) -> bool:
     # As a first total, one of these would make every number after it fail. Tuples are how to find an argmax.
     if isinstance(value, (list, set, frozenset)):
         return False
@@ -274,12 +309,11 @@ class Aggregates:
                 raise ProgramError(f"the results of {user} would have the label {label!r} twice; rename one")
         # Aggregates of the same value share a column.
         self.columns = list(dict.fromkeys((a.of, a.numeric) for a in named.values() if a.of is not None))
-        self.compared = [(a.of, True) for a in named.values() if a.kind in EXTREMES]
         self._starts = [a.start for a in named.values()]
         self._tests: dict[Any, list[tuple[str, Callable[[Any], bool]]]] = {}
         for name, a in named.items():
             if a.numeric:
-                takes = _can_be_ordered if a.kind in EXTREMES else _can_be_summed
+                takes = can_be_ordered if a.kind in EXTREMES else _can_be_summed
                 self._tests.setdefault(a.of, []).append((name, takes))
         self.can_merge = all(a.merge for a in named.values())
         self.labels = tuple(dict.fromkeys(label for a in named.values() for label in a.reads))
@@ -312,10 +346,10 @@ class Aggregates:
         if not keep_records:
             batch.records = []
 
-    def may_not_compare(self, batch: Partition) -> bool:
-        """After `read`: whether a `min` or `max` gets values other than numbers, such as dates."""
-        columns = zip(self.columns, batch.values, strict=True)
-        return any(of in self.compared and not REAL.issuperset(map(type, values)) for of, values in columns)
+    def may_not_fit(self, columns: Iterable[Iterable[Any]]) -> bool:
+        """Whether a value may not fit earlier ones, as a date or an array may."""
+        pairs = zip(self.columns, columns, strict=True)
+        return any(numeric and not REAL.issuperset(map(type, values)) for (_, numeric), values in pairs)
 
     def number(self, of: Key, value: Any) -> Any:
         """The value as the numeric aggregates of `of` take it. Refused here, it has changed no total."""
@@ -346,7 +380,7 @@ class Aggregates:
         What is likeliest to fail goes first, so that a record which fails is left out of every total.
         """
         calls: list[str] = []
-        comparisons: list[str] = []
+        trials: list[str] = []
         arithmetic: list[str] = []
         rest: list[str] = []
         for n, a in enumerate(self.named.values()):
@@ -354,27 +388,38 @@ class Aggregates:
             total = f"totals[{n}]"
             value = "None" if a.of is None else f"value{self.columns.index((a.of, a.numeric))}"
             if isinstance(a.add, str):
-                lines = a.add.format(total=total, value=value, assist=add).split("\n")
-                if a.test:
-                    comparisons.append(f"wins{n} = {a.test.format(total=total, value=value)}")
-                    rest += [f"if wins{n}:", *indented(lines)]
-                else:
-                    (arithmetic if a.numeric else rest).extend(lines)
+                names = {"total": total, "value": value, "assist": add, "new": f"new{n}"}
+                trials += a.trial.format_map(names).splitlines()
+                lines = a.add.format_map(names).splitlines()
+                (arithmetic if a.kind in ("sum", "mean") else rest).extend(lines)
+            elif a.best:
+                # What a value makes of an empty total is a total that can be merged.
+                alone = f"{add}({namespace.bind(a.start)}(), {value})"
+                rest.append(f"try: {total} = {add}({total}, {value})")
+                rest.append(f"except Exception: {total} = {namespace.bind(a.merge)}({total}, {alone})")
             else:
                 calls.append(f"new{n} = {add}({total}, {value})")
                 rest.append(f"{total} = new{n}")
-        return calls + comparisons + arithmetic + rest
+        return trials + calls + arithmetic + rest
 
     def merge(self, older: Totals, newer: Totals) -> Totals:
         return [a.merge and a.merge(x, y) for a, x, y in zip(self.named.values(), older, newer, strict=True)]
 
-    def finish(self, step: Operator, result: Record, totals: Totals) -> Record:
-        """Add the finished totals to `result`, which holds their key."""
-        try:
-            for (name, a), total in zip(self.named.items(), totals, strict=True):
+    def finish(self, step: Operator, key: Record, totals: Totals, context: Context) -> Record | None:
+        """The key with the finished totals, unless that has been rejected."""
+        result = key.copy()
+        for (name, a), total in zip(self.named.items(), totals, strict=True):
+            if a.best and is_mixed(total):
+                total, *others = parts_of(total)
+                for other in others:
+                    values = " with ".join(brief(unpinned(a.best(each))) for each in (other, total))
+                    refusal = Refusal(f"cannot compare {values} for {name!r}. Convert them upstream.")
+                    context.reject(blame(step.title, step.name, key | {name: a.finish(other)}, refusal))
+            try:
                 result[name] = a.finish(total)
-        except (Exception, SystemExit) as error:
-            raise blame(step.title, step.name, result, error)  # noqa: B904 - blame() sets the cause
+            except (Exception, SystemExit) as error:
+                context.reject(blame(step.title, step.name, result, error))
+                return None
         return result
 
 

@@ -40,8 +40,8 @@ _LISTED_KEYS: frozenset[type] = frozenset({str, int})
 _Read = Callable[[str], str]
 
 
-class _MayNotCompare(Exception):
-    """A `min` or `max` has got a value such as a date."""
+class _MayNotFit(Exception):
+    """A numeric aggregate has got a value such as a date or an array."""
 
 
 class Combiner:
@@ -54,8 +54,8 @@ class Combiner:
         self._is_split = False
         self._context = context
         # Totals that failed to merge in a lane would have no record to set aside. So in a job that does,
-        # a firing's records stay whole from the first value on that may not compare with others.
-        self._compared = fold.aggregates.compared if context.rejected is not None else []
+        # a firing's records stay whole from the first value on that may not fit earlier ones.
+        self._sets_aside = context.rejected is not None
         self._whole: list[tuple[Path, Record]] = []
         # Only values that cannot make the fold fail are listed, so their records need not be kept.
         self._lists: dict[str, list[Any]] = {label: [] for label in fold.needs({})}
@@ -80,7 +80,7 @@ class Combiner:
             stop_listing=self._stop_listing,
             pack=self._pack,
             real=REAL,
-            MayNotCompare=_MayNotCompare,
+            MayNotFit=_MayNotFit,
             whole=self._whole,
         )
         self._bind = self._namespace.bind
@@ -242,8 +242,8 @@ class Combiner:
             if numeric:
                 lines += [f"if type(value{n}) not in plain:"]
                 lines += [f"    value{n} = number({self._bind(of)}, value{n})"]
-            if (of, numeric) in self._compared:
-                lines += [f"    if type(value{n}) not in real: raise MayNotCompare"]
+            if numeric and self._sets_aside:
+                lines += [f"    if type(value{n}) not in real: raise MayNotFit"]
         starts = ("0" if a.start is int else f"{self._bind(a.start)}()" for a in aggregates.named.values())
         statements = aggregates.statements(self._namespace)
         lines += [
@@ -264,10 +264,10 @@ class Combiner:
         lines = [
             "try:",
             *indented(lines),
-            f"except MayNotCompare: {keeping}",
+            f"except MayNotFit: {keeping}",
             f"except (Exception, SystemExit) as error: refuse({record}, error)",
         ]
-        return [f"if whole: {keeping}", "else:", *indented(lines)] if self._compared else lines
+        return [f"if whole: {keeping}", "else:", *indented(lines)] if self._sets_aside else lines
 
 
 def _reads_only_labels(fold: Fold) -> bool:

@@ -19,7 +19,7 @@ from snet.engine.marks import Marks
 from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError, Refusal, blame
 from snet.model.patterns import Record
-from snet.state.aggregates import EXTREMES, Aggregate, AggregatesChange, Totals
+from snet.state.aggregates import Aggregate, AggregatesChange, Totals
 from snet.state.calendars import Calendar
 from snet.state.piled_lane import Held, PiledLane
 from snet.state.shapes import Fixed
@@ -129,7 +129,7 @@ class FixedLane(PiledLane):
         self.panes = context.store("panes")
         named = list(enumerate(window.aggregates.named.values()))
         self._merges: list[tuple[int, Any]] = [(n, a.merge) for n, a in named if _merges_in_panes(a)]
-        self._extremes = [(n, merge) for n, merge in self._merges if named[n][1].kind in EXTREMES]
+        self._numeric = [(n, merge) for n, merge in self._merges if named[n][1].numeric]
 
     def change_aggregates(self, change: AggregatesChange) -> None:
         super().change_aggregates(change)
@@ -175,8 +175,8 @@ class FixedLane(PiledLane):
             data = self.values_of(row) if self._window.aggregates.columns else ()
         if self._has_panes:
             subtotal = self._add(self._start(), data)
-            if self._has_records:
-                self._require_comparable(slot, time, subtotal)
+            if self._has_records and self._window.aggregates.may_not_fit(zip(data)):
+                self._require_fit(slot, time, data)
             return self._add_to_pane(row, subtotal, mark)
         windows = self.windows
         while end > mark:
@@ -199,14 +199,16 @@ class FixedLane(PiledLane):
         for n, merge in self._merges:
             totals[n] = merge(totals[n], other[n])
 
-    def _require_comparable(self, slot: Hashable, time: int, subtotal: Totals) -> None:
+    def _require_fit(self, slot: Hashable, time: int, values: tuple[Any, ...]) -> None:
         """With the panes that it shares a window with. When they close, there is no record to set aside."""
         _, starts, _, panes = self.panes[slot] or (None, [], [], [])
         *_, first_end = ends = list(self._window.ends_of(time))
         start = self._calendar.start_of(first_end) if self._calendar else first_end - self._size
+        trial = self._start()
         for pane in panes[bisect_left(starts, start) : bisect_left(starts, ends[0])]:
-            for n, merge in self._extremes:
-                merge(pane[n], subtotal[n])
+            for n, merge in self._numeric:
+                trial[n] = merge(trial[n], pane[n])
+        self._add(trial, values)
 
     def _add_to_pane(self, row: Row, subtotal: Totals, mark: float) -> Sequence[Record] | None:
         time, number, slot, path, _, _ = row

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from snet.engine.codegen import Path
 from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition, Rank
 from snet.engine.machine import Context
-from snet.model.errors import BoxError, blame, brief
+from snet.model.errors import blame, brief
 from snet.model.keys import key_fields, key_outputs, keyed_name
 from snet.model.labels import Labels
 from snet.model.net import Key, Net, checked_key
@@ -59,10 +59,8 @@ class Aggregating(Operator):
     def emit(
         self, rank: Rank, path: Path, key: Any, totals: Totals, emitted: Emitted, context: Context
     ) -> None:
-        try:
-            emitted.add(rank, path, self.aggregates.finish(self, key_fields(self.key, key), totals))
-        except BoxError as error:
-            context.reject(error)
+        if (result := self.aggregates.finish(self, key_fields(self.key, key), totals, context)) is not None:
+            emitted.add(rank, path, result)
 
 
 class Fold(Aggregating):

@@ -17,12 +17,14 @@ from snet.model.keys import key_function
 from snet.model.net import Key, checked_key
 from snet.model.patterns import Record, Test
 from snet.model.zoned import pinned
-from snet.state.aggregates import Aggregate, Given, TimeOf, filtered, whole_record
+from snet.state.aggregates import Aggregate, Given, TimeOf, can_be_ordered, filtered, whole_record
+from snet.state.mixed import mixing
 
 # What a record is ranked by, and what the result shows of it.
 Entry = tuple[tuple[Any, ...], Any]
 
 _RANK = operator.itemgetter(0)
+_PLAIN_RANKS = frozenset({int, float, str})
 
 
 def first(of: Key | None = None, *, by: Key | None = None, where: Test | None = None) -> Aggregate:
@@ -52,8 +54,8 @@ def top(
 ) -> Aggregate:
     """A list of the `n` records with the highest values of `by`, highest first. The earlier wins a tie.
 
-    :param by: A label, a tuple of labels or a function. Records where it is None or NaN are skipped,
-        and text is refused.
+    :param by: A label, a tuple of labels or a function. Records where it is None or NaN are skipped.
+        Text is refused, and so is a tuple with None or NaN in it.
     :param of: List this value of each record instead of the record.
     :param ties: Also list every further record that has the same value of `by` as the nth.
     :param where: Take only the records for which this is true.
@@ -64,13 +66,15 @@ def top(
     if ties:
         kind = f"top {n} with ties"
         few = Aggregate(None, list, partial(_with_tie, n), partial(_best_and_ties, n), _all_shown, kind=kind)
-    return _ranking(replace(few, keeps=(n, ties)), of, checked_key(by), where, -1)
+    return _ranking(
+        replace(few, keeps=(n, ties), best=lambda best: best[0][0][0]), of, checked_key(by), where, -1
+    )
 
 
 def _one(kind: str, beats: Callable[[Any, Any], bool]) -> Aggregate:
     """Its total is itself an entry, so adding and merging are the same."""
     better = partial(_better, beats)
-    return Aggregate(None, type(None), better, better, _shown, kind=kind)
+    return Aggregate(None, type(None), better, better, _shown, kind=kind, best=lambda entry: entry[0][0])
 
 
 def _ranking(
@@ -79,6 +83,8 @@ def _ranking(
     given = Given(whole_record if of is None else checked_key(of), None if by is None else checked_key(by))
     value_of = dict.copy if of is None else key_function(given.of)
     rank_of = None if by is None else key_function(given.by)
+    assert aggregate.merge
+    aggregate = replace(aggregate, merge=partial(mixing, aggregate.merge))
 
     def in_time(time_of: TimeOf | None) -> Aggregate:
         def entry(record: Record) -> Entry | None:
@@ -90,11 +96,25 @@ def _ranking(
                 raise Refusal(
                     f"needs a number to rank by, but got the text {brief(rank)}. Convert it upstream."
                 )
-            return (pinned(rank), sign * time_of(record) if time_of else 0), value
+            return (
+                rank if type(rank) in _PLAIN_RANKS else _checked(rank),
+                sign * time_of(record) if time_of else 0,
+            ), value
 
         return filtered(replace(aggregate, of=entry, given=given, in_time=in_time), where)
 
     return in_time(None)
+
+
+def _checked(rank: Any) -> Any:
+    """A member that has no order would show only in a tie, and so only if those two records met."""
+    if isinstance(rank, tuple | list):
+        is_fit = all(each == each and (type(each) in _PLAIN_RANKS or can_be_ordered(each)) for each in rank)
+    else:
+        is_fit = can_be_ordered(rank)
+    if not is_fit:
+        raise Refusal(f"cannot rank by {brief(rank)}, which has no order. Convert it upstream.")
+    return pinned(rank)
 
 
 def _better(beats: Callable[[Any, Any], bool], older: Entry | None, newer: Entry | None) -> Entry | None:

@@ -16,7 +16,7 @@ from snet.engine.marks import Marks
 from snet.engine.namespace import Namespace
 from snet.model.errors import ProgramError
 from snet.model.patterns import Record
-from snet.state.aggregates import AggregatesChange
+from snet.state.aggregates import Aggregate, AggregatesChange, in_any_order
 from snet.state.piled_lane import Held, PiledLane
 from snet.state.shapes import Session
 from snet.state.timed import Row
@@ -35,6 +35,10 @@ class SessionWindow(Window):
                     f"{self.title} needs merge= in the aggregate {name!r}: "
                     "a record that comes out of order can join two sessions into one"
                 )
+
+    def _own_form(self, aggregate: Aggregate) -> Aggregate:
+        # Subtotals of one session overlap in time, so they have no order.
+        return in_any_order(super()._own_form(aggregate))
 
     @property
     def combines(self) -> bool:

@@ -52,11 +52,14 @@ def quantile(of: Key, q: float, *, approximate: bool = False, where: Test | None
         raise ProgramError(f"snet.quantile needs a share from 0 to 1, such as 0.95, not {brief(q)}")
     if approximate:
         kept = Aggregate(None, sketches.no_numbers, _ASSISTED, sketches.merged, partial(sketches.quantile, q))
-        kept = replace(kept, kind="approximate quantile", assist=sketches.add_number)
+        # A number that no float can hold must fail while it is read, before any total has changed.
+        as_float = reading(of, lambda value: float(_number(value)))
+        kept = replace(kept, kind="approximate quantile", assist=sketches.add_number, **as_float)
     else:
         add = "if {value} is not None: {total}.append({value})"
         kept = Aggregate(None, list, add, operator.iadd, partial(_interpolated, q), kind="quantile")
-    return filtered(replace(kept, **reading(of, _number)), where)
+        kept = replace(kept, **reading(of, _number))
+    return filtered(kept, where)
 
 
 def std(of: Key, *, where: Test | None = None) -> Aggregate:

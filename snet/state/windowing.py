@@ -12,7 +12,7 @@ from snet.engine.codegen import Path
 from snet.engine.keyed import Partition, members_by_lane
 from snet.engine.machine import Context
 from snet.engine.namespace import Namespace, indented
-from snet.model.errors import BoxError, Refusal
+from snet.model.errors import Refusal
 from snet.model.keys import key_function, key_outputs, lanes_of
 from snet.model.labels import Labels
 from snet.model.net import Key
@@ -198,7 +198,7 @@ class Window(Timed):
             self.members(batch, lanes, to_all=False)  # Blames the right record.
             raise
         self.aggregates.read(self, read := replace(batch, values=[]))
-        if context.rejected is not None and self.is_orderless and self.aggregates.may_not_compare(read):
+        if context.rejected is not None and self.aggregates.may_not_fit(read.values):
             # A subtotal that failed to merge in the lane would have no record to set aside.
             return super().parts_of(batch, times, timeline, lanes, context)
         found = self._subtotals(batch, read, times, timeline, context)
@@ -248,8 +248,4 @@ class WindowLane(TimedLane):
             write = window.written
             bounds = {"start": write(start, self.form), "end": write(end, self.form)}
             self._bounds = start, end, bounds
-        try:
-            return window.aggregates.finish(window, self.key_of(slot, path) | bounds, totals)
-        except BoxError as error:
-            self.context.reject(error)
-            return None
+        return window.aggregates.finish(window, self.key_of(slot, path) | bounds, totals, self.context)

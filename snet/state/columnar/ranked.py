@@ -10,7 +10,7 @@ import numpy as np
 
 from snet.state.aggregates import Aggregate, whole_record
 from snet.state.columnar.groups import Groups, order_by
-from snet.state.columnar.totals import Ragged, Totals
+from snet.state.columnar.totals import Ragged, Totals, require_unmixed
 from snet.state.columnar.vectors import (
     MANY,
     Array,
@@ -38,6 +38,7 @@ class Ranked(Ragged):
 
     @classmethod
     def of(cls, aggregate: Aggregate, totals: Sequence[Any]) -> Self:
+        require_unmixed(aggregate, totals)
         if aggregate.kind in ("first", "last"):
             totals = [[total] if total else [] for total in totals]
         entries = list(chain.from_iterable(totals))

@@ -31,6 +31,7 @@ from snet.state.columnar.vectors import (
     objects,
     vector_of,
 )
+from snet.state.mixed import is_mixed
 from snet.state.sums import HUGE, layers
 
 _LOW_BITS = 32
@@ -76,7 +77,13 @@ class Totals:
         raise NotImplementedError
 
     def finished(self, aggregate: Aggregate) -> Vector:
-        return objects(list(map(aggregate.finish, self.listed(aggregate))))
+        require_unmixed(aggregate, totals := self.listed(aggregate))
+        return objects(list(map(aggregate.finish, totals)))
+
+
+def require_unmixed(aggregate: Aggregate, totals: Sequence[Any]) -> None:
+    if aggregate.best and any(map(is_mixed, totals)):
+        raise Unfit
 
 
 class Objects(Totals):
@@ -239,6 +246,10 @@ class Extremes(Totals):
             return Extremes(best, best_kinds)
         # NaN beats everything. Backwards, so that the first of equals is written last.
         winners = np.flatnonzero((values == best[groups.codes]) | (values != values))[::-1]
+        if not aggregate.first_wins:
+            # By `repr`: -0.0, then 0, then 0.0.
+            is_minus_zero = (values[winners] == 0) & np.signbit(values[winners])
+            winners = winners[np.where(is_minus_zero, 0, kinds[winners]).argsort(kind="stable")[::-1]]
         best[groups.codes[winners]], best_kinds[groups.codes[winners]] = values[winners], kinds[winners]
         return Extremes(best, best_kinds)
 

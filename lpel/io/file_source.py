@@ -271,7 +271,7 @@ class FileSource(Source):
         from lpel.io.delimited.ranges import RowRangeSplitter
 
         file, top = self._shared(rows.name, stream, splitting)
-        if file and RowRangeSplitter.suits(top):
+        if file and RowRangeSplitter.suits(top, layout.dialect):
             return RowRangeSplitter(rows, layout, file, top)
         from lpel.io.delimited.chunk import CsvRows
 

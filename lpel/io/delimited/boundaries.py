@@ -2,7 +2,8 @@
 
 A line starts either a row, or inside a quoted cell. Both readings are tried from a little before the last
 quote. They mostly agree after one line, and the rows from there on are certain. If there is no quote nearby,
-the line starts a row, because no cell may be so long.
+the line starts a row, because no cell may be so long. Where cells end in a line feed, the readings may never
+agree, and the rows are followed from the last that is known.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ from lpel.io.lines import count_lines
 from lpel.io.splits import OpenFile, SharedFile, lines_before
 
 _FIRST_LOOK_BYTES = 1024
+# To try both readings takes so many times as long as to follow rows from one that is known.
+_LOOK_COST = 32
 # A quote is mostly this near, or else far. In object storage each further look is a request.
 NEAR_BYTES = 1 << 16
 
@@ -54,10 +57,9 @@ class Boundaries:
         if quote is None:
             return line
         size = _FIRST_LOOK_BYTES
-        while quote - size > known and size < MAX_QUOTED_BYTES:
+        while size < min((quote - known) / _LOOK_COST, MAX_QUOTED_BYTES):
             data = self._lines(start := line_start(self._file, quote - size, quote), quote)
-            # A quote and a line feed in front put the first line inside a cell.
-            if (end := self._last_end(data)) == self._last_end(b'"\n' + data) - 2:
+            if end := self._dialect.certain_end(data):
                 return self._pass_rows(start + end, line)[0]
             size *= 8
         return self._pass_rows(known, line)[0]
@@ -76,9 +78,6 @@ class Boundaries:
             stop, size = begin, 4 * size if is_cheap else MAX_QUOTED_BYTES
         return None
 
-    def _last_end(self, data: bytes) -> int:
-        return max(self._dialect.row_ends(data), default=0)
-
     def _pass_rows(self, at: int, stop: int) -> tuple[int, int]:
         """From the row at `at`, those that start before `stop`: where they end, and how many they are."""
         count = 0
@@ -86,7 +85,7 @@ class Boundaries:
             if self._dialect.rows_are_lines(data):
                 at, count = at + len(data), count + count_lines(data)
                 continue
-            ends = list(self._dialect.row_ends(data)) or [self._long_row(at, len(data))]
+            ends = self._dialect.all_row_ends(data) or [self._long_row(at, len(data))]
             at, count = at + ends[-1], count + len(ends)
         return at, count
 

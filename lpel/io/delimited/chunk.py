@@ -41,7 +41,7 @@ class CsvRows(TextChunk):
     @cached_property
     def _starts(self) -> list[int]:
         dialect = self.layout.dialect
-        return [0] if dialect.rows_are_lines(self.data) else [0, *dialect.row_ends(self.data)]
+        return [0] if dialect.rows_are_lines(self.data) else [0, *dialect.all_row_ends(self.data)]
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         """A row that needs a closer look slows only those near it."""

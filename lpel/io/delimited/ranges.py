@@ -11,7 +11,7 @@ from lpel.io.chunk import Chunk
 from lpel.io.delimited.boundaries import NEAR_BYTES, Boundaries
 from lpel.io.delimited.chunk import CsvRows
 from lpel.io.delimited.layout import Layout
-from lpel.io.delimited.rows import Rows
+from lpel.io.delimited.rows import Dialect, Rows
 from lpel.io.line_ranges import LineRange, RangeSplitter
 from lpel.io.splits import SharedFile
 from snet.columns.rows import Rows as RecordRows
@@ -19,6 +19,8 @@ from snet.model.labels import Labels
 
 # A range is read at once, into memory that the allocator keeps. The larger, the less its core looks back.
 _MAX_RANGE_BYTES = 15_000_000
+# So many that end in a line feed show what a file is like.
+_MANY_CELLS = 16
 
 
 @dataclass
@@ -59,9 +61,17 @@ class RowRangeSplitter:
         self._most_rows = _MAX_RANGE_BYTES * top.count(b"\n") // len(top)
 
     @staticmethod
-    def suits(top: bytes) -> bool:
-        """Whether `Rows` gives the bytes of a file that begins so unchanged."""
-        return RangeSplitter.suits(top) and b"\r" not in top.partition(b"\n")[0].rstrip(b"\r")
+    def suits(top: bytes, dialect: Dialect) -> bool:
+        """Whether `Rows` gives the bytes of a file that begins so unchanged, and its rows can be told apart
+        from anywhere. Otherwise every core would have to follow them all."""
+        if not RangeSplitter.suits(top) or b"\r" in top.partition(b"\n")[0].rstrip(b"\r"):
+            return False
+        lines = top[top.find(b"\n", len(top) // 2) + 1 : top.rfind(b"\n") + 1]
+        return (
+            lines.count(b'\n"') < _MANY_CELLS
+            or dialect.rows_are_lines(lines)
+            or bool(dialect.certain_end(lines))
+        )
 
     def cut(self, wanted: int) -> Chunk | None:
         return self._splitter.cut(min(wanted, self._most_rows))

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import csv
+import heapq
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import islice
+from itertools import pairwise
 
 from msgspec import Struct
 
 from lpel.errors import InputError
-from lpel.io.lines import MAX_LINE_BYTES, Lines
+from lpel.io.lines import MAX_LINE_BYTES, Lines, count_lines
 
 # For a row of several lines. Past this, a quote has most likely been left open.
 MAX_QUOTED_BYTES = 16_000_000
 
+# Less is parsed sooner than NumPy is set to work.
+_FEWEST_SCANNED_BYTES = 1 << 14
 _ALL_BUT_QUOTES_AND_LINE_FEEDS = bytes(set(range(256)) - set(b'"\n'))
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
@@ -53,6 +56,27 @@ class Dialect(Struct, frozen=True):
             yield end
             start = end
 
+    def all_row_ends(self, lines: bytes) -> list[int]:
+        """As `row_ends`. If quotes only ever open at the start of a cell, it is enough to count them."""
+        if self.quotes and len(lines) >= _FEWEST_SCANNED_BYTES:
+            import numpy as np
+
+            signs = np.frombuffer(lines, np.uint8)
+            places = np.flatnonzero((signs == ord('"')) | (signs == ord("\n")))
+            is_quote = signs[places] == ord('"')
+            is_inside = np.logical_xor.accumulate(is_quote)
+            before_opening = signs[places[is_quote & is_inside] - 1]
+            if not before_opening.tobytes().translate(None, f'{self.delimiter}\n"'.encode()):
+                return (places[~(is_quote | is_inside)] + 1).tolist()  # type: ignore[no-any-return]
+        return list(self.row_ends(lines))
+
+    def certain_end(self, lines: bytes) -> int | None:
+        """The first place where a row ends, whether `lines` begin at the start of one or inside a cell."""
+        # A quote and a line feed in front put the first line inside a cell.
+        others = (end - 2 for end in self.row_ends(b'"\n' + lines))
+        ends = pairwise(heapq.merge(self.row_ends(lines), others))
+        return next((end for end, following in ends if end == following), None)
+
 
 class Rows(Lines):
     dialect = Dialect()
@@ -69,9 +93,12 @@ class Rows(Lines):
             self._buffer[self._at : end]
         ):
             return end, count, count
-        ends = list(islice(self.dialect.row_ends(self._buffer, self._at), wanted))
-        end = ends[-1] if ends else self._at
-        return end, len(ends), self._buffer.count(b"\n", self._at, end)
+        if ends := self.dialect.all_row_ends(self._buffer[self._at : end]):
+            end, count = self._at + ends[-1], len(ends)
+        else:
+            end = next(self.dialect.row_ends(self._buffer, self._at), self._at)
+            count = int(end > self._at)
+        return end, count, count_lines(self._buffer, self._at, end)
 
     def _fill(self) -> bool:
         is_quoted = self._buffer.find(b"\n", self._at) >= 0

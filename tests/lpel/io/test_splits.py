@@ -17,6 +17,7 @@ from lpel.io import file_source, lines, splits
 from lpel.io.chunk import unpack_input
 from lpel.io.delimited import boundaries, layout, ranges
 from lpel.io.delimited import chunk as csv_chunk
+from lpel.io.delimited import rows as csv_rows
 from lpel.io.line_ranges import LineRange
 from lpel.io.parquet import splitting
 from lpel.io.splits import OpenFile, Splitting
@@ -78,6 +79,9 @@ def short_looks(monkeypatch):
     monkeypatch.setattr(layout, "SAMPLE_LINES", 5)
     monkeypatch.setattr(boundaries, "BLOCK_BYTES", 100)
     monkeypatch.setattr(boundaries, "_FIRST_LOOK_BYTES", 7)
+    monkeypatch.setattr(boundaries, "_LOOK_COST", 2)
+    monkeypatch.setattr(ranges, "_MANY_CELLS", 1000)
+    monkeypatch.setattr(csv_rows, "_FEWEST_SCANNED_BYTES", 40)
     monkeypatch.setattr(boundaries, "NEAR_BYTES", 300)
     monkeypatch.setattr(boundaries, "MAX_QUOTED_BYTES", 400)
 
@@ -102,6 +106,32 @@ def test_ranges_of_csv_give_every_row_once_on_any_core(tmp_path, short_looks):
         chunks = list(chunks_of(path, lambda: chance.choice([1, 4, 30]), skip=skip))  # noqa: B023
         assert all(type(chunk) is ranges.RowRange for chunk in chunks)
         assert read(on_any_core(chunks)) == read(chunks_of(path, lambda: 50, Splitting(), skip)), seed
+
+
+def test_counting_quotes_finds_the_rows_that_parsing_does(monkeypatch):
+    monkeypatch.setattr(csv_rows, "_FEWEST_SCANNED_BYTES", 0)
+    chance = random.Random(0)
+    for _ in range(50 * SEEDS):
+        data = "".join(chance.choices([*'"",\n\n a\r', ',"', '"\n'], k=chance.randrange(14))).encode() + b"\n"
+        dialect = csv_rows.Dialect(padded=chance.random() < 0.3)
+        assert dialect.all_row_ends(data) == list(dialect.row_ends(data)), data
+
+
+@pytest.mark.parametrize(("cell", "is_split"), [('"a\nb"', True), ('"a\n"', False), ('"\na\n"', False)])
+def test_csv_whose_rows_cannot_be_told_from_its_cells_is_gone_through_once(tmp_path, cell, is_split):
+    (path := tmp_path / "in.csv").write_text(
+        '"n","a"\n' + "".join(f'"{n}",{cell}\n' * is_split or f"{n},{cell}\n" for n in range(200))
+    )
+    chunks = list(chunks_of(path, lambda: 30))
+    assert {type(chunk) is ranges.RowRange for chunk in chunks} == {is_split}
+    assert read(chunks) == ([{"n": n, "a": cell.strip('"')} for n in range(200)], [], 200)
+
+
+def test_a_line_end_of_two_bytes_may_lie_across_two_reads(tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "_READ_BYTES", 4)
+    (path := tmp_path / "in.csv").write_bytes(b"n,a\r\n" + b'1,"b\r\nc"\r\n' * 20)
+    for way in SHARING, Splitting():
+        assert read(chunks_of(path, lambda: 3, way)) == ([{"n": 1, "a": "b\r\nc"}] * 20, [], 20)
 
 
 @pytest.mark.parametrize("odd", ['"two\nlines"', '"a ""b"""', "1,too many", '5" disk'])

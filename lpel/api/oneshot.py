@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from lpel.api.launch import launch
 from lpel.api.small_jobs import collecting_seldom, items_if_small, may_be_small
+from lpel.client.stopping import Stopping
 from lpel.runtime.head_start import call_off, head_start
 
 if TYPE_CHECKING:
@@ -31,11 +32,9 @@ def run(net: Net, source: Iterable[Record], sink: Sinks | None = None, **options
     with contextlib.nullcontext() if may_be_small(source) else head_start(options):
         from lpel.api.discard import Discard
 
-        with running(net, source, Discard() if sink is None else sink, options, drains=True) as job:
-            from lpel.client.stopping import Stopping
-
-            with Stopping(job) as stopping:
-                report = job.wait()
+        sink = Discard() if sink is None else sink
+        with running(net, source, sink, options, drains=True) as job, Stopping(job) as stopping:
+            report = job.wait()
     if stopping.received:
         print(report, file=sys.stderr)
         stopping.pass_on()
@@ -60,7 +59,6 @@ def running(
             collecting_seldom(),
             _launched(net, source, sink, {**options, "inline": True}, is_trial=True) as job,
         ):
-            from lpel.client.stopping import Stopping
             from lpel.client.trial import ends_soon, show_warnings
 
             with Stopping(job) if drains else contextlib.nullcontext():

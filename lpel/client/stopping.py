@@ -7,8 +7,10 @@ import signal
 import sys
 import threading
 from types import FrameType, TracebackType
+from typing import TYPE_CHECKING
 
-from lpel.client.job import Job
+if TYPE_CHECKING:
+    from lpel.client.job import Job
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

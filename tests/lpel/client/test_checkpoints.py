@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import msgspec
 import psutil
 import pytest
 
@@ -180,6 +181,7 @@ def test_killing_everything_at_any_moment_loses_and_repeats_nothing(start, tmp_p
         process = start(f"{options} --rate 500 {where}")
         eventually(lambda before=before: file.exists() and file.stat().st_mtime_ns != before)
         time.sleep(rng.uniform(0.1, 0.5))
+        eventually(lambda: msgspec.msgpack.decode(file.read_bytes().partition(b"\n")[2])["position"])
         family = process.children(recursive=True)
         process.kill()
         process.communicate()

@@ -169,17 +169,21 @@ def test_the_job_goes_on_at_top_speed_without_its_governor_and_the_meter_keeps_i
     instance, actors = launch(chip="scc-island", governor=Slow())
     job = instance.submit(snet.map(dict), ({"x": x} for x in itertools.count()), lambda _: None, rate=20)
     eventually(lambda: job.report().decisions.get("slow", 0) > 300)
+    doomed = actors("Meter")[0], actors("Governor")[0]
     before = job.report()
 
-    for role in ("Meter", "Governor"):
-        actors(role)[0].kill()
-    eventually(lambda: job.report().decisions["slow"] > before.decisions["slow"] + 50)
+    def has_hurried_and_slowed_down():
+        speeds = [row["mhz"] for row in job.report().timeline if row["t"] > before.seconds]
+        return speeds and max(speeds) > 200 and speeds[-2:] == pytest.approx([100, 100])
+
+    for process in doomed:
+        process.kill()
+    eventually(has_hurried_and_slowed_down)
     job.stop()
 
     after = job.wait()
     bottom, top = 23.93 / 6, 85.78 / 6
     assert before.joules + bottom * (after.seconds - before.seconds) < after.joules < top * after.seconds
-    assert max(row["mhz"] for row in after.timeline if row["t"] > before.seconds) > 200
     assert after.timeline[-1]["mhz"] == pytest.approx(100)
     assert after.records_out == after.records_in
 

@@ -65,7 +65,7 @@ def test_state_on_disk_resumes_on_more_cores_and_uses_them_all(session, tmp_path
 
     skipped = session.submit(net, RECORDS, sink, checkpoint=tmp_path, **SMALL).wait().records_skipped
 
-    assert len({record["core"] for record in sink.records[skipped:]}) == 2
+    assert len({record["core"] for record in sink.records[skipped:]}) == session.chip.cores
     assert [record["before"] for record in sink.records] == [r["before"] for r in expected[: len(RECORDS)]]
     assert list((tmp_path / "pages").iterdir()) == []
 

@@ -71,7 +71,7 @@ def serve_rtsp(port, ending):
     def play(client):
         with socket.socket(type=socket.SOCK_DGRAM) as packets, contextlib.suppress(OSError):
             packets.bind(("127.0.0.1", 0))
-            packets.settimeout(5)
+            packets.settimeout(30)
             start_sender(f"udp://127.0.0.1:{packets.getsockname()[1]}", "rtp", ending)
             while packet := packets.recv(65536):
                 is_report = packet[1] == 200

@@ -284,7 +284,7 @@ def test_the_command_copies_a_table_exactly_once_through_kills(database, tmp_pat
     line = ["p.py", "-i", with_options(database, "table=source"), "-o", with_options(database, "table=t")]
     line += ["--errors", "bad.jsonl"]
     # The job goes on with the rows that the query gave at first.
-    kill_and_resume(*line, "--rate", 1000, between=lambda: database.query("DELETE FROM source"))
+    kill_and_resume(*line, "--rate", 100, between=lambda: database.query("DELETE FROM source"))
     for _ in range(2):
         finished = command("run", *line, "--inline", "--checkpoint", "saved")
         assert finished.returncode == 0, finished.stderr

@@ -141,7 +141,7 @@ def test_the_backlog_counts_what_is_not_yet_fetched_from_the_library(kafka):
     first = next(reader.chunks())
     arrived = reader.arrived()
     reader.close()
-    assert first.count < 10_000 <= arrived <= 40_000
+    assert first.count <= 10_000 < arrived <= 40_000
 
 
 def test_a_bad_message_names_its_place_and_bytes_pass_untouched(inline, kafka):

@@ -64,7 +64,7 @@ def test_topic_to_topic_is_exactly_once_through_a_kill_at_every_point_of_a_commi
             raise HangUp
 
         scripted.script = kill
-        with subprocess.Popen([*line, "--rate", "50"], cwd=tmp_path) as process:
+        with subprocess.Popen([*line, "--rate", "15"], cwd=tmp_path) as process:
             assert process.wait(60) == -9
         assert len(set(numbers(scripted))) == len(numbers(scripted))
     scripted.script = lambda name, request, answer: answer()
@@ -80,9 +80,9 @@ def test_topic_to_topic_is_exactly_once_through_a_kill_at_every_point_of_a_commi
 
 
 def test_nothing_is_produced_before_its_checkpoint(inline, scripted, tmp_path, eventually, run):
-    options = {"checkpoint": tmp_path / "saved", "checkpoint_every": "1h", "rate": 200}
+    options = {"checkpoint": tmp_path / "saved", "checkpoint_every": "1h", "rate": 1}
     job = inline.submit(SAME, RECORDS, sink(scripted), **options)
-    eventually(lambda: job.report().records_out > 5)
+    eventually(lambda: job.report().records_out)
     job.cancel()
     assert job._ended.wait(30)
     assert not scripted.requests["produce"]

@@ -141,7 +141,7 @@ def test_kill_and_resume(command, tmp_path, kill_and_resume):
     film(tmp_path / "in.mp4", bars(200))
     (tmp_path / "same.py").write_text("import snet\nnet = snet.map(dict)\n")
     arguments = ["same.py", "-i", "in.mp4", "-o", "out.mp4"]
-    assert 0 < kill_and_resume(*arguments, "--rate", 40) < 200
+    assert 0 < kill_and_resume(*arguments, "--rate", 15) < 200
     for _ in range(2):
         assert command("run", *arguments, "--inline", "--checkpoint", "saved").returncode == 0
         assert seen(tmp_path / "out.mp4") == expected(range(200))

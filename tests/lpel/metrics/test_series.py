@@ -79,12 +79,15 @@ def test_a_job_that_is_held_back_shows_what_its_source_offers_and_that_its_sink_
 ):
     release = threading.Event()
     job = watched.submit(snet.map(dict), itertools.repeat({}), lambda _: release.wait(), rate=500)
+    readings = []
 
-    eventually(
-        lambda: (now := Reading(watched)).sum("records_offered_total") > now.sum("records_in_total") + 50
-    )
+    def is_held_back():
+        readings.append(now := Reading(watched))
+        return now.sum("sink_behind") and now.sum("records_offered_total") > now.sum("records_in_total") + 51
 
-    reading = Reading(watched)
+    eventually(is_held_back)
+
+    reading = readings[-1]
     release.set()
     job.cancel()
     assert reading.sum("sink_behind") == 1

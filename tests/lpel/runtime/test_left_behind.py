@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import secrets
 import subprocess
 import time
 import weakref
@@ -40,7 +41,7 @@ def sleeper(tmp_path, eventually):
         found.append(int(file.read_text()))
         return found[-1]
 
-    yield f"sleep 1000 & echo $! > {file}; wait", find
+    yield f"sleep 1000.{secrets.randbelow(10**9):09} & echo $! > {file}; wait", find
     for pid in filter(lives, found):
         os.kill(pid, 9)
 
@@ -50,6 +51,10 @@ def lives(pid):
         return is_alive(psutil.Process(pid))
     except psutil.NoSuchProcess:
         return False
+
+
+def is_running(command):
+    return any(command in " ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"]))
 
 
 def core_of(session):
@@ -68,8 +73,9 @@ def test_a_timeout_or_a_cancel_ends_the_calls_processes_and_keeps_the_core(one_c
     for start in (os.system, waits_in_with, leaves_an_orphan, starts_a_session):
         with pytest.raises(snet.BoxError, match="timeout"):
             list(one_core.submit(snet.box(lambda: start(command), timeout=0.3), [{}]))  # noqa: B023
-        eventually(lambda: not lives(find()))
-        Path(command.split()[-2].rstrip(";")).unlink()
+        # On a slow machine, the time may be up before the shell has told of its child.
+        eventually(lambda: not is_running(command.partition(" &")[0]))
+        Path(command.split()[-2].rstrip(";")).unlink(missing_ok=True)
 
         job = one_core.submit(snet.box(lambda: start(command)), [{}])  # noqa: B023
         pid = find()
@@ -167,8 +173,12 @@ def test_a_class_box_is_freed_when_its_job_ends(options, tmp_path, eventually):
         gc.enable()
 
 
-def test_inline_only_the_latest_failure_keeps_its_box_for_a_debugger():
+def test_inline_only_the_latest_failure_keeps_its_box_for_a_debugger(eventually):
     boxes = weakref.WeakSet()
+
+    def count_kept():
+        gc.collect()
+        return len(boxes)
 
     class Failing:
         def __call__(self):
@@ -179,12 +189,11 @@ def test_inline_only_the_latest_failure_keeps_its_box_for_a_debugger():
         for _ in range(5):
             with pytest.raises(snet.BoxError):
                 session.submit(snet.box(Failing), [{}], len).wait()
-    gc.collect()
-    assert len(boxes) == 1
+    # A job's threads end a moment after it.
+    eventually(lambda: count_kept() == 1)
 
     del session
-    gc.collect()
-    assert not boxes
+    eventually(lambda: count_kept() == 0)
 
 
 def test_a_model_that_a_class_holds_does_not_pile_up_on_a_core():

@@ -102,7 +102,7 @@ def test_another_user_reaches_nothing(engine, public_folder):
             subprocess.run([sys.executable, "-c", OWNER], check=True, **options)
             family = family_of(server, public_folder)
             known = reachable_parts(family, public_folder)
-            words = " ".join(word for process in family for word in process.cmdline())
+            words = str([each.info for each in psutil.process_iter(["cmdline"]) if each in family])
             tokens = [token.read_text() for token in public_folder.glob("*/token")]
             stranger = [*AS_ROOT, sys.executable, "-c", STRANGER]
             reached = subprocess.run(stranger, input=json.dumps(known), capture_output=True, text=True)
@@ -129,14 +129,16 @@ def reachable_parts(family, folder):
     """Every file in the folder, all that the processes have open or mapped, and their sockets."""
     paths, ports, gcs = set(map(str, folder.rglob("*"))), set(), []
     for process in family:
-        paths |= {f"/proc/{process.pid}/environ", *map(str, Path(f"/proc/{process.pid}/fd").iterdir())}
-        paths |= {each.path for each in process.open_files() if each.mode != "r"}
-        paths |= {each.path for each in process.memory_maps() if each.path.startswith("/dev/shm")}
-        for each in process.net_connections("all"):
-            if each.laddr and isinstance(each.laddr, str):
-                paths.add(each.laddr.replace("@", "\0"))
-            elif each.status == "LISTEN":
-                assert each.laddr.ip.endswith("127.0.0.1")
-                ports.add(each.laddr.port)
-                gcs += [f"127.0.0.1:{each.laddr.port}"] * (process.name() == "gcs_server")
+        # Some are there only for a moment.
+        with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError):
+            paths |= {f"/proc/{process.pid}/environ", *map(str, Path(f"/proc/{process.pid}/fd").iterdir())}
+            paths |= {each.path for each in process.open_files() if each.mode != "r"}
+            paths |= {each.path for each in process.memory_maps() if each.path.startswith("/dev/shm")}
+            for each in process.net_connections("all"):
+                if each.laddr and isinstance(each.laddr, str):
+                    paths.add(each.laddr.replace("@", "\0"))
+                elif each.status == "LISTEN":
+                    assert each.laddr.ip.endswith("127.0.0.1")
+                    ports.add(each.laddr.port)
+                    gcs += [f"127.0.0.1:{each.laddr.port}"] * (process.name() == "gcs_server")
     return {"paths": sorted(paths - {os.devnull}), "ports": sorted(ports), "gcs": gcs}

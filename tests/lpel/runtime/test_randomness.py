@@ -24,7 +24,8 @@ def drawn(session, net):
     by_core = {}
 
     def is_enough():
-        return sum(len(values) >= DRAWS for values in by_core.values()) == session.chip.cores
+        # The source's thread asks, while this one adds to it.
+        return sum(len(values) >= DRAWS for values in by_core.copy().values()) == session.chip.cores
 
     def tag(record):
         time.sleep(0.0005)

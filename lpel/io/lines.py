@@ -22,6 +22,10 @@ _MAX_CHUNK_BYTES = 8 << 20
 # Copies of so much stay in the CPU's cache.
 _COUNTED_BYTES = 1 << 16
 _KEPT_BYTE = re.compile(rb"\xed[\xb2\xb3][\x80-\xbf]")
+_NOT_TEXT = [
+    (re.compile(rb"PAR1\x15"), "Parquet. Pass format='parquet' or --input-format parquet."),
+    (re.compile(rb"PK\x03\x04"), "a ZIP archive or a workbook. Unpack it, or save it as CSV."),
+]
 _LINE_END = re.compile(rb"\r*\n|\r")
 
 
@@ -160,6 +164,8 @@ class Lines:
         if is_first:
             # The byte-order mark that Windows editors write is not part of the first line.
             self._buffer = self._buffer.removeprefix(codecs.BOM_UTF8)
+            if other := next((kind for start, kind in _NOT_TEXT if start.match(self._buffer)), None):
+                raise InputError(f"{self.name} is not text, but {other}")
             # UTF-16 without such a mark is also valid UTF-8, with a NUL after every letter.
             if b"\0" in self._buffer[: self._buffer.find(b"\n")]:
                 raise InputError(f"{self.name}, line 1: {not_text(self.encoding)}")

@@ -104,8 +104,9 @@ class Cells(NamedTuple):
         if kind is None and not (is_marked or _DIGIT_CODE.fullmatch(bare)):
             return unmarked(text)
         found = "true or false" if kind is bool else "numbers" if kind else "no values"
+        rows = "most of the first rows" if kind else "the first rows"
         raise ValueError(
-            f"{self.label!r} is {brief(bare)}, but the first rows have {found} there. "
+            f"{self.label!r} is {brief(bare)}, but {rows} have {found} there. "
             + "Name the decimal mark with decimal= or --decimal. " * is_marked
             + f"To read the column as text, pass types={{{self.label!r}: str}} or --types."
         )

@@ -113,9 +113,12 @@ class CsvRows(TextChunk):
             is_plain = not (dialect.padded or '"' in row or "\r" in row)
             [cells] = [row.split(dialect.delimiter)] if is_plain else dialect.parse([row])
         except csv.Error as error:
-            cause = "a stray carriage return" if "new-line" in str(error) else "a quote in the wrong place"
+            if "new-line" in str(error):
+                raise ValueError(
+                    "this row has a stray carriage return. If the file mixes line ends, save it again."
+                ) from None
             raise ValueError(
-                f"this row has {cause}. In a quoted cell, a quote is written twice; "
+                "this row has a quote in the wrong place. In a quoted cell, a quote is written twice; "
                 "if quotes are ordinary text in this file, pass quotes=False or --no-quotes."
             ) from None
         if len(cells) < len(columns) or any(map(str.strip, cells[len(columns) :])):

@@ -42,6 +42,14 @@ def test_another_encoding_is_refused_with_its_line_or_read_when_named(tmp_path, 
     assert through(tmp_path / "in.txt", encoding=encoding)[-1] == {"line": "é"}
 
 
+@pytest.mark.parametrize("name", ["in", "in.csv", "in.jsonl"])
+@pytest.mark.parametrize(("top", "kind"), [(b"PAR1\x15\x04", "Parquet"), (b"PK\x03\x04\x14\0", "a ZIP")])
+def test_a_file_of_another_format_than_its_name_says_is_named_for_what_it_is(tmp_path, name, top, kind):
+    (tmp_path / name).write_bytes(top + b"\n")
+    with pytest.raises(lpel.InputError, match=f"is not text, but {kind}"):
+        list(lpel.read(tmp_path / name))
+
+
 def test_json_lines_keep_big_numbers_and_skip_blank_lines(tmp_path):
     (tmp_path / "in.JSONL").write_text('\n{"n": 123456789012345678901234567890}\r\n  \n{"n": 0.1}')
 

@@ -89,6 +89,8 @@ class Job:
         self._error: BaseException | None = None
         # A signal handler may cancel the job while its thread holds this.
         self._failing = threading.RLock()
+        # Its outputs are being closed, so it is too late to discard them.
+        self._is_finishing = False
         self.stopped_by: Signals | None = None
         self._report: Report | None = None
         self._asking = threading.Lock()
@@ -193,12 +195,14 @@ class Job:
         self._feeder.stop()
 
     def cancel(self) -> None:
-        """Stop now, discarding unfinished records and output files. Harmless once it has ended.
+        """Stop now, discarding unfinished records and output files.
 
-        Boxes that are running are interrupted, except on an inline instance.
+        Boxes that are running are interrupted, except on an inline instance. This does nothing once the job
+        has begun to close its outputs.
         """
-        if not self._note_error(Cancelled(f"the job {self.name!r} was cancelled")):
-            return
+        with self._failing:
+            if self._is_finishing or not self._note_error(Cancelled(f"the job {self.name!r} was cancelled")):
+                return
         if is_on_top_of(Job._taken, Job.report):
             # Those may hold the very locks that this needs.
             threading.Thread(target=self._call_off, name="lpel-cancel", daemon=True).start()
@@ -470,8 +474,10 @@ class Job:
 
     def _finish_outputs(self) -> None:
         report = self._report
-        if self._error or report is None:
-            return
+        with self._failing:
+            if self._error or report is None:
+                return
+            self._is_finishing = True
         if report.status == "finished" or (self._is_live and not self._outputs.checkpointer):
             self._outputs.close()
             if self._outputs.checkpointer:

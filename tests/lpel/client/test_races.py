@@ -139,3 +139,21 @@ def test_a_call_hears_why_its_service_has_failed_before_the_job_has_wound_down(i
         go_on.set()
     with pytest.raises(OSError, match="no space left"):
         service.close()
+
+
+def test_a_job_whose_output_has_been_completed_does_not_claim_to_be_cancelled(inline):
+    is_closing, go_on = threading.Event(), threading.Event()
+
+    class Slow(lpel.Sink):
+        def write(self, records): ...
+
+        def close(self):
+            is_closing.set()
+            go_on.wait()
+
+    job = inline.submit(SAME, [{}], Slow())
+    is_closing.wait()
+    job.cancel()
+    go_on.set()
+
+    assert job.wait(60).status == job.status() == "finished"

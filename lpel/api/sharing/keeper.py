@@ -56,9 +56,9 @@ class _Keeper:
                 cleanup.callback(submission.outputs.abandon)
                 session = connect(run.instance, address=cluster if run.is_on_another_node else None)
                 job = self._job = cleanup.enter_context(session).start_run(submission)
-                # Once this is answered, the instance lists the job.
-                self._answer(Begun(os.getpid(), job.name, job.report(timeline=False).records_skipped))
                 with Stopping(job):
+                    # Once this is answered, the instance lists the job.
+                    self._answer(Begun(os.getpid(), job.name, job.report(timeline=False).records_skipped))
                     report = job.wait()
                 outcome = Outcome(report.status, None, report)
             except Exception as error:

@@ -32,37 +32,29 @@ def run(net: Net, source: Iterable[Record], sink: Sinks | None = None, **options
     with contextlib.nullcontext() if may_be_small(source) else head_start(options):
         from lpel.api.discard import Discard
 
-        sink = Discard() if sink is None else sink
-        with running(net, source, sink, options, drains=True) as job, Stopping(job) as stopping:
+        with draining(net, source, Discard() if sink is None else sink, options) as job:
             report = job.wait()
-    if stopping.received:
+    if job.stopped_by:
         print(report, file=sys.stderr)
-        stopping.pass_on()
+        Stopping(job).pass_on()
     return report
 
 
 @contextlib.contextmanager
-def running(
-    net: Net,
-    source: Iterable[Record] | AsyncIterable[Record],
-    sink: Sinks | None,
-    options: Options,
-    *,
-    drains: bool = False,
-) -> Iterator[Job]:
-    """A small job has ended by the time that it is given. `drains` says that its owner uses `Stopping`."""
+def draining(net: Net, source: Iterable[Record], sink: Sinks, options: Options) -> Iterator[Job]:
+    """A job that Ctrl-C or SIGTERM lets drain. A small one has ended by the time that it is given."""
     wasted = 0.0
     if items := items_if_small(net, source, sink, options):
         call_off()
         began = time.process_time()
         with (
             collecting_seldom(),
-            _launched(net, source, sink, {**options, "inline": True}, is_trial=True) as job,
+            running(net, source, sink, {**options, "inline": True}, is_trial=True) as job,
+            Stopping(job),
         ):
             from lpel.client.trial import ends_soon, show_warnings
 
-            with Stopping(job) if drains else contextlib.nullcontext():
-                has_ended = ends_soon(job, items)
+            has_ended = ends_soon(job, items)
         if has_ended:
             try:
                 yield job
@@ -72,12 +64,12 @@ def running(
         # It was given up before it could drain.
         Stopping(job).pass_on()
         wasted = time.process_time() - began
-    with _launched(net, source, sink, options, wasted=wasted) as job:
+    with running(net, source, sink, options, wasted=wasted) as job, Stopping(job):
         yield job
 
 
 @contextlib.contextmanager
-def _launched(
+def running(
     net: Net,
     source: Iterable[Record] | AsyncIterable[Record],
     sink: Sinks | None,

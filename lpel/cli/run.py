@@ -134,13 +134,13 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from lpel.api.oneshot import running
+    from lpel.api.oneshot import draining
     from lpel.client.options import Options
 
     net, source, sink = load_job(arguments)
     options = Options(**launch_options(arguments), **job_options(arguments))
     options["inline"] = arguments.inline
-    return follow(arguments, source, running(net, source, sink, options, drains=True))
+    return follow(arguments, source, draining(net, source, sink, options))
 
 
 def load_job(arguments: argparse.Namespace) -> tuple[Net, Source, Sinks]:
@@ -184,16 +184,11 @@ def follow(
     from msgspec.structs import replace
 
     from lpel.cli.progress import watch
-    from lpel.client.stopping import Stopping
     from lpel.monitor.page import write_page
 
     to_stdout = "-" in arguments.paths.values()
     shares_terminal = (to_stdout and sys.stdout.isatty()) or (arguments.input == "-" and sys.stdin.isatty())
-    with (
-        contextlib.redirect_stdout(sys.stderr),
-        running as job,
-        Stopping(job) as stopping,
-    ):
+    with contextlib.redirect_stdout(sys.stderr), running as job:
         job._warnings.is_summarised = True
         report = watch(job, show=not shares_terminal)
     if arguments.json:
@@ -204,9 +199,7 @@ def follow(
     if arguments.html is not None:
         write_page(arguments.html, report.name, {report.name: report})
     # Stopping is how a live source ends, but a file would have had more to give.
-    return (
-        128 + stopping.received if stopping.received and report.status == "stopped" and not source.live else 0
-    )
+    return 128 + job.stopped_by if job.stopped_by and report.status == "stopped" and not source.live else 0
 
 
 def _labels(text: str) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 
 from lpel.cli import run
 from lpel.cli.instance import add_instance_anywhere
@@ -19,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     from lpel.api.sharing.client import connect
+    from lpel.client.stopping import Stopping
     from lpel.errors import OptionError
 
     if arguments.detach and (arguments.json or arguments.html):
@@ -29,6 +29,4 @@ def main(arguments: argparse.Namespace) -> int:
         if arguments.detach:
             print(session.detach(net, source, sink, **options).id)
             return 0
-        return run.follow(
-            arguments, source, contextlib.nullcontext(session.submit(net, source, sink, **options))
-        )
+        return run.follow(arguments, source, Stopping(session.submit(net, source, sink, **options)))

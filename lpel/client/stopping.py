@@ -24,15 +24,10 @@ class Stopping:
         handlers = {number: signal.getsignal(number) for number in (_SIGNALS if is_main else ())}
         self._earlier = {number: was for number, was in handlers.items() if was not in (signal.SIG_IGN, None)}
 
-    @property
-    def received(self) -> signal.Signals | None:
-        """Also if that was while the job was being tried."""
-        return self._job.stopped_by
-
-    def __enter__(self) -> Stopping:
+    def __enter__(self) -> Job:
         for number in self._earlier:
             signal.signal(number, self._handle)
-        return self
+        return self._job
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         for number, handler in self._earlier.items():
@@ -40,10 +35,10 @@ class Stopping:
 
     def pass_on(self) -> None:
         """Let the signal do what it would have done, in a way that lets `finally` blocks run."""
-        if self.received:
-            if callable(handler := self._earlier[self.received]):
-                handler(self.received, None)
-            raise SystemExit(128 + self.received)
+        if received := self._job.stopped_by:
+            if callable(handler := self._earlier[received]):
+                handler(received, None)
+            raise SystemExit(128 + received)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self.pass_on()

@@ -275,7 +275,10 @@ class IterableSource(Source):
         encoder = msgspec.msgpack.Encoder(enc_hook=pickle.dumps, order="deterministic")
         digest, records = xxhash.xxh3_128(), iter(self._records)
         while some := list(islice(records, 1024)):
-            digest.update(encoder.encode(some))
+            try:
+                digest.update(encoder.encode(some))
+            except (OverflowError, TypeError, UnicodeError):  # A huge number, odd keys or half a character.
+                digest.update(pickle.dumps(some))
         return digest.hexdigest()
 
 

@@ -106,3 +106,12 @@ def test_a_rank_with_a_member_that_has_no_order_is_refused(run):
 
     assert (results, record) == ([{"best": records[0]}], records[1])
     assert "cannot rank by (1, None)" in error
+
+
+@pytest.mark.parametrize("value", [2**70, "\ud800", {1: 2, "a": 3}], ids=["huge", "half a pair", "odd keys"])
+def test_a_list_with_an_awkward_value_can_have_checkpoints(inline, tmp_path, value):
+    net, sink = snet.fold(n=snet.count()), lpel.idempotent(lambda record: None)
+
+    assert inline.submit(net, [{"v": value}], sink, checkpoint=tmp_path).wait().records_out == 1
+    with pytest.raises(lpel.CheckpointError, match="the input has changed"):
+        inline.submit(net, [{"v": [value]}], sink, checkpoint=tmp_path).wait()

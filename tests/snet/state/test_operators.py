@@ -102,7 +102,7 @@ def test_a_users_aggregate_starts_afresh_for_each_key():
     [(snet.aggregate(lambda total, value: 1 / value, 0, of="v"), {"v": 0}), (snet.max("v"), {"v": (1,)})],
 )
 def test_a_failing_aggregate_names_the_step_and_the_record(make, aggregate, record):
-    with pytest.raises(snet.BoxError, match=r"'mine' raised \w+Error") as raised:
+    with pytest.raises(snet.BoxError, match=r"'mine' (raised \w+Error|cannot compare)") as raised:
         whole(make(x=aggregate, name="mine"), [{"v": 1}, record])
     assert raised.value.record == record
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Iterable
-from itertools import filterfalse
+from collections.abc import Hashable
+from itertools import compress, repeat
+from operator import is_not, not_
 from typing import Any, NamedTuple
 
 from snet.engine.storage.pages import PAGE_BYTES, Pages
@@ -29,9 +30,9 @@ class ChangeLog:
     def __bool__(self) -> bool:
         return bool(self._links)
 
-    def append(self, entries: dict[Hashable, Any], changed: Iterable[Hashable], entry_bytes: float) -> None:
-        """Save the entries of the `changed` keys. A key that has none has been removed."""
-        keys = list(changed)
+    def append(self, entries: dict[Hashable, Any], changes: dict[Hashable, Any], entry_bytes: float) -> None:
+        """Save the `changes` that have led to these entries. A key whose value is None has been removed."""
+        keys, values = list(changes), list(changes.values())
         obsolete, carried = self._oldest(entries, len(keys), entry_bytes)
         step = max(1, min(_MAX_PAGE_KEYS, int(PAGE_BYTES / entry_bytes)))
         # Small links are merged as they double, or a trickle of changes would leave thousands of pages.
@@ -40,12 +41,13 @@ class ChangeLog:
             size += len(links[-1].keys)
             carried.update(links[-1].keys)
             self._pages.release(links.pop().name)
-        keys += carried.difference(keys) if carried else ()
+        keys += (unchanged := list(carried.difference(changes)))
+        values += map(entries.get, unchanged)
         for start in range(0, len(keys), step):
-            some = keys[start : start + step]
-            kept = list(filter(entries.__contains__, some))
-            removed = list(filterfalse(entries.__contains__, some)) if len(kept) < len(some) else []
-            data = self._pages.codec.dumps((kept, list(map(entries.__getitem__, kept)), removed))
+            some, own = keys[start : start + step], values[start : start + step]
+            is_kept = list(map(is_not, own, repeat(None)))
+            removed = [] if all(is_kept) else list(compress(some, map(not_, is_kept)))
+            data = self._pages.codec.dumps(([*compress(some, is_kept)], [*compress(own, is_kept)], removed))
             name = self._pages.write(data, is_read_here=False)
             self._links.append(_Link(name, len(data), some))
         for _ in range(obsolete):

@@ -203,13 +203,18 @@ class Store(dict[Any, Any]):
                 return
         if not idle:
             # Not spilled at once: an entry that every batch uses must stay, however large it is.
-            self._make_idle()
+            recent = self._make_idle()
+            self._changed.update(recent if self._log else ())
 
     def write_ahead(self) -> None:
         """Save what has changed, so that the next snapshot has little to do."""
-        self._make_idle()
-        entry_bytes = self._entries_bytes / max(len(self._idle), 1) + 1
-        self._log.append(self._idle, self._changed if self._log else self._idle, entry_bytes)
+        # Taken in their own order, the recent entries need no look-up, which would miss the CPU's cache.
+        changes = self._make_idle()
+        if not self._log:
+            changes = self._idle
+        elif others := self._changed.difference(changes):
+            changes = changes | dict(zip(others, map(self._idle.get, others), strict=True))
+        self._log.append(self._idle, changes, self._entries_bytes / max(len(self._idle), 1) + 1)
         self._changed = set()
 
     def save(self) -> dict[str, Any]:
@@ -240,14 +245,15 @@ class Store(dict[Any, Any]):
     def _entries_bytes(self) -> int:
         return max(int(self._in_memory * self._entry_bytes), self._latest_bytes) if self._in_memory else 0
 
-    def _make_idle(self) -> None:
-        if self._log:
-            self._changed.update(self.keys())
-        if self._idle:
-            self._idle.update(self.items())
-        else:
-            self._idle = dict(self.items())
+    def _make_idle(self) -> dict[Hashable, Any]:
+        """Returns the entries that were recent."""
+        recent = self.copy()
         self.clear()
+        if self._idle:
+            self._idle.update(recent)
+        else:
+            self._idle = recent
+        return recent
 
     def _forget_log(self) -> None:
         self._log.clear()

@@ -25,6 +25,7 @@ from snet.model.patterns import Record
 
 # So many records stay in the CPU's cache from their making to their use.
 _MADE_AT_ONCE = 256
+_SAMPLED = 128
 
 _decode = msgspec.json.Decoder(dict).decode
 _packer = msgspec.msgpack.Encoder()
@@ -59,6 +60,9 @@ class LazyRecords:
 
     def take(self, pick: Picker) -> LazyRecords:
         raise NotImplementedError
+
+    def share_texts(self) -> None:
+        """For records that will be kept: let texts that often repeat, such as a country, share one object."""
 
     def plain(self) -> tuple[Any, ...]:
         """Builtin values for `from_saved`. Checkpoints may hold them."""
@@ -103,6 +107,13 @@ class ColumnRecords(LazyRecords):
     def take(self, pick: Picker) -> ColumnRecords:
         columns = {label: pick(column) for label, column in self._columns.items()}
         return ColumnRecords(columns, pick.count, self.source, is_json=self._is_json)
+
+    def share_texts(self) -> None:
+        for column in self._columns.values():
+            sample = column[:_SAMPLED]
+            if _are_texts(sample) and 2 * len(set(sample)) < len(sample) and _are_texts(column):
+                firsts: dict[str, str] = {}
+                column[:] = map(firsts.setdefault, column, column)
 
     def plain(self) -> tuple[Any, ...]:
         if self._is_json:
@@ -179,6 +190,10 @@ class MixedRecords(LazyRecords):
         ]
         return self.of(sources, turns)
 
+    def share_texts(self) -> None:
+        for source in self._sources:
+            source.share_texts()
+
     def plain(self) -> tuple[Any, ...]:
         return "mixed", [source.plain() for source in self._sources], self.turns
 
@@ -232,6 +247,10 @@ class Picker:
         if id(column) not in self._taken:
             self._taken[id(column)] = list(self._get(column))
         return self._taken[id(column)]
+
+
+def _are_texts(values: list[Any]) -> bool:
+    return set(map(type, values)) == {str}
 
 
 def _decoded(lines: list[bytes]) -> list[Record]:

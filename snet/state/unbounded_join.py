@@ -12,6 +12,7 @@ from snet.engine.lazy_records import ColumnRecords, LazyRecords, Picker
 from snet.engine.machine import Context
 from snet.engine.storage.batches import Batch
 from snet.model.keys import are_in
+from snet.model.patterns import Record
 from snet.state.sides import Side, TwoSided
 from snet.state.timed import PARTIAL
 
@@ -32,13 +33,16 @@ class UnboundedJoin(TwoSided):
 
 # A part of so many records is worth a page of its own.
 _FEWEST_PARKED = 256
-_PARKED = 5
+_PARKED = 2
 _MOST_FOUND = 5 * 512
 
 
 class _UnboundedLane(Lane):
-    """`records` has each slot's left and right records, the turn, position and path of its first, a mark,
-    and the key as that first record spelt it. The store may file it under any equal one, such as 1.0 for 1.
+    """`records` has each slot's left records, its right records and a mark. A side is None, one record or a
+    list of several, since a list takes half as much memory as a record.
+
+    If records without a partner are emitted, the turn, position and path of the slot's first record follow,
+    and the key as that spelt it. The store may file it under any equal one, such as 1.0 for 1.
 
     Most records of the larger side never get a later partner. So a part that is all of one side is paired
     with what is there, and then *parked* on disk as it is. A slot's mark says of which side it has such
@@ -74,11 +78,13 @@ class _UnboundedLane(Lane):
         # What only the codec of a lane's state can pickle is filed at once.
         if is_left is not None and type(data := data or part.packed()) is bytes:
             return self._park(part, is_left, data, turn, emitted)
+        if isinstance(part.records, LazyRecords):
+            part.records.share_texts()
         return self._take(part, slots, turn, emitted)
 
     def _take(self, part: Partition, slots: Sequence[Any], turn: int, emitted: Emitted) -> Iterator[None]:
         context, store, left = self._context, self._records, self._join.left.name
-        recent, found = store.recent, self._found
+        recent, found, emits_lone = store.recent, self._found, self._emits_lone
         rows = zip(part.positions, slots, part.paths, part.keys, part.records, strict=True)
         for stride in in_strides(rows, len(slots), context.clock):
             elsewhere = store.elsewhere
@@ -86,14 +92,19 @@ class _UnboundedLane(Lane):
                 if (entry := recent(slot)) is None and (
                     slot not in elsewhere or (entry := store[slot]) is None
                 ):
-                    entry = store[slot] = [[], [], turn, position, path, None, key]
+                    entry = store[slot] = (
+                        [None, None, None, turn, position, path, key] if emits_lone else [None, None, None]
+                    )
                 elif entry[_PARKED] is not None:
                     yield from self._pause(emitted)
                     yield from self._file_parked()
                     entry, elsewhere = store[slot], store.elsewhere
                 is_left = record["source"] == left
-                entry[not is_left].append(record)
-                for other in entry[is_left]:
+                own = entry[not is_left]
+                entry[not is_left] = record if own is None else _with(own, record)
+                if (others := entry[is_left]) is None:
+                    continue
+                for other in others if type(others) is list else (others,):
                     found += (
                         (position, path, key, record, other)
                         if is_left
@@ -136,11 +147,11 @@ class _UnboundedLane(Lane):
         partners = {}
         for (key, position), entry in zip(firsts.items(), entries, strict=True):
             if entry is None:
-                store[key] = [[], [], turn, position, (), is_left, key]
+                store[key] = [None, None, is_left, turn, position, (), key][: None if self._emits_lone else 3]
                 continue
             entry[_PARKED] = is_left
             if entry[is_left]:
-                partners[key] = entry[is_left]
+                partners[key] = _listed(entry[is_left])
         self._parked.append((turn, part.positions[0], data))
         pick = Picker(list(compress(count(), map(partners.__contains__, part.keys))))
         for position, key, record in zip(
@@ -167,7 +178,8 @@ class _UnboundedLane(Lane):
             store.prefetch(part.keys)
             for key, record in compress(rows, are_in(part.keys, groups)) if groups else rows:
                 entry = store[key]
-                entry[record["source"] != left].append(record)
+                own = entry[is_right := record["source"] != left]
+                entry[is_right] = record if own is None else _with(own, record)
                 entry[_PARKED] = None
             if context.clock() > context.deadline:
                 yield
@@ -186,7 +198,7 @@ class _UnboundedLane(Lane):
         context = self._context
         for batch in self._records.drain(self._lone):
             for turn, first, path, key, lefts, rights in batch:
-                for record in lefts or rights:
+                for record in _listed(lefts or rights):
                     result = self._join.pair(key, *((record, None) if lefts else (None, record)))
                     if is_partial:
                         result[PARTIAL] = True
@@ -200,6 +212,17 @@ class _UnboundedLane(Lane):
         left, right = self._join.left, self._join.right
         return [
             (turn, position, path, key, lefts, rights)
-            for _, (lefts, rights, turn, position, path, _, key) in items
+            for _, (lefts, rights, _, turn, position, path, key) in items
             if (left.alone and not rights) or (right.alone and not lefts)
         ]
+
+
+def _with(side: Record | list[Record], record: Record) -> list[Record]:
+    if not isinstance(side, list):
+        return [side, record]
+    side.append(record)
+    return side
+
+
+def _listed(side: Record | list[Record]) -> list[Record]:
+    return side if isinstance(side, list) else [side]

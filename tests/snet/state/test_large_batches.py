@@ -175,3 +175,18 @@ def test_records_without_a_partner_show_their_key_as_it_first_came(is_parked, mo
         driver.resume()
 
     assert [repr(result["k"]) for result in driver.end()] == ["1"] * 3
+
+
+def test_a_join_without_a_bound_keeps_a_repeated_text_once():
+    sources = [
+        ColumnRecords(
+            {"k": list(range(50)), "city": ["Oslo"] * 50, "v": [1, 1.0] * 25}, 50, name, is_json=True
+        )
+        for name in SOURCES
+    ]
+    records = MixedRecords(sources, b"\0\1" * 50)
+
+    pairs = Driver(snet.join("a", "b", key="k"), 1).feed(list(records), lazy=[records])
+
+    assert len({id(pair["a"]["city"]) for pair in pairs}) == 1
+    assert [repr(pair["a"]["v"]) for pair in pairs] == ["1", "1.0"] * 25

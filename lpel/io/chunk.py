@@ -315,7 +315,7 @@ def as_one(chunks: list[Chunk]) -> Chunk:
 def pack_chunk(block: Block, where: str, records: Iterable[Record] = ()) -> Payload:
     """A descriptor cannot be pickled, so it goes beside the block. `records` are as in `pack`."""
     files = block.shared_files()
-    is_plain = isinstance(block, Chunk) and block.is_plain and not files
+    is_plain = isinstance(block, Chunk) and block.is_plain
     payload = as_payload(pickle.dumps(block, -1)) if is_plain else pack(block, records, where)
     handles = [file.handle for file in files if type(file) is OpenFile]
     return [payload, *handles] if handles else payload

@@ -42,6 +42,8 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 
 @dataclass
 class LineRange(Chunk):
+    is_plain = True
+
     kind: type[TextChunk]
     name: str
     file: SharedFile

@@ -23,7 +23,7 @@ _LARGE_BATCH = 8
 # A batch costs a firing on every lane, so with many lanes it may have so much for each.
 _LANE_BYTES = 125_000
 # Small batches say little of what large ones cost, so it takes several rounds to find the size. With many
-# lanes, or where each batch takes Ray calls, those rounds are kept short, for at most so many batches.
+# lanes, or with large files to read, those rounds are kept short, for at most so many batches.
 _RAMP_WINDOW, _RAMP_BATCHES = 12, 100
 
 
@@ -68,8 +68,8 @@ class Admission:
         )
         # Until the first batch has finished, and from then on.
         self._ramp_windows = window, _RAMP_WINDOW
-        self._is_far = submit.is_bulk_on_cluster
-        if self._is_far:
+        self._is_bulk = submit.is_bulk
+        if self._is_bulk:
             self._ramps_until = cores + _RAMP_BATCHES
             self._ramp_windows = cores, min(cores, _RAMP_WINDOW) if lanes else cores
         self._finished = 0
@@ -117,7 +117,7 @@ class Admission:
             self._groups.learn(origin.count, sum(origin.work.values()), origin.grouped or [])
         self._finished += 1
         self.may_grant = True
-        if self._is_far and origin.is_cold and origin.count == 1:
+        if self._is_bulk and origin.is_cold and origin.count == 1:
             return  # Its time went on imports, and would keep many batches small.
         self._records = records = self._records * _MEMORY + origin.count
         self._work = work = self._work * _MEMORY + heaviest
@@ -151,7 +151,7 @@ class Admission:
 
     def _batch_size(self, seconds: float = 0.0) -> int:
         """Aim at half the budget in the costliest stage, so that few batches overrun it, or at `seconds`."""
-        if not self._records and (self._is_far or not self._finished):
+        if not self._records and (self._is_bulk or not self._finished):
             return self._smallest
         in_time = self._records * max(self.budget / 2, seconds) / (self._work + 1e-9)
         most = min(self._records * self._most_bytes / (self._size + 1), self._largest)

@@ -27,13 +27,16 @@ def forms_of(cells: Iterable[str]) -> Counter[str]:
 def kind_of(forms: Counter[str], decimal: str | None) -> Kind | None:
     """Text if any cell is a code; otherwise what most cells are."""
     kinds: Counter[Kind] = Counter()
+    total = forms.total()
     for form, count in forms.items():
         value = float(form) if form.lower() in NOT_FINITE else number(form, decimal)
         if value is None and _CODE.fullmatch(form):
             return str
         kinds[bool if form.lower() in TRUTHS else str if value is None else type(value)] += count
-    if (kinds[int] + kinds[float]) * 2 <= forms.total():
-        return bool if kinds[bool] * 2 > forms.total() else str if forms else None
+        if kinds[str] * 2 >= total:
+            return str
+    if (kinds[int] + kinds[float]) * 2 <= total:
+        return bool if kinds[bool] * 2 > total else str if forms else None
     powers = sum(count for form, count in forms.items() if POWER.fullmatch(form))
     if 0 < powers == kinds[float] or all(map(_NO_EVIDENCE.fullmatch, forms)):
         return str

@@ -240,4 +240,7 @@ def _is_apart(row: list[str], line: int, following: int) -> bool:
 
 
 def _filled_width(row: list[str]) -> int:
-    return next((n for n in range(len(row), 0, -1) if row[n - 1].strip()), 0)
+    width = len(row)
+    while width and not row[width - 1].strip():
+        width -= 1
+    return width

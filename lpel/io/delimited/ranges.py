@@ -31,6 +31,9 @@ class RowRange(LineRange):
     # The offset of some row before it.
     first: int
 
+    def __post_init__(self) -> None:
+        self.is_plain = not any(column.is_declared for column in self.layout.columns)
+
     def span(self) -> tuple[int, int]:
         start, stop = super().span()
         return max(start - NEAR_BYTES, 0), stop

@@ -62,7 +62,8 @@ class Submit(Message):
     recovers: bool = True
     # On a cluster: its payloads need not come to the conductor, since it can run again if they are lost.
     stays_on_nodes: bool = False
-    # It has large files to read on a cluster, where even the smallest batch costs a request and Ray calls.
+    # It has large files to read, and no box that waits. On a cluster, any batch then costs Ray calls.
+    is_bulk: bool = False
     is_bulk_on_cluster: bool = False
     wants_progress: bool = False
     # Whether its input waits until the idle cores have loaded it, even without a pace or a target.

@@ -19,9 +19,9 @@ def test_a_slow_request_does_not_keep_batches_small():
     assert result.cpu < fire.budget
 
 
-def test_on_a_cluster_few_batches_go_on_finding_their_size():
+def test_with_large_files_few_batches_go_on_finding_their_size():
     scheduler, sizes, fired = Scheduler(3), [], []
-    out = submit(scheduler, largest_batch=1_000_000, is_bulk_on_cluster=True)
+    out = submit(scheduler, largest_batch=1_000_000, is_bulk=True)
     scheduler.remote_budget = 0.1
 
     while len(sizes) < 30:

@@ -77,8 +77,8 @@ class Member:
         self.name = name
         self.is_live = source.live
         self.reader = Reader(iter(()))
-        # Items of this pass: those that were read, and those that the job has finished.
-        self.taken = self.finished = 0
+        # Items of this pass: those that were read, those that a live merge has, and those that are finished.
+        self.taken = self.handed_over = self.finished = 0
         self._source: Iterable[Record] = source
         self._before = position[1] if position else 0
 
@@ -150,6 +150,8 @@ class _ChunkMember(Member):
                 yield Run(values, *place, chunk, starts)
             elif count and (records := self._records(chunk)):
                 yield Run(named(records, self.name), *place)
+            else:
+                self.handed_over = self.taken
 
     def use_splits(self, splitting: Splitting) -> None:
         """Lines must be counted here, but need not be sent. An object would be fetched twice."""

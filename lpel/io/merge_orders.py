@@ -37,19 +37,18 @@ class _Feed:
         self.read = self.sent = 0
         self.backlog: tuple[str, ...] = ()
         self.heard_at = time.monotonic()
-        # The last of a backlog has left its reader a moment before it is here.
-        self.expected_until = 0.0
         self.has_ended = False
         self.error: BaseException | None = None
 
     def has_backlog(self) -> bool | None:
-        """Beyond what has been read."""
+        """Beyond what is in the queue."""
         if self.has_ended:
             return False
-        answer = self.member.reader.has_backlog() if self.member.is_live else True
-        if answer or (answer is None and self.backlog):
-            self.expected_until = time.monotonic() + _SILENT_SECONDS
-        return time.monotonic() < self.expected_until or answer
+        member = self.member
+        answer = member.reader.has_backlog() if member.is_live else True
+        # The last of a backlog leaves its reader some time before it is here.
+        is_on_its_way = not answer and member.reader.arrived() > member.handed_over
+        return is_on_its_way or (answer is None and bool(self.backlog)) or answer
 
     def priority(self) -> tuple[Any, ...]:
         # The lower of two ranks, or one wrong date would hold up all that is behind it.
@@ -73,7 +72,6 @@ class LiveOrder:
     def records(self) -> Iterator[Record]:
         for feed in self._feeds.values():
             feed.heard_at = time.monotonic()
-            feed.has_backlog()
             threading.Thread(target=self._forward, args=(feed,), name="lpel-merge", daemon=True).start()
         while record := self._next():
             yield record
@@ -142,8 +140,7 @@ class LiveOrder:
                     feed.queue.extend(zip(ranks, numbers, records, strict=True))
                     self._arrivals, feed.backlog = numbers.stop, backlog
                     feed.read += len(records)
-                    feed.expected_until = 0.0
-                    feed.has_backlog()
+                    feed.member.handed_over = feed.member.taken
                     if feed.unsent and feed.unsent[-1][1] == partition:
                         feed.unsent.pop()
                     feed.unsent.append((feed.read, partition))

@@ -1,9 +1,12 @@
+import contextlib
 import json
+import threading
 
 import pytest
 
 import lpel
 import snet
+from lpel.io import merge_orders
 
 SAME = snet.map(dict)
 
@@ -77,3 +80,27 @@ def test_a_live_merge_inside_a_merge_has_no_checkpoints(inline, tmp_path):
     nested = lpel.merge(a=lpel.merge(a=lpel.read(tmp_path / "app.log", follow=True)))
     with pytest.raises(lpel.CheckpointError, match="inside a merge"):
         inline.submit(SAME, nested, lpel.write(tmp_path / "out.jsonl"), checkpoint=tmp_path / "saved")
+
+
+def test_a_live_merge_waits_for_lines_that_have_left_their_log_however_long_they_take(tmp_path, monkeypatch):
+    def rank(record):
+        if record["source"] == "slow":
+            has_left.set()
+            go_on.wait()
+        return has_left.wait() and record["n"]
+
+    def note_wait(order, feed, seconds=merge_orders.LiveOrder._seconds_to_wait_for):
+        if (wait := seconds(order, feed)) > 0 and feed.member.name == "slow":
+            go_on.set()
+        return wait
+
+    has_left, go_on, logs = threading.Event(), threading.Event(), {}
+    monkeypatch.setattr(merge_orders, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr(merge_orders.LiveOrder, "_seconds_to_wait_for", note_wait)
+    for name, text in {"slow": '{"n": 1}\n', "quick": '{"n": 2}\n', "blank": "\n"}.items():
+        (tmp_path / f"{name}.jsonl").write_text(text)
+        logs[name] = lpel.read(tmp_path / f"{name}.jsonl", follow=True)
+    with contextlib.closing(iter(lpel.merge(by=rank, **logs))) as records:
+        first = next(records)
+        go_on.set()
+        assert [first["n"], next(records)["n"]] == [1, 2]

@@ -13,6 +13,8 @@ from lpel.scheduler.frames import Frame
 from lpel.wire.messages import Part
 from lpel.wire.shared_buffer import Payload
 
+_QUICK_SECONDS = 0.002
+
 
 class Task(Struct, order=True, gc=False):
     """A firing that waits for a core. Tasks sort in input order, and no two have the same key and lane."""
@@ -95,9 +97,12 @@ Rank = Callable[[Stage], float]
 def demand(stage: Stage) -> float:
     """LPEL's rule: records waiting at a stage's inputs less those at its outputs.
 
-    What waits for the entry stage does not count, so work in progress goes before new work.
+    What waits for the entry stage does not count, so work in progress goes before new work. A quick
+    merge goes before its lanes, or a few results would wait until those had nothing left to do.
     """
     waiting = stage.waiting if stage.index else 0
     for successor in stage.successors:
+        if stage.keyed and successor.shared and successor.recent < _QUICK_SECONDS:
+            return demand(successor) - 1
         waiting -= successor.waiting
     return waiting

@@ -17,6 +17,8 @@ _BUDGET_SECONDS_PER_LANE = 0.005
 # For each firing the conductor wakes up with cold caches. That shows if a batch takes several, as it does
 # with state, or if the cores do all else.
 _GROWN_BUDGET_SECONDS = 0.16
+# With checkpoints of large state, a lane's results also wait while it writes its changes after each firing.
+_WRITING_BUDGET_SECONDS, _LARGE_STATE_BYTES = 0.05, 100_000_000
 # So that the conductor and the client see no more batches each second as a cluster grows.
 _BUDGET_SECONDS_PER_REMOTE_CORE = 0.001
 # With state, it also spends some 25 µs on each lane's part of a batch, and a batch is half a budget.
@@ -72,7 +74,9 @@ def _longest_budget(job: JobState, *, is_remote: bool) -> float:
         return min(_BUDGET_SECONDS_PER_REMOTE_CORE * len(job.lanes.alive), _LONGEST_BUDGET_SECONDS)
     if not (lanes or job.submit.converts_files):
         return 0.0
-    return min(max(_BUDGET_SECONDS_PER_LANE * lanes, _GROWN_BUDGET_SECONDS), _LONGEST_BUDGET_SECONDS)
+    is_writing = job.checkpoints and job.lanes.bytes > _LARGE_STATE_BYTES
+    least = _WRITING_BUDGET_SECONDS if is_writing else _GROWN_BUDGET_SECONDS
+    return min(max(_BUDGET_SECONDS_PER_LANE * lanes, least), _LONGEST_BUDGET_SECONDS)
 
 
 def longest_keyed_budget(cores: int, lanes: int) -> float:

@@ -13,6 +13,7 @@ from lpel.scheduler.frames import Frame
 from lpel.wire.messages import Part
 from lpel.wire.shared_buffer import Payload
 
+# Lanes are hardly held up by a merge that takes no longer.
 _QUICK_SECONDS = 0.002
 
 
@@ -100,9 +101,9 @@ def demand(stage: Stage) -> float:
     What waits for the entry stage does not count, so work in progress goes before new work. A quick
     merge goes before its lanes, or a few results would wait until those had nothing left to do.
     """
-    waiting = stage.waiting if stage.index else 0
+    waiting: float = stage.waiting if stage.index else 0
     for successor in stage.successors:
-        if stage.keyed and successor.shared and successor.recent < _QUICK_SECONDS:
-            return demand(successor) - 1
         waiting -= successor.waiting
+        if stage.keyed and successor.shared and successor.recent < _QUICK_SECONDS:
+            waiting = min(waiting, demand(successor) - 1)
     return waiting

@@ -6,7 +6,7 @@ import pytest
 from lpel.errors import InstanceError
 from lpel.scheduler import Scheduler
 from lpel.scheduler.latency import Latencies
-from lpel.scheduler.stage import demand
+from lpel.scheduler.stage import Stage, demand
 from lpel.wire import messages as m
 from lpel.wire.pickled import Pickled
 
@@ -349,3 +349,23 @@ def test_checkpoints_keep_their_interval_however_large_the_state():
                     positions.append(snapshot.position)
 
     assert positions == [10, 20, 30, 40, 50]
+
+
+@pytest.mark.parametrize(("merge_seconds", "stage"), [(0.001, 2), (0.1, 1)])
+def test_a_quick_merge_goes_before_the_backlog_of_its_lanes(merge_seconds, stage):
+    lanes, merge = Stage(1, "lanes", keyed=True), Stage(2, "merge", keyed=False)
+    lanes.successors, lanes.waiting = [merge], 9000
+    merge.shared, merge.waiting, merge.recent = ["task"], 70, merge_seconds
+
+    assert max(lanes, merge, key=demand).index == stage
+
+
+@pytest.mark.parametrize(
+    ("interval", "size", "budget"), [(None, 10**9, 0.16), (1000.0, 10**6, 0.16), (1000.0, 10**9, 0.05)]
+)
+def test_firings_stay_short_while_checkpoints_write_large_state(interval, size, budget):
+    scheduler = keyed_scheduler(1, checkpoint_seconds=interval)
+    [fire] = scatter(scheduler, {0: b"a"})
+    give(scheduler, fire, bytes=size)
+
+    assert only(m.Fire, admit(scheduler, at=60.0))[0].budget == budget

@@ -59,15 +59,16 @@ def from_list(values: list[Any]) -> pa.Array | None:
         return None
 
 
-def split_text(text: str, between: str) -> pa.Array:
-    """As `text.split(between)`, which is one ASCII character."""
-    data = text.encode()
+def split_text(data: bytes) -> pa.Array:
+    """The texts that NULs part in this UTF-8."""
     if len(data) > _MAX_TEXT_BYTES:
         raise OverflowError
-    ends = np.append(np.flatnonzero(np.frombuffer(data, np.uint8) == ord(between)), len(data))
-    offsets = np.concatenate(([0], ends - np.arange(len(ends)))).astype(np.int32)
-    buffers = map(pa.py_buffer, (offsets, data.translate(None, between.encode())))
-    return pa.StringArray.from_buffers(len(ends), *buffers)
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
+    offsets = np.arange(1, -len(ends) - 1, -1, np.int32)
+    offsets[1:-1] += ends
+    offsets[0], offsets[-1] = 0, len(data) - len(ends)
+    buffers = map(pa.py_buffer, (offsets, data.translate(None, b"\0")))
+    return pa.StringArray.from_buffers(len(ends) + 1, *buffers)
 
 
 def _texts(values: list[str], valid: NDArray[np.bool_] | None) -> pa.Array | None:

@@ -169,7 +169,7 @@ class Combiner:
         packer = self._packer = self._packer or Packer()
         packer.length += max(map(len, self._lists.values()))
         for label, values in self._lists.items():
-            packer.add(label, values.copy(), is_builtin=label in self._harmless)
+            packer.add(label, values, is_builtin=label in self._harmless)
             values.clear()
         return packer
 

@@ -26,11 +26,11 @@ class Packer:
     def __init__(self) -> None:
         self.length = 0
         self._packs_text = "pyarrow" in sys.modules
-        # By label: arrays, joined texts and lists.
+        # By label: arrays, joined texts in UTF-8, and lists.
         self._pieces: dict[str, list[Any]] = {}
 
     def add(self, label: str, values: list[Any], *, is_builtin: bool = False) -> None:
-        """`is_builtin` says that no value is of a subclass."""
+        """It does not keep the list. `is_builtin` says that no value is of a subclass."""
         pieces = self._pieces.setdefault(label, [])
         if values:
             pieces.append(self._packed(values, is_builtin))
@@ -41,25 +41,28 @@ class Packer:
     def _packed(self, values: list[Any], is_builtin: bool) -> Any:
         if type(values[0]) is not str:
             numbers = numeric(values)
-            return values if numbers is None else numbers
+            return values.copy() if numbers is None else numbers
         if self._packs_text and (is_builtin or countOf(map(type, values), str) == len(values)):
-            with suppress(TypeError):
-                if (text := _BETWEEN.join(values)).count(_BETWEEN) == len(values) - 1:
-                    return text
-        return values
+            with suppress(TypeError, UnicodeError):
+                data = _BETWEEN.join(values).encode()
+                if len(data) - np.count_nonzero(np.frombuffer(data, np.uint8)) == len(values) - 1:
+                    return data
+        return values.copy()
 
 
 def _column(pieces: list[Any]) -> Column:
     kinds = {getattr(piece, "dtype", type(piece)) for piece in pieces}
-    if kinds == {str}:
+    if kinds == {bytes}:
         from snet.columns.conversion import split_text
 
-        with suppress(UnicodeError, OverflowError):
-            return split_text(_BETWEEN.join(pieces), _BETWEEN)
+        with suppress(OverflowError):
+            return split_text(_BETWEEN.encode().join(pieces))
     elif len(kinds) == 1 and isinstance(pieces[0], np.ndarray):
         return np.concatenate(pieces)
     return list(chain.from_iterable(map(_unpacked, pieces)))
 
 
 def _unpacked(piece: Any) -> list[Any]:
-    return piece.split(_BETWEEN) if type(piece) is str else piece if type(piece) is list else piece.tolist()
+    if type(piece) is bytes:
+        return piece.decode().split(_BETWEEN)
+    return piece if type(piece) is list else piece.tolist()

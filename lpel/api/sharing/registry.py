@@ -23,6 +23,8 @@ VARIABLE = "LPEL_REGISTRY"
 _NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _POLL_SECONDS = 0.05
 _STARTING_SECONDS = 300.0
+# After `lpel serve &`, the next command may look before the server has claimed its name.
+_CLAIMING_SECONDS = 1.0
 # A client that looks whether a name is taken holds its lock for a moment.
 _LOOKING_SECONDS = 0.2
 
@@ -57,6 +59,7 @@ def claimed(name: str) -> Iterator[Callable[[Entry], None]]:
 def find(name: str) -> Entry:
     """Waits for an instance that is still starting."""
     path = _path(name, "json")
+    _within(_CLAIMING_SECONDS, lambda: _is_held(path))
     _within(_STARTING_SECONDS, lambda: not _is_held(path) or path.stat().st_size > 0)
     if _is_held(path) and (text := path.read_bytes()):
         return msgspec.json.decode(text, type=Entry)

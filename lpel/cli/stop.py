@@ -18,11 +18,17 @@ def main(arguments: argparse.Namespace) -> int:
     from lpel.api.sharing import registry
     from lpel.api.sharing.client import server_named
     from lpel.errors import InstanceError
+    from lpel.wire.link import GONE
     from lpel.wire.messages import StopServing
 
     name = arguments.name
     with server_named(name, arguments.address) as (ask, _):
-        ask(StopServing(arguments.force))
+        try:
+            ask(StopServing(arguments.force))
+        except InstanceError as error:
+            # It may have stopped before its answer got out.
+            if str(error) != GONE:
+                raise
         if arguments.address is None:
             has_stopped = registry.await_release(name, _STOPPING_SECONDS)
         else:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import signal
 import time
 
@@ -12,7 +11,7 @@ import pytest
 import lpel
 import snet
 from tests.lpel.api.conftest import serving
-from tests.lpel.client.processes import is_alive
+from tests.lpel.client.processes import actors, is_alive
 from tests.lpel.metrics.scraper import Reading
 
 # Nothing passes record N until the file `gate` holds a higher number.
@@ -55,8 +54,7 @@ def exact():
 
 
 def conductor_of(server):
-    family = psutil.Process(server.pid).children(recursive=True)
-    [found] = [each for each in family if each.name() == "lpel-conductor"]
+    [found] = actors("Conductor", psutil.Process(server.pid))
     return found
 
 
@@ -106,7 +104,7 @@ def test_only_unfinished_jobs_with_checkpoints_come_back_with_the_server(
         cancelled.cancel()
         job = session.job(submit("out", "--checkpoint", "saved"))
         twin = submit("twin", "--checkpoint", "saved")
-        os.kill(job.pid, signal.SIGKILL)
+        psutil.Process(job.pid).kill()
         eventually(lambda: job.restarts and job.pid)
         server.kill()
     with serving(tmp_path, "--cores", "1"):

@@ -185,7 +185,7 @@ def test_an_edit_reaches_later_jobs_and_leaves_a_running_one_alone(server, comma
     assert [json.loads(line)["version"] for line in new.splitlines()] == ["new"] * 1000
 
 
-def test_clients_share_the_cores_and_the_energy(client):
+def test_clients_share_the_cores_and_the_energy(client, eventually):
     @snet.box
     def spin():
         began = time.thread_time()
@@ -196,6 +196,7 @@ def test_clients_share_the_cores_and_the_energy(client):
     done = threading.Event()
     with lpel.connect() as other:
         long = other.submit(spin, itertools.takewhile(lambda _: not done.is_set(), endless()), lambda _: None)
+        eventually(lambda: long.report().records_finished)
         short = client.submit(spin, [{}] * 300, lambda _: None).wait()
         done.set()
         long = long.wait()

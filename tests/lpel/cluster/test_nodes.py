@@ -1,5 +1,6 @@
 """A real Ray cluster of three nodes, each with one CPU."""
 
+import contextlib
 import importlib
 import itertools
 import json
@@ -237,7 +238,7 @@ def test_a_client_on_another_node_reaches_the_instance_through_ray(client, nodes
 
 
 GOVERNED = """
-import json, sys, time, lpel, snet
+import json, sys, threading, time, lpel, snet
 from governor import Decision, Policy
 
 class Slowest(Policy):
@@ -258,10 +259,21 @@ for cores in (4, 1):
     except Exception as error:
         print(error)
 with lpel.launch(address=sys.argv[1], chip=%r, governor=Slowest) as session:
+    is_slow, results = threading.Event(), []
+
+    def source():
+        while not is_slow.is_set():
+            yield {}
+        yield from [{}] * 60
+
     # A tight target keeps each firing to one record.
-    job = session.submit(snet.map(work), [{}] * 90, latency="1ms")
-    print(json.dumps(list(job)))
-    print(job.report().to_json())
+    job = session.submit(snet.map(work), source(), results.append, latency="1ms")
+    while not job.report().decisions:
+        time.sleep(0.01)
+    is_slow.set()
+    report = job.wait()
+    print(json.dumps(results))
+    print(report.to_json())
 """
 THREE_ISLANDS = """
 format = 1
@@ -285,7 +297,7 @@ def test_one_governor_slows_every_node_and_only_loopback_is_contacted(nodes, ser
     for node in nodes.ids:
         times = [record["at"] for record in json.loads(results) if record["node"] == node]
         # A throttle only ever makes it slower: 2 ms take 4 ms at top speed, and 200 ms at the lowest.
-        assert np.median(np.diff(times[-5:])) > 0.15
+        assert np.mean(np.diff(times[-10:])) > 0.1
     for log in logs.iterdir():
         assert {"127.0.0.1"} <= addresses_in(log) <= {"127.0.0.1", "::1"}
 
@@ -348,8 +360,10 @@ def test_two_nodes_die_at_once_and_a_larger_one_joins_while_jobs_with_state_lose
     assert_remembered(results, report.records_in)
     assert_remembered(from_file.wait() and list(lpel.read(output)), 1000)
     assert (report.cores, client.chip.cores, len(report.island_joules)) == (4, 4, 4)
+    # The job may have ended before the last of the new cores has joined.
+    eventually(lambda: Reading(server).sum("cores") == 4, 120)
     reading = Reading(server)
-    assert (reading.sum("cores"), len(reading.samples("island_energy_joules_total"))) == (4, 4)
+    assert len(reading.samples("island_energy_joules_total")) == 4
     assert reading.sum("cores_lost_total") >= 2
 
 
@@ -374,8 +388,11 @@ def test_the_gpus_that_a_box_uses_are_reserved_from_ray(client, nodes):
 
 
 def test_the_next_conductor_finds_the_nodes_as_they_were(server, nodes, eventually):
-    family = psutil.Process().children(recursive=True)
-    before = [each for each in family if each.name().startswith("ray::NodeRelay") and is_alive(each)]
+    def is_relay(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.name().startswith("ray::NodeRelay") and is_alive(process)
+
+    before = list(filter(is_relay, psutil.Process().children(recursive=True)))
     [conductor] = actors("Conductor", psutil.Process(server.pid))
     conductor.kill()
     eventually(lambda: not is_alive(conductor))

@@ -47,12 +47,13 @@ def test_launching_leaves_the_caller_and_its_other_threads_alone():
 import os, random, threading, time, lpel
 
 def meanwhile():
-    while "RAY_AUTH_MODE" not in os.environ:
+    # The last of those that the launch sets.
+    while "RAY_AUTH_TOKEN_PATH" not in os.environ:
         time.sleep(0.001)
     os.environ["MINE"] = os.environ["RAY_enable_metrics_collection"] = "0.0"
     drawn.append(random.getrandbits(32))
 
-os.environ.pop("RAY_AUTH_MODE", None)
+os.environ.pop("RAY_AUTH_TOKEN_PATH", None)
 before, drawn, twin = dict(os.environ), [], random.Random(1)
 random.seed(1)
 threading.Thread(target=meanwhile).start()

@@ -20,6 +20,7 @@ from lpel.runtime.hub import allow_many_files
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.pickled import Pickled
+from lpel.wire.shared_buffer import keep_freed_memory
 
 # Besides serving and carrying, its threads answer other depots. None of those calls waits for anything.
 _OPTIONS = END_OPTIONS | {"max_concurrency": 8}
@@ -50,6 +51,7 @@ class NodeRelay(Relay):
     def __init__(self) -> None:
         super().__init__()
         allow_many_files()
+        keep_freed_memory()
         self._is_home = False
         self._gpus = NodeGpus(ReservedGpus())
         # By channel: the job, budget and route of each firing that has yet to be answered.

@@ -64,7 +64,7 @@ def split_text(data: bytes) -> pa.Array:
     if len(data) > _MAX_TEXT_BYTES:
         raise OverflowError
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
-    offsets = np.arange(1, -len(ends) - 1, -1, np.int32)
+    offsets = np.arange(1, -len(ends) - 1, -1, dtype=np.int32)
     offsets[1:-1] += ends
     offsets[0], offsets[-1] = 0, len(data) - len(ends)
     buffers = map(pa.py_buffer, (offsets, data.translate(None, b"\0")))

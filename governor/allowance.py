@@ -47,7 +47,8 @@ class Allowance:
         self._late_at = self._hopeless_at = -inf
         self._flat_out_since = inf
 
-    def learn(self, job: Job, at: float, rate: float) -> None:
+    def learn(self, job: Job, at: float, rate: float, caution: float) -> None:
+        """A late result of an ordered job is worth `caution` times as much as it otherwise would be."""
         kept = exp(-job.released / max(_RECORDS_REMEMBERED, _TARGETS_REMEMBERED * rate * self._target))
         self._released, self._late = self._released * kept + job.released, self._late * kept + job.late
         self._ever_released += job.released
@@ -59,7 +60,7 @@ class Allowance:
             self._strikes, self._flat_out_since, self.is_flat_out, self.is_hopeless = [], inf, False, False
         left = (balance + _CHANCE) / (earned + _CHANCE)
         if job.is_ordered:
-            worth = _WORTH_IN_ORDER / max(left, _LEAST_LEFT_IN_ORDER) ** _STEEPNESS
+            worth = caution * _WORTH_IN_ORDER / max(left, _LEAST_LEFT_IN_ORDER) ** _STEEPNESS
             self._budget = _BUDGET_IN_ORDER * max(left, _LEAST_BUDGET)
         else:
             worth = _WORTH / max(left, _LEAST_LEFT) ** _STEEPNESS

@@ -39,6 +39,8 @@ class Cores(NamedTuple):
     home: Pool
     pool: Pool
     fastest_first: bool = False
+    # Those that take the newest of the batches that wait.
+    slow: tuple[int, ...] = ()
 
 
 class Appraisal:
@@ -54,6 +56,7 @@ class Appraisal:
         assert costs.depths
         self._chip, self._pools, self._company, self._risk = chip, pools_of(chip), company, risk
         self._depths = depths = costs.depths
+        self._slow = tuple(sorted(set(self._pools[-1].cores) - set(self._pools[0].cores)))
         self._size, self._target = costs.per_batch, target
         self._top_joules = gears_of(chip, self._pools[0].tile).joules[-1]
         followers = risk.followers / (1 + risk.followers * target / _MOST_FOLLOWERS)
@@ -90,6 +93,7 @@ class Appraisal:
         home = pool = self._pools[0]
         fast, span, fastest_first = self._pacings[home], limit - job.hold, False
         at_best, cheapest = fast.within(span).joules, fast.gears.joules[0]
+        is_split = self._splits_queue(job, limit)
         for larger in self._pools[1:]:
             slow = self._pacings[larger]
             needed = max(demand, min(demand / _ROOMY + queued / self._target, pool.capacity))
@@ -101,10 +105,17 @@ class Appraisal:
             if job.waiting:
                 ahead = queued / max(pool.capacity - demand + own, pool.capacity / 4)
                 if_kept = fast.within(limit - job.waiting[-1].age - ahead).joules
-                pays = slow.within(limit - job.waiting[0].age).joules < if_kept + relief
+                age = _newest_age(job) if is_split else job.waiting[0].age
+                pays = slow.within(limit - age).joules < if_kept + relief
             if pays:
                 home, pool = larger if is_home else home, larger
-        return Cores(home, pool, fastest_first)
+        return Cores(home, pool, fastest_first, self._slow if is_split else ())
+
+    def _splits_queue(self, job: Job, limit: float) -> bool:
+        """The oldest batches are left to the fastest cores, unless the job gets none of those or is late."""
+        return not job.waiting or (
+            job.waiting[0].age < limit and any(run.core not in self._slow for run in job.running)
+        )
 
     def weigh_waiting(self, job: Job, span: float, wait: float, effort: float) -> tuple[float, float]:
         """If batches `wait` for so much of their `span`, and cores run at this share of their top speed: the
@@ -118,8 +129,9 @@ class Appraisal:
         added = late = total = 0.0
         for pool, share in shares.items():
             pacing, speed = self._pacings[pool], effort * pool.sprint
-            reach, _, joules = pacing.within(span - wait, speed)
-            if wait:
+            waited = wait if pool is self._pools[0] else min(wait, _newest_age(job))
+            reach, _, joules = pacing.within(span - waited, speed)
+            if waited:
                 added += share * (joules - pacing.within(span, speed).joules)
             late += share * depths.seen_late(max(reach, depths.high), self._risk.followers / pool.sprint)
             total += share
@@ -139,3 +151,8 @@ class Appraisal:
     def late_at_top_speed(self, seconds: float) -> float:
         """The share of the results, by the costs that have been seen, if batches have so much time."""
         return self._depths.seen_late(seconds, self._risk.followers)
+
+
+def _newest_age(job: Job) -> float:
+    """Of the batches that a core could take."""
+    return min([group.age for group in job.waiting if not group.is_at_source], default=0.0)

@@ -30,7 +30,8 @@ _LEAST_HINTED = 0.1
 
 
 class Costs:
-    """`mean` is the work of one record, and `per_batch` of a batch.
+    """`mean` is the work of one record, and `per_batch` of a batch. A second of work is part of a batch with
+    a depth of `typical`, on average.
 
     `depths` is None until a few batches are done, and none is expected beyond `limit`. If hints are of use
     or batches are groups, `errors` describes each batch's depth as a multiple of its `unit`.
@@ -38,13 +39,13 @@ class Costs:
 
     def __init__(self, cores: int, limit: float) -> None:
         self._limit = limit
-        self.mean = self.per_batch = 0.0
+        self.mean = self.per_batch = self.typical = 0.0
         self.depths: Spread | None = None
         self.errors: Spread | None = None
         self.is_hinted, self.per_record, self.per_hint = False, 0.0, 0.0
         self._grouping: Grouping | None = None
         self._samples: deque[Finished] = deque(maxlen=_MOST_SAMPLES)
-        self._batches = self._records = self._work = 0.0
+        self._batches = self._records = self._work = self._squares = 0.0
         self._unfitted, self._guessed, self._unheard_of = 0, 0, inf
         # The cheap batches of a burst finish first and the costly ones last. That is no shift.
         self._recent: deque[Finished] = deque(maxlen=max(32, 2 * cores))
@@ -71,6 +72,7 @@ class Costs:
         kept = exp(-len(finished) / (_GROUPS_REMEMBERED if grouping else _MEAN_OVER))
         self._records = self._records * kept + sum([batch.records for batch in finished])
         self._work = self._work * kept + sum([batch.work for batch in finished])
+        self._squares = self._squares * kept + sum([batch.work * batch.depth for batch in finished])
         self._batches = self._batches * kept + len(finished)
         self._samples.extend(finished)
         self._recent.extend(finished)
@@ -78,6 +80,7 @@ class Costs:
         self._unchecked += len(finished)
         has_shifted = self._follow_shift()
         self.mean, self.per_batch = self._work / self._records, self._work / self._batches
+        self.typical = self._squares / self._work if self._work else 0.0
         if self.count < FEWEST_SAMPLES:
             return
         stale = min(_STALE * self.count, _GROUPS_REMEMBERED if grouping else inf)
@@ -140,6 +143,7 @@ class Costs:
         samples = list(self._samples)[-_MEAN_OVER:]
         self._records, self._batches = sum([batch.records for batch in samples]), len(samples)
         self._work = sum([batch.work for batch in samples])
+        self._squares = sum([batch.work * batch.depth for batch in samples])
         return True
 
 

@@ -29,6 +29,8 @@ class Waiting(Struct, gc=False):
     hint: float = 0.0
     # Of any one batch among them.
     largest_hint: float = 0.0
+    # They have yet to be let in, so no core can take them.
+    is_at_source: bool = False
 
 
 class Finished(Struct, gc=False):

@@ -7,6 +7,7 @@ from math import inf, sqrt
 
 from governor.allowance import ALLOWED_LATE, Allowance
 from governor.appraisal import Appraisal, Cores, Risk
+from governor.bunching import Bunching
 from governor.costs import FEWEST_SAMPLES, Costs
 from governor.gears import Company
 from governor.grouping import next_share
@@ -43,6 +44,8 @@ _COSTLY = 0.4
 _REGROUPING = 8
 # For this share of the target, records wait to learn their costs from the first few.
 _PROBING = 0.15
+# A job whose demand is under this share of the usual has paused, and no bunch of arrivals is expected.
+_PAUSED = 0.02
 
 
 class Outlook:
@@ -67,15 +70,22 @@ class Outlook:
         # The tile of each running batch, and the MHz that it needs.
         self.needs: list[tuple[int, float]] = []
         self.group_share, self._ungrouped = GROUP_SHARE, 0
-        self._chip = chip
-        self._rate = Rate(self.target)
+        # Whether any further delay would leave too little time for a bunch of arrivals.
+        self.is_crowded = False
+        self._chip, self._whole = chip, pools[-1]
+        self._rate, self._bunching = Rate(self.target), Bunching(self.target)
         self._queued = self._high = self._rare = self._patience = self._strain = 0.0
 
-    def learn(self, job: Job, at: float, seconds: float, company: Mapping[str, Company]) -> None:
+    def learn(
+        self, job: Job, at: float, seconds: float, company: Mapping[str, Company], caution: float
+    ) -> None:
         self.job, self.needs, costs = job, [], self.costs
         rate = self._rate.learn(job.arrived, seconds)
+        self._bunching.learn(job.arrived, seconds)
         crowd = max(rate, self._rate.usual)
-        self.allowance.learn(job, at, crowd)
+        # Only a tail of costs brings the mishaps that caution guards against.
+        spread = costs.errors or costs.depths
+        self.allowance.learn(job, at, crowd, caution if spread and spread.has_tail else 1.0)
         if job.finished:
             costs.learn(job.finished, job.grouping)
         costs.notice(job.running)
@@ -117,7 +127,19 @@ class Outlook:
         elif job.waiting or job.finished:
             self._weigh_waiting(appraisal, span, speed)
         self.least_slack, self.slack = span - appraisal.rare, max(span - self._rare, 0.0)
-        self._patience = min(max(span - self._high / speed, _LEAST_PATIENCE * self.slack), self.slack)
+        patience = max(span - self._high / speed, _LEAST_PATIENCE * self.slack)
+        self._patience, self.is_crowded = min(patience, self.slack), False
+        # Gathering records into groups evens their arrivals out.
+        if not (job.grouping or job.hold):
+            self._allow_for_bunches(span, demand - self.demand)
+
+    def _allow_for_bunches(self, span: float, others: float) -> None:
+        usual = self._rate.usual * self.costs.mean
+        if self.demand > _PAUSED * usual:
+            wait = self._bunching.wait(self._whole, self.costs, max(self.demand, usual), others)
+            free = span - self._high - wait
+            self.is_crowded = wait > 0 and free < self._queued / self._whole.capacity
+            self._patience = min(self._patience, max(free, 0.0))
 
     def _weigh_waiting(self, appraisal: Appraisal, span: float, speed: float) -> None:
         home, wait = self.cores.home, self._queued / self.demand if self.demand else 0.0
@@ -196,18 +218,17 @@ class Outlook:
         if not self.appraisal:
             self._probe(least, period)
             return
-        tile_of, limit, pacings = (
-            chip.tile_of,
-            self.limit - chip.voltage_change_seconds,
-            self.appraisal.by_tile,
-        )
+        tile_of, limit, pacings = chip.tile_of, self.limit, self.appraisal.by_tile
+        ramp = chip.voltage_change_seconds
         for run in self.job.running:
             tile = tile_of[run.core]
             if costs.errors:
                 unit = costs.unit(run.records, run.hint)
-                mhz = pacings[tile].mhz(run.depth / unit, (limit - run.age) / unit, period / unit)
+                mhz = pacings[tile].mhz(
+                    run.depth / unit, (limit - run.age) / unit, period / unit, ramp / unit
+                )
             else:
-                mhz = pacings[tile].mhz(run.depth, limit - run.age, period)
+                mhz = pacings[tile].mhz(run.depth, limit - run.age, period, ramp)
             self.needs.append((tile, mhz))
             if mhz > least[tile]:
                 least[tile] = mhz

@@ -40,8 +40,9 @@ class Pacing:
         self._by_step: list[list[Schedule]] = [[] for _ in spread.steps]
         self._by_lowest: list[list[tuple[float, Schedule]]] = [[] for _ in gears.mhz]
 
-    def mhz(self, depth: float, seconds_left: float, period: float) -> float:
-        """For a batch that has had this much work, until it is looked at again in `period` seconds."""
+    def mhz(self, depth: float, seconds_left: float, period: float, ramp: float = 0.0) -> float:
+        """For a batch that has had this much work, until it is looked at again in `period` seconds. A higher
+        gear comes only after the `ramp` of its voltage, during which the batch goes on as it was."""
         mhz, paces, _, prices = self.gears
         if seconds_left <= 0:
             return mhz[self._overdue]
@@ -55,9 +56,10 @@ class Pacing:
             if reach <= depth:
                 return mhz[max(gear, self._overdue)]
             # A change of gear comes half a period late, on average, and top speed must still do after it.
+            lost = 1 - top / pace
             if (
-                seconds - (depth - start) * pace <= seconds_left - period / 2
-                and (reach - depth) * top + period * (1 - top / pace) <= seconds_left
+                seconds - (depth - start) * pace + ramp * lost <= seconds_left - period / 2
+                and (reach - depth) * top + (period + ramp) * lost <= seconds_left
             ):
                 return mhz[gear]
         return mhz[-1]

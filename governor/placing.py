@@ -40,7 +40,7 @@ def placement(outlook: Outlook, setting: Setting, demand: float, rank: int, spar
         outlook.job,
     )
     if not (costs.is_hinted and job.target and outlook.appraisal):
-        return Placement(cores, rank, spare, (), outlook.group_share)
+        return Placement(cores, rank, spare, (), outlook.group_share, outlook.cores.slow)
     worst, span, speed = outlook.appraisal.stray, outlook.limit - job.hold, outlook.core_speed(demand)
 
     def hint_of(work: float) -> float:
@@ -60,7 +60,7 @@ def placement(outlook: Outlook, setting: Setting, demand: float, rank: int, spar
         costly.append(
             (critical, (*fast, *(core for core in pools_of(setting.chip)[0].cores if core not in fast)))
         )
-    return Placement(cores, rank, spare, tuple(costly), outlook.group_share)
+    return Placement(cores, rank, spare, tuple(costly), outlook.group_share, outlook.cores.slow)
 
 
 def _fast_cores(outlook: Outlook, setting: Setting, hint: float) -> tuple[int, ...]:

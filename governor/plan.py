@@ -70,12 +70,15 @@ class Plan:
         # What the chip could go back to when some work ends.
         calm = mixer.slowest if len(self._busy) < len(home.cores) else base
         self.prompt = self._prompt(_saving(self.setting, calm) * working / len(home.cores))
-        if len(self._busy) < chip.cores and not besides:
+        self.is_crowded = any(outlook.is_crowded for outlook in outlooks)
+        if len(self._busy) < chip.cores and not (besides or self.is_crowded):
             self._rest_idle_tiles(mixer.slowest)
         if is_flat_out:
             self.reason = "too many records were late"
         elif not all(outlook.appraisal for outlook in outlooks):
             self.reason = "costs are not known yet"
+        elif self.is_crowded:
+            self.reason = "arrivals may bunch"
         elif urgent > steady:
             self.reason = "the queue is getting old"
         else:
@@ -87,6 +90,8 @@ class Plan:
         job, cores = outlook.job, outlook.cores.pool.cores
         if job.target or not outlook.appraisal:
             outlook.hurry(least, self._period)
+        if outlook.is_crowded:
+            return inf
         if not job.waiting:
             return 0.0
         speed = outlook.urgent_speed(len(job.running) or 1, 0.0)
@@ -126,7 +131,7 @@ class Plan:
         for outlook in self._outlooks:
             if not ((needs_warm := outlook.needs_warm_cores(reaction)) or resting):
                 continue
-            _, pool, fastest_first = outlook.cores
+            _, pool, fastest_first, _ = outlook.cores
             idle = [
                 tile_of[c] for c in cheapest_first(pool, self.setting, fastest_first) if c not in self._busy
             ]

@@ -69,7 +69,7 @@ class Placement:
     while no more than `spare` cores are idle. The job with the lowest `rank` chooses first. Each entry of
     `costly` is a cost hint and the cores for batches with at least that hint, which also jump the queue.
     If the job has a box that takes groups, forming one and running it at top speed may take `group_share` of
-    its latency target.
+    its latency target. Cores that are `slow` take the newest batch that waits, which has the most time left.
     """
 
     cores: tuple[int, ...]
@@ -77,6 +77,7 @@ class Placement:
     spare: int = 0
     costly: tuple[tuple[float, tuple[int, ...]], ...] = ()
     group_share: float = GROUP_SHARE
+    slow: tuple[int, ...] = ()
 
 
 @dataclass(slots=True)

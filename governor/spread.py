@@ -24,6 +24,8 @@ _FREAK_AMONG = 2000
 _AMBUSH, _AMBUSH_WITHIN, _FAR = 0.35, 400, 6
 # Such a batch is so many slopes beyond the largest cost, and at least this factor.
 _UNHEARD_OF, _LEAST_UNHEARD_OF = 3, 1.25
+# A tail is long if the costliest batches are so many times the median.
+_LONG = 3
 
 
 def quantiles(values: list[float]) -> list[float]:
@@ -54,6 +56,7 @@ class Spread:
         self.scatter = log(self.quantiles[2] / self.quantiles[0]) / 1.35
         self.high, dearest = max(values[int(count * 0.95)], 1e-9), values[int(count * 0.99) :]
         self.dear = max(fsum(dearest) / len(dearest), 1e-9)
+        self.has_tail = self.dear > _LONG * self.quantiles[1]
         self._tail = [max(value, 1e-9) for value in values[: -min(round(sqrt(count)), _TAIL) - 2 : -1]]
         self._slope, self._doubt = _slope(self._tail), 1 - exp(-count / _FREAK_AMONG)
         self.unheard_of = self.largest * max(exp(_UNHEARD_OF * self._slope), _LEAST_UNHEARD_OF)

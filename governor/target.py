@@ -13,10 +13,13 @@ from governor.outlook import Outlook
 from governor.placing import by_urgency, placement
 from governor.plan import Plan, period_of
 from governor.policy import Decision, Observation, Policy
+from governor.savings import Savings
 
 _FIRST_PERIOD = 0.01
 # How often to look at the company that batches have.
 _PERIODS_PER_LOOK = 2
+# Savings are judged once so many batches have shown what they cost, and over so many targets.
+_SETTLED, _SAVINGS_OVER = 50, 200
 
 
 class Target(Policy):
@@ -32,6 +35,7 @@ class Target(Policy):
         self._ema = Ema()
         self._outlooks: dict[int, Outlook] = {}
         self._neighbours = Neighbours()
+        self._savings = Savings()
         self._next_look = -inf
 
     def decide(self, observation: Observation) -> Decision:
@@ -47,9 +51,10 @@ class Target(Policy):
     def _learn(self, observation: Observation, jobs: Sequence[Job]) -> float:
         """Gives the speed at which work arrives for those of these jobs that are not held back."""
         known, self._outlooks = self._outlooks, {}
+        company, caution = self._neighbours.company, self._savings.caution
         for job in jobs:
             outlook = self._outlooks[job.number] = known.get(job.number) or Outlook(observation.chip, job)
-            outlook.learn(job, observation.at, observation.seconds, self._neighbours.company)
+            outlook.learn(job, observation.at, observation.seconds, company, caution)
         return sum([self._outlooks[job.number].demand for job in jobs if not job.is_held_back])
 
     def _serve(self, observation: Observation, besides: float) -> Decision:
@@ -71,14 +76,24 @@ class Target(Policy):
         if observation.at >= self._next_look:
             self._next_look = observation.at + _PERIODS_PER_LOOK * self.period
             self._neighbours.note(chip, [need for outlook in outlooks for need in outlook.needs])
+            if not besides:
+                self._note_savings(observation, outlooks, demand)
         setting, placements = plan.setting, {}
         for rank, (outlook, spare) in enumerate(zip(outlooks, plan.spares, strict=True)):
             if outlook.appraisal:
                 placements[outlook.job.number] = placement(
                     outlook, setting, demand, 0 if besides else rank, spare
                 )
-        rests = setting.mhz == observation.setting.mhz and not any(observation.busy)
+        rests = setting.mhz == observation.setting.mhz and not (any(observation.busy) or plan.is_crowded)
         return Decision(setting.mhz, plan.reason, rests=rests, placements=placements, prompt=plan.prompt)
+
+    def _note_savings(self, observation: Observation, outlooks: list[Outlook], demand: float) -> None:
+        sprint = longest = 0.0
+        for outlook in outlooks:
+            if (depths := outlook.costs.depths) and outlook.costs.count >= _SETTLED:
+                sprint, longest = max(sprint, depths.dear / outlook.target), max(longest, outlook.target)
+        if longest:
+            self._savings.note(observation.chip, observation.at, demand, sprint, _SAVINGS_OVER * longest)
 
     def _without_target(self, observation: Observation) -> Decision:
         warning = "the governor 'target' had no latency target to meet, so it followed the rule of 'ema'"

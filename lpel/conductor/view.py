@@ -42,7 +42,9 @@ class View:
             return tuple([self._cores[core] for core in cores])
 
         costly = tuple((hint, whole(cores)) for hint, cores in placement.costly)
-        return dataclasses.replace(placement, cores=whole(placement.cores), costly=costly)
+        return dataclasses.replace(
+            placement, cores=whole(placement.cores), costly=costly, slow=whole(placement.slow)
+        )
 
     def widen(self, setting: Setting) -> Setting:
         """Vacant tiles get their lowest frequency."""

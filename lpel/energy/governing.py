@@ -78,4 +78,5 @@ def _checked(placement: Placement, cores: int) -> Placement:
     costly = tuple(zip([float(hint) for hint, _ in placement.costly], orders[1:], strict=True))
     if not 0 <= (share := float(placement.group_share)) <= 1:
         raise ValueError("a placement's group_share is from 0 to 1")
-    return Placement(orders[0], index(placement.rank), max(index(placement.spare), 0), costly, share)
+    slow = tuple([core for core in range(cores) if core in placement.slow])
+    return Placement(orders[0], index(placement.rank), max(index(placement.spare), 0), costly, share, slow)

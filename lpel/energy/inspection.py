@@ -66,7 +66,8 @@ class Inspector:
         if (pace := job.submit.pace) and job.is_open and job.started is not None:
             size = (offered - job.counts.came_in) // _GROUPS + 1
             for first in range(job.counts.came_in, offered, size):
-                groups.append(Waiting(at - job.started - pace.due(first), min(size, offered - first), 0.0))
+                age = at - job.started - pace.due(first)
+                groups.append(Waiting(age, min(size, offered - first), 0.0, is_at_source=True))
         groups.sort(key=attrgetter("age"), reverse=True)
         return groups
 

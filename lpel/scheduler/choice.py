@@ -57,9 +57,7 @@ def place(jobs: Mapping[int, JobState], wishes: Mapping[int, governor.Placement]
     """From now on, follow the governor's wishes. A job for which it has none gets any core."""
     for number, job in jobs.items():
         wish = wishes.get(number)
-        job.share.placement = (
-            Placement(wish.cores, wish.spare, wish.costly, alive) if wish and alive else None
-        )
+        job.share.placement = Placement(wish, alive) if wish and alive else None
         job.share.rank = wish.rank if wish else 0
         job.slack.share = wish.group_share if wish else GROUP_SHARE
 

@@ -8,6 +8,7 @@ from heapq import heapify, heappop
 from math import inf
 from operator import or_
 
+import governor
 from lpel.scheduler.stage import Task
 
 # Cores from the most wanted to the least.
@@ -17,15 +18,15 @@ Order = tuple[int, ...]
 class Placement:
     """See `governor.Placement`. An order with no living core lets any do. `alive` has a bit for each."""
 
-    __slots__ = ("_allowed", "_classes", "_spare")
+    __slots__ = ("_allowed", "_classes", "_slow", "_spare")
 
-    def __init__(self, cores: Order, spare: int, costly: Sequence[tuple[float, Order]], alive: int) -> None:
+    def __init__(self, wish: governor.Placement, alive: int) -> None:
         # The least hint of each class of work, costliest first, and its tiers.
-        self._classes = [
-            (hint, _tiers(order, alive)) for hint, order in [*sorted(costly, reverse=True), (-inf, cores)]
-        ]
+        classes = [*sorted(wish.costly, reverse=True), (-inf, wish.cores)]
+        self._classes = [(hint, _tiers(order, alive)) for hint, order in classes]
+        self._slow = wish.slow
         self._allowed = reduce(or_, [tier for _, tiers in self._classes for tier in tiers]) & alive
-        self._spare = min(spare, self._allowed.bit_count() - 1)
+        self._spare = min(wish.spare, self._allowed.bit_count() - 1)
 
     def take(self, tasks: list[Task], idle: int, claimed: int) -> tuple[int, Task] | None:
         """Take the next task out of this heap, if one of the `idle` cores may have it. Those that are
@@ -37,10 +38,10 @@ class Placement:
             core = best_core(idle & ~claimed, tiers)
             if core is None and claimed:
                 core = best_core(idle, tiers)
-            if core is not None and len(self._classes) == 1:
+            if core is not None and len(self._classes) == 1 and core not in self._slow:
                 return core, heappop(tasks)
             if core is not None and (fitting := [t for t in tasks if least <= t.frame.origin.hint < most]):
-                tasks.remove(task := min(fitting))
+                tasks.remove(task := max(fitting) if core in self._slow else min(fitting))
                 heapify(tasks)
                 return core, task
             most = least

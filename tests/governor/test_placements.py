@@ -46,6 +46,14 @@ def test_a_costly_batch_jumps_the_queue_and_gets_its_own_cores():
     assert [finish(scheduler, core) for core in (2, 0, 0)] == [[], [(0, b"20")], [(0, b"2")]]
 
 
+@pytest.mark.parametrize("costly", [(), ((10, (0, 1)),)], ids=["plain", "hinted"])
+def test_a_slow_core_takes_the_newest_batch_and_leaves_the_oldest_to_a_fast_one(costly):
+    scheduler = scheduler_with({1: Placement((0, 1), costly=costly, slow=(1,))})
+    for name in (b"a", b"b", b"c", b"d", b"e"):
+        offer(scheduler, name)
+    assert [finish(scheduler, core) for core in (1, 0, 1)] == [[(1, b"e")], [(0, b"c")], [(1, b"d")]]
+
+
 def test_a_spare_core_is_kept_for_the_more_urgent_job_which_also_chooses_first():
     scheduler = scheduler_with({1: Placement((0, 1), rank=1, spare=1), 2: Placement((0, 1))})
     assert [offer(scheduler, b"loose") for _ in range(2)] == [[(0, b"loose")], []]

@@ -9,6 +9,7 @@ from governor import choose_policy
 from governor.gears import Neighbours, gears_of
 from governor.mixing import Mixer
 from governor.pacing import Pacing
+from governor.savings import Savings
 from governor.spread import Spread
 from hwmodel import load_chip
 from lpel.runtime.local import LocalInstance
@@ -39,7 +40,7 @@ def test_the_target_is_met_close_to_the_floor(load, chip, tmp_path):
     target, fixed = lpel.compare(trace=trace, governors=["target"], chip=chip, **SETTING).rows()
     assert (target["meets_target"], target["backlog"]) == (True, 0)
     # The floor knows beforehand where each burst ends, which counts most where voltage is dear.
-    assert 0 < target["above_floor"] < (0.06 if (load, chip) == ("bursts.csv", "scc") else 0.05)
+    assert 0 < target["above_floor"] < (0.055 if (load, chip) == ("bursts.csv", "scc") else 0.05)
     assert target["joules"] < fixed["joules"] * 1.01
 
 
@@ -69,6 +70,35 @@ def test_a_target_with_hardly_any_slack_is_met_without_running_every_core_at_top
     report = lpel.simulate(trace=poisson([5], 60), service=0.2, latency=0.22)
     assert report.latency_p99 <= 0.22
     assert report.mean_mhz < 400
+
+
+def test_a_record_is_not_given_up_while_a_ramp_of_the_voltage_is_all_the_time_that_it_has_left():
+    trace = poisson([120], 5)
+    job = {"trace": trace, "service": 0.009, "spread": 0.25, "latency": 0.03, "ordered": False}
+    report = lpel.simulate(chip=ISLAND, **job)
+    assert report.latency_p99 <= 0.03
+    assert "too many records were late" not in report.decisions
+
+
+def test_top_speed_is_kept_for_bunches_of_arrivals_but_not_for_even_ones_or_in_a_pause():
+    job = {"service": 0.1, "latency": 0.22, "chip": ISLAND}
+    times = poisson([64], 8).times
+    paused = lpel.simulate(trace=lpel.Trace([*times, 40], [1] * (len(times) + 1), 40), **job)
+    even = lpel.simulate(trace=lpel.Trace([0], [500], 8), **job)
+    assert max(paused.decisions, key=paused.decisions.get) == "arrivals may bunch"
+    assert paused.mean_mhz < 400
+    assert even.decisions.get("arrivals may bunch", 0) < 0.1 * sum(even.decisions.values())
+    assert even.latency_p99 <= 0.22
+
+
+@pytest.mark.parametrize(
+    ("demands", "sprint", "caution"), [([3.9], 0.1, 1), ([1, 1, 6], 0.1, 4), ([3.9], 0.9, 4)]
+)
+def test_caution_is_paid_for_out_of_what_a_fixed_frequency_would_waste(demands, sprint, caution):
+    savings = Savings()
+    for second, demand in enumerate(demands * 10, 1):
+        savings.note(ISLAND, second, demand, sprint, 1000)
+    assert savings.caution == caution
 
 
 def test_one_busy_key_speeds_up_its_own_tile_only():

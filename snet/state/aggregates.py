@@ -23,7 +23,7 @@ from snet.model.numpy_values import from_numpy, is_array
 from snet.model.patterns import Record, Test
 from snet.model.zoned import pinned, unpinned
 from snet.state.integer_arrays import narrowed, plus
-from snet.state.mixed import is_mixed, mixing, parts_of
+from snet.state.mixed import is_mixed, mixed, parts_of
 
 # One running total for each aggregate.
 Totals = list[Any]
@@ -249,9 +249,11 @@ def _comparing(kind: str, *, first_wins: bool) -> dict[str, Any]:
             return b if beats(b, a) or b != b or not (first_wins or a != b or repr(a) <= repr(b)) else a
         except ArithmeticError:  # A Decimal refuses to be compared with NaN.
             return b if b != b else a
+        except TypeError:
+            return mixed(better, a, b)
 
     def add_unusual(total: Any, value: Any) -> Any:
-        new = mixing(better, total, value)
+        new = better(total, value)
         if type(value) not in REAL and len(parts_of(new)) > len(parts_of(total)):
             values = " with ".join(brief(unpinned(each)) for each in (value, parts_of(total)[0]))
             raise Refusal(f"cannot compare {values}. Convert them upstream.")
@@ -263,7 +265,7 @@ def _comparing(kind: str, *, first_wins: bool) -> dict[str, Any]:
         kept += " if {value} != {total} or type({value}) is type({total}) is int else " + unusual
     trial = "try: {new} = {value} if " + wins + " else " + kept
     trial += "\nexcept (TypeError, ArithmeticError): {new} = " + unusual
-    return {"merge": partial(mixing, better), "assist": add_unusual, "trial": trial, "first_wins": first_wins}
+    return {"merge": better, "assist": add_unusual, "trial": trial, "first_wins": first_wins}
 
 
 def _can_be_summed(value: Any) -> bool:

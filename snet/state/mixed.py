@@ -10,10 +10,7 @@ That is a dict, which no other total of a comparing aggregate is, and on which i
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
-
-Merge = Callable[[Any, Any], Any]
 
 
 def is_mixed(total: Any) -> bool:
@@ -24,16 +21,15 @@ def parts_of(total: Any) -> list[Any]:
     return total["parts"] if is_mixed(total) else [total]
 
 
-def mixing(merge: Merge, older: Any, newer: Any) -> Any:
-    """`merge(older, newer)`, or a mixed total. `merge` changes neither of them."""
-    try:
-        return merge(older, newer)
-    except (TypeError, LookupError):
-        parts = parts_of(older).copy()
+def mixed(merge: Callable[[Any, Any], Any], older: Any, newer: Any) -> Any:
+    """What `merge`, which changes neither total, gives where its usual code has failed."""
+    if not (is_mixed(older) or is_mixed(newer)):
+        return {"parts": [older, newer]}
+    parts = parts_of(older).copy()
     for new in parts_of(newer):
         for n, old in enumerate(parts):
-            with suppress(TypeError):
-                parts[n] = merge(old, new)
+            if not is_mixed(both := merge(old, new)):
+                parts[n] = both
                 break
         else:
             parts.append(new)

@@ -18,7 +18,7 @@ from snet.model.net import Key, checked_key
 from snet.model.patterns import Record, Test
 from snet.model.zoned import pinned
 from snet.state.aggregates import Aggregate, Given, TimeOf, can_be_ordered, filtered, whole_record
-from snet.state.mixed import mixing
+from snet.state.mixed import mixed
 
 # What a record is ranked by, and what the result shows of it.
 Entry = tuple[tuple[Any, ...], Any]
@@ -83,8 +83,6 @@ def _ranking(
     given = Given(whole_record if of is None else checked_key(of), None if by is None else checked_key(by))
     value_of = dict.copy if of is None else key_function(given.of)
     rank_of = None if by is None else key_function(given.by)
-    assert aggregate.merge
-    aggregate = replace(aggregate, merge=partial(mixing, aggregate.merge))
 
     def in_time(time_of: TimeOf | None) -> Aggregate:
         def entry(record: Record) -> Entry | None:
@@ -117,16 +115,22 @@ def _checked(rank: Any) -> Any:
     return pinned(rank)
 
 
-def _better(beats: Callable[[Any, Any], bool], older: Entry | None, newer: Entry | None) -> Entry | None:
-    return newer if newer is not None and (older is None or beats(newer[0], older[0])) else older
+def _better(beats: Callable[[Any, Any], bool], older: Entry | None, newer: Entry | None) -> Any:
+    try:
+        return newer if newer is not None and (older is None or beats(newer[0], older[0])) else older
+    except (TypeError, KeyError):
+        return mixed(partial(_better, beats), older, newer)
 
 
 def _with(n: int, best: tuple[Entry, ...], entry: Entry | None) -> tuple[Entry, ...]:
     return best if entry is None or (len(best) == n and entry[0] <= best[-1][0]) else _best(n, best, (entry,))
 
 
-def _best(n: int, older: tuple[Entry, ...], newer: tuple[Entry, ...]) -> tuple[Entry, ...]:
-    return tuple(sorted(older + newer, key=_RANK, reverse=True)[:n])
+def _best(n: int, older: tuple[Entry, ...], newer: tuple[Entry, ...]) -> Any:
+    try:
+        return tuple(sorted(older + newer, key=_RANK, reverse=True)[:n])
+    except TypeError:
+        return mixed(partial(_best, n), older, newer)
 
 
 def _with_tie(n: int, best: list[Entry], entry: Entry | None) -> list[Entry]:
@@ -137,8 +141,11 @@ def _with_tie(n: int, best: list[Entry], entry: Entry | None) -> list[Entry]:
     return best
 
 
-def _best_and_ties(n: int, older: list[Entry], newer: list[Entry]) -> list[Entry]:
-    _drop_losers(n, best := sorted(older + newer, key=_RANK, reverse=True))
+def _best_and_ties(n: int, older: list[Entry], newer: list[Entry]) -> Any:
+    try:
+        _drop_losers(n, best := sorted(older + newer, key=_RANK, reverse=True))
+    except TypeError:
+        return mixed(partial(_best_and_ties, n), older, newer)
     return best
 
 

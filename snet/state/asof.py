@@ -69,7 +69,7 @@ class _AsOfLane(TimedLane):
         self._history = _HISTORY if self._may_be_late else 0
         # The wall clock releases events, but neither forgets rows nor closes later steps' windows.
         self._firm = math.inf
-        self.versions = context.store("versions")
+        self.versions = self.by_slot = context.store("versions")
         self.sweeps = context.timers("sweeps")
 
     def consume(self, part: Any, moment: Moment, emitted: Emitted) -> Iterator[None]:
@@ -81,10 +81,6 @@ class _AsOfLane(TimedLane):
         from snet.state.sorting.matching import AsOfMatcher
 
         return AsOfMatcher(self._asof, self.context.storage.budget)
-
-    def prefetch(self, slots: Sequence[Any]) -> None:
-        self.versions.prefetch(slots)
-        self.versions.latest = slots[-1]
 
     def accept(self, row: Row, mark: float) -> Sequence[Record] | None:
         time, number, slot, path, _, record = row

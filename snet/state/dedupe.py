@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from snet.engine.keyed import Emitted, Lane, Moment, Operator, Partition
 from snet.engine.machine import Context
@@ -95,16 +95,13 @@ class _DedupeWithinLane(TimedLane):
         # A repeat may be dated `within` after the first, and is in time for `within` after that.
         is_in_order = dedupe.rules.lateness is None or dedupe.rules.by_arrival
         self._kept_for = self._within * (1 if is_in_order else 2)
-        self.passed = context.store("passed")
+        self.passed = self.by_slot = context.store("passed")
         self.sweeps = context.timers("sweeps")
 
     def matcher(self) -> Matcher:
         from snet.state.sorting.matching import DedupeMatcher
 
         return DedupeMatcher(self._within, self.context.storage.budget)
-
-    def prefetch(self, slots: Sequence[Any]) -> None:
-        self.passed.prefetch(slots)
 
     def accept(self, row: Row, mark: float) -> Sequence[Record] | None:
         time, number, slot, _, _, record = row

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from snet.engine.keyed import Lane
@@ -48,11 +48,7 @@ class _ExpiringLane(TimedLane):
         super().__init__(expiring, context)
         self._update = expiring.step.update
         self._ttl = expiring.duration
-        self.states = context.store("states")
-
-    def prefetch(self, slots: Sequence[Any]) -> None:
-        self.states.prefetch(slots)
-        self.states.latest = slots[-1]
+        self.states = self.by_slot = context.store("states")
 
     def accept(self, row: Row, mark: float) -> Iterable[Record] | None:
         time, number, slot, path, _, record = row

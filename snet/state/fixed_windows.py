@@ -126,7 +126,7 @@ class FixedLane(PiledLane):
         self._by_arrival = window.rules.by_arrival
         self._has_panes = self._slides and window.combines
         self.windows = context.store("windows", itemgetter(0))
-        self.panes = context.store("panes")
+        self.panes = self.by_slot = context.store("panes")
         named = list(enumerate(window.aggregates.named.values()))
         self._merges: list[tuple[int, Any]] = [(n, a.merge) for n, a in named if _merges_in_panes(a)]
         self._numeric = [(n, merge) for n, merge in self._merges if named[n][1].numeric]
@@ -152,10 +152,6 @@ class FixedLane(PiledLane):
                 del self.panes[slot]
                 for start, (first, spelt), totals in zip(*entry[1:], strict=True):
                     yield spelt, totals, start, max(self._window.end_after(start), entry[0][0]), first
-
-    def prefetch(self, slots: Sequence[Any]) -> None:
-        self.panes.prefetch(slots)
-        self.panes.latest = slots[-1]
 
     def accept(self, row: Row, mark: float) -> Iterable[Record] | None:
         time, number, slot, path, data, _ = row

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from snet.engine.keyed import Lane
 from snet.engine.machine import Context
@@ -54,17 +54,13 @@ class _JoinLane(TimedLane):
         self._join = join
         self._left, self._right, self._result = join.left, join.right, join.pair
         self._kept_for = join.left.reach + join.right.reach + 1
-        self.records = context.store("records")
+        self.records = self.by_slot = context.store("records")
         self.sweeps = context.timers("sweeps")
 
     def matcher(self) -> Matcher:
         from snet.state.sorting.matching import JoinMatcher
 
         return JoinMatcher(self._join, self.context.storage.budget)
-
-    def prefetch(self, slots: Sequence[Any]) -> None:
-        self.records.prefetch(slots)
-        self.records.latest = slots[-1]
 
     def accept(self, row: Row, mark: float) -> Iterable[Record] | None:
         time, number, slot, path, _, record = row

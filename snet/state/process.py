@@ -125,15 +125,11 @@ class _ProcessLane(AlarmedLane):
     def __init__(self, process: Process, initial: Callable[[], Any], context: Context) -> None:
         super().__init__(process, context)
         self._process, self._initial = process, initial
-        self.states = context.store("states")
+        self.states = self.by_slot = context.store("states")
         # To write a timer's time takes as long as all else that is done for it.
         self._reads_timer = labels_read(process.on_timer, 1) != NONE
         # One serves all records and one all timers, since they are for use during one call.
         self._timers, self._fired = (Timers(0, process.scale, self.form) for _ in range(2))
-
-    def prefetch(self, slots: Sequence[Any]) -> None:
-        self.states.prefetch(slots)
-        self.states.latest = slots[-1]
 
     def accept(self, row: Row, mark: float) -> Iterable[Record] | None:
         time, number, slot, path, _, record = row

@@ -71,7 +71,7 @@ class _SessionLane(PiledLane):
 
     def __init__(self, window: SessionWindow, context: Context) -> None:
         super().__init__(window, context)
-        self.sessions = context.store("sessions")
+        self.sessions = self.by_slot = context.store("sessions")
         # When to forget a slot that has only closed sessions.
         self.sweeps = context.timers("sweeps")
         # The starts of open sessions, and stale ones, if a later step has to hear of the earliest.
@@ -103,10 +103,6 @@ class _SessionLane(PiledLane):
                 if not starts:
                     del self.sessions[slot]
                 yield slot, totals, start, end, opened
-
-    def prefetch(self, slots: Sequence[Any]) -> None:
-        self.sessions.prefetch(slots)
-        self.sessions.latest = slots[-1]
 
     def accept(self, row: Row, mark: float) -> Sequence[Record] | None:
         time, number, slot, path, data, extra = row

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from snet.engine.keyed import Lane
 from snet.engine.machine import Context
@@ -48,11 +47,8 @@ class _SilenceLane(AlarmedLane):
         super().__init__(silence, context)
         self._duration, self._scale = silence.duration, silence.scale
         self._may_be_late = silence.rules.lateness is not None and not self.by_arrival
-        self.heard = context.store("heard")
+        self.heard = self.by_slot = context.store("heard")
         self.sweeps = context.timers("sweeps")
-
-    def prefetch(self, slots: Sequence[Any]) -> None:
-        self.heard.prefetch(slots)
 
     def accept(self, row: Row, mark: float) -> Sequence[Record] | None:
         time, number, slot, path, _, record = row

@@ -21,6 +21,7 @@ from snet.state.timed import PARTIAL, PackedPart, Row, Timed, TimedPart
 from snet.state.times import in_words
 
 if TYPE_CHECKING:
+    from snet.engine.storage.store import Store
     from snet.state.sorting.blocks import Run
     from snet.state.sorting.matching import Matcher
 
@@ -41,6 +42,8 @@ class TimedLane(Lane):
 
     # For a subclass that has more to close than its timers show.
     looks_at_every_mark = False
+    # The subclass's store that has an entry for each slot.
+    by_slot: Store
 
     def __init__(self, operator: Timed, context: Context) -> None:
         self.context = context
@@ -116,6 +119,8 @@ class TimedLane(Lane):
 
     def prefetch(self, slots: Sequence[Any]) -> None:
         """Hear which slots the next rows have."""
+        self.by_slot.prefetch(slots)
+        self.by_slot.latest = slots[-1]
 
     def key_of(self, slot: Any, path: Path) -> Record:
         return key_fields(self._operator.key, slot[1] if path else slot)

@@ -5,7 +5,7 @@ import sys
 import lpel
 import snet
 
-broker, database = sys.argv[1:]
+broker, database = sys.argv[1:] if len(sys.argv) == 3 else sys.exit(__doc__)
 reading = lpel.read(f"{broker}/readings", client_id="plant-readings")  # id, name, at, value
 device = lpel.read(f"{broker}/devices", client_id="plant-devices")  # name, at, room
 timing = {"time": "at", "lateness": "2min"}

@@ -32,6 +32,7 @@ def test_a_page_does_what_it_says(session, page, tmp_path, monkeypatch):
             with contextlib.redirect_stdout(io.StringIO()) as printed:
                 exec(compile(code, page.name, "exec"), names)
             output = printed.getvalue()
+            assert output or "print(" not in code, f"a reader would see nothing of:\n{code}"
         elif language == "sh":
             output = "".join(map(shell, filter(RUNS.search, code.replace("\\\n", " ").splitlines())))
         else:

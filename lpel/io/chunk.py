@@ -58,6 +58,10 @@ class Chunk(Block):
     def slice(self, start: int, stop: int) -> Chunk:
         raise NotImplementedError
 
+    def may_have_blanks(self) -> bool:
+        """False if a quick look shows that each item gives a record or an error."""
+        return True
+
     def table(self, needed: Labels = ALL) -> Table | None:
         """Its records as columns, with at least the `needed` labels that they have, if that is quicker."""
         return None

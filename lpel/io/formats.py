@@ -34,6 +34,9 @@ _decoder = msgspec.json.Decoder(dict)
 class TextLines(TextChunk):
     is_plain = True
 
+    def may_have_blanks(self) -> bool:
+        return False
+
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         try:
             return [{"line": line} for line in self.data.decode().split("\n")[:-1]], 0
@@ -57,6 +60,9 @@ class TextLines(TextChunk):
 
 class JsonLines(TextChunk):
     is_plain = True
+
+    def may_have_blanks(self) -> bool:
+        return self.data.count(b"\n{") + self.data.startswith(b"{") < self.count
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         # Not `decode_lines`, which would take two objects on a line, or one on two.

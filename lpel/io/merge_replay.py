@@ -20,7 +20,6 @@ from typing import Any
 from lpel.errors import InputError
 from lpel.io.block import Block, Reject
 from lpel.io.chunk import Chunk
-from lpel.io.formats import JsonLines, TextLines
 from lpel.io.line_ranges import LineRange
 from lpel.io.merge_members import Malformed, Member, Run, Scan, items_of, named
 from lpel.io.merge_orders import Rank
@@ -300,9 +299,7 @@ class ReplayOrder:
         return values
 
     def _has_no_blanks(self, chunk: Chunk) -> bool:
-        if isinstance(chunk, JsonLines):
-            return chunk.data.count(b"\n{") + chunk.data.startswith(b"{") == chunk.count
-        return chunk.is_columnar or isinstance(chunk, TextLines) or self._column(chunk, None) is not None
+        return not chunk.may_have_blanks() or self._column(chunk, None) is not None
 
     def _column(self, chunk: Chunk, label: str | None) -> list[Any] | None:
         """None unless each item is a record that has the label, if one is given."""

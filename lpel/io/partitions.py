@@ -114,6 +114,9 @@ class LabelledChunk(Chunk):
     def held_bytes(self) -> float:
         return self.chunk.held_bytes
 
+    def may_have_blanks(self) -> bool:
+        return self.chunk.may_have_blanks()
+
     def shared_file(self) -> SharedFile | None:
         return self.chunk.shared_file()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -42,6 +43,13 @@ class CsvRows(TextChunk):
     def _starts(self) -> list[int]:
         dialect = self.layout.dialect
         return [0] if dialect.rows_are_lines(self.data) else [0, *dialect.all_row_ends(self.data)]
+
+    def may_have_blanks(self) -> bool:
+        """An empty row, a header that is repeated, or a row of totals that is skipped."""
+        mark, label = re.escape(self.layout.dialect.delimiter), re.escape(self.layout.columns[0].label)
+        header = '(?:\ufeff|[ "])*' + label.replace('"', '"+') + rf'[ "\r]*[{mark}\n]'
+        pattern = rf"\n(?:[{mark} \t\r]*+\n|{header})".encode()
+        return self.layout.totals == "skip" or bool(re.search(pattern, b"\n" + self.data))
 
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         """A row that needs a closer look slows only those near it."""

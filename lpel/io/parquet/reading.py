@@ -31,6 +31,9 @@ class ParquetRows(Chunk):
     # In Arrow's stream format: pickling a slice would send the whole of what it is a slice of.
     data: pa.Buffer
 
+    def may_have_blanks(self) -> bool:
+        return False
+
     def records(self, reject: Reject) -> tuple[list[Record], int]:
         rows = from_stream(self.data)
         try:

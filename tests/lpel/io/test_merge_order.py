@@ -80,6 +80,16 @@ def test_blank_and_malformed_lines_leave_the_others_in_order(tmp_path, by):
     assert len(found) == 6000 and (not by or found == sorted(found, key=itemgetter("time", "source")))
 
 
+@pytest.mark.parametrize("blank", ["", " ,\r", "n,time", '\ufeffn,"time"', '"n",time', "Total,9"])
+@pytest.mark.parametrize("folder", ["in", "day=1"])
+def test_a_row_of_csv_that_gives_no_record_takes_no_turn(tmp_path, blank, folder):
+    rows = [f"{n},{n}" for n in range(2100)]
+    (tmp_path / folder).mkdir()
+    (path := tmp_path / folder / "a.csv").write_text("\n".join(["n,time", *rows[:1024], blank, *rows[1024:]]))
+    source = lpel.merge(a=lpel.read(path, totals="skip" if "Total" in blank else None), b=[{}] * 2100)
+    assert [record["source"] for record in in_batches(source, random.Random(0))[0]] == ["a", "b"] * 2100
+
+
 @pytest.mark.parametrize(
     ("odd", "message"),
     [({}, "goes by 'time'"), ({"time": "noon"}, "in order"), ({"time": 9, "source": "b"}, "has its own")],

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import Protocol
 
-from msgspec.structs import replace
-
-from lpel.io.bookmark import Bookmark
+from lpel.io.bookmark import Bookmark, Bookmarks
 from lpel.io.chunk import Chunk, Splitter, SplitterReader
 from lpel.io.splits import Splitting
 
@@ -31,13 +28,10 @@ class FileReader(SplitterReader[FileSplitter]):
         super().__init__(partial(splitters, Bookmark()), name)
         self._splitters_from = splitters
         self._start: Bookmark | None = None
-        self._cut_items = 0
-        # For each chunk since the last checkpoint: the items up to its end, and the bookmark there.
-        self._bookmarks: deque[tuple[int, Bookmark | None]] = deque()
+        self._bookmarks: Bookmarks | None = None
 
     def use_bookmarks(self, start: Bookmark | None) -> None:
-        self._start = start
-        self._bookmarks.append((0, start))
+        self._start, self._bookmarks = start, Bookmarks(start)
 
     def skip(self, count: int) -> None:
         if start := self._start:
@@ -47,20 +41,14 @@ class FileReader(SplitterReader[FileSplitter]):
                 self._splitters, self._splitter, count = splitters, splitter, start.items
             else:
                 splitters.close()
-                self._bookmarks[0] = (0, None)
+                self.use_bookmarks(None)
         super().skip(count)
 
     def bookmark(self, count: int) -> Bookmark | None:
-        """Only items that are drawn one by one end a batch inside a chunk, and those are never guessed."""
-        bookmarks = self._bookmarks
-        while len(bookmarks) > 1 and bookmarks[1][0] <= count:
-            bookmarks.popleft()
-        before, last = bookmarks[0]
-        return last and replace(last, items=last.items + count - before)
+        return self._bookmarks.after(count) if self._bookmarks else None
 
     def _cut_from(self, splitter: FileSplitter, wanted: int) -> Chunk | None:
         chunk = splitter.cut(wanted)
         if chunk and self._bookmarks and not self._splitting.is_survey:
-            self._cut_items += chunk.count
-            self._bookmarks.append((self._cut_items, splitter.tell()))
+            self._bookmarks.add(chunk.count, splitter.tell())
         return chunk

@@ -14,6 +14,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from lpel.errors import InputError
+from lpel.io.bookmark import Bookmark, Bookmarks, MemberMark
 from lpel.io.chunk import ChunkSource, pack_chunk
 from lpel.io.file_reader import FileReader
 from lpel.io.file_source import FileSource
@@ -221,26 +222,39 @@ class _ReplayReader(_MergedReader):
         self._sources = sources
         self._splitting: Splitting | None = None
         self._rest: tuple[str, FileReader] | None = None
+        self._start: Bookmark | None = None
+        self._bookmarks: Bookmarks | None = None
         batches = iter(lambda: self._cut(_ITERATED_RECORDS, decodes=True).items(), [])
         super().__init__(chain.from_iterable(batches), members)
 
     def draw(self, tickets: list[None], into: list[Any]) -> None:
-        into += self._cut(len(tickets), decodes=True, continues=bool(into)).items()
+        into += self._marked(self._cut(len(tickets), decodes=True, continues=bool(into))).items()
 
     def take(self, wanted: int, entry: int) -> tuple[int, Payload] | None:
         if self._rest or self._open_rest():
             return self._take_of_rest(wanted)
-        batch = self._cut(wanted, decodes=False)
+        batch = self._marked(self._cut(wanted, decodes=False))
         self._passed += batch.count
         return (batch.count, pack_chunk(batch, "the source", batch.decoded())) if batch.count else None
 
+    def use_bookmarks(self, start: Bookmark | None) -> None:
+        if not self._members.keeps_positions:
+            self._start, self._bookmarks = start, Bookmarks(start)
+            self._order.go_to(start.members if start else [MemberMark()] * len(self._members.streams))
+
+    def bookmark(self, count: int) -> Bookmark | None:
+        return self._bookmarks.after(count) if self._bookmarks else None
+
     def skip(self, count: int) -> None:
+        count = self._start.items if self._start else count
         while count and (skipped := self._cut(min(count, _SKIPPED_RECORDS), decodes=False).count):
             self._passed, count = self._passed + skipped, count - skipped
 
     def use_splits(self, splitting: Splitting) -> None:
         for member in self._members.streams.values():
             member.use_splits(splitting)
+        if splitting.is_survey:
+            self._bookmarks = None
         if splitting.may_exceed:
             self._splitting = replace(splitting, needed=splitting.needed | Labels.of("source"))
 
@@ -268,6 +282,11 @@ class _ReplayReader(_MergedReader):
             return None
         self.partitions = Partitions(((name, chunk.partition),), tuple(zip(repeat(name), chunk.backlog)))
         return chunk.count, pack_chunk(NamedChunk(chunk, {"source": name}), "the source")
+
+    def _marked(self, batch: Interleaved) -> Interleaved:
+        if self._bookmarks and batch.count:
+            self._bookmarks.add(batch.count, Bookmark(members=self._order.marks()))
+        return batch
 
     def _cut(self, wanted: int, *, decodes: bool, continues: bool = False) -> Interleaved:
         batch = self._order.cut(wanted, decodes=decodes, continues=continues)

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 from lpel.errors import InputError
+from lpel.io.bookmark import Bookmark, MemberMark
 from lpel.io.chunk import Chunk, ChunkReader, ChunkSource
 from lpel.io.file_source import FileSource
 from lpel.io.line_ranges import LineRange, LineStarts
@@ -44,6 +45,8 @@ class Run(NamedTuple):
     chunk: Chunk | None = None
     # If this is set too, the cores can read its lines from the file.
     starts: LineStarts | None = None
+    # If its source can be read from its start on: the bookmark there, and the items before that.
+    origin: tuple[Bookmark | None, int] | None = None
 
 
 def named(records: list[Record], name: str) -> list[Record]:
@@ -96,6 +99,9 @@ class Member:
     def use_splits(self, splitting: Splitting) -> None:
         pass
 
+    def go_to(self, mark: MemberMark) -> None:
+        """Before its `runs`, which then begin at the mark's `start`. Any but a file's has none."""
+
     def finish(self, records: int) -> None:
         self.finished += records
 
@@ -135,21 +141,23 @@ class _ChunkMember(Member):
     def runs(self, scan: Scan | None = None) -> Iterator[Run]:
         with self._reading:
             self.reader.skip(self._to_skip)
-        chunks = self.reader.chunks()
+        chunks, guessed = self.reader.chunks(), 0
         while True:
             with self._reading:
                 if not (chunk := next(chunks, None)):
                     return
             place = chunk.partition, chunk.backlog
+            origin = self.reader.bookmark(guessed), self._to_skip + self.taken
+            guessed += chunk.count
             starts = chunk.line_starts() if scan and type(chunk) is LineRange else None
             chunk = chunk if starts else chunk.counted()
             count = len(starts.offsets) - 1 if starts else chunk.count
             self.taken += count
             if count and scan and (values := scan(chunk, starts and count)):
                 self._given += count
-                yield Run(values, *place, chunk, starts)
+                yield Run(values, *place, chunk, starts, origin)
             elif count and (records := self._records(chunk)):
-                yield Run(named(records, self.name), *place)
+                yield Run(named(records, self.name), *place, origin=origin)
             else:
                 self.handed_over = self.taken
 
@@ -161,6 +169,10 @@ class _ChunkMember(Member):
 
         if isinstance(self._source, FileSource) and self._source.format in ("jsonl", "text"):
             self.reader.use_splits(Splitting(share))
+
+    def go_to(self, mark: MemberMark) -> None:
+        self.reader.use_bookmarks(mark.start)
+        self._to_skip = mark.items_before
 
     def finish(self, records: int) -> None:
         self._finished_records += records
@@ -189,8 +201,8 @@ class Members:
     """With `positions`, even if empty, the job has checkpoints and each source goes on from its own."""
 
     def __init__(self, sources: Mapping[str, Source], positions: Mapping[str, Position] | None) -> None:
-        self._keeps_positions = positions is not None
-        self._is_tracked = self._keeps_positions or any(source.acknowledges for source in sources.values())
+        self.keeps_positions = positions is not None
+        self._is_tracked = self.keeps_positions or any(source.acknowledges for source in sources.values())
         self.streams: dict[str, Member] = {}
         with contextlib.ExitStack() as closing:
             for name, source in sources.items():
@@ -215,7 +227,7 @@ class Members:
             self._names.extend(names)
 
     def position(self, count: int) -> dict[str, Position] | None:
-        if not self._keeps_positions:
+        if not self.keeps_positions:
             return None
         self._finish(count)
         return {name: member.position() for name, member in self.streams.items()}

@@ -19,6 +19,7 @@ from typing import Any
 
 from lpel.errors import InputError
 from lpel.io.block import Block, Reject
+from lpel.io.bookmark import MemberMark
 from lpel.io.chunk import Chunk
 from lpel.io.line_ranges import LineRange
 from lpel.io.merge_members import Malformed, Member, Run, Scan, items_of, named
@@ -156,9 +157,17 @@ class _Cursor:
         self.at = 0
         # The records of earlier runs.
         self.before = 0
+        # So many of the next have had their turn before a checkpoint.
+        self.to_pass = 0
         # They never fall, and end early at a record that has none. `error` then says why.
         self.ranks: Sequence[Any] | None = None
         self.error: Exception | None = None
+
+    def mark(self) -> MemberMark:
+        if self.run.origin is None:
+            return MemberMark(records=self.before + self.at)
+        (start, items), before = self.run.origin, self.before
+        return MemberMark(records=before + self.at, start=start, items_before=items, records_before=before)
 
 
 class ReplayOrder:
@@ -166,8 +175,9 @@ class ReplayOrder:
         self._names = [member.name for member in members]
         self._label = by if isinstance(by, str) else None
         self._rank = rank
+        self._all = [_Cursor(number, member, self._scan) for number, member in enumerate(members)]
         # Of the sources that have not ended.
-        self._cursors = [_Cursor(number, member, self._scan) for number, member in enumerate(members)]
+        self._cursors = self._all.copy()
         # The sources of the next records, as far as the runs at hand tell.
         self._turns = array("H")
         self._decodes = False
@@ -200,6 +210,16 @@ class ReplayOrder:
                     own.append((cursor.run, start, cursor.at))
         return Interleaved(self._names, list(map(_pieces, spans)), turns)
 
+    def marks(self) -> tuple[MemberMark, ...]:
+        """After a `cut`."""
+        return tuple(cursor.mark() for cursor in self._all)
+
+    def go_to(self, marks: Sequence[MemberMark]) -> None:
+        """Before any `cut`. The order from there on depends only on each source's next records and count."""
+        for cursor, mark in zip(self._all, marks, strict=True):
+            cursor.member.go_to(mark)
+            cursor.before, cursor.to_pass = mark.records_before, mark.records - mark.records_before
+
     def last_source(self) -> tuple[str, int] | None:
         """If one has long outlasted the others: its name, and how many of its items have had their turn."""
         if len(self._cursors) > 1 or not (self._cursors and self._cursors[0].run.chunk):
@@ -211,7 +231,7 @@ class ReplayOrder:
     def _order_more(self) -> bool:
         """Find the turns up to the first end of a run. False if all sources have ended."""
         for cursor in list(self._cursors):
-            if cursor.at == len(cursor.run.records):
+            while cursor.at == len(cursor.run.records) and cursor in self._cursors:
                 self._read_on(cursor)
         if len(self._cursors) > 1:
             try:
@@ -231,7 +251,9 @@ class ReplayOrder:
         if run is None:
             self._cursors.remove(cursor)
         else:
-            cursor.run, cursor.at, cursor.before, cursor.ranks = run, 0, cursor.before + cursor.at, None
+            cursor.run, cursor.before, cursor.ranks = run, cursor.before + cursor.at, None
+            cursor.at = min(cursor.to_pass, len(run.records))
+            cursor.to_pass -= cursor.at
             if len(self._cursors) > 1:
                 self._rank_run(cursor)
 
@@ -239,7 +261,7 @@ class ReplayOrder:
         runs = []
         for cursor in self._cursors:
             assert cursor.ranks is not None
-            if cursor.error and cursor.at == len(cursor.ranks):
+            if cursor.error and cursor.at >= len(cursor.ranks):
                 raise cursor.error
             runs.append((cursor, cursor.ranks))
         first, its_ranks = min(runs, key=lambda run: run[1][-1])

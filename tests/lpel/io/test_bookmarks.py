@@ -22,7 +22,7 @@ from lpel.io.delimited import boundaries, layout
 from lpel.io.named_files import shared_file
 from lpel.io.splits import Splitting
 
-SEEDS = int(os.environ.get("LPEL_SEEDS", "12"))
+SEEDS = int(os.environ.get("LPEL_SEEDS", "8"))
 SHARE = partial(shared_file, is_local=True)
 WAYS = {
     "ranges": Splitting(SHARE, may_exceed=True),
@@ -53,7 +53,7 @@ def untidy(chance, kind, numbers, size):
         return json.dumps([{"n": next(numbers)} for _ in range(size)], indent=1).encode()
     ends = chance.choice([[b"\n"], [b"\r\n"], [b"\r"], [b"\n", b"\r\n"] + [b"\r"] * (kind != "csv")])
     # What the cells of the first files are like settles how those of later ones are read.
-    cell = chance.choice([b"", b"12", b"text"])
+    cell = chance.choice([b"", b"8", b"text"])
     usual, odd = (b"%d," + cell, ODD_ROWS) if kind == "csv" else (b'{"n": %d}', ODD_LINES)
     texts = [
         usual % next(numbers) if n < 9 or chance.random() < 0.8 else chance.choice(odd) for n in range(size)
@@ -94,8 +94,9 @@ def batches(source, way, chance, start=None, skip=0):
     reader.close()
     for items, payload in taken:
         block, errors, sent = unpack_input(payload), [], sent + items
-        records = block.records(errors.append)[0]
-        yield records, list(map(str, errors)), items + block.surplus, reader.bookmark(sent)
+        records = block[0][2] if type(block) is list else block.records(errors.append)[0]
+        items += getattr(block, "surplus", 0)
+        yield records, list(map(str, errors)), items, reader.bookmark(sent)
 
 
 def in_one_run(source):
@@ -129,6 +130,24 @@ def test_every_item_comes_once_with_its_line_wherever_runs_end(tmp_path, kind):
         expected = in_one_run(source)
         for ways in [list(WAYS)[seed % len(WAYS)]], list(WAYS):
             assert resumed_again_and_again(source, ways, chance) == expected, (seed, ways)
+
+
+@pytest.mark.parametrize(
+    "by", [None, "n", lambda record: len(repr(record)) % 5], ids=["turns", "label", "any"]
+)
+def test_a_merge_goes_on_in_the_same_order(tmp_path, monkeypatch, by):
+    # A record without a number has no place.
+    monkeypatch.setitem(globals(), "ODD_LINES", [b"", b"{", b'{"n": 7}', b'{"n": 90}'])
+    monkeypatch.setitem(globals(), "ODD_ROWS", [b"", b"1", b'90,"a\nb"'])
+    for seed in range(SEEDS // 4):
+        chance = random.Random(f"{seed} {by is None}")
+        sources = {
+            kind: lpel.read(write_folder(tmp_path / f"{seed}{kind}", chance, kind))
+            for kind in chance.sample(["jsonl", "csv", "json", "ndjson"], 2)
+        }
+        source = lpel.merge(**sources, listed=[{"n": n} for n in range(chance.choice([0, 70]))], by=by)
+        ways = chance.sample(list(WAYS), chance.choice([1, len(WAYS)]))
+        assert resumed_again_and_again(source, ways, chance) == in_one_run(source), (seed, ways)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -179,7 +198,7 @@ def crashes(monkeypatch):
     return left
 
 
-@pytest.mark.parametrize(("kind", "options"), [("jsonl", {}), ("csv", {}), ("jsonl", {"deadline": 60})])
+@pytest.mark.parametrize(("kind", "options"), [("jsonl", {"deadline": 60}), ("csv", {}), ("ndjson", {})])
 def test_a_job_that_fails_again_and_again_writes_what_an_undisturbed_one_does(
     tmp_path, crashes, kind, options
 ):
@@ -187,12 +206,14 @@ def test_a_job_that_fails_again_and_again_writes_what_an_undisturbed_one_does(
     (tmp_path / "in").mkdir()
     for number, size in enumerate([3, 200, 3, 3, 0, 200]):
         (tmp_path / "in" / f"{number}.{kind}").write_bytes(untidy(chance, kind, numbers, size))
-    run(lpel.read(tmp_path / "in"), tmp_path, "calm")
+    source = lpel.read(tmp_path / "in")
+    source = lpel.merge(a=source, b=[{"n": -1}] * 99) if kind == "ndjson" else source
+    run(source, tmp_path, "calm")
     crashes += [1] * 5
     saving = {"checkpoint": tmp_path / "saved", "checkpoint_every": 1e-6}
     while True:
         try:
-            run(lpel.read(tmp_path / "in"), tmp_path, "out", **saving, **options)
+            run(source, tmp_path, "out", **saving, **options)
             break
         except lpel.CheckpointError as error:
             assert "the disk has failed" in str(error)

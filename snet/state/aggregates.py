@@ -255,14 +255,16 @@ def _comparing(kind: str, *, first_wins: bool) -> dict[str, Any]:
     def add_unusual(total: Any, value: Any) -> Any:
         new = better(total, value)
         if type(value) not in REAL and len(parts_of(new)) > len(parts_of(total)):
-            values = " with ".join(brief(unpinned(each)) for each in (value, parts_of(total)[0]))
-            raise Refusal(f"cannot compare {values}. Convert them upstream.")
+            raise Refusal(
+                f"cannot compare {brief(unpinned(value))} with earlier values. Convert it upstream."
+            )
         return new
 
     wins = "{value} is not None and ({total} is None or {value} " + sign + " {total} or {value} != {value})"
     unusual, kept = "{assist}({total}, {value})", "{total}"
     if not first_wins:
-        kept += " if {value} != {total} or type({value}) is type({total}) is int else " + unusual
+        is_alike = "{value} is {total} or {value} and type({value}) is type({total}) in (int, float)"
+        kept += " if {value} != {total} or " + is_alike + " else " + unusual
     trial = "try: {new} = {value} if " + wins + " else " + kept
     trial += "\nexcept (TypeError, ArithmeticError): {new} = " + unusual
     return {"merge": better, "assist": add_unusual, "trial": trial, "first_wins": first_wins}

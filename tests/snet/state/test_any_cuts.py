@@ -34,8 +34,8 @@ AGGREGATES = [
     {"last": snet.last("n", by="v")},
 ]
 AWKWARD = [
-    [DAY, date(2024, 1, 2), None],
-    [math.nan, Decimal(1), True],
+    [DAY, date(2024, 1, 2)],
+    [math.nan, Decimal(1), True, None],
     [10**400, 2**53 + 1, -0.0],
     ["7", DAY],
     [np.ones(2), np.ones(3)],

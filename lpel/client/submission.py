@@ -207,9 +207,9 @@ class Submission:
         submit.entry_stage = self._entry_stage()
         submit.combines = self.plan.begins_with_combining
         submit.gathers = any(node.step.gathers for node in self.plan.graph.nodes)
-        submit.is_bulk = self.is_bulk and not (self._groups or self._concurrency)
-        submit.is_bulk_on_cluster = submit.is_bulk and on_cluster
-        submit.converts_files = self.is_bulk and program.encoder is not None and len(self._stages) == 1
+        if (is_bulk := self.is_bulk) and not (self._groups or self._concurrency):
+            submit.bulk_bytes, submit.is_bulk_on_cluster = self.source.stored_bytes(), on_cluster
+        submit.converts_files = is_bulk and program.encoder is not None and len(self._stages) == 1
         if submit.combines or submit.gathers or submit.converts_files:
             submit.largest_batch = _MAX_COLUMN_BATCH
         if any(stage.keyed for stage in self._stages):

@@ -68,7 +68,7 @@ class Admission:
         )
         # Until the first batch has finished, and from then on.
         self._ramp_windows = window, _RAMP_WINDOW
-        self._is_bulk = submit.is_bulk
+        self._is_bulk = submit.bulk_bytes > 0
         if self._is_bulk:
             self._ramps_until = cores + _RAMP_BATCHES
             self._ramp_windows = cores, min(cores, _RAMP_WINDOW) if lanes else cores

@@ -26,6 +26,8 @@ _BUDGET_SECONDS_PER_CORE_AND_LANE, _LONGEST_KEYED_SECONDS = 100e-6, 10.0
 # A core idles while it fetches a split.
 _BUDGET_PER_FETCH = 10
 _SHARE_OF_AGE = 0.5
+# Even a filter takes so long, so a job with large files need not wait to learn that it is not short.
+_SECONDS_PER_BYTE = 1.5e-9
 _MIN_BUDGET_SECONDS = 0.0005
 _FIRINGS_PER_TARGET = 20
 # Records that were held back for each other stay together, on one core, for this share of the target. A box
@@ -49,7 +51,9 @@ def set_budgets(jobs: Collection[JobState], slowdown: float, remote_budget: floa
         if is_bulk and job.started is not None:
             longest = _longest_budget(job, is_remote=bool(remote_budget))
             longest = max(longest, min(_BUDGET_PER_FETCH * job.fetching, _LONGEST_BUDGET_SECONDS))
-            budget = max(budget, min((job.heard_at - job.started) * _SHARE_OF_AGE, longest))
+            reading = 0.0 if remote_budget else submit.bulk_bytes * _SECONDS_PER_BYTE
+            age = max(job.heard_at - job.started, reading / max(len(job.lanes.alive), 1))
+            budget = max(budget, min(age * _SHARE_OF_AGE, longest))
         job.set_budget(max(budget / slowdown, _MIN_BUDGET_SECONDS), _gathered_budget(job, jobs))
 
 

@@ -62,8 +62,9 @@ class Submit(Message):
     recovers: bool = True
     # On a cluster: its payloads need not come to the conductor, since it can run again if they are lost.
     stays_on_nodes: bool = False
-    # It has large files to read, and no box that waits. On a cluster, any batch then costs Ray calls.
-    is_bulk: bool = False
+    # The size of its files, if they are large and it has only to finish, with no groups or async calls.
+    bulk_bytes: int = 0
+    # It has such files on a cluster, where even the smallest batch costs a request and Ray calls.
     is_bulk_on_cluster: bool = False
     wants_progress: bool = False
     # Whether its input waits until the idle cores have loaded it, even without a pace or a target.

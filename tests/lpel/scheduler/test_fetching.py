@@ -21,7 +21,7 @@ def test_a_slow_request_does_not_keep_batches_small():
 
 def test_with_large_files_few_batches_go_on_finding_their_size():
     scheduler, sizes, fired = Scheduler(3), [], []
-    out = submit(scheduler, largest_batch=1_000_000, is_bulk=True)
+    out = submit(scheduler, largest_batch=1_000_000, bulk_bytes=10**8)
     scheduler.remote_budget = 0.1
 
     while len(sizes) < 30:
@@ -35,3 +35,11 @@ def test_with_large_files_few_batches_go_on_finding_their_size():
         fired += only(m.Fire, out := scheduler.step(m.Result(core, [m.Piece(1, 0, [])], cpu=seconds), 0.0))
 
     assert sizes[15] > sizes[-1] / 2 > 10_000
+
+
+def test_firings_are_long_from_the_start_only_if_the_files_will_take_long():
+    def first_budget(size):
+        submit(scheduler := Scheduler(2), bulk_bytes=size, converts_files=True)
+        return only(m.Fire, admit(scheduler, count=1))[0].budget
+
+    assert first_budget(0) == first_budget(20_000_000) < first_budget(10**9) == first_budget(10**12)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 # Ray sends a value of up to 100 kB, and up to 10 MB of them, inside the call. Anything larger goes through
-# the object stores of both nodes, which costs four times as much until the bytes themselves outweigh it.
-PIECE_BYTES, _MOST_PIECES = 96_000, 64
+# the object stores of both nodes, which costs about twice as much for each byte, and more for each call.
+PIECE_BYTES, _MOST_PIECES = 96_000, 104
 _SLOWEST_BYTES_PER_SECOND = 5_000_000
 
 

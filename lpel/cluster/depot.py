@@ -37,6 +37,8 @@ _SHUNNED_SECONDS = 15.0
 # Holders that are still silent after so long, and have not been given up, are cut off only from this node.
 _VERDICT_SECONDS, _QUICK_ROUNDS, _PAUSE_SECONDS = 15.0, 3, 0.2
 _COPY_BYTES = 16_000_000
+# More than this is sent in several calls, so that each has its bytes inside.
+_PORTION_BYTES = 4_000_000
 _KEY_BITS = 44
 
 
@@ -167,9 +169,12 @@ class Depot:
             }
 
     def _send(self, node: int, entries: _Entries) -> Callable[[], bool]:
-        pickled = pickle.dumps(entries)
-        answer = self._call(node, "store", pickled, 0)
-        return lambda: self._await(node, answer, len(pickled)) is not None
+        """If the node takes only some of them, it has those in vain until the job ends."""
+        calls = [
+            (self._call(node, "store", pickled, 0), len(pickled))
+            for pickled in map(pickle.dumps, _portions(entries))
+        ]
+        return lambda: all(self._await(node, *call) is not None for call in calls)
 
     def _await(self, node: int, answer: Callable[[float], bytes], size: int) -> bytes | None:
         try:
@@ -228,6 +233,17 @@ class Depot:
 # By key: the job, the payload, and whether it is a page.
 _Entries = dict[int, tuple[int, Any, bool]]
 _BOTH_LOST = "both copies of some of its records or state were lost with their nodes"
+
+
+def _portions(entries: _Entries) -> list[_Entries]:
+    portions: list[_Entries] = []
+    size = 0
+    for key, entry in entries.items():
+        if not portions or (size := size + len(entry[1])) > _PORTION_BYTES:
+            portions.append({})
+            size = len(entry[1])
+        portions[-1][key] = entry
+    return portions
 
 
 def _taken_back(refused: _Entries, payload: Payload, use: Use) -> Payload:

@@ -2,6 +2,7 @@
 
 import pickle
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -76,6 +77,18 @@ def test_a_part_crosses_once_to_its_lane_and_a_small_one_travels_with_the_result
     assert (parts[0].holders, parts[1].holders, parts[2]) == ([1, 2], [1, 2], b"small")
     assert (network.fetch(1, parts[0]), network.fetch(2, parts[1])) == (b"own" + LARGE, b"other" + LARGE)
     assert network.calls == [(2, "store")]
+
+
+def test_a_large_share_goes_in_several_calls_and_is_taken_whole_or_not_at_all(monkeypatch):
+    monkeypatch.setattr(depot, "_PORTION_BYTES", len(LARGE))
+    network, sent = Network(3), {0: b"own" + LARGE, 1: b"other" + LARGE}
+
+    parts = network.scatter(1, sent.copy())
+
+    assert {lane: network.fetch(2, part) for lane, part in parts.items()} == sent
+    assert network.calls == [(2, "store")] * 2
+    network.depots[2].store = mock.Mock(side_effect=[b"", ConnectionError])
+    assert network.scatter(1, sent.copy()) == sent
 
 
 def test_what_stays_on_the_node_of_the_conductor_needs_no_copy():

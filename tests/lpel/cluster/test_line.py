@@ -54,9 +54,9 @@ def test_batches_arrive_once_and_in_order_whichever_way_they_take(seed, monkeypa
         assert [end.received.get(timeout=60) for _ in batches] == batches
 
 
-@pytest.mark.parametrize("size", [0, 1, PIECE_BYTES, 3 * PIECE_BYTES + 1, 100 * PIECE_BYTES])
+@pytest.mark.parametrize("size", [0, 1, PIECE_BYTES, 3 * PIECE_BYTES + 1, 110 * PIECE_BYTES])
 def test_pieces_fit_into_a_call_unless_there_would_be_too_many(size):
     pieces = in_pieces(data := random.Random(0).randbytes(size))
 
     assert b"".join(pieces) == data
-    assert max(map(len, pieces)) <= PIECE_BYTES or (len(pieces), size) == (1, 100 * PIECE_BYTES)
+    assert max(map(len, pieces)) <= PIECE_BYTES or (len(pieces), size) == (1, 110 * PIECE_BYTES)

@@ -102,6 +102,11 @@ class Frames:
         self.head: Frame | None = None
         self.tail: Frame | None = None
 
+    def __del__(self) -> None:
+        # The links are cycles, so a cancelled job's payloads would wait for the collector.
+        while self.head is not None:
+            self.remove(self.head)
+
     def append(self, frame: Frame) -> None:
         frame.previous = self.tail
         if self.tail is None:

@@ -18,6 +18,7 @@ import pytest
 
 import lpel
 import snet
+from lpel.scheduler.frames import Frame, Frames, Origin
 from lpel.scheduler.job_state import JobState
 from lpel.wire.messages import Load
 from lpel.wire.pickled import Pickled
@@ -284,3 +285,14 @@ def test_the_conductor_lets_go_of_an_ended_job_without_the_collector(eventually)
             eventually(lambda: not jobs())
     finally:
         gc.enable()
+
+
+def test_unfinished_frames_let_go_of_their_payloads_without_the_collector():
+    frames, payload = Frames(), {"a set, which can be referred to weakly"}
+    for number in range(3):
+        frames.append(Frame(Origin(number, 1, [], 0.0, 0, {}), (number,), 0, 1, [payload], 0))
+    held = weakref.ref(payload)
+
+    del frames, payload
+
+    assert held() is None

@@ -47,8 +47,8 @@ class Lines:
         # The number of the line at which the next chunk starts.
         self.line = 1
         self._stream = stream
-        self._keeps_crlf = keep_crlf
-        self._pieces = self._prepared(self._with_line_feeds())
+        self._line_ends = _LineEnds(keep_crlf, live)
+        self._pieces = self._prepared(self._text())
         self._buffer = b""
         self._at = 0
         self._item_bytes = 64.0
@@ -71,7 +71,7 @@ class Lines:
         if line:
             # From the line end before it, which may be half of a pair, and which makes an empty item.
             self._stream.seek(offset - 1)
-            self._pieces, self._buffer, self._at, self._added_bytes = self._with_line_feeds(), b"", 0, 0
+            self._pieces, self._buffer, self._at, self._added_bytes = self._text(), b"", 0, 0
             self.cut(1)
             self.line, self._known, self._since = line, (offset, line), 0
         return bool(line)
@@ -98,31 +98,15 @@ class Lines:
         return first, count, b"".join(parts)
 
     def _read_on(self) -> bool:
-        offset = self.offset if self._has_offsets and self._at else 0
+        is_known = self._has_offsets and self._at and not self._line_ends.has_given_up
+        offset = self.offset if is_known else 0
         if (has_more := self._fill()) and offset:
             self._known, self._since = (offset, self.line), 0
         return has_more
 
-    def _with_line_feeds(self) -> Iterator[bytes]:
-        pieces = _in_utf8(self._stream, self.encoding, _LIVE_READ_BYTES if self.live else _READ_BYTES)
-        if self._keeps_crlf:
-            top = bytearray()
-            for piece in pieces:
-                top += piece
-                # A line feed may yet follow a carriage return, but a pipe is not waited for.
-                seen = piece if self.live else top[-len(piece) - 1 :].rstrip(b"\r")
-                if _LINE_END.search(seen) or len(top) > MAX_LINE_BYTES:
-                    break
-            pieces = chain([bytes(top)], pieces)
-            if (first_end := _LINE_END.search(top)) and first_end[0] != b"\r":
-                yield from pieces
-                return
-            self._has_offsets = False
-        after_return = False
-        for piece in pieces:
-            rest = piece.removeprefix(b"\n") if after_return else piece
-            after_return = piece.endswith(b"\r")
-            yield without_returns(rest)
+    def _text(self) -> Iterator[bytes]:
+        size = _LIVE_READ_BYTES if self.live else _READ_BYTES
+        return self._line_ends.converted(_in_utf8(self._stream, self.encoding, size))
 
     def _prepared(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         return pieces
@@ -177,6 +161,36 @@ class Lines:
                 yield piece
         except (*DAMAGE, UnicodeError) as error:
             raise InputError(f"{self.name}, at or after {self.unit} {self.line}: {error}") from None
+
+
+class _LineEnds:
+    """Apart from `Lines`, whose buffer would otherwise be in a cycle, and outlive the reading of its file."""
+
+    def __init__(self, keep_crlf: bool, live: bool) -> None:
+        self._keeps_crlf = keep_crlf
+        self._live = live
+        # Whether it was to keep carriage returns, but the first line ends in one alone.
+        self.has_given_up = False
+
+    def converted(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        if self._keeps_crlf:
+            top = bytearray()
+            for piece in pieces:
+                top += piece
+                # A line feed may yet follow a carriage return, but a pipe is not waited for.
+                seen = piece if self._live else top[-len(piece) - 1 :].rstrip(b"\r")
+                if _LINE_END.search(seen) or len(top) > MAX_LINE_BYTES:
+                    break
+            pieces = chain([bytes(top)], pieces)
+            if (first_end := _LINE_END.search(top)) and first_end[0] != b"\r":
+                yield from pieces
+                return
+            self.has_given_up = True
+        after_return = False
+        for piece in pieces:
+            rest = piece.removeprefix(b"\n") if after_return else piece
+            after_return = piece.endswith(b"\r")
+            yield without_returns(rest)
 
 
 def not_text(encoding: str) -> str:

@@ -43,6 +43,9 @@ class CoreActor:
         import ray
         from ray._private.state import actors
 
+        # A call would now start another Ray, and not a private one.
+        if not ray.is_initialized():
+            return "the Ray that ran its cores has been shut down"
         if ray.wait([self.end], timeout=0)[0]:
             return _raised_by(self.end)
         restarts = actors(self._id).get("NumRestarts", 0)

@@ -13,6 +13,7 @@ def verdicts(monkeypatch):
     """Takes pairs: how often the core has joined, and how often Ray has started it again."""
     import_ray()
     core, entry = CoreActor(mock.Mock()), {}
+    monkeypatch.setattr("ray.is_initialized", lambda: True)
     monkeypatch.setattr("ray.wait", lambda futures, timeout: ([], futures))
     monkeypatch.setattr("ray._private.state.actors", lambda actor: entry)
 
@@ -28,6 +29,12 @@ def test_a_core_that_dies_at_every_start_is_given_up(verdicts):
 
     assert not any(earlier)
     assert "dies each time that Ray starts it" in last
+
+
+def test_a_core_whose_ray_was_shut_down_is_given_up_at_once(verdicts, monkeypatch):
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+
+    assert verdicts((1, 0)) == ["the Ray that ran its cores has been shut down"]
 
 
 @pytest.mark.parametrize(

@@ -132,6 +132,11 @@ class FileSource(Source):
         with explaining(self.name):
             return 0 if self._is_read_once else sum(file.stamp()[0] for file in self._files.values())
 
+    def has_json_items(self) -> bool:
+        """Whether any file is a JSON array or has indented objects, so that its items are not its lines."""
+        streams = self._streams(self._files if self.format == "jsonl" else ())
+        return any(has_items(stream.read(_GUESSING_BYTES)) for _, stream in streams)
+
     def local_bytes(self) -> float:
         is_local = not self._is_read_once and all(type(file) is LocalFile for file in self._files.values())
         calls_user = any(kind not in (str, int, float, bool) for kind in self._options.types.values())

@@ -15,6 +15,8 @@ from lpel.client.format1 import digest
 from lpel.client.format1.objects import load
 from lpel.client.format1.shape import shape_of
 from lpel.errors import EXPLAINED
+from lpel.io.file_source import FileSource
+from lpel.io.merge import Merged
 from lpel.io.source import Source
 from snet.engine.keyed import Operator
 from snet.engine.machine import Context
@@ -56,6 +58,8 @@ def upgrade(
     old = msgspec.msgpack.decode(body, type=_Saved)
     if old.source != digest.source_of(source):
         raise folder.refusal("the input has changed")
+    if old.position and not old.is_finished and _has_json_items(source):
+        raise folder.refusal("release 0.1.0 took each line of a JSON array or indented object for a record")
     if old.shape != shape_of(plan):
         raise folder.refusal(
             "it is from release 0.1.0, and the steps with state have changed since",
@@ -83,6 +87,12 @@ def upgrade(
         has_begun=old.has_begun,
         is_finished=old.is_finished,
     )
+
+
+def _has_json_items(source: Source) -> bool:
+    if isinstance(source, Merged):
+        return any(map(_has_json_items, source.sources.values()))
+    return isinstance(source, FileSource) and source.has_json_items()
 
 
 def _upgrade_step(operator: Operator, states: list[bytes], step: SavedStep, folder: CheckpointFolder) -> None:

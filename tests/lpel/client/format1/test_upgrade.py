@@ -1,5 +1,6 @@
 """Checkpoints that release 0.1.0 wrote resume, and give what that release gave."""
 
+import json
 import lzma
 import shutil
 from pathlib import Path
@@ -82,3 +83,18 @@ def test_a_changed_program_is_refused_and_the_old_checkpoint_stays(tmp_path):
     with pytest.raises(lpel.CheckpointError, match="Resume once with the steps as they were"):
         resume(snet.map(dict) >> snet.fold("key", total=snet.sum("id")))
     assert file.read_bytes() == before
+
+
+def test_a_count_of_lines_is_not_taken_for_a_count_of_an_arrays_items(tmp_path):
+    saved, file = unpack("with_deadline", tmp_path), tmp_path / "in.jsonl"
+    file.write_text(json.dumps([{"key": 1, "v": n} for n in range(500)], indent=1))
+    fields = msgspec.msgpack.decode((saved / "checkpoint").read_bytes().partition(b"\n")[2])
+    body = msgspec.msgpack.encode(fields | {"source": lpel.read(file).fingerprint()})
+    (saved / "checkpoint").write_bytes(
+        f"ralpel checkpoint 1 {xxhash.xxh3_128_hexdigest(body)}\n".encode() + body
+    )
+
+    with pytest.raises(lpel.CheckpointError, match="each line of a JSON array"):
+        lpel.run(
+            programs.with_deadline(), lpel.read(file), programs.Collecting(), checkpoint=saved, inline=True
+        )

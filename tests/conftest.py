@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -28,6 +29,13 @@ def fail_if_skipped(report):
     if os.environ.get("LPEL_NO_SKIPS") and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"LPEL_NO_SKIPS forbids this: {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """Or a collection would go through all that earlier tests have left, and stall a running job."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -17,6 +17,7 @@ from lpel.client.job import Job
 from lpel.client.options import JobOptions
 from lpel.client.splitting import share_writing
 from lpel.client.submission import Submission
+from lpel.client.threads import is_on_top_of
 from lpel.errors import Cancelled, InstanceError
 from lpel.io.routing import Sinks
 from lpel.metrics.port import Port
@@ -214,16 +215,13 @@ class Session:
         if self._is_closed or os.getpid() != self._pid:
             return
         self._is_closed = True
-        try:
-            jobs = [*self.jobs(), *self._unwatched]
-            for job in jobs:
-                job.cancel()
-            for job in jobs:
-                job._ended.wait(_CLOSING_SECONDS)
-        finally:
-            self._lose(InstanceError("the session is closed"))
-            self._held.close()
-            atexit.unregister(self.close)
+        if is_on_top_of(Job._taken, Job.report, Session.start, Session.jobs):
+            # A signal handler has interrupted one of those, which may hold a lock until the handler returns.
+            closer = threading.Thread(target=self._wind_up, name="lpel-close", daemon=False)
+            closer.start()
+            closer.join(_CLOSING_SECONDS)
+        else:
+            self._wind_up()
 
     def __enter__(self) -> Self:
         return self
@@ -239,6 +237,18 @@ class Session:
             self.close()
         if failures:
             raise failures[0]
+
+    def _wind_up(self) -> None:
+        try:
+            jobs = [*self.jobs(), *self._unwatched]
+            for job in jobs:
+                job.cancel()
+            for job in jobs:
+                job._ended.wait(_CLOSING_SECONDS)
+        finally:
+            self._lose(InstanceError("the session is closed"))
+            self._held.close()
+            atexit.unregister(self.close)
 
     def _receive(self, message: ToClient) -> None:
         if job := self._running.get(message.job):

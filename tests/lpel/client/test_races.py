@@ -118,6 +118,27 @@ def test_a_signal_handler_may_cancel_a_job_while_its_thread_sends_to_the_instanc
     assert job._ended.wait(60)
 
 
+def test_a_signal_handler_may_close_the_session_while_its_thread_sends_to_the_instance(eventually):
+    session = lpel.launch(cores=1, engine="processes")
+    job = session.submit(SAME, itertools.repeat({"text": "x" * 1000}))
+    mailbox, send = session._link._connection, job._send
+
+    def send_and_be_interrupted(message):
+        if type(message) is Acknowledge:
+            with mailbox._sending:
+                signal.raise_signal(signal.SIGUSR1)
+        send(message)
+
+    job._send = send_and_be_interrupted
+    earlier = signal.signal(signal.SIGUSR1, lambda *_: session.close())
+    try:
+        with pytest.raises(lpel.Cancelled):
+            list(job)
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    eventually(lambda: mailbox.socket.fileno() < 0)
+
+
 def test_a_warning_is_shown_once_though_its_job_ends_during_a_look(caplog):
     report = SimpleNamespace(status="running", warnings=["it is odd"], latency_target=None)
     warnings = Warnings(lambda: warnings.close(report) or report)

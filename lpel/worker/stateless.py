@@ -26,7 +26,7 @@ from lpel.worker.suspended import FirstFiring, RecordingClock, Suspended
 from lpel.worker.varying import varies
 from snet import Record
 from snet.engine.codegen import Entry, Place
-from snet.engine.machine import Context, Machine, Run, require_bounded
+from snet.engine.machine import Context, Machine, Run, has_generator, require_bounded
 from snet.engine.routers import Start
 from snet.model.errors import Refusal
 from snet.model.labels import ALL
@@ -146,7 +146,7 @@ class StatelessStages:
         if not work.stack:
             return [], []
         most = _MAX_DRAWN
-        if stage in self._clocks:
+        if stage in self._clocks and has_generator(work.stack):
             is_varying = any(node > work.stack[-1][0] for node in self._varying_nodes(stage))
             most *= 8 if is_varying else 1
             grace = budget * (_VARYING_GRACE if is_varying else _GRACE)

@@ -243,6 +243,10 @@ def runs_of(places: list[Any], records: list[Record]) -> list[Run]:
     return [(node, path, [next(remaining) for _ in same]) for (node, path), same in groupby(places)]
 
 
+def has_generator(stack: list[Entry]) -> bool:
+    return not all(isinstance(records, _PLAIN_ITERATORS) for _, _, records in stack)
+
+
 def require_bounded(circulating: int, step: Step) -> None:
     if circulating > MAX_CIRCULATING:
         raise StateLimit(f"{step.title} has over {MAX_CIRCULATING:,} records going round. Does it ever end?")

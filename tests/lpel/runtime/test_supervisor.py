@@ -223,6 +223,19 @@ print(*record["found"], *SLOW & sys.modules.keys())
     assert script.communicate(timeout=60) == ("\n", "")
 
 
+def test_a_slow_box_does_not_make_its_core_search_its_code(start):  # noqa: F811
+    script = start("""
+import sys, time, lpel, snet
+@snet.box
+def slow(n):
+    time.sleep(0.2)
+    return {"has_searched": "snet.planner.fingerprint.ownership" in sys.modules}
+print({record["has_searched"] for record in lpel.stream(slow, [{"n": 0}] * 3, cores=1, engine="processes")})
+""")
+
+    assert script.communicate(timeout=60) == ("{False}\n", "")
+
+
 def test_a_box_that_crashes_says_where(capfd):
     def crash(record):
         ctypes.string_at(0)

@@ -19,6 +19,7 @@ import msgspec
 
 from hwmodel.linux import custody
 from hwmodel.linux.cpufreq import FrequencyPolicy
+from hwmodel.linux.pidfd import pidfd_open
 from hwmodel.linux.remote import MAX_PACKET, Reading
 from hwmodel.linux.steering import Steering
 
@@ -102,8 +103,8 @@ def _signals() -> int:
 def _endings_of(owner: int) -> list[int]:
     endings = [sys.stdin.fileno()]
     # The pipe alone would not do: a child that the owner forked keeps it open.
-    with contextlib.suppress(AttributeError, OSError):
-        endings.append(os.pidfd_open(owner))
+    with contextlib.suppress(OSError):
+        endings.append(pidfd_open(owner))
     return endings
 
 

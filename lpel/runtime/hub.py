@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from hwmodel.linux.pidfd import pidfd_open
 from lpel.conductor.clients import Peer
 from lpel.runtime.frozen import Watchdog
 from lpel.wire import messages as m
@@ -182,8 +183,8 @@ class Hub:
         mailbox.forgives = hello.role in ("owner", "guest")
         peer = self._peers[mailbox] = Peer(hello, partial(self._post, mailbox))
         # A child that a dead process had forked may keep its socket open, so the process is watched too.
-        with contextlib.suppress(AttributeError, OSError):
-            self._pidfds[mailbox] = os.pidfd_open(hello.pid)
+        with contextlib.suppress(OSError):
+            self._pidfds[mailbox] = pidfd_open(hello.pid)
             self._selector.register(self._pidfds[mailbox], selectors.EVENT_READ, mailbox)
         self._watchdog.join(hello)
         self._router.join(peer, time.monotonic())

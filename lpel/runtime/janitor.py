@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import select
+import selectors
 import shutil
 import subprocess
 import sys
@@ -23,13 +23,20 @@ _MAX_BASE_CHARACTERS = 14
 def private_folder() -> Iterator[str]:
     """A folder that only this user can enter. It goes at the end, with every process that was told of it."""
     # Not at the top: the janitor runs this file alone, perhaps where `lpel` is not on the path.
+    from hwmodel.linux.pidfd import pidfd_open
     from lpel.scratch import scratch_folder
 
     base = os.path.realpath(tempfile.gettempdir())
     with contextlib.ExitStack() as cleanup:
         folder = cleanup.enter_context(scratch_folder(base if len(base) <= _MAX_BASE_CHARACTERS else "/tmp"))
+        # The pipe alone would not tell of our end: a child that we fork keeps it open.
+        endings: list[int] = []
+        with contextlib.suppress(OSError):
+            endings.append(pidfd_open(os.getpid()))
+            cleanup.callback(os.close, *endings)
         with subprocess.Popen(
-            [sys.executable, "-P", __file__, str(os.getpid())],
+            [sys.executable, "-P", __file__, *map(str, endings)],
+            pass_fds=endings,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -67,12 +74,12 @@ def kill(processes: list[psutil.Process]) -> None:
             process.kill()
 
 
-def _outlive(owner: int, folder: str) -> None:
-    # The pipe alone would not do: a child that the owner forked keeps it open.
-    watched = [sys.stdin.fileno()]
-    with contextlib.suppress(AttributeError, OSError):
-        watched.append(os.pidfd_open(owner))
-    select.select(watched, [], [])
+def _outlive(endings: list[int], folder: str) -> None:
+    # Not `select`, which takes only low descriptors.
+    with selectors.DefaultSelector() as selector:
+        for descriptor in endings:
+            selector.register(descriptor, selectors.EVENT_READ)
+        selector.select()
 
     import psutil
 
@@ -83,4 +90,4 @@ def _outlive(owner: int, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    _outlive(int(sys.argv[1]), os.environ["LPEL_FOLDER"])
+    _outlive([sys.stdin.fileno(), *map(int, sys.argv[1:])], os.environ["LPEL_FOLDER"])

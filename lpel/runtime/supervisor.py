@@ -24,6 +24,7 @@ from importlib import import_module
 from itertools import zip_longest
 from typing import NamedTuple, NoReturn
 
+from hwmodel.linux.pidfd import pidfd_open
 from lpel.runtime import roles
 from lpel.runtime.frozen import LOOK_SECONDS, FrozenProcesses
 from lpel.runtime.setup import CLOSING_SECONDS, Setup
@@ -63,8 +64,8 @@ class _Supervisor:
         self._selector.register(self._signals, selectors.EVENT_READ)
         self._selector.register(sys.stdin.fileno(), selectors.EVENT_READ)
         # Standard input alone would not do: a child that the owner forked keeps it open.
-        with contextlib.suppress(AttributeError, OSError):
-            self._selector.register(os.pidfd_open(owner), selectors.EVENT_READ)
+        with contextlib.suppress(OSError):
+            self._selector.register(pidfd_open(owner), selectors.EVENT_READ)
 
     def serve(self, address: str, setup: Setup) -> None:
         chip = setup.chip

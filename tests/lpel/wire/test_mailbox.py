@@ -8,6 +8,7 @@ import pytest
 from lpel.wire import messages as m
 from lpel.wire.mailbox import Mailbox
 from lpel.wire.shared_buffer import SharedBuffer
+from snet.model.shared_buffer import new_file
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def ends():
 
 def batch(job, count=1):
     """Its payload is a buffer that has as many bytes as the job's number."""
-    descriptor = os.memfd_create("test")
+    descriptor = new_file(job)
     os.write(descriptor, bytes(job))
     return m.Batch(job, count, SharedBuffer(descriptor, job), [0.0])
 

@@ -51,6 +51,11 @@ def show_id(job: int) -> str:
     return f"{job:012x}"
 
 
+def may_hold_job_locks() -> bool:
+    """Whether a signal handler or finaliser has interrupted this thread where it takes a job's locks."""
+    return is_on_top_of(Job._taken, Job.report)
+
+
 class Job:
     """A net that is running on a source. Iterate over it for its results, unless it has a sink.
 
@@ -203,8 +208,7 @@ class Job:
         with self._failing:
             if self._is_finishing or not self._note_error(Cancelled(f"the job {self.name!r} was cancelled")):
                 return
-        if is_on_top_of(Job._taken, Job.report):
-            # Those may hold the very locks that this needs.
+        if may_hold_job_locks():
             threading.Thread(target=self._call_off, name="lpel-cancel", daemon=True).start()
         else:
             self._call_off()

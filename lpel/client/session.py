@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 from weakref import WeakSet
 
 from hwmodel import Chip
-from lpel.client.job import Job
+from lpel.client.job import Job, may_hold_job_locks
 from lpel.client.options import JobOptions
 from lpel.client.splitting import share_writing
 from lpel.client.submission import Submission
@@ -215,8 +215,8 @@ class Session:
         if self._is_closed or os.getpid() != self._pid:
             return
         self._is_closed = True
-        if is_on_top_of(Job._taken, Job.report, Session.start, Session.jobs):
-            # A signal handler has interrupted one of those, which may hold a lock until the handler returns.
+        if may_hold_job_locks() or is_on_top_of(Session.start, Session.jobs):
+            # What a signal handler has interrupted keeps its locks until the handler returns.
             closer = threading.Thread(target=self._wind_up, name="lpel-close", daemon=False)
             closer.start()
             closer.join(_CLOSING_SECONDS)

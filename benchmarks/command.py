@@ -14,6 +14,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks import tree
+from hwmodel.linux.pidfd import pidfd_open
 
 _SET_CHILD_SUBREAPER = 36
 
@@ -31,7 +32,7 @@ def measure(words: list[str]) -> Cost:
     peaks: dict[int, int] = {}
     began, cpu = time.perf_counter(), tree.children_cpu()
     with tempfile.TemporaryFile("w+") as log, subprocess.Popen(words, stdout=log, stderr=log) as process:
-        ended = os.pidfd_open(process.pid)
+        ended = pidfd_open(process.pid)
         while not select.select([ended], [], [], min(0.02 + (time.perf_counter() - began) / 20, 0.25))[0]:
             peaks |= tree.peak_bytes(psutil.Process().children(recursive=True))
         seconds = time.perf_counter() - began

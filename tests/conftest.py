@@ -100,6 +100,13 @@ def anywhere(request):
 
 
 @pytest.fixture
+def on_sigusr1():
+    earlier = signal.getsignal(signal.SIGUSR1)
+    yield lambda action: signal.signal(signal.SIGUSR1, lambda *_: action())
+    signal.signal(signal.SIGUSR1, earlier)
+
+
+@pytest.fixture
 def eventually():
     def wait_until(condition, seconds=90):
         deadline = time.monotonic() + seconds

@@ -142,18 +142,17 @@ def test_cancelling_interrupts_a_firing_under_a_lease(own, tmp_path, eventually)
     eventually((tmp_path / "ended").exists)
 
 
-def test_a_signal_handler_may_cancel_the_job_whose_answer_its_thread_awaits(own, tmp_path, eventually):
+def test_a_signal_handler_may_cancel_the_job_whose_answer_its_thread_awaits(
+    own, tmp_path, eventually, on_sigusr1
+):
     dialogue = Dialogue(own)
     dialogue.until_leased()
     dialogue.give(waits_in=tmp_path)
     eventually((tmp_path / "began").exists)
-    earlier = signal.signal(signal.SIGUSR1, lambda *_: dialogue.job.cancel())
-    try:
-        with pytest.raises(lpel.Cancelled):
-            threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
-            next(dialogue.results)
-    finally:
-        signal.signal(signal.SIGUSR1, earlier)
+    on_sigusr1(dialogue.job.cancel)
+    with pytest.raises(lpel.Cancelled):
+        threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+        next(dialogue.results)
 
 
 def test_a_large_result_under_a_lease_arrives_whole(alone):

@@ -97,7 +97,7 @@ def test_a_source_that_fails_once_its_job_was_stopped_costs_no_result(inline, mo
     assert "the source failed after the job was stopped: ConnectionError: woken" in report.warnings
 
 
-def test_a_signal_handler_may_cancel_a_job_while_its_thread_sends_to_the_instance(inline):
+def test_a_signal_handler_may_cancel_a_job_while_its_thread_sends_to_the_instance(inline, on_sigusr1):
     job = inline.submit(SAME, itertools.repeat({"text": "x" * 1000}))
     send, sending = job._send, threading.Lock()
 
@@ -109,16 +109,15 @@ def test_a_signal_handler_may_cancel_a_job_while_its_thread_sends_to_the_instanc
         sending.release()
 
     job._send = send_and_be_interrupted
-    earlier = signal.signal(signal.SIGUSR1, lambda *_: job.cancel())
-    try:
-        with pytest.raises(lpel.Cancelled):
-            list(job)
-    finally:
-        signal.signal(signal.SIGUSR1, earlier)
+    on_sigusr1(job.cancel)
+    with pytest.raises(lpel.Cancelled):
+        list(job)
     assert job._ended.wait(60)
 
 
-def test_a_signal_handler_may_close_the_session_while_its_thread_sends_to_the_instance(eventually):
+def test_a_signal_handler_may_close_the_session_while_its_thread_sends_to_the_instance(
+    eventually, on_sigusr1
+):
     session = lpel.launch(cores=1, engine="processes")
     job = session.submit(SAME, itertools.repeat({"text": "x" * 1000}))
     mailbox, send = session._link._connection, job._send
@@ -130,12 +129,9 @@ def test_a_signal_handler_may_close_the_session_while_its_thread_sends_to_the_in
         send(message)
 
     job._send = send_and_be_interrupted
-    earlier = signal.signal(signal.SIGUSR1, lambda *_: session.close())
-    try:
-        with pytest.raises(lpel.Cancelled):
-            list(job)
-    finally:
-        signal.signal(signal.SIGUSR1, earlier)
+    on_sigusr1(session.close)
+    with pytest.raises(lpel.Cancelled):
+        list(job)
     eventually(lambda: mailbox.socket.fileno() < 0)
 
 

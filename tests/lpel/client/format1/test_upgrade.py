@@ -16,12 +16,12 @@ from tests.lpel.client.format1 import programs
 STORED = Path(__file__).with_name("stored")
 
 
-def unpack(name, folder):
+def unpack(name, folder, **changes):
     shutil.copytree(STORED / name, folder, dirs_exist_ok=True)
     file = folder / "saved" / "checkpoint"
     saved = msgspec.msgpack.decode(file.read_bytes().partition(b"\n")[2])
     saved["outputs"] = programs.replaced(saved["outputs"], "FOLDER", str(folder))
-    body = msgspec.msgpack.encode(saved)
+    body = msgspec.msgpack.encode(saved | changes)
     file.write_bytes(f"ralpel checkpoint 1 {xxhash.xxh3_128_hexdigest(body)}\n".encode() + body)
     return file.parent
 
@@ -86,13 +86,9 @@ def test_a_changed_program_is_refused_and_the_old_checkpoint_stays(tmp_path):
 
 
 def test_a_count_of_lines_is_not_taken_for_a_count_of_an_arrays_items(tmp_path):
-    saved, file = unpack("with_deadline", tmp_path), tmp_path / "in.jsonl"
+    file = tmp_path / "array.jsonl"
     file.write_text(json.dumps([{"key": 1, "v": n} for n in range(500)], indent=1))
-    fields = msgspec.msgpack.decode((saved / "checkpoint").read_bytes().partition(b"\n")[2])
-    body = msgspec.msgpack.encode(fields | {"source": lpel.read(file).fingerprint()})
-    (saved / "checkpoint").write_bytes(
-        f"ralpel checkpoint 1 {xxhash.xxh3_128_hexdigest(body)}\n".encode() + body
-    )
+    saved = unpack("with_deadline", tmp_path, source=lpel.read(file).fingerprint())
 
     with pytest.raises(lpel.CheckpointError, match="each line of a JSON array"):
         lpel.run(
